@@ -1,0 +1,50 @@
+"""Agent-Reach: the action layer for LLM agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentreach.core.errors import AlreadySettled as AlreadySettled
+    from agentreach.core.errors import ConfigError as ConfigError
+    from agentreach.core.errors import NotAllowed as NotAllowed
+    from agentreach.core.errors import NotFound as NotFound
+    from agentreach.core.errors import ReachError as ReachError
+    from agentreach.core.errors import ToolError as ToolError
+    from agentreach.core.errors import UnknownOutcome as UnknownOutcome
+    from agentreach.core.principal import Principal as Principal
+    from agentreach.toolkit.connector import ConfigPath as ConfigPath
+    from agentreach.toolkit.connector import Connector as Connector
+    from agentreach.toolkit.context import ToolContext as ToolContext
+    from agentreach.toolkit.files import File as File
+    from agentreach.toolkit.files import Folders as Folders
+    from agentreach.toolkit.table import Table as Table
+    from agentreach.toolkit.tools import Tool as Tool
+    from agentreach.toolkit.tools import tool as tool
+
+# Names load on first use, so that `reach --help` does not pay for the runtime.
+_EXPORTS = {
+    "core.errors": (
+        "AlreadySettled",
+        "ConfigError",
+        "NotAllowed",
+        "NotFound",
+        "ReachError",
+        "ToolError",
+        "UnknownOutcome",
+    ),
+    "core.principal": ("Principal",),
+    "toolkit.connector": ("ConfigPath", "Connector"),
+    "toolkit.context": ("ToolContext",),
+    "toolkit.files": ("File", "Folders"),
+    "toolkit.table": ("Table",),
+    "toolkit.tools": ("Tool", "tool"),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_MODULES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'agentreach' has no attribute {name!r}")
+        return getattr(import_module(f"agentreach.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The loop that takes a task from its request to its answer."""

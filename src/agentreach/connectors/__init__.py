@@ -1,0 +1,1 @@
+"""One module per outside system, written on the public tool API alone."""

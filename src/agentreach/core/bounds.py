@@ -1,0 +1,69 @@
+"""Limits on argument values, as tool rules and standing grants state them."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from agentreach.core.codec import clip, to_text
+
+
+class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What one argument may be. Each item of a list is held to it.
+
+    In `allow`, `*` stands for one part of an address or path, and `**` for anything.
+    """
+
+    min: float | None = None
+    max: float | None = None
+    allow: tuple[Any, ...] | None = None
+
+    def objection(self, value: Any) -> str | None:
+        if isinstance(value, list):
+            return next(filter(None, map(self.objection, value)), None)
+        shown = clip(to_text(value), 100)
+        if self.allow is not None and not any(_matches(allowed, value) for allowed in self.allow):
+            return f"{shown} is not among those allowed: {clip(to_text(self.allow), 300)}"
+        if (self.min is not None or self.max is not None) and type(value) not in (int, float):
+            return f"{shown} is not a number"
+        if self.min is not None and value < self.min:
+            return f"{shown} is below the minimum of {self.min:g}"
+        if self.max is not None and value > self.max:
+            return f"{shown} is above the maximum of {self.max:g}"
+        return None
+
+
+def first_objection(bounds: Mapping[str, Bound], arguments: Mapping[str, Any]) -> str | None:
+    """Why the arguments are out of bounds, if they are. A name may be a path, such as `items.quantity`."""
+    for name, bound in bounds.items():
+        if problem := bound.objection(_values_at(arguments, name.split("."))):
+            return f"{name}: {problem}"
+    return None
+
+
+def _values_at(value: Any, path: list[str]) -> list[Any]:
+    if isinstance(value, list):
+        return [found for item in value for found in _values_at(item, path)]
+    if value is None:
+        return []
+    if path and isinstance(value, Mapping):
+        return _values_at(value.get(path[0]), path[1:])
+    return [value]
+
+
+def _matches(allowed: Any, value: Any) -> bool:
+    if allowed == "**":
+        return True
+    if isinstance(allowed, str) and isinstance(value, str) and "*" in allowed:
+        return ".." not in re.split(r"[/\\]", value) and _pattern(allowed).fullmatch(value) is not None
+    return bool(allowed == value) and isinstance(allowed, bool) == isinstance(value, bool)
+
+
+@lru_cache(maxsize=1024)
+def _pattern(glob: str) -> re.Pattern[str]:
+    # A star stops at separators, or "a@evil.test, b@corp.test" would pass as "*@corp.test".
+    wildcards = {"**": ".*", "*": r"[^,;@/\\<>#?\r\n]*"}
+    parts = re.split(r"(\*\*?)", glob)
+    return re.compile("".join(wildcards.get(part) or re.escape(part) for part in parts), re.I | re.S)

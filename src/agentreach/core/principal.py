@@ -1,0 +1,29 @@
+"""On whose behalf a task runs."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+Origin = Literal["user", "automatic"]
+
+ADMIN = "admin"
+APPROVER = "approver"
+AUDITOR = "auditor"
+
+
+class Principal(Struct, frozen=True, omit_defaults=True):
+    """A person or a service, with the roles it holds. `admin` holds every role."""
+
+    id: str
+    roles: tuple[str, ...] = ()
+
+    def holds(self, *roles: str) -> bool:
+        return ADMIN in self.roles or any(role in self.roles for role in roles)
+
+    def may_use(self, tool_roles: Iterable[str]) -> bool:
+        return not tool_roles or self.holds(*tool_roles)
+
+
+# Whoever runs the process can read and write the store anyway.
+OPERATOR = Principal("operator", (ADMIN,))

@@ -1,0 +1,1 @@
+"""Who advances a task, and when."""

@@ -1,0 +1,1 @@
+"""Adapters that turn a conversation into a model's next reply."""

@@ -1,0 +1,50 @@
+"""What the loop asks of a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from agentreach.core.messages import Message, Reply
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. The name already fits every provider's rule."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(slots=True)
+class ModelRequest:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    force_tool: str | None = None  # None leaves the choice to the model
+    # Given when someone is watching: the adapter then streams and passes on each piece of the answer.
+    # It passes None to take back what it has passed so far, as before a retry.
+    on_text: Callable[[str | None], None] | None = None
+    # Replies before this index were written under another system text, tool list or history,
+    # so whatever a provider bound to that prefix must be dropped from them.
+    prefix_changed_at: int = 0
+    # The adapter's own notes, such as messages it has encoded. While the same dict comes back,
+    # `system` and `tools` are unchanged and `messages` has only grown.
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+
+class ModelError(Exception):
+    """The model gave no usable reply, and the adapter has used up its retries."""
+
+    def __init__(self, message: str, code: Literal["unavailable", "rejected", "overflow"]) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Model(Protocol):
+    name: str
+
+    async def reply(self, request: ModelRequest) -> Reply: ...
+
+    async def close(self) -> None:
+        """Release connections. The model may be used again afterwards, also on another event loop."""

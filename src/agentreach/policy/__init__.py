@@ -1,0 +1,1 @@
+"""Who may make which call, and who has to agree first."""

@@ -1,0 +1,1 @@
+"""Storing results, summarising them and finding them again by handle."""

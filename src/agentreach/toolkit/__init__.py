@@ -1,0 +1,1 @@
+"""What a tool author uses. Everything here is exported from `agentreach`."""

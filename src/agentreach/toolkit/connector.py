@@ -1,0 +1,43 @@
+"""The base of every connector: its settings, and the tools made from them."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+from agentreach.toolkit.tools import Tool
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return (folder / path.expanduser()).absolute()
+
+
+# A relative path counts from the folder of reach.toml, which is `folder` in the validation context.
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+
+
+class Connector(BaseModel):
+    """The fields are the keys of a `[connectors.NAME]` table.
+
+    Give passwords and tokens the type `SecretStr`: their values are then scrubbed from all that is
+    stored or shown.
+    """
+
+    model_config = ConfigDict(extra="forbid", validate_default=True, hide_input_in_errors=True)
+
+    @abstractmethod
+    async def open(self) -> list[Tool]:
+        """Make the tools. This runs at every start, so leave connecting to the first call if you can."""
+
+    @abstractmethod
+    async def check(self) -> str:
+        """For `reach doctor`, after `open`: say what was found, or raise ConfigError with the fix."""
+
+    async def close(self) -> None:
+        """Release what `open` or the calls took."""
+
+    def shared_folders(self) -> list[Path]:
+        """Folders whose files any tool may be given by path, as a `File`."""
+        return []

@@ -1,0 +1,105 @@
+"""Files as arguments and results, and the folders that confine them."""
+
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import CoreSchema, core_schema
+
+from agentreach.core.errors import ToolError
+
+
+@dataclass
+class File:
+    """A file on disk.
+
+    As a result, a copy of it is kept under a handle, and `facts` are shown to the model with its name.
+    As an argument it takes such a handle, or a path inside the configured folders.
+    """
+
+    path: Path
+    name: str = ""
+    facts: dict[str, Any] | None = None
+    sha256: str = ""  # of the content that policy saw
+
+    def __post_init__(self) -> None:
+        self.path = Path(self.path)
+        self.name = self.name or self.path.name
+
+    def read_bytes(self) -> bytes:
+        content = self.path.read_bytes()
+        if self.sha256 and hashlib.sha256(content).hexdigest() != self.sha256:
+            raise ToolError(f'"{self.name}" changed after this call was allowed.', code="file_changed")
+        return content
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.is_instance_schema(cls)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: Any) -> dict[str, Any]:
+        return {"type": "string", "description": "The handle of a file, such as $r2, or its path"}
+
+
+class Folders:
+    """The folders that paths must stay inside, links followed. Hidden files are out of reach."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self.roots = [Path(root).resolve() for root in roots]
+
+    def locate(self, path: str) -> Path:
+        """Where `path` is, or would be created. A relative path may start with its folder's name."""
+        try:
+            spellings = [root / path for root in self.roots]
+            named = [root.parent / path for root in self.roots if Path(path).parts[:1] == (root.name,)]
+            inside = [found for found in map(Path.resolve, named + spellings) if self.contains(found)]
+            existing = [found for found in inside if found.exists()]
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ToolError(f"{path[:200]!r} is not a usable path: {error}", code="param_error") from None
+        if not inside:
+            allowed = ", ".join(map(str, self.roots)) or "none is configured"
+            message = f'"{path}" is hidden or outside the allowed folders ({allowed}).'
+            raise ToolError(message, code="path_denied")
+        return (existing or inside)[0]
+
+    def contains(self, resolved: Path) -> bool:
+        # Hidden names hold keys and the store: .env, .git, .reach.
+        return any(
+            resolved.is_relative_to(root)
+            and not any(part.startswith(".") for part in resolved.relative_to(root).parts)
+            for root in self.roots
+        )
+
+    @staticmethod
+    @contextmanager
+    def writing(target: Path, *, replace: bool = True) -> Iterator[Path]:
+        """A draft to write to. It takes the target's name once it is whole and synced, or is removed.
+
+        Without `replace`, a target that exists by then raises FileExistsError.
+        """
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{secrets.token_hex(8)}.partial")
+        try:
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            if not replace:
+                target.hardlink_to(draft)
+            else:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        if os.name == "posix":
+            folder = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)

@@ -1,0 +1,128 @@
+"""What a function's signature and docstring say about it as a tool."""
+
+import inspect
+from collections import abc
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from agentreach.core.errors import ConfigError
+from agentreach.toolkit.context import ToolContext
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
+
+_LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
+
+
+class Signature:
+    """A handler or hook, called with just those arguments that it names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._body = _body_of(function)
+        self.is_async = inspect.iscoroutinefunction(self._body) or inspect.isasyncgenfunction(self._body)
+        declared = inspect.signature(function).parameters.values()
+        self.takes_any = any(p.kind is p.VAR_KEYWORD for p in declared)
+        self._parameters = {p.name: p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        self._hints = _hints_of(self._body)
+        self.context_name = next(iter(self._naming(ToolContext)), None)
+        self.tables = self._naming(Table)
+        self.files = self._naming(File)
+
+    def _naming(self, wanted: type) -> frozenset[str]:
+        return frozenset(name for name in self._parameters if _mentions(self._hints.get(name), wanted))
+
+    def bind(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
+        named = {k: v for k, v in arguments.items() if self.takes_any or k in self._parameters}
+        if self.context_name:
+            named[self.context_name] = context
+        return partial(self.function, **named)
+
+    def description(self) -> str:
+        parsed = docstring_parser.parse(inspect.getdoc(self._body) or "")
+        returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
+        return "\n".join(filter(None, [(parsed.description or "").strip(), returns]))
+
+    def arguments_model(self) -> type[BaseModel]:
+        """A model of the parameters. Fields go by alias, since a parameter may be called `json` or `_id`."""
+        documented = docstring_parser.parse(inspect.getdoc(self._body) or "").params
+        notes = {entry.arg_name: entry.description for entry in documented}
+        fields: dict[str, Any] = {}
+        for position, (name, parameter) in enumerate(self._parameters.items()):
+            if name == self.context_name:
+                continue
+            hint = self._hints.get(name, Any)
+            if isinstance(hint, str) or parameter.kind is parameter.POSITIONAL_ONLY:
+                raise ConfigError(
+                    f'Parameter "{name}" of {self._body.__name__} must be passable by name, '
+                    "with a type that is defined at the top level of its module."
+                )
+            named: FieldInfo = (
+                Field(alias=name, description=notes[name]) if name in notes else Field(alias=name)
+            )
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"p{position}"] = (Annotated[hint, named], default)
+        config = ConfigDict(extra="allow" if self.takes_any else "forbid")
+        try:
+            return create_model("Arguments", __config__=config, **fields)
+        except PydanticUserError as error:
+            raise ConfigError(
+                f"A parameter of {self._body.__name__} has a type that JSON cannot carry. Use plain types, "
+                f"a dataclass or a Pydantic model. {error.message.partition('. ')[0]}."
+            ) from None
+
+    def result_schema(self) -> dict[str, Any] | None:
+        hint = self._hints.get("return", Any)
+        if isinstance(hint, str) or any(_mentions(hint, kind) for kind in (Table, File, bytes)):
+            return None
+        if get_origin(hint) in _LAZY:
+            hint = list[get_args(hint)[0]]  # type: ignore[misc]
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(hint)
+            return adapter.json_schema(mode="serialization", schema_generator=LeanSchema) or None
+        except PydanticUserError:
+            return None
+
+
+class LeanSchema(GenerateJsonSchema):
+    """Leaves out titles, which repeat the names and cost tokens in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def generate(self, schema: Any, mode: Any = "validation") -> dict[str, Any]:
+        generated = super().generate(schema, mode)
+        for part in (generated, *generated.get("$defs", {}).values()):
+            part.pop("title", None)
+        return generated
+
+
+def _body_of(function: Any) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _hints_of(function: Any) -> dict[str, Any]:
+    """Each hint on its own, so that one which cannot be resolved stays a string and spoils no other."""
+    hints = {}
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    for name, written in getattr(function, "__annotations__", {}).items():
+        holder = type("Holder", (), {"__annotations__": {name: written}})
+        try:
+            hints |= get_type_hints(holder, {}, scope, include_extras=True)
+        except NameError:
+            hints[name] = str(written)
+    return hints
+
+
+def _mentions(hint: Any, wanted: type) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType, list, tuple, abc.Sequence):
+        return any(_mentions(part, wanted) for part in get_args(hint) if part is not NoneType)
+    return isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, wanted)

@@ -1,0 +1,170 @@
+"""A tool: a contract plus a handler."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args, overload
+
+import msgspec
+from pydantic import BaseModel
+
+from agentreach.core.bounds import Bound
+from agentreach.core.codec import digest
+from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.toolkit.signature import LeanSchema, Signature
+
+Risk = Literal["L0", "L1", "L2"]
+ResultPolicy = Literal["auto", "decision", "process", "large"]
+Hook = Callable[..., Any]
+
+_RATE = re.compile(r"([1-9]\d*) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tool:
+    """See docs/tools.md for each field. Hooks take any of the handler's arguments, by name."""
+
+    name: str
+    handler: Callable[..., Any]
+    description: str = ""
+    parameters: dict[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    returns: dict[str, Any] | None = None
+    purpose: str = ""
+    category: str = ""
+    version: str = "1"
+
+    risk: Risk = "L2"
+    idempotent: bool = False
+    outside_text: bool = False  # its results may hold text written by strangers
+    roles: Sequence[str] = ()
+    bounds: Mapping[str, Any] = field(default_factory=dict)
+    credential: str | None = None
+    requires: Sequence[str] = ()
+    enabled: bool = True
+
+    timeout: float | None = None
+    retries: int = 2
+    concurrency: int | None = None
+    rate: str | None = None
+    over_rate: Literal["queue", "degrade"] = "queue"
+    breaker_failures: int = 10
+    breaker_seconds: float = 30
+    fallback: str | None = None
+    cache_seconds: float = 0
+
+    result_policy: ResultPolicy = "auto"
+    shown_characters: int = 5000  # of a long text
+
+    summarise: Hook | None = None  # also takes `result`
+    affects: Hook | None = None
+    preview: Hook | None = None
+    reconcile: Hook | None = None
+    undo: Hook | None = None  # also takes `result`
+
+    # Turns checked JSON into the types that the handler's hints name.
+    arguments_model: type[BaseModel] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if problem := self._problem():
+            raise ConfigError(f'Tool "{self.name}": {problem}')
+
+    def _problem(self) -> str | None:
+        if not self.name.strip() or not callable(self.handler):
+            return "it needs a name and a handler that can be called."
+        if self.risk not in get_args(Risk):
+            return f'risk is "{self.risk}". Use "L0" (reads), "L1" (ordinary action) or "L2" (sensitive).'
+        if self.result_policy not in get_args(ResultPolicy):
+            return f"result_policy is unknown. {did_you_mean(self.result_policy, get_args(ResultPolicy))}"
+        if self.parameters.get("type", "object") != "object":
+            return 'parameters must be a JSON Schema of "type": "object".'
+        if isinstance(self.roles, str) or isinstance(self.requires, str):
+            return 'roles and requires are lists, such as ["finance"].'
+        if self.rate is not None and not _RATE.fullmatch(self.rate):
+            return f'rate is "{self.rate}". Write it as "10/s", "20/min" or "100/h".'
+        if self.over_rate not in ("queue", "degrade"):
+            return 'over_rate is "queue" or "degrade".'
+        if (
+            self.timeout_seconds <= 0
+            or self.retries < 0
+            or (self.concurrency is not None and self.concurrency < 1)
+        ):
+            return "timeout and concurrency must be above 0, and retries 0 or more."
+        if self.cache_seconds and self.writes:
+            return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
+        return self._bounds_problem()
+
+    def _bounds_problem(self) -> str | None:
+        try:
+            names = [path.partition(".")[0] for path in self.checked_bounds]
+        except msgspec.ValidationError as error:
+            return f"a bound takes min, max and allow (a list). {error}"
+        known = self.parameters.get("properties", {})
+        for name in names:
+            if known and name not in known:
+                return f'bounds names "{name}", which is no parameter. {did_you_mean(name, known)}'
+        return None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The plain function, past the pipeline, as in a unit test."""
+        return self.handler(*args, **kwargs)
+
+    @property
+    def writes(self) -> bool:
+        return self.risk != "L0"
+
+    @property
+    def repeatable(self) -> bool:
+        return self.idempotent or not self.writes
+
+    @property
+    def timeout_seconds(self) -> float:
+        return self.timeout if self.timeout is not None else 60 if self.writes else 10
+
+    @cached_property
+    def calls_per_period(self) -> tuple[int, int] | None:
+        """The rate as a number of calls and a period in seconds."""
+        match = _RATE.fullmatch(self.rate or "")
+        return (int(match[1]), _SECONDS[match[2][0]]) if match else None
+
+    @cached_property
+    def checked_bounds(self) -> dict[str, Bound]:
+        return msgspec.convert(msgspec.to_builtins(dict(self.bounds)), dict[str, Bound])
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.handler)
+
+    @cached_property
+    def contract_hash(self) -> str:
+        """Changes when a call written for the old contract could mean something else."""
+        return digest([self.name, self.version, self.parameters, self.risk, self.idempotent])[:16]
+
+
+@overload
+def tool(handler: Callable[..., Any], /, **contract: Any) -> Tool: ...
+@overload
+def tool(**contract: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(handler: Callable[..., Any] | None = None, /, **contract: Any) -> Any:
+    """Make a function a tool, with schemas from its type hints and descriptions from its docstring.
+
+    Takes any field of `Tool`.
+    """
+    if handler is None:
+        return lambda function: tool(function, **contract)
+    for key in contract.keys() - Tool.__dataclass_fields__.keys():
+        raise ConfigError(f'@tool has no option "{key}". {did_you_mean(key, Tool.__dataclass_fields__)}')
+    signature = Signature(handler)
+    derived = {
+        "name": getattr(handler, "__name__", ""),
+        "description": signature.description(),
+        "returns": signature.result_schema(),
+    }
+    if "parameters" not in contract:
+        model = signature.arguments_model()
+        contract |= {
+            "arguments_model": model,
+            "parameters": model.model_json_schema(schema_generator=LeanSchema),
+        }
+    return Tool(handler=handler, **(derived | contract))
