@@ -46,7 +46,7 @@ class Signature:
 
     def description(self) -> str:
         parsed = docstring_parser.parse(inspect.getdoc(self._body) or "")
-        returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
+        returns = f"Returns: {parsed.returns.description}" if parsed.returns else ""
         return "\n".join(filter(None, [(parsed.description or "").strip(), returns]))
 
     def arguments_model(self) -> type[BaseModel]:
@@ -111,7 +111,7 @@ def _body_of(function: Any) -> Any:
 
 def _hints_of(function: Any) -> dict[str, Any]:
     """Each hint on its own, so that one which cannot be resolved stays a string and spoils no other."""
-    hints = {}
+    hints: dict[str, Any] = {}
     scope = getattr(inspect.unwrap(function), "__globals__", {})
     for name, written in getattr(function, "__annotations__", {}).items():
         holder = type("Holder", (), {"__annotations__": {name: written}})

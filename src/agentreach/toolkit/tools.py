@@ -156,7 +156,7 @@ def tool(handler: Callable[..., Any] | None = None, /, **contract: Any) -> Any:
     for key in contract.keys() - Tool.__dataclass_fields__.keys():
         raise ConfigError(f'@tool has no option "{key}". {did_you_mean(key, Tool.__dataclass_fields__)}')
     signature = Signature(handler)
-    derived = {
+    derived: dict[str, Any] = {
         "name": getattr(handler, "__name__", ""),
         "description": signature.description(),
         "returns": signature.result_schema(),
