@@ -5,7 +5,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 # The conversation lives in these fields, and the adapters write them.
-_RESERVED_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
+_RESERVED_FIELDS = {
+    "model",
+    "messages",
+    "input",
+    "system",
+    "instructions",
+    "tools",
+    "tool_choice",
+    "stream",
+    "stream_options",
+}
 
 
 class ModelSettings(BaseModel):

@@ -1,0 +1,275 @@
+"""What the HTTP adapters share: the conversation encoded once, and the attempts to get a reply to it."""
+
+import asyncio
+import random
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, ClassVar, Protocol
+
+from msgspec import structs
+
+from agentreach.core.codec import clip, encode
+from agentreach.core.messages import Message, RawCall, Reply, ToolMessage, UserMessage
+from agentreach.models.base import ModelError, ModelRequest, ToolSpec
+from agentreach.models.endpoint import Endpoint
+from agentreach.models.failures import Failure, UnmarkedEnd
+from agentreach.models.probe import probe
+from agentreach.models.replies import Watcher, sendable_arguments
+from agentreach.models.schemas import fit_schema
+from agentreach.models.settings import ModelSettings
+from agentreach.models.transport import MAX_REPLY_BYTES, Transport, refuse_above
+
+Json = dict[str, Any]
+
+FIRST_BACKOFF_SECONDS = 0.5
+_MAX_WAIT_SECONDS = 120
+_MIN_SECRET_LENGTH = 8  # a shorter key is a stand-in such as "EMPTY", and a word that data may hold
+_UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+# What a request can do without, and how a provider's refusal names it.
+_DISPENSABLE = {
+    "forcing": re.compile(r"tool.choice", re.I),
+    "streaming": re.compile(r"\bstream", re.I),
+    "thinking": re.compile(r"thinking.{0,2} block|encrypted.content", re.I),
+}
+
+
+class Reader(Protocol):
+    """Reads one reply. Raises `Failure`, or `ValueError` and the like at something malformed."""
+
+    def whole(self, body: bytes) -> Reply: ...
+
+    def event(self, data: bytes) -> None: ...
+
+    def streamed(self) -> Reply: ...
+
+
+@dataclass(slots=True)
+class Transcript:
+    """A conversation in the provider's form. It is kept in the request's memo, and only grows."""
+
+    head: bytes  # the body's fixed fields, without the closing brace
+    items: bytearray = field(default_factory=bytearray)  # each followed by a comma
+    count: int = 0
+    bound_from: int = 0  # earlier replies lose what was bound to their prefix
+    used_ids: set[str] = field(default_factory=set)
+    open_ids: list[str] = field(default_factory=list)  # the ids that the last reply's calls went by
+    dispensed: set[str] = field(default_factory=set)
+
+    def add(self, items: Iterable[Json]) -> None:
+        for item in items:
+            self.items += encode(item) + b","
+
+
+class RemoteModel(ABC):
+    history_field: ClassVar[str] = "messages"
+    binds_thinking: ClassVar[bool] = False  # whether thinking is valid only after the very same prompt
+
+    def __init__(
+        self, settings: ModelSettings, endpoint: Endpoint, path: str, headers: Mapping[str, str] = {}
+    ) -> None:
+        self.name = settings.name
+        self.settings = settings
+        self.endpoint = endpoint
+        self.profile = endpoint.profile
+        self.context_tokens = settings.context_tokens or self.profile.context_tokens
+        self.wire_format = f"{endpoint.api}:{self.profile.name}"
+        if endpoint.key:
+            scheme = "Bearer " if self.profile.key_header == "Authorization" else ""
+            headers = {**headers, self.profile.key_header: scheme + endpoint.key}
+        url = endpoint.url.with_path(endpoint.url.path.rstrip("/") + path, keep_query=True)
+        self._transport = Transport(url, headers, settings.timeout_seconds)
+        self._address = str(url.with_user(None).with_query(None))
+        proxy = self._transport.proxy or url
+        hidden = {endpoint.key, url.password, url.raw_password, proxy.password, proxy.raw_password}
+        hidden.update(value for name, value in url.query.items() if re.search("key|token", name, re.I))
+        self._hidden = sorted(filter(None, hidden), key=len, reverse=True)
+        self.secrets = [value for value in self._hidden if len(value) >= _MIN_SECRET_LENGTH]
+
+    @abstractmethod
+    def fixed_fields(self, request: ModelRequest) -> Json:
+        """The body's fields that stay the same through a conversation. Those set to None are left out."""
+
+    @abstractmethod
+    def turn_fields(self, forced_tool: str | None, streaming: bool) -> Json: ...
+
+    @abstractmethod
+    def reply_items(self, reply: Reply, bound: bool) -> Iterable[Json]:
+        """A reply as history. Unless `bound`, leave out what the provider ties to the text before it."""
+
+    @abstractmethod
+    def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
+        """The results of one reply's calls, each with the id that its call went by."""
+
+    @abstractmethod
+    def reader(self, watcher: Watcher) -> Reader: ...
+
+    def opening_items(self, request: ModelRequest) -> Iterable[Json]:
+        return ()
+
+    def describe(self, tool: ToolSpec, schema_field: str = "parameters") -> Json:
+        schema = fit_schema(tool.parameters, self.profile.schema_rules)
+        return {"name": tool.name, "description": tool.description, schema_field: schema}
+
+    async def reply(self, request: ModelRequest) -> Reply:
+        watcher = Watcher(request.on_text)
+        failures = 0
+        while True:
+            transcript = self._transcript(request)
+            try:
+                reply = await self._attempt(self._body(request, transcript), self.reader(watcher))
+            except Failure as failure:
+                watcher.settle("")
+                if not self._dispense(failure, request, transcript):
+                    failures += 1
+                    await asyncio.sleep(self._wait_or_give_up(failure, failures))
+                continue
+            watcher.settle(reply.text)
+            # The order that stands in for a forced tool is no part of later prompts.
+            ordered = request.force_tool and "forcing" in transcript.dispensed
+            if reply.wire is None or (ordered and self.binds_thinking):
+                return structs.replace(reply, model=self.name, wire=None)
+            return structs.replace(reply, model=self.name, wire_format=self.wire_format)
+
+    async def check(self) -> str:
+        return f"{await probe(self)} at {self._address}"
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _attempt(self, body: bytes, reader: Reader) -> Reply:
+        try:
+            whole = await self._transport.post(body, reader.event)
+            if whole is not None:
+                return reader.whole(whole)
+            reply = reader.streamed()
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise Failure(
+                f"its answer is not a model's reply ({error}). Check the base URL and api"
+            ) from None
+        refuse_above(MAX_REPLY_BYTES, len(encode(reply)))
+        return reply
+
+    def _body(self, request: ModelRequest, transcript: Transcript) -> bytes:
+        forced, items = request.force_tool, transcript.items
+        if forced and "forcing" in transcript.dispensed:
+            items = items + encode(_user_item(f"Call the tool {forced} now.")) + b","
+            forced = None
+        streaming = request.on_text is not None and "streaming" not in transcript.dispensed
+        fields = self.turn_fields(forced, streaming)
+        if not request.tools:
+            del fields["tool_choice"]
+        tail = encode({**fields, self.history_field: []})[1:-2]
+        return b"".join((transcript.head, b",", tail, memoryview(items)[:-1], b"]}"))
+
+    def _transcript(self, request: ModelRequest) -> Transcript:
+        transcript: Transcript = request.memo.get(self) or self._begin(request, request.prefix_changed_at)
+        fresh = request.messages[transcript.count :]
+        for are_results, run in groupby(fresh, lambda message: isinstance(message, ToolMessage)):
+            if are_results:
+                self._add_results(transcript, [result for result in run if isinstance(result, ToolMessage)])
+            else:
+                for message in run:
+                    self._add_turn(transcript, message)
+        return transcript
+
+    def _begin(self, request: ModelRequest, bound_from: int) -> Transcript:
+        fields = {"model": self.endpoint.model, **self.fixed_fields(request), **self.settings.extra}
+        head = encode(without(fields))
+        transcript = request.memo[self] = Transcript(head[:-1], bound_from=bound_from)
+        transcript.add(self.opening_items(request))
+        return transcript
+
+    def _add_turn(self, transcript: Transcript, message: Message) -> None:
+        if isinstance(message, UserMessage):
+            transcript.add([_user_item(message.text)])
+        elif isinstance(message, Reply) and (
+            message.calls or message.text.strip()
+        ):  # an empty one is refused
+            calls = tuple(self._sendable(call, transcript.used_ids) for call in message.calls)
+            transcript.open_ids = [call.id for call in calls]
+            own = message.wire_format == self.wire_format and message.model == self.name
+            sendable = structs.replace(message, calls=calls, wire=message.wire if own else None)
+            transcript.add(self.reply_items(sendable, bound=transcript.count >= transcript.bound_from))
+        transcript.count += 1
+
+    def _add_results(self, transcript: Transcript, results: list[ToolMessage]) -> None:
+        ids = transcript.open_ids
+        transcript.add(self.result_items([(ids.pop(0) if ids else each.call.id, each) for each in results]))
+        transcript.count += len(results)
+
+    def _sendable(self, call: RawCall, used_ids: set[str]) -> RawCall:
+        """The call as the provider will take it back. Another model may have written it."""
+        call_id, pattern = call.id, self.profile.call_id_pattern
+        if not call_id or (pattern and (call_id in used_ids or not re.fullmatch(pattern, call_id))):
+            call_id = f"call_renamed_{len(used_ids)}"
+        used_ids.add(call_id)
+        name = _UNFIT_IN_NAME.sub("_", call.name[:64]) or "unnamed"
+        return RawCall(call_id, name, sendable_arguments(call))
+
+    def _dispense(self, failure: Failure, request: ModelRequest, transcript: Transcript) -> bool:
+        """Do without a refused feature for the rest of this conversation, if that is possible."""
+        in_use = {
+            "forcing": request.force_tool,
+            "streaming": request.on_text,
+            "thinking": request.messages[1:],
+        }
+        for feature, named in _DISPENSABLE.items():
+            refused = (
+                failure.verdict == "rejected" and failure.status in (400, 422) and named.search(str(failure))
+            )
+            unproven = feature == "streaming" and isinstance(failure, UnmarkedEnd)
+            if not (refused or unproven) or not in_use[feature]:
+                continue
+            if feature == "thinking" and transcript.bound_from < transcript.count:
+                self._begin(request, transcript.count).dispensed = transcript.dispensed
+                return True
+            if feature != "thinking" and feature not in transcript.dispensed:
+                transcript.dispensed.add(feature)
+                return True
+        return False
+
+    def _wait_or_give_up(self, failure: Failure, failures: int) -> float:
+        wait = failure.wait_seconds
+        if wait is None:
+            wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 8), 30) * random.uniform(0.75, 1.25)
+        if (
+            failure.verdict == "unavailable"
+            and failures <= self.settings.retries
+            and wait <= _MAX_WAIT_SECONDS
+        ):
+            return wait
+        said = " ".join(self._scrub(str(failure)).split())
+        tries = f" after {failures} tries" if failures > 1 else ""
+        message = f"{self.name} at {self._address} failed{tries}: {clip(said, 600).rstrip('.')}."
+        raise ModelError(message + self._advice(failure), failure.verdict) from None
+
+    def _scrub(self, text: str) -> str:
+        for value in self._hidden:
+            pattern = re.escape(value) if value in self.secrets else rf"(?<!\w){re.escape(value)}(?!\w)"
+            text = re.sub(pattern, "[hidden]", text)
+        return text
+
+    def _advice(self, failure: Failure) -> str:
+        if failure.status in (401, 403):
+            return f" Check the key in {self.endpoint.key_source}."
+        if failure.status in (404, 405):
+            return " Check the model's name and the base URL, which often ends in /v1."
+        if 300 <= failure.status < 400:
+            return " Redirects are not followed; if that address is right, make it the base URL."
+        if failure.wait_seconds:
+            return f" It asks for a wait of {failure.wait_seconds:.0f} s."
+        if re.search(r"not support tools|enable-auto-tool-choice|--jinja", str(failure)):
+            return ' If the server cannot do tool calls, set api = "text".'
+        return ""
+
+
+def without(fields: Json, names: Collection[str] = ()) -> Json:
+    """The fields that are set and not named."""
+    return {name: value for name, value in fields.items() if value is not None and name not in names}
+
+
+def _user_item(text: str) -> Json:
+    return {"role": "user", "content": text if text.strip() else "(empty)"}

@@ -1,0 +1,134 @@
+"""One POST to a provider, read back as JSON documents: a whole body, or each event of a stream."""
+
+import asyncio
+import io
+from collections.abc import AsyncIterator, Callable, Mapping
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
+
+from agentreach.core.errors import ConfigError
+from agentreach.models.failures import Failure, http_failure
+
+MAX_REPLY_BYTES = 8 * 2**20
+MAX_STREAM_BYTES = 128 * 2**20  # a stream wraps each token in some hundred bytes
+_CONNECT_SECONDS = 10
+_LARGE_BODY_BYTES = 2**20  # above this, aiohttp wants a file, which it sends in pieces
+
+
+class Transport:
+    def __init__(self, url: URL, headers: Mapping[str, str], timeout_seconds: float) -> None:
+        self.url = url
+        self.proxy = _proxy_for(url)
+        self._headers = {"Content-Type": "application/json", "User-Agent": "agent-reach", **headers}
+        self._timeout = aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=_CONNECT_SECONDS)
+        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+
+    async def post(self, body: bytes, on_event: Callable[[bytes], None]) -> bytes | None:
+        """The server chooses the form. A stream goes to `on_event`; any other body is returned."""
+        data = io.BytesIO(body) if len(body) > _LARGE_BODY_BYTES else body
+        try:
+            # A redirect would take the key and the conversation to an address that nobody configured.
+            async with self._session().post(
+                self.url, data=data, headers=self._headers, proxy=self.proxy, allow_redirects=False
+            ) as response:
+                if response.status >= 300:
+                    raise http_failure(response.status, response.headers, await _whole(response))
+                if "event-stream" not in response.headers.get("Content-Type", ""):
+                    return await _whole(response)
+                await _read_events(response, on_event)
+                return None
+        except (aiohttp.ClientError, HttpProcessingError, TimeoutError) as error:
+            raise self._failure(error) from None
+
+    async def close(self) -> None:
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
+
+    def _session(self) -> aiohttp.ClientSession:
+        loop = asyncio.get_running_loop()
+        if loop not in self._sessions:
+            self._sessions[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),  # whoever runs the tasks limits them
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=self._timeout,
+            )
+        return self._sessions[loop]
+
+    def _failure(self, error: Exception) -> Failure:
+        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            suspect = "the proxy variables" if self.proxy else "the base URL, and that the server is running"
+            return Failure(f"{error}. Check {suspect}")
+        if isinstance(error, TimeoutError):
+            return Failure(
+                f"no whole reply in {self._timeout.total:g} s. Raise timeout_seconds if it is slow"
+            )
+        return Failure(f"the connection broke ({error or type(error).__name__})")
+
+
+def _proxy_for(url: URL) -> URL | None:
+    """Looked up once: aiohttp's own `trust_env` goes to a thread for it on every request."""
+    host = url.host or ""
+    proxies = getproxies()
+    named = proxies.get(url.scheme) or proxies.get("all")
+    if not named or host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(f"{host}:{url.port}"):
+        return None
+    try:
+        proxy = URL(named if "://" in named else f"http://{named}")
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https"):
+        raise ConfigError(
+            f"The proxy set for {host} is not an HTTP proxy. "
+            f"Set {url.scheme.upper()}_PROXY to an http:// address, or add {host} to NO_PROXY."
+        )
+    return proxy
+
+
+async def _chunks(response: aiohttp.ClientResponse, limit_bytes: int) -> AsyncIterator[bytes]:
+    size = 0
+    while chunk := await response.content.readany():
+        size += len(chunk)
+        refuse_above(limit_bytes, size)
+        yield chunk
+
+
+def refuse_above(limit_bytes: int, size: int) -> None:
+    if size > limit_bytes:
+        raise Failure(f"the reply is over {limit_bytes // 2**20} MB. Set max_output_tokens", "rejected")
+
+
+async def _whole(response: aiohttp.ClientResponse) -> bytes:
+    return b"".join([chunk async for chunk in _chunks(response, MAX_REPLY_BYTES)])
+
+
+async def _read_events(response: aiohttp.ClientResponse, on_event: Callable[[bytes], None]) -> None:
+    reader = EventReader(on_event)
+    async for chunk in _chunks(response, MAX_STREAM_BYTES):
+        reader.feed(chunk)
+    reader.feed(b"\n\n")  # some servers leave the last event open
+
+
+class EventReader:
+    """Passes on the data of each server-sent event, wherever the bytes were split."""
+
+    def __init__(self, on_event: Callable[[bytes], None]) -> None:
+        self._on_event = on_event
+        self._line = bytearray()
+        self._data = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line = (self._line + end).strip()
+            self._line.clear()
+            if line.startswith(b"data:"):
+                self._data += line[5:] + b"\n"
+            elif not line:
+                if data := self._data.strip():
+                    self._on_event(bytes(data))
+                self._data.clear()
+        self._line += rest
+        refuse_above(MAX_REPLY_BYTES, len(self._line) + len(self._data))
