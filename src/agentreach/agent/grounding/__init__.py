@@ -1,0 +1,1 @@
+"""Checks an answer's figures, ids and claimed actions against what the task really saw and did."""

@@ -1,0 +1,168 @@
+"""Holds the actions that an answer claims against the writes that were tried."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import islice
+
+from agentreach.agent.grounding.claims import KINDS, Claim, find_claims
+from agentreach.agent.grounding.verdict import REQUEST, Action, Evidence, Unverified
+from agentreach.agent.grounding.vocabulary import DEEDS, words
+
+_ALL = frozenset([*DEEDS, "mail"])
+_TOOL_WORDS = {kind: frozenset(words(deed.tools)) for kind, deed in DEEDS.items()}
+_CHINESE_WORDS = {verb: kind for verb, kind in KINDS.items() if not verb.isascii() and len(verb) > 1}
+_OPEN_ENDED = frozenset(
+    words(
+        "run exec execute shell bash command script http api request call invoke browser click delegate workflow"
+    )
+)
+_MAIL = re.compile(r"mail|smtp|outlook|邮件|邮箱")
+_CHAT = re.compile(r"slack|dingtalk|feishu|lark|wecom|wechat|telegram|sms|chat|group|钉钉|飞书|微信|短信|群")
+# A tool of one kind can honestly be told in the words of another.
+_ALSO_DONE_BY = {
+    "create": {"change"},
+    "change": {"create", "delete", "operate", "pay"},
+    "operate": {"change"},
+}
+_THINGS = {
+    "export": re.compile(
+        r"file|report|sheet|excel|csv|pdf|xlsx|archive|document|export|文件|报[告表]|表格|文档"
+    ),
+    "send": re.compile(r"mail|message|post|comment|notif|alert|invit|reply|邮件|消息|通知|评论"),
+    "pay": re.compile(r"refund|payment|charge|transfer|money|[$¥€]|款"),
+    "create": re.compile(r"ticket|invit|event|order|request|工单|邀请|申请"),
+}
+_ASKS = re.compile(
+    r"(?i)[?？吗]|^\W*(?:what|who|when|where|why|how|which|explain|describe|list|show|tell me|give me|find|check"
+    r"|look|get|summari[sz]e|compare|count|write|translate)\b|查|看|多少|什么|哪|怎么|是否|统计|分析|介绍|解释|列出|总结"
+)
+_ASKS_HOW = re.compile(r"(?i)^\W*(?:what|why|how|explain|describe)\b|了[吗没]|是否|为什么|如何|怎么|什么")
+_MESSAGE = re.compile(
+    r"\b(?:the|your|an?) (?:e-?mail|mail|message|report|notification) has|邮[件箱]|消息|[周日月]报|群|给"
+)
+# States as data spells them, so that 已发货 is recognised in {"status": "shipped"}.
+_STATES = [
+    words(group)
+    for group in (
+        "shipped dispatched delivered transit fulfilled way 发货 发出 寄出 送达",
+        "sent delivered emailed notified 发送 发出 发给 发到 通知 送达",
+        "cancelled canceled void 取消 撤销",
+        "paid settled through 支付 付款",
+        "refunded 退款",
+        "closed resolved 关闭",
+        "approved 批准",
+        "rejected 驳回",
+        "deleted removed 删除",
+        "created placed 创建 下单",
+        "updated modified changed 更新 修改",
+        "assigned assignee 分配 指派",
+        "submitted 提交",
+        "published released 发布 上架",
+        "disabled inactive suspended locked frozen 禁用 停用 冻结 锁定 下架",
+        "enabled active activated 启用 开通 开启",
+        "deployed 部署",
+        "escalated upgraded 升级",
+        "archived 归档",
+        "booked reserved confirmed scheduled 预订 预约 安排",
+    )
+]
+_MAX_CLAIMS = 200
+
+
+def false_claims(text: str, evidence: Sequence[Evidence], actions: Sequence[Action]) -> list[Unverified]:
+    record = _Record(evidence, actions)
+    unmade = (claim for claim in find_claims(text) if not record.did(claim))
+    return [
+        Unverified(text[claim.start : claim.end], "action", claim.start, claim.end)
+        for place, claim in enumerate(unmade)
+        if place >= _MAX_CLAIMS or record.is_agents(claim)
+    ]
+
+
+def _kinds_named(text: str) -> set[str]:
+    found = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()))
+    found |= {word.removesuffix("s") for word in found}
+    kinds = {kind for kind, known in _TOOL_WORDS.items() if not known.isdisjoint(found)}
+    return kinds | {kind for verb, kind in _CHINESE_WORDS.items() if verb in text}
+
+
+@lru_cache(maxsize=1024)
+def _abilities(tool: str, description: str) -> frozenset[str]:
+    """What a tool may do, going by its name and description. If they do not tell, it may do anything."""
+    about = f"{tool} {description[:400]}"
+    kinds = _kinds_named(about)
+    if not kinds - {"any"} or not _OPEN_ENDED.isdisjoint(re.findall("[a-z]+", tool.lower())):
+        return _ALL
+    if "send" in kinds and (_MAIL.search(about.lower()) or not _CHAT.search(about.lower())):
+        kinds.add("mail")
+    return frozenset(kinds)
+
+
+def _covers(abilities: frozenset[str], claim: Claim) -> bool:
+    if claim.kind == "any" or claim.kind in abilities:
+        by_mail = claim.kind == "send" and _MAIL.search(claim.clause) and not _CHAT.search(claim.clause)
+        return "mail" in abilities or not by_mail
+    if claim.verb in ("removed", "cleared", "移除", "清除", "清空") and "change" in abilities:
+        return True
+    if claim.kind == "send":
+        return any(
+            kind in abilities and _THINGS[kind].search(claim.clause) for kind in ("pay", "create")
+        ) and not _MAIL.search(claim.clause)
+    things = (
+        kind
+        for kind, pattern in _THINGS.items()
+        if claim.kind in ("create", "change") and pattern.search(claim.clause)
+    )
+    return not abilities.isdisjoint({*_ALSO_DONE_BY.get(claim.kind, ()), *things})
+
+
+class _Record:
+    def __init__(self, evidence: Sequence[Evidence], actions: Sequence[Action]) -> None:
+        self._evidence = evidence
+        self._succeeded = {_abilities(a.tool, a.description) for a in actions if a.succeeded}
+        self._failed = {_abilities(a.tool, a.description) for a in actions if not a.succeeded}
+
+    def did(self, claim: Claim) -> bool:
+        if claim.verb.startswith(("on ", "went", "gone")) and _MAIL.search(claim.clause):
+            return any("mail" in abilities for abilities in self._succeeded)
+        return any(_covers(abilities, claim) for abilities in self._succeeded)
+
+    def is_agents(self, claim: Claim) -> bool:
+        """Whether the claim is about the agent's own work, rather than about the data or the world."""
+        if claim.voice == "own":
+            return True
+        expected = self._wants_action or any(_covers(abilities, claim) for abilities in self._failed)
+        if claim.voice == "told" and not expected and not _MESSAGE.search(claim.clause):
+            return False
+        return not self._is_in_data(claim, expected)
+
+    @cached_property
+    def _wants_action(self) -> bool:
+        request = " ".join(
+            chunk for piece in self._evidence if piece.label == REQUEST for chunk in piece.chunks()
+        )
+        request = request[:2000]
+        return not _ASKS.search(request) or (bool(_kinds_named(request)) and not _ASKS_HOW.search(request))
+
+    @cached_property
+    def _rows(self) -> list[str]:
+        pieces = (piece for piece in self._evidence if piece.shown and piece.label != REQUEST)
+        return re.split(
+            r"\},\s*\{|\n", "\n".join(chunk for piece in pieces for chunk in piece.chunks()).lower()
+        )
+
+    def _is_in_data(self, claim: Claim, strictly: bool) -> bool:
+        """When an action was asked for, only a value in the row that the claim names will do."""
+        verb = claim.verb.split()[-1]
+        states = {verb, *(state for group in _STATES if verb in group for state in group)}
+        ending = (
+            r'(?![a-z_]|"?: ?(?:false|null|0\b)|失败)' if strictly else r'(?![a-z]|\w*"?: ?(?:false|null))'
+        )
+        state = re.compile(
+            rf"(?<![a-z未待])(?<!not )(?<!not_)(?<!not be )(?:{'|'.join(sorted(states))}){ending}"
+        )
+        rows = [row for row in self._rows if state.search(row)]
+        ids = list(islice(re.findall(r"\d{3,}", claim.clause), 5)) if strictly else []
+        named = [number for number in ids if any(number in row for row in self._rows)]
+        return any(number in row for row in rows for number in named) if named else bool(rows)

@@ -1,0 +1,106 @@
+"""Dates and times in their many spellings, reduced to keys that can be compared."""
+
+import re
+from collections.abc import Iterator
+
+from agentreach.agent.grounding.numerals import read_number
+
+# ("date", year, month, day), with 0 for a part left out, or ("time", hour, minute, 0).
+Key = tuple[str, int, int, int]
+ANY_YEAR = -1
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"\b(?P<month>Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b\.?"
+)
+_YEAR = r"(?P<year>(?:19|20)\d\d)"
+_DAY = r"[0-3]?\d"
+_DAYS = rf"(?P<day>{_DAY})(?:st|nd|rd|th)?(?:(?: ?[-–] ?| to | and )(?P<last>{_DAY})(?:st|nd|rd|th)?)?"
+_SMALL = r"(?:\d\d?|[零一二两三四五六七八九十]{1,3})"
+_HALF = r"(?P<half>[AaPp])(?:\.[Mm]\.|[Mm]\b)"
+_CHINESE_HALF = "(?P<half>凌晨|早上|上午|中午|下午|傍晚|晚上)"
+
+# Each form comes with a sign that is cheaper to look for.
+_FORMS = [
+    (re.compile(sign, re.ASCII), re.compile(form, re.ASCII))
+    for sign, form in (
+        (r"[-/.]\d\d?[-/.]", rf"(?<![\w-]){_YEAR}([-/.])(?P<month>[01]?\d)\2(?P<day>{_DAY})(?:T|\b)"),
+        (r"[-/.]\d\d?[-/.]", rf"\b(?P<day>{_DAY})([-/.])(?P<either>{_DAY})\2{_YEAR}\b"),
+        (r"[-/][01]\d\b", rf"(?<![\w-]){_YEAR}[-/](?P<month>0[1-9]|1[0-2])(?![\w-])"),
+        (_MONTH[2:], rf"(?<![\w.,:]){_DAYS} (?:of )?{_MONTH}(?! {_DAY}\b)(?:,? {_YEAR}\b)?"),
+        (_MONTH[2:], rf"{_MONTH} (?:the )?{_DAYS}(?![\w%:]|[.,]\d)(?:,? {_YEAR}\b)?"),
+        (_MONTH[2:], rf"{_MONTH},? {_YEAR}\b"),
+        (
+            "月",
+            rf"(?:(?P<year>\d{{4}}|[〇零一二三四五六七八九]{{4}}) ?年 ?)?(?<!\d)(?P<month>{_SMALL}) ?月"
+            rf"(?: ?(?P<day>{_SMALL}) ?(?:[日号]|(?=[-–~至到]))"
+            rf"(?: ?[-–~至到] ?(?P<last>{_SMALL}) ?[日号])?)?",
+        ),
+        (
+            r":\d\d",
+            rf"(?:{_CHINESE_HALF} ?)?(?<![\d:.])(?P<hour>[012]?\d):(?P<minute>[0-5]\d)(?![\d]|,\d)"
+            r"(?::\d\d(?:\.\d{1,9})?(?:Z|[-+]\d\d:\d\d)?)?(?: ?(?P<suffix>[AaPp])(?:\.[Mm]\.|[Mm]\b))?",
+        ),
+        (r"\d ?[AaPp]\.?[Mm]", rf"\b(?P<hour>[01]?\d)(?:[-–](?P<until>[01]?\d))? ?{_HALF}"),
+        (
+            "[点时]",
+            rf"(?:{_CHINESE_HALF} ?|(?<![\d.第这下有])(?=\d|{_SMALL}点[半钟整]))(?P<hour>{_SMALL}) ?[点时]"
+            rf"(?!建议|原因)(?: ?(?P<minute>半|{_SMALL}(?= ?分)|\d\d)(?: ?分)?)?",
+        ),
+    )
+]
+
+
+def take_moments(text: str) -> tuple[str, list[tuple[int, int, list[Key]]]]:
+    """The text with dates and times blanked out, and the span and possible readings of each."""
+    found: list[tuple[int, int, list[Key]]] = []
+
+    def take(match: re.Match[str]) -> str:
+        parts = {name: part for name, part in match.groupdict().items() if part}
+        readings = _times(parts) if "hour" in parts else _dates(parts)
+        found.extend((*match.span(), keys) for keys in readings)
+        return "\0" * len(match[0])
+
+    for sign, form in _FORMS:
+        if sign.search(text):
+            text = form.sub(take, text)
+    return text, found
+
+
+def implied(key: Key) -> list[Key]:
+    """What a date in the evidence supports: itself, and itself with parts left out."""
+    kind, year, month, day = key
+    if kind == "time":
+        return [key]
+    return [(kind, year or ANY_YEAR, month, day), (kind, 0, month, day), (kind, year, month, 0)]
+
+
+def _dates(parts: dict[str, str]) -> Iterator[list[Key]]:
+    year = _whole(parts.get("year", "0"))
+    if "either" in parts:
+        first, second = int(parts["day"]), int(parts["either"])
+        yield [("date", year, first, second), ("date", year, second, first)]
+    elif year or "day" in parts:
+        name = parts["month"][:3].lower()
+        month = _MONTHS.index(name) + 1 if name in _MONTHS else _whole(name)
+        yield [("date", year, month, _whole(parts.get("day", "0")))]
+        if "last" in parts:
+            yield [("date", year, month, _whole(parts["last"]))]
+
+
+def _times(parts: dict[str, str]) -> Iterator[list[Key]]:
+    written = parts.get("minute", "0")
+    minute = 30 if written == "半" else _whole(written)
+    hour, half = _whole(parts["hour"]), parts.get("half", parts.get("suffix", "")).lower()
+    if half in ("p", "下午", "傍晚", "晚上") and "until" not in parts:
+        hours = [hour % 12 + 12]
+    elif half in ("a", "凌晨", "早上", "上午"):
+        hours = [hour % 12]
+    else:
+        hours = [hour] if hour > 12 or parts["hour"][0] == "0" else [hour, hour + 12]
+    yield [("time", hour, minute, 0) for hour in hours]
+
+
+def _whole(written: str) -> int:
+    return int(read_number(written)[0])
