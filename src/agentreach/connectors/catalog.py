@@ -1,0 +1,42 @@
+"""Finds the class behind a connector's `type`, importing only that one."""
+
+from difflib import get_close_matches
+from importlib.metadata import EntryPoint, entry_points
+
+from agentreach import ConfigError, Connector
+
+GROUP = "agentreach.connectors"
+
+_BUILT_IN = {
+    "email": "agentreach.connectors.email:EmailConnector",
+    "export": "agentreach.connectors.export:ExportConnector",
+    "files": "agentreach.connectors.files:FilesConnector",
+    "http": "agentreach.connectors.http:HttpConnector",
+    "sql": "agentreach.connectors.sql:SqlConnector",
+}
+
+
+def connector_class(type_name: str) -> type[Connector]:
+    """A built-in connector, or else one that an installed package offers."""
+    entry = _entry_point(type_name)
+    try:
+        found = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f'Connector type "{type_name}" cannot be loaded from {entry.value}: {error}. '
+            "Install what it lacks, or reinstall its package."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Connector)):
+        raise ConfigError(f'Connector type "{type_name}": {entry.value} must be a subclass of Connector.')
+    return found
+
+
+def _entry_point(type_name: str) -> EntryPoint:
+    if type_name in _BUILT_IN:
+        return EntryPoint(type_name, _BUILT_IN[type_name], GROUP)
+    installed = entry_points(group=GROUP)
+    if type_name in installed.names:
+        return installed[type_name]
+    known = sorted({*_BUILT_IN, *installed.names})
+    nearest = "".join(f' Did you mean "{name}"?' for name in get_close_matches(type_name.lower(), known, 1))
+    raise ConfigError(f'No connector type "{type_name}".{nearest} The types are: {", ".join(known)}.')

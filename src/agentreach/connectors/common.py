@@ -1,0 +1,54 @@
+"""Small things that several connectors need."""
+
+import dataclasses
+import os
+import string
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+from pathlib import Path
+
+from agentreach import Folders, Tool, ToolError
+
+MB = 1024 * 1024
+
+
+def with_notes(tool: Tool, *notes: str) -> Tool:
+    """Adds to a docstring's description what only the settings know."""
+    return dataclasses.replace(tool, description="\n".join(filter(None, [tool.description, *notes])))
+
+
+def excerpt(text: str, characters: int) -> str:
+    """The start of a text. The last word goes whole: half a credential would escape scrubbing."""
+    if len(text) <= characters:
+        return text
+    return text[:characters].rstrip(string.ascii_letters + string.digits + "-._~+/=") + "…"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def disk_error(name: str, error: OSError) -> ToolError:
+    message = f'"{name}" was not written: {error.strerror or error}. Check the folder and its free space.'
+    return ToolError(message, code="disk_error")
+
+
+@contextmanager
+def saving(target: Path, *, replace: bool) -> Iterator[Path]:
+    """`Folders.writing`, with a ToolError for each failure that left the target as it was."""
+    whole = None
+    try:
+        with Folders.writing(target, replace=replace) as draft:
+            yield draft
+            whole = draft.stat()
+    except OSError as error:
+        if whole and target.exists():
+            if os.path.samestat(whole, target.stat()):
+                raise  # in place, but perhaps not durable
+            if isinstance(error, FileExistsError):
+                raise ToolError(f'"{target.name}" exists. Choose another name.', code="file_exists") from None
+        raise disk_error(target.name, error) from None

@@ -1,0 +1,190 @@
+"""The `http` connector: requests to configured hosts."""
+
+import asyncio
+import re
+from functools import partial
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+import msgspec
+from pydantic import Field, PrivateAttr, SecretStr, field_validator
+
+from agentreach import ConfigError, Connector, Tool, ToolContext, ToolError, tool
+from agentreach.connectors.common import with_notes
+from agentreach.connectors.http.client import CONNECT_SECONDS, HttpClient, Reply, Request
+from agentreach.connectors.http.hosts import Hosts, Origin
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+WriteMethod = Literal["POST", "PUT", "PATCH", "DELETE"]
+ContentType = Literal[
+    "application/json", "application/x-www-form-urlencoded", "application/xml", "text/plain"
+]
+Body = dict[str, Any] | list[Any] | str | None
+
+# Any other header may be a credential. These are left unscrubbed, since their values occur in data.
+_PUBLIC_HEADER = re.compile(
+    r"accept.*|content-.*|user-agent|referer|origin|.*(version|(?<!session)-id)", re.I
+)
+
+
+class HttpConnector(Connector):
+    hosts: list[str] = Field(min_length=1)
+    notes: str = ""  # for the model: what the API is for, and its paths
+    headers: dict[HeaderName, str | SecretStr] = Field(default_factory=dict)
+    credential: str | None = None
+    credential_header: HeaderName = "Authorization"
+    idempotency_header: HeaderName | None = None  # set only if the API honours it
+    trusted: bool = False
+
+    _client: HttpClient = PrivateAttr()
+
+    @field_validator("headers")
+    @classmethod
+    def _mark_secrets(cls, headers: dict[str, str | SecretStr]) -> dict[str, str | SecretStr]:
+        return {
+            name: SecretStr(value) if isinstance(value, str) and not _PUBLIC_HEADER.fullmatch(name) else value
+            for name, value in headers.items()
+        }
+
+    def model_post_init(self, context: Any) -> None:
+        secret = bool(self.credential) or any(isinstance(value, SecretStr) for value in self.headers.values())
+        self._client = HttpClient(Hosts(self.hosts, secret=secret))
+
+    async def open(self) -> list[Tool]:
+        make = partial(
+            tool,
+            category="http",
+            credential=self.credential,
+            outside_text=not self.trusted,
+            shown_characters=3000,
+        )
+        tools = [
+            make(
+                self.http_request,
+                purpose="Read from HTTP APIs on the allowed hosts.",
+                risk="L0",
+                timeout=5,
+            ),
+            make(
+                self.http_write,
+                purpose="Change data through HTTP APIs on the allowed hosts.",
+                risk="L2",
+                idempotent=self.idempotency_header is not None,
+                preview=self._preview,
+            ),
+        ]
+        return [with_notes(each, f"Hosts: {self._client.hosts}", self.notes) for each in tools]
+
+    async def check(self) -> str:
+        return ", ".join(await asyncio.gather(*map(_probe, self._client.hosts.entries.items())))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def http_request(
+        self, url: str, context: ToolContext, method: Literal["GET", "HEAD"] = "GET"
+    ) -> Any:
+        """Fetch data from a URL or an HTTP API. 调用接口、请求网址、获取数据。
+        Not for changing anything (use http_write).
+
+        Args:
+            url: The full URL, with its query.
+            method: HEAD gets the type and size alone.
+        """
+        reply = await self._send(method, url, context, {})
+        if method == "HEAD":
+            named = ("Content-Type", "Content-Length", "Last-Modified", "ETag")
+            headers = {name: reply.headers[name] for name in named if name in reply.headers}
+            return {"status": reply.status, "headers": headers}
+        if reply.body is None and reply.content.strip() not in (b"", b"null"):
+            kind = reply.headers.get("Content-Type", "no Content-Type")
+            message = (
+                f"The reply ({kind}) is binary, or not in the encoding it declares. Ask for JSON or text."
+            )
+            raise ToolError(message, code="not_text")
+        # Bare rows are a table. One page of several is not, lest it pass for the whole.
+        is_table = isinstance(reply.body, list) and all(isinstance(row, dict) for row in reply.body)
+        return reply.body if is_table and not reply.next_page else _result(reply)
+
+    async def http_write(
+        self,
+        method: WriteMethod,
+        url: str,
+        context: ToolContext,
+        body: Body = None,
+        content_type: ContentType = "application/json",
+    ) -> Any:
+        """Create, change or delete something through an HTTP API. 调用接口提交、创建、修改、删除。
+        Not for reading (use http_request).
+
+        Args:
+            method: The HTTP method.
+            url: The full URL.
+            body: What to send. Text is sent as it is.
+            content_type: The format of the body.
+        """
+        headers: dict[str, str] = {} if body is None else {"content-type": content_type}
+        if self.idempotency_header:
+            headers[self.idempotency_header.lower()] = context.idempotency_key
+        return _result(await self._send(method, url, context, headers, _encode(body, content_type)))
+
+    async def _send(
+        self, method: str, url: str, context: ToolContext, own: dict[str, str], body: bytes | None = None
+    ) -> Reply:
+        headers = {
+            name.lower(): value if isinstance(value, str) else value.get_secret_value()
+            for name, value in self.headers.items()
+        }
+        if credential := context.credential:
+            name = self.credential_header.lower()
+            needs_scheme = name == "authorization" and " " not in credential
+            headers[name] = f"Bearer {credential}" if needs_scheme else credential
+        request = Request(
+            method=method,
+            url=url,
+            writes=method not in ("GET", "HEAD"),
+            headers=headers | own,
+            body=body,
+            expects_json="json" in headers.get("accept", ""),
+            keyed=self.idempotency_header is not None,
+        )
+        return await self._client.send(request)
+
+    def _preview(self, method: str, url: str, body: Body = None) -> dict[str, Any]:
+        return {"method": method, "url": str(self._client.hosts.admit(url)), "body": body}
+
+
+def _encode(body: Body, content_type: str) -> bytes | None:
+    if body is None:
+        return None
+    if isinstance(body, str):
+        return body.encode()
+    if content_type == "application/json":
+        return msgspec.json.encode(body)
+    if content_type == "application/x-www-form-urlencoded" and isinstance(body, dict):
+        pairs = [(k, v) for k, many in body.items() for v in (many if isinstance(many, list) else [many])]
+        fields = [(k, v if isinstance(v, str) else msgspec.json.encode(v)) for k, v in pairs if v is not None]
+        return urlencode(fields).encode()
+    raise ToolError(f"For {content_type}, give the body as text.", code="param_error")
+
+
+def _result(reply: Reply) -> dict[str, Any]:
+    links = {"next_page": reply.next_page, "location": reply.headers.get("Location")}
+    return {"status": reply.status, **{name: url for name, url in links.items() if url}, "body": reply.body}
+
+
+async def _probe(entry: tuple[str, list[Origin]]) -> str:
+    """Connects, with TLS where it applies, and sends no request."""
+    name, origins = entry
+    if origins[0].is_pattern:
+        return f"{name} (a pattern, not tried)"
+    for origin in origins:
+        try:
+            connecting = asyncio.open_connection(origin.host, origin.port, ssl=origin.scheme == "https")
+            _, writer = await asyncio.wait_for(connecting, CONNECT_SECONDS)
+        except OSError as error:
+            problem = str(error) or "timed out"
+        else:
+            writer.transport.abort()
+            return f"{name} is reachable"
+    raise ConfigError(f"No connection to {origin}: {problem}. Start the server, or correct hosts.")

@@ -1,0 +1,187 @@
+"""Sends one HTTP request and says what came of it. Every tool that speaks HTTP goes through here.
+
+A read that fails raises ToolError. A write raises it only if no connection was made or the server
+refused the request; whatever else goes wrong raises UnknownOutcome.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from agentreach import ToolError, UnknownOutcome
+from agentreach.connectors.common import MB, excerpt
+from agentreach.connectors.http.hosts import Hosts, Origin
+
+MAX_BODY_BYTES = 20 * MB  # each way, after decompression
+MAX_REDIRECTS = 5
+CONNECT_SECONDS = 10  # well inside a write's timeout, so "never sent" can still be reported
+
+_REDIRECTS = {301, 302, 303, 307, 308}
+_CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 429: "rate_limited"}
+_TRANSIENT = {408, 425, 429, 500, 502, 503, 504}
+_JSON_TYPE = re.compile(r"(application|text)/(.+\+)?json")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    method: str
+    url: str | URL
+    writes: bool  # by its effect: a search may be a POST
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # for the URL's own origin alone
+    body: bytes | None = None
+    expects_json: bool = False  # so an empty 200 is a fault, whatever its Content-Type
+    keyed: bool = False  # it carries an idempotency key
+
+    def failure(self, message: str, code: str, *, retryable: bool = False) -> Exception:
+        """For a fault after the request may have arrived."""
+        if self.writes:
+            return UnknownOutcome(f"{message} The server may have carried out the request.")
+        return ToolError(message, code=code, retryable=retryable)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    body: Any  # parsed JSON or text; None if it is empty or binary
+    next_page: str | None
+
+
+class HttpClient:
+    def __init__(self, hosts: Hosts) -> None:
+        self.hosts = hosts
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    async def send(self, request: Request) -> Reply:
+        """The reply, if its status is 2xx and its body is what was promised."""
+        url, headers = self.hosts.admit(request.url), request.headers
+        if len(request.body or b"") > MAX_BODY_BYTES:
+            raise ToolError(f"The body is over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
+        if not all(value.isprintable() for value in headers.values()):
+            raise ToolError("A header or credential holds a line break. Correct it.", code="param_error")
+        for _ in range(MAX_REDIRECTS + 1):
+            response, content = await self._exchange(request, url, headers)
+            follows = not request.writes and request.method in ("GET", "HEAD")
+            if not (follows and response.status in _REDIRECTS and "Location" in response.headers):
+                if not 200 <= response.status < 300:
+                    raise _refusal(request, response, content)
+                return _reply(request, response, content)
+            target = self._redirected(url, response.headers["Location"])
+            url, headers = target, headers if Origin.of(target) == Origin.of(url) else {}
+        raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.", code="bad_response")
+
+    def _redirected(self, url: URL, location: str) -> URL:
+        try:
+            return self.hosts.admit(url.join(URL(location)))
+        except (ToolError, ValueError) as error:
+            raise ToolError(f"A redirect was not followed. {error}", code="host_denied") from None
+
+    async def _exchange(
+        self, request: Request, url: URL, headers: Mapping[str, str]
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        server = Origin.of(url)
+        try:
+            async with self._session(request.writes).request(
+                request.method, url, headers=headers, data=request.body, allow_redirects=False
+            ) as response:
+                content = bytearray()
+                async for chunk in response.content.iter_any():
+                    content += chunk
+                    if len(content) > MAX_BODY_BYTES:
+                        message = f"The reply is over {MAX_BODY_BYTES // MB} MB. Ask for less."
+                        raise request.failure(message, "too_large")
+                return response, bytes(content)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+            lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+            message = f"No connection to {server}, so nothing was sent: {error}"
+            raise ToolError(message, code="unavailable", retryable=not lasting) from None
+        except (aiohttp.ClientError, OSError) as error:
+            message = f"The exchange with {server} broke off ({type(error).__name__})."
+            raise request.failure(message, "connection_lost", retryable=True) from None
+
+    def _session(self, writes: bool) -> aiohttp.ClientSession:
+        if writes not in self._sessions:
+            self._sessions[writes] = aiohttp.ClientSession(
+                # A write gets a new connection: on a stale one it would end as unknown for no reason.
+                connector=aiohttp.TCPConnector(limit=0, force_close=writes),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+                middlewares=[_never_resend] if writes else [],
+            )
+        return self._sessions[writes]
+
+
+async def _never_resend(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp sends a PUT or DELETE again when it sees one of these errors, so it is shown another."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError from error
+
+
+def _refusal(request: Request, response: aiohttp.ClientResponse, content: bytes) -> Exception:
+    status = response.status
+    said = response.headers.get("Location") if status in _REDIRECTS else _text(response, content)
+    message = f"HTTP {status}: {excerpt((said or response.reason or '').strip(), 800)}"
+    # A 5xx may come after the commit, a 301 to 303 after the work, and a 409 while the key's first use runs.
+    refused = status in (307, 308) or (400 <= status < 500 and not (status == 409 and request.keyed))
+    if request.writes and not refused:
+        return request.failure(message.rstrip(".") + ".", "http_error")
+    return ToolError(
+        message,
+        code=_CODES.get(status, "http_error"),
+        retryable=status in _TRANSIENT,
+        retry_after_seconds=_seconds_until(response.headers.get("Retry-After", "")),
+    )
+
+
+def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -> Reply:
+    text = _text(response, content)
+    body: Any = text or None
+    is_json = _JSON_TYPE.fullmatch(response.content_type)
+    if not content.strip():
+        # 201, 202 and 204 say what happened by themselves.
+        if response.status == 200 and request.method != "HEAD" and (is_json or request.expects_json):
+            raise request.failure("HTTP 200 with an empty body, where JSON was promised.", "empty_response")
+    elif is_json:
+        try:
+            body = msgspec.json.decode(text or content)
+        except (ValueError, RecursionError) as error:
+            raise request.failure(f"The reply is not the JSON it claims ({error}).", "bad_response") from None
+    next_page = None
+    with suppress(KeyError, ValueError):
+        next_page = str(response.links["next"]["url"])
+    return Reply(response.status, response.headers, content, body, next_page)
+
+
+def _text(response: aiohttp.ClientResponse, content: bytes) -> str | None:
+    try:
+        return content.decode(response.charset or "utf-8").removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        return None
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
+    except (ValueError, TypeError):
+        return None

@@ -1,0 +1,85 @@
+"""The hosts that requests may go to."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from yarl import URL
+
+from agentreach import ToolError
+from agentreach.connectors.common import excerpt, is_loopback
+
+MAX_URL_CHARACTERS = 16_000
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str  # "*.example.com" stands for its subdomains
+    port: int
+
+    @classmethod
+    def of(cls, url: URL) -> "Origin":
+        return cls(url.scheme, url.raw_host or "", url.port or 0)
+
+    def covers(self, other: "Origin") -> bool:
+        named = other.host.endswith(self.host[1:]) if self.is_pattern else other.host == self.host
+        return named and (other.scheme, other.port) == (self.scheme, self.port)
+
+    @property
+    def is_pattern(self) -> bool:
+        return self.host.startswith("*.")
+
+    def __str__(self) -> str:
+        return str(URL.build(scheme=self.scheme, host=self.host, port=self.port))
+
+
+class Hosts:
+    """Entries are `[scheme://]host[:port]`. With no port, only the scheme's own is allowed.
+
+    With `secret`, plain HTTP beyond this machine has to be spelled out, lest a token travel in the clear.
+    """
+
+    def __init__(self, entries: Iterable[str], *, secret: bool = False) -> None:
+        self.entries = {entry: _origins(entry.strip(), secret) for entry in entries}
+        self._origins = [origin for origins in self.entries.values() for origin in origins]
+
+    def admit(self, address: str | URL) -> URL:
+        """The parsed URL, if it is allowed. Send this very object, so that no second parser differs."""
+        try:
+            url = URL(address)
+            origin = Origin.of(url)
+        except ValueError:
+            origin = None
+        if not origin or not origin.host or not origin.scheme or len(str(url)) > MAX_URL_CHARACTERS:
+            raise ToolError(
+                f"That is not a full URL of up to {MAX_URL_CHARACTERS:,} characters. Allowed hosts: {self}.",
+                code="param_error",
+            )
+        if url.raw_user is not None or url.raw_password is not None:
+            raise ToolError("A URL may not hold a user name or password.", code="host_denied")
+        if not any(allowed.covers(origin) for allowed in self._origins):
+            named = excerpt(f"{origin.scheme}://{url.raw_authority}", 300)
+            raise ToolError(f"{named} is not among the connector's hosts: {self}.", code="host_denied")
+        return url
+
+    def __str__(self) -> str:
+        return ", ".join(
+            str(origins[0]) if len(origins) == 1 else entry for entry, origins in self.entries.items()
+        )
+
+
+def _origins(entry: str, secret: bool) -> list[Origin]:
+    problem = ValueError(
+        'each of hosts is a host with no path, such as "api.example.com", "*.example.com" '
+        'or "http://10.0.0.5:8080"'
+    )
+    try:
+        urls = [URL(entry)] if "://" in entry else [URL(f"http://{entry}"), URL(f"https://{entry}")]
+    except ValueError:
+        raise problem from None
+    url, host = urls[0], urls[0].raw_host or ""
+    if url.scheme not in ("http", "https") or url.raw_path_qs != "/" or "@" in entry:
+        raise problem
+    if not re.fullmatch(r"(\*\.)?[\w:][\w.:-]*", host):
+        raise problem
+    return [Origin.of(url) for url in (urls[-1:] if secret and not is_loopback(host) else urls)]

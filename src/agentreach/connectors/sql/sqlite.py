@@ -1,0 +1,128 @@
+"""SQLite, held to reading by its authorizer.
+
+`mode=ro` alone lets VACUUM INTO and ATTACH write files, and a PRAGMA can switch `query_only` off.
+"""
+
+import re
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from agentreach import ToolError
+from agentreach.connectors.common import MB
+from agentreach.connectors.sql.database import BadQuery, Schema, Selection
+
+MAX_VALUE_BYTES = 10 * MB
+BUSY_SECONDS = 3
+
+_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
+_UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
+# These only report. Full-text search asks for data_version by itself.
+_PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "data_version"}
+# Every kind of quoting and comment, so that a double quote inside one is passed over.
+_QUOTED = re.compile(
+    r"""'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)"|".*""", re.DOTALL
+)
+
+
+class SQLite:
+    dialect = "SQLite (for dates use date() and strftime(); put text in 'single quotes')"
+    schema_query = "SELECT name, sql FROM sqlite_master WHERE sql LIKE '%word%'"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def schema(self) -> Schema:
+        schema: Schema = {}
+        with self._connection() as connection:
+            for (table,) in connection.execute(
+                "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
+                "AND name NOT GLOB 'sqlite_*' ORDER BY name"
+            ).fetchall():
+                with suppress(sqlite3.OperationalError):  # a broken view must not hide the rest
+                    schema[table] = _columns(connection, table)
+        return schema
+
+    @contextmanager
+    def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
+        with self._connection() as connection:
+            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+            connection.set_authorizer(_authorize)
+            connection.set_progress_handler(stopped.is_set, 20_000)
+            with closing(connection.execute(strict_names(sql))) as cursor:
+                if cursor.description is None:
+                    raise BadQuery("there is no SELECT statement")
+                yield [column[0] for column in cursor.description], cursor
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        if not self.path.is_file():
+            message = f"There is no database file at {self.path}. Correct the connector's url."
+            raise ToolError(message, code="unavailable")
+        try:
+            # Any thread may close it, since a half-read result is closed by whoever drops it.
+            connection = sqlite3.connect(
+                self.path.as_uri() + "?mode=ro",
+                uri=True,
+                timeout=BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+            with closing(connection):
+                yield connection
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: sqlite3.Error) -> Exception:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+        if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
+            return ToolError("This tool only reads. Send one SELECT statement.", code="read_only")
+        match code:
+            case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISMATCH:
+                return BadQuery(str(error).rstrip("."))
+            case sqlite3.SQLITE_INTERRUPT:
+                return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
+            case sqlite3.SQLITE_TOOBIG:
+                message = f"A value is over {MAX_VALUE_BYTES // MB} MB. Leave that column out."
+                return ToolError(message, code="too_large")
+            case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+                return ToolError("A writer has locked the database.", code="unavailable", retryable=True)
+        return ToolError(f"{self.path} cannot be read: {error}. Check the file.", code="unavailable")
+
+
+def strict_names(sql: str) -> str:
+    """Rewrites "name" as `name`.
+
+    SQLite takes a double-quoted name that matches no column for text, so a mistyped SUM("amont") is 0.
+    """
+
+    def rewrite(token: re.Match[str]) -> str:
+        return token[0] if token[1] is None else "`" + token[1].replace('""', '"').replace("`", "``") + "`"
+
+    return _QUOTED.sub(rewrite, sql)
+
+
+def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_UPDATE and first == "sqlite_master":
+        return sqlite3.SQLITE_IGNORE  # asked, but never done, on opening a virtual table such as json_each
+    allowed = (
+        action in _READING
+        or (action == sqlite3.SQLITE_FUNCTION and second not in _UNSAFE_FUNCTIONS)
+        or (action == sqlite3.SQLITE_PRAGMA and str(first).lower() in _PRAGMAS)
+    )
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _columns(connection: sqlite3.Connection, table: str) -> dict[str, str]:
+    keys = connection.execute('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
+    links = {column: f"-> {other}.{key}" if key else f"-> {other}" for column, other, key in keys}
+    columns = connection.execute(
+        "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 1", [table]
+    )
+    return {
+        name: " ".join(filter(None, [kind, primary and "PK", links.get(name)]))
+        for name, kind, primary in columns
+    }
