@@ -50,9 +50,9 @@ def _variable(name: str) -> str:
 def _load_one(settings: ModelSettings) -> LoadedModel:
     prefix, name = _split(settings.name)
     if prefix == "local":
-        from agentreach.models.local import load_local
+        from agentreach.models.local import LocalModel
 
-        return load_local(settings, name)
+        return LocalModel(settings, name)
     from agentreach.models.endpoint import find_endpoint
 
     endpoint = find_endpoint(settings, PROFILES[prefix], name)

@@ -36,7 +36,6 @@ class ResponsesModel(RemoteModel):
             "instructions": request.system or None,
             "tools": tools or None,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
             "prompt_cache_key": hashlib.sha256(opening).hexdigest()[:32],
             "temperature": self.settings.temperature,
             "max_output_tokens": self.settings.max_output_tokens,

@@ -34,10 +34,11 @@ _ANNOUNCES = re.compile(
     re.I,
 )
 _DISCUSSES = re.compile(
-    r"\b(?:examples?\b(?!\.\w)|e\.g\.|for instance|like this|such as|would|could|you can|you may|explain|means"
-    r"|says|said|reads|contains|format|syntax|not|never|cannot|if you|shall I|should I"
+    r"\b(?:examples?\b(?!\.\w)|e\.g\.|for instance|like this|such as|would|could|you can|you may"
+    r"|explain|means|says|said|reads|contains|format|syntax|not|never|cannot|if you|shall I|should I"
     r"|I (?:have |already )*(?:called|ran|used|sent|made))|n['’]t\b"
-    r"|例如|比如|示例|例子|格式|你可以|您可以|如果|是否|解释|意思|写着|写道|内容是|调用了|已经?调用|不会|不能|不要|无法",
+    r"|例如|比如|示例|例子|格式|你可以|您可以|如果|是否|解释|意思"
+    r"|写着|写道|内容是|调用了|已经?调用|不会|不能|不要|无法",
     re.I,
 )
 _LAYOUT = re.compile(r"\\+[nrt]?|\s+")
