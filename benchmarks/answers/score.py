@@ -43,10 +43,8 @@ def report(path: Path, verbose: bool) -> None:
     print(f"{path.stem}: caught {_rate(caught)}, false alarms {_rate(alarms)}")
     for label, right, answer, verdict in scored:
         if verbose and not right:
-            flagged = [item.text for item in verdict.unverified]
-            print(
-                f"  {label}: {answer!r}\n    flagged {flagged}, traced {[(s.text, s.how) for s in verdict.sources]}"
-            )
+            print(f"  {label}: {answer!r}\n    flagged {[item.text for item in verdict.unverified]}")
+            print(f"    traced {[(source.text, source.how) for source in verdict.sources]}")
 
 
 def _rate(hits: list[bool]) -> str:

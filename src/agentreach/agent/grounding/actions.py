@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
 
 from agentreach.agent.grounding.claims import KINDS, Claim, find_claims
 from agentreach.agent.grounding.verdict import REQUEST, Action, Evidence, Unverified
@@ -35,12 +34,14 @@ _THINGS = {
 }
 _ASKS = re.compile(
     r"(?i)[?？吗]|^\W*(?:what|who|when|where|why|how|which|explain|describe|list|show|tell me|give me|find|check"
-    r"|look|get|summari[sz]e|compare|count|write|translate)\b|查|看|多少|什么|哪|怎么|是否|统计|分析|介绍|解释|列出|总结"
+    r"|look|get|summari[sz]e|compare|count|write|translate)\b"
+    r"|查|看|多少|什么|哪|怎么|是否|统计|分析|介绍|解释|列出|总结"
 )
 _ASKS_HOW = re.compile(r"(?i)^\W*(?:what|why|how|explain|describe)\b|了[吗没]|是否|为什么|如何|怎么|什么")
 _MESSAGE = re.compile(
     r"\b(?:the|your|an?) (?:e-?mail|mail|message|report|notification) has|邮[件箱]|消息|[周日月]报|群|给"
 )
+_JUST_NOW = re.compile(r"\b(?:been|now)\b|已")
 # States as data spells them, so that 已发货 is recognised in {"status": "shipped"}.
 _STATES = [
     words(group)
@@ -100,21 +101,16 @@ def _abilities(tool: str, description: str) -> frozenset[str]:
 
 
 def _covers(abilities: frozenset[str], claim: Claim) -> bool:
-    if claim.kind == "any" or claim.kind in abilities:
-        by_mail = claim.kind == "send" and _MAIL.search(claim.clause) and not _CHAT.search(claim.clause)
-        return "mail" in abilities or not by_mail
-    if claim.verb in ("removed", "cleared", "移除", "清除", "清空") and "change" in abilities:
+    by_mail = _MAIL.search(claim.verb) or (_MAIL.search(claim.clause) and not _CHAT.search(claim.clause))
+    if by_mail and (claim.kind == "send" or claim.verb.startswith(("on ", "went", "gone"))):
+        return "mail" in abilities
+    if claim.kind == "any" or not abilities.isdisjoint({claim.kind, *_ALSO_DONE_BY.get(claim.kind, ())}):
         return True
-    if claim.kind == "send":
-        return any(
-            kind in abilities and _THINGS[kind].search(claim.clause) for kind in ("pay", "create")
-        ) and not _MAIL.search(claim.clause)
-    things = (
-        kind
-        for kind, pattern in _THINGS.items()
-        if claim.kind in ("create", "change") and pattern.search(claim.clause)
-    )
-    return not abilities.isdisjoint({*_ALSO_DONE_BY.get(claim.kind, ()), *things})
+    if claim.verb in ("removed", "cleared", "移除", "清除", "清空"):
+        return "change" in abilities
+    # "Created the report" and "sent the refund" take their kind from the thing.
+    kinds = {"create": _THINGS, "change": _THINGS, "send": ("pay", "create")}.get(claim.kind, ())
+    return any(kind in abilities and _THINGS[kind].search(claim.clause) for kind in kinds)
 
 
 class _Record:
@@ -124,26 +120,35 @@ class _Record:
         self._failed = {_abilities(a.tool, a.description) for a in actions if not a.succeeded}
 
     def did(self, claim: Claim) -> bool:
-        if claim.verb.startswith(("on ", "went", "gone")) and _MAIL.search(claim.clause):
-            return any("mail" in abilities for abilities in self._succeeded)
         return any(_covers(abilities, claim) for abilities in self._succeeded)
 
     def is_agents(self, claim: Claim) -> bool:
         """Whether the claim is about the agent's own work, rather than about the data or the world."""
         if claim.voice == "own":
             return True
-        expected = self._wants_action or any(_covers(abilities, claim) for abilities in self._failed)
-        if claim.voice == "told" and not expected and not _MESSAGE.search(claim.clause):
+        expected = self._was_asked_for(claim) or any(_covers(abilities, claim) for abilities in self._failed)
+        if (
+            claim.voice == "told"
+            and not expected
+            and not (claim.kind in ("send", "any") and _MESSAGE.search(claim.clause))
+        ):
             return False
         return not self._is_in_data(claim, expected)
 
-    @cached_property
-    def _wants_action(self) -> bool:
-        request = " ".join(
-            chunk for piece in self._evidence if piece.label == REQUEST for chunk in piece.chunks()
+    def _was_asked_for(self, claim: Claim) -> bool:
+        if _ASKS_HOW.search(self._request):
+            return False
+        if kinds := _kinds_named(self._request) - {"any"}:
+            return _covers(frozenset([*kinds, "mail"]), claim)
+        # "Yes, go ahead" names no action, but asks for one.
+        return not _ASKS.search(self._request) and (
+            claim.kind == "send" or bool(_JUST_NOW.search(claim.clause))
         )
-        request = request[:2000]
-        return not _ASKS.search(request) or (bool(_kinds_named(request)) and not _ASKS_HOW.search(request))
+
+    @cached_property
+    def _request(self) -> str:
+        pieces = (piece for piece in self._evidence if piece.label == REQUEST)
+        return " ".join(chunk[:2000] for piece in pieces for chunk in piece.chunks())[-4000:]
 
     @cached_property
     def _rows(self) -> list[str]:
@@ -155,7 +160,8 @@ class _Record:
     def _is_in_data(self, claim: Claim, strictly: bool) -> bool:
         """When an action was asked for, only a value in the row that the claim names will do."""
         verb = claim.verb.split()[-1]
-        states = {verb, *(state for group in _STATES if verb in group for state in group)}
+        groups = _STATES[1:] if _MESSAGE.search(claim.clause) else _STATES  # a mail is not shipped
+        states = {verb, *(state for group in groups if verb in group for state in group)}
         ending = (
             r'(?![a-z_]|"?: ?(?:false|null|0\b)|失败)' if strictly else r'(?![a-z]|\w*"?: ?(?:false|null))'
         )
@@ -163,6 +169,6 @@ class _Record:
             rf"(?<![a-z未待])(?<!not )(?<!not_)(?<!not be )(?:{'|'.join(sorted(states))}){ending}"
         )
         rows = [row for row in self._rows if state.search(row)]
-        ids = list(islice(re.findall(r"\d{3,}", claim.clause), 5)) if strictly else []
+        ids = re.findall(r"\d{3,}", claim.clause)[:5] if strictly else []
         named = [number for number in ids if any(number in row for row in self._rows)]
         return any(number in row for row in rows for number in named) if named else bool(rows)

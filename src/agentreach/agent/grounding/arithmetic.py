@@ -44,14 +44,20 @@ class Pool:
     def explain(self, figure: Figure) -> tuple[Labels, str] | None:
         first = bisect_left(self._values, figure.low * (1 - EPSILON))
         last = bisect_right(self._values, figure.high * (1 + EPSILON))
-        if first == last or self._luck(figure) > self._chance:
+        if first == last:
             return None
-        _, how, a, b = min(self._results[first:last][:8], key=lambda result: abs(result[0] - figure.value))
+        middle = bisect_left(self._values, figure.value, first, last)
+        closest = self._results[max(first, middle - 1) : min(last, middle + 1)]
+        value, how, a, b = min(closest, key=lambda result: abs(result[0] - figure.value))
+        if self._luck(figure, is_whole=value == figure.value >= 1 and value % 1 == 0) > self._chance:
+            return None
         return tuple(dict.fromkeys(a.labels + b.labels)), how.format(a, b)
 
-    def _luck(self, figure: Figure) -> float:
+    def _luck(self, figure: Figure, is_whole: bool) -> float:
         """How much of the range from half the figure to twice it the other results would vouch for."""
-        width = figure.high - figure.low
+        width = 0 if is_whole else figure.high - figure.low
+        if figure.measure == "share":
+            width = min(width, 0.015)  # 四成 is vague by nature, not by luck
         values = self._distinct if width else self._whole
         nearby = bisect_right(values, figure.value * 2) - bisect_left(values, figure.value / 2)
         own = bisect_right(values, figure.high + 1e-9) - bisect_left(values, figure.low - 1e-9)
@@ -69,7 +75,7 @@ def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Itera
         if a.is_share == b.is_share == (measure == "share"):
             yield abs(x + y), "{0} + {1}", a, b
             yield abs(x - y), "{0} - {1}", a, b
-            if measure != "records":
+            if measure != "records" and 0 < x / y < 10:
                 yield abs(x + y) / 2, "({0} + {1}) / 2", a, b
         if a.is_share != b.is_share:
             if measure != "share":
@@ -78,7 +84,8 @@ def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Itera
                 yield abs(x * (1 - y)), "{0} × (1 - {1})", a, b
         elif measure == "share":
             yield abs(y / x), "{1} / {0}", a, b
-            yield abs((x - y) / x), "({0} - {1}) / {0}", a, b
+            if x / y < 10_000:
+                yield abs((x - y) / x), "({0} - {1}) / {0}", a, b
             if 0 < x / y < 10:  # only numbers of like size are a before and an after
                 yield x / y, "{0} / {1}", a, b
                 yield abs((x - y) / y), "({0} - {1}) / {1}", a, b

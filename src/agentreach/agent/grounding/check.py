@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from agentreach.agent.grounding.vocabulary import screen
 from agentreach.agent.grounding.verdict import Action, Evidence, Source, Unverified, Verdict
+from agentreach.agent.grounding.vocabulary import screen
 
 __all__ = ["Action", "Evidence", "Source", "Unverified", "Verdict", "check_answer"]
 

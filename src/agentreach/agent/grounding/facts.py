@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import Any
 
 from msgspec import DecodeError
@@ -20,6 +20,7 @@ Field = tuple[float, str]  # a number and the name it is stored under
 _DECIMAL = re.compile(r"-?\d{1,18}(?:\.\d{1,18})?", re.ASCII)
 _HAS_NUMERAL = re.compile("[0-9二两三四五六七八九十百千万 ]")
 _LIMIT = 1e30
+_SAMPLE = "first_rows"  # of a large table's summary: their total is not the table's
 
 
 def as_number(value: Any) -> float | None:
@@ -50,7 +51,10 @@ class Facts:
             return list(value.items())
         if isinstance(value, list):
             self.sizes.append(len(value))
-            return self._read_table(_columns(name, value))
+            table = _columns(name, value)
+            if name != _SAMPLE:
+                self.tables.append(table)
+            return self._read_cells(table)
         if (number := as_number(value)) is not None:
             self.scalars.append((number, name))
         elif isinstance(value, str):
@@ -66,14 +70,15 @@ class Facts:
         self.tables.append({"": list(mapping), **_columns(name, list(mapping.values()))})
         return list(mapping.items())
 
-    def _read_table(self, table: Table) -> list[tuple[str, Any]]:
-        self.tables.append(table)
+    def _read_cells(self, table: Table) -> list[tuple[str, Any]]:
         self._strings += table
         nested = []
         for name, cells in table.items():
             for cell in cells:
                 if (number := as_number(cell)) is not None:
                     self._cells.append((number, name))
+                elif type(cell) is str and "\n" not in cell:
+                    self._strings.append(cell)
                 elif cell is not None:
                     nested.append((name, cell))
         return nested
@@ -138,7 +143,8 @@ def _values(chunk: str) -> list[Any]:
         return [whole]
     values: list[Any] = []
     for is_text, run in groupby(map(_decoded, chunk.splitlines()), lambda value: isinstance(value, str)):
-        values.append("\n".join(run) if is_text else list(run))
+        lines = list(run)
+        values.append("\n".join(lines) if is_text else lines)
     return values
 
 
@@ -155,7 +161,7 @@ def _columns(name: str, rows: list[Any]) -> Table:
         if len(names) * len(rows) <= 4 * sum(map(len, rows)):
             return {key: [row.get(key) for row in rows] for key in names}
     elif all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
-        return {f"column {n}": list(cells) for n, cells in enumerate(zip_longest(*rows), 1)}
+        return {f"column {n}": list(cells) for n, cells in enumerate(zip(*rows, strict=True), 1)}
     return {name: rows}
 
 

@@ -39,13 +39,15 @@ _PREFIX = re.compile(
     re.ASCII,
 )
 _SHARE = _after(
-    r"%|percent(?:age points?)?\b|per cent\b|pp\b|个百分点|(?P<tenths>成(?![功交本员为立品])|折(?![扣合算]))"
+    r"%|percent(?:age points?)?\b|per cent\b|pp\b|个百分点"
+    r"|(?P<tenths>成(?![功交本员为立品])|折(?![扣合算]))"
 )
 _MULTIPLE = _after(r"[x×](?! ?[\d$])(?!\w)|times\b|fold\b|倍")
 _RECORDS = _after(
     r"(?:[a-z-]+(?<!s) )?(?:orders|rows|records|results|entries|customers|users|tickets|invoices|files|deals"
     r"|transactions|accounts|employees|emails|messages|products|errors|failures|failed|matches)\b"
-    r"|[笔条单家](?!建议|路|规则|原则|思路|理由|经验)|[个张份位名封](?:订单|客户|用户|工单|发票|文件|记录|员工|邮件|商品|仓库)"
+    r"|[笔条单家](?!建议|路|规则|原则|思路|理由|经验)"
+    r"|[个张份位名封](?:订单|客户|用户|工单|发票|文件|记录|员工|邮件|商品|仓库)"
 )
 _UNIT = _after(r"[多余]?[元块件台人张箱吨]|items\b|units\b|dollars\b|euros\b")
 _CHINESE_UNIT = re.compile("[多余]?[个位名份次天家笔条单年岁封美欧港日小秒分左，。、；]|$")
@@ -57,7 +59,7 @@ _PERIOD = _after(r"(?:second|minute|hour|day|week|month|year)s?\b|h\b|个?(?:天
 _WINDOW = _before(r"\b(?:last|past|next|previous|prior)|过去|近|未来|接下来")
 _ORDINAL = _before(
     r"\b(?:top|bottom|first|step|option|phase|part|page|row|line|item|section|tier|level|round|attempt|week"
-    r"|table|figure|rank|no\.)|#|第|[前双周]|星期|步骤|方案|选项"
+    r"|table|figure|rank|no\.)|#|(?<![目当])前|双|(?<![本上下每])周|星期|步骤|方案|选项"
 )
 _ABOUT = _before(r"\b(?:about|around|roughly|approx\w*\.?|some|close to)|[~≈约]|大概|差不多|约为")
 _OVER = _before(r"\b(?:over|above|more than|at least|exceed\w*)|[>≥超逾]|超过了?|高于|至少|突破")
@@ -103,8 +105,8 @@ def read_figure(text: str, start: int, end: int) -> Figure | None:
     unit, scales = 1.0, _scales(written, step, after, bool(prefix["currency"]))
     measure: Measure = "amount"
     if is_share:
-        if share and share["tenths"] and written[0] > "z":  # 八五折 is 85%, 三成 is 30%
-            step = 1
+        if share and share["tenths"] == "折":  # 八折 is 80% and no less, 八五折 is 85%
+            step = 0.1 if value < 10 else 1
         unit = 0.1 if share and share["tenths"] and value < 10 else 0.01
         measure, scales = "share", (100.0,)
         end += share.end() if share else 0
@@ -126,8 +128,11 @@ def read_figure(text: str, start: int, end: int) -> Figure | None:
 def _is_no_figure(written: str, value: float, before: str, after: str) -> bool:
     if value < 1000 and (_OWN_WORK.match(after) or (_WINDOW.search(before) and _PERIOD.match(after))):
         return True
-    if (value < 100 and value.is_integer() and _ORDINAL.search(before)) or before.endswith("第"):
-        return not _UNIT.match(after) and not before.endswith(("目前", "当前")) or before.endswith("第")
+    is_place = value < 100 and value.is_integer() and _ORDINAL.search(before) and not _UNIT.match(after)
+    if is_place or before.rstrip().endswith("第"):
+        return True
+    if written == "0" and _RECORDS.match(after):  # says no more than "no errors"
+        return True
     if written[0].isdigit():
         return after[:2] in ("st", "nd", "rd", "th") or (value < 32 and after[:1] in ("日", "号"))
     if value < 2 or re.match("[一二两三四五六七八九]{2}", written):  # "one", 一个 and 两三个 count nothing

@@ -36,7 +36,7 @@ _NUMBERING = re.compile(
     re.ASCII,
 )
 _FIRST_CELL = re.compile(r"(?m)^\| *(\d{1,3}) *(?=\|)", re.ASCII)
-_URL = re.compile(r"https?://([!#-&*-;=?-Z_a-z~]*[\w/=])", re.ASCII)
+_URL = re.compile(r"https?://(\w[!#-&*-;=?-Z_a-z~]*[\w/=])", re.ASCII)
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24}", re.ASCII)
 _EXTENSION = re.compile(rf"\.(?:{'|'.join(FILE_TYPES)})\b(?!\.\w|\()", re.ASCII | re.I)
 _FILE = re.compile(
@@ -57,7 +57,8 @@ _QUANTITY = re.compile(
     r"(?:USD|EUR|RMB|CNY|No|x)?[\d.]+(?:[A-Za-z]{0,7}|e-?\d+)(?:-[\d.]+[A-Za-z]{0,3}|-[A-Za-z]+)*"
 )
 _TERM = re.compile(
-    r"[A-Za-z]+\d[A-Za-z]*|[23][DG]|[45][Gx]x?|2FA|[pP]\d\d|x86(?:[-_]64)?|(?:Q[1-4]|H[12]|FY)-?\d+|[a-z]\d\d[a-z]"
+    r"[A-Za-z]+\d[A-Za-z]*|[23][DG]|[45][Gx]x?|2FA|[pP]\d\d|x86(?:[-_]64)?|(?:Q[1-4]|H[12]|FY)-?\d+"
+    r"|[a-z]\d\d[a-z]"
     r"|(?i:(?:utf|sha|aes|rsa|iso|rfc|covid|gpt|top|step|tier|base|u?int|float|arm|amd|win|https?|tls|utc|gmt)"
     r"[-_]?[\d.-]+[a-z]?)"
 )

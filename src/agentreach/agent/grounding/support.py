@@ -28,11 +28,11 @@ _COMPARISON = re.compile(
     r"(?i)\b(?:over|above|under|below|than|least|most|exceed\w*)\b|[<>≤≥于]|超过|不足|不到|以[上下]"
 )
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
-_PAIRS = ("kindred", "scalars", "rows", "columns", "requested", "prose")
+_PAIRS = ("named", "kindred", "scalars", "rows", "columns", "requested", "prose")
 _POOLS = {
     "records": ("counts", "near", "sums", "kindred", "scalars", "rows"),
     "amount": ("near", "aggregates", "counts", "subtotals", *_PAIRS, "intervals"),
-    "share": ("near", "shares", *_PAIRS),
+    "share": ("near", "shares", "ratios", *_PAIRS),
     "multiple": ("near", "counts", *_PAIRS),
 }
 
@@ -52,7 +52,7 @@ def trace(text: str, evidence: Sequence[Evidence]) -> tuple[list[Source], list[U
 
 
 def _is_id(text: str, mention: Mention) -> bool:
-    if isinstance(mention, Figure) and text[mention.start : mention.end].isdigit():
+    if isinstance(mention, Figure) and mention.value >= 100 and text[mention.start : mention.end].isdigit():
         return _ID_WORD.search(text, max(0, mention.start - 12), mention.start) is not None
     return isinstance(mention, Name)
 

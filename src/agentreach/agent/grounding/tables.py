@@ -33,6 +33,8 @@ class Sheet:
         self.numbers: dict[str, list[float]] = {}
         self.groups: dict[str, list[int]] = {}
         self.distinct: dict[str, int] = {}
+        self._named_rows: set[int] = set()
+        self._answer = answer
         for name, cells in islice(table.items(), 40):
             numbers = [as_number(cell) for cell in cells if cell is not None]
             if numbers and None not in numbers and not IS_ID.search(name):
@@ -51,6 +53,7 @@ class Sheet:
         mentioned = [
             rows[cell] for cell in islice(rows, 100) if len(str(cell)) > 1 and str(cell).lower() in answer
         ]
+        self._named_rows.update(members[0] for members in mentioned if len(members) == 1)
         if 1 < len(mentioned) < len(rows):
             self.groups[f"the answer names the {name}"] = [row for members in mentioned for row in members]
 
@@ -125,6 +128,21 @@ class Sheet:
         columns = islice(self.numbers.items(), _MAX_WIDTH)
         return [[_operand(cell, name, self.labels) for cell in cells] for name, cells in columns]
 
+    def named_pairs(self) -> Iterator[Pair]:
+        """Pairs from the columns and rows that the answer mentions."""
+        columns, rows = self.operands(), sorted(self._named_rows)[:4]
+        for name, column in zip(self.numbers, columns, strict=False):
+            if name.lower().replace("_", " ") in self._answer:
+                yield from [(column[0], column[-1]), *pairwise(column[-3:])]
+            yield from combinations((column[row] for row in rows), 2)
+
+    def ratios(self) -> Iterator[Result]:
+        """One column as a share of another, such as sales per visit."""
+        for row in zip(*self.operands(), strict=True):
+            for part, whole in map(sorted, combinations(row, 2)):
+                if whole.value:
+                    yield abs(part.value / whole.value), "{0} / {1}", part, whole
+
     def _column_pairs(self) -> Iterator[tuple[tuple[str, list[float]], ...]]:
         return combinations(islice(self.numbers.items(), _MAX_WIDTH), 2)
 
@@ -148,9 +166,14 @@ class Workbook:
                 "subtotals": (self._subtotals, 0.1),
                 "shares": (self._shares, 0.3),
                 "sums": (lambda: (total for sheet in self._sheets for total in sheet.sums()), 0.15),
+                "ratios": (lambda: (ratio for sheet in self._sheets for ratio in sheet.ratios()), 0.2),
+                "named": (
+                    lambda: combine((p for sheet in self._sheets for p in sheet.named_pairs()), measure),
+                    0.2,
+                ),
                 "kindred": (lambda: combine(islice(self._kindred_pairs(), _MAX_PAIRS), measure), 0.25),
                 "scalars": (lambda: combine(combinations(self._scalars, 2), measure), 0.1),
-                "prose": (lambda: combine(combinations(self._scalars[-8:] + self._prose, 2), measure), 0.05),
+                "prose": (lambda: combine(combinations(self._scalars[-8:] + self._prose, 2), measure), 0.1),
                 "rows": (lambda: combine(islice(self._row_pairs(), _MAX_PAIRS), measure), 0.1),
                 "columns": (lambda: combine(islice(self._column_pairs(), _MAX_PAIRS), measure), 0.1),
                 "requested": (lambda: combine(islice(self._requested_pairs(), _MAX_PAIRS), measure), 0.05),
@@ -214,7 +237,12 @@ class Workbook:
 
     @cached_property
     def _prose(self) -> list[Operand]:
-        found = (Operand(value, (f.label,)) for f in self._shown for value, name in f.written if not name)
+        found = (
+            Operand(value, (f.label,))
+            for f in self._shown
+            for value, name in f.written
+            if value > 1 and not name
+        )
         return list(dict.fromkeys(found))[-16:]
 
     def _kindred_pairs(self) -> Iterator[Pair]:

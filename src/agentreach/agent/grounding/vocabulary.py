@@ -93,7 +93,8 @@ DEEDS = {
         "",
     ),
 }
-IDIOMS = words("way through out know")  # "on its way", "went through", "gone out", "let them know"
+# "On its way", "went through", "gone out", "let them know", "did send", "managed to send".
+IDIOMS = words("way through out know did managed")
 
 _WORDS_ONLY = bytes(byte if chr(byte).isalnum() and byte < 128 else 32 for byte in range(256))
 _FIGURE_WORDS = frozenset(word.encode() for word in [*NUMBER_WORDS, *FILE_TYPES, "hundred", "thousand"])

@@ -1,0 +1,214 @@
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentreach.agent.grounding.check import Evidence, Source, check_answer
+from agentreach.agent.grounding.numerals import NUMBER, read_number
+
+ORDERS = [
+    {"id": 1041, "status": "shipped", "qty": 4, "price": "19.99"},
+    {"id": 1042, "status": "shipped", "qty": 12, "price": "7.50"},
+    {"id": 1043, "status": "open", "qty": 1, "price": "249.00"},
+]
+
+
+def shown(value, label="$r1"):
+    return Evidence(label, lambda: [json.dumps(value)])
+
+
+def flagged(text, *evidence):
+    return [item.text for item in check_answer(text, evidence, []).unverified]
+
+
+@pytest.fixture(scope="module")
+def large():
+    draw = random.Random(7)
+    rows = [
+        {"id": 100000 + n, "sku": f"K-{n}", "amount": draw.randint(100, 99999) / 100} for n in range(20000)
+    ]
+    rows[15000]["amount"] = 7654321.5
+    lines = [json.dumps(row) + "\n" for row in rows]
+    chunks = ['{"rows":20000}', "".join(lines[:10000]), "".join(lines[10000:])]
+    return rows, Evidence("$r1", lambda: chunks, shown=False)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        *[
+            (text, 54320)
+            for text in ("54,320", "54.3k", "5.43万", "５４，３２０", "五万四千三百二十", "5万4千")
+        ],
+        *[(text, 54320) for text in ("五万四", "5万多", "about 50,000", "fifty-four thousand", "¥54,320.00")],
+        ("1.28亿", 128_400_000),
+        ("一百零五元", 105),
+        ("百分之十二点五", 0.125),
+        ("12.5%", 12.5),
+        ("三成", 0.31),
+        ("八五折", 0.85),
+        ("8折", 0.2),
+        ("-$1,200", -1200),
+        ("$129.99", 12999),
+        ("1.5 s", 1500),
+        ("2 MB", 2_097_152),
+        ("March 2nd, 2026", "2026-03-02"),
+        ("三月二日下午两点半", "2026-03-02T14:30:00Z"),
+        ("02/03/2026", "2026-03-02"),
+        ("2026-03-02", 1772461800),
+        ("so-1042", "see SO-1042."),
+        ("报告在华东订单.xlsx", "/out/华东订单.xlsx"),
+        ("(415) 555-0134", "+1 415-555-0134"),
+    ],
+)
+def test_other_spellings_of_a_value_are_supported_by_it_alone(written, value):
+    assert flagged(written, shown({"value": value})) == []
+    assert flagged(written, shown({"value": "nothing"}))
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("54,230", 54320),
+        ("543万", 54320),
+        ("-1,200", 1200),
+        ("14 orders", "2026-03-14"),
+        ("SO-104", "SO-1042"),
+        ("ops@example.com", "devops@example.com"),
+        ("March 2, 2025", "2026-03-02"),
+        ("9007199254740993", 9007199254740992),
+    ],
+)
+def test_a_near_miss_is_unverified(written, value):
+    assert flagged(written, shown({"value": value}))
+
+
+@given(st.integers(10_000, 10**11))
+def test_any_amount_is_recognised_grouped_and_in_wan(amount):
+    assert flagged(f"{amount:,} 或 {amount / 10_000:.2f}万", shown({"total": amount})) == []
+
+
+@given(st.text("0123456789.,eE-kM 零一两五十百千万亿点多", max_size=30))
+def test_whatever_looks_like_a_number_can_be_read(text):
+    assert all(read_number(found[0])[0] >= 0 for found in NUMBER.finditer(text))
+
+
+PIECES = [
+    *'0 1 12 99 1e99 . , - / : % $ ` ``` | " { } [ ] May pm sent I 月 日 点 万 折 成 分之 十 两 已 发送'.split(),  # noqa: SIM905
+    *(" ", "\n", ".csv", "@a.com", "http://", "\ud800", "\0", "٣", "İ", "2026"),
+]
+texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | texts,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(["a", "{b}", "rate"]), inner),
+)
+
+
+@given(texts, texts, values)
+def test_any_answer_and_evidence_get_a_verdict_with_true_spans(text, raw, value):
+    evidence = [shown(value), Evidence("request", lambda: [raw]), Evidence("$r2", lambda: [raw], shown=False)]
+    text += " 7 rows, 3.5% or 81.25"
+    verdict = check_answer(text, evidence, [])
+    assert all(text[item.start : item.end] == item.text for item in verdict.unverified)
+    assert verdict.marked().replace(" [unverified]", "").replace("【未核实】", "") == text
+
+
+def test_sources_name_the_holders_and_the_way():
+    evidence = [shown({"now": 54320, "before": 48500}), shown({"target": 48500}, "memory")]
+    assert check_answer("54.3k against 48,500, up 5,820", evidence[:1], []).sources[0::2] == (
+        Source("54.3k", ("$r1",), "rounded"),
+        Source("5,820", ("$r1",), "54320 - 48500"),
+    )
+    assert check_answer("48,500", evidence, []).sources == (Source("48,500", ("$r1", "memory"), "exact"),)
+
+
+def test_a_label_written_by_the_model_proves_nothing():
+    assert flagged("Revenue was 61,200 [source: $r1]", shown({"revenue": 54320})) == ["61,200"]
+
+
+@pytest.mark.parametrize("text", ["There are 3 orders", "2 orders shipped (67%)", "17 units", "共418.96元"])
+def test_counts_and_totals_of_a_shown_table_are_supported(text):
+    assert flagged(text, shown(ORDERS)) == []
+    assert flagged(text, Evidence("$r1", lambda: ["\n".join(map(json.dumps, ORDERS))])) == []
+
+
+def test_a_cell_that_counts_something_else_is_no_count_of_rows():
+    assert flagged("There are 4 orders", shown(ORDERS)) == ["4"]
+
+
+def test_a_column_of_a_text_table_can_be_totalled():
+    assert flagged("In all 1,530.", shown("city,sales\nA,100\nB,200\nC,1230")) == []
+
+
+def test_the_total_of_sample_rows_does_not_pass_for_the_table():
+    summary = {"rows": 20000, "first_rows": [["a", 110.5], ["b", 270.25], ["c", 935.1]]}
+    assert flagged("20,000 rows total 1,315.85", shown(summary)) == ["1,315.85"]
+
+
+def test_arithmetic_on_a_table_vouches_for_few_random_figures():
+    draw = random.Random(3)
+    table = shown([{"qty": draw.randint(1, 40), "amount": draw.randint(100, 90000) / 100} for _ in range(30)])
+    assert sum(not flagged(f"It is {draw.randint(1000, 20000):,}.", table) for _ in range(100)) <= 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "All 10 steps finished",
+        "1. First\n2. Second\n\nSee $r12 and step 4, the 3rd option.",
+        "```sql\nSELECT 1 FROM t LIMIT 500\n```",
+        "| # | name |\n|---|---|\n| 1 | a |\n| 2 | b |",
+        "第三点，千万不要用 UTF-8 以外的编码，万一出错十分麻烦。",
+        "I suggest ordering 200 more.",
+    ],
+)
+def test_what_states_no_fact_needs_no_support(text):
+    assert flagged(text) == []
+
+
+def test_data_in_a_code_block_is_checked():
+    assert flagged('```json\n{"total": 512}\n```') == ["512"]
+
+
+def test_a_large_result_supports_ids_rare_figures_and_the_cells_of_a_named_row(large):
+    rows, evidence = large
+    assert (
+        flagged(f"Of 20k rows, K-19000 costs {rows[19000]['amount']}; the top is 7,654,321.50.", evidence)
+        == []
+    )
+    assert flagged("See K-20001 and order 120001.", evidence) == ["K-20001", "120001"]
+
+
+def test_a_large_result_does_not_support_whatever_it_happens_to_hold(large):
+    draw = random.Random(1)
+    guesses = [f"{draw.randint(100, 99999) / 100:.2f}" for _ in range(60)] + ["104,567", "512", "77"]
+    assert sum(not flagged(f"The total is {guess}.", large[1]) for guess in guesses) <= 4
+
+
+def test_a_large_result_gives_no_operands():
+    assert flagged("It is 4,690.", Evidence("$r1", lambda: ['{"a":1234,"b":3456}'], shown=False)) == ["4,690"]
+
+
+def test_evidence_is_read_only_when_needed():
+    def unread():
+        raise AssertionError("evidence was read")
+
+    for text in ("done", "Done.", "ok", "完成", "Paris is the capital of France.", "All 10 steps finished"):
+        assert flagged(text, Evidence("$r1", unread)) == []
+    assert flagged("3 orders", shown(ORDERS), Evidence("$r1", unread, shown=False)) == []
+
+
+def test_marks_stand_in_place_and_in_the_language_of_the_answer():
+    assert check_answer("Sales were $900 in all.", [], []).marked() == "Sales were $900 [unverified] in all."
+    assert check_answer("增长了１２％。", [], []).marked() == "增长了１２％【未核实】。"
+    assert check_answer("[it](https://example.com/a)", [], []).marked().endswith("/a) [unverified]")
+
+
+def test_feedback_names_what_lacks_support_and_stays_short():
+    feedback = check_answer("I sent " + " and ".join(map(str, range(500, 900))), [], []).feedback()
+    assert '"500"' in feedback
+    assert '"sent"' in feedback
+    assert len(feedback) < 600
+    assert check_answer("ok", [], []).feedback() == ""
