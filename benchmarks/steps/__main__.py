@@ -10,17 +10,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 from benchmarks.steps.measures import MEASURES, Measure
 from benchmarks.steps.report import Report
 from benchmarks.steps.roster import CONTENDERS, Contender
 from benchmarks.steps.trial import Model, Trial, TrialFailed, scripted_model
 
-Named = TypeVar("Named", Contender, Measure)
 
-
-def pick(choices: Sequence[Named], text: str) -> list[Named]:
+def pick(choices: Sequence[Contender | Measure], text: str) -> list[Contender | Measure]:
     names = {name.strip() for name in text.split(",")}
     known = [choice.name for choice in choices]
     if unknown := names.difference(known):
@@ -30,7 +27,8 @@ def pick(choices: Sequence[Named], text: str) -> list[Named]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.steps", description=__doc__)
-    for option, choices in (("--only", CONTENDERS), ("--measures", MEASURES)):
+    options: dict[str, Sequence[Contender | Measure]] = {"--only": CONTENDERS, "--measures": MEASURES}
+    for option, choices in options.items():
         names = "comma-separated, from: " + ", ".join(choice.name for choice in choices)
         parser.add_argument(option, metavar="NAMES", type=partial(pick, choices), default=choices, help=names)
     parser.add_argument("--repeats", metavar="N", type=int, default=3, help="of each timing (default: 3)")

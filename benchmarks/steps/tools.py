@@ -70,8 +70,8 @@ WRITES = {write_record}
 _USED: list[Function] = [read_record, read_archive, write_record, query_orders]
 _VERBS = ("find", "count", "rank", "compare", "summarise")
 _AREAS = ("sales", "finance", "support", "legal", "design", "shipping", "hiring", "research", "press", "ops")
-_THINGS = ("tickets", "invoices", "contracts", "meetings", "budgets")
-_THINGS += ("reports", "assets", "vendors", "projects", "notes")
+_THINGS = ["tickets", "invoices", "contracts", "meetings", "budgets"]
+_THINGS += ["reports", "assets", "vendors", "projects", "notes"]
 
 
 def toolbox(size: int) -> list[Function]:
