@@ -1,6 +1,8 @@
 import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,14 @@ async def test_every_tool_is_described_for_models_and_people(connect, type_name,
         assert tool.purpose and re.search("[一-鿿]", tool.description)
         assert all(parameter["description"] for parameter in tool.parameters["properties"].values())
     assert not list(tmp_path.iterdir()), "opening changes nothing"
+
+
+async def test_the_settings_in_the_manual_are_valid(connect):
+    manual = (Path(__file__).parents[2] / "docs/connectors.md").read_text(encoding="utf-8")
+    examples = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))["connectors"]
+    assert {settings["type"] for settings in examples.values()} == SETTINGS.keys()
+    for settings in examples.values():
+        await connect(settings.pop("type"), **settings)
 
 
 def test_an_unknown_type_names_the_nearest():

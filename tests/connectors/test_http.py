@@ -1,4 +1,3 @@
-import asyncio
 import gzip
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import SecretStr, ValidationError
 
-from agentreach import ConfigError, ToolContext, ToolError, UnknownOutcome
+from agentreach import ConfigError, Table, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.http.client import MAX_BODY_BYTES
 from agentreach.connectors.http.hosts import Hosts
 
@@ -162,6 +161,20 @@ async def test_only_headers_that_may_be_credentials_are_secret(connect):
         api.http_write.preview("POST", "http://api.example.com/")
 
 
+async def test_a_bearer_header_is_sent_whole_and_its_token_is_the_secret(connect, server):
+    api = await connect("http", hosts=[server.url], headers={"Authorization": "Bearer t0ken"})
+    await get(api, server.url)
+    assert server.seen[0].headers["Authorization"] == "Bearer t0ken"
+    assert api.connector.headers["Authorization"].get_secret_value() == "t0ken"
+    assert "t0ken" not in repr(api.connector)
+
+
+async def test_an_empty_array_is_an_empty_table(api, server):
+    server.replies = [{"body": b"[]", "headers": JSON}]
+    table = await get(api, server.url)
+    assert isinstance(table, Table) and len(table) == 0
+
+
 async def test_an_error_body_is_never_cut_inside_a_credential(api, server, refused):
     server.replies = [{"status": 400, "text": "." * 780 + ' "sk-0123456789abcdefghijklmnopqrstuvwxyz"'}]
     with refused("http_error") as caught:
@@ -289,8 +302,8 @@ async def test_a_write_that_never_connected_did_not_happen(connect, closed_port,
 
 async def test_check_sends_no_request(api, server):
     assert "reachable" in await api.connector.check()
-    await asyncio.sleep(0)
-    assert server.seen == []
+    await get(api, server.url)
+    assert len(server.seen) == 1
 
 
 HOSTS = Hosts(["API.example.com", "*.shop.test", "http://erp.test:8080/", "例子.test", "[::1]:81"])

@@ -182,7 +182,9 @@ class FilesConnector(Connector):
     def _remove(self, path: str, content: str) -> None:
         self._unchanged(path, content).unlink()
 
-    def _restore(self, path: str, content: str, result: dict[str, Any]) -> None:
+    def _restore(self, path: str, content: str, result: dict[str, Any] | None) -> None:
+        if not result:  # the call was settled after a crash
+            raise ToolError(f'The old version was not recorded. Look in {REPLACED} beside "{path}".')
         target = self._unchanged(path, content)
         self._save(target, _read(target.parent / result["old_version"]), replace=True)
 

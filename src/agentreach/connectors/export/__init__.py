@@ -94,7 +94,7 @@ class ExportConnector(Connector):
             return None
         name, sha256, facts = json.loads(note.read_bytes())
         target = self.folder / name
-        return _result(target, facts) if target.is_file() and _sha256(target) == sha256 else None
+        return File(target, facts=facts) if target.is_file() and _sha256(target) == sha256 else None
 
     def _publish(self, built: Path, facts: dict[str, Any], note: Path) -> File:
         sha256 = _sha256(built)
@@ -106,12 +106,14 @@ class ExportConnector(Connector):
             try:
                 with saving(target, replace=False) as draft:
                     draft.hardlink_to(built)
-                return _result(target, facts)
+                return File(target, facts=facts)
             except ToolError as error:
                 if error.code != "file_exists":  # else another export just took the name
                     raise
 
-    def _remove(self, result: dict[str, Any]) -> None:
+    def _remove(self, result: dict[str, Any] | None) -> None:
+        if not result:
+            raise ToolError(f"The file's name was not recorded. Remove it from {self.folder} by hand.")
         target = self.folder / Path(result["file"]).name
         if target.exists() and _sha256(target) != result["sha256"]:
             message = f'"{target.name}" has been edited since, so it was left alone.'
@@ -143,10 +145,6 @@ def _check_running(context: ToolContext) -> None:
 def _preview(suffix: str, rows: Table, filename: str = "export") -> dict[str, Any]:
     after = {"file": file_name(filename, suffix), "rows": len(rows), "columns": rows.columns}
     return {"before": None, "after": after}
-
-
-def _result(target: Path, facts: dict[str, Any]) -> File:
-    return File(target, facts=facts | {"saved_in": str(target.parent)})
 
 
 def _sha256(path: Path) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from agentreach import ConfigError, Connector, Tool, ToolContext, ToolError, tool
+from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import with_notes
 from agentreach.connectors.http.client import CONNECT_SECONDS, HttpClient, Reply, Request
 from agentreach.connectors.http.hosts import Hosts, Origin
@@ -27,6 +27,14 @@ _PUBLIC_HEADER = re.compile(
 )
 
 
+class _SecretHeader(SecretStr):
+    """In "Bearer abc" the secret is "abc", which a server may echo by itself."""
+
+    def __init__(self, whole: str) -> None:
+        super().__init__(re.sub(r"^(Bearer|Basic|Token) +", "", whole, flags=re.IGNORECASE))
+        self.whole = whole
+
+
 class HttpConnector(Connector):
     hosts: list[str] = Field(min_length=1)
     notes: str = ""  # for the model: what the API is for, and its paths
@@ -42,7 +50,7 @@ class HttpConnector(Connector):
     @classmethod
     def _mark_secrets(cls, headers: dict[str, str | SecretStr]) -> dict[str, str | SecretStr]:
         return {
-            name: SecretStr(value) if isinstance(value, str) and not _PUBLIC_HEADER.fullmatch(name) else value
+            name: value if _PUBLIC_HEADER.fullmatch(name) else _SecretHeader(_plain(value))
             for name, value in headers.items()
         }
 
@@ -104,7 +112,7 @@ class HttpConnector(Connector):
             raise ToolError(message, code="not_text")
         # Bare rows are a table. One page of several is not, lest it pass for the whole.
         is_table = isinstance(reply.body, list) and all(isinstance(row, dict) for row in reply.body)
-        return reply.body if is_table and not reply.next_page else _result(reply)
+        return (reply.body or Table([])) if is_table and not reply.next_page else _result(reply)
 
     async def http_write(
         self,
@@ -131,10 +139,7 @@ class HttpConnector(Connector):
     async def _send(
         self, method: str, url: str, context: ToolContext, own: dict[str, str], body: bytes | None = None
     ) -> Reply:
-        headers = {
-            name.lower(): value if isinstance(value, str) else value.get_secret_value()
-            for name, value in self.headers.items()
-        }
+        headers = {name.lower(): _plain(value) for name, value in self.headers.items()}
         if credential := context.credential:
             name = self.credential_header.lower()
             needs_scheme = name == "authorization" and " " not in credential
@@ -152,6 +157,12 @@ class HttpConnector(Connector):
 
     def _preview(self, method: str, url: str, body: Body = None) -> dict[str, Any]:
         return {"method": method, "url": str(self._client.hosts.admit(url)), "body": body}
+
+
+def _plain(value: str | SecretStr) -> str:
+    if isinstance(value, _SecretHeader):
+        return value.whole
+    return value if isinstance(value, str) else value.get_secret_value()
 
 
 def _encode(body: Body, content_type: str) -> bytes | None:

@@ -37,7 +37,8 @@ class SqlConnector(Connector):
         except (ToolError, BadQuery):  # each call and `check` report it; other connectors should still start
             tables = f"To see the tables: {self._database.schema_query}"
         purpose = "Answer questions from a database, without any way to change it."
-        query = tool(self.run_sql_query, purpose=purpose, category="sql", risk="L0")
+        # The timeout covers storing a million rows. A query that outlasts it would do so again.
+        query = tool(self.run_sql_query, purpose=purpose, category="sql", risk="L0", timeout=60, retries=0)
         return [with_notes(query, self.notes, f"Dialect: {self._database.dialect}", tables)]
 
     async def check(self) -> str:

@@ -15,7 +15,7 @@ from agentreach.connectors.common import MB
 from agentreach.connectors.sql.database import BadQuery, Schema, Selection
 
 MAX_VALUE_BYTES = 10 * MB
-BUSY_SECONDS = 3
+BUSY_SECONDS = 5
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
