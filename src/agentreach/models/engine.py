@@ -40,7 +40,12 @@ def _serve(weights: Path, context_tokens: int, key: str) -> Any:
     params.ui = params.endpoint_slots = params.warmup = params.fit_params = False
     params.cache_ram_mib = 1024  # for the prompts of tasks that take turns
     params.verbosity = 0
-    return llama.Server(params)
+    try:
+        return llama.Server(params)
+    except RuntimeError:
+        raise RuntimeError(
+            f"llama.cpp cannot load {weights}. Check that the file is a model in GGUF form."
+        ) from None
 
 
 if __name__ == "__main__":

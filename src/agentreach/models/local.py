@@ -86,7 +86,8 @@ class LocalModel:
 
     def _connect(self, address: str, key: str) -> Model:
         chat = ChatModel(self._settings, Endpoint("local", "chat", COMPATIBLE, URL(address) / "v1", key, ""))
-        return chat if self._settings.api == "chat" else TextProtocol(chat)
+        # Given several calls a turn, a small model invents the arguments that depend on an earlier result.
+        return chat if self._settings.api == "chat" else TextProtocol(chat, calls_per_turn=1)
 
 
 class Engine:
@@ -118,9 +119,7 @@ class Engine:
             with self.process.stdout as output:
                 answer = decode(output.readline())
         except (OSError, ValueError):
-            answer = {
-                "error": "its engine stopped. Check that the file is a model, and that memory suffices."
-            }
+            answer = {"error": "its engine stopped. Check that there is memory enough for the model."}
         if "error" in answer:
             self.stop()
         self.started.set_result(answer)

@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
+from msgspec import convert
+
 from agentreach.core.codec import decode, to_text
 from agentreach.core.messages import RawCall
 
@@ -26,7 +28,8 @@ def settle_calls(written: Iterable[tuple[str | None, str | None, Any]], stop: St
             text += CUT_OFF
         if not call_id or call_id in calls:
             call_id = f"call_{secrets.token_hex(8)}"
-        calls[call_id] = RawCall(call_id, name or "", text if text.strip() else "{}")
+        fields = {"id": call_id, "name": name or "", "arguments": text if text.strip() else "{}"}
+        calls[call_id] = convert(fields, RawCall)  # checks the types: the journal could not read others back
     return tuple(calls.values())
 
 

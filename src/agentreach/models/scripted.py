@@ -45,7 +45,7 @@ class ScriptedModel:
             )
         turn = self.turns[played]
         given = turn(asked) if callable(turn) else turn
-        reply = _as_reply(await given if inspect.isawaitable(given) else given)
+        reply = as_reply(await given if inspect.isawaitable(given) else given)
         if request.on_text and reply.text:
             request.on_text(reply.text)
         calls = tuple(
@@ -58,7 +58,7 @@ class ScriptedModel:
         """There is nothing to release."""
 
 
-def _as_reply(turn: object) -> Reply:
+def as_reply(turn: object) -> Reply:
     if isinstance(turn, Reply):
         return turn
     if isinstance(turn, str):

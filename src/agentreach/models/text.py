@@ -42,7 +42,8 @@ class _Retold:
 
 
 class TextProtocol:
-    def __init__(self, inner: Model) -> None:
+    def __init__(self, inner: Model, calls_per_turn: int | None = None) -> None:
+        self._calls_per_turn = calls_per_turn
         self.inner = inner
         self.name = inner.name
         self.secrets: list[str] = getattr(inner, "secrets", [])
@@ -62,7 +63,8 @@ class TextProtocol:
             reply = structs.replace(again, usage=reply.usage + again.usage)
             reading = read_text(reply.text, tools, request.messages)
         watcher.settle(reading.text)
-        calls = reply.calls or settle_calls(((None, *call) for call in reading.calls), reply.stop)
+        written = [(None, *call) for call in reading.calls[: self._calls_per_turn]]
+        calls = reply.calls or settle_calls(written, reply.stop)
         return Reply(reading.text, calls, reply.stop, reply.usage, reply.model)
 
     async def check(self) -> str:

@@ -34,13 +34,14 @@ _ANNOUNCES = re.compile(
     re.I,
 )
 _DISCUSSES = re.compile(
-    r"\b(?:examples?\b(?!\.\w)|e\.g\.|for instance|like this|such as|would|could|you can|you may"
+    r"\b(?:examples?\b(?!\.\w)|e\.g|for instance|like this|such as|would|could|you can|you may"
     r"|explain|means|says|said|reads|contains|format|syntax|not|never|cannot|if you|shall I|should I"
-    r"|I (?:have |already )*(?:called|ran|used|sent|made))|n['’]t\b"
+    r"|I (?:have |already )*(?:called|ran|used|sent|made))\b|n['’]t\b"
     r"|例如|比如|示例|例子|格式|你可以|您可以|如果|是否|解释|意思"
     r"|写着|写道|内容是|调用了|已经?调用|不会|不能|不要|无法",
     re.I,
 )
+_SENTENCE_END = re.compile(r"(?<!e\.g)[.!?]\s|[。！？](?!\Z)")
 _LAYOUT = re.compile(r"\\+[nrt]?|\s+")
 
 
@@ -76,6 +77,8 @@ def read_text(text: str, tools: Collection[str], history: Sequence[Message] = ()
         blocks = _unquoted(text, blocks, tools, history)
         if not blocks:
             return Reading(text)
+        if blocks[0].tagged:  # a tag is outweighed only by the sentence that leads up to it
+            prose = _SENTENCE_END.split(text[: blocks[0].start].rstrip())[-1]
         if _DISCUSSES.search(prose):
             return Reading(text, doubtful=blocks[0].tagged or bool(_ANNOUNCES.search(prose)))
         if not (blocks[0].tagged or _ANNOUNCES.search(prose)):
@@ -89,7 +92,7 @@ def _blocks(text: str, tools: Collection[str]) -> Iterator[_Block]:
     pattern, position = _TAG_OR_OBJECT, 0
     while found := pattern.search(text, position):
         tagged = bool(found[0])
-        calls, position, broken = _read_objects(text, found.end(), tagged)
+        calls, position, broken = _read_objects(text, found.end(), tagged, tools)
         if broken:
             name = named[1] if (named := _NAME.search(text, position, position + 300)) else ""
             if tagged or (name in tools and not _WORD.search(_WRAPPING.sub("", text[: found.start()]))):
@@ -102,13 +105,15 @@ def _blocks(text: str, tools: Collection[str]) -> Iterator[_Block]:
             yield _Block(found.start(), position, tagged, calls)
 
 
-def _read_objects(text: str, position: int, tagged: bool) -> tuple[list[tuple[str, str]], int, bool]:
+def _read_objects(
+    text: str, position: int, tagged: bool, tools: Collection[str]
+) -> tuple[list[tuple[str, str]], int, bool]:
     """The calls in a run of JSON objects, where the run ends, and whether it ends at a broken one."""
     calls: list[tuple[str, str]] = []
     while following := _NEXT_IN_LIST.match(text, position):
         try:
             value, end = _decoder.raw_decode(text, following.end())
-            found = [_as_call(item, tagged) for item in value.get("tool_calls") or [value]]
+            found = [_as_call(item, tagged, tools) for item in value.get("tool_calls") or [value]]
         except (ValueError, TypeError, RecursionError):
             return calls, following.end(), True
         if None in found:
@@ -118,7 +123,7 @@ def _read_objects(text: str, position: int, tagged: bool) -> tuple[list[tuple[st
     return calls, position, False
 
 
-def _as_call(value: Any, tagged: bool) -> tuple[str, str] | None:
+def _as_call(value: Any, tagged: bool, tools: Collection[str]) -> tuple[str, str] | None:
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value = value["function"]
     if not isinstance(value, dict) or not value.keys() <= _CALL_KEYS:
@@ -127,6 +132,8 @@ def _as_call(value: Any, tagged: bool) -> tuple[str, str] | None:
     given = [value[key] for key in _ARGUMENT_KEYS if key in value]
     if not isinstance(name, str) or not (given or tagged):
         return None
+    if not tagged and name not in tools and value.keys() >= {"name", "parameters"}:
+        return None  # more likely a record than an invented tool
     arguments = given[0] if given and given[0] is not None else {}
     to_text(name)  # raises at half of a surrogate pair, which could not be stored
     encoded = to_text(arguments)
