@@ -82,7 +82,8 @@ def test_the_same_words_are_a_claim_when_the_data_does_not_say_so():
 
 def test_a_plain_answer_loads_no_patterns():
     program = (
-        "import sys; from agentreach.agent.grounding.check import check_answer; check_answer('Done.', [], []);"
+        "import sys; from agentreach.agent.grounding.check import check_answer;"
+        "check_answer('Done.', [], []);"
         "print([name for name in sys.modules if name.endswith(('grounding.claims', 'grounding.mentions'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from agentreach.agent.grounding.check import Evidence, Source, check_answer
 from agentreach.agent.grounding.numerals import NUMBER, read_number
+from agentreach.agent.grounding.vocabulary import words
 
 ORDERS = [
     {"id": 1041, "status": "shipped", "qty": 4, "price": "19.99"},
@@ -96,7 +97,8 @@ def test_whatever_looks_like_a_number_can_be_read(text):
 
 
 PIECES = [
-    *'0 1 12 99 1e99 . , - / : % $ ` ``` | " { } [ ] May pm sent I 月 日 点 万 折 成 分之 十 两 已 发送'.split(),  # noqa: SIM905
+    *words('0 1 12 99 1e99 . , - / : % $ ` ``` | " { } [ ] May pm sent I'),
+    *words("月 日 点 万 折 成 分之 十 两 已 发送"),
     *(" ", "\n", ".csv", "@a.com", "http://", "\ud800", "\0", "٣", "İ", "2026"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)

@@ -13,7 +13,8 @@ _TOOL_WORDS = {kind: frozenset(words(deed.tools)) for kind, deed in DEEDS.items(
 _CHINESE_WORDS = {verb: kind for verb, kind in KINDS.items() if not verb.isascii() and len(verb) > 1}
 _OPEN_ENDED = frozenset(
     words(
-        "run exec execute shell bash command script http api request call invoke browser click delegate workflow"
+        "run exec execute shell bash command script http api request call invoke "
+        "browser click delegate workflow"
     )
 )
 _MAIL = re.compile(r"mail|smtp|outlook|邮件|邮箱")
@@ -33,7 +34,8 @@ _THINGS = {
     "create": re.compile(r"ticket|invit|event|order|request|工单|邀请|申请"),
 }
 _ASKS = re.compile(
-    r"(?i)[?？吗]|^\W*(?:what|who|when|where|why|how|which|explain|describe|list|show|tell me|give me|find|check"
+    r"(?i)[?？吗]|^\W*(?:what|who|when|where|why|how|which|explain|describe|list|show"
+    r"|tell me|give me|find|check"
     r"|look|get|summari[sz]e|compare|count|write|translate)\b"
     r"|查|看|多少|什么|哪|怎么|是否|统计|分析|介绍|解释|列出|总结"
 )
@@ -41,6 +43,7 @@ _ASKS_HOW = re.compile(r"(?i)^\W*(?:what|why|how|explain|describe)\b|了[吗没]
 _MESSAGE = re.compile(
     r"\b(?:the|your|an?) (?:e-?mail|mail|message|report|notification) has|邮[件箱]|消息|[周日月]报|群|给"
 )
+_ERRANDS = frozenset(words("sent emailed mailed exported 发送 发给 寄出 导出"))
 _JUST_NOW = re.compile(r"\b(?:been|now)\b|已")
 # States as data spells them, so that 已发货 is recognised in {"status": "shipped"}.
 _STATES = [
@@ -109,7 +112,8 @@ def _covers(abilities: frozenset[str], claim: Claim) -> bool:
     if claim.verb in ("removed", "cleared", "移除", "清除", "清空"):
         return "change" in abilities
     # "Created the report" and "sent the refund" take their kind from the thing.
-    kinds = {"create": _THINGS, "change": _THINGS, "send": ("pay", "create")}.get(claim.kind, ())
+    is_vague = claim.kind in ("create", "change")
+    kinds = _THINGS if is_vague else ("pay", "create") if claim.verb in ("sent", "发出", "发送") else ()
     return any(kind in abilities and _THINGS[kind].search(claim.clause) for kind in kinds)
 
 
@@ -127,13 +131,17 @@ class _Record:
         if claim.voice == "own":
             return True
         expected = self._was_asked_for(claim) or any(_covers(abilities, claim) for abilities in self._failed)
-        if (
-            claim.voice == "told"
-            and not expected
-            and not (claim.kind in ("send", "any") and _MESSAGE.search(claim.clause))
-        ):
+        if claim.voice == "told" and not expected and not self._is_news(claim):
             return False
         return not self._is_in_data(claim, expected)
+
+    def _is_news(self, claim: Claim) -> bool:
+        """Unasked, "the file has been exported" tells of the task; "the API has been changed" may not."""
+        if claim.kind in ("send", "any") and _MESSAGE.search(claim.clause):
+            return True
+        has_results = any(piece.label.startswith("$") for piece in self._evidence)
+        is_errand = claim.verb in _ERRANDS or (has_results and claim.kind in ("send", "export", "create"))
+        return is_errand and _JUST_NOW.search(claim.clause) is not None
 
     def _was_asked_for(self, claim: Claim) -> bool:
         if _ASKS_HOW.search(self._request):

@@ -75,8 +75,6 @@ def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Itera
         if a.is_share == b.is_share == (measure == "share"):
             yield abs(x + y), "{0} + {1}", a, b
             yield abs(x - y), "{0} - {1}", a, b
-            if measure != "records" and 0 < x / y < 10:
-                yield abs(x + y) / 2, "({0} + {1}) / 2", a, b
         if a.is_share != b.is_share:
             if measure != "share":
                 yield abs(x * y), "{0} × {1}", a, b
@@ -120,6 +118,6 @@ def from_neighbours(
 def _running_totals(run: list[Operand], whole_only: bool) -> Iterator[Result]:
     labels = tuple(dict.fromkeys(label for operand in run for label in operand.labels))
     for count, total in enumerate(accumulate(operand.value for operand in run), 1):
-        if count > 2 and (count == len(run) or not whole_only):
+        if count > 1 + whole_only and (count == len(run) or not whole_only):
             yield named(total, f"sum of {count} figures in the answer", labels)
             yield named(total / count, f"mean of {count} figures in the answer", labels)

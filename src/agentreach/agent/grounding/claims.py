@@ -31,7 +31,7 @@ KINDS = {verb: kind for kind, deed in DEEDS.items() for verb in words(f"{deed.pa
 _CHINESE_VERBS = "|".join(sorted((verb for verb in KINDS if not verb.isascii()), key=len, reverse=True))
 _VERB = _pattern(
     r"\b(?:(?P<idiom>on (?:its|their|the) way|(?:went|gone) (?:out|through)|let (?:[\w@.]{1,40} ){1,3}know"
-    r"|(?:did|managed to) (?:send|e?mail))\b"
+    r"|(?:did|managed to) (?:send|e?mail)|reached out|asked(?= (?:an?|the|your) (?:\w+ ){1,2}to\b))\b"
     rf"|[a-z]{{2,14}}(?:ed|nt|id|ld|te|en)\b|(?:re)?set\b)|{_CHINESE_VERBS}"
 )
 _QUOTED = re.compile(r'(?m)^ *>.*|"[^"\n]{1,300}"|“[^”\n]{1,300}”|「[^」\n]{1,300}」|```[^`]*```')
@@ -48,10 +48,13 @@ _PASSIVE = _pattern(
 )
 _AND = _pattern(rf"(?:\band|\bthen|,|&) {_ADVERBS}$")
 _OPENING = _pattern(rf"[^a-z一-鿿]*{_ADVERBS}")
-_HEADLINE = _pattern(r"[^a-z一-鿿]*(?:(?!(?:be|being|as|to|and|or|you|you're|they|we) )[\w#@.$'-]+ ){1,4}")
+_HEADLINE = _pattern(
+    r"[^a-z一-鿿]*(?:(?!(?:be|being|remains?|stays?|still|looks?|seems?|get"
+    r"|as|to|and|or|you|you're|they|we) )[\w#@.$'-]+ ){1,4}"
+)
 _HEADLINE_END = _pattern(r"[^\w:]*$| (?:successfully|to|as|and|for|with)\b")
 _OBJECT = _pattern(
-    r" (?:the|it|them|an?|all|your|this|these|those|both|everything)\b| [$\d]| (?-i:[A-Z])"
+    r" (?:the|it|them|an?|all|your|this|these|those|both|everything)\b| [$€£¥\d]| (?-i:[A-Z])"
     r"| (?:\w+ )?\w+(?<!s) (?:to\b|[#\d])"
 )
 _DOUBT = _pattern(
@@ -70,8 +73,13 @@ _DESK_WORK = _pattern(
     r"| (?:an?|the|this|my|some) (?:[\w-]+ ){0,2}(?:summary|table|list|draft|plan|query|outline|poem|example"
     r"|snippet|totals?|results|rows|figures|numbers|values|data)\b(?! (?:to|in|into|as|from)\b)"
 )
-_ADDED_UP = _pattern(r" (?:\w+ ){0,3}up\b")
-_READS_TOO = frozenset(words("opened downloaded processed logged ordered told turned applied 下载 恢复"))
+_RECKONED = _pattern(r" (?:\w+ ){0,3}up\b| (?:\w+ )?[$€£¥]")  # "added up", "generated $900"
+_READS_TOO = frozenset(
+    words(
+        "opened downloaded processed logged ordered told turned applied "
+        "requested flagged linked 下载 恢复 告诉"
+    )
+)
 # These happen with no doer ("sales dropped"), or are done to the agent ("the call was blocked").
 _HAPPENS = frozenset(
     words(
@@ -90,7 +98,7 @@ _ELSEWHEN = _pattern(
 )
 
 _ALREADY = re.compile(
-    r"已经?(?:被|成功|全部|都|顺利|重新|自动|完成了?|一并|正式|[为帮替给][您你]){0,3}"
+    r"已经?(?:被|成功|全部|都|顺利|重新|自动|完成了?|一并|正式|手动|批量|同步|直接|立即|分别|原路|短信|邮件|电话|[为帮替给][您你]){0,3}"
     r"(?:(?:[将把向给在对按从往为]|通过|根据).{1,80})? ?$"
 )
 _FINISHED = re.compile(
@@ -103,7 +111,7 @@ _CHINESE_AND = re.compile(
 )
 _CHINESE_DOUBT = re.compile(
     r"(?:[未没无不](?!问题)|如果|假如|若|是否|一旦|^等|(?<![一开])会(?![议员话])|将要|即将|准备|打算|可以|可能"
-    r"|需要|请(?![求假])|尝试|建议|确认|计划)(?![^的]*的.*已)"
+    r"|需要|请(?![求假])|尝试|试着|试图|建议|确认|计划)(?![^的]*的.*已)"
 )
 _CHINESE_UNDONE = re.compile(
     r"的|.{0,3}(?:失败|不了|不成功|[吗么呢])|[^，。]{0,12}(?:[以之]?后|的话|(?<!小)时)(?:$|[再我就会])"
@@ -126,7 +134,7 @@ def find_claims(answer: str) -> Iterator[Claim]:
 
 
 def _idiom_kind(idiom: str | None) -> str | None:
-    return idiom and ("send" if idiom.endswith(("know", "send", "mail")) else "any")
+    return idiom and ("send" if idiom.endswith(("know", "send", "mail", "reached out", "asked")) else "any")
 
 
 def _claim(found: re.Match[str], sentence: re.Match[str], kind: str, previous: Voice | None) -> Claim | None:
@@ -189,7 +197,7 @@ def _headline(verb: str, lead: str, before: str, after: str) -> Voice | None:
 
 
 def _is_desk_work(verb: str, after: str) -> bool:
-    if verb in _READS_TOO or (verb == "added" and _ADDED_UP.match(after)):
+    if verb in _READS_TOO or (verb in ("added", "generated") and _RECKONED.match(after)):
         return True
     may_be = KINDS.get(verb) in ("create", "change", "delete", "any") or verb in ("shared", "posted")
     return may_be and _DESK_WORK.match(after) is not None

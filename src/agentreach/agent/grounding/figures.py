@@ -8,6 +8,7 @@ from msgspec import Struct
 from agentreach.agent.grounding.moments import Key
 from agentreach.agent.grounding.numerals import read_number
 
+CENTS = 100.0
 Measure = Literal["amount", "share", "multiple", "records"]
 
 
@@ -34,7 +35,8 @@ def _before(pattern: str) -> re.Pattern[str]:
 
 
 _PREFIX = re.compile(
-    r"(?:(?<![\w%)\0-])(?P<minus>-))?(?P<currency>[$€£¥￥]|USD ?|EUR ?|RMB ?|CNY ?)?(?P<inner>(?<=[$€£¥￥])-)?"
+    r"(?:(?<![\w%)\0-])(?P<minus>-))?(?P<currency>[$€£¥￥]|USD ?|EUR ?|RMB ?|CNY ?)?"
+    r"(?P<inner>(?<=[$€£¥￥])-)?"
     r"(?P<share>百分之)?$",
     re.ASCII,
 )
@@ -66,6 +68,7 @@ _OVER = _before(r"\b(?:over|above|more than|at least|exceed\w*)|[>≥超逾]|超
 _UNDER = _before(r"\b(?:under|below|less than|fewer than|nearly|almost|within)|[<≤近]|不到|不足|低于")
 _OR_MORE = re.compile(r"[多余]|\+(?! ?\d)|.?以上")
 _OR_SO = re.compile(r".{0,2}(?:左右|上下)")
+_MANNER_OF_SPEAKING = re.compile("(?i)a |[一二两三四五六七八九]{2}")  # "thanks a million", 两三个
 _SHORT_DATE = re.compile(r"(?<![\d/.-])(\d\d?)[/-](\d\d?)(?![\d/-])", re.ASCII)
 
 _SECONDS = {
@@ -88,6 +91,15 @@ _CONVERSIONS = [
     (r"m\b", (1e6,)),
 ]
 _CONVERTIBLE = _after("|".join(f"({unit})" for unit, _ in _CONVERSIONS))
+# A rate may be worked out from another period: 1,200 a year from 100 a month.
+_RATES = [
+    (re.compile(rf"(?:{chinese})\D{{0,6}}\0|\0[^\d,.]{{0,12}}(?:\b(?:a|per) |/)(?:{english})"), scales)
+    for chinese, english, scales in (
+        ("[每全一]年", "year|年", (1 / 12, 1 / 52, 1 / 365, CENTS)),
+        ("每个?月|月均", "month|月", (12.0, 3.0, 1 / 30, CENTS)),
+        ("每[天日]|日均", "day|天", (7.0, 30.0, 31.0, 365.0, CENTS)),
+    )
+]
 _SCALE_ONLY = re.compile(r"[\d.]+ ?(?:[万亿kKM]|million)")
 
 
@@ -102,7 +114,7 @@ def read_figure(text: str, start: int, end: int) -> Figure | None:
     is_share = bool(share or prefix["share"])
     if not is_share and not prefix["currency"] and _is_no_figure(written, value, before, after):
         return None
-    unit, scales = 1.0, _scales(written, step, after, bool(prefix["currency"]))
+    unit, scales = 1.0, _scales(written, step, before, after, bool(prefix["currency"]))
     measure: Measure = "amount"
     if is_share:
         if share and share["tenths"] == "折":  # 八折 is 80% and no less, 八五折 is 85%
@@ -135,7 +147,7 @@ def _is_no_figure(written: str, value: float, before: str, after: str) -> bool:
         return True
     if written[0].isdigit():
         return after[:2] in ("st", "nd", "rd", "th") or (value < 32 and after[:1] in ("日", "号"))
-    if value < 2 or re.match("[一二两三四五六七八九]{2}", written):  # "one", 一个 and 两三个 count nothing
+    if value < 2 or _MANNER_OF_SPEAKING.match(written):
         return True
     if _RECORDS.match(after) or (_UNIT.match(after) and after[:2] not in ("件事", "块儿")):
         return False
@@ -163,13 +175,16 @@ def _range(value: float, step: float, before: str, rest: str, measure: Measure) 
     return value - slack, value + max(slack, cut_off * 0.99)
 
 
-def _scales(written: str, step: float, after: str, is_money: bool) -> tuple[float, ...]:
+def _scales(written: str, step: float, before: str, after: str, is_money: bool) -> tuple[float, ...]:
+    for period, scales in _RATES:
+        if period.search(f"{before}\0{after}"):
+            return scales
     if unit := _CONVERTIBLE.match(after):
         return _CONVERSIONS[(unit.lastindex or 1) - 1][1]
     if _SCALE_ONLY.fullmatch(written) and (bare := re.match(r"\d+(?:\.\d+)?", written)) and float(bare[0]):
         scale = float(bare[0]) / read_number(written)[0]  # a column kept in 万元 or in thousands
         return (scale,) if len(bare[0]) > 2 else ()
-    return (100.0,) if is_money or step == 0.01 or after[:1] == "元" else ()  # cents
+    return (CENTS,) if is_money or step == 0.01 or after[:1] == "元" else ()
 
 
 def _as_date(text: str, start: int, end: int) -> tuple[Key, ...]:

@@ -63,7 +63,8 @@ _TERM = re.compile(
     r"[-_]?[\d.-]+[a-z]?)"
 )
 _PROPOSAL = re.compile(
-    r"(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|shall I|should I|would you like|want me to)"
+    r"(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\."
+    r"|shall I|should I|would you like|want me to)"
     r"|建议|例如|比如|要不要|是否需要)"
     r"(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,](?=\d))){0,120}",
     re.ASCII,

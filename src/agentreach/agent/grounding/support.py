@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from agentreach.agent.grounding.arithmetic import EPSILON, Labels, Operand, Pool, from_neighbours
 from agentreach.agent.grounding.facts import Facts, Field
-from agentreach.agent.grounding.figures import Figure
+from agentreach.agent.grounding.figures import CENTS, Figure
 from agentreach.agent.grounding.mentions import Mention, Moment, Name, find_mentions
 from agentreach.agent.grounding.moments import ANY_YEAR
 from agentreach.agent.grounding.numerals import narrow
@@ -87,7 +87,9 @@ class _Stated:
         for scale in (1, *figure.scales):
             for how in ("exact", "rounded"):
                 low, high = (figure.value,) * 2 if how == "exact" else (figure.low, figure.high)
-                for view in ("stored", "written"):
+                for view in (
+                    ("stored",) if scale == CENTS and figure.measure != "share" else ("stored", "written")
+                ):
                     hits = self._between(view, low * scale, high * scale)
                     if labels := tuple(label for field, label in hits if _fits(figure, field, how)):
                         return _support(

@@ -262,7 +262,7 @@ class Workbook:
     def _column_pairs(self) -> Iterator[Pair]:
         for sheet in self._sheets:
             for column in sheet.operands():
-                yield from combinations(column, 2) if sheet.size <= 4 else pairwise(column)
+                yield from combinations(column, 2) if sheet.size <= 4 else pairwise(column[-3:])
                 yield from ((column[0], column[-1]), (min(column), max(column)))
 
     def _requested_pairs(self) -> Iterator[Pair]:
