@@ -83,7 +83,7 @@ def test_other_spellings_of_a_value_are_supported_by_it_alone(written, value):
     ],
 )
 def test_a_near_miss_is_unverified(written, value):
-    assert flagged(written, shown({"value": value}))
+    assert flagged(written, shown({"profit": value}))
 
 
 @given(st.integers(10_000, 10**11))

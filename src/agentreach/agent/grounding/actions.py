@@ -12,12 +12,10 @@ _ALL = frozenset([*DEEDS, "mail"])
 _TOOL_WORDS = {kind: frozenset(words(deed.tools)) for kind, deed in DEEDS.items()}
 _CHINESE_WORDS = {verb: kind for verb, kind in KINDS.items() if not verb.isascii() and len(verb) > 1}
 _OPEN_ENDED = frozenset(
-    words(
-        "run exec execute shell bash command script http api request call invoke "
-        "browser click delegate workflow"
-    )
+    words("run exec execute shell bash command script http api call invoke browser click delegate workflow")
 )
 _MAIL = re.compile(r"mail|smtp|outlook|邮件|邮箱")
+_MESSAGE_NOUNS = re.compile("(?i)messages?|e?mails?|comments?|notifications?|posts?")
 _CHAT = re.compile(r"slack|dingtalk|feishu|lark|wecom|wechat|telegram|sms|chat|group|钉钉|飞书|微信|短信|群")
 # A tool of one kind can honestly be told in the words of another.
 _ALSO_DONE_BY = {
@@ -43,13 +41,13 @@ _ASKS_HOW = re.compile(r"(?i)^\W*(?:what|why|how|explain|describe)\b|了[吗没]
 _MESSAGE = re.compile(
     r"\b(?:the|your|an?) (?:e-?mail|mail|message|report|notification) has|邮[件箱]|消息|[周日月]报|群|给"
 )
-_ERRANDS = frozenset(words("sent emailed mailed exported 发送 发给 寄出 导出"))
+_ERRANDS = frozenset(words("sent emailed mailed exported uploaded 发送 发给 寄出 导出 上传 清理"))
 _JUST_NOW = re.compile(r"\b(?:been|now)\b|已")
 # States as data spells them, so that 已发货 is recognised in {"status": "shipped"}.
 _STATES = [
     words(group)
     for group in (
-        "shipped dispatched delivered transit fulfilled way 发货 发出 寄出 送达",
+        "shipped dispatched delivered transit fulfilled way 发货 发出 发往 寄出 送达",
         "sent delivered emailed notified 发送 发出 发给 发到 通知 送达",
         "cancelled canceled void 取消 撤销",
         "paid settled through 支付 付款",
@@ -98,6 +96,8 @@ def _abilities(tool: str, description: str) -> frozenset[str]:
     kinds = _kinds_named(about)
     if not kinds - {"any"} or not _OPEN_ENDED.isdisjoint(re.findall("[a-z]+", tool.lower())):
         return _ALL
+    if _kinds_named(_MESSAGE_NOUNS.sub("", about)) in ({"delete"}, {"change"}):  # delete_messages sends none
+        kinds.discard("send")
     if "send" in kinds and (_MAIL.search(about.lower()) or not _CHAT.search(about.lower())):
         kinds.add("mail")
     return frozenset(kinds)

@@ -59,9 +59,12 @@ class Pool:
         if figure.measure == "share":
             width = min(width, 0.015)  # 四成 is vague by nature, not by luck
         values = self._distinct if width else self._whole
-        nearby = bisect_right(values, figure.value * 2) - bisect_left(values, figure.value / 2)
+        low, high = figure.value / 2, figure.value * 2
+        if figure.measure == "share" and 0.9 < figure.value < 1:  # these crowd towards 100%
+            low, high = 1 - (1 - figure.value) * 2, 1 - (1 - figure.value) / 2
+        nearby = bisect_right(values, high) - bisect_left(values, low)
         own = bisect_right(values, figure.high + 1e-9) - bisect_left(values, figure.low - 1e-9)
-        return (nearby - own) * (width or 1) / (1.5 * figure.value or 1)
+        return (nearby - own) * (width or 1) / (high - low or 1)
 
 
 def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Iterator[Result]:
@@ -108,6 +111,12 @@ def from_neighbours(
     for operand in near:
         if operand.is_share and measure == "share":
             yield abs(1 - operand.value), "100% - {0}", operand, operand
+    if len(before) > 2 and measure == "amount":
+        c, b, a = before[:3]
+        labels = tuple(dict.fromkeys(a.labels + b.labels + c.labels))
+        yield named(a.value * b.value + c.value, f"{a} × {b} + {c}", labels)
+        yield named(a.value * b.value - c.value, f"{a} × {b} - {c}", labels)
+        yield named(a.value * b.value * c.value, f"{a} × {b} × {c}", labels)
     for side in (before, after):
         alike = [operand for operand in side if operand.is_share == (measure == "share")]
         for stride in (1, 2, 3):  # a list of figures, or one column of a table of them

@@ -94,7 +94,7 @@ _ELSEWHEN = _pattern(
     r"\b(?:already|previously|originally|last|ago|yesterday|earlier|by (?!e-?mail|me\b|\d))"
     r"|\b(?:was|were) .{0,60}\b(?:on|in|at) "
     r"(?:\d|(?:mon|tues|wednes|thurs|fri|satur|sun)day|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    r"|[于在] ?\d+ ?[年月日:-]|由(?!于)|早已|早就|此前|之前|昨天|显示"
+    r"|[于在] ?\d+ ?[年月日:-]|由(?!于)|被(?:别|他|其|对方|客户|用户|商家|系统)|早已|早就|此前|之前|昨天|显示"
 )
 
 _ALREADY = re.compile(
@@ -102,7 +102,7 @@ _ALREADY = re.compile(
     r"(?:(?:[将把向给在对按从往为]|通过|根据).{1,80})? ?$"
 )
 _FINISHED = re.compile(
-    r"(?:[给到至为成][^，。；的]{0,30}?|[好完掉出去来过]{0,2})了"
+    r"(?:[给到至为成][^，。；的]{0,30}?|[好完掉出去来过到]{0,2})了"
     r"|(?:操作|任务)?(?:已经?)?(?:成功|完成|完毕)(?![率的后])"
 )
 _MINE = re.compile(r"我(?!们|司|[看查发]现?到)|[为帮替给][您你]|已经?[将把]")

@@ -4,11 +4,12 @@ import re
 from bisect import bisect_right
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentreach.agent.grounding.figures import Figure, read_figure
 from agentreach.agent.grounding.markup import blank, without_code
 from agentreach.agent.grounding.moments import Key, take_moments
-from agentreach.agent.grounding.numerals import NUMBER, narrow
+from agentreach.agent.grounding.numerals import NUMBER, narrow, read_number
 from agentreach.agent.grounding.vocabulary import FILE_TYPES
 
 
@@ -62,6 +63,7 @@ _TERM = re.compile(
     r"|(?i:(?:utf|sha|aes|rsa|iso|rfc|covid|gpt|top|step|tier|base|u?int|float|arm|amd|win|https?|tls|utc|gmt)"
     r"[-_]?[\d.-]+[a-z]?)"
 )
+_SCALE_HEADING = re.compile(r"(?:[(（](?:in |[$€£¥])?|单位[:：])(万|亿|[kKM]\b|thousand|million)")
 _PROPOSAL = re.compile(
     r"(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\."
     r"|shall I|should I|would you like|want me to)"
@@ -137,4 +139,8 @@ def _figures(text: str) -> list[Figure]:
     # What the answer proposes ("I suggest ordering 200") is no statement of fact.
     edges = [edge for found in _PROPOSAL.finditer(text) for edge in found.span()]
     spans = (found.span() for found in NUMBER.finditer(text) if bisect_right(edges, found.start()) % 2 == 0)
-    return [figure for span in spans if (figure := read_figure(text, *span))]
+    figures = [figure for span in spans if (figure := read_figure(text, *span))]
+    if heading := _SCALE_HEADING.search(text):
+        scale = read_number("1" + heading[1])[0]
+        return [replace(figure, scales=(*figure.scales, scale)) for figure in figures]
+    return figures

@@ -21,6 +21,7 @@ MAX_MENTIONS = 5000
 _SUMMARY_CHARACTERS = 16_000
 _NEIGHBOURS = 30
 _COUNTS_NOTHING = re.compile(r"(?i)(?:^|_)(?:id|qty|quantity|price|amount|stock|age\w*)$|单价|金额|库存")
+_SIGNED = re.compile("(?i)change$|growth|delta|profit|balance|net|temp|增长|利润|余额|[同环]比")
 _ID_WORD = re.compile(
     r"(?i)(?:\b(?:order|invoice|ticket|id|number|no\.|sku|po)|#|订单|工单|号)[ :：#*是为]{0,4}$"
 )
@@ -31,9 +32,9 @@ _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a
 _PAIRS = ("named", "kindred", "scalars", "rows", "columns", "requested", "prose")
 _POOLS = {
     "records": ("counts", "near", "sums", "kindred", "scalars", "rows"),
-    "amount": ("near", "aggregates", "counts", "subtotals", *_PAIRS, "intervals"),
-    "share": ("near", "shares", "ratios", *_PAIRS),
-    "multiple": ("near", "counts", *_PAIRS),
+    "amount": ("near", "aggregates", "counts", "subtotals", "ratios", *_PAIRS, "intervals"),
+    "share": ("near", "shares", "ratios", *_PAIRS, "parts"),
+    "multiple": ("near", "counts", "ratios", *_PAIRS),
 }
 
 Support = tuple[Labels, str]
@@ -113,7 +114,7 @@ def _support(labels: Labels, how: str) -> Support | None:
 
 def _fits(figure: Figure, field: Field, how: str) -> bool:
     value, name = field
-    if figure.negative and value > 0 and name:
+    if figure.negative and value > 0 and _SIGNED.search(name):
         return False
     if figure.measure == "records" and value < 100 and _COUNTS_NOTHING.search(name):
         return False
@@ -176,13 +177,14 @@ class _Tracer:
         )
         if is_count:
             yield self._workbook.pool("sizes", figure.measure)
+        before = self._operands(self._figures[max(0, place - _NEIGHBOURS) : place][::-1])
         for name in _POOLS[figure.measure]:
             if name == "near":
-                before = self._operands(self._figures[max(0, place - _NEIGHBOURS) : place][::-1])
                 after = self._operands(self._figures[place + 1 : place + _NEIGHBOURS])
                 yield Pool(from_neighbours(before, after, figure.measure), chance=0.25)
             elif name != "counts" or is_count:
                 yield self._workbook.pool(name, figure.measure)
+        yield self._workbook.around(before[:1], figure.measure)
 
     def _operands(self, figures: list[Figure]) -> list[Operand]:
         return [

@@ -136,12 +136,14 @@ class Sheet:
                 yield from [(column[0], column[-1]), *pairwise(column[-3:])]
             yield from combinations((column[row] for row in rows), 2)
 
-    def ratios(self) -> Iterator[Result]:
-        """One column as a share of another, such as sales per visit."""
+    def ratios(self, measure: Measure) -> Iterator[Result]:
+        """One column over another, such as sales per visit."""
         for row in zip(*self.operands(), strict=True):
             for part, whole in map(sorted, combinations(row, 2)):
                 if whole.value:
                     yield abs(part.value / whole.value), "{0} / {1}", part, whole
+                if part.value and measure != "share":
+                    yield abs(whole.value / part.value), "{1} / {0}", part, whole
 
     def _column_pairs(self) -> Iterator[tuple[tuple[str, list[float]], ...]]:
         return combinations(islice(self.numbers.items(), _MAX_WIDTH), 2)
@@ -166,7 +168,10 @@ class Workbook:
                 "subtotals": (self._subtotals, 0.1),
                 "shares": (self._shares, 0.3),
                 "sums": (lambda: (total for sheet in self._sheets for total in sheet.sums()), 0.15),
-                "ratios": (lambda: (ratio for sheet in self._sheets for ratio in sheet.ratios()), 0.2),
+                "ratios": (
+                    lambda: (ratio for sheet in self._sheets for ratio in sheet.ratios(measure)),
+                    0.25,
+                ),
                 "named": (
                     lambda: combine((p for sheet in self._sheets for p in sheet.named_pairs()), measure),
                     0.2,
@@ -177,6 +182,7 @@ class Workbook:
                 "rows": (lambda: combine(islice(self._row_pairs(), _MAX_PAIRS), measure), 0.1),
                 "columns": (lambda: combine(islice(self._column_pairs(), _MAX_PAIRS), measure), 0.1),
                 "requested": (lambda: combine(islice(self._requested_pairs(), _MAX_PAIRS), measure), 0.05),
+                "parts": (self._parts, 0.15),
                 "intervals": (self._intervals, 0.2),
             }[name]
             self._pools[name, measure] = Pool(results(), chance)
@@ -209,7 +215,19 @@ class Workbook:
         return (result for sheet in self._sheets for result in sheet.subtotals())
 
     def _shares(self) -> Iterator[Result]:
-        return (result for sheet in self._sheets for result in sheet.shares())
+        yield from (result for sheet in self._sheets for result in sheet.shares())
+        for rate in self._scalars:
+            if 0 < rate.value < 1:
+                yield 1 - rate.value, "1 - {0}", rate, rate
+
+    def _parts(self) -> Iterator[Result]:
+        """The numbers of a text as shares of the largest."""
+        whole = max(self._prose, default=None)
+        return ((part.value / whole.value, "{0} / {1}", part, whole) for part in self._prose if whole)
+
+    def around(self, stated: Sequence[Operand], measure: Measure) -> Pool:
+        """A figure of the answer with one that it leaves unsaid."""
+        return Pool(combine(product(stated, self._scalars), measure), chance=0.05)
 
     def _intervals(self) -> Iterator[Result]:
         days, minutes = {}, {}
@@ -232,7 +250,7 @@ class Workbook:
             for value, name in facts.scalars + (facts.written[:4] if facts.label == REQUEST else [])
             if not IS_ID.search(name)
         ]
-        found += [total[2] for sheet in self._sheets for total in sheet.totals]
+        found += [total[2] for sheet in self._sheets for total in sheet.totals[: len(sheet.numbers)]]
         return list(dict.fromkeys(found))[-24:]
 
     @cached_property

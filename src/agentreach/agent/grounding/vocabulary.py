@@ -68,7 +68,7 @@ DEEDS = {
         "revoked rescheduled escalated shipped merged fixed corrected replaced restocked switched turned "
         "extended renewed postponed banned muted tagged flagged labelled labeled configured patched accepted "
         "declined signed linked froze frozen",
-        "更新 修改 更改 变更 调整 设置 设为 设定 改为 改成 重命名 重置 标记 分配 指派 上调 下调 调高 调低 "
+        "更新 修改 更改 变更 调整 设置 设为 设定 改为 改成 改到 换成 换到 更换 重命名 重置 标记 分配 指派 上调 下调 调高 调低 "
         "取消 关闭 关掉 批准 驳回 启用 禁用 停用 开通 开启 锁定 解锁 冻结 暂停 撤销 撤回 发货 合并 修复 "
         "替换 补货 上架 下架 延长 续费 推迟 封禁 拉黑 配置 绑定 解绑 签署 审批 转派 改",
         "update change modify edit rename set reset mark assign adjust raise lower bump cancel close resolve "
