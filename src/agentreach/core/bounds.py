@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from agentreach.core.codec import clip, to_text
+from agentreach.core.errors import did_you_mean
 
 
 class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,6 +35,16 @@ class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         if self.max is not None and value > self.max:
             return f"{shown} is above the maximum of {self.max:g}"
         return None
+
+
+def parse_bounds(bounds: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Bound]:
+    for name in (path.partition(".")[0] for path in bounds):
+        if parameters and name not in parameters:
+            raise ValueError(f'bounds name "{name}", which is no parameter. {did_you_mean(name, parameters)}')
+    try:
+        return msgspec.convert(msgspec.to_builtins(dict(bounds)), dict[str, Bound])
+    except msgspec.ValidationError as error:
+        raise ValueError(f"bounds take min, max and allow (a list) for each argument. {error}") from None
 
 
 def first_objection(bounds: Mapping[str, Bound], arguments: Mapping[str, Any]) -> str | None:

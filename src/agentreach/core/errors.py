@@ -28,6 +28,14 @@ class AlreadySettled(Conflict):
     """The wait was settled before, or has expired."""
 
 
+class KeyReused(Conflict):
+    """An idempotency key came again with a different request."""
+
+
+class Busy(ReachError):
+    """The queue is full. Nothing was stored."""
+
+
 class ToolError(Exception):
     """Raised by a handler to say that it failed and that nothing happened."""
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agentreach.core.principal import OPERATOR, Principal
 
@@ -22,3 +23,9 @@ class ToolContext:
     stopped: threading.Event = field(default_factory=threading.Event)
     # Tells whoever is watching how far the call is. Safe to call from any thread.
     progress: Callable[[str], None] = lambda message: None
+    scratch_path: Path = Path(".reach/scratch")
+
+    def scratch(self) -> Path:
+        """A folder for this task's working files. It is removed when the task ends."""
+        self.scratch_path.mkdir(parents=True, exist_ok=True)
+        return self.scratch_path

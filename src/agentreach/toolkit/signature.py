@@ -32,6 +32,7 @@ class Signature:
         self._parameters = {p.name: p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         self._hints = _hints_of(self._body)
         self.context_name = next(iter(self._naming(ToolContext)), None)
+        self.names = self._parameters.keys() - {self.context_name}
         self.tables = self._naming(Table)
         self.files = self._naming(File)
 
@@ -39,7 +40,7 @@ class Signature:
         return frozenset(name for name in self._parameters if _mentions(self._hints.get(name), wanted))
 
     def bind(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
-        named = {k: v for k, v in arguments.items() if self.takes_any or k in self._parameters}
+        named = {k: v for k, v in arguments.items() if self.takes_any or k in self.names}
         if self.context_name:
             named[self.context_name] = context
         return partial(self.function, **named)

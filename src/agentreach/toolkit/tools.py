@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args, overload
 
-import msgspec
 from pydantic import BaseModel
 
-from agentreach.core.bounds import Bound
+from agentreach.core.bounds import Bound, parse_bounds
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.schemas import Schema
 from agentreach.toolkit.signature import LeanSchema, Signature
 
 Risk = Literal["L0", "L1", "L2"]
@@ -42,6 +42,7 @@ class Tool:
     bounds: Mapping[str, Any] = field(default_factory=dict)
     credential: str | None = None
     requires: Sequence[str] = ()
+    needs_approver: bool = False  # the requester's own confirmation is not enough
     enabled: bool = True
 
     timeout: float | None = None
@@ -93,17 +94,10 @@ class Tool:
             return "timeout and concurrency must be above 0, and retries 0 or more."
         if self.cache_seconds and self.writes:
             return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
-        return self._bounds_problem()
-
-    def _bounds_problem(self) -> str | None:
         try:
-            names = [path.partition(".")[0] for path in self.checked_bounds]
-        except msgspec.ValidationError as error:
-            return f"a bound takes min, max and allow (a list). {error}"
-        known = self.parameters.get("properties", {})
-        for name in names:
-            if known and name not in known:
-                return f'bounds names "{name}", which is no parameter. {did_you_mean(name, known)}'
+            self.checked_bounds  # noqa: B018
+        except ValueError as error:
+            return str(error)
         return None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -130,11 +124,32 @@ class Tool:
 
     @cached_property
     def checked_bounds(self) -> dict[str, Bound]:
-        return msgspec.convert(msgspec.to_builtins(dict(self.bounds)), dict[str, Bound])
+        return parse_bounds(self.bounds, self.parameters.get("properties", {})) if self.bounds else {}
 
     @cached_property
     def signature(self) -> Signature:
         return Signature(self.handler)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        declared = self.parameters.get("properties", {}).items()
+        return {name: it["default"] for name, it in declared if isinstance(it, dict) and "default" in it}
+
+    @cached_property
+    def arguments_schema(self) -> Schema:
+        return Schema(self.parameters, f'Tool "{self.name}": `parameters`')
+
+    @cached_property
+    def result_schema(self) -> Schema | None:
+        return Schema(self.returns, f'Tool "{self.name}": `returns`') if self.returns else None
+
+    @cached_property
+    def rows_schema(self) -> Schema | None:
+        """The result schema as it applies to some of a table's rows, unless any rows would pass."""
+        schema = {k: v for k, v in (self.returns or {}).items() if k not in ("minItems", "maxItems")}
+        if schema in ({}, {"type": "array", "items": {"type": "object", "additionalProperties": True}}):
+            return None
+        return Schema(schema, f'Tool "{self.name}": `returns`')
 
     @cached_property
     def contract_hash(self) -> str:

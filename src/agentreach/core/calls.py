@@ -1,0 +1,95 @@
+"""One call, as the events about it add up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentreach.core.events import Call, CallStarted, WaitSettled
+from agentreach.core.messages import RawCall, Reply
+from agentreach.core.outcome import Outcome, Stored
+from agentreach.core.waits import Wait
+
+
+@dataclass(slots=True, eq=False)
+class CallState:
+    call: Call
+    turn: "Turn"
+    requested_at: float
+    raw: RawCall | None = None  # if the model wrote it
+    part_of: "CallState | None" = None
+
+    # These start as the call has them. An edit, a split, a fallback or a takeover changes them.
+    tool: str = field(init=False)
+    contract: str = field(init=False)
+    arguments: Any = field(init=False)  # a dict, or the model's text
+    part: tuple[str, int, int] | None = field(init=False)
+
+    attempts: int = 0
+    failures: int = 0  # attempts of the present tool that failed; a crash is not the tool's failure
+    running: bool = False  # an intent with no end: in flight, or lost in a crash
+    in_doubt: bool = False  # an attempt of this write may have happened
+    intent: CallStarted | None = None
+    last_failure: Outcome | None = None
+    approval: WaitSettled | None = None
+    wait: Wait | None = None
+    asked: Wait | None = None  # its latest approval, open or not
+    decided_by: str | None = None
+    outcome: Outcome | None = None
+    stored: Stored | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+
+    def __post_init__(self) -> None:
+        self.tool, self.contract, self.part = self.call.tool, self.call.contract, self.call.part
+        self.arguments = self.written_arguments
+
+    @property
+    def id(self) -> str:
+        return self.call.id
+
+    @property
+    def written_arguments(self) -> Any:
+        return self.raw.arguments if self.raw else self.call.arguments
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is not None and self.outcome.succeeded
+
+    @property
+    def rehearsed(self) -> bool:
+        return self.outcome is not None and self.outcome.code == "dry_run"
+
+    @property
+    def handle(self) -> str | None:
+        return self.outcome.handle if self.outcome else None
+
+    @property
+    def writes(self) -> bool:
+        return self.intent is not None and self.intent.risk != "L0"
+
+    @property
+    def risk(self) -> str | None:
+        return self.intent.risk if self.intent else self.asked.risk if self.asked else self.call.risk
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.in_doubt or (self.running and self.writes)
+
+    @property
+    def degraded(self) -> bool:
+        return self.tool != self.call.tool
+
+    def before(self) -> "CallState | None":
+        """The call listed just before this one in its turn."""
+        position = self.turn.calls.index(self)
+        return self.turn.calls[position - 1] if position else None
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """A reply of the model with its calls, or a plan's calls with no reply."""
+
+    reply: Reply | None
+    prefix: str = ""
+    calls: list[CallState] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the model, after the results
+    returned: str = ""  # why the answer was sent back

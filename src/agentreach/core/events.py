@@ -1,0 +1,219 @@
+"""The entries of a journal. Each holds only what is new, and none is ever changed."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from agentreach.core.messages import Reply
+from agentreach.core.outcome import Outcome, Stored
+from agentreach.core.principal import Origin, Principal
+from agentreach.core.waits import Wait
+
+Status = Literal["running", "waiting", "success", "failed", "cancelled"]
+OPEN: tuple[Status, ...] = ("running", "waiting")
+
+
+class Limits(Struct, frozen=True):
+    """A task's allowance. Each `continue` at a takeover grants it again."""
+
+    max_rounds: int = 10
+    max_calls: int = 25  # attempts, so retries count
+    max_tokens: int | None = None
+    max_idle_rounds: int = 4  # in a row that bring nothing new
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    id: str
+    tool: str
+    contract: str = ""  # the hash of the contract that the call was written for
+    arguments: dict[str, Any] | None = None  # None where the model's reply holds them
+    risk: str | None = None
+    joins: bool = False  # may run beside the call before it
+    chained: bool = False  # runs only if the call before it succeeded
+    part: tuple[str, int, int] | None = None  # only these items of this argument
+    undoes: str | None = None  # a call of the parent task
+
+
+class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
+    at: float = 0  # set when the event is recorded
+
+
+class TaskStarted(Entry):
+    request: str
+    app: str
+    principal: Principal
+    origin: Origin
+    limits: Limits
+    session: str | None = None
+    trigger: str | None = None
+    parent: str | None = None
+    plan: tuple[Call, ...] | None = None  # calls to run with no model
+    force_tool: str | None = None
+    output: dict[str, Any] | None = None  # the schema of a typed answer
+    dry_run: bool = False
+    outside_text: bool = False
+    webhook: str | None = None
+
+
+class TaskPaused(Entry):
+    """Nothing can go on until a wait is settled."""
+
+
+class CancelRequested(Entry):
+    by: str
+
+
+class TaskEnded(Entry):
+    status: Literal["success", "failed", "cancelled"]
+    result: Any = None
+    code: str = ""
+    message: str = ""
+    unverified: tuple[str, ...] = ()
+    sources: tuple[dict[str, Any], ...] = ()
+
+
+class ToolsOffered(Entry):
+    """These tools join those that the model is shown."""
+
+    names: tuple[str, ...]
+
+
+class AccessGranted(Entry):
+    """For this task, the principal may use a tool that its roles do not allow."""
+
+    tool: str
+
+
+class ModelReplied(Entry):
+    reply: Reply
+    calls: tuple[Call, ...] = ()  # one for each of the reply's
+    seconds: float = 0
+    prefix: str = ""  # a hash of the system text, tools and compaction that the model was given
+    estimated_tokens: int = 0  # our guess for the request, to be set against the provider's count
+
+
+class Digest(Struct, frozen=True, omit_defaults=True):
+    """What survives of history that no longer fits."""
+
+    said: tuple[str, ...] = ()  # by people: earlier requests, answers, advice, reasons for a denial
+    noted: tuple[str, ...] = ()  # by the model
+    counts: dict[str, int] = {}  # successful calls, by tool
+    writes: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+    last_handle: int = 0
+
+
+class HistoryCompacted(Entry):
+    """From here on the model is sent less. Each replaces the one before."""
+
+    folded: int  # results of this many turns, and of earlier tasks, shrink to their handles
+    dropped: int = 0  # this many turns, and earlier tasks, give way to the digest
+    digest: Digest | None = None
+    window_tokens: int | None = None  # learned from a provider's overflow error
+
+
+class OutsideTextSeen(Entry):
+    """The model was given text that a task wrote after reading outside text."""
+
+
+class AnswerReturned(Entry):
+    """The answer went back to the model."""
+
+    code: str
+    feedback: str
+
+
+class CallsAdded(Entry):
+    """Calls that stand in for a part of another, and run right after it."""
+
+    call_id: str
+    calls: tuple[Call, ...]
+
+
+class CallStarted(Entry):
+    """The intent: committed before the handler runs, once for each attempt."""
+
+    call_id: str
+    tool: str
+    risk: str
+    arguments: dict[str, Any]  # resolved
+    handle: str | None = None
+    outside_text: bool = False
+    binding: str = ""  # of a write: the hash of its contract and arguments
+    effect: str = ""  # of a write: the same hash for any call that would do the same
+    records: int = 0
+    grant: str | None = None
+
+
+class CallProgressed(Entry):
+    call_id: str
+    message: str
+
+
+class AttemptFailed(Entry):
+    """An attempt ended without ending the call."""
+
+    call_id: str
+    outcome: Outcome
+
+
+class CallDiverted(Entry):
+    """The call goes to its tool's fallback."""
+
+    call_id: str
+    tool: str
+    outcome: Outcome
+
+
+class CallFinished(Entry):
+    call_id: str
+    outcome: Outcome
+    stored: Stored | None = None
+
+
+class WaitOpened(Entry):
+    wait: Wait
+
+
+class WaitSettled(Entry):
+    wait_id: str
+    decision: str  # also "expired" and "cancelled"
+    by: str
+    value: Any = None
+    by_approver: bool = False
+    # What an approval allows, which after an edit is not what was asked.
+    binding: str = ""
+    records: int = 0
+    part: tuple[str, int, int] | None = None
+
+
+Event = (
+    TaskStarted
+    | TaskPaused
+    | CancelRequested
+    | TaskEnded
+    | ToolsOffered
+    | AccessGranted
+    | ModelReplied
+    | HistoryCompacted
+    | OutsideTextSeen
+    | AnswerReturned
+    | CallsAdded
+    | CallStarted
+    | CallProgressed
+    | AttemptFailed
+    | CallDiverted
+    | CallFinished
+    | WaitOpened
+    | WaitSettled
+)
+
+
+def status_after(status: Status, event: Event) -> Status:
+    if status not in OPEN:
+        return status
+    if isinstance(event, TaskEnded):
+        return event.status
+    if isinstance(event, TaskPaused):
+        return "waiting"
+    return "running" if isinstance(event, WaitSettled | CancelRequested) else status

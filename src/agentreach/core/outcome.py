@@ -1,0 +1,48 @@
+"""How a call ended, and what is kept of its result."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+OutcomeStatus = Literal["success", "error", "timeout", "denied", "unknown"]
+# Who says so: the handler, the pipeline, policy, the cache, a `reconcile` hook or a person.
+Source = Literal["tool", "runtime", "policy", "cache", "reconcile", "person"]
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """What the caller is told. A result is whole in `data`, or described by `summary`."""
+
+    status: OutcomeStatus
+    code: str = "ok"
+    message: str = ""
+    retryable: bool = False
+    source: Source = "tool"
+    handle: str | None = None
+    data: Any = None
+    summary: Any = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "success"
+
+
+def refusal(code: str, message: str, retryable: bool = False) -> Outcome:
+    """The pipeline turned the call back before the handler ran."""
+    return Outcome("error", code, message, retryable, "runtime")
+
+
+def denial(code: str, message: str, source: Source = "policy") -> Outcome:
+    return Outcome("denied", code, message, source=source)
+
+
+class Stored(Struct, frozen=True, omit_defaults=True):
+    """Where the whole result is: in the outcome's `data`, in a row of its own, or in a file."""
+
+    kind: Literal["table", "text", "json", "file"]
+    size_bytes: int
+    sha256: str
+    in_row: bool = False
+    file: str = ""
+    rows: int = 0
+    columns: dict[str, str] = {}  # each with its type
+    name: str = ""  # of a file

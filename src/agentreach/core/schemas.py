@@ -1,0 +1,47 @@
+"""Checking values against JSON Schemas, with messages that name the field."""
+
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from agentreach.core.codec import clip, to_text
+from agentreach.core.errors import ConfigError
+
+
+class Schema:
+    def __init__(self, schema: dict[str, Any], subject: str) -> None:
+        self._schema = schema
+        try:
+            # Offline: a $ref in someone else's schema must not make us fetch anything.
+            self._validator = jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise ConfigError(f"{subject} is not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+
+    def problems(self, value: Any) -> list[str]:
+        """Up to five, each as `field: reason`."""
+        if self._validator.is_valid(value):
+            return []
+        return [self._describe(error) for error in islice(self._validator.iter_errors(value), 5)]
+
+    def _describe(self, error: jsonschema_rs.ValidationError) -> str:
+        path, details = list(error.instance_path), error.kind.as_dict()
+        if error.kind.name == "anyOf":  # as for every optional field; the likeliest branch says more
+            branches = [branch[0] for branch in details["context"] if branch]
+            return self._describe(max(branches, key=lambda e: (len(e.instance_path), e.kind.name != "type")))
+        if error.kind.name == "required":
+            return f"{field_path([*path, details['property']])}: is required"
+        if error.kind.name == "additionalProperties":
+            known = (
+                "" if path else f"; the fields are {', '.join(self._schema.get('properties', {})) or 'none'}"
+            )
+            return f"{clip(field_path([*path, details['unexpected'][0]]), 100)}: is not a known field{known}"
+        if error.kind.name == "enum":
+            return f"{field_path(path)}: must be one of {clip(to_text(details['options']), 400)}"
+        reason = error.message
+        return f"{field_path(path)}: {reason if len(reason) < 240 else f'{reason[:100]}…{reason[-120:]}'}"
+
+
+def field_path(path: list[str | int]) -> str:
+    joined = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return joined.removeprefix(".") or "(top level)"

@@ -1,0 +1,247 @@
+"""A task's state: a fold over its journal.
+
+Events come from the task's owner and from outside it (a settle, a cancel, a late result), so an
+event about a call that has ended in the meantime changes nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from agentreach.core.calls import CallState, Turn
+from agentreach.core.codec import to_text
+from agentreach.core.events import (
+    OPEN,
+    AccessGranted,
+    AnswerReturned,
+    AttemptFailed,
+    CallDiverted,
+    CallFinished,
+    CallsAdded,
+    CallStarted,
+    CancelRequested,
+    Event,
+    HistoryCompacted,
+    ModelReplied,
+    OutsideTextSeen,
+    Status,
+    TaskEnded,
+    TaskStarted,
+    ToolsOffered,
+    WaitOpened,
+    WaitSettled,
+    status_after,
+)
+from agentreach.core.messages import Usage
+from agentreach.core.waits import Wait
+
+
+@dataclass(slots=True)
+class Spent:
+    """How much of its allowance a task has used."""
+
+    rounds: int = 0
+    calls: int = 0
+    tokens: int = 0
+    idle_rounds: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class TaskState:
+    id: str
+    started: TaskStarted
+    seq: int = 1  # how many events are folded in
+    status: Status = "running"
+    updated_at: float = 0
+    ended: TaskEnded | None = None
+    cancelling: bool = False
+    turns: list[Turn] = field(default_factory=list)
+    calls: dict[str, CallState] = field(default_factory=dict)
+    waits: dict[str, Wait] = field(default_factory=dict)  # the open ones
+    settled: dict[str, WaitSettled] = field(default_factory=dict)
+    handles: dict[str, CallState] = field(default_factory=dict)
+    last_handle: int = 0
+    offered: list[str] = field(default_factory=list)
+    granted_tools: set[str] = field(default_factory=set)
+    succeeded_tools: set[str] = field(default_factory=set)
+    has_summaries: bool = False
+    compaction: HistoryCompacted | None = None
+    tokens_per_estimate: float = 1
+    usage: Usage = field(default_factory=Usage)
+    spent: Spent = field(default_factory=Spent)
+    # What policy counts.
+    outside_text: bool = False
+    records: int = 0
+    effects: dict[str, str] = field(default_factory=dict)  # writes that succeeded, with their call ids
+    sensitive_calls_at: list[float] = field(default_factory=list)
+    _seen: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.updated_at, self.outside_text = self.started.at, self.started.outside_text
+        if self.started.plan is not None:
+            turn = Turn(None)
+            self.turns.append(turn)
+            self._add(turn, 0, [CallState(call, turn, self.started.at) for call in self.started.plan])
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in OPEN
+
+    @property
+    def session_key(self) -> str | None:
+        return session_key(self.started)
+
+    def unfinished(self) -> list[CallState]:
+        return [call for call in self.turns[-1].calls if call.outcome is None] if self.turns else []
+
+    def next_call_id(self, offset: int = 0) -> str:
+        return f"c{len(self.calls) + offset + 1}"
+
+    def apply(self, event: Event) -> None:
+        self.seq += 1
+        self.updated_at = event.at
+        self.status = status_after(self.status, event)
+        match event:
+            case CallStarted():
+                self._start(self.calls[event.call_id], event)
+            case CallFinished():
+                self._finish(self.calls[event.call_id], event)
+            case ModelReplied():
+                self._reply(event)
+            case AttemptFailed() | CallDiverted():
+                self._fail(self.calls[event.call_id], event)
+            case CallsAdded():
+                whole = self.calls[event.call_id]
+                root = whole.part_of or whole
+                added = [CallState(call, whole.turn, event.at, part_of=root) for call in event.calls]
+                self._add(whole.turn, whole.turn.calls.index(whole) + 1, added)
+            case WaitOpened(wait=wait):
+                self.waits[wait.id] = wait
+                if call := self.calls.get(wait.call_id or ""):
+                    call.wait, call.asked = wait, wait if wait.kind == "approval" else call.asked
+            case WaitSettled():
+                self._settle(self.waits.pop(event.wait_id), event)
+            case AnswerReturned():
+                self.turns[-1].returned = event.code
+                self.turns[-1].notes.append(event.feedback)
+            case ToolsOffered():
+                self.offered += [name for name in event.names if name not in self.offered]
+            case HistoryCompacted():
+                self.compaction, self.has_summaries = event, True
+            case OutsideTextSeen():
+                self.outside_text = True
+            case AccessGranted():
+                self.granted_tools.add(event.tool)
+            case CancelRequested():
+                self.cancelling = True
+            case TaskEnded():
+                self.ended = event
+
+    def _add(self, turn: Turn, position: int, calls: list[CallState]) -> None:
+        turn.calls[position:position] = calls
+        self.calls.update((call.id, call) for call in calls)
+
+    def _reply(self, event: ModelReplied) -> None:
+        turn, usage = Turn(event.reply, event.prefix), event.reply.usage
+        self.turns.append(turn)
+        pairs = zip(event.calls, event.reply.calls, strict=True)
+        self._add(turn, 0, [CallState(call, turn, event.at, raw) for call, raw in pairs])
+        self.usage += usage
+        if usage.input_tokens and event.estimated_tokens:
+            self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
+        self.spent.rounds += 1
+        self.spent.tokens += usage.input_tokens + usage.output_tokens or event.estimated_tokens
+        self.spent.idle_rounds += 1  # until one of its calls brings something new
+
+    def _start(self, call: CallState, intent: CallStarted) -> None:
+        if call.intent is None:
+            self.records += intent.records
+            if intent.risk == "L2":
+                self.sensitive_calls_at.append(intent.at)
+        if intent.handle:
+            self.last_handle = max(self.last_handle, handle_number(intent.handle))
+        self.outside_text |= intent.outside_text
+        self.spent.calls += 1
+        call.attempts += 1
+        call.intent, call.running = intent, True
+        call.started_at = call.started_at or intent.at
+
+    def _fail(self, call: CallState, event: AttemptFailed | CallDiverted) -> None:
+        if call.outcome is not None:
+            return
+        call.running, call.last_failure = False, event.outcome
+        call.in_doubt |= event.outcome.status == "unknown"
+        call.failures += event.outcome.code != "interrupted"
+        if isinstance(event, CallDiverted):
+            self._give_back(call)
+            call.tool, call.contract = event.tool, ""
+            call.failures, call.intent, call.approval = 0, None, None
+
+    def _finish(self, call: CallState, event: CallFinished) -> None:
+        if call.outcome is not None and call.outcome.status != "unknown":
+            return
+        outcome = call.outcome = event.outcome
+        call.stored, call.finished_at = event.stored, event.at
+        call.running, call.in_doubt = False, outcome.status == "unknown"
+        self.spent.calls += call.attempts == 0
+        if outcome.succeeded:
+            self.succeeded_tools.add(call.tool)
+            self.has_summaries |= outcome.summary is not None
+            if outcome.handle:
+                self.handles[outcome.handle] = call
+            if call.intent and call.intent.effect:
+                self.effects[call.intent.effect] = call.id
+        elif not call.in_doubt:
+            self._give_back(call)
+        self._note_progress(call, event.stored.sha256 if event.stored else outcome.code)
+
+    def _give_back(self, call: CallState) -> None:
+        """Nothing happened, so the call holds no records and, if it took the newest, no handle."""
+        if call.intent:
+            self.records -= call.intent.records
+            if call.intent.handle == f"$r{self.last_handle}":
+                self.last_handle -= 1
+
+    def _note_progress(self, call: CallState, ending: str) -> None:
+        written = call.arguments if isinstance(call.arguments, str) else to_text(call.arguments)
+        seen = hash((call.tool, written, ending))
+        if seen not in self._seen:
+            self._seen.add(seen)
+            self.spent.idle_rounds = 0
+
+    def _settle(self, wait: Wait, event: WaitSettled) -> None:
+        self.settled[wait.id] = event
+        call = self.calls[wait.call_id] if wait.call_id else None
+        if call:
+            call.wait, call.decided_by = None, event.by
+        if event.decision == "continue":
+            self.spent = Spent()
+            if event.value and self.turns:
+                self.turns[-1].notes.append(f"Advice from the person in charge: {event.value}")
+            if call:
+                call.contract = ""
+        elif call and event.decision == "retry":
+            call.in_doubt, call.failures, call.last_failure = False, 0, None
+        elif call and event.decision in ("approve", "approve_part"):
+            call.approval = event
+            if event.part:
+                call.part = event.part
+            elif event.value is not None:
+                call.arguments, call.part = event.value, None
+
+
+def fold(task_id: str, events: Iterable[Event]) -> TaskState:
+    started, *later = events
+    assert isinstance(started, TaskStarted)
+    state = TaskState(task_id, started)
+    for event in later:
+        state.apply(event)
+    return state
+
+
+def session_key(started: TaskStarted) -> str | None:
+    """Sessions of the same name are distinct for each app and principal."""
+    return to_text([started.app, started.principal.id, started.session]) if started.session else None
+
+
+def handle_number(handle: str) -> int:
+    return int(handle.removeprefix("$r"))

@@ -1,0 +1,172 @@
+"""A task as callers see it, through every door."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.events import Status
+from agentreach.core.masking import mask
+from agentreach.core.messages import Usage
+from agentreach.core.outcome import Outcome
+from agentreach.core.state import TaskState
+from agentreach.core.waits import DECISIONS, Wait
+
+
+class ReceiptEntry(Struct, frozen=True):
+    """What the journal says of one call."""
+
+    call_id: str
+    tool: str
+    status: str  # the outcome's, or else "pending", "running" or "waiting"
+    code: str | None
+    risk: str | None  # None if there is no such tool
+    arguments: Any
+    handle: str | None
+    summary: str
+    approved_by: str | None
+    attempts: int
+    degraded: bool
+    seconds: float | None
+
+
+class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
+    id: str
+    request: str
+    status: Status
+    result: Any
+    error: dict[str, str] | None
+    receipt: list[ReceiptEntry]
+    unverified: list[str]
+    sources: list[dict[str, Any]]
+    waits: list[Wait]
+    usage: Usage
+    principal: str
+    origin: str
+    session: str | None
+    created_at: datetime
+    updated_at: datetime
+    outcome: Outcome | None  # of the last call, if the task has no model
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain | {
+            "waits": [wait_json(wait) for wait in self.waits],
+            "usage": msgspec.structs.asdict(self.usage),
+            "outcome": self.outcome and outcome_json(self.outcome),
+        }
+
+
+def task_view(state: TaskState) -> Task:
+    started, ended = state.started, state.ended
+    return Task(
+        id=state.id,
+        request=started.request,
+        status=state.status,
+        result=ended.result if ended else None,
+        error={"code": ended.code, "message": ended.message} if ended and ended.code else None,
+        receipt=[receipt_entry(call) for turn in state.turns for call in turn.calls],
+        unverified=list(ended.unverified) if ended else [],
+        sources=list(ended.sources) if ended else [],
+        waits=list(state.waits.values()),
+        usage=state.usage,
+        principal=started.principal.id,
+        origin=started.origin,
+        session=started.session,
+        created_at=moment(started.at),
+        updated_at=moment(state.updated_at),
+        outcome=plan_outcome(state) if started.plan else None,
+    )
+
+
+def plan_outcome(state: TaskState) -> Outcome | None:
+    """The outcome that stopped a plan, or else that of its last call."""
+    calls = state.turns[0].calls
+    stopping = (call for call in calls if not (call.succeeded or call.rehearsed))
+    deciding = next(stopping, calls[-1])
+    return deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
+
+
+def receipt_entry(call: CallState) -> ReceiptEntry:
+    unsettled = call.wait is not None and call.in_doubt
+    outcome = call.last_failure if unsettled else call.outcome
+    unended = "waiting" if call.wait else "running" if call.running else "pending"
+    granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
+    return ReceiptEntry(
+        call_id=call.id,
+        tool=call.tool,
+        status="unknown" if unsettled else outcome.status if outcome else unended,
+        code=outcome.code if outcome else None,
+        risk=call.risk,
+        arguments=mask(call.intent.arguments if call.intent else readable(call.arguments)),
+        handle=call.handle,
+        summary=brief(call, outcome) if outcome else "",
+        approved_by=call.approval.by if call.approval else granted or None,
+        attempts=call.attempts,
+        degraded=call.degraded,
+        seconds=round(call.finished_at - call.started_at, 3)
+        if call.finished_at and call.started_at
+        else None,
+    )
+
+
+def readable(arguments: Any) -> Any:
+    """The model's argument text as a value, where it is JSON."""
+    try:
+        return codec.decode(arguments) if isinstance(arguments, str) else arguments
+    except (msgspec.DecodeError, RecursionError):
+        return arguments
+
+
+def brief(call: CallState, outcome: Outcome) -> str:
+    """A call's ending in a few words."""
+    stored = call.stored
+    if outcome.message or stored is None:
+        return codec.clip(outcome.message, 300)
+    if stored.kind == "table":
+        return "1 row" if stored.rows == 1 else f"{stored.rows} rows"
+    if stored.kind == "file":
+        return f"{stored.name} ({stored.size_bytes} bytes)"
+    if outcome.summary is not None or stored.size_bytes > 300:
+        return f"{stored.size_bytes} bytes of {stored.kind}"
+    return outcome.data if stored.kind == "text" else codec.to_text(mask(outcome.data))
+
+
+def one_line(call: CallState, characters: int = 80) -> str:
+    """A call that has ended, with its arguments and its ending."""
+    assert call.outcome is not None
+    arguments = codec.clip(codec.to_text(readable(call.arguments)), 100)
+    ending = codec.clip(brief(call, call.outcome), characters)
+    return f"{call.tool}({arguments}) → {call.handle or call.outcome.status}: {ending}"
+
+
+def done_so_far(state: TaskState, most: int = 50) -> tuple[str, ...]:
+    done = [call for call in state.calls.values() if call.succeeded][-most:]
+    return tuple(f"{call.tool}: {brief(call, call.outcome)}" for call in done if call.outcome)
+
+
+def wait_json(wait: Wait) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(wait)
+    del fields["binding"]
+    return fields | {
+        "task_id": wait.task_id,
+        "decisions": list(DECISIONS[wait.kind]),
+        "done": list(wait.done),
+        "opened_at": timestamp(wait.opened_at),
+        "deadline": wait.deadline and timestamp(wait.deadline),
+    }
+
+
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return msgspec.structs.asdict(outcome)
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def timestamp(seconds: float) -> str:
+    return moment(seconds).isoformat().replace("+00:00", "Z")

@@ -1,0 +1,47 @@
+"""Small things kept by name, each kind with a type of its own."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+from sqlalchemy import bindparam, delete, insert, select
+
+from agentreach.core import codec
+from agentreach.store.database import Query, Transaction
+from agentreach.store.schema import documents
+
+T = TypeVar("T")
+
+_of_kind = (documents.c.app == bindparam("app")) & (documents.c.kind == bindparam("kind"))
+_of_owner = _of_kind & (documents.c.owner == bindparam("owner"))
+_this_one = _of_owner & (documents.c.key == bindparam("key"))
+
+_GET = Query(select(documents.c.body).where(_this_one))
+_OF_OWNER = Query(select(documents.c.body).where(_of_owner).order_by(documents.c.key))
+_OF_KIND = Query(select(documents.c.body).where(_of_kind).order_by(documents.c.owner, documents.c.key))
+_ADD = Query(insert(documents))
+_DROP = Query(delete(documents).where(_this_one))
+
+
+class Documents(Generic[T]):
+    """An app's documents of one kind. `owner` groups them, such as a principal's memories."""
+
+    def __init__(self, app: str, kind: str, type_: type[T]) -> None:
+        self._where = {"app": app, "kind": kind}
+        self._decode = msgspec.json.Decoder(type_).decode
+
+    def get(self, tx: Transaction, key: str, owner: str = "") -> T | None:
+        body = tx.scalar(_GET, **self._where, owner=owner, key=key)
+        return None if body is None else self._decode(body)
+
+    def of(self, tx: Transaction, owner: str) -> list[T]:
+        return [self._decode(row[0]) for row in tx.all(_OF_OWNER, **self._where, owner=owner)]
+
+    def all(self, tx: Transaction) -> list[T]:
+        return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]
+
+    def put(self, tx: Transaction, key: str, document: T, owner: str = "") -> None:
+        self.delete(tx, key, owner)
+        tx.run(_ADD, **self._where, owner=owner, key=key, body=codec.to_text(document))
+
+    def delete(self, tx: Transaction, key: str, owner: str = "") -> bool:
+        return tx.run(_DROP, **self._where, owner=owner, key=key).rowcount > 0

@@ -1,0 +1,175 @@
+"""Reading and appending events. Each function is part of the caller's transaction."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from agentreach.core import codec
+from agentreach.core.errors import NotFound
+from agentreach.core.events import (
+    CallDiverted,
+    CallFinished,
+    CallStarted,
+    Event,
+    OutsideTextSeen,
+    TaskStarted,
+    WaitOpened,
+    WaitSettled,
+    status_after,
+)
+from agentreach.core.state import TaskState, fold, session_key
+from agentreach.store import sessions
+from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.schema import events, results, tasks, waits
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_this_task = tasks.c.id == bindparam("task_id")
+
+_HEAD = Query(
+    select(*tasks.c["id", "app", "principal", "session", "status", "owner", "epoch", "seq", "head"])
+    .where(_this_task, tasks.c.pruned_at.is_(None))
+    .with_for_update()
+)
+_EVENTS = Query(
+    select(events.c.body)
+    .where(events.c.task_id == bindparam("task_id"), events.c.seq > bindparam("after"))
+    .order_by(events.c.seq)
+)
+_FIRST = Query(select(events.c.body).where(events.c.task_id == bindparam("task_id"), events.c.seq == 1))
+_ADD_TASK = Query(insert(tasks), *(column.name for column in tasks.c if column.name != "number"))
+_ADD_EVENT = Query(insert(events))
+_ADVANCE = Query(update(tasks).where(_this_task), "seq", "head", "updated_at")
+_SET_STATUS = Query(update(tasks).where(_this_task), "status", "owner")
+_SET_OWNER = Query(update(tasks).where(_this_task), "owner", "epoch")
+_ADD_WAIT = Query(insert(waits))
+_DROP_WAIT = Query(delete(waits).where(waits.c.id == bindparam("id")))
+_this_result = (results.c.task_id == bindparam("task_id")) & (results.c.call_id == bindparam("call_id"))
+_ADD_RESULT = Query(insert(results))
+_DROP_RESULT = Query(delete(results).where(_this_result))
+_RESULT = Query(select(results.c.body).where(_this_result))
+
+
+def link(previous_hash: str, body: bytes) -> str:
+    """The next hash of a task's chain, which starts from the task's id."""
+    return hashlib.sha256(previous_hash.encode() + body).hexdigest()[:32]
+
+
+def head(tx: Transaction, task_id: str) -> Row:
+    """The task's row, which no other transaction can change until this one ends."""
+    row = tx.first(_HEAD, task_id=task_id)
+    if row is None:
+        raise no_such_task(task_id)
+    return row
+
+
+def read(tx: Transaction, task_id: str, after: int = 0) -> list[Event]:
+    return [_decode_event(row[0]) for row in tx.all(_EVENTS, task_id=task_id, after=after)]
+
+
+def first_event(tx: Transaction, task_id: str) -> TaskStarted:
+    body = tx.scalar(_FIRST, task_id=task_id)
+    if body is None:
+        raise no_such_task(task_id)
+    return msgspec.json.decode(body, type=TaskStarted)
+
+
+def load(tx: Transaction, task_id: str) -> TaskState:
+    if found := read(tx, task_id):
+        return fold(task_id, found)
+    raise no_such_task(task_id)
+
+
+def result_body(tx: Transaction, task_id: str, call_id: str) -> bytes | None:
+    body: bytes | None = tx.scalar(_RESULT, task_id=task_id, call_id=call_id)
+    return body
+
+
+def create(
+    tx: Transaction,
+    task_id: str,
+    started: TaskStarted,
+    owner: str | None,
+    idempotency_key: str | None = None,
+    call_key: str | None = None,
+) -> None:
+    body = codec.encode(started)
+    first_hash = link(task_id, body)
+    tx.run(
+        _ADD_TASK,
+        id=task_id,
+        app=started.app,
+        principal=started.principal.id,
+        origin=started.origin,
+        session=session_key(started),
+        parent=started.parent,
+        request=codec.clip(started.request, 200),
+        status="running",
+        owner=owner,
+        epoch=1,
+        seq=1,
+        head=first_hash,
+        idempotency_key=idempotency_key,
+        call_key=call_key,
+        created_at=started.at,
+        updated_at=started.at,
+        pruned_at=None,
+    )
+    tx.run(_ADD_EVENT, task_id=task_id, seq=1, body=body.decode(), hash=first_hash)
+    if started.outside_text and (session := session_key(started)):
+        sessions.mark_outside_text(tx, session, task_id, started.at)
+
+
+def append(
+    tx: Transaction, task: Row, new: Sequence[Event], bodies: Mapping[str, bytes] | None = None
+) -> None:
+    """Add events after `task`, a row from `head`. `bodies` are results to keep, by call id."""
+    if not new:
+        return
+    task_id, seq, last_hash, status = task["id"], task["seq"], task["head"], task["status"]
+    rows: list[dict[str, Any]] = []
+    for seq, event in enumerate(new, task["seq"] + 1):
+        body = codec.encode(event)
+        last_hash, status = link(last_hash, body), status_after(status, event)
+        rows.append({"task_id": task_id, "seq": seq, "body": body.decode(), "hash": last_hash})
+        _index(tx, task, event)
+    tx.run_many(_ADD_EVENT, rows)
+    tx.run(_ADVANCE, task_id=task_id, seq=seq, head=last_hash, updated_at=new[-1].at)
+    if status != task["status"]:
+        tx.run(_SET_STATUS, task_id=task_id, status=status, owner=None)  # a waiting task holds no worker
+    for call_id, result in (bodies or {}).items():
+        tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
+        tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
+
+
+def set_owner(tx: Transaction, task: Row, owner: str | None) -> int:
+    """Returns the new epoch. Appends that carry an older one fail from now on."""
+    epoch: int = task["epoch"] + 1
+    tx.run(_SET_OWNER, task_id=task["id"], owner=owner, epoch=epoch)
+    return epoch
+
+
+def _index(tx: Transaction, task: Row, event: Event) -> None:
+    if isinstance(event, WaitOpened):
+        wait = event.wait
+        times = {"opened_at": wait.opened_at, "deadline": wait.deadline}
+        tx.run(
+            _ADD_WAIT,
+            id=wait.id,
+            app=task["app"],
+            principal=task["principal"],
+            body=codec.to_text(wait),
+            **times,
+        )
+    elif isinstance(event, WaitSettled):
+        tx.run(_DROP_WAIT, id=event.wait_id)
+    elif task["session"] and isinstance(event, CallStarted | CallDiverted | CallFinished):
+        sessions.index(tx, task["session"], task["id"], event)
+    elif task["session"] and isinstance(event, OutsideTextSeen):
+        sessions.mark_outside_text(tx, task["session"], task["id"], event.at)
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f'No task "{codec.clip(task_id, 60)}". `reach tasks` lists them.')

@@ -1,0 +1,131 @@
+"""A task in the hands of its owner: the live state, and the only way for the owner to change it.
+
+Every commit is fenced by the epoch. Others may append as well (a settle, a cancel, a late result);
+the next commit finds that out and folds the journal again. So look a call up anew after each await.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from agentreach.core.events import Event
+from agentreach.core.state import TaskState, fold
+from agentreach.store import journal
+from agentreach.store.database import Transaction
+from agentreach.store.store import Store
+
+T = TypeVar("T")
+Decision = Callable[[Transaction, TaskState], Sequence[Event]]
+
+_FLUSH_SECONDS = 0.02
+
+
+class OwnershipLost(Exception):
+    """Another worker has the task now."""
+
+
+class Interrupted(Exception):
+    """The task is being cancelled, or its worker is shutting down."""
+
+
+class Ledger:
+    def __init__(self, store: Store, state: TaskState, epoch: int) -> None:
+        self.store, self.state, self._epoch = store, state, epoch
+        self.committed_seq = state.seq
+        self._loop = asyncio.get_running_loop()
+        self.stopped: asyncio.Future[None] = self._loop.create_future()
+        self._unsaved: list[Event] = []
+        self._bodies: dict[str, bytes] = {}
+        self._committing = asyncio.Lock()
+        self._timer: asyncio.TimerHandle | None = None
+        self._flushes: set[asyncio.Task[None]] = set()
+        self._broken: Exception | None = None
+
+    def record(self, event: Event, bodies: Mapping[str, bytes] | None = None) -> None:
+        """Apply an event now. It is saved with the next commit, which comes within moments."""
+        event.at = self.store.clock()
+        self.state.apply(event)
+        self._unsaved.append(event)
+        self._bodies.update(bodies or {})
+        self._timer = self._timer or self._loop.call_later(_FLUSH_SECONDS, self.commit_soon)
+
+    async def commit(self, decide: Decision | None = None) -> Sequence[Event]:
+        """Save what is recorded, then the events that `decide` gives, and return those.
+
+        `decide` runs inside the transaction and sees the task as it is there.
+        """
+        async with self._committing:
+            if self._broken:
+                raise self._broken
+            if self._timer:
+                self._timer.cancel()
+            saving, bodies = self._unsaved, self._bodies
+            self._unsaved, self._bodies, self._timer = [], {}, None
+            try:
+                refolded, decided = await self.store.db.write(
+                    lambda tx: self._save(tx, saving, bodies, decide)
+                )
+            except Exception as error:
+                self._broken = error  # the state is ahead of the journal now, so nothing may build on it
+                self.stop()
+                raise
+            self._catch_up(refolded, decided)
+            self.store.announce(self.state, [*saving, *decided])
+            return decided
+
+    async def flush(self) -> None:
+        """Returns once all that is recorded is on disk."""
+        if self._unsaved or self._committing.locked() or self._broken:
+            await self.commit()
+
+    def commit_soon(self) -> None:
+        """Commit in the background, which also brings in what others have appended."""
+        flush = self._loop.create_task(self._commit_quietly())
+        self._flushes.add(flush)
+        flush.add_done_callback(self._flushes.discard)
+
+    def stop(self) -> None:
+        if not self.stopped.done():
+            self.stopped.set_result(None)
+
+    async def unless_stopped(self, work: Awaitable[T]) -> T:
+        running = asyncio.ensure_future(work)
+        try:
+            await self.wait_for(running)
+        finally:
+            interrupted = running.cancel()
+        if interrupted:
+            raise Interrupted
+        return running.result()
+
+    async def wait_for(self, work: "asyncio.Future[Any]", seconds: float | None = None) -> None:
+        """Returns when the work is done, the time is up or the task is stopped."""
+        await asyncio.wait((work, self.stopped), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+
+    def _save(
+        self, tx: Transaction, saving: list[Event], bodies: dict[str, bytes], decide: Decision | None
+    ) -> tuple[TaskState | None, Sequence[Event]]:
+        task = journal.head(tx, self.state.id)
+        if task["epoch"] != self._epoch:
+            raise OwnershipLost(self.state.id)
+        moved = task["seq"] != self.committed_seq
+        refolded = fold(self.state.id, [*journal.read(tx, self.state.id), *saving]) if moved else None
+        decided = decide(tx, refolded or self.state) if decide else ()
+        for event in decided:
+            event.at = self.store.clock()
+        journal.append(tx, task, [*saving, *decided], bodies)
+        return refolded, decided
+
+    def _catch_up(self, refolded: TaskState | None, decided: Sequence[Event]) -> None:
+        self.state = refolded or self.state
+        for event in (*decided, *self._unsaved) if refolded else decided:
+            self.state.apply(event)
+        self.committed_seq = self.state.seq - len(self._unsaved)
+        if self.state.cancelling:
+            self.stop()
+
+    async def _commit_quietly(self) -> None:
+        try:
+            await self.commit()
+        except Exception:  # kept in `_broken`, for the loop to meet
+            return

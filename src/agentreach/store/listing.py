@@ -1,0 +1,118 @@
+"""Finding tasks and waits without reading their journals."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, bindparam, select, tuple_
+
+from agentreach.core.events import Status
+from agentreach.core.views import moment
+from agentreach.core.waits import Wait
+from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.schema import tasks, waits
+
+_decode_wait = msgspec.json.Decoder(Wait).decode
+_running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
+
+_RUNNING = Query(select(tasks.c.id, tasks.c.owner).where(_running).order_by(tasks.c.number))
+_OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
+_BY_KEY = Query(select(tasks.c.id).where(tasks.c.idempotency_key == bindparam("key")))
+_BY_CALL = Query(
+    select(tasks.c.id, tasks.c.status, tasks.c.updated_at)
+    .where(tasks.c.call_key == bindparam("key"), tasks.c.pruned_at.is_(None))
+    .order_by(tasks.c.number.desc())
+    .limit(1)
+)
+_CHILDREN = Query(
+    select(tasks.c.id)
+    .where(tasks.c.parent == bindparam("parent"), tasks.c.pruned_at.is_(None))
+    .order_by(tasks.c.number)
+)
+_OVERDUE = Query(
+    select(waits.c.id).where(waits.c.app == bindparam("app"), waits.c.deadline <= bindparam("now"))
+)
+
+
+class TaskLine(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
+    """A task in a list. Pass the last `number` as `before` to get the next page."""
+
+    id: str
+    number: int
+    request: str
+    status: Status
+    principal: str
+    origin: str
+    created_at: datetime
+    updated_at: datetime
+
+
+def of_app_in_order(app: str) -> ColumnElement[bool]:
+    """Written so that the index on app is not used: it would force a sort of every task."""
+    return tasks.c.app.concat("") == app
+
+
+def task_lines(
+    tx: Transaction,
+    app: str,
+    *,
+    principal: str | None = None,
+    status: str | None = None,
+    before: int | None = None,
+    limit: int,
+) -> list[TaskLine]:
+    """Newest first."""
+    columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
+    of_app = tasks.c.app == app if status else of_app_in_order(app)
+    statement = select(*columns).where(of_app, tasks.c.pruned_at.is_(None))
+    if principal is not None:
+        statement = statement.where(tasks.c.principal == principal)
+    if status is not None:
+        statement = statement.where(tasks.c.status == status)
+    if before is not None:
+        statement = statement.where(tasks.c.number < before)
+    rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
+    return [TaskLine(*row[:-2], *map(moment, row[-2:])) for row in rows]
+
+
+def open_waits(
+    tx: Transaction,
+    app: str,
+    *,
+    principal: str | None = None,
+    after: tuple[float, str] | None = None,
+    limit: int,
+) -> list[Wait]:
+    """Oldest first. `after` is the `opened_at` and `id` of the last wait of the page before."""
+    statement = select(waits.c.body).where(waits.c.app == app)
+    if principal is not None:
+        statement = statement.where(waits.c.principal == principal)
+    if after is not None:
+        statement = statement.where(tuple_(waits.c.opened_at, waits.c.id) > after)
+    rows = tx.all(Query(statement.order_by(waits.c.opened_at, waits.c.id).limit(limit)))
+    return [_decode_wait(row[0]) for row in rows]
+
+
+def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:
+    return [row[0] for row in tx.all(_OVERDUE, app=app, now=now)]
+
+
+def running_tasks(tx: Transaction, app: str) -> list[Row]:
+    return tx.all(_RUNNING, app=app)
+
+
+def owned_tasks(tx: Transaction, app: str, owner: str) -> list[Row]:
+    return tx.all(_OWNED, app=app, owner=owner)
+
+
+def task_with_key(tx: Transaction, idempotency_key: str) -> str | None:
+    task_id: str | None = tx.scalar(_BY_KEY, key=idempotency_key)
+    return task_id
+
+
+def latest_identical_call(tx: Transaction, call_key: str) -> Row | None:
+    return tx.first(_BY_CALL, key=call_key)
+
+
+def children(tx: Transaction, parent: str) -> list[str]:
+    return [row[0] for row in tx.all(_CHILDREN, parent=parent)]

@@ -1,0 +1,112 @@
+"""What the tasks of one session share: handles, history and the counts that policy keeps."""
+
+from sqlalchemy import bindparam, delete, func, insert, select, true, update
+
+from agentreach.core.events import CallDiverted, CallFinished, CallStarted
+from agentreach.core.state import TaskState, handle_number
+from agentreach.store.database import Query, Transaction
+from agentreach.store.schema import session_calls as calls
+from agentreach.store.schema import tasks
+
+_this_session = calls.c.session == bindparam("session")
+_this_call = (calls.c.task_id == bindparam("task")) & (calls.c.call_id == bindparam("call"))
+
+_ADD = Query(insert(calls))
+_DROP = Query(delete(calls).where(_this_call))
+_SETTLE = Query(update(calls).where(_this_call), "unsettled_effect", "succeeded")
+_RELEASE = Query(update(calls).where(_this_call), "unsettled_effect", "handle")
+_LAST_HANDLE = Query(select(func.max(calls.c.handle)).where(_this_session))
+_HANDLE = Query(select(calls.c.task_id).where(_this_session, calls.c.handle == bindparam("handle")))
+_SENSITIVE = Query(
+    select(func.count()).where(_this_session, calls.c.risk == "L2", calls.c.started_at > bindparam("since"))
+)
+_OUTSIDE_TEXT = Query(select(calls.c.task_id).where(_this_session, calls.c.outside_text == true()).limit(1))
+_UNSETTLED = Query(
+    select(calls.c.task_id).where(_this_session, calls.c.unsettled_effect == bindparam("effect"))
+)
+_SUCCEEDED = Query(
+    select(calls.c.task_id)
+    .where(_this_session, calls.c.tool == bindparam("tool"), calls.c.succeeded)
+    .limit(1)
+)
+_ENDED_TASKS = Query(
+    select(tasks.c.id)
+    .where(tasks.c.session == bindparam("session"), tasks.c.pruned_at.is_(None))
+    .where(tasks.c.status != "running", tasks.c.status != "waiting", tasks.c.updated_at <= bindparam("until"))
+    .order_by(tasks.c.number.desc())
+    .limit(bindparam("most"))
+)
+
+
+def index(
+    tx: Transaction, session: str, task_id: str, event: CallStarted | CallDiverted | CallFinished
+) -> None:
+    call = {"task": task_id, "call": event.call_id}
+    if isinstance(event, CallStarted):
+        tx.run(_DROP, **call)
+        tx.run(
+            _ADD,
+            task_id=task_id,
+            call_id=event.call_id,
+            session=session,
+            handle=handle_number(event.handle) if event.handle else None,
+            tool=event.tool,
+            succeeded=False,
+            risk=event.risk,
+            outside_text=event.outside_text,
+            unsettled_effect=event.effect or None,
+            started_at=event.at,
+        )
+    elif event.outcome.succeeded:
+        tx.run(_SETTLE, **call, unsettled_effect=None, succeeded=True)
+    elif event.outcome.status != "unknown":
+        tx.run(_RELEASE, **call, unsettled_effect=None, handle=None)
+
+
+def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) -> None:
+    """For outside text that came with the task, and through none of its calls."""
+    tx.run(_DROP, task=task_id, call="")
+    no_call = {
+        "call_id": "",
+        "handle": None,
+        "tool": "",
+        "succeeded": False,
+        "risk": "",
+        "unsettled_effect": None,
+    }
+    tx.run(_ADD, task_id=task_id, session=session, outside_text=True, started_at=at, **no_call)
+
+
+def last_handle(tx: Transaction, session: str) -> int:
+    return tx.scalar(_LAST_HANDLE, session=session) or 0
+
+
+def task_with_handle(tx: Transaction, session: str, handle: str) -> str | None:
+    task_id: str | None = tx.scalar(_HANDLE, session=session, handle=handle_number(handle))
+    return task_id
+
+
+def sensitive_calls(tx: Transaction, session: str, since: float) -> int:
+    return int(tx.scalar(_SENSITIVE, session=session, since=since))
+
+
+def has_read_outside_text(tx: Transaction, state: TaskState) -> bool:
+    session = state.session_key
+    return state.outside_text or (
+        session is not None and tx.first(_OUTSIDE_TEXT, session=session) is not None
+    )
+
+
+def has_succeeded(tx: Transaction, session: str, tool: str) -> bool:
+    return tx.first(_SUCCEEDED, session=session, tool=tool) is not None
+
+
+def task_with_unsettled(tx: Transaction, session: str, effect: str) -> str | None:
+    """A task in which this same write is under way, or ended with an unknown outcome."""
+    task_id: str | None = tx.scalar(_UNSETTLED, session=session, effect=effect)
+    return task_id
+
+
+def ended_tasks(tx: Transaction, session: str, until: float, most: int) -> list[str]:
+    """The latest tasks that had ended by then, oldest first."""
+    return [row[0] for row in reversed(tx.all(_ENDED_TASKS, session=session, until=until, most=most))]
