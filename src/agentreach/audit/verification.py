@@ -1,0 +1,70 @@
+"""Checking that no entry of the journal was edited or removed. docs/audit.md says what that proves."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from sqlalchemy import bindparam, column, select, table
+
+from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.journal import link
+from agentreach.store.schema import events, tasks
+
+_TASKS = Query(select(*tasks.c["number", "id", "seq", "head", "pruned_at"]).order_by(tasks.c.number))
+_EVENTS = Query(
+    select(*events.c["seq", "body", "hash"])
+    .where(events.c.task_id == bindparam("task_id"))
+    .order_by(events.c.seq)
+)
+_counters = table("sqlite_sequence", column("name"), column("seq"))
+_LAST_NUMBER = Query(select(_counters.c.seq).where(_counters.c.name == "tasks"))
+_MOST_PROBLEMS = 100
+
+
+class Verification(Struct):
+    tasks: int = 0
+    pruned: int = 0
+    events: int = 0
+    problems: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(tx: Transaction) -> Verification:
+    """Over the whole store, whatever the app."""
+    found, last_number = Verification(), 0
+    for task in tx.run(_TASKS):
+        entries = tx.all(_EVENTS, task_id=task["id"])
+        found.problems += _missing_tasks(last_number, task["number"])
+        if task["pruned_at"] is None or entries:
+            found.problems += _chain_problems(task, entries)
+        del found.problems[_MOST_PROBLEMS:]
+        found.tasks, found.events = found.tasks + 1, found.events + len(entries)
+        found.pruned += task["pruned_at"] is not None
+        last_number = task["number"]
+    found.problems += _missing_tasks(last_number, (tx.scalar(_LAST_NUMBER) or 0) + 1)
+    return found
+
+
+def _missing_tasks(before: int, after: int) -> Iterator[str]:
+    if after > before + 1:
+        yield (
+            f"Task number {before + 1} is missing."
+            if after == before + 2
+            else f"Tasks number {before + 1} to {after - 1} are missing."
+        )
+
+
+def _chain_problems(task: Row, entries: list[Row]) -> Iterator[str]:
+    last_seq, last_hash = 0, task["id"]
+    for seq, body, stored_hash in entries:
+        if seq != last_seq + 1:
+            yield f"Task {task['id']}: entry {last_seq + 1} is missing."
+        elif not isinstance(body, str) or link(last_hash, body.encode()) != stored_hash:
+            yield f"Task {task['id']}: entry {seq} was changed."
+        last_seq, last_hash = seq, str(stored_hash)
+    if last_seq < task["seq"]:
+        yield f"Task {task['id']}: entry {last_seq + 1} and any after it are missing."
+    elif last_hash != task["head"]:
+        yield f"Task {task['id']}: its last entry was changed, or added from outside."

@@ -1,0 +1,1 @@
+"""Fetching the credential that a tool names, at the time of the call."""

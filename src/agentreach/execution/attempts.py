@@ -1,0 +1,189 @@
+"""The last stage: record the intent, run the handler, take in its result.
+
+The intent is committed and synced before the handler starts. After a crash, it is our only evidence
+that a write may have happened.
+"""
+
+import asyncio
+import inspect
+import time
+from collections.abc import AsyncIterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from agentreach.core import codec
+from agentreach.core.events import CallProgressed, CallStarted, Event
+from agentreach.core.outcome import Outcome
+from agentreach.core.state import TaskState
+from agentreach.core.waits import open_wait
+from agentreach.execution import failures, threads
+from agentreach.execution.endings import capture_for, from_captured, summarised
+from agentreach.execution.invocation import Ending, Invocation, Step
+from agentreach.execution.stragglers import follow_straggler
+from agentreach.registry.task_tools import Question, TaskTool
+from agentreach.results.capture import is_lazy
+from agentreach.results.spool import ResultError
+from agentreach.store import sessions
+from agentreach.store.database import Transaction
+
+_CANCEL_GRACE_SECONDS = 2  # for a write in flight: a known outcome is worth a short wait
+_UNWIND_SECONDS = 1
+_FREE_PROGRESS_MESSAGES = 50  # after these, one a second is journalled
+
+
+async def attempt(invocation: Invocation) -> Step:
+    if not await record_intent(invocation):
+        return None
+    ending = await Attempt(invocation).finish()
+    if isinstance(ending, Question):
+        return open_wait(
+            invocation.state.id,
+            kind="input",
+            rule="question",
+            reason=ending.text,
+            requested_by=invocation.context.principal.id,
+            opened_at=invocation.services.store.clock(),
+            call_id=invocation.call_id,
+            tool=invocation.tool.name,
+        )
+    return await summarised(invocation, ending) if invocation.tool.summarise else ending
+
+
+async def record_intent(invocation: Invocation) -> bool:
+    """False if the call may no longer start: policy, cancellation and the counters are checked again."""
+    tool, proposal, ledger = invocation.tool, invocation.proposal, invocation.ledger
+
+    def decide(tx: Transaction, state: TaskState) -> Sequence[Event]:
+        call = state.calls[invocation.call_id]
+        if state.cancelling or call.outcome or state.spent.calls >= state.started.limits.max_calls:
+            return ()
+        verdict = invocation.services.policy.verdict(tx, state, proposal)
+        if verdict.decision != "run":
+            return ()
+        last = sessions.last_handle(tx, state.session_key) if state.session_key else state.last_handle
+        handle = call.intent.handle if call.intent else f"$r{last + 1}"
+        intent = CallStarted(
+            call.id,
+            tool.name,
+            tool.risk,
+            invocation.arguments.shown,
+            handle=None if isinstance(tool, TaskTool) and not tool.gives_handle else handle,
+            outside_text=tool.outside_text,
+            binding=proposal.binding if tool.writes else "",
+            effect=proposal.effect if tool.writes else "",
+            records=proposal.records,
+            grant=verdict.grant,
+        )
+        return [intent]
+
+    return not ledger.stopped.done() and bool(await ledger.commit(decide))
+
+
+class Attempt:
+    """One run of a handler, as an asyncio task or in a thread."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation, self._loop = invocation, asyncio.get_running_loop()
+        self._has_returned = False
+        self._progress_count, self._progress_at = 0, 0.0
+        context, signature = invocation.context, invocation.tool.signature
+        context.attempt, context.progress = invocation.call.attempts, self._report
+        self._handler = signature.bind(invocation.arguments.values, context)
+        self._thread: Future[Ending] | None = (
+            None if signature.is_async else threads.start_thread(self._run_sync)
+        )
+        self._done: asyncio.Future[Any] = (
+            asyncio.wrap_future(self._thread) if self._thread else self._loop.create_task(self._run_async())
+        )
+
+    async def finish(self) -> Ending | Question:
+        invocation, done = self._invocation, self._done
+        ledger, tool = invocation.ledger, invocation.tool
+        deadline = self._loop.time() + tool.timeout_seconds
+        try:
+            await ledger.wait_for(done, tool.timeout_seconds)
+            while tool.writes and not done.done() and self._loop.time() < deadline:
+                if ledger.state.cancelling:
+                    deadline = min(deadline, self._loop.time() + _CANCEL_GRACE_SECONDS)
+                await asyncio.wait([done], timeout=min(0.25, deadline - self._loop.time()))
+            if self._has_returned and not done.done():  # only our own storing is left
+                await asyncio.wait([done])
+        except asyncio.CancelledError:
+            self._stop()
+            raise
+        if done.done() and not done.cancelled():
+            result: Ending | Question = done.result()
+            return result
+        return await self._give_up()
+
+    async def _give_up(self) -> Ending:
+        invocation, done = self._invocation, self._done
+        stopped = invocation.ledger.stopped.done() or done.cancelled()
+        self._stop()
+        if not self._thread:
+            await asyncio.wait([done], timeout=_UNWIND_SECONDS)
+        if not done.done():
+            invocation.straggler = done
+            if invocation.tool.writes:
+                follow_straggler(invocation, self._thread or done)
+        elif not done.cancelled() and (invocation.tool.writes or done.result().outcome.succeeded):
+            ending: Ending = done.result()
+            return ending
+        return (
+            Ending(failures.interrupted(invocation.tool.writes))
+            if stopped
+            else failures.timed_out(invocation)
+        )
+
+    def _stop(self) -> None:
+        self._invocation.context.stopped.set()
+        if not self._thread:
+            self._done.cancel()
+
+    def _run_sync(self) -> Ending:
+        try:
+            value = self._handler()
+            if inspect.isawaitable(value):
+                value = threads.awaited_on(self._loop, value)
+            self._has_returned = not is_lazy(value)
+            capture = capture_for(self._invocation)
+            if isinstance(value, AsyncIterable):
+                return from_captured(
+                    self._invocation, threads.awaited_on(self._loop, capture.take_async(value))
+                )
+            return from_captured(self._invocation, capture.take(value))
+        except BaseException as error:
+            return self._failed(error)
+
+    async def _run_async(self) -> Ending | Question:
+        try:
+            value = self._handler()
+            value = await value if inspect.isawaitable(value) else value
+            if isinstance(value, Question):
+                return value
+            self._has_returned = not is_lazy(value)
+            return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
+        except (Exception, SystemExit) as error:
+            return self._failed(error)
+
+    def _failed(self, error: BaseException) -> Ending:
+        invocation = self._invocation
+        if self._has_returned and invocation.tool.writes and isinstance(error, ResultError):
+            message = f"The write was made, but its result is lost: {invocation.explain(error)}"
+            return Ending(Outcome("success", "result_lost", message))
+        return failures.from_exception(invocation, error)
+
+    def _report(self, message: str) -> None:
+        now = time.monotonic()
+        if self._progress_count >= _FREE_PROGRESS_MESSAGES and now < self._progress_at + 1:
+            return
+        self._progress_count, self._progress_at = self._progress_count + 1, now
+        text = codec.clip(self._invocation.services.scrubber.text(str(message)), 500)
+        with suppress(RuntimeError):  # a straggler may outlive the loop
+            self._loop.call_soon_threadsafe(self._record_progress, text)
+
+    def _record_progress(self, text: str) -> None:
+        invocation = self._invocation
+        if invocation.call.running and not invocation.context.stopped.is_set():
+            invocation.ledger.record(CallProgressed(invocation.call_id, text))

@@ -1,0 +1,65 @@
+"""From a handler's value to the event that ends its call."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.events import CallFinished
+from agentreach.core.outcome import Outcome
+from agentreach.execution.invocation import Ending, Invocation
+from agentreach.results import summaries
+from agentreach.results.capture import Capture, Captured
+from agentreach.results.reading import StoredResult
+from agentreach.results.spool import Spool
+
+
+def capture_for(invocation: Invocation) -> Capture:
+    services = invocation.services
+    spool = Spool(lambda: services.store.results_folder(invocation.state.id), invocation.call_id)
+    return Capture(invocation.tool, services.scrubber, spool, invocation.context.stopped)
+
+
+def from_captured(invocation: Invocation, captured: Captured) -> Ending:
+    outcome = Outcome("success", data=captured.data, summary=captured.summary)
+    if not captured.mismatch:
+        return Ending(outcome, captured)
+    message = f"The result of {invocation.tool.name} does not match its schema: {captured.mismatch}"
+    if invocation.tool.writes:  # it returned, so it happened; an error would invite a second one
+        return Ending(replace(outcome, code="invalid_result", message=message), captured)
+    return Ending(Outcome("error", "invalid_result", message))
+
+
+async def summarised(invocation: Invocation, ending: Ending) -> Ending:
+    """With the tool's own summary in place of ours."""
+    captured, hook = ending.captured, invocation.tool.summarise
+    if captured is None or hook is None:
+        return ending
+    stored = captured.stored
+    path = (
+        invocation.services.store.results_folder(invocation.state.id) / stored.file if stored.file else None
+    )
+    result = StoredResult("", stored, captured.data, captured.body, path)
+    try:
+        summary: Any = await invocation.hook(hook, {"result": result.as_argument()})
+        summary = invocation.services.scrubber.json(codec.decode(codec.encode(summary)))
+    except Exception as error:
+        return Ending(
+            replace(ending.outcome, message=f"`summarise` failed: {invocation.explain(error)}"), captured
+        )
+    if not summaries.fits(summary, summaries.TABLE_BYTES if stored.kind == "table" else summaries.MOST_BYTES):
+        summary = summaries.of_json(summary, 500 if stored.kind == "table" else 4000)
+    return Ending(replace(ending.outcome, summary=summary), captured) if summary is not None else ending
+
+
+def finished(call: CallState, ending: Ending) -> CallFinished:
+    if ending.captured is None:
+        return CallFinished(call.id, ending.outcome)
+    handle = call.intent.handle if call.intent else None
+    return CallFinished(call.id, replace(ending.outcome, handle=handle), ending.captured.stored)
+
+
+def bodies(call_id: str, ending: Ending) -> dict[str, bytes]:
+    """What must be committed along with the call's end."""
+    return {call_id: ending.captured.body} if ending.captured and ending.captured.body is not None else {}

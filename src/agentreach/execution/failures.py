@@ -1,0 +1,51 @@
+"""What an exception from a handler means for the call."""
+
+import logging
+
+from agentreach.core.errors import ToolError
+from agentreach.core.outcome import Outcome
+from agentreach.execution.invocation import Ending, Invocation
+from agentreach.results.spool import ResultError
+
+log = logging.getLogger("agentreach")
+
+# By name, so that no HTTP client or database driver need be imported to recognise its errors.
+_TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
+_TRANSIENT = {"ConnectionError", "ClientConnectionError", "ClientPayloadError", "TransportError", "URLError"}
+
+
+def from_exception(invocation: Invocation, error: BaseException) -> Ending:
+    tool, said = invocation.tool, invocation.explain(error)
+    if isinstance(error, ToolError):
+        return Ending(Outcome("error", error.code, said, error.retryable), None, error.retry_after_seconds)
+    if log.isEnabledFor(logging.INFO):
+        trace = invocation.services.scrubber.trace(error)
+        log.info("%s raised in task %s:\n%s", tool.name, invocation.state.id, trace)
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if isinstance(error, ResultError):
+        code, said = "invalid_result", f"The result of {tool.name} is not usable: {said}"
+    else:
+        code = "timeout" if kinds & _TIMEOUTS else "connection_error" if kinds & _TRANSIENT else "exception"
+        said = (
+            said
+            if "UnknownOutcome" in kinds or said == type(error).__name__
+            else f"{type(error).__name__}: {said}"
+        )
+    if tool.writes:
+        return Ending(Outcome("unknown", code, said, tool.idempotent))
+    return Ending(
+        Outcome(
+            "timeout" if code == "timeout" else "error", code, said, code in ("timeout", "connection_error")
+        )
+    )
+
+
+def timed_out(invocation: Invocation) -> Ending:
+    tool = invocation.tool
+    message = f"{tool.name} did not answer within {tool.timeout_seconds:g} s."
+    return Ending(Outcome("unknown" if tool.writes else "timeout", "timeout", message, tool.repeatable))
+
+
+def interrupted(writes: bool) -> Outcome:
+    message = "The call was interrupted before it answered."
+    return Outcome("unknown" if writes else "error", "interrupted", message, True, "runtime")

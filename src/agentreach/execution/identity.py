@@ -1,0 +1,35 @@
+"""The stage that fetches a tool's credential, and notices when the upstream keeps refusing it."""
+
+from msgspec.structs import replace
+
+from agentreach.execution.invocation import Ending, Invocation, Proceed, Step
+
+
+class Authenticator:
+    def __init__(self) -> None:
+        self._refused: set[tuple[str, str]] = set()  # tools and identities whose last call was refused
+
+    async def __call__(self, invocation: Invocation, proceed: Proceed) -> Step:
+        tool, principal = invocation.tool, invocation.state.started.principal
+        await invocation.authenticate()
+        step = await proceed(invocation)
+        if not isinstance(step, Ending):
+            return step
+        identity = (
+            invocation.credential.identity if invocation.credential else "the account it is set up with"
+        )
+        if step.outcome.code not in ("unauthorized", "forbidden"):
+            self._refused.discard((tool.name, identity))
+            return step
+        if tool.credential:
+            invocation.services.vault.refused(tool.credential, principal)
+        if (tool.name, identity) not in self._refused:
+            self._refused.add((tool.name, identity))
+            stale_token = tool.credential is not None and step.outcome.code == "unauthorized"
+            return Ending(replace(step.outcome, retryable=stale_token))
+        message = (
+            f"The upstream keeps refusing {tool.name}, which acts as {identity}. "
+            "Trying again will not help: an administrator must give that identity the right, or change it. "
+            f"It said: {step.outcome.message}"
+        )
+        return Ending(replace(step.outcome, code="identity_mismatch", message=message, retryable=False))

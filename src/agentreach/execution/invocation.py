@@ -1,0 +1,118 @@
+"""One pass of a call through the pipeline, and what the stages hand each other."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.masking import Scrubber
+from agentreach.core.outcome import Outcome
+from agentreach.core.state import TaskState
+from agentreach.core.waits import Wait
+from agentreach.credentials.vault import Credential, Vault
+from agentreach.execution import threads
+from agentreach.policy.policy import Policy
+from agentreach.policy.proposal import ProposedCall
+from agentreach.registry.registry import Registry
+from agentreach.registry.task_tools import TaskContext
+from agentreach.results.capture import Captured
+from agentreach.results.reading import Results
+from agentreach.store.ledger import Ledger
+from agentreach.store.store import Store
+from agentreach.toolkit.files import Folders
+from agentreach.toolkit.signature import Signature
+from agentreach.toolkit.tools import Hook, Tool
+
+HOOK_SECONDS = 10
+
+signature_of = lru_cache(maxsize=4096)(Signature)
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    registry: Registry
+    policy: Policy
+    results: Results
+    vault: Vault
+    scrubber: Scrubber
+    folders: Folders
+
+
+@dataclass(slots=True)
+class Ending:
+    """How an attempt ended, or why there was none."""
+
+    outcome: Outcome
+    captured: Captured | None = None
+    retry_after_seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Arguments:
+    """A call's arguments in the four forms that the stages need."""
+
+    checked: dict[str, Any] = field(default_factory=dict)  # JSON, for the schema and for policy
+    values: dict[str, Any] = field(default_factory=dict)  # for the handler
+    shown: dict[str, Any] = field(default_factory=dict)  # for people: a large result is only described
+    content: dict[str, Any] = field(default_factory=dict)  # for hashes: whichever handle brought it
+
+
+@dataclass
+class Invocation:
+    services: Services
+    ledger: Ledger
+    call_id: str
+    tool: Tool
+    arguments: Arguments = field(default_factory=Arguments)
+    credential: Credential | None = None
+    proposal: ProposedCall = field(init=False)
+    straggler: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
+
+    @property
+    def state(self) -> TaskState:
+        return self.ledger.state
+
+    @property
+    def call(self) -> CallState:
+        return self.ledger.state.calls[self.call_id]
+
+    @cached_property
+    def context(self) -> TaskContext:
+        state = self.state
+        return TaskContext(
+            ledger=self.ledger,
+            task_id=state.id,
+            call_id=self.call_id,
+            idempotency_key=f"{state.id}-{self.call_id}",
+            attempt=self.call.attempts + 1,
+            principal=state.started.principal,
+            session=state.started.session,
+            scratch_path=self.services.store.scratch_folder(state.id),
+        )
+
+    async def authenticate(self) -> None:
+        if self.tool.credential:
+            self.credential = await self.services.vault.fetch(self.tool.credential, self.context.principal)
+            self.context.credential = self.credential.value
+
+    async def hook(self, hook: Hook, extra: Mapping[str, Any] | None = None) -> Any:
+        signature = signature_of(hook)
+        if signature.context_name and not self.credential:
+            await self.authenticate()
+        bound = signature.bind({**self.arguments.values, **(extra or {})}, self.context)
+        return await threads.call(bound, signature.is_async, HOOK_SECONDS)
+
+    def explain(self, error: BaseException) -> str:
+        """An exception's text, fit to be stored."""
+        text = str(error).encode(errors="replace").decode()
+        return codec.clip(self.services.scrubber.text(text), 1500) or type(error).__name__
+
+
+# None: the task has changed under the call, so look at it again.
+Step = Ending | Wait | None
+Proceed = Callable[[Invocation], Awaitable[Step]]
+Stage = Callable[[Invocation, Proceed], Awaitable[Step]]

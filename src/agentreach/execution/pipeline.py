@@ -1,0 +1,237 @@
+"""Taking a call to its outcome or to a wait: the stages, and what follows a failure."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from msgspec.structs import replace
+
+from agentreach.core.calls import CallState
+from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.events import AttemptFailed, CallDiverted, Event, WaitOpened
+from agentreach.core.outcome import Outcome, refusal
+from agentreach.core.state import TaskState
+from agentreach.core.views import done_so_far
+from agentreach.core.waits import Wait, open_wait
+from agentreach.execution import failures
+from agentreach.execution.attempts import attempt
+from agentreach.execution.caching import Cache
+from agentreach.execution.checking import require_prerequisites, validate
+from agentreach.execution.endings import bodies, finished
+from agentreach.execution.identity import Authenticator
+from agentreach.execution.invocation import Ending, Invocation, Proceed, Services, Stage, Step
+from agentreach.execution.limiting import Limiter
+from agentreach.execution.permitting import admit, permit, rehearse
+from agentreach.execution.resolving import resolve
+from agentreach.execution.stragglers import is_straggling
+from agentreach.execution.undoing import swap_in_undo, undoing
+from agentreach.results import references
+from agentreach.store.database import StoreError, Transaction
+from agentreach.store.ledger import Ledger
+from agentreach.toolkit.tools import Tool
+
+log = logging.getLogger("agentreach")
+
+_FIRST_BACKOFF_SECONDS = 0.2
+_MOST_BACKOFF_SECONDS = 10
+_MOST_RETRY_AFTER_SECONDS = 60
+_DIVERTING = ("circuit_open", "rate_limited", "tool_busy", "exception", "invalid_result")
+
+
+def chain(stages: Sequence[Stage], last: Proceed) -> Proceed:
+    return reduce(lambda proceed, stage: partial(stage, proceed=proceed), reversed(stages), last)  # type: ignore[call-arg]
+
+
+async def _nothing(invocation: Invocation) -> Step:
+    return None
+
+
+class Pipeline:
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self._run = chain(
+            [
+                admit,
+                rehearse,
+                resolve,
+                validate,
+                require_prerequisites,
+                permit,
+                Cache(),
+                Limiter(),
+                Authenticator(),
+                swap_in_undo,
+            ],
+            attempt,
+        )
+        self._screen = chain([admit, resolve, validate, permit], _nothing)
+        self.prepare = chain([resolve, validate], _nothing)
+
+    def tool_of(self, state: TaskState, call: CallState) -> Tool | None:
+        tool = self.services.registry.get(call.tool, state)
+        if tool and call.call.undoes:
+            return undoing(tool) if tool.undo else None
+        return tool
+
+    async def run(self, ledger: Ledger, call_id: str) -> None:
+        """Returns when the call has ended or waits, or when the task may not go on."""
+        while await self._advance(ledger, ledger.state.calls[call_id]):
+            pass
+
+    async def ask_ahead(self, ledger: Ledger, call_id: str) -> None:
+        """Open the approval of a call whose turn has not come, so that a person can decide all at once."""
+        state, call = ledger.state, ledger.state.calls[call_id]
+        tool = self.tool_of(state, call)
+        depends = (
+            call.call.chained or not set(references.mentioned(str(call.arguments))) <= state.handles.keys()
+        )
+        if tool and tool.writes and not (depends or call.wait or call.approval or _has_changed(call, tool)):
+            step = await _guarded(self._screen, Invocation(self.services, ledger, call_id, tool))
+            if isinstance(step, Wait):
+                ledger.record(WaitOpened(step))
+
+    async def _advance(self, ledger: Ledger, call: CallState) -> bool:
+        state = ledger.state
+        if call.outcome or call.wait or ledger.stopped.done():
+            return False
+        tool = self.tool_of(state, call)
+        has_allowance = state.spent.calls < state.started.limits.max_calls
+        if call.running:  # its worker died
+            ledger.record(AttemptFailed(call.id, failures.interrupted(call.writes)))
+        elif call.in_doubt and not (tool and has_allowance and self._may_repeat(state, call, tool)):
+            await self._settle_doubt(ledger, call, tool)
+        elif skipped := _skipped(call):
+            ledger.record(finished(call, Ending(skipped)))
+        elif not has_allowance:
+            return False
+        elif _has_changed(call, tool):
+            ledger.record(WaitOpened(_takeover(ledger, call, tool)))
+        elif tool is None:
+            message = self.services.registry.no_such_tool(call.tool, state.started.principal)
+            ledger.record(finished(call, Ending(refusal("unknown_tool", message))))
+        else:
+            invocation = Invocation(self.services, ledger, call.id, tool)
+            await self._conclude(invocation, await _guarded(self._run, invocation))
+            if tool.writes:
+                await ledger.flush()  # until this is on disk, a crash makes the outcome unknown
+        return True
+
+    async def _conclude(self, invocation: Invocation, step: Step) -> None:
+        ledger, call, tool = invocation.ledger, invocation.call, invocation.tool
+        if isinstance(step, Wait):
+            ledger.record(WaitOpened(step))
+        if not isinstance(step, Ending):
+            return
+        outcome, pause = step.outcome, step.retry_after_seconds or 0
+        will_retry = tool.repeatable and outcome.retryable and call.failures < tool.retries
+        if outcome.succeeded:
+            ledger.record(finished(call, step), bodies(call.id, step))
+        elif outcome.code == "interrupted" and ledger.stopped.done():
+            ledger.record(AttemptFailed(call.id, outcome))
+        elif will_retry and pause <= _MOST_RETRY_AFTER_SECONDS:
+            ledger.record(AttemptFailed(call.id, outcome))
+            backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.failures - 1, 10), _MOST_BACKOFF_SECONDS)
+            await ledger.unless_stopped(asyncio.sleep(pause + backoff * random.uniform(0.5, 1)))
+        elif outcome.status == "unknown" or call.in_doubt:  # a later failure does not undo an earlier attempt
+            ledger.record(AttemptFailed(call.id, replace(outcome, retryable=False)))
+        elif tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
+            ledger.record(CallDiverted(call.id, tool.fallback, outcome))
+        else:
+            ledger.record(finished(call, step))
+
+    def _may_repeat(self, state: TaskState, call: CallState, tool: Tool) -> bool:
+        retryable = call.last_failure is not None and call.last_failure.retryable
+        is_safe = tool.idempotent and not _has_changed(call, tool)
+        return retryable and is_safe and not is_straggling(self.services.store, state.id, call.id)
+
+    async def _settle_doubt(self, ledger: Ledger, call: CallState, tool: Tool | None) -> None:
+        """The hook decides, or else a person. The model gets no turn in which to send the write again."""
+        straggling = is_straggling(self.services.store, ledger.state.id, call.id)
+        happened = None
+        if tool and tool.reconcile and not _has_changed(call, tool):
+            happened = await self._reconcile(Invocation(self.services, ledger, call.id, tool))
+        if happened is True:
+            event: Event = finished(
+                call, Ending(Outcome("success", message="It was checked: done.", source="reconcile"))
+            )
+        elif happened is False and not straggling:
+            outcome = Outcome(
+                "error", "not_done", "It was checked: the write did not happen.", True, "reconcile"
+            )
+            event = finished(call, Ending(outcome))
+        else:
+            event = WaitOpened(_outcome_wait(ledger, call))
+
+        def unless_ended(_: Transaction, state: TaskState) -> Sequence[Event]:
+            return () if state.calls[call.id].outcome else [event]  # a late result may have come
+
+        await ledger.commit(unless_ended)
+
+    async def _reconcile(self, invocation: Invocation) -> object:
+        assert invocation.tool.reconcile is not None
+        try:
+            await self.prepare(invocation)
+            return await invocation.hook(invocation.tool.reconcile)
+        except Exception as error:
+            log.warning("`reconcile` of %s failed: %s", invocation.tool.name, invocation.explain(error))
+            return None
+
+
+async def _guarded(stages: Proceed, invocation: Invocation) -> Step:
+    """What a stage raises is about this call alone, and comes before its handler."""
+    try:
+        return await stages(invocation)
+    except ToolError as error:
+        outcome = refusal(error.code, invocation.explain(error), error.retryable)
+        return Ending(outcome, retry_after_seconds=error.retry_after_seconds)
+    except StoreError:
+        raise
+    except (ReachError, OSError) as error:
+        if invocation.call.running:
+            raise
+        return Ending(refusal("setup_error", invocation.explain(error)))
+
+
+def _has_changed(call: CallState, tool: Tool | None) -> bool:
+    return bool(call.contract) and (tool is None or tool.contract_hash != call.contract)
+
+
+def _skipped(call: CallState) -> Outcome | None:
+    before = call.before() if call.call.chained else None
+    if before is None or before.outcome is None or before.succeeded or before.rehearsed:
+        return None
+    return refusal("skipped", "Not run, because a step before it did not succeed.")
+
+
+def _takeover(ledger: Ledger, call: CallState, tool: Tool | None) -> Wait:
+    return open_wait(
+        ledger.state.id,
+        kind="takeover",
+        rule="tool_changed" if tool else "tool_gone",
+        reason=f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.',
+        requested_by=ledger.state.started.principal.id,
+        opened_at=ledger.store.clock(),
+        call_id=call.id,
+        tool=call.tool,
+        done=done_so_far(ledger.state),
+    )
+
+
+def _outcome_wait(ledger: Ledger, call: CallState) -> Wait:
+    assert call.intent is not None and call.last_failure is not None
+    started = ledger.state.started
+    return open_wait(
+        ledger.state.id,
+        kind="outcome",
+        rule=call.last_failure.code,
+        reason=f"{call.last_failure.message} Check whether this {call.tool} call took effect.",
+        requested_by=started.principal.id,
+        settler="approver" if started.origin == "automatic" else "requester",
+        opened_at=ledger.store.clock(),
+        call_id=call.id,
+        tool=call.tool,
+        risk=call.intent.risk,
+        arguments=call.intent.arguments,
+    )

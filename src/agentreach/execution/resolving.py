@@ -1,0 +1,223 @@
+"""The first stage: references in the arguments become the results that they name."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.errors import NotFound, ToolError
+from agentreach.core.state import TaskState
+from agentreach.execution.invocation import Arguments, Invocation, Proceed, Services, Step
+from agentreach.registry.task_tools import TaskTool
+from agentreach.results import references
+from agentreach.results.reading import StoredResult
+from agentreach.results.references import Reference
+from agentreach.results.statistics import Statistics
+from agentreach.results.summaries import WHOLE_BYTES
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
+from agentreach.toolkit.tools import Tool
+
+MOST_DEPTH = 64
+
+
+class Resolved(NamedTuple):
+    """One value in the forms of `Arguments`."""
+
+    checked: Any
+    value: Any
+    shown: Any
+    content: Any
+
+
+async def resolve(invocation: Invocation, proceed: Proceed) -> Step:
+    services, state, call = invocation.services, invocation.state, invocation.call
+    if call.call.undoes and state.started.parent:  # an undo gets the arguments of the call it undoes
+        state = await services.store.load(state.started.parent)
+        call = state.calls[call.call.undoes]
+    invocation.arguments = await Resolver(services, state, call).arguments(invocation.tool)
+    return await proceed(invocation)
+
+
+def parse_arguments(written: Any) -> dict[str, Any]:
+    try:
+        parsed = codec.decode(written.strip() or "{}") if isinstance(written, str) else written
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _bad(f"The arguments are not valid JSON ({error}). Write them again, complete.") from None
+    if not isinstance(parsed, dict):
+        raise _bad('The arguments must be a JSON object, such as {"name": "value"}.')
+    return parsed
+
+
+class Resolver:
+    """Only what the caller wrote is expanded. What a reference brings in is data, and stays as it is."""
+
+    def __init__(self, services: Services, state: TaskState, call: CallState) -> None:
+        self._services, self._state, self._call = services, state, call
+
+    async def arguments(self, tool: Tool) -> Arguments:
+        arguments = Arguments()
+        for name, written in parse_arguments(self._call.arguments).items():
+            try:
+                found = await self._argument(tool, name, written)
+            except (ToolError, NotFound) as error:
+                raise ToolError(f"{name}: {error}", code=getattr(error, "code", "unknown_handle")) from None
+            (
+                arguments.checked[name],
+                arguments.values[name],
+                arguments.shown[name],
+                arguments.content[name],
+            ) = found
+        return arguments
+
+    async def _argument(self, tool: Tool, name: str, written: Any) -> Resolved:
+        has_dollar = _has_dollar(written, MOST_DEPTH)
+        if name in tool.signature.tables:
+            found = await self._table(written)
+        elif name in tool.signature.files:
+            found = await self._files(written)
+        elif has_dollar and not isinstance(tool, TaskTool):
+            found = await self._data(written)
+        else:
+            found = _plain(written)
+        if self._call.part and self._call.part[0] == name:
+            return _part_of(found, *self._call.part[1:])
+        return found
+
+    async def _data(self, written: Any) -> Resolved:
+        if isinstance(written, list):
+            return _gathered([await self._data(item) for item in written])
+        if isinstance(written, dict):
+            forms = _gathered([await self._data(item) for item in written.values()])
+            return Resolved(*(dict(zip(written, form, strict=True)) for form in forms))
+        if not isinstance(written, str):
+            return _plain(written)
+        if (reference := references.parse(written)) is None:
+            return _plain(references.unescape(written))
+        result = await self._result(reference)
+        reference = Reference(result.handle, reference.path)
+
+        def read() -> Resolved:
+            return _described(str(reference), references.follow(reference, result.value()))
+
+        return await asyncio.to_thread(read) if result.path else read()
+
+    async def _table(self, written: Any) -> Resolved:
+        reference = references.parse(written) if isinstance(written, str) else None
+        if (
+            reference
+            and not reference.path
+            and (result := await self._result(reference)).stored.kind == "table"
+        ):
+            about = {"rows": len(result), "sha256": result.stored.sha256}
+            shown = {"handle": result.handle, "columns": list(result.stored.columns)[:50]} | about
+            return Resolved(result.handle, result.table(), shown, about)
+        if written is None:
+            return _plain(None)
+        found = await self._data(written)
+        if not isinstance(found.value, list) or not all(isinstance(row, dict) for row in found.value):
+            what = f"{written} is not a table" if reference else "this is neither a handle nor a list of rows"
+            raise _bad(
+                f"{what}. Give the handle of a table, such as $r1, or a path to one, such as $r1.items."
+            )
+        return found._replace(value=_table_of(found.value))
+
+    async def _files(self, written: Any) -> Resolved:
+        if isinstance(written, list):
+            return _gathered([await self._files(item) for item in written])
+        if not isinstance(written, str):
+            return _plain(written)  # for the schema to refuse
+        reference = references.parse(written)
+        if (
+            reference
+            and not reference.path
+            and (result := await self._result(reference)).stored.kind == "file"
+        ):
+            file, where, size = result.file(), {"handle": result.handle}, result.stored.size_bytes
+        else:
+            path = (await self._data(written)).value
+            if not isinstance(path, str):
+                raise _bad(
+                    f"{written} is not a file. Export it to a file first, and give that result's handle."
+                )
+            located = self._services.folders.locate(path)
+            file = File(located, sha256=await asyncio.to_thread(_hash_of, located))
+            where, size = {"path": str(located)}, located.stat().st_size
+        content = {"file": file.name, "sha256": file.sha256}
+        return Resolved(next(iter(where.values())), file, where | content | {"bytes": size}, content)
+
+    async def _result(self, reference: Reference) -> StoredResult:
+        handle = self._previous() if reference.handle == references.PREVIOUS else reference.handle
+        return await self._services.results.find(self._state, handle)
+
+    def _previous(self) -> str:
+        call = self._call
+        while call.call.part and (whole := call.before()):  # the rest of a batch refers to what the batch did
+            call = whole
+        calls = [other for turn in self._state.turns for other in turn.calls]
+        for earlier in reversed(calls[: calls.index(call)]):
+            if earlier.handle:
+                return earlier.handle
+            if earlier.turn is call.turn and not earlier.succeeded:
+                raise NotFound(
+                    f"$REF_TO_PREV has nothing to refer to: {earlier.tool} before it gave no result."
+                )
+        raise NotFound("$REF_TO_PREV has nothing to refer to: no call of this task has given a result.")
+
+
+def _plain(value: Any) -> Resolved:
+    return Resolved(value, value, value, value)
+
+
+def _gathered(items: list[Resolved]) -> Resolved:
+    return Resolved(*([item[form] for item in items] for form in range(4)))
+
+
+def _described(source: str, value: Any) -> Resolved:
+    size = len(codec.encode(value))
+    if size < WHOLE_BYTES:
+        return _plain(value)
+    shown = {"handle": source, "bytes": size, "sha256": codec.digest(value)}
+    return Resolved(value, value, shown | ({"items": len(value)} if isinstance(value, list) else {}), value)
+
+
+def _part_of(found: Resolved, start: int, stop: int) -> Resolved:
+    items = list(found.value)[start:stop]
+    if isinstance(found.value, Table):
+        return _described(f"rows {start + 1} to {stop}", items)._replace(
+            value=Table(items, found.value.columns, found.value.types)
+        )
+    return _described(f"items {start + 1} to {stop}", found.checked[start:stop])._replace(value=items)
+
+
+def _table_of(rows: list[dict[str, Any]]) -> Table:
+    statistics = Statistics()
+    statistics.add(rows, measure=False)
+    return Table(rows, list(statistics.columns), {name: c.type for name, c in statistics.columns.items()})
+
+
+def _has_dollar(value: Any, depth: int) -> bool:
+    if isinstance(value, str):
+        return value.startswith("$")
+    if not isinstance(value, dict | list):
+        return False
+    if not depth:
+        raise _bad(f"it is nested more than {MOST_DEPTH} deep. Flatten it.")
+    return True in [
+        _has_dollar(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
+    ]
+
+
+def _hash_of(path: Path) -> str:
+    if not path.is_file():
+        raise ToolError(f'there is no file "{path}".', code="file_not_found")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _bad(message: str) -> ToolError:
+    return ToolError(message, code="param_error")

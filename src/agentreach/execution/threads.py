@@ -1,0 +1,41 @@
+"""Running a user's function, sync or async, without stalling the loop."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def start_thread(work: Callable[[], T]) -> "Future[T]":
+    """A daemon thread of its own: a handler that hangs must not use up a pool or hold up the exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future
+
+
+async def call(function: Callable[[], Any], is_async: bool, seconds: float) -> Any:
+    async with asyncio.timeout(seconds):
+        value = function() if is_async else await asyncio.wrap_future(start_thread(function))
+        return await value if inspect.isawaitable(value) else value
+
+
+def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
+    """For a thread whose function turned out to wrap an async one."""
+
+    async def wait() -> T:
+        return await value
+
+    return asyncio.run_coroutine_threadsafe(wait(), loop).result()

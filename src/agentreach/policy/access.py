@@ -1,0 +1,41 @@
+"""Who may see, cancel and settle what. To those who may not see a thing, it does not exist."""
+
+from agentreach.core.errors import NotAllowed, NotFound
+from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, Principal
+from agentreach.core.state import TaskState
+from agentreach.core.waits import Wait
+from agentreach.store.journal import no_such_task
+
+
+def require_role(principal: Principal, role: str, purpose: str) -> None:
+    if not principal.holds(role):
+        raise NotAllowed(f'"{principal.id}" needs the role "{role}" to {purpose}.')
+
+
+def only_own(principal: Principal, role: str = AUDITOR) -> str | None:
+    """The id to filter a list by, unless the principal's role shows it everyone's."""
+    return None if principal.holds(role) else principal.id
+
+
+def check_sees(principal: Principal, state: TaskState, app: str) -> None:
+    if state.started.app != app or only_own(principal) not in (None, state.started.principal.id):
+        raise no_such_task(state.id)
+
+
+def check_controls(principal: Principal, state: TaskState, purpose: str) -> None:
+    if principal.id != state.started.principal.id:
+        require_role(principal, ADMIN, f"{purpose} another's task")
+
+
+def check_sees_waits(principal: Principal, state: TaskState, app: str, wait_id: str) -> None:
+    if state.started.app != app or only_own(principal, APPROVER) not in (None, state.started.principal.id):
+        raise no_such_wait(wait_id)
+
+
+def check_settles(principal: Principal, wait: Wait, decision: str) -> None:
+    if wait.settler == "approver" and decision not in ("deny", "stop"):  # a requester may always withdraw
+        require_role(principal, APPROVER, f"settle this {wait.kind}")
+
+
+def no_such_wait(wait_id: str) -> NotFound:
+    return NotFound(f'No wait "{wait_id[:60]}". `reach waits` lists the open ones.')

@@ -1,0 +1,113 @@
+"""The rules that every call is held to, in the order in which they apply."""
+
+from agentreach.core.bounds import first_objection
+from agentreach.core.calls import CallState
+from agentreach.core.state import TaskState
+from agentreach.policy.grants import Grants
+from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.policy.settings import PolicySettings
+from agentreach.store import sessions
+from agentreach.store.database import Transaction
+from agentreach.store.store import Clock
+from agentreach.toolkit.tools import Tool
+
+_READ = Verdict("run", "risk", "L0 calls only read, and run unasked.")
+_ORDINARY = Verdict("run", "risk", "L1 calls that a user asked for run unasked.")
+
+
+def barred(tool: Tool, state: TaskState) -> Verdict | None:
+    """Whether the tool is closed to this task, whatever the arguments."""
+    principal = state.started.principal
+    if not tool.enabled:
+        return Verdict("deny", "tool_disabled", f'"{tool.name}" is disabled.')
+    if not principal.may_use(tool.roles) and tool.name not in state.granted_tools:
+        return Verdict("deny", "role", f'"{principal.id}" has no role that may use "{tool.name}".')
+    return None
+
+
+def out_of_bounds(call: ProposedCall) -> Verdict | None:
+    objection = first_objection(call.tool.checked_bounds, call.arguments)
+    return Verdict("deny", "bounds", f"{objection}.") if objection else None
+
+
+class Policy:
+    def __init__(self, settings: PolicySettings, grants: Grants, clock: Clock) -> None:
+        self.settings, self._grants, self._clock = settings, grants, clock
+
+    def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
+        """Who has to agree, given what the task and its session have done. Asked again with the intent."""
+        if not call.tool.writes:
+            return _READ
+        known = state.calls[call.call_id]
+        if known.approval and (
+            known.approval.binding != call.binding or known.approval.records < call.records
+        ):
+            reason = "The tool, the arguments or what they refer to changed after the approval. Nothing ran."
+            return Verdict("deny", "approval_stale", reason)
+        if known.intent and known.intent.binding != call.binding:
+            return Verdict(
+                "deny", "arguments_changed", "What the arguments refer to changed between attempts."
+            )
+        if known.intent and not known.intent.grant:
+            return Verdict("run", "retry", "An earlier attempt of this call was allowed.")
+        needed = self._unconditional(tx, state, known, call) or self._by_risk(tx, state, call)
+        if needed.decision == "run":
+            return needed
+        if call.origin == "automatic":  # there is no person behind it who could confirm
+            needed = Verdict("approve", needed.rule, needed.reason)
+        if known.approval and (known.approval.by_approver or needed.decision == "confirm"):
+            return Verdict("run", "approved", f"{known.approval.by} approved this call.")
+        return needed
+
+    def _unconditional(
+        self, tx: Transaction, state: TaskState, known: CallState, call: ProposedCall
+    ) -> Verdict | None:
+        """What no standing grant can waive."""
+        if known.intent:
+            return None  # counted already
+        limit, total = self.settings.max_records, state.records + call.records
+        if call.records and total > limit:
+            reason = f"This brings the task to {total} changed records; more than {limit} need approval."
+            return Verdict("approve", "record_cap", reason)
+        if call.tool.needs_approver:
+            return Verdict("approve", "needs_approver", f'"{call.tool.name}" always needs an approver.')
+        if not call.tool.idempotent and (earlier := self._repeated(tx, state, call)):
+            return Verdict("confirm", "repeat", earlier)
+        if self._is_manual(tx, state):
+            calls, minutes = self.settings.burst_calls, self.settings.burst_seconds / 60
+            reason = f"Manual mode: after {calls} L2 calls in {minutes:g} minutes, every write is confirmed."
+            return Verdict("confirm", "burst", reason)
+        return None
+
+    def _by_risk(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
+        if call.origin == "automatic":
+            needed = Verdict(
+                "approve", "risk", f"An automatic task needs approval for an {call.tool.risk} call."
+            )
+        elif call.tool.risk == "L2":
+            needed = Verdict("confirm", "risk", "L2 calls are sensitive, and need confirmation.")
+        elif sessions.has_read_outside_text(tx, state):
+            reason = "The task has read outside text, which may have told the model to do this."
+            needed = Verdict("confirm", "outside_text", reason)
+        else:
+            return _ORDINARY
+        if grant := self._grants.covering(tx, call, state.started.trigger):
+            return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
+        return needed
+
+    @staticmethod
+    def _repeated(tx: Transaction, state: TaskState, call: ProposedCall) -> str | None:
+        if state.started.plan is None and call.effect in state.effects:
+            return f"The same write already succeeded in this task, as call {state.effects[call.effect]}."
+        if state.session_key and (
+            task_id := sessions.task_with_unsettled(tx, state.session_key, call.effect)
+        ):
+            return f"The same write may already have happened, in task {task_id}."
+        return None
+
+    def _is_manual(self, tx: Transaction, state: TaskState) -> bool:
+        since = self._clock() - self.settings.burst_seconds
+        if state.session_key:
+            return sessions.sensitive_calls(tx, state.session_key, since) >= self.settings.burst_calls
+        latest = state.sensitive_calls_at[-self.settings.burst_calls :]
+        return len(latest) == self.settings.burst_calls and latest[0] > since

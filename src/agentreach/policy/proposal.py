@@ -1,0 +1,34 @@
+"""What policy is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from agentreach.core.principal import Origin, Principal
+from agentreach.toolkit.tools import Tool
+
+
+@dataclass(slots=True, kw_only=True)
+class ProposedCall:
+    """A valid call that has not run. A user's own rule is given this."""
+
+    tool: Tool
+    arguments: dict[str, Any]  # as JSON, with defaults filled in; a Table or File is its handle or path
+    principal: Principal
+    origin: Origin
+    session: str | None
+    task_id: str
+    call_id: str
+    records: int = 0
+    effect: str = ""
+    binding: str = ""
+
+
+class Verdict(Struct, frozen=True):
+    """`confirm` is for the requester or an approver to give, `approve` for an approver alone."""
+
+    decision: Literal["run", "confirm", "approve", "deny"]
+    rule: str
+    reason: str
+    grant: str | None = None

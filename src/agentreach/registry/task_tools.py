@@ -1,0 +1,51 @@
+"""Tools that act on the task that calls them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from agentreach.core.state import TaskState
+from agentreach.store.ledger import Ledger
+from agentreach.toolkit.context import ToolContext
+from agentreach.toolkit.tools import Tool, tool
+
+
+@dataclass(kw_only=True)
+class TaskContext(ToolContext):
+    ledger: Ledger
+
+
+@dataclass(frozen=True)
+class Question:
+    """Returned by a task tool whose result is a person's answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TaskTool(Tool):
+    """It gets handles as names, not as data, and the model sees it only once it is of use."""
+
+    is_of_use: Callable[[TaskState], bool]
+    gives_handle: bool = False
+
+    @property
+    def reads_results(self) -> bool:
+        return self.is_of_use is has_summaries
+
+
+def has_summaries(state: TaskState) -> bool:
+    return state.has_summaries
+
+
+def task_tool(
+    is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, **contract: Any
+) -> Callable[[Callable[..., Any]], TaskTool]:
+    def make(handler: Callable[..., Any]) -> TaskTool:
+        plain = tool(
+            handler, **{"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0} | contract
+        )
+        contents = {field.name: getattr(plain, field.name) for field in fields(plain)}
+        return TaskTool(**contents, is_of_use=is_of_use, gives_handle=gives_handle)
+
+    return make

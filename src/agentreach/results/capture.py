@@ -1,0 +1,245 @@
+"""Taking in what a handler returned: scrub it, check it, store it and decide what is shown of it."""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import mimetypes
+import threading
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from agentreach.core import codec
+from agentreach.core.masking import Scrubber
+from agentreach.core.outcome import Stored
+from agentreach.core.schemas import Schema
+from agentreach.results import summaries
+from agentreach.results.spool import ROW_BYTES, ResultError, Spool
+from agentreach.results.statistics import Statistics
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
+from agentreach.toolkit.tools import Tool
+
+_BATCH_ROWS = 2000
+_MOST_COLUMNS = 16_384
+_FILE_CHUNK_BYTES = 4 * 1024**2
+_LONGEST_SECRET_BYTES = 8192
+
+
+@dataclass(slots=True)
+class Captured:
+    stored: Stored
+    data: Any = None
+    summary: Any = None
+    body: bytes | None = None  # to be committed with the outcome
+    mismatch: str = ""  # how it breaks the tool's result schema
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether the handler's work goes on while we read the value."""
+    return isinstance(value, Iterator | AsyncIterable | Table)
+
+
+class Capture:
+    """For one result. Raises ResultError for our troubles, and lets the handler's own errors through."""
+
+    def __init__(self, tool: Tool, scrubber: Scrubber, spool: Spool, stopped: threading.Event) -> None:
+        self._tool, self._scrubber, self._spool, self._stopped = tool, scrubber, spool, stopped
+        self._whole_bytes = {
+            "auto": summaries.WHOLE_BYTES,
+            "decision": summaries.MOST_BYTES - summaries.TABLE_BYTES,
+        }.get(tool.result_policy, 0)
+        self._statistics = Statistics()
+        self._sample: list[dict[str, Any]] = []
+        self._mismatch = ""
+
+    async def take_async(self, value: Any) -> Captured:
+        if isinstance(value, AsyncIterable):
+            value = _pulled(value, asyncio.get_running_loop(), self._stopped)
+        if is_lazy(value) or isinstance(value, File | bytes) or _is_large(value):
+            return await asyncio.to_thread(self.take, value)
+        return self.take(value)
+
+    def take(self, value: Any) -> Captured:
+        try:
+            if isinstance(value, File | bytes):
+                return self._file(value)
+            if not (
+                is_lazy(value) or (isinstance(value, list | tuple) and value and all(map(_is_row, value)))
+            ):
+                return self._value(value)
+            rows = iter(value)
+            first = list(islice(rows, 1))
+            if first and not _is_row(first[0]):
+                return self._value([item for batch in self._batches(chain(first, rows)) for item in batch])
+            return self._table(chain(first, rows), value)
+        except BaseException:
+            with suppress(OSError):
+                self._spool.discard()
+            raise
+
+    def _batches(self, rows: Iterator[Any]) -> Iterator[list[Any]]:
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            if self._stopped.is_set() and not self._tool.writes:  # a late write's result is still wanted
+                raise ResultError("the call was stopped.")
+            yield batch
+
+    def _value(self, value: Any) -> Captured:
+        with _our_trouble():
+            plain = self._scrubber.json(codec.decode(codec.encode(value)))
+            self._spool.write(codec.encode(plain))
+            self._spool.finish()
+            self._check(self._tool.result_schema, plain)
+        if isinstance(plain, str):
+            return self._shown("text", plain, lambda: summaries.of_text(plain, self._tool.shown_characters))
+        return self._shown("json", plain, lambda: summaries.of_json(plain, self._tool.shown_characters))
+
+    def _table(self, rows: Iterator[Any], source: Any) -> Captured:
+        self._statistics = Statistics(
+            map(self._scrubber.text, source.columns) if isinstance(source, Table) else ()
+        )
+        for batch in self._batches(rows):
+            with _our_trouble():
+                self._add(batch)
+        with _our_trouble():
+            self._spool.finish()
+        declared = source.types if isinstance(source, Table) else {}
+        types = {name: declared.get(name, column.type) for name, column in self._statistics.columns.items()}
+        whole = codec.decode_lines(self._spool.body) if self._spool.size_bytes < self._whole_bytes else None
+        self._check_count()
+        return self._shown(
+            "table",
+            whole,
+            lambda: summaries.of_table(self._statistics, self._sample),
+            rows=self._statistics.rows,
+            columns=types,
+        )
+
+    def _add(self, batch: list[Any]) -> None:
+        batch = [row if type(row) is dict else _as_dict(row) for row in batch]
+        lines = codec.encode_lines(batch)
+        if self._scrubber.finds(lines):
+            batch = self._scrubber.json(codec.decode_lines(lines))
+            lines = codec.encode_lines(batch)
+        self._spool.write(lines)
+        shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < self._whole_bytes
+        self._statistics.add(batch, measure=not shown_whole or len(batch) == _BATCH_ROWS)
+        if len(self._statistics.columns) > _MOST_COLUMNS:
+            raise ResultError(f"its rows have over {_MOST_COLUMNS} different fields.")
+        if not self._sample and not shown_whole:
+            self._sample = codec.decode(codec.encode(batch[: summaries.SAMPLE_ROWS]))
+        if self._tool.rows_schema:
+            self._check(self._tool.rows_schema, codec.decode_lines(lines))
+
+    def _check_count(self) -> None:
+        schema, rows = self._tool.returns or {}, self._statistics.rows
+        if not schema.get("minItems", 0) <= rows <= schema.get("maxItems", rows):
+            self._mismatch = self._mismatch or f"(top level): {rows} rows is outside minItems and maxItems"
+
+    def _check(self, schema: Schema | None, value: Any) -> None:
+        if schema and not self._mismatch:
+            self._mismatch = "; ".join(schema.problems(value))
+
+    def _file(self, value: File | bytes) -> Captured:
+        spool = self._spool
+        name = self._scrubber.text(value.name) if isinstance(value, File) else "result.bin"
+        with _our_trouble():
+            spool.spill()
+            held = b""
+            for chunk in _chunks(value.path) if isinstance(value, File) else [value]:
+                held = self._scrubber.binary(held + chunk)  # a secret may span two chunks
+                spool.write(held[:-_LONGEST_SECRET_BYTES])
+                held = held[-_LONGEST_SECRET_BYTES:]
+            spool.write(held)
+            spool.finish()
+            about = {"file": name, "type": mimetypes.guess_type(name)[0], "bytes": spool.size_bytes}
+            if isinstance(value, File):
+                facts = self._scrubber.json(
+                    codec.decode(codec.encode({"path": value.path} | (value.facts or {})))
+                )
+                about |= facts if summaries.fits(facts, 3000) else summaries.outline(facts, 200, 1, 1)
+        stored = Stored("file", spool.size_bytes, spool.sha256, file=spool.file_name, name=name)
+        return Captured(stored, about | {"sha256": spool.sha256})
+
+    def _shown(
+        self, kind: Literal["table", "text", "json"], whole: Any, summarise: Any, **about: Any
+    ) -> Captured:
+        spool, policy = self._spool, self._tool.result_policy
+        is_whole = spool.size_bytes < self._whole_bytes and not self._tool.summarise
+        in_row = not is_whole and not spool.file_name
+        stored = Stored(kind, spool.size_bytes, spool.sha256[:32], in_row, spool.file_name, **about)
+        if policy == "large":
+            summary = {"kind": kind, "bytes": spool.size_bytes} | summaries.outline(about, 40, 3, 2)
+        elif is_whole:
+            summary = summarise() if policy == "decision" and kind == "table" else None
+        else:
+            summary = summarise()
+        return Captured(
+            stored, whole if is_whole else None, summary, spool.body if in_row else None, self._mismatch
+        )
+
+
+@contextmanager
+def _our_trouble() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ResultError(f"it could not be stored: {error}") from error
+    except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
+        raise ResultError(f"it is not JSON: {error}") from error
+
+
+def _is_large(value: Any) -> bool:
+    if isinstance(value, list | tuple) and len(value) > 500:
+        return True
+    with _our_trouble():
+        return len(codec.encode(value)) > ROW_BYTES
+
+
+def _is_row(item: Any) -> bool:
+    return isinstance(item, dict | Mapping) or hasattr(item, "model_dump") or dataclasses.is_dataclass(item)
+
+
+def _as_dict(row: Any) -> dict[str, Any]:
+    if isinstance(row, Mapping):
+        return dict(row)
+    plain = codec.decode(codec.encode(row))
+    if not isinstance(plain, dict):
+        raise ResultError(f"one of its rows is a {type(row).__name__}, while the first is an object.")
+    return plain
+
+
+def _chunks(path: Path) -> Iterable[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_FILE_CHUNK_BYTES):
+            yield chunk
+
+
+def _pulled(
+    rows: AsyncIterable[Any], loop: asyncio.AbstractEventLoop, stopped: threading.Event
+) -> Iterator[Any]:
+    """An async generator's rows for a thread, fetched from the loop a batch at a time."""
+    source = aiter(rows)
+
+    async def next_batch() -> list[Any]:
+        batch = []
+        async for row in source:
+            batch.append(row)
+            if len(batch) == _BATCH_ROWS:
+                break
+        return batch
+
+    while True:
+        coming = asyncio.run_coroutine_threadsafe(next_batch(), loop)
+        while not concurrent.futures.wait([coming], timeout=0.1).done:
+            if stopped.is_set() or loop.is_closed():
+                coming.cancel()
+                raise ResultError("the call was stopped.")
+        if not (batch := coming.result()):
+            return
+        yield from batch

@@ -1,0 +1,69 @@
+"""The bytes of one result on their way to the store: in memory while small, else in a synced file."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from agentreach.toolkit.files import sync_folder
+
+ROW_BYTES = 64 * 1024
+MOST_BYTES = 4 * 1024**3
+
+
+class ResultError(Exception):
+    """The handler gave a result that cannot be kept."""
+
+
+class Spool:
+    def __init__(self, folder: Callable[[], Path], call_id: str) -> None:
+        self._find_folder, self._call_id = folder, call_id
+        self._hash = hashlib.sha256()
+        self._file: BinaryIO | None = None
+        self.size_bytes = 0
+        self.body = b""
+        self.file_name = ""
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._find_folder()
+
+    @property
+    def sha256(self) -> str:
+        return self._hash.hexdigest()
+
+    def write(self, chunk: bytes) -> None:
+        self.size_bytes += len(chunk)
+        if self.size_bytes > MOST_BYTES:
+            raise ResultError("it is over 4 GB. Ask for less.")
+        self._hash.update(chunk)
+        if self._file or self.size_bytes > ROW_BYTES:
+            self.spill().write(chunk)
+        else:
+            self.body += chunk
+
+    def spill(self) -> BinaryIO:
+        if self._file is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # An attempt that timed out may still be writing a file for the same call.
+            self.file_name = f"{self._call_id}-{secrets.token_hex(4)}"
+            self._file = (self._folder / self.file_name).open("xb")
+            self._file.write(self.body)
+            self.body = b""
+        return self._file
+
+    def finish(self) -> None:
+        if self._file:
+            with self._file:
+                self._file.flush()
+                os.fsync(self._file.fileno())
+            sync_folder(self._folder)
+            sync_folder(self._folder.parent)
+
+    def discard(self) -> None:
+        if self._file:
+            (self._folder / self.file_name).unlink(missing_ok=True)
+            self._file.close()
