@@ -1,4 +1,12 @@
+import os
+from contextlib import AsyncExitStack
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from agentreach import Reach
+from agentreach.testing import ScriptedModel
+from tests.support.clock import Clock
 
 settings.register_profile(
     "seeded",
@@ -9,3 +17,34 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    """The developer's own model and store stay out of the tests."""
+    for name in os.environ:
+        if name.startswith("REACH_") or name.endswith(("_API_KEY", "_BASE_URL", "_MODEL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def new_reach(tmp_path, clock):
+    """Makes a Reach on the test's store. A list of turns stands for a scripted model."""
+
+    def make(model=None, tools=(), **settings):
+        model = ScriptedModel(*model) if isinstance(model, list) else model
+        return Reach(model, tools, **{"folder": tmp_path, "clock": clock} | settings)
+
+    return make
+
+
+@pytest.fixture
+async def open_reach(new_reach):
+    """As `new_reach`, but open until the test ends."""
+    async with AsyncExitStack() as stack:
+        yield lambda *arguments, **settings: stack.enter_async_context(new_reach(*arguments, **settings))

@@ -5,13 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agentreach.core.errors import AlreadySettled as AlreadySettled
+    from agentreach.core.errors import Busy as Busy
     from agentreach.core.errors import ConfigError as ConfigError
+    from agentreach.core.errors import Conflict as Conflict
     from agentreach.core.errors import NotAllowed as NotAllowed
     from agentreach.core.errors import NotFound as NotFound
     from agentreach.core.errors import ReachError as ReachError
     from agentreach.core.errors import ToolError as ToolError
     from agentreach.core.errors import UnknownOutcome as UnknownOutcome
+    from agentreach.core.outcome import Outcome as Outcome
     from agentreach.core.principal import Principal as Principal
+    from agentreach.core.progress import Progress as Progress
+    from agentreach.core.views import Task as Task
+    from agentreach.core.waits import Wait as Wait
+    from agentreach.policy.proposal import ProposedCall as ProposedCall
+    from agentreach.reach import Reach as Reach
     from agentreach.toolkit.connector import ConfigPath as ConfigPath
     from agentreach.toolkit.connector import Connector as Connector
     from agentreach.toolkit.context import ToolContext as ToolContext
@@ -25,13 +33,21 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "core.errors": (
         "AlreadySettled",
+        "Busy",
         "ConfigError",
+        "Conflict",
         "NotAllowed",
         "NotFound",
         "ReachError",
         "ToolError",
         "UnknownOutcome",
     ),
+    "core.outcome": ("Outcome",),
+    "core.progress": ("Progress",),
+    "core.views": ("Task",),
+    "core.waits": ("Wait",),
+    "policy.proposal": ("ProposedCall",),
+    "reach": ("Reach",),
     "core.principal": ("Principal",),
     "toolkit.connector": ("ConfigPath", "Connector"),
     "toolkit.context": ("ToolContext",),

@@ -1,0 +1,127 @@
+"""The one loop: starting, resuming and streaming a task are all this."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+from agentreach.agent.answering import OutputCheck
+from agentreach.agent.closing import closing_events
+from agentreach.agent.deciding import (
+    Action,
+    AskForTakeover,
+    AskModel,
+    CheckAnswer,
+    Finish,
+    Pause,
+    RunCalls,
+    next_action,
+)
+from agentreach.agent.thinking import Mind, OnText, Thinker
+from agentreach.core.events import Event, TaskEnded, TaskPaused, WaitOpened
+from agentreach.core.state import TaskState
+from agentreach.core.views import done_so_far
+from agentreach.core.waits import open_wait
+from agentreach.execution.pipeline import Pipeline
+from agentreach.models.base import ModelError
+from agentreach.store.database import Transaction
+from agentreach.store.ledger import Interrupted, Ledger
+
+
+class Loop:
+    def __init__(
+        self,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        mind: Mind,
+        listener: Callable[[str], OnText | None],
+        output_check: OutputCheck | None = None,
+    ) -> None:
+        self._ledger, self._pipeline, self._mind = ledger, pipeline, mind
+        self._listener, self._output_check = listener, output_check
+        self._thinker: Thinker | None = None
+
+    async def run(self) -> None:
+        """Returns when the task has ended or waits, or when its worker is shutting down."""
+        ledger = self._ledger
+        while (action := next_action(ledger.state)) and (
+            ledger.state.cancelling or not ledger.stopped.done()
+        ):
+            with suppress(Interrupted):
+                await self._perform(action)
+        await ledger.flush()
+
+    async def _perform(self, action: Action) -> None:
+        ledger = self._ledger
+        match action:
+            case AskModel():
+                await self._ask_model()
+            case RunCalls([call_id]):
+                await self._pipeline.run(ledger, call_id)
+            case RunCalls(call_ids):
+                await _all_of([self._run_and_save(call_id) for call_id in call_ids])
+            case CheckAnswer():
+                judged = await (await self._think()).judge_answer(self._output_check)
+                if isinstance(judged, TaskEnded):
+                    await self.end(judged)
+                else:
+                    ledger.record(judged)
+            case AskForTakeover():
+                self._ask_for_takeover(action)
+            case Pause():
+                await self._pause()
+            case Finish():
+                await self.end(TaskEnded(action.status, action.result, action.code, action.message))
+
+    async def end(self, ended: TaskEnded) -> None:
+        await self._ledger.commit(lambda _, state: closing_events(state, ended))
+
+    async def _think(self) -> Thinker:
+        if self._thinker is None:
+            self._thinker = await self._ledger.unless_stopped(Thinker.begin(self._mind, self._ledger))
+        return self._thinker
+
+    async def _ask_model(self) -> None:
+        ledger, thinker = self._ledger, await self._think()
+        if ledger.state.turns:
+            await ledger.flush()  # a finished call is on disk before anything is built on it
+        try:
+            ledger.record(await thinker.ask(self._listener(ledger.state.id)))
+        except ModelError as error:
+            message = self._mind.services.scrubber.text(str(error))
+            await self.end(TaskEnded("failed", code=f"model_{error.code}", message=message))
+
+    async def _run_and_save(self, call_id: str) -> None:
+        await self._pipeline.run(self._ledger, call_id)
+        await self._ledger.flush()
+
+    def _ask_for_takeover(self, action: AskForTakeover) -> None:
+        state = self._ledger.state
+        wait = open_wait(
+            state.id,
+            kind="takeover",
+            rule=action.rule,
+            reason=action.reason,
+            requested_by=state.started.principal.id,
+            settler="approver" if state.started.origin == "automatic" else "requester",
+            opened_at=self._ledger.store.clock(),
+            done=done_so_far(state),
+        )
+        self._ledger.record(WaitOpened(wait))
+
+    async def _pause(self) -> None:
+        state = self._ledger.state
+        if all(wait.kind == "approval" for wait in state.waits.values()):
+            for call in state.unfinished()[: state.started.limits.max_calls]:
+                await self._pipeline.ask_ahead(self._ledger, call.id)
+
+        def unless_settled(_: Transaction, state: TaskState) -> Sequence[Event]:
+            return [TaskPaused()] if isinstance(next_action(state), Pause) else ()
+
+        await self._ledger.commit(unless_settled)
+
+
+async def _all_of(work: list[Awaitable[None]]) -> None:
+    """Unlike a bare gather, it leaves none running when one fails."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if result is not None:
+            raise result

@@ -1,0 +1,167 @@
+"""Gathering an app's tools from its code, its modules and its connectors."""
+
+import dataclasses
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, SecretStr, TypeAdapter, ValidationError
+
+from agentreach.config import Settings, validated
+from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.masking import Scrubber
+from agentreach.toolkit.connector import Connector
+from agentreach.toolkit.tools import Tool, tool
+
+_NOT_IN_CONFIG = {"name", "handler", "parameters", "returns", "arguments_model"} | {
+    "summarise",
+    "affects",
+    "preview",
+    "reconcile",
+    "undo",
+}
+_OVERRIDABLE: dict[str, Any] = {
+    field.name: field.type for field in dataclasses.fields(Tool) if field.name not in _NOT_IN_CONFIG
+}
+
+
+class _ConnectorTable(BaseModel):
+    """The keys that every `[connectors.NAME]` table has. The others are the connector's own."""
+
+    model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
+
+    type: str
+    prefix: str = ""
+    tools: dict[str, dict[str, Any]] = {}
+
+
+def make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def own_tools(given: Iterable[Any], settings: Settings) -> list[Tool]:
+    """A plain function is a tool with nothing declared, so it is L2."""
+    tools = [item if isinstance(item, Tool) else tool(item) for item in given]
+    for name in settings.modules:
+        try:
+            module = import_module(name.removesuffix(".py"))
+        except ConfigError:
+            raise
+        except Exception as error:
+            missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "")
+            fix = (
+                f"Put {name}.py in {settings.folder}."
+                if missing
+                else f"Run `python -c 'import {name}'` to see where."
+            )
+            raise ConfigError(
+                f'modules: importing "{name}" failed with {type(error).__name__}: {error}. {fix}'
+            ) from error
+        found = [
+            item for value in vars(module).values() for item in (value if type(value) is list else [value])
+        ]
+        tools += [item for item in found if isinstance(item, Tool)]
+    return list(dict.fromkeys(tools))
+
+
+async def open_connectors(
+    settings: Settings, scrubber: Scrubber, stack: AsyncExitStack
+) -> tuple[dict[str, Connector], list[Tool]]:
+    connectors: dict[str, Connector] = {}
+    offered: list[tuple[str, str, list[Tool]]] = []
+    for name, given in settings.connectors.items():
+        where = f"connectors.{name}"
+        table = (
+            _ConnectorTable(type="")
+            if isinstance(given, Connector)
+            else validated(_ConnectorTable, given, where)
+        )
+        connector = connectors[name] = (
+            given if isinstance(given, Connector) else _connector(table, where, settings)
+        )
+        for secret in _secrets_in(connector):
+            scrubber.learn(secret)
+        stack.push_async_callback(connector.close)
+        try:
+            tools = await connector.open()
+        except ConfigError as error:
+            raise ConfigError(scrubber.text(f"{where}: {error}")) from None
+        offered.append((name, table.prefix, overridden(tools, table.tools, f"{where}.tools")))
+    taken = Counter(prefix + item.name for _, prefix, tools in offered for item in tools)
+    renamed = [
+        _prefixed(tools, f"{name}_" if any(taken[prefix + item.name] > 1 for item in tools) else prefix)
+        for name, prefix, tools in offered
+    ]
+    return connectors, [item for tools in renamed for item in tools]
+
+
+def overridden(tools: list[Tool], overrides: Mapping[str, Mapping[str, Any]], where: str) -> list[Tool]:
+    names = {item.name for item in tools} if overrides else set()
+    for name in overrides.keys() - names:
+        raise ConfigError(f"{where}.{name}: there is no such tool. {did_you_mean(name, sorted(names))}")
+    return [
+        dataclasses.replace(item, **dict(_checked(overrides[item.name], f"{where}.{item.name}")))
+        if item.name in overrides
+        else item
+        for item in tools
+    ]
+
+
+def _checked(changes: Mapping[str, Any], where: str) -> Iterator[tuple[str, Any]]:
+    for key, value in changes.items():
+        if key not in _OVERRIDABLE:
+            raise ConfigError(f"{where}.{key}: there is no such key. {did_you_mean(key, _OVERRIDABLE, 30)}")
+        try:
+            yield key, TypeAdapter(_OVERRIDABLE[key]).validate_python(value)
+        except ValidationError as error:
+            raise ConfigError(
+                f"{where}.{key}: {error.errors()[0]['msg'].replace('Input should', 'it should')}"
+            ) from None
+
+
+def _connector(table: _ConnectorTable, where: str, settings: Settings) -> Connector:
+    from agentreach.connectors.catalog import connector_class
+
+    try:
+        kind = connector_class(table.type)
+    except ConfigError as error:
+        raise ConfigError(f"{where}.type: {error}") from None
+    return validated(kind, table.model_extra, where, folder=settings.folder)
+
+
+def _prefixed(tools: list[Tool], prefix: str) -> list[Tool]:
+    own = {item.name for item in tools}
+
+    def renamed(name: str) -> str:
+        return prefix + name if name in own else name
+
+    return (
+        [
+            dataclasses.replace(
+                item,
+                name=prefix + item.name,
+                requires=[renamed(name) for name in item.requires],
+                fallback=item.fallback and renamed(item.fallback),
+            )
+            for item in tools
+        ]
+        if prefix
+        else tools
+    )
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        secret = value.get_secret_value()
+        yield secret
+        scheme, _, token = secret.partition(" ")
+        if token and scheme.lower() in ("bearer", "basic", "token"):  # a header's value
+            yield token
+    elif isinstance(value, BaseModel | dict | list | tuple):
+        for item in dict(value).values() if isinstance(value, BaseModel | dict) else value:
+            yield from _secrets_in(item)

@@ -1,0 +1,102 @@
+"""Tools that turn to a person: for a missing fact, for a right, or to keep what they prefer."""
+
+import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agentreach.context.memory import Memories
+from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.events import AccessGranted, ToolsOffered
+from agentreach.core.state import TaskState
+from agentreach.registry.registry import Registry
+from agentreach.registry.task_tools import Question, TaskContext, TaskTool, task_tool
+from agentreach.store import sessions
+from agentreach.toolkit.tools import Tool
+
+_ABOUT_MEMORY = re.compile(
+    r"remember|forget|from now on|always|never|prefer|记住|记得|忘|以后|今后|总是|默认|喜欢|偏好",
+    re.IGNORECASE,
+)
+
+
+@task_tool(lambda state: state.started.origin == "user", gives_handle=True)
+async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
+    """Ask the user for a missing fact that no tool can give."""
+    return Question(question)
+
+
+def access_tool(registry: Registry) -> TaskTool:
+    def closed_to(state: TaskState) -> Iterable[Tool]:
+        return registry.closed(state.started.principal)
+
+    def meant(tool: str, context: TaskContext) -> Tool:
+        """The model has never seen the tool, so it may only describe it. The approver sees our match."""
+        return max(closed_to(context.ledger.state), key=lambda candidate: _likeness(tool, candidate))
+
+    async def preview(tool: str, context: TaskContext) -> dict[str, Any]:
+        found = meant(tool, context)
+        return {
+            "grants": found.name,
+            "risk": found.risk,
+            "description": found.description,
+            "for": "this task only",
+        }
+
+    @task_tool(
+        lambda state: any(closed_to(state)),
+        risk="L1",
+        idempotent=True,
+        needs_approver=True,
+        preview=preview,
+        affects=lambda: 0,
+    )
+    async def request_access(
+        tool: Annotated[str, Field(max_length=200)], reason: str, context: TaskContext
+    ) -> str:
+        """Ask an approver for a tool that you lack, for this task. Name it, or say what it must do."""
+        name = meant(tool, context).name
+        context.ledger.record(AccessGranted(name))
+        context.ledger.record(ToolsOffered((name,)))
+        return f"You may now use {name}."
+
+    return request_access
+
+
+def memory_tools(memories: Memories) -> list[TaskTool]:
+    def is_of_use(state: TaskState) -> bool:
+        started = state.started
+        return started.origin == "user" and bool(
+            started.session or _ABOUT_MEMORY.search(started.request[:2000])
+        )
+
+    @task_tool(is_of_use, risk="L1", idempotent=True)
+    async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
+        """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
+        state, db = context.ledger.state, context.ledger.store.db
+        marked = await db.read(lambda tx: sessions.has_read_outside_text(tx, state))
+        try:
+            return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."
+        except ReachError as error:
+            raise ToolError(str(error)) from None
+
+    @task_tool(is_of_use, risk="L1", idempotent=True)
+    async def forget(memory_id: Annotated[str, Field(min_length=1)], context: TaskContext) -> str:
+        """Delete a remembered fact, by the id in its brackets."""
+        try:
+            await memories.erase(context.principal.id, memory_id.strip("[]") or memory_id)
+        except ReachError as error:
+            raise ToolError(str(error)) from None
+        return "Forgotten."
+
+    return [remember, forget]
+
+
+def _likeness(wanted: str, tool: Tool) -> float:
+    wanted = wanted.casefold()
+    by_name = SequenceMatcher(None, wanted, tool.name.casefold()).ratio()
+    pairs = {wanted[start : start + 2] for start in range(len(wanted) - 1)}
+    in_description = sum(pair in tool.description.casefold() for pair in pairs) / (len(pairs) or 1)
+    return 2 if by_name == 1 else max(by_name, 0.9 * in_description)

@@ -1,0 +1,80 @@
+"""Tools with which the model widens or lines up its own work."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agentreach.agent.finding import ToolFinder
+from agentreach.agent.toolbox import MOST_UNROUTED
+from agentreach.core.codec import clip
+from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.events import Call, CallsAdded, ToolsOffered
+from agentreach.core.sequences import parse_steps
+from agentreach.registry.names import wire_name
+from agentreach.registry.registry import Registry, written_for
+from agentreach.registry.task_tools import TaskContext, TaskTool, task_tool
+
+_MOST_OFFERED = 100  # providers take 128
+_STEP = {
+    "type": "object",
+    "properties": {
+        "action": {"type": "string", "enum": ["call_tool"]},
+        "tool_name": {"type": "string"},
+        "parameters": {"type": "object"},
+    },
+    "required": ["tool_name", "parameters"],
+}
+
+
+def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
+    @task_tool(
+        lambda state: len(registry.usable(state.started.principal)) > MOST_UNROUTED,
+        result_policy="decision",
+        timeout=600,
+    )
+    async def find_tools(query: Annotated[str, Field(min_length=1)], context: TaskContext) -> Any:
+        """Search for more tools, when none that is listed fits. Say in a few words what it must do."""
+        state = context.ledger.state
+        usable = registry.usable(context.principal)
+        found = [tool.name for tool in await finder.find(query, context.principal)]
+        tools = [usable[name] for name in registry.with_prerequisites(found) if name in usable]
+        if state.started.plan is None and len(state.offered) < _MOST_OFFERED:
+            context.ledger.record(ToolsOffered(tuple(tool.name for tool in tools)))
+            return {wire_name(tool.name): clip(tool.description, 160) for tool in tools}
+        return {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools}
+
+    return find_tools
+
+
+def sequence_tool(registry: Registry, offered: bool) -> TaskTool:
+    parameters = {
+        "type": "object",
+        "properties": {"steps": {"type": "array", "items": _STEP}},
+        "required": ["steps"],
+    }
+
+    @task_tool(lambda state: offered, parameters=parameters)
+    async def run_sequence(steps: list[Any], context: TaskContext) -> None:
+        """Run calls in order, when none needs your look at the result before it.
+
+        "$REF_TO_PREV" as a parameter is the previous step's result. Stops at the first failure.
+        """
+        state, calls = context.ledger.state, []
+        if any(call.part_of is state.calls[context.call_id] for call in state.calls.values()):
+            return  # a crash came between adding the steps and our own outcome
+        try:
+            parsed = parse_steps(steps)
+        except ReachError as error:
+            raise ToolError(str(error), code="param_error") from None
+        for offset, step in enumerate(parsed):
+            tool = registry.get(step.tool_name, state)
+            if tool is None or tool.name == "run_sequence":  # refused whole, while nothing has run
+                raise ToolError(registry.no_such_tool(step.tool_name, context.principal), code="unknown_tool")
+            calls.append(
+                written_for(
+                    tool, Call(state.next_call_id(offset), "", arguments=step.parameters, chained=True)
+                )
+            )
+        context.ledger.record(CallsAdded(context.call_id, tuple(calls)))
+
+    return run_sequence

@@ -1,0 +1,52 @@
+"""Tools for looking into stored results."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agentreach.core.errors import NotFound, ToolError
+from agentreach.core.views import one_line
+from agentreach.registry.task_tools import TaskContext, TaskTool, has_summaries, task_tool
+from agentreach.results import references
+from agentreach.results.paging import page_of
+from agentreach.results.reading import Results
+
+_LISTED = 20
+
+
+def result_tools(results: Results) -> list[TaskTool]:
+    @task_tool(has_summaries, result_policy="decision", timeout=30)
+    async def fetch_more(
+        handle: str,
+        context: TaskContext,
+        offset: Annotated[int, Field(ge=0)] = 0,
+        limit: Annotated[int, Field(ge=1)] = 5000,
+        find: str = "",
+    ) -> Any:
+        """Read on in a result ($r1, $r1.items) from a row or character offset, or find text in it."""
+        reference = references.parse("$" + handle.strip().removeprefix("$")) or references.Reference(handle)
+        state = context.ledger.state
+        if reference.handle == references.PREVIOUS:
+            reference = reference._replace(handle=next(reversed(state.handles), reference.handle))
+        try:
+            result = await results.find(state, reference.handle)
+        except NotFound as error:
+            raise ToolError(str(error), code="unknown_handle") from None
+        return await asyncio.to_thread(page_of, result, reference, offset, limit, find)
+
+    @task_tool(
+        lambda state: state.compaction is not None and state.compaction.digest is not None,
+        result_policy="decision",
+    )
+    async def list_results(context: TaskContext, first: Annotated[int, Field(ge=1)] = 1) -> Any:
+        """List twenty earlier results from number `first` on, each with the call that gave it."""
+        lines = {}
+        for number in range(first, first + _LISTED):
+            with suppress(NotFound):
+                _, call = await results.call_with(context.ledger.state, f"$r{number}")
+                lines[call.handle] = one_line(call, 40)
+        return lines
+
+    return [fetch_more, list_results]

@@ -1,0 +1,151 @@
+"""Settings: the keys of `reach.toml`, which `Reach(...)` takes as keywords too."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.schemas import field_path
+from agentreach.models.settings import ModelSettings
+from agentreach.policy.settings import PolicySettings
+from agentreach.routing.settings import RoutingSettings
+
+M = TypeVar("M", bound=BaseModel)
+
+FILE_NAME = "reach.toml"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+class LimitSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    max_rounds: PositiveInt = 10
+    max_calls: PositiveInt = 25
+    max_tokens: PositiveInt | None = None
+    max_idle_rounds: PositiveInt = 4
+    context_tokens: PositiveInt | None = None  # the model's window, where it does not say
+
+
+class AgentSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    ask_user: bool = True
+    memory: bool = True
+    sequences: bool = False
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    folder: Path = Field(default_factory=Path.cwd)  # relative paths count from here
+    app: str = Field("default", min_length=1)
+    model: ModelSettings | None = None
+    store: str = "sqlite:///.reach/reach.db"
+    instructions: str = ""
+    modules: list[str] = []
+    folders: list[Path] = []
+    principals: dict[str, list[str]] = {}
+    limits: LimitSettings = LimitSettings()
+    agent: AgentSettings = AgentSettings()
+    policy: PolicySettings = PolicySettings()
+    routing: RoutingSettings = RoutingSettings()
+    # Each of these is checked by the part that it is for.
+    tools: dict[str, dict[str, Any]] = {}
+    connectors: dict[str, Any] = {}
+    credentials: dict[str, Any] = {}
+    server: dict[str, Any] = {}
+
+
+def read_config(path: Path | str | None = None) -> dict[str, Any]:
+    """The file's keys, with `REACH_*` variables over them. Without a path, `reach.toml` if there is one."""
+    file = Path(path or os.environ.get("REACH_CONFIG") or FILE_NAME).absolute()
+    given = _expanded(_read_toml(file), []) if path or file.exists() or "REACH_CONFIG" in os.environ else {}
+    if isinstance(given.get("model"), str):
+        given["model"] = {"name": given["model"]}  # so that REACH_MODEL__API can add to it
+    return {"folder": file.parent} | _with_environment(given)
+
+
+def validated(model: type[M], given: Any, *where: str, folder: Path | None = None) -> M:
+    """Raises a ConfigError that names each wrong key, from `where` down, and its fix."""
+    try:
+        return model.model_validate(given, context={"folder": folder or Path.cwd()})
+    except ValidationError as error:
+        raise ConfigError(
+            "\n".join(_explained(model, where, problem) for problem in error.errors()[:10])
+        ) from None
+
+
+def _explained(model: type[BaseModel], where: tuple[str, ...], problem: Mapping[str, Any]) -> str:
+    place = problem["loc"]
+    key = field_path([*where, *place])
+    if problem["type"] == "extra_forbidden":
+        return f"{key}: there is no such key. {did_you_mean(str(place[-1]), _keys_at(model, place[:-1]), 20)}"
+    if problem["type"] == "missing":
+        return f"{key}: this key is required. Add it."
+    return f"{key}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'it should')}"
+
+
+def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:
+    for step in place:
+        hint = model.model_fields[step].annotation if step in model.model_fields else None
+        models = [
+            kind for kind in (hint, *get_args(hint)) if isinstance(kind, type) and issubclass(kind, BaseModel)
+        ]
+        model = models[0] if models else model
+    return [name for name in model.model_fields if (model, name) != (Settings, "folder")]
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}. `reach init` writes one.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(
+            f"{file} is not UTF-8, as TOML must be. Save it again with that encoding."
+        ) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Text goes in straight quotes (\"…\"), and a Windows path in single ones ('C:\\data')."
+        raise ConfigError(f"{file} is not valid TOML: {error}. {hint}") from None
+
+
+def _expanded(value: Any, place: list[str | int]) -> Any:
+    """With the environment's value for each `${NAME}`, so that secrets can stay out of the file."""
+    if isinstance(value, dict):
+        return {key: _expanded(item, [*place, key]) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item, [*place, index]) for index, item in enumerate(value)]
+    try:
+        return _VARIABLE.sub(lambda match: os.environ[match[1]], value) if isinstance(value, str) else value
+    except KeyError as unset:
+        raise ConfigError(
+            f"{field_path(place)}: the variable {unset.args[0]} is not set. Export it."
+        ) from None
+
+
+def _with_environment(given: dict[str, Any]) -> dict[str, Any]:
+    """`REACH_STORE` sets `store`, and `REACH_POLICY__MAX_RECORDS` a key inside a table."""
+    for name, text in sorted(os.environ.items()):
+        *tables, key = name.lower().removeprefix("reach_").split("__")
+        if not (name.startswith("REACH_") and text and [*tables, key][0] in Settings.model_fields):
+            continue
+        table = given
+        for step in tables:
+            table = table.setdefault(step, {})
+            if not isinstance(table, dict):
+                raise ConfigError(f"{name}: `{step}` is not a table, so it has no key `{key}`.")
+        table[key] = {"name": text} if name == "REACH_MODEL" else _value_of(name, text)
+    return given
+
+
+def _value_of(name: str, text: str) -> Any:
+    try:
+        return json.loads(text) if text.startswith(("[", "{")) else text
+    except ValueError as error:
+        raise ConfigError(f"{name} starts like JSON but is not: {error}") from None

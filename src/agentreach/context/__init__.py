@@ -1,0 +1,1 @@
+"""What the model is sent: instructions, history and memory, within its window."""

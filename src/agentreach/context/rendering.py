@@ -1,0 +1,105 @@
+"""Turns as messages. A turn renders the same each time, so the prompt only ever grows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentreach.core.calls import CallState, Turn
+from agentreach.core.codec import clip, encode, to_text
+from agentreach.core.messages import Message, ToolMessage, UserMessage
+from agentreach.core.state import TaskState
+from agentreach.core.views import brief, readable
+from agentreach.results import summaries
+
+_REMIND_FROM_ROUND = 3  # before that, the request is right above
+_MOST_BYTES = 16_000
+
+
+def opening(state: TaskState) -> UserMessage:
+    """The request; or for a task that ran with no model, what it did."""
+    if state.started.plan is None:
+        return UserMessage(state.started.request)
+    calls = [{"tool": call.tool} | _in_short(call) for call in state.turns[0].calls]
+    return UserMessage(f"These calls were made directly: {to_text(summaries.of_json(calls, 1000))}")
+
+
+def render_turn(state: TaskState, index: int, folded: bool = False) -> Iterator[Message]:
+    """A reply always comes with the result of each of its calls."""
+    turn = state.turns[index]
+    if turn.reply is None:
+        return
+    yield turn.reply
+    written = [call for call in turn.calls if call.raw]
+    for call in written:
+        assert call.raw is not None
+        shown = _with_parts(call, turn, folded)
+        if not call.succeeded and not folded:
+            shown["done_so_far"] = _done_before(state, call)
+        if call is written[-1] and index + 1 >= _REMIND_FROM_ROUND and not folded:
+            shown["progress"] = f"Round {index + 1} is over. Goal: {clip(state.started.request, 100)}"
+        yield ToolMessage(call.raw, _bounded(shown), not call.succeeded)
+    yield from map(UserMessage, turn.notes)
+
+
+def closing(state: TaskState) -> Iterator[Message]:
+    if state.ended and state.ended.status != "success" and state.started.plan is None:
+        yield UserMessage(f"(That request ended here: {state.ended.status}.)")
+
+
+def _with_parts(call: CallState, turn: Turn, folded: bool) -> dict[str, Any]:
+    parts = [other for other in turn.calls if other.part_of is call]
+    if not parts:
+        return _in_short(call) if folded else _in_full(call)
+    # The model's attention belongs to the step that stopped the rest, or else to the last.
+    deciding = next((part for part in parts if not part.succeeded), parts[-1])
+    steps = [
+        {"tool": part.tool} | (_in_full if part is deciding and not folded else _in_short)(part)
+        for part in parts
+    ]
+    return _in_short(call) | {"then": steps}
+
+
+def _in_short(call: CallState) -> dict[str, Any]:
+    assert call.outcome is not None
+    shown = {
+        "status": call.outcome.status,
+        "handle": call.handle,
+        "brief": clip(brief(call, call.outcome), 120),
+    }
+    return {key: value for key, value in shown.items() if value}
+
+
+def _in_full(call: CallState) -> dict[str, Any]:
+    outcome = call.outcome
+    assert outcome is not None
+    shown = {
+        "status": outcome.status,
+        "code": None if outcome.code == "ok" else outcome.code,
+        "message": outcome.message or None,
+        "retryable": None if outcome.succeeded else outcome.retryable,
+        "handle": outcome.handle,
+        "data": outcome.data,
+        "summary": outcome.summary,
+        "note": _note(call),
+    }
+    return {key: value for key, value in shown.items() if value is not None}
+
+
+def _note(call: CallState) -> str | None:
+    if call.degraded:
+        return f"{call.call.tool} was not available; this is from its fallback, {call.tool}."
+    if call.approval and call.arguments is not call.written_arguments:
+        return f"A person changed the arguments to {clip(to_text(readable(call.arguments)), 200)}"
+    return None
+
+
+def _done_before(state: TaskState, failed: CallState, most: int = 10) -> list[str]:
+    done: list[str] = []
+    for turn in state.turns[: state.turns.index(failed.turn) + 1]:
+        calls = turn.calls[: turn.calls.index(failed)] if turn is failed.turn else turn.calls
+        done += [f"{clip(call.tool, 64)} → {call.handle}" for call in calls if call.handle]
+    return [f"and {len(done) - most} before these"] * (len(done) > most) + done[-most:]
+
+
+def _bounded(shown: dict[str, Any]) -> str:
+    encoded = encode(shown)
+    return encoded.decode() if len(encoded) <= _MOST_BYTES else to_text(summaries.of_json(shown, 4000))

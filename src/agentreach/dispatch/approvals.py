@@ -1,0 +1,69 @@
+"""What an approval allows: the call as it was asked, as it was edited, or the first part of its batch."""
+
+from typing import Any
+
+from agentreach.core.errors import ReachError
+from agentreach.core.events import Call, WaitSettled
+from agentreach.core.state import TaskState
+from agentreach.core.waits import Wait
+from agentreach.execution.pipeline import Pipeline
+from agentreach.execution.resolving import parse_arguments
+from agentreach.execution.trying import Trial, try_call
+from agentreach.toolkit.table import Table
+
+
+async def approve(
+    pipeline: Pipeline, state: TaskState, wait: Wait, settled: WaitSettled, value: Any
+) -> Call | None:
+    """Writes into `settled` what it binds, and returns the rest of a batch. It changes `state`, a copy."""
+    assert wait.call_id is not None
+    call, rest = state.calls[wait.call_id], None
+    if settled.decision == "approve" and value is None:
+        settled.binding, settled.records = wait.binding, wait.records or 0
+        return None
+    if settled.decision == "approve":
+        if not isinstance(value, dict) or call.call.undoes:
+            raise ReachError(
+                "Edited arguments are a JSON object with all of the call's arguments; an undo has none."
+            )
+        call.arguments, call.part, settled.value = value, None, value
+    else:
+        whole = await _checked(pipeline, state, call.id)
+        if whole.binding != wait.binding:
+            raise ReachError("What the arguments refer to has changed since this was asked. Deny it.")
+        name, size = _batch_of(whole)
+        if type(value) is not int or not 0 < value < size:
+            raise ReachError(f"approve_part takes how many of the {size} {name} to approve: 1 to {size - 1}.")
+        start = call.part[1] if call.part else 0
+        call.part = settled.part = (name, start, start + value)
+        arguments = parse_arguments(call.arguments)
+        rest = Call(
+            "",
+            call.tool,
+            call.contract,
+            arguments,
+            call.risk,
+            chained=True,
+            part=(name, start + value, start + size),
+        )
+    trial = await _checked(pipeline, state, call.id)
+    settled.binding, settled.records = trial.binding, trial.records
+    return rest
+
+
+async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Trial:
+    trial = await try_call(pipeline, state, call_id)
+    if trial.verdict.decision == "deny":
+        raise ReachError(f"That cannot be approved, and the wait is still open. {trial.verdict.reason}")
+    return trial
+
+
+def _batch_of(trial: Trial) -> tuple[str, int]:
+    lists = {name: len(value) for name, value in trial.values.items() if isinstance(value, list | Table)}
+    # Of several lists, the batch is the one that has an item for each record.
+    batches = [
+        item for item in lists.items() if item[1] > 1 and (len(lists) == 1 or item[1] == trial.records)
+    ]
+    if len(batches) != 1:
+        raise ReachError("This call has no single list to split. Approve it with narrower arguments instead.")
+    return batches[0]

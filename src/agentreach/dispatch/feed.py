@@ -1,0 +1,97 @@
+"""A task's progress as it happens: its journal, and between the entries the answer's text."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from agentreach.agent.thinking import OnText
+from agentreach.core.events import Event, ModelReplied, TaskEnded
+from agentreach.core.masking import Scrubber
+from agentreach.core.progress import Progress, progress_of
+from agentreach.core.state import TaskState
+from agentreach.dispatch.dispatcher import POLL_SECONDS
+from agentreach.store import journal
+from agentreach.store.store import Store
+
+# The journal has grown to this length; or a piece of text; or None, which takes the text back.
+News = int | str | None
+
+
+class Feed:
+    def __init__(self, store: Store, scrubber: Scrubber) -> None:
+        self._store, self._scrubber = store, scrubber
+        self.always_stream = False  # a server's listeners come after the model is asked
+        self._listeners: dict[str, list[asyncio.Queue[News]]] = defaultdict(list)
+        self._text: dict[str, list[str]] = {}  # of replies in the making
+        store.watchers.append(self._on_commit)
+
+    def listener(self, task_id: str) -> OnText | None:
+        return partial(self._on_text, task_id) if self.always_stream or task_id in self._listeners else None
+
+    async def follow(
+        self, task_id: str, after: int = 0, until_waiting: bool = False
+    ) -> AsyncIterator[Progress]:
+        """All after event number `after`, with no gap and no repeat, until the task ends."""
+        state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
+        with self._listening(task_id) as news:
+            text_so_far, length = "".join(self._text.get(task_id, ())), None
+            unseen = await self._read(state)
+            if after < 1:
+                yield Progress(1, "task_started", state.started.at, {"task": state.started.request})
+            while True:
+                # Stop where the news did, or the end of a reply would overtake its text.
+                for event in unseen if length is None else unseen[: max(0, length - state.seq)]:
+                    state.apply(event)
+                    if state.seq > after and (progress := progress_of(state, event)):
+                        yield progress
+                if not state.is_open or (until_waiting and state.status == "waiting"):
+                    return
+                if text_so_far:
+                    yield self._text_progress(text_so_far)
+                text_so_far, length = "", None
+                with suppress(TimeoutError):  # the task may be in another process
+                    while not isinstance(item := await asyncio.wait_for(news.get(), POLL_SECONDS), int):
+                        yield self._text_progress(item)
+                    length = item
+                unseen = await self._read(state)
+
+    async def _read(self, state: TaskState) -> list[Event]:
+        return await self._store.db.read(partial(journal.read, task_id=state.id, after=state.seq))
+
+    def _text_progress(self, text: str | None) -> Progress:
+        now = self._store.clock()
+        return (
+            Progress(None, "text_reset", now, {})
+            if text is None
+            else Progress(None, "text", now, {"text": text})
+        )
+
+    @contextmanager
+    def _listening(self, task_id: str) -> Iterator["asyncio.Queue[News]"]:
+        news: asyncio.Queue[News] = asyncio.Queue()
+        self._listeners[task_id].append(news)
+        try:
+            yield news
+        finally:
+            self._listeners[task_id].remove(news)
+            if not self._listeners[task_id]:
+                del self._listeners[task_id]
+
+    def _on_text(self, task_id: str, text: str | None) -> None:
+        if text is None:
+            self._text.pop(task_id, None)
+        else:
+            text = self._scrubber.text(text)
+            self._text.setdefault(task_id, []).append(text)
+        self._tell(task_id, text)
+
+    def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
+        if self._text and any(isinstance(event, ModelReplied | TaskEnded) for event in new):
+            self._text.pop(state.id, None)
+        self._tell(state.id, state.seq)
+
+    def _tell(self, task_id: str, item: News) -> None:
+        for news in self._listeners.get(task_id, ()):
+            news.put_nowait(item)

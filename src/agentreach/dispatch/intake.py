@@ -1,0 +1,245 @@
+"""Accepting a task. It is stored before anything else happens, and before the caller hears of it."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import msgspec
+
+from agentreach.agent.answering import OutputCheck
+from agentreach.agent.thinking import Mind
+from agentreach.core import codec
+from agentreach.core.errors import KeyReused, NotFound, ReachError, did_you_mean
+from agentreach.core.events import OPEN, Call, Limits, TaskStarted
+from agentreach.core.principal import Origin, Principal
+from agentreach.core.schemas import Schema
+from agentreach.core.state import TaskState, session_key
+from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.worker import Worker
+from agentreach.registry.registry import written_for
+from agentreach.store import journal, listing
+from agentreach.store.database import Transaction
+
+MOST_REQUEST_BYTES = 8 * 1024**2
+MOST_NAME_CHARACTERS = 256
+
+
+class TaskOptions(TypedDict, total=False):
+    """See docs/python.md."""
+
+    session: str | None
+    principal: Principal | str
+    origin: Origin
+    trigger: str | None
+    max_rounds: int
+    max_calls: int
+    max_tokens: int | None
+    max_idle_rounds: int
+    tool_choice: str | None
+    output: Any
+    dry_run: bool
+    outside_text: bool
+    idempotency_key: str | None
+    webhook: str | None
+
+
+@dataclass(slots=True)
+class Accepted:
+    task_id: str
+    is_new: bool  # False if the request joined an earlier task
+
+
+class Intake:
+    def __init__(self, mind: Mind, dispatcher: Dispatcher, worker: Worker, app: str, limits: Limits) -> None:
+        self._mind, self._services = mind, mind.services
+        self._dispatcher, self._worker, self._app, self._limits = dispatcher, worker, app, limits
+
+    async def request(self, text: str, principal: Principal, options: TaskOptions) -> Accepted:
+        if not isinstance(text, str) or not text.strip():
+            raise ReachError("The request is empty. Say what should be done.")
+        self._mind.model()  # refuse now what could never start
+        started = self.started(text, principal, options)
+        if (choice := options.get("tool_choice")) not in (None, "auto"):
+            started.force_tool = self.tool_name(choice, principal)
+        started.output = output_schema(options.get("output"))
+        return await self.accept(started, options, queued=True)
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any],
+        principal: Principal,
+        options: TaskOptions,
+        join_seconds: float = 0,
+    ) -> Accepted:
+        """An identical write joins the one that is open, or that happened within `join_seconds`."""
+        found = self._services.registry.get(tool)
+        if found is None:
+            raise NotFound(self._services.registry.no_such_tool(tool, principal))
+        plan = (Call("c1", found.name, arguments=self.plain(arguments)),)
+        started = self.started(found.name, principal, options, plan)
+        key = None
+        if found.writes and not options.get("idempotency_key"):
+            key = codec.digest([self._app, principal.id, session_key(started), started.dry_run, plan])
+        return await self.accept(started, options, call_key=key, join_seconds=join_seconds)
+
+    def started(
+        self, request: str, principal: Principal, options: TaskOptions, plan: Sequence[Call] | None = None
+    ) -> TaskStarted:
+        for name in options.keys() - TaskOptions.__annotations__.keys():
+            raise TypeError(f'There is no option "{name}". {did_you_mean(name, TaskOptions.__annotations__)}')
+        for name in ("session", "trigger", "idempotency_key"):
+            if len(self.plain(options.get(name) or "")) > MOST_NAME_CHARACTERS:
+                raise ReachError(f"`{name}` is over {MOST_NAME_CHARACTERS} characters. Shorten it.")
+        if (origin := options.get("origin", "user")) not in ("user", "automatic"):
+            raise ReachError('`origin` is "user" or "automatic".')
+        return TaskStarted(
+            self.plain(request),
+            self._app,
+            principal,
+            origin,
+            self._limits_for(options, len(plan or ())),
+            session=options.get("session") or None,
+            trigger=options.get("trigger"),
+            plan=None if plan is None else tuple(map(self._pinned, plan)),
+            dry_run=options.get("dry_run", False),
+            outside_text=options.get("outside_text", False),
+            webhook=options.get("webhook"),
+            at=self._services.store.clock(),
+        )
+
+    def plain(self, value: Any) -> Any:
+        """A caller's value as JSON that can be stored."""
+        try:
+            encoded = codec.encode(value)
+            if len(encoded) > MOST_REQUEST_BYTES:
+                raise ReachError("The request is over 8 MB. Pass large data as a file or a handle.")
+            return self._services.scrubber.json(codec.decode(encoded))
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise ReachError(f"The request cannot be stored as JSON: {error}") from None
+
+    def tool_name(self, name: str, principal: Principal) -> str:
+        registry = self._services.registry
+        tool = registry.get(name)
+        if tool is None or not (tool.enabled and principal.may_use(tool.roles)):
+            raise NotFound(registry.no_such_tool(name, principal))
+        return tool.name
+
+    async def accept(
+        self,
+        started: TaskStarted,
+        options: TaskOptions,
+        *,
+        queued: bool = False,
+        call_key: str | None = None,
+        join_seconds: float = 0,
+    ) -> Accepted:
+        # Shielded: a caller that goes away must not leave a stored task that nobody drives.
+        return await asyncio.shield(self._accept(started, options, queued, call_key, join_seconds))
+
+    async def _accept(
+        self,
+        started: TaskStarted,
+        options: TaskOptions,
+        queued: bool,
+        call_key: str | None,
+        join_seconds: float,
+    ) -> Accepted:
+        task_id, store, queued = (
+            secrets.token_hex(8),
+            self._services.store,
+            queued and self._worker.is_serving,
+        )
+        given_key = options.get("idempotency_key")
+        key = codec.digest([self._app, started.principal.id, given_key]) if given_key else None
+
+        def earlier(tx: Transaction) -> str | None:
+            if call_key:
+                return _identical(tx, call_key, started.at - join_seconds if join_seconds else math.inf)
+            return _with_key(tx, key, started) if key else None
+
+        def create(tx: Transaction) -> str:
+            if found := earlier(tx):
+                return found
+            journal.create(tx, task_id, started, self._dispatcher.name if at_once else None, key, call_key)
+            return task_id
+
+        if key and (found := await store.db.read(earlier)):  # answered even when the queue is full
+            return Accepted(found, False)
+        at_once, stored = not queued or self._worker.admit(task_id), None
+        try:
+            stored = await store.db.write(create)
+        finally:
+            if queued and stored != task_id:
+                self._worker.withdraw(task_id)
+        if stored == task_id:
+            state = TaskState(task_id, started)
+            if at_once:
+                self._dispatcher.drive(state, 1, output_check(options.get("output")))
+            store.announce(state, [started])
+        return Accepted(stored, stored == task_id)
+
+    def _limits_for(self, options: TaskOptions, planned_calls: int) -> Limits:
+        given: dict[str, Any] = {
+            name: value for name, value in options.items() if name in Limits.__struct_fields__
+        }
+        for name, value in given.items():
+            if not ((type(value) is int and 0 < value < 2**53) or (name == "max_tokens" and value is None)):
+                raise ReachError(f"`{name}` must be a whole number above 0.")
+        if planned_calls:  # the caller wrote these, so the cap need only bound their retries
+            given.setdefault("max_calls", max(self._limits.max_calls, planned_calls * 3))
+        return msgspec.structs.replace(self._limits, **given) if given else self._limits
+
+    def _pinned(self, call: Call) -> Call:
+        return call if call.undoes else written_for(self._services.registry.get(call.tool), call)
+
+
+def output_schema(output: Any) -> dict[str, Any] | None:
+    if output is None:
+        return None
+    schema = output.model_json_schema() if hasattr(output, "model_json_schema") else output
+    if not isinstance(schema, dict):
+        raise ReachError("`output` takes a Pydantic model class or a JSON Schema.")
+    Schema(schema, "`output`")
+    return schema
+
+
+def output_check(output: Any) -> OutputCheck | None:
+    if hasattr(output, "model_validate_json"):
+        return lambda value: output.model_validate_json(codec.encode(value))
+    return None
+
+
+def _with_key(tx: Transaction, key: str, started: TaskStarted) -> str | None:
+    task_id = listing.task_with_key(tx, key)
+    with suppress(NotFound):  # pruned, and still not to be run again
+        if task_id and _asked(journal.first_event(tx, task_id)) != _asked(started):
+            raise KeyReused(
+                f"This idempotency key was used for a different request (task {task_id}). Use a new one."
+            )
+    return task_id
+
+
+def _asked(started: TaskStarted) -> object:
+    return (
+        started.request,
+        started.session,
+        started.dry_run,
+        [(c.tool, c.arguments) for c in started.plan or ()],
+    )
+
+
+def _identical(tx: Transaction, call_key: str, since: float) -> str | None:
+    task = listing.latest_identical_call(tx, call_key)
+    if task is None or (task["status"] not in OPEN and task["updated_at"] <= since):
+        return None
+    task_id: str = task["id"]
+    if task["status"] in OPEN or any(
+        c.succeeded or c.in_doubt for c in journal.load(tx, task_id).calls.values()
+    ):
+        return task_id
+    return None

@@ -1,0 +1,187 @@
+"""Running action sequences, and saving a finished task as one."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.errors import Conflict, NotFound, ReachError, did_you_mean
+from agentreach.core.events import Call
+from agentreach.core.principal import Principal
+from agentreach.core.sequences import Step, parse_steps
+from agentreach.core.state import TaskState
+from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
+from agentreach.execution.invocation import Services
+from agentreach.execution.resolving import parse_arguments
+from agentreach.registry.task_tools import TaskTool
+from agentreach.results import references
+from agentreach.store.database import Transaction
+from agentreach.store.documents import Documents
+
+_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
+
+
+class SavedSequence(Struct, frozen=True):
+    """`{{name}}` in a step stands for a parameter. `parameters` holds their defaults."""
+
+    name: str
+    steps: list[Step]
+    parameters: dict[str, Any]
+    request: str
+    saved_at: float
+
+
+class Sequences:
+    """Each principal has its own."""
+
+    def __init__(self, services: Services, intake: Intake, app: str) -> None:
+        self._services, self._intake, self._db = services, intake, services.store.db
+        self._documents = Documents(app, "sequence", SavedSequence)
+
+    async def start(
+        self, sequence: Any, parameters: Mapping[str, Any], principal: Principal, options: TaskOptions
+    ) -> Accepted:
+        """`sequence` is a list of steps or the name of a saved one."""
+        if isinstance(sequence, str):
+            if options.get("session"):
+                raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
+            saved = await self.get(sequence, principal)
+            steps, request = _filled(saved, self._intake.plain(parameters)), f"Sequence {saved.name}"
+        elif parameters:
+            raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
+        else:
+            steps = parse_steps(self._intake.plain(sequence))
+            request = codec.clip(" → ".join(step.tool_name for step in steps), 500)
+        plan = [
+            Call(
+                f"c{number}",
+                self._intake.tool_name(step.tool_name, principal),
+                "",
+                step.parameters,
+                chained=True,
+            )
+            for number, step in enumerate(steps, 1)
+        ]
+        started = self._intake.started(request, principal, options, plan)
+        return await self._intake.accept(started, options, queued=True)
+
+    async def save(
+        self, state: TaskState, name: str, parameters: Mapping[str, Any], principal: Principal
+    ) -> SavedSequence:
+        """`parameters` gives each a name and the value that it had in the task."""
+        if state.status != "success":
+            raise Conflict(f"Task {state.id} is {state.status}. Only one that succeeded can be saved.")
+        if not 0 < len(name) <= 128:
+            raise ReachError("A sequence's name has 1 to 128 characters.")
+        steps, values = self._steps_of(state), self._intake.plain(parameters)
+        for parameter, value in values.items():
+            steps = _with_placeholder(steps, parameter, value)
+        saved = SavedSequence(name, steps, values, state.started.request, self._services.store.clock())
+
+        def put(tx: Transaction) -> None:
+            if self._documents.get(tx, name, principal.id):
+                raise Conflict(f'A sequence "{name}" exists. Delete it first, or choose another name.')
+            self._documents.put(tx, name, saved, principal.id)
+
+        await self._db.write(put)
+        return saved
+
+    async def get(self, name: str, principal: Principal) -> SavedSequence:
+        if saved := await self._db.read(lambda tx: self._documents.get(tx, name, principal.id)):
+            return saved
+        names = [saved.name for saved in await self.all(principal)]
+        raise NotFound(f'No sequence "{name[:128]}". {did_you_mean(name, names)}')
+
+    async def all(self, principal: Principal) -> list[SavedSequence]:
+        return await self._db.read(lambda tx: self._documents.of(tx, principal.id))
+
+    async def delete(self, name: str, principal: Principal) -> None:
+        await self.get(name, principal)
+        await self._db.write(lambda tx: self._documents.delete(tx, name, principal.id))
+
+    def _steps_of(self, state: TaskState) -> list[Step]:
+        calls = [call for turn in state.turns for call in turn.calls if self._is_step(state, call)]
+        if not calls:
+            raise ReachError(f"Task {state.id} made no call that could be run again.")
+        renamed: dict[str, str] = {}  # failed and skipped calls leave no gaps in a sequence's handles
+        steps = []
+        for call in calls:
+            arguments = _mapped(parse_arguments(call.arguments), lambda text: _renumbered(text, renamed))
+            steps.append(Step(tool_name=call.call.tool, parameters=arguments))
+            renamed[references.PREVIOUS] = renamed[call.handle or ""] = f"$r{len(steps)}"
+        return steps
+
+    def _is_step(self, state: TaskState, call: CallState) -> bool:
+        tool = self._services.registry.get(call.tool, state)
+        only_for_the_model = isinstance(tool, TaskTool) and not tool.gives_handle
+        return call.succeeded and not (only_for_the_model or call.call.part or call.call.undoes)
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    return [_mapped(item, change) for item in value] if isinstance(value, list) else change(value)
+
+
+def _renumbered(value: Any, renamed: Mapping[str, str]) -> Any:
+    reference = references.parse(value) if isinstance(value, str) else None
+    if reference and reference.handle not in renamed:
+        raise ReachError(f"The task uses {reference.handle} of an earlier task, so it cannot run on its own.")
+    return renamed[reference.handle] + reference.path if reference else value
+
+
+def _with_placeholder(steps: list[Step], name: str, value: Any) -> list[Step]:
+    if not re.fullmatch(r"\w+", name) or isinstance(value, dict | list) or value in ("", None):
+        raise ReachError(
+            f'Parameter "{name}" needs a name of letters and digits, and a text or a number as its value.'
+        )
+    placeholder = "{{" + name + "}}"
+    inside = re.compile(rf"(?<![A-Za-z0-9_.{{]){re.escape(str(value))}(?![A-Za-z0-9_}}]|\.\d)")
+
+    def change(found: Any) -> Any:
+        if isinstance(found, str) and not references.parse(found):
+            return inside.sub(placeholder, found)
+        return placeholder if found == value and type(found) is type(value) else found
+
+    changed = [Step(tool_name=step.tool_name, parameters=_mapped(step.parameters, change)) for step in steps]
+    if changed == steps:
+        raise ReachError(f'Parameter "{name}": no argument of the task holds {codec.to_text(value)}.')
+    return changed
+
+
+def _filled(saved: SavedSequence, given: Mapping[str, Any]) -> list[Step]:
+    for name in given.keys() - saved.parameters.keys():
+        raise ReachError(
+            f'Sequence "{saved.name}" has no parameter "{name}". {did_you_mean(name, saved.parameters)}'
+        )
+    values = {**saved.parameters, **given}
+
+    def inside_text(match: re.Match[str]) -> str:
+        text = str(values.get(match[1], match[0]))
+        # The text around it may be SQL or a URL, where these would end the value and start something else.
+        if match[1] in given and not _stays_text(text, saved.parameters[match[1]]):
+            raise ReachError(
+                f'Parameter "{match[1]}" goes inside a longer text, so it must be like its default: '
+                "a number, or words without quotes or punctuation."
+            )
+        return text
+
+    def change(found: Any) -> Any:
+        if not isinstance(found, str):
+            return found
+        if (whole := _PLACEHOLDER.fullmatch(found)) and whole[1] in values:
+            return _mapped(values[whole[1]], references.escape)  # a parameter is data, never a reference
+        return _PLACEHOLDER.sub(inside_text, found)
+
+    return [
+        Step(tool_name=step.tool_name, parameters=_mapped(step.parameters, change)) for step in saved.steps
+    ]
+
+
+def _stays_text(text: str, default: Any) -> bool:
+    if re.fullmatch(r"-?[\d.]+", str(default)):
+        return re.fullmatch(r"-?\d+(\.\d+)?", text) is not None
+    return re.fullmatch(r"[\w .:@+-]*", text) is not None and "--" not in text and ".." not in text

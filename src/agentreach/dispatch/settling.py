@@ -1,0 +1,147 @@
+"""Settling waits. Each is settled once: the check and the events are one transaction."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
+from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Event, WaitSettled
+from agentreach.core.outcome import Outcome, denial
+from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.state import TaskState
+from agentreach.core.views import timestamp
+from agentreach.core.waits import DECISIONS, Wait, task_of
+from agentreach.dispatch.approvals import approve
+from agentreach.execution.endings import bodies, finished
+from agentreach.execution.invocation import Ending
+from agentreach.execution.pipeline import Pipeline
+from agentreach.execution.stragglers import is_straggling
+from agentreach.policy import access
+from agentreach.results.capture import Capture
+from agentreach.results.spool import Spool
+from agentreach.store import listing
+from agentreach.toolkit.tools import Tool
+
+_FROM_A_PERSON = Tool(name="a person", handler=print, risk="L0")  # for the default result policy
+
+
+class Settler:
+    def __init__(self, pipeline: Pipeline, app: str) -> None:
+        self._pipeline, self._app = pipeline, app
+        self._services, self._store = pipeline.services, pipeline.services.store
+
+    async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
+        """`value` is already plain JSON."""
+        state, wait = await self.find(wait_id, by)
+        if decision not in DECISIONS[wait.kind]:
+            choices = " or ".join(DECISIONS[wait.kind])
+            raise ReachError(f'"{decision[:40]}" does not settle this {wait.kind}. Use {choices}.')
+        access.check_settles(by, wait, decision)
+        settled = WaitSettled(wait.id, decision, by.id, by_approver=by.holds(APPROVER))
+        call = state.calls[wait.call_id] if wait.call_id else None
+        ending = await self._ending(state, call, settled, value) if call else None
+        if decision in ("deny", "continue", "stop") and value is not None:
+            settled.value = codec.clip(value if isinstance(value, str) else codec.to_text(value), 4000)
+        rest = (
+            await approve(self._pipeline, state, wait, settled, value)
+            if decision.startswith("approve")
+            else None
+        )
+
+        def decide(state: TaskState) -> Sequence[Event]:
+            self._check_open(state, wait)
+            if call and decision in ("retry", "not_done") and is_straggling(self._store, state.id, call.id):
+                raise Conflict(
+                    "That attempt still runs, and its result will settle this. Wait, or end its process."
+                )
+            if call and ending:
+                return [settled, finished(call, ending)]
+            if call and rest:
+                return [settled, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
+            return [settled, CancelRequested(by.id)] if decision == "stop" else [settled]
+
+        return await self._store.amend(state.id, decide, bodies(call.id, ending) if call and ending else None)
+
+    async def find(self, wait_id: str, by: Principal) -> tuple[TaskState, Wait]:
+        try:
+            state = await self._store.load(task_of(wait_id))
+        except NotFound:
+            raise access.no_such_wait(wait_id) from None
+        access.check_sees_waits(by, state, self._app, wait_id)
+        state = await self.expire(state)
+        if wait_id in state.waits:
+            return state, state.waits[wait_id]
+        raise _already_settled(state, wait_id)
+
+    async def expire(self, state: TaskState) -> TaskState:
+        """Settles what is past its deadline, whether or not anything was running at the time."""
+        now = self._store.clock()
+        if not _expiry(state, now):
+            return state
+        return await self._store.amend(state.id, lambda state: _expiry(state, now))
+
+    async def expire_overdue(self) -> None:
+        overdue = await self._store.db.read(
+            lambda tx: listing.overdue_waits(tx, self._app, self._store.clock())
+        )
+        for task_id in dict.fromkeys(map(task_of, overdue)):
+            await self.expire(await self._store.load(task_id))
+
+    def _check_open(self, state: TaskState, wait: Wait) -> None:
+        if wait.id not in state.waits:
+            raise _already_settled(state, wait.id)
+        if wait.deadline and wait.deadline <= self._store.clock():
+            raise AlreadySettled(
+                f"This {wait.kind} expired at {timestamp(wait.deadline)}. Make the request again."
+            )
+
+    async def _ending(
+        self, state: TaskState, call: CallState, settled: WaitSettled, value: Any
+    ) -> Ending | None:
+        """How the decision ends the call, if it does."""
+        if settled.decision == "deny":
+            reason = f": {codec.clip(str(value), 2000)}" if value else "."
+            return Ending(denial("denied", f"{settled.by} denied this call{reason}", "person"))
+        if settled.decision == "not_done":
+            return Ending(
+                Outcome("error", "not_done", f"{settled.by} checked: it did not happen.", True, "person")
+            )
+        if settled.decision == "answer" and value is None:
+            raise ReachError("An answer needs a value.")
+        if settled.decision not in ("done", "answer"):
+            return None
+        outcome = Outcome("success", source="person")
+        if settled.decision == "done":
+            outcome = replace(outcome, message=f"{settled.by} checked: it happened.")
+        if value is None:
+            return Ending(outcome)
+        spool = Spool(lambda: self._store.results_folder(state.id), call.id)
+        captured = await Capture(
+            _FROM_A_PERSON, self._services.scrubber, spool, threading.Event()
+        ).take_async(value)
+        return Ending(replace(outcome, data=captured.data, summary=captured.summary), captured)
+
+
+def _expiry(state: TaskState, now: float) -> list[Event]:
+    events: list[Event] = []
+    for wait in state.waits.values():
+        if wait.deadline and wait.deadline <= now and wait.call_id:
+            message = (
+                f"Nobody approved this call by {timestamp(wait.deadline)}, so it did not run. Tell the user."
+            )
+            events.append(WaitSettled(wait.id, "expired", "runtime"))
+            events.append(CallFinished(wait.call_id, denial("approval_expired", message)))
+    return events
+
+
+def _already_settled(state: TaskState, wait_id: str) -> ReachError:
+    settled = state.settled.get(wait_id)
+    if settled is None:
+        return access.no_such_wait(wait_id)
+    if settled.decision == "expired":
+        return AlreadySettled("This approval has expired. Make the request again.")
+    return AlreadySettled(f'This wait is already settled: "{settled.decision}", by {settled.by}.')

@@ -1,0 +1,300 @@
+"""`Reach`: the Python door, on which the other doors are built. docs/python.md is its manual.
+
+Every method acts as a `principal`. The default is the operator, who may do anything.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import msgspec
+
+from agentreach import assembly
+from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
+from agentreach.audit.verification import Verification, verify
+from agentreach.config import Settings, read_config, validated
+from agentreach.context.memory import Memories
+from agentreach.core.errors import ReachError
+from agentreach.core.events import Call, CancelRequested
+from agentreach.core.principal import APPROVER, AUDITOR, OPERATOR, Principal
+from agentreach.core.progress import Progress
+from agentreach.core.state import TaskState
+from agentreach.core.views import Task, task_view
+from agentreach.core.waits import Wait
+from agentreach.dispatch.intake import TaskOptions, output_check
+from agentreach.dispatch.sequences import SavedSequence
+from agentreach.dispatch.undo import Undo, start_undo
+from agentreach.execution.trying import try_call
+from agentreach.models.base import Model
+from agentreach.models.settings import ModelSettings
+from agentreach.policy import access
+from agentreach.policy.grants import Grants
+from agentreach.policy.proposal import Verdict
+from agentreach.results.reading import StoredResult
+from agentreach.runtime import Runtime, open_runtime
+from agentreach.store import listing
+from agentreach.store.listing import TaskLine
+from agentreach.store.store import Clock
+from agentreach.toolkit.tools import Tool
+
+Who = Principal | str
+
+
+class Reach:
+    def __init__(
+        self,
+        model: Model | ModelSettings | Mapping[str, Any] | str | None = None,
+        tools: Iterable[Any] = (),
+        *,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        clock: Clock = time.time,
+        **settings: Any,
+    ) -> None:
+        """`settings` are the keys of reach.toml, except that its `[tools]` table is `overrides` here."""
+        self._model: Model | None = model if hasattr(model, "reply") else None  # type: ignore[assignment]
+        self._tools, self._clock = list(tools), clock
+        folder = Path(settings.get("folder", ".")).absolute()
+        if settings.keys() & {"folder", "modules"}:  # before validating, which imports the policy's rules
+            assembly.make_importable(folder)
+        named = {"folder": folder, "model": None if self._model else model, "tools": overrides or {}}
+        self.settings = validated(Settings, settings | named, folder=folder)
+        self._runtime: Runtime | None = None
+        self._stack = AsyncExitStack()
+
+    @classmethod
+    def from_config(cls, path: Path | str | None = None, **arguments: Any) -> Self:
+        """From reach.toml and `REACH_*` variables. `arguments` are those of `Reach`, and win over both."""
+        given = read_config(path)
+        given["overrides"] = given.pop("tools", {})
+        return cls(**given | arguments)
+
+    async def __aenter__(self) -> Self:
+        if self._runtime:
+            raise ReachError("This Reach is open already.")
+        opening = open_runtime(self.settings, self._model, self._tools, self._clock)
+        self._runtime = await self._stack.enter_async_context(opening)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._stack.aclose()
+        finally:
+            self._runtime = None
+
+    @property
+    def runtime(self) -> Runtime:
+        """The parts, for the other doors. Not a stable interface."""
+        if self._runtime is None:
+            raise ReachError("Reach is not open. Use `async with Reach(...) as reach:`, or `run_sync`.")
+        return self._runtime
+
+    def principal(self, who: Who) -> Principal:
+        """A name gets the roles that `[principals]` gives it."""
+        if isinstance(who, Principal):
+            return who
+        return Principal(
+            who, tuple(self.settings.principals.get(who, OPERATOR.roles if who == OPERATOR.id else ()))
+        )
+
+    # Starting tasks
+
+    async def run(self, request: str, **options: Unpack[TaskOptions]) -> Task:
+        """Returns when the task has ended or waits."""
+        return await self._outcome(await self.submit(request, **options), options.get("output"))
+
+    def run_sync(self, request: str, **options: Unpack[TaskOptions]) -> Task:
+        async def run() -> Task:
+            async with self:
+                return await self.run(request, **options)
+
+        return asyncio.run(run())
+
+    async def submit(self, request: str, **options: Unpack[TaskOptions]) -> str:
+        """Store a task and return its id. It goes on in the background while Reach is open."""
+        return (await self.runtime.intake.request(request, self._asker(options), options)).task_id
+
+    async def stream(self, request: str, **options: Unpack[TaskOptions]) -> AsyncIterator[Progress]:
+        """Start a task and yield its progress, until it ends or waits."""
+        async for progress in self.runtime.feed.follow(
+            await self.submit(request, **options), until_waiting=True
+        ):
+            yield progress
+
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
+    ) -> Task:
+        """A direct call: a task of one call and no model. See `task.outcome`."""
+        accepted = await self.runtime.intake.call(tool, arguments or {}, self._asker(options), options)
+        return await self._outcome(accepted.task_id)
+
+    async def run_sequence(
+        self,
+        sequence: Sequence[Any] | str,
+        parameters: Mapping[str, Any] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Task:
+        """Run a list of steps, or a saved sequence by its name, with no model."""
+        accepted = await self.runtime.sequences.start(
+            sequence, parameters or {}, self._asker(options), options
+        )
+        return await self._outcome(accepted.task_id)
+
+    async def undo(self, task_id: str, *, dry_run: bool = False, principal: Who = OPERATOR) -> Undo:
+        runtime, who = self.runtime, self.principal(principal)
+        state = await self._state(task_id, who)
+        access.check_controls(who, state, "undo")
+        undo_id, left = await start_undo(runtime.services, runtime.intake, state, who, dry_run)
+        return Undo(await self._outcome(undo_id) if undo_id else None, left)
+
+    # Carrying them on
+
+    async def wait(self, task_id: str, *, output: Any = None, principal: Who = OPERATOR) -> Task:
+        """Advance the task, unless another process is doing so, until it ends or waits."""
+        await self._state(task_id, principal)
+        return await self._outcome(task_id, output)
+
+    async def settle(
+        self, wait_id: str, decision: str, value: Any = None, *, principal: Who = OPERATOR
+    ) -> None:
+        """Raises AlreadySettled if someone was first, or the deadline has passed."""
+        runtime = self.runtime
+        await runtime.settler.settle(
+            wait_id, decision, runtime.intake.plain(value), self.principal(principal)
+        )
+
+    async def cancel(self, task_id: str, *, principal: Who = OPERATOR) -> Task:
+        """Returns once the task has stopped. One that had ended stays as it is."""
+        who = self.principal(principal)
+        access.check_controls(who, await self._state(task_id, who), "cancel")
+        await self.runtime.store.amend(
+            task_id, lambda state: [CancelRequested(who.id)] if state.is_open and not state.cancelling else []
+        )
+        return await self._outcome(task_id)
+
+    async def resume(self) -> list[Task]:
+        """Finish the tasks that were interrupted or woken, and that no living process has."""
+        return [task_view(state) for state in await self.runtime.worker.catch_up()]
+
+    def serve(self, concurrency: int = 64, queue_size: int = 10_000) -> None:
+        """From now on, work on this app's tasks in the background, those of dead processes too."""
+        self.runtime.worker.start(concurrency, queue_size)
+
+    # Looking
+
+    async def get(self, task_id: str, *, principal: Who = OPERATOR) -> Task:
+        return task_view(await self._state(task_id, principal))
+
+    async def events(
+        self, task_id: str, *, after: int = 0, until_waiting: bool = False, principal: Who = OPERATOR
+    ) -> AsyncIterator[Progress]:
+        """The task's progress after event number `after`, until it ends. This only watches."""
+        await self._state(task_id, principal)
+        async for progress in self.runtime.feed.follow(task_id, after, until_waiting):
+            yield progress
+
+    async def result(self, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
+        return await self.runtime.results.find(await self._state(task_id, principal), handle)
+
+    async def tasks(
+        self,
+        *,
+        status: str | None = None,
+        before: int | None = None,
+        limit: int = 100,
+        principal: Who = OPERATOR,
+    ) -> list[TaskLine]:
+        own, app = access.only_own(self.principal(principal)), self.settings.app
+        return await self.runtime.store.db.scan(
+            lambda tx: listing.task_lines(tx, app, principal=own, status=status, before=before, limit=limit)
+        )
+
+    async def waits(
+        self, *, after: tuple[float, str] | None = None, limit: int = 1000, principal: Who = OPERATOR
+    ) -> list[Wait]:
+        await self.runtime.settler.expire_overdue()
+        own, app = access.only_own(self.principal(principal), APPROVER), self.settings.app
+        return await self.runtime.store.db.scan(
+            lambda tx: listing.open_waits(tx, app, principal=own, after=after, limit=limit)
+        )
+
+    def tools(self, *, principal: Who = OPERATOR) -> list[Tool]:
+        return list(self.runtime.registry.usable(self.principal(principal)).values())
+
+    async def find_tools(self, request: str, k: int = 5, *, principal: Who = OPERATOR) -> list[Tool]:
+        return await self.runtime.finder.find(request, self.principal(principal), k)
+
+    async def explain(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
+    ) -> Verdict:
+        """What policy would say to this call, and by which rule. Nothing runs and nothing is recorded."""
+        intake = self.runtime.intake
+        plan = [Call("c1", tool, arguments=intake.plain(arguments or {}))]
+        state = TaskState("explained", intake.started(tool, self._asker(options), options, plan))
+        return (await try_call(self.runtime.pipeline, state, "c1")).verdict
+
+    async def audit(
+        self,
+        *,
+        after: str | None = None,
+        principal: Who = OPERATOR,
+        asked_by: str | None = None,
+        **filters: Any,
+    ) -> AsyncIterator[AuditEntry]:
+        """Filters: `task_id`, `tool`, `status`, `risk`, `since` and `until`."""
+        own = access.only_own(self.principal(principal))
+        if own is None or asked_by in (None, own):
+            wanted = AuditFilter(principal=own or asked_by, **filters)
+            async for entry in audit_entries(self.runtime.store, self.settings.app, wanted, after):
+                yield entry
+
+    async def verify_audit(self, *, principal: Who = OPERATOR) -> Verification:
+        access.require_role(self.principal(principal), AUDITOR, "verify the audit log")
+        return await self.runtime.store.db.scan(verify)
+
+    # Keeping
+
+    @property
+    def grants(self) -> Grants:
+        return self.runtime.grants
+
+    @property
+    def memory(self) -> Memories:
+        return self.runtime.memories
+
+    async def save_sequence(
+        self,
+        task_id: str,
+        name: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        principal: Who = OPERATOR,
+    ) -> SavedSequence:
+        """Keep a finished task's calls. `parameters` names the values in them that may vary."""
+        who = self.principal(principal)
+        return await self.runtime.sequences.save(await self._state(task_id, who), name, parameters or {}, who)
+
+    async def sequences(self, *, principal: Who = OPERATOR) -> list[SavedSequence]:
+        return await self.runtime.sequences.all(self.principal(principal))
+
+    async def delete_sequence(self, name: str, *, principal: Who = OPERATOR) -> None:
+        await self.runtime.sequences.delete(name, self.principal(principal))
+
+    def _asker(self, options: TaskOptions) -> Principal:
+        return self.principal(options.get("principal") or OPERATOR)
+
+    async def _state(self, task_id: str, principal: Who) -> TaskState:
+        state = await self.runtime.store.load(task_id)
+        access.check_sees(self.principal(principal), state, self.settings.app)
+        return await self.runtime.settler.expire(state)
+
+    async def _outcome(self, task_id: str, output: Any = None) -> Task:
+        check = output_check(output)
+        task = task_view(await self.runtime.dispatcher.wait(task_id, check))
+        return (
+            msgspec.structs.replace(task, result=check(task.result))
+            if check and task.status == "success"
+            else task
+        )

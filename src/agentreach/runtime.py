@@ -1,0 +1,130 @@
+"""The parts of an open `Reach`, wired together."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from agentreach import assembly
+from agentreach.agent.answering import OutputCheck
+from agentreach.agent.finding import ToolFinder
+from agentreach.agent.loop import Loop
+from agentreach.agent.thinking import Mind
+from agentreach.builtins.people import access_tool, ask_user, memory_tools
+from agentreach.builtins.planning import search_tool, sequence_tool
+from agentreach.builtins.results import result_tools
+from agentreach.config import Settings
+from agentreach.context.memory import Memories
+from agentreach.core.errors import ConfigError
+from agentreach.core.events import Limits
+from agentreach.core.masking import Scrubber
+from agentreach.credentials.vault import Vault
+from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.feed import Feed
+from agentreach.dispatch.intake import Intake
+from agentreach.dispatch.sequences import Sequences
+from agentreach.dispatch.settling import Settler
+from agentreach.dispatch.worker import Worker
+from agentreach.execution.invocation import Services
+from agentreach.execution.pipeline import Pipeline
+from agentreach.models.base import Model
+from agentreach.models.load import load_model
+from agentreach.policy.grants import Grants
+from agentreach.policy.policy import Policy
+from agentreach.registry.registry import Registry
+from agentreach.results.reading import Results
+from agentreach.store.ledger import Ledger
+from agentreach.store.store import Clock, Store
+from agentreach.toolkit.connector import Connector
+from agentreach.toolkit.files import Folders
+from agentreach.toolkit.tools import Tool
+
+_SHORTEST_MODEL_KEY = 16  # shorter ones, such as "ollama", are placeholders that ordinary text may hold
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        model: Model | None,
+        store: Store,
+        scrubber: Scrubber,
+        tools: list[Tool],
+        connectors: dict[str, Connector],
+    ) -> None:
+        self.settings, self.store, self.scrubber, self.connectors = settings, store, scrubber, connectors
+        self._model, app = model, settings.app
+        self.registry = Registry(tools)
+        self.grants = Grants(store, self.registry, app)
+        self.memories = Memories(store, scrubber, app)
+        self.results = Results(store)
+        self.finder = ToolFinder(self.registry, settings.routing)
+        self.vault = Vault(settings.credentials, scrubber)
+        shared = [folder for connector in connectors.values() for folder in connector.shared_folders()]
+        folders = Folders([*(settings.folder / folder for folder in settings.folders), *shared])
+        policy = Policy(settings.policy, self.grants, store.clock)
+        self.services = Services(store, self.registry, policy, self.results, self.vault, scrubber, folders)
+        self.pipeline = Pipeline(self.services)
+        self.mind = Mind(
+            self.services,
+            self.model,
+            settings.instructions,
+            self.memories,
+            self.finder,
+            settings.limits.context_tokens,
+        )
+        self.feed = Feed(store, scrubber)
+        self.settler = Settler(self.pipeline, app)
+        self.dispatcher = Dispatcher(store, app, self._loop, scrubber)
+        self.worker = Worker(store, app, self.dispatcher, self.settler)
+        limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
+        self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
+        self.sequences = Sequences(self.services, self.intake, app)
+        self.registry.add_builtins(
+            [
+                *result_tools(self.results),
+                search_tool(self.registry, self.finder),
+                sequence_tool(self.registry, settings.agent.sequences),
+                access_tool(self.registry),
+                *([ask_user] if settings.agent.ask_user else []),
+                *(memory_tools(self.memories) if settings.agent.memory else []),
+            ]
+        )
+
+    def model(self) -> Model:
+        """Loaded at first need: listing tasks and making direct calls take no model."""
+        if self._model is None:
+            if self.settings.model is None:
+                raise ConfigError(
+                    'No model is set. Add model = "openai:NAME" to reach.toml, or set REACH_MODEL.'
+                )
+            self._model = loaded = load_model(self.settings.model)
+            for secret in loaded.secrets:
+                if len(secret) >= _SHORTEST_MODEL_KEY:
+                    self.scrubber.learn(secret)
+        return self._model
+
+    async def close(self) -> None:
+        self.worker.stop()
+        await self.dispatcher.close()
+        if self._model:
+            await self._model.close()
+
+    def _loop(self, ledger: Ledger, output_check: OutputCheck | None) -> Loop:
+        return Loop(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
+
+
+@asynccontextmanager
+async def open_runtime(
+    settings: Settings, model: Model | None, given_tools: Iterable[Any], clock: Clock
+) -> AsyncIterator[Runtime]:
+    async with AsyncExitStack() as stack:
+        scrubber = Scrubber()
+        connectors, offered = await assembly.open_connectors(settings, scrubber, stack)
+        tools = assembly.overridden(
+            assembly.own_tools(given_tools, settings) + offered, settings.tools, "tools"
+        )
+        store = Store(settings.store, settings.folder, clock)
+        stack.push_async_callback(store.close)
+        runtime = Runtime(settings, model, store, scrubber, tools, connectors)
+        stack.push_async_callback(runtime.close)
+        yield runtime

@@ -1,0 +1,5 @@
+"""For testing your tools and policies without a provider."""
+
+from agentreach.models.scripted import ScriptedModel, call
+
+__all__ = ["ScriptedModel", "call"]
