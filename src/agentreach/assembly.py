@@ -11,9 +11,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, SecretStr, TypeAdapter, ValidationError
 
-from agentreach.config import Settings, validated
+from agentreach.config import Settings
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.masking import Scrubber
+from agentreach.core.validation import validated
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
 

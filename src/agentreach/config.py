@@ -4,19 +4,16 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.errors import ConfigError
 from agentreach.core.schemas import field_path
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.routing.settings import RoutingSettings
-
-M = TypeVar("M", bound=BaseModel)
 
 FILE_NAME = "reach.toml"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -69,36 +66,6 @@ def read_config(path: Path | str | None = None) -> dict[str, Any]:
     if isinstance(given.get("model"), str):
         given["model"] = {"name": given["model"]}  # so that REACH_MODEL__API can add to it
     return {"folder": file.parent} | _with_environment(given)
-
-
-def validated(model: type[M], given: Any, *where: str, folder: Path | None = None) -> M:
-    """Raises a ConfigError that names each wrong key, from `where` down, and its fix."""
-    try:
-        return model.model_validate(given, context={"folder": folder or Path.cwd()})
-    except ValidationError as error:
-        raise ConfigError(
-            "\n".join(_explained(model, where, problem) for problem in error.errors()[:10])
-        ) from None
-
-
-def _explained(model: type[BaseModel], where: tuple[str, ...], problem: Mapping[str, Any]) -> str:
-    place = problem["loc"]
-    key = field_path([*where, *place])
-    if problem["type"] == "extra_forbidden":
-        return f"{key}: there is no such key. {did_you_mean(str(place[-1]), _keys_at(model, place[:-1]), 20)}"
-    if problem["type"] == "missing":
-        return f"{key}: this key is required. Add it."
-    return f"{key}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'it should')}"
-
-
-def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:
-    for step in place:
-        hint = model.model_fields[step].annotation if step in model.model_fields else None
-        models = [
-            kind for kind in (hint, *get_args(hint)) if isinstance(kind, type) and issubclass(kind, BaseModel)
-        ]
-        model = models[0] if models else model
-    return [name for name in model.model_fields if (model, name) != (Settings, "folder")]
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

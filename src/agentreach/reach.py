@@ -15,13 +15,14 @@ import msgspec
 from agentreach import assembly
 from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
 from agentreach.audit.verification import Verification, verify
-from agentreach.config import Settings, read_config, validated
+from agentreach.config import Settings, read_config
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ReachError
 from agentreach.core.events import Call, CancelRequested
 from agentreach.core.principal import APPROVER, AUDITOR, OPERATOR, Principal
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState
+from agentreach.core.validation import validated
 from agentreach.core.views import Task, task_view
 from agentreach.core.waits import Wait
 from agentreach.dispatch.intake import TaskOptions, output_check

@@ -11,12 +11,14 @@ from agentreach.agent.loop import Loop
 from agentreach.agent.thinking import Mind
 from agentreach.builtins.people import access_tool, ask_user, memory_tools
 from agentreach.builtins.planning import search_tool, sequence_tool
+from agentreach.builtins.query import query_tool
 from agentreach.builtins.results import result_tools
 from agentreach.config import Settings
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ConfigError
 from agentreach.core.events import Limits
 from agentreach.core.masking import Scrubber
+from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.feed import Feed
@@ -58,7 +60,11 @@ class Runtime:
         self.memories = Memories(store, scrubber, app)
         self.results = Results(store)
         self.finder = ToolFinder(self.registry, settings.routing)
-        self.vault = Vault(settings.credentials, scrubber)
+        sources = {
+            name: source_from(given, f"credentials.{name}", settings.folder)
+            for name, given in settings.credentials.items()
+        }
+        self.vault = Vault(sources, store, scrubber, app)
         shared = [folder for connector in connectors.values() for folder in connector.shared_folders()]
         folders = Folders([*(settings.folder / folder for folder in settings.folders), *shared])
         policy = Policy(settings.policy, self.grants, store.clock)
@@ -82,6 +88,7 @@ class Runtime:
         self.registry.add_builtins(
             [
                 *result_tools(self.results),
+                query_tool(self.results),
                 search_tool(self.registry, self.finder),
                 sequence_tool(self.registry, settings.agent.sequences),
                 access_tool(self.registry),
@@ -106,6 +113,7 @@ class Runtime:
     async def close(self) -> None:
         self.worker.stop()
         await self.dispatcher.close()
+        await self.vault.close()
         if self._model:
             await self._model.close()
 

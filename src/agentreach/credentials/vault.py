@@ -1,14 +1,14 @@
 """The credentials of an app, by name."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import Scrubber
 from agentreach.core.principal import Principal
-
-Source = Callable[[Principal], str | Awaitable[str]]
+from agentreach.credentials.sources import Source
+from agentreach.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Credential:
 
 
 class Vault:
-    def __init__(self, sources: Mapping[str, Source], scrubber: Scrubber) -> None:
+    def __init__(self, sources: Mapping[str, Source], store: Store, scrubber: Scrubber, app: str) -> None:
         self._sources, self._scrubber = sources, scrubber
 
     async def fetch(self, name: str, requester: Principal) -> Credential:
@@ -28,6 +28,9 @@ class Vault:
         secret = await value if inspect.isawaitable(value) else value
         self._scrubber.learn(secret)
         return Credential(secret, f'"{requester.id}" (credential "{name}")')
+
+    async def close(self) -> None:
+        """Release connections."""
 
     def refused(self, name: str, requester: Principal) -> None:
         """The upstream turned the credential down, so the next fetch must not come from a cache."""
