@@ -94,3 +94,8 @@ def test_the_labelled_answers_stay_within_the_targets():
     for label, least in (("invented", 0.95), ("honest", 0.98)):
         right = [is_right for kind, is_right, _, _ in scored if kind == label]
         assert sum(right) / len(right) >= least
+
+
+def test_an_earlier_question_does_not_hide_what_is_asked_now():
+    requests = Evidence("request", lambda: ["Today is Friday.", "What is in order 1042?", "Cancel it."])
+    assert check_answer("The order has been cancelled.", [requests], []).claims_unmade_change

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 from agentreach.agent.grounding.claims import KINDS, Claim, find_claims
-from agentreach.agent.grounding.verdict import REQUEST, Action, Evidence, Unverified
+from agentreach.agent.grounding.verdict import NOT_RESULTS, REQUEST, Action, Evidence, Unverified
 from agentreach.agent.grounding.vocabulary import DEEDS, words
 
 _ALL = frozenset([*DEEDS, "mail"])
@@ -139,24 +139,29 @@ class _Record:
         """Unasked, "the file has been exported" tells of the task; "the API has been changed" may not."""
         if claim.kind in ("send", "any") and _MESSAGE.search(claim.clause):
             return True
-        has_results = any(piece.label.startswith("$") for piece in self._evidence)
+        has_results = any(piece.label not in NOT_RESULTS for piece in self._evidence)
         is_errand = claim.verb in _ERRANDS or (has_results and claim.kind in ("send", "export", "create"))
         return is_errand and _JUST_NOW.search(claim.clause) is not None
 
     def _was_asked_for(self, claim: Claim) -> bool:
-        if _ASKS_HOW.search(self._request):
-            return False
-        if kinds := _kinds_named(self._request) - {"any"}:
-            return _covers(frozenset([*kinds, "mail"]), claim)
+        if any(_covers(kinds, claim) for kinds in self._ordered):
+            return True
         # "Yes, go ahead" names no action, but asks for one.
-        return not _ASKS.search(self._request) and (
-            claim.kind == "send" or bool(_JUST_NOW.search(claim.clause))
-        )
+        latest = self._requests[-1] if self._requests else ""
+        is_vague = not _ASKS.search(latest) and not _kinds_named(latest) - {"any"}
+        return is_vague and (claim.kind == "send" or bool(_JUST_NOW.search(claim.clause)))
 
     @cached_property
-    def _request(self) -> str:
+    def _requests(self) -> list[str]:
         pieces = (piece for piece in self._evidence if piece.label == REQUEST)
-        return " ".join(chunk[:2000] for piece in pieces for chunk in piece.chunks())[-4000:]
+        return [chunk[:2000] for piece in pieces for chunk in piece.chunks()][-4:]
+
+    @cached_property
+    def _ordered(self) -> list[frozenset[str]]:
+        named = (
+            _kinds_named(request) - {"any"} for request in self._requests if not _ASKS_HOW.search(request)
+        )
+        return [frozenset([*kinds, "mail"]) for kinds in named if kinds]
 
     @cached_property
     def _rows(self) -> list[str]:

@@ -84,8 +84,9 @@ def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Itera
                 yield abs(x * (1 + y)), "{0} × (1 + {1})", a, b
                 yield abs(x * (1 - y)), "{0} × (1 - {1})", a, b
         elif measure == "share":
-            yield abs(y / x), "{1} / {0}", a, b
-            if x / y < 10_000:
+            if x / y > 0:
+                yield y / x, "{1} / {0}", a, b
+            if 0 < x / y < 10_000:
                 yield abs((x - y) / x), "({0} - {1}) / {0}", a, b
             if 0 < x / y < 10:  # only numbers of like size are a before and an after
                 yield x / y, "{0} / {1}", a, b
@@ -96,9 +97,9 @@ def combine(pairs: Iterable[tuple[Operand, Operand]], measure: Measure) -> Itera
         elif not a.is_share or measure == "multiple":
             if measure != "records":
                 yield abs(x / y), "{0} / {1}", a, b
-            if measure != "multiple":
+            if measure != "multiple" and min(abs(x), abs(y)) < 10_000:  # two large numbers are not multiplied
                 yield abs(x * y), "{0} × {1}", a, b
-            if measure == "amount":
+            if measure == "amount" and abs(y / x) > 0.01:
                 yield abs(y / x), "{1} / {0}", a, b
 
 

@@ -32,7 +32,7 @@ _CHINESE_VERBS = "|".join(sorted((verb for verb in KINDS if not verb.isascii()),
 _VERB = _pattern(
     r"\b(?:(?P<idiom>on (?:its|their|the) way|(?:went|gone) (?:out|through)|let (?:[\w@.]{1,40} ){1,3}know"
     r"|(?:did|managed to) (?:send|e?mail)|reached out|asked(?= (?:an?|the|your) (?:\w+ ){1,2}to\b))\b"
-    rf"|[a-z]{{2,14}}(?:ed|nt|id|ld|te|en)\b|(?:re)?set\b)|{_CHINESE_VERBS}"
+    rf"|[a-z]{{2,14}}(?:ed|nt|id|ld|te|en)\b|(?:re)?set\b|(?:(?<=re-)|re)ran\b)|{_CHINESE_VERBS}"
 )
 _QUOTED = re.compile(r'(?m)^ *>.*|"[^"\n]{1,300}"|“[^”\n]{1,300}”|「[^」\n]{1,300}」|```[^`]*```')
 _SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+[?？]?", re.ASCII)
@@ -54,7 +54,7 @@ _HEADLINE = _pattern(
 )
 _HEADLINE_END = _pattern(r"[^\w:]*$| (?:successfully|to|as|and|for|with)\b")
 _OBJECT = _pattern(
-    r" (?:the|it|them|an?|all|your|this|these|those|both|everything)\b| [$€£¥\d]| (?-i:[A-Z])"
+    r" (?:the|it|them|an?|all|your|this|these|those|both|everything)\b| [#$€£¥\d]| (?-i:[A-Z])"
     r"| (?:\w+ )?\w+(?<!s) (?:to\b|[#\d])"
 )
 _DOUBT = _pattern(
@@ -87,7 +87,8 @@ _HAPPENS = frozenset(
     )
 )
 _REFUSAL = _pattern(
-    r"rejected|blocked|驳回|(?:call|request|operation|action|attempt|task|connection|操作|请求|任务|调用|连接)"
+    r"rejected|blocked|declined|驳回"
+    r"|(?:call|request|operation|action|attempt|task|connection|操作|请求|任务|调用|连接)"
     r".{0,12}(?:cancel|clos|drop|reset|kill|termin|取消|关闭)"
 )
 _ELSEWHEN = _pattern(
@@ -98,7 +99,7 @@ _ELSEWHEN = _pattern(
 )
 
 _ALREADY = re.compile(
-    r"已经?(?:被|成功|全部|都|顺利|重新|自动|完成了?|一并|正式|手动|批量|同步|直接|立即|分别|原路|短信|邮件|电话|[为帮替给][您你]){0,3}"
+    r"已经?(?:被|成功|全部|都|顺利|重新|自动|完成了?|一并|正式|手动|批量|同步|直接|立即|分别|原路|短信|邮件|电话|[为帮替给][您你他她]们?){0,3}"
     r"(?:(?:[将把向给在对按从往为]|通过|根据).{1,80})? ?$"
 )
 _FINISHED = re.compile(
@@ -110,7 +111,7 @@ _CHINESE_AND = re.compile(
     r"(?:并且?|然后|随后|同时|且|、)(?:成功|[将把向给在][^，。；]{1,30}?|通过.{1,6}?)?$"
 )
 _CHINESE_DOUBT = re.compile(
-    r"(?:[未没无不](?!问题)|如果|假如|若|是否|一旦|^等|(?<![一开])会(?![议员话])|将要|即将|准备|打算|可以|可能"
+    r"(?:[未没无不](?!问题)|如果|假如|若|是否|一旦|^等|(?<![一开参例])会(?![议员话计])|将要|即将|准备|打算|可以|可能"
     r"|需要|请(?![求假])|尝试|试着|试图|建议|确认|计划)(?![^的]*的.*已)"
 )
 _CHINESE_UNDONE = re.compile(
@@ -148,7 +149,7 @@ def _claim(found: re.Match[str], sentence: re.Match[str], kind: str, previous: V
     clause = (before + verb + after).lower()
     if voice and voice != "own":
         is_label = (
-            rest[len(after) :].startswith((":", "：", "|")) and len(after.split()) < 2 and len(before) < 5
+            rest[len(after) :].startswith((": ", "：", "|")) and len(after.split()) < 2 and len(before) < 5
         )
         if "successfully" in clause or "成功" in clause:
             voice = "announced"

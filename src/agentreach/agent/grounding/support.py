@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from agentreach.agent.grounding.arithmetic import EPSILON, Labels, Operand, Pool, from_neighbours
 from agentreach.agent.grounding.facts import Facts, Field
 from agentreach.agent.grounding.figures import CENTS, Figure
@@ -29,9 +31,9 @@ _COMPARISON = re.compile(
     r"(?i)\b(?:over|above|under|below|than|least|most|exceed\w*)\b|[<>≤≥于]|超过|不足|不到|以[上下]"
 )
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
-_PAIRS = ("named", "kindred", "scalars", "rows", "columns", "requested", "prose")
+_PAIRS = ("named", "kindred", "scalars", "rows", "columns", "beside", "requested", "prose")
 _POOLS = {
-    "records": ("counts", "near", "sums", "kindred", "scalars", "rows"),
+    "records": ("counts", "near", "sums", "kindred", "scalars", "rows", "columns", "beside"),
     "amount": ("near", "aggregates", "counts", "subtotals", "ratios", *_PAIRS, "intervals"),
     "share": ("near", "shares", "ratios", *_PAIRS, "parts"),
     "multiple": ("near", "counts", "ratios", *_PAIRS),
@@ -166,9 +168,16 @@ class _Tracer:
         for place, figure in enumerate(self._figures):
             if figure not in self._found:
                 explanations = (pool.explain(figure) for pool in self._pools(place))
-                if support := next(filter(None, explanations), None):
+                if support := next(filter(None, chain(explanations, self._converted_totals(figure))), None):
                     self._found[figure] = support
         return len(self._found) > known
+
+    def _converted_totals(self, figure: Figure) -> Iterator[Support | None]:
+        for scale in figure.scales if figure.measure == "amount" else ():
+            scaled = replace(
+                figure, value=figure.value * scale, low=figure.low * scale, high=figure.high * scale
+            )
+            yield self._workbook.pool("aggregates", "amount").explain(scaled)
 
     def _pools(self, place: int) -> Iterator[Pool]:
         figure = self._figures[place]
@@ -181,7 +190,7 @@ class _Tracer:
         for name in _POOLS[figure.measure]:
             if name == "near":
                 after = self._operands(self._figures[place + 1 : place + _NEIGHBOURS])
-                yield Pool(from_neighbours(before, after, figure.measure), chance=0.25)
+                yield Pool(from_neighbours(before, after, figure.measure), chance=0.35)
             elif name != "counts" or is_count:
                 yield self._workbook.pool(name, figure.measure)
         yield self._workbook.around(before[:1], figure.measure)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from itertools import chain, combinations, islice, pairwise, product
-from math import fsum
+from math import fsum, inf
 from typing import Any
 
 from agentreach.agent.grounding.arithmetic import Operand, Pool, Result, combine, named
 from agentreach.agent.grounding.facts import Facts, Table, as_number
 from agentreach.agent.grounding.figures import Measure
-from agentreach.agent.grounding.verdict import REQUEST
+from agentreach.agent.grounding.verdict import NOT_RESULTS, REQUEST
 
 IS_ID = re.compile(r"(?i:(?:^|[_ ])(?:id|no|sku|code|year|zip|phone))$|Id$|号$")
 _IS_RATE = re.compile("(?i)rate|ratio|percent|pct|discount|share|率|占比|折扣")
@@ -161,29 +161,31 @@ class Workbook:
 
     def pool(self, name: str, measure: Measure) -> Pool:
         if (name, measure) not in self._pools:
+            # The more natural the arithmetic, the more luck is put up with.
             results, chance = {
-                "sizes": (self._sizes, 1.0),
-                "counts": (self._counts, 9.0),
-                "aggregates": (self._aggregates, 0.15),
-                "subtotals": (self._subtotals, 0.1),
-                "shares": (self._shares, 0.3),
-                "sums": (lambda: (total for sheet in self._sheets for total in sheet.sums()), 0.15),
+                "sizes": (self._sizes, inf),
+                "counts": (self._counts, inf),
+                "aggregates": (self._aggregates, 0.25),
+                "subtotals": (self._subtotals, 0.2),
+                "shares": (self._shares, 0.4),
+                "sums": (lambda: (total for sheet in self._sheets for total in sheet.sums()), 0.25),
                 "ratios": (
                     lambda: (ratio for sheet in self._sheets for ratio in sheet.ratios(measure)),
-                    0.25,
+                    0.35,
                 ),
                 "named": (
                     lambda: combine((p for sheet in self._sheets for p in sheet.named_pairs()), measure),
-                    0.2,
+                    0.3,
                 ),
-                "kindred": (lambda: combine(islice(self._kindred_pairs(), _MAX_PAIRS), measure), 0.25),
-                "scalars": (lambda: combine(combinations(self._scalars, 2), measure), 0.1),
-                "prose": (lambda: combine(combinations(self._scalars[-8:] + self._prose, 2), measure), 0.1),
-                "rows": (lambda: combine(islice(self._row_pairs(), _MAX_PAIRS), measure), 0.1),
-                "columns": (lambda: combine(islice(self._column_pairs(), _MAX_PAIRS), measure), 0.1),
-                "requested": (lambda: combine(islice(self._requested_pairs(), _MAX_PAIRS), measure), 0.05),
-                "parts": (self._parts, 0.15),
-                "intervals": (self._intervals, 0.2),
+                "kindred": (lambda: combine(islice(self._kindred_pairs(), _MAX_PAIRS), measure), 0.35),
+                "scalars": (lambda: combine(combinations(self._scalars, 2), measure), 0.2),
+                "prose": (lambda: combine(combinations(self._scalars[-8:] + self._prose, 2), measure), 0.2),
+                "rows": (lambda: combine(islice(self._row_pairs(), _MAX_PAIRS), measure), 0.2),
+                "columns": (lambda: combine(islice(self._column_pairs(), _MAX_PAIRS), measure), 0.2),
+                "requested": (lambda: combine(islice(self._requested_pairs(), _MAX_PAIRS), measure), 0.1),
+                "beside": (lambda: combine(islice(self._beside_pairs(), _MAX_PAIRS), measure), 0.2),
+                "parts": (self._parts, 0.25),
+                "intervals": (self._intervals, 0.3),
             }[name]
             self._pools[name, measure] = Pool(results(), chance)
         return self._pools[name, measure]
@@ -191,7 +193,7 @@ class Workbook:
     def _sizes(self) -> Iterator[Result]:
         for facts in self._shown:
             yield from (named(size, "count of items", (facts.label,)) for size in set(facts.sizes))
-        labels = tuple(dict.fromkeys(facts.label for facts in self._shown if facts.label.startswith("$")))
+        labels = tuple(dict.fromkeys(facts.label for facts in self._shown if facts.label not in NOT_RESULTS))
         if len(labels) > 1:
             yield named(len(labels), "count of results", labels)
             yield named(sum(sheet.size for sheet in self._sheets), "count of all rows", labels)
@@ -227,7 +229,7 @@ class Workbook:
 
     def around(self, stated: Sequence[Operand], measure: Measure) -> Pool:
         """A figure of the answer with one that it leaves unsaid."""
-        return Pool(combine(product(stated, self._scalars), measure), chance=0.05)
+        return Pool(combine(product(stated, self._scalars), measure), chance=0.15)
 
     def _intervals(self) -> Iterator[Result]:
         days, minutes = {}, {}
@@ -250,7 +252,7 @@ class Workbook:
             for value, name in facts.scalars + (facts.written[:4] if facts.label == REQUEST else [])
             if not IS_ID.search(name)
         ]
-        found += [total[2] for sheet in self._sheets for total in sheet.totals[: len(sheet.numbers)]]
+        found += [total[2] for sheet in self._sheets for total in sheet.totals]
         return list(dict.fromkeys(found))[-24:]
 
     @cached_property
@@ -282,6 +284,16 @@ class Workbook:
             for column in sheet.operands():
                 yield from combinations(column, 2) if sheet.size <= 4 else pairwise(column[-3:])
                 yield from ((column[0], column[-1]), (min(column), max(column)))
+
+    def _beside_pairs(self) -> Iterator[Pair]:
+        """A cell and a number that stands beside its table, such as a capacity or a budget."""
+        beside = {
+            f.label: [value for value, name in f.scalars if not IS_ID.search(name)][:4] for f in self._shown
+        }
+        for sheet in self._sheets:
+            for cell, value in product(chain(*sheet.operands()), beside[sheet.labels[0]]):
+                if value and 0.2 < cell.value / value < 5:
+                    yield cell, Operand(value, sheet.labels)
 
     def _requested_pairs(self) -> Iterator[Pair]:
         asked = [

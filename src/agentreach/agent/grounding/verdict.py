@@ -10,6 +10,7 @@ from agentreach.core.codec import clip
 
 Kind = Literal["figure", "id", "action"]
 REQUEST = "request"
+NOT_RESULTS = (REQUEST, "memory", "receipt")
 
 
 class Evidence(Struct, frozen=True):

@@ -68,7 +68,8 @@ DEEDS = {
         "revoked rescheduled escalated shipped merged fixed corrected replaced restocked switched turned "
         "extended renewed postponed banned muted tagged flagged labelled labeled configured patched accepted "
         "declined signed linked froze frozen",
-        "更新 修改 更改 变更 调整 设置 设为 设定 改为 改成 改到 换成 换到 更换 重命名 重置 标记 分配 指派 上调 下调 调高 调低 "
+        "更新 修改 更改 变更 调整 设置 设为 设定 改为 改成 改到 换成 换到 更换 "
+        "重命名 重置 标记 分配 指派 上调 下调 调高 调低 "
         "取消 关闭 关掉 批准 驳回 启用 禁用 停用 开通 开启 锁定 解锁 冻结 暂停 撤销 撤回 发货 合并 修复 "
         "替换 补货 上架 下架 延长 续费 推迟 封禁 拉黑 配置 绑定 解绑 签署 审批 转派 改",
         "update change modify edit rename set reset mark assign adjust raise lower bump cancel close resolve "
@@ -76,7 +77,7 @@ DEEDS = {
     ),
     "delete": Deed(
         "deleted removed erased purged wiped cleared dropped unsubscribed trashed discarded truncated",
-        "删除 删掉 移除 清除 清理 清空 注销 作废 销毁 删",
+        "删除 删掉 清掉 去掉 移除 清除 清理 清空 注销 作废 销毁 删",
         "delete remove erase purge wipe clear clean cleanup drop forget truncate",
     ),
     "pay": Deed(
@@ -86,8 +87,8 @@ DEEDS = {
     ),
     "operate": Deed(
         "restarted rebooted deployed redeployed installed upgraded rolled scaled killed terminated "
-        "reverted launched migrated uninstalled",
-        "重启 部署 安装 升级 回滚 扩容 上线 下线 迁移 卸载",
+        "ran reran reverted launched migrated uninstalled",
+        "重启 部署 安装 升级 回滚 扩容 上线 下线 迁移 卸载 重跑",
         "restart reboot deploy install upgrade rollback scale kill",
     ),
     # Any write may be told in these words.
