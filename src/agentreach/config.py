@@ -13,6 +13,7 @@ from agentreach.core.errors import ConfigError
 from agentreach.core.schemas import field_path
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
+from agentreach.registry.settings import RegistrySettings
 from agentreach.routing.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
@@ -51,7 +52,8 @@ class Settings(BaseModel):
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()
-    routing: RoutingSettings = RoutingSettings()
+    routing: RoutingSettings = Field(default_factory=RoutingSettings)
+    registry: RegistrySettings = RegistrySettings()
     # Each of these is checked by the part that it is for.
     tools: dict[str, dict[str, Any]] = {}
     connectors: dict[str, Any] = {}

@@ -55,11 +55,11 @@ class Runtime:
     ) -> None:
         self.settings, self.store, self.scrubber, self.connectors = settings, store, scrubber, connectors
         self._model, app = model, settings.app
-        self.registry = Registry(tools)
+        self.registry = Registry(tools, store, app, settings.registry)
         self.grants = Grants(store, self.registry, app)
         self.memories = Memories(store, scrubber, app)
         self.results = Results(store)
-        self.finder = ToolFinder(self.registry, settings.routing)
+        self.finder = ToolFinder(self.registry, settings.routing, store, app)
         sources = {
             name: source_from(given, f"credentials.{name}", settings.folder)
             for name, given in settings.credentials.items()
@@ -113,6 +113,8 @@ class Runtime:
     async def close(self) -> None:
         self.worker.stop()
         await self.dispatcher.close()
+        await self.finder.close()
+        await self.registry.close()
         await self.vault.close()
         if self._model:
             await self._model.close()
@@ -135,4 +137,5 @@ async def open_runtime(
         stack.push_async_callback(store.close)
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)
         stack.push_async_callback(runtime.close)
+        await runtime.registry.open()
         yield runtime

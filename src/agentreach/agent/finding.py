@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from agentreach.core.principal import Principal
 from agentreach.registry.registry import Registry
 from agentreach.routing.settings import RoutingSettings
+from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class ToolFinder:
-    def __init__(self, registry: Registry, settings: RoutingSettings) -> None:
+    def __init__(self, registry: Registry, settings: RoutingSettings, store: Store, app: str) -> None:
         self._registry, self._settings = registry, settings
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
 
@@ -23,6 +24,9 @@ class ToolFinder:
         from agentreach.routing.router import Router
 
         return Router(self._settings, lambda done, total: self.on_progress(done, total))
+
+    async def close(self) -> None:
+        """Finish what is being learned."""
 
     async def find(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
         registry = self._registry

@@ -59,6 +59,7 @@ class Thinker:
     @classmethod
     async def begin(cls, mind: Mind, ledger: Ledger) -> "Thinker":
         state, registry = ledger.state, mind.services.registry
+        await registry.refresh()
         history = await load_history(mind.services.store, state)
         memories = await mind.memories.list(state.started.principal.id)
         if any(memory.outside_text for memory in memories) and not state.outside_text:

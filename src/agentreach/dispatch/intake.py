@@ -61,6 +61,7 @@ class Intake:
     async def request(self, text: str, principal: Principal, options: TaskOptions) -> Accepted:
         if not isinstance(text, str) or not text.strip():
             raise ReachError("The request is empty. Say what should be done.")
+        await self._services.registry.refresh()
         self._mind.model()  # refuse now what could never start
         started = self.started(text, principal, options)
         if (choice := options.get("tool_choice")) not in (None, "auto"):
@@ -77,6 +78,7 @@ class Intake:
         join_seconds: float = 0,
     ) -> Accepted:
         """An identical write joins the one that is open, or that happened within `join_seconds`."""
+        await self._services.registry.refresh()
         found = self._services.registry.get(tool)
         if found is None:
             raise NotFound(self._services.registry.no_such_tool(tool, principal))
@@ -105,7 +107,7 @@ class Intake:
             self._limits_for(options, len(plan or ())),
             session=options.get("session") or None,
             trigger=options.get("trigger"),
-            plan=None if plan is None else tuple(map(self._pinned, plan)),
+            plan=None if plan is None else tuple(plan),
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
             webhook=options.get("webhook"),
@@ -157,6 +159,10 @@ class Intake:
         given_key = options.get("idempotency_key")
         key = codec.digest([self._app, started.principal.id, given_key]) if given_key else None
 
+        if started.plan:
+            unpinned = TaskState(task_id, started)
+            started.plan = tuple(self._pinned(unpinned, call) for call in started.plan)
+
         def earlier(tx: Transaction) -> str | None:
             if call_key:
                 return _identical(tx, call_key, started.at - join_seconds if join_seconds else math.inf)
@@ -194,8 +200,8 @@ class Intake:
             given.setdefault("max_calls", max(self._limits.max_calls, planned_calls * 3))
         return msgspec.structs.replace(self._limits, **given) if given else self._limits
 
-    def _pinned(self, call: Call) -> Call:
-        return call if call.undoes else written_for(self._services.registry.get(call.tool), call)
+    def _pinned(self, state: TaskState, call: Call) -> Call:
+        return call if call.undoes else written_for(self._services.registry.get(call.tool, state), call)
 
 
 def output_schema(output: Any) -> dict[str, Any] | None:

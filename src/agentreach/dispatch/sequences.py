@@ -45,6 +45,7 @@ class Sequences:
         self, sequence: Any, parameters: Mapping[str, Any], principal: Principal, options: TaskOptions
     ) -> Accepted:
         """`sequence` is a list of steps or the name of a saved one."""
+        await self._services.registry.refresh()
         if isinstance(sequence, str):
             if options.get("session"):
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")

@@ -58,6 +58,8 @@ async def record_intent(invocation: Invocation) -> bool:
         call = state.calls[invocation.call_id]
         if state.cancelling or call.outcome or state.spent.calls >= state.started.limits.max_calls:
             return ()
+        if tool.writes and not invocation.services.registry.is_current(tx):  # it may have been disabled
+            return ()
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":
             return ()

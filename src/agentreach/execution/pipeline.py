@@ -77,7 +77,7 @@ class Pipeline:
 
     async def run(self, ledger: Ledger, call_id: str) -> None:
         """Returns when the call has ended or waits, or when the task may not go on."""
-        while await self._advance(ledger, ledger.state.calls[call_id]):
+        while await self._advance(ledger, call_id):
             pass
 
     async def ask_ahead(self, ledger: Ledger, call_id: str) -> None:
@@ -92,8 +92,9 @@ class Pipeline:
             if isinstance(step, Wait):
                 ledger.record(WaitOpened(step))
 
-    async def _advance(self, ledger: Ledger, call: CallState) -> bool:
-        state = ledger.state
+    async def _advance(self, ledger: Ledger, call_id: str) -> bool:
+        await self.services.registry.refresh()
+        state, call = ledger.state, ledger.state.calls[call_id]
         if call.outcome or call.wait or ledger.stopped.done():
             return False
         tool = self.tool_of(state, call)

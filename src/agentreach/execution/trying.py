@@ -23,6 +23,7 @@ class Trial:
 
 async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> Trial:
     services, call = pipeline.services, state.calls[call_id]
+    await services.registry.refresh()
     tool = pipeline.tool_of(state, call)
     if tool is None:
         return Trial(

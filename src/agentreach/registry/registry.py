@@ -10,12 +10,15 @@ from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.registry.names import wire_name
+from agentreach.registry.settings import RegistrySettings
 from agentreach.registry.task_tools import TaskTool
+from agentreach.store.database import Transaction
+from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 
 class Registry:
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Iterable[Tool], store: Store, app: str, settings: RegistrySettings) -> None:
         self._by_name: dict[str, Tool] = {}
         for tool in tools:
             if self._by_name.setdefault(tool.name, tool) is not tool:
@@ -29,6 +32,18 @@ class Registry:
         self._by_name |= {wire_name(tool.name): tool for tool in self.tools}
         self._restricted = [tool for tool in self.tools if tool.enabled and tool.roles]
         self._usable: dict[tuple[str, ...], dict[str, Tool]] = {}
+
+    async def open(self) -> None:
+        """Bring the stored contracts and edits in."""
+
+    async def refresh(self) -> None:
+        """Bring in what other processes have changed."""
+
+    def is_current(self, tx: Transaction) -> bool:
+        return True
+
+    async def close(self) -> None:
+        """Release connections."""
 
     def add_builtins(self, builtins: Iterable[TaskTool]) -> None:
         """A user's tool of the same name wins."""
