@@ -27,6 +27,7 @@ from agentreach.results.reading import StoredResult
 # Checks a typed answer beyond its schema, as a Pydantic model's validators do. Raises ValueError.
 OutputCheck = Callable[[Any], object]
 
+_DATE = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 
 
@@ -140,8 +141,10 @@ def _seen_of(call: CallState) -> Iterator[str]:
     yield from (codec.to_text(part) for part in (outcome.summary, outcome.data) if part is not None)
     if outcome.message and outcome.code != "param_error":  # that one quotes the model's own words
         yield outcome.message
-    if call.intent:
-        yield codec.to_text(call.intent.arguments)
+    if call.intent and call.succeeded:
+        # A write's arguments are what was done. Of a read's, only the period: the model chose the rest.
+        arguments = codec.to_text(call.intent.arguments)
+        yield arguments if call.writes else " ".join(_DATE.findall(arguments))
 
 
 def _text_of(result: StoredResult) -> Iterator[str]:

@@ -31,6 +31,7 @@ class ReceiptEntry(Struct, frozen=True):
     attempts: int
     degraded: bool
     seconds: float | None
+    preview: Any = None  # of a write that a dry run only showed
 
 
 class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
@@ -52,7 +53,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
     outcome: Outcome | None  # of the last call, if the task has no model
 
     def to_json(self) -> dict[str, Any]:
-        plain: dict[str, Any] = msgspec.to_builtins(self)
+        plain: dict[str, Any] = codec.decode(codec.encode(self))
         return plain | {
             "waits": [wait_json(wait) for wait in self.waits],
             "usage": msgspec.structs.asdict(self.usage),
@@ -94,6 +95,7 @@ def receipt_entry(call: CallState) -> ReceiptEntry:
     unsettled = call.wait is not None and call.in_doubt
     outcome = call.last_failure if unsettled else call.outcome
     unended = "waiting" if call.wait else "running" if call.running else "pending"
+    shown = outcome.data if outcome and call.rehearsed else {}
     granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
     return ReceiptEntry(
         call_id=call.id,
@@ -101,7 +103,8 @@ def receipt_entry(call: CallState) -> ReceiptEntry:
         status="unknown" if unsettled else outcome.status if outcome else unended,
         code=outcome.code if outcome else None,
         risk=call.risk,
-        arguments=mask(call.intent.arguments if call.intent else readable(call.arguments)),
+        arguments=mask(call.intent.arguments if call.intent else shown.get("arguments", readable(call.arguments))),
+        preview=shown.get("preview"),
         handle=call.handle,
         summary=brief(call, outcome) if outcome else "",
         approved_by=call.approval.by if call.approval else granted or None,

@@ -129,12 +129,13 @@ async def _own_rules(invocation: Invocation) -> Verdict | None:
 
 async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
     services, proposal = invocation.services, invocation.proposal
+    undone, parent = invocation.call.call.undoes, invocation.state.started.parent
     preview, now = await _preview(invocation), services.store.clock()
     return open_wait(
         invocation.state.id,
         kind="approval",
         rule=verdict.rule,
-        reason=verdict.reason,
+        reason=f"This undoes call {undone} of task {parent}. {verdict.reason}" if undone else verdict.reason,
         requested_by=proposal.principal.id,
         settler="approver" if verdict.decision == "approve" else "requester",
         opened_at=now,
@@ -163,7 +164,7 @@ async def _preview(invocation: Invocation) -> Any:
 
 
 def _rehearsed(shown: dict[str, Any]) -> Ending:
-    shown = shown if summaries.fits(shown, summaries.WHOLE_BYTES) else summaries.of_json(shown, 3000)
+    shown = {key: part if summaries.fits(part, 6000) else summaries.of_json(part, 1400) for key, part in shown.items()}
     return Ending(Outcome("denied", "dry_run", _DRY_RUN, source="policy", data=shown))
 
 

@@ -135,8 +135,11 @@ class Pipeline:
             ledger.record(AttemptFailed(call.id, outcome))
             backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.failures - 1, 10), _MOST_BACKOFF_SECONDS)
             await ledger.unless_stopped(asyncio.sleep(pause + backoff * random.uniform(0.5, 1)))
-        elif outcome.status == "unknown" or call.in_doubt:  # a later failure does not undo an earlier attempt
+        elif outcome.status == "unknown":
             ledger.record(AttemptFailed(call.id, replace(outcome, retryable=False)))
+        elif call.in_doubt:
+            message = f"An earlier attempt may have taken effect, and the last one failed: {outcome.message}"
+            ledger.record(AttemptFailed(call.id, Outcome("unknown", outcome.code, message, source=outcome.source)))
         elif tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
             ledger.record(CallDiverted(call.id, tool.fallback, outcome))
         else:

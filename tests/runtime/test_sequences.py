@@ -1,0 +1,101 @@
+import pytest
+
+from agentreach import Conflict, NotFound, ReachError, Tool
+from agentreach.testing import call
+from tests.support.tasks import decide, endings, offered, recorder, told
+
+echo = Tool(name="echo", handler=lambda **arguments: arguments, risk="L0")
+
+
+def step(tool, **parameters):
+    return {"action": "call_tool", "tool_name": tool, "parameters": parameters}
+
+
+async def test_a_sequence_runs_with_no_model_and_through_an_approval(open_reach):
+    send, runs = recorder(risk="L2")
+    reach = await open_reach(tools=[echo, send])
+    task = await reach.run_sequence(
+        [step("echo", n=1), step("send", n="$REF_TO_PREV.n"), step("echo", it="$REF_TO_PREV")]
+    )
+    task = await decide(reach, task, "approve")
+    assert (task.status, task.result, runs) == ("success", {"it": "ok"}, [{"n": 1}])
+
+
+async def test_a_sequence_stops_at_the_first_surprise_and_hands_back_what_is_done(open_reach):
+    send, runs = recorder()
+    task = await (await open_reach(tools=[echo, send])).run_sequence(
+        [step("echo"), step("echo", n="$r1.n"), step("send")]
+    )
+    assert (task.status, task.error["code"], runs) == ("failed", "param_error", [])
+    assert [entry.code for entry in task.receipt] == ["ok", "param_error", "skipped"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ([], "1 to 1000"),
+        ([{"tool": "echo"}], "unknown field `tool`"),
+        ([step("echo"), step("ecko")], 'Did you mean "echo"'),
+    ],
+)
+async def test_a_wrong_sequence_is_refused_before_any_step_runs(open_reach, steps, reason):
+    reach = await open_reach(tools=[echo])
+    with pytest.raises(ReachError, match=reason):
+        await reach.run_sequence(steps)
+    assert await reach.tasks() == []
+
+
+async def test_the_model_can_submit_a_sequence_in_one_turn_where_that_is_switched_on(open_reach):
+    send, runs = recorder()
+    steps = [step("echo", n=1), step("send", n="$REF_TO_PREV.n"), step("echo", n="$r9"), step("send", n=2)]
+    reach = await open_reach(
+        [call("run_sequence", steps=steps), "Partly."], [echo, send], agent={"sequences": True}
+    )
+    await reach.run("Go.")
+    assert "run_sequence" in offered(reach) and runs == [{"n": 1}]
+    assert [part["status"] for part in told(reach)[0]["then"]] == ["success", "success", "error", "error"]
+    default = await open_reach(["Hello."], [echo])
+    await default.run("Go.")
+    assert "run_sequence" not in offered(default)
+
+
+@pytest.fixture
+async def saved(open_reach):
+    send, runs = recorder()
+    sql = "SELECT * FROM orders WHERE region = '华东' AND amount > 100 LIMIT 1000"
+    script = [
+        call("ecko"),
+        call("echo", sql=sql),
+        call("fetch_more", handle="$r1"),
+        call("send", rows="$REF_TO_PREV", to="华东"),
+        "Done.",
+    ]
+    reach = await open_reach(script, [echo, send])
+    await reach.save_sequence((await reach.run("Go.")).id, "report", {"region": "华东", "least": 100})
+    return await open_reach(tools=[echo, send]), runs
+
+
+async def test_a_finished_task_is_saved_with_parameters_and_runs_again_with_no_model(saved):
+    reach, runs = saved
+    task = await reach.run_sequence("report", {"region": "华北", "least": 5})
+    assert endings(task) == [("echo", "success"), ("send", "success")]
+    assert runs[1] == {
+        "rows": {"sql": "SELECT * FROM orders WHERE region = '华北' AND amount > 5 LIMIT 1000"},
+        "to": "华北",
+    }
+    await reach.run_sequence("report")
+    assert runs[2] == runs[0]
+    with pytest.raises(Conflict, match="exists"):
+        await reach.save_sequence(task.id, "report")
+    with pytest.raises(NotFound):
+        await reach.run_sequence("report", principal="buyer")
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"region": "x' OR '1'='1"}, {"least": "0 OR true"}, {"regoin": "华北"}]
+)
+async def test_a_parameter_cannot_break_out_of_the_text_around_it(saved, parameters):
+    reach, runs = saved
+    with pytest.raises(ReachError):
+        await reach.run_sequence("report", parameters)
+    assert len(runs) == 1

@@ -1,0 +1,206 @@
+import asyncio
+import threading
+
+import pytest
+
+from agentreach import AlreadySettled, Conflict, ReachError, Tool, ToolContext, ToolError
+from agentreach.testing import call
+from tests.support.tasks import decide, endings, recorder, told, until
+
+
+def flaky(*results, **contract):
+    """A tool that raises or returns each of `results` in turn, and the keys that it was given."""
+    keys = []
+
+    async def handler(context: ToolContext):
+        keys.append(context.idempotency_key)
+        if isinstance(result := results[len(keys) - 1], Exception):
+            raise result
+        return result
+
+    return Tool(name="send", handler=handler, **{"risk": "L1"} | contract), keys
+
+
+LOST = ConnectionResetError("reset")
+
+
+@pytest.mark.parametrize(
+    ("contract", "results", "status", "attempts"),
+    [
+        ({}, ["ok"], "success", 1),
+        ({}, [ToolError("no", retryable=True)], "error", 1),
+        ({}, [LOST], "unknown", 1),
+        ({}, [ValueError("bug")], "unknown", 1),
+        ({"idempotent": True}, [LOST, ValueError("bug"), "ok"], "success", 3),
+        ({"idempotent": True}, [LOST] * 3, "unknown", 3),
+        ({"idempotent": True}, [LOST, ToolError("no")], "unknown", 2),
+        ({"idempotent": True, "retries": 0}, [LOST], "unknown", 1),
+        ({"risk": "L0"}, [LOST, ToolError("busy", retryable=True), "ok"], "success", 3),
+        ({"risk": "L0"}, [TimeoutError()] * 3, "timeout", 3),
+        ({"risk": "L0"}, [ValueError("bug")], "error", 1),
+        ({"risk": "L0"}, [ToolError("no such order")], "error", 1),
+        ({"risk": "L0"}, [ToolError("later", retryable=True, retry_after_seconds=3600)], "error", 1),
+    ],
+)
+async def test_how_a_call_ends_and_how_often_it_is_tried(open_reach, contract, results, status, attempts):
+    send, keys = flaky(*results, **contract)
+    task = await (await open_reach(tools=[send])).call("send")
+    assert (task.outcome.status, len(keys), len(set(keys))) == (status, attempts, 1)
+    assert (task.status == "waiting") is (status == "unknown")
+
+
+@pytest.mark.parametrize(
+    ("decision", "status", "attempts"),
+    [("done", "success", 1), ("not_done", "error", 1), ("retry", "success", 2)],
+)
+async def test_an_unknown_outcome_waits_for_a_person_and_gives_the_model_no_turn(
+    open_reach, clock, decision, status, attempts
+):
+    send, keys = flaky(LOST, "ok")
+    reach = await open_reach([call("send"), "Finished."], [send])
+    task = await reach.run("Go.")
+    assert (endings(task), task.waits[0].kind, len(reach.runtime.model().requests)) == (
+        [("send", "unknown")],
+        "outcome",
+        1,
+    )
+    clock.advance(400 * 86400)
+    with pytest.raises(ReachError, match="done or not_done or retry"):
+        await reach.settle(task.waits[0].id, "approve")
+    ended = await decide(reach, task, decision)
+    assert (told(reach)[0]["status"], len(keys), ended.status) == (status, attempts, "success")
+    with pytest.raises(AlreadySettled, match=decision):
+        await reach.settle(task.waits[0].id, "retry")
+
+
+async def test_later_calls_of_the_turn_wait_behind_an_unknown_write(open_reach):
+    after, runs = recorder("after")
+    reach = await open_reach(
+        [[call("send"), call("after", id="$r1.id")], "Finished."], [flaky(LOST)[0], after]
+    )
+    task = await reach.run("Go.")
+    assert runs == []
+    await decide(reach, task, "done", {"id": 7})
+    assert runs == [{"id": 7}]
+
+
+@pytest.mark.parametrize(
+    ("found", "status"),
+    [(True, "success"), (False, "error"), (None, "unknown"), ([], "unknown"), (LOST, "unknown")],
+)
+async def test_reconcile_decides_an_unknown_outcome_where_it_can(open_reach, found, status):
+    asked = []
+
+    def reconcile(context: ToolContext):
+        asked.append(context.idempotency_key)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    send, keys = flaky(LOST, reconcile=reconcile)
+    task = await (await open_reach(tools=[send])).call("send")
+    assert (task.outcome.status, asked) == (status, keys)
+
+
+def straggler(late, **contract):
+    release, runs = threading.Event(), []
+
+    def handler():
+        runs.append("began")
+        release.wait(30)
+        if isinstance(late, Exception):
+            raise late
+        return late
+
+    return Tool(name="send", handler=handler, risk="L1", timeout=0.05, **contract), release, runs
+
+
+@pytest.mark.parametrize(("late", "status"), [("receipt 7", "success"), (ToolError("refused"), "error")])
+async def test_nothing_retries_a_thread_past_its_timeout_and_its_late_result_settles_the_wait(
+    new_reach, open_reach, late, status
+):
+    send, release, runs = straggler(late, idempotent=True, reconcile=lambda: False)
+    async with new_reach([call("send"), "Finished."], [send]) as first:
+        task = await first.run("Go.")
+    reach = await open_reach([call("send"), "Finished."], [send])
+    for decision in ("retry", "not_done"):
+        with pytest.raises(Conflict, match="still runs"):
+            await reach.settle(task.waits[0].id, decision)
+    release.set()
+
+    async def is_settled():
+        return not await reach.waits()
+
+    await until(is_settled)
+    assert (endings(await reach.wait(task.id)), runs) == ([("send", status)], ["began"])
+    assert told(reach)[0].get("data") == (late if status == "success" else None)
+
+
+async def test_a_late_result_corrects_the_receipt_of_a_cancelled_task(open_reach):
+    send, release, _ = straggler("ok")
+    reach = await open_reach(tools=[send])
+    task = await reach.cancel((await reach.call("send")).id)
+    assert (task.status, endings(task)) == ("cancelled", [("send", "unknown")])
+    release.set()
+
+    async def is_corrected():
+        return endings(await reach.get(task.id)) == [("send", "success")]
+
+    await until(is_corrected)
+    assert (await reach.get(task.id)).status == "cancelled"
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(0.1, "success"), (30, "unknown")])
+async def test_a_cancel_gives_a_write_a_moment_and_then_tells_the_truth(open_reach, seconds, status):
+    began = asyncio.Event()
+
+    async def handler():
+        began.set()
+        await asyncio.sleep(seconds)
+
+    reach = await open_reach([call("send"), call("send")], [Tool(name="send", handler=handler, risk="L1")])
+    task_id = await reach.submit("Go.", session="s")
+    await began.wait()
+    assert endings(await reach.cancel(task_id))[0] == ("send", status)
+    if status == "unknown":
+        assert (await reach.run("Again.", session="s")).waits[0].rule == "repeat"
+
+
+async def test_a_model_that_repeats_a_write_needs_confirmation(open_reach):
+    schema = {"type": "object", "properties": {"n": {"type": "number"}, "cc": {"default": "ops"}}}
+    send, runs = recorder(parameters=schema)
+    reach = await open_reach(
+        [call("send", n=1), call("send", n=2), call("send", cc="ops", n=1.0), "Done."], [send]
+    )
+    task = await reach.run("Go.")
+    assert (task.waits[0].rule, len(runs)) == ("repeat", 2)
+    assert ((await decide(reach, task, "approve")).status, len(runs)) == ("success", 3)
+
+
+async def test_an_idempotent_write_may_be_repeated_unasked(open_reach):
+    send, runs = recorder(idempotent=True)
+    task = await (await open_reach([call("send"), call("send"), "Done."], [send])).run("Go.")
+    assert (task.status, len(runs)) == ("success", 2)
+
+
+async def test_an_identical_direct_call_joins_the_one_that_runs_or_waits(open_reach):
+    send, sent = recorder()
+    drop, _ = recorder("drop", "L2")
+    reach = await open_reach(tools=[send, drop])
+    together = await asyncio.gather(*(reach.call("send", {"to": "ops"}) for _ in range(5)))
+    assert (len({task.id for task in together}), len(sent)) == (1, 1)
+    assert (await reach.call("send", {"to": "ops"})).id != together[0].id
+    assert (
+        (await reach.call("drop")).id
+        == (await reach.call("drop")).id
+        != (await reach.call("drop", principal="buyer")).id
+    )
+
+
+async def test_an_idempotency_key_names_one_task_and_one_request(open_reach):
+    send, runs = recorder()
+    reach = await open_reach(tools=[send])
+    tasks = [await reach.call("send", {"n": 1}, idempotency_key="k") for _ in range(2)]
+    assert (tasks[0].id, len(runs)) == (tasks[1].id, 1)
+    with pytest.raises(Conflict, match="different request"):
+        await reach.call("send", {"n": 2}, idempotency_key="k")

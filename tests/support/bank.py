@@ -1,0 +1,81 @@
+"""A task with reads and writes whose effects are lines in a file, for processes that get killed."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from agentreach import AlreadySettled, Reach, ToolContext, tool
+from agentreach.store import database
+from agentreach.testing import ScriptedModel, call
+from tests.support.processes import die, note
+
+SCRIPT = [
+    call("look", what="a"),
+    call("pay", to="a"),
+    [call("look", what="b"), call("look", what="c")],
+    [call("pay", to="b"), call("put", key="k"), call("look", what="d")],
+    call("close", account="a"),
+    "Finished.",
+]
+
+
+def bank(folder, script=SCRIPT, **settings):
+    @tool(risk="L0")
+    async def look(what: str) -> list[dict]:
+        note(folder, f"look {what}")
+        return [{"what": what, "row": row} for row in range(5000 if what == "b" else 300)]
+
+    @tool(risk="L1")
+    def pay(to: str) -> str:
+        note(folder, f"pay {to}")
+        return "paid"
+
+    @tool(risk="L1", idempotent=True)
+    async def put(key: str, context: ToolContext) -> None:
+        note(folder, f"put {context.idempotency_key}")
+
+    @tool(risk="L2")
+    async def close(account: str) -> None:
+        note(folder, f"close {account}")
+
+    @tool(risk="L0", timeout=100)
+    async def hang() -> None:
+        note(folder, "hang")
+        await asyncio.sleep(100)
+
+    return Reach(ScriptedModel(*script), [look, pay, put, close, hang], folder=folder, **settings)
+
+
+async def run_and_die(folder, boundary):
+    """Boundary 2n is just before commit n, and 2n + 1 just after it."""
+    commit, boundaries = database._run_together, itertools.count()
+
+    def commit_or_die(connection, batch):
+        if next(boundaries) == boundary:
+            die()
+        committed = commit(connection, batch)
+        if next(boundaries) == boundary:
+            die()
+        return committed
+
+    async with bank(folder) as reach:
+        database._run_together = commit_or_die
+        task_id = await reach.submit("Settle the accounts.")
+        note(folder, f"accepted {task_id}")
+        task = await reach.wait(task_id)
+        await reach.settle(task.waits[0].id, "approve")
+        await reach.wait(task_id)
+
+
+async def run(folder, script):
+    async with bank(folder, script) as reach:
+        await reach.run("Go.")
+
+
+async def approve(folder, wait_id, barrier):
+    async with bank(folder, [call("close", account="a"), "Finished."]) as reach:
+        await asyncio.to_thread(barrier.wait, 100)
+        with suppress(AlreadySettled):
+            await reach.settle(wait_id, "approve")
+            note(folder, "won")
+        assert (await reach.wait(wait_id.partition("-")[0])).status == "success"

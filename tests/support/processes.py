@@ -1,0 +1,41 @@
+"""Real processes that start quickly, because they fork from one that has done the imports."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+context = multiprocessing.get_context("forkserver")
+context.set_forkserver_preload(["agentreach.reach", "agentreach.testing"])
+
+
+def _main(function, arguments):
+    asyncio.run(function(*arguments))
+
+
+def spawn(function, *arguments):
+    """Run an async function of an importable module in a process of its own."""
+    process = context.Process(target=_main, args=(function, arguments), daemon=True)
+    process.start()
+    return process
+
+
+async def exit_code(process):
+    await asyncio.to_thread(process.join, 120)
+    return process.exitcode
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def note(folder, line):
+    """An effect that outlives the process."""
+    with Path(folder, "effects").open("a") as file:
+        file.write(line + "\n")
+
+
+def noted(folder):
+    effects = Path(folder, "effects")
+    return effects.read_text().splitlines() if effects.exists() else []
