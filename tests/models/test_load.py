@@ -64,6 +64,7 @@ async def test_the_usual_variables_reach_a_server(ending, monkeypatch, load):
     [
         ("azure", "/?api-version=preview", "/openai/v1/responses?api-version=preview"),
         ("anthropic", "", "/v1/messages"),
+        ("ollama", "", "/v1/chat/completions"),
     ],
 )
 async def test_a_bare_endpoint_gets_the_providers_path(kind, ending, path, load):

@@ -156,6 +156,13 @@ async def test_thinking_is_sent_back_until_the_provider_refuses_it(kind, complai
     assert sent == [False, True, False]
 
 
+async def test_a_model_that_can_only_stream_is_streamed(load):
+    with Provider("qwen", "OK") as provider:
+        provider.faults = [error(400, "This model only supports stream mode")]
+        assert (await Talk(load(provider.settings(retries=0))).turn()).text == "OK"
+    assert [body.get("stream") for body in provider.requests] == [None, True]
+
+
 async def test_the_proxy_variables_are_honoured(load, monkeypatch):
     with Provider("compatible", "by proxy") as proxy, Provider("compatible", "direct") as near:
         monkeypatch.setenv("HTTP_PROXY", proxy.origin.replace("//", "//ops:proxy-password@"))

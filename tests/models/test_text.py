@@ -141,10 +141,13 @@ async def test_in_doubt_the_model_is_asked_once_what_it_meant(second, names):
     assert ([each.name for each in reply.calls], reply.usage) == (names, Usage(30, 3))
 
 
-async def test_a_model_can_be_held_to_one_call_a_turn():
-    inner = ScriptedModel(f'[{CALL}, {{"name": "get_time", "arguments": {{}}}}]')
-    reply = await Talk(TextProtocol(inner, calls_per_turn=1)).turn()
-    assert [each.name for each in reply.calls] == ["get_stock"]
+async def test_a_model_held_to_one_call_a_turn_is_reminded_of_the_next():
+    inner = ScriptedModel(f'[{CALL}, {{"name": "get_time", "arguments": {{}}}}]', "Seven.")
+    talk = Talk(TextProtocol(inner, calls_per_turn=1))
+    assert [each.name for each in (await talk.turn()).calls] == ["get_stock"]
+    talk.restart()
+    await talk.turn()
+    assert inner.requests[1].messages[-1].text.endswith("Now call get_time, using this result.")
 
 
 async def test_a_watcher_sees_the_prose_and_never_the_call():

@@ -26,12 +26,12 @@ def find_endpoint(settings: ModelSettings, named: Profile, model: str) -> Endpoi
     hosted = profile_at(url.host or "", url.port)
     profile = _profile(settings, named, hosted)
     api = settings.api if settings.api and settings.api != "text" else profile.api
-    if profile.name == "azure" and url.path == "/":
-        url = url.with_path("/openai/v1", keep_query=True)
+    if url.path == "/":
+        url = url.with_path(profile.base_path, keep_query=True)
     # The host's own variable comes first, so one provider's key does not go to another by accident.
     variables = (*(hosted.key_variables if hosted else ()), *named.key_variables)
     key, source = _key(settings, variables)
-    if not key and hosted and url.scheme == "https":
+    if not key and hosted and url.port == 443:
         raise ConfigError(f'The model "{settings.name}" needs a key. Set {variables[0]}, or model.api_key.')
     if key and url.user:
         raise ConfigError(f"The model has both a user in its base URL and a key in {source}. Remove one.")

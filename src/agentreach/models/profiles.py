@@ -12,6 +12,7 @@ class Profile:
     api: Literal["chat", "responses", "messages"] = "chat"
     base_url: str = ""
     hosts: tuple[str, ...] = ()  # domains, or a ":port", by which an address shows this provider
+    base_path: str = ""  # added to an address that has no path
     url_variable: str = ""
     key_variables: tuple[str, ...] = ()
     key_header: str = "Authorization"
@@ -34,6 +35,7 @@ _PROFILES = (
         api="responses",
         base_url="https://api.openai.com/v1",
         hosts=("api.openai.com",),
+        base_path="/v1",
         url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
         schema_rules=("plain_root",),
@@ -45,6 +47,7 @@ _PROFILES = (
         "azure",
         api="responses",
         hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com", "openai.azure.cn"),
+        base_path="/openai/v1",
         url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
@@ -109,6 +112,7 @@ _PROFILES = (
         "ollama",
         base_url="http://127.0.0.1:11434/v1",
         hosts=(":11434",),
+        base_path="/v1",
         url_variable="OLLAMA_BASE_URL",
         key_variables=("OLLAMA_API_KEY",),
         context_tokens=4096,  # past its window Ollama cuts the prompt and says nothing, so assume its least
@@ -116,6 +120,7 @@ _PROFILES = (
     Profile(
         "vllm",
         base_url="http://127.0.0.1:8000/v1",
+        base_path="/v1",
         url_variable="VLLM_BASE_URL",
         key_variables=("VLLM_API_KEY",),
     ),

@@ -28,12 +28,10 @@ FIRST_BACKOFF_SECONDS = 0.5
 _MAX_WAIT_SECONDS = 120
 _MIN_SECRET_LENGTH = 8  # a shorter key is a stand-in such as "EMPTY", and a word that data may hold
 _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
-# What a request can do without, and how a provider's refusal names it.
-_DISPENSABLE = {
-    "forcing": re.compile(r"tool.choice", re.I),
-    "streaming": re.compile(r"\bstream", re.I),
-    "thinking": re.compile(r"thinking.{0,2} block|encrypted.content", re.I),
-}
+# How a refusal names a part of the request that can be changed.
+_ABOUT_FORCING = re.compile(r"tool.choice", re.I)
+_ABOUT_STREAMING = re.compile(r"\bstream", re.I)
+_ABOUT_THINKING = re.compile(r"thinking.{0,2} block|encrypted.content", re.I)
 
 
 class Reader(Protocol):
@@ -56,7 +54,8 @@ class Transcript:
     bound_from: int = 0  # earlier replies lose what was bound to their prefix
     used_ids: set[str] = field(default_factory=set)
     open_ids: list[str] = field(default_factory=list)  # the ids that the last reply's calls went by
-    dispensed: set[str] = field(default_factory=set)
+    can_force: bool = True
+    streaming: bool | None = None  # set once the provider has shown which way it needs
 
     def add(self, items: Iterable[Json]) -> None:
         for item in items:
@@ -122,13 +121,13 @@ class RemoteModel(ABC):
                 reply = await self._attempt(self._body(request, transcript), self.reader(watcher))
             except Failure as failure:
                 watcher.settle("")
-                if not self._dispense(failure, request, transcript):
+                if not self._adapt(failure, request, transcript):
                     failures += 1
                     await asyncio.sleep(self._wait_or_give_up(failure, failures))
                 continue
             watcher.settle(reply.text)
             # The order that stands in for a forced tool is no part of later prompts.
-            ordered = request.force_tool and "forcing" in transcript.dispensed
+            ordered = request.force_tool and not transcript.can_force
             if reply.wire is None or (ordered and self.binds_thinking):
                 return structs.replace(reply, model=self.name, wire=None)
             return structs.replace(reply, model=self.name, wire_format=self.wire_format)
@@ -145,7 +144,7 @@ class RemoteModel(ABC):
             if whole is not None:
                 return reader.whole(whole)
             reply = reader.streamed()
-        except (ValueError, LookupError, TypeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise Failure(
                 f"its answer is not a model's reply ({error}). Check the base URL and api"
             ) from None
@@ -154,10 +153,10 @@ class RemoteModel(ABC):
 
     def _body(self, request: ModelRequest, transcript: Transcript) -> bytes:
         forced, items = request.force_tool, transcript.items
-        if forced and "forcing" in transcript.dispensed:
+        if forced and not transcript.can_force:
             items = items + encode(_user_item(f"Call the tool {forced} now.")) + b","
             forced = None
-        streaming = request.on_text is not None and "streaming" not in transcript.dispensed
+        streaming = bool(request.on_text) if transcript.streaming is None else transcript.streaming
         fields = self.turn_fields(forced, streaming)
         if not request.tools:
             del fields["tool_choice"]
@@ -185,9 +184,8 @@ class RemoteModel(ABC):
     def _add_turn(self, transcript: Transcript, message: Message) -> None:
         if isinstance(message, UserMessage):
             transcript.add([_user_item(message.text)])
-        elif isinstance(message, Reply) and (
-            message.calls or message.text.strip()
-        ):  # an empty one is refused
+        # Providers refuse an empty reply in the history, so one is left out.
+        elif isinstance(message, Reply) and (message.calls or message.text.strip()):
             calls = tuple(self._sendable(call, transcript.used_ids) for call in message.calls)
             transcript.open_ids = [call.id for call in calls]
             own = message.wire_format == self.wire_format and message.model == self.name
@@ -209,37 +207,27 @@ class RemoteModel(ABC):
         name = _UNFIT_IN_NAME.sub("_", call.name[:64]) or "unnamed"
         return RawCall(call_id, name, sendable_arguments(call))
 
-    def _dispense(self, failure: Failure, request: ModelRequest, transcript: Transcript) -> bool:
-        """Do without a refused feature for the rest of this conversation, if that is possible."""
-        in_use = {
-            "forcing": request.force_tool,
-            "streaming": request.on_text,
-            "thinking": request.messages[1:],
-        }
-        for feature, named in _DISPENSABLE.items():
-            refused = (
-                failure.verdict == "rejected" and failure.status in (400, 422) and named.search(str(failure))
-            )
-            unproven = feature == "streaming" and isinstance(failure, UnmarkedEnd)
-            if not (refused or unproven) or not in_use[feature]:
-                continue
-            if feature == "thinking" and transcript.bound_from < transcript.count:
-                self._begin(request, transcript.count).dispensed = transcript.dispensed
-                return True
-            if feature != "thinking" and feature not in transcript.dispensed:
-                transcript.dispensed.add(feature)
-                return True
-        return False
+    def _adapt(self, failure: Failure, request: ModelRequest, transcript: Transcript) -> bool:
+        """Change what the provider objects to, for the rest of this conversation, if that is possible."""
+        objection = str(failure) if failure.verdict == "rejected" and failure.status in (400, 422) else ""
+        about_streaming = isinstance(failure, UnmarkedEnd) or _ABOUT_STREAMING.search(objection)
+        if _ABOUT_FORCING.search(objection) and request.force_tool and transcript.can_force:
+            transcript.can_force = False
+        elif about_streaming and transcript.streaming is None:
+            transcript.streaming = request.on_text is None  # some models can only stream, and some cannot
+        elif _ABOUT_THINKING.search(objection) and transcript.bound_from < transcript.count:
+            unbound = self._begin(request, transcript.count)
+            unbound.can_force, unbound.streaming = transcript.can_force, transcript.streaming
+        else:
+            return False
+        return True
 
     def _wait_or_give_up(self, failure: Failure, failures: int) -> float:
         wait = failure.wait_seconds
         if wait is None:
             wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 8), 30) * random.uniform(0.75, 1.25)
-        if (
-            failure.verdict == "unavailable"
-            and failures <= self.settings.retries
-            and wait <= _MAX_WAIT_SECONDS
-        ):
+        may_pass = failure.verdict == "unavailable" and wait <= _MAX_WAIT_SECONDS
+        if may_pass and failures <= self.settings.retries:
             return wait
         said = " ".join(self._scrub(str(failure)).split())
         tries = f" after {failures} tries" if failures > 1 else ""

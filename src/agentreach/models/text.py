@@ -15,14 +15,17 @@ from agentreach.models.probe import probe
 from agentreach.models.replies import Watcher, sendable_arguments, settle_calls
 from agentreach.models.text_calls import read_text
 
-# Small open models were trained on wording close to this, and do much worse with any other.
+# Small open models were trained on wording close to this. Urged to "call the next tool", they never stop.
 _TOOLS = """You have access to the following tools:
 <tools>{tools}</tools>
 
 To call one, reply in exactly this format:
-<tool_call>[{{"name": "func_name", "arguments": {{"argument": "value"}}}}]</tool_call>"""
+<tool_call>[{{"name": "func_name", "arguments": {{"argument": "value"}}}}]</tool_call>
+If no tool is needed, answer in plain words."""
 _AFTER_RESULTS = "If this answers my request, tell me the answer in a plain sentence."
 _AFTER_ERROR = "Correct the call and send it again, or tell me why it cannot be done."
+_AFTER_HOLDING_BACK = "Now call {name}, using this result."
+_WIRE_FORMAT = "text"  # its `wire` is the name of the first call that was held back
 _CLARIFY = (
     "No tool was called. If you meant to call one now, reply with only the <tool_call>. "
     "If not, give your answer again in plain words."
@@ -65,7 +68,9 @@ class TextProtocol:
         watcher.settle(reading.text)
         written = [(None, *call) for call in reading.calls[: self._calls_per_turn]]
         calls = reply.calls or settle_calls(written, reply.stop)
-        return Reply(reading.text, calls, reply.stop, reply.usage, reply.model)
+        told = Reply(reading.text, calls, reply.stop, reply.usage, reply.model)
+        held_back = [name for name, _ in reading.calls[len(written) :] if name in tools]
+        return structs.replace(told, wire_format=_WIRE_FORMAT, wire=held_back[0]) if held_back else told
 
     async def check(self) -> str:
         return f"{await probe(self)} over the text protocol"
@@ -75,7 +80,7 @@ class TextProtocol:
 
     def _retell(self, request: ModelRequest) -> ModelRequest:
         retold = request.memo.get(self) or request.memo.setdefault(self, _Retold(_system(request)))
-        retold.messages += _as_text(request.messages[retold.count :])
+        retold.messages += _as_text(request.messages, retold.count)
         retold.count = len(request.messages)
         asked = ModelRequest(retold.system, retold.messages, memo=retold.memo)
         if not request.force_tool:
@@ -118,12 +123,15 @@ def _system(request: ModelRequest) -> str:
     return f"{request.system}\n\n{_TOOLS.format(tools=_spaced(tools))}".lstrip()
 
 
-def _as_text(messages: Sequence[Message]) -> Iterator[Message]:
-    for are_results, run in groupby(messages, lambda message: isinstance(message, ToolMessage)):
+def _as_text(messages: Sequence[Message], start: int) -> Iterator[Message]:
+    before = messages[start - 1] if start else None
+    for are_results, group in groupby(messages[start:], lambda message: isinstance(message, ToolMessage)):
+        run = list(group)
         if are_results:
-            yield UserMessage(_results([each for each in run if isinstance(each, ToolMessage)]))
+            yield UserMessage(_results([each for each in run if isinstance(each, ToolMessage)], before))
         else:
             yield from (Reply(_written(each)) if isinstance(each, Reply) else each for each in run)
+        before = run[-1]
 
 
 def _written(reply: Reply) -> str:
@@ -133,14 +141,20 @@ def _written(reply: Reply) -> str:
     return f"{reply.text}\n<tool_call>{_spaced(calls)}</tool_call>".lstrip()
 
 
-def _results(results: list[ToolMessage]) -> str:
+def _results(results: list[ToolMessage], asked: Message | None) -> str:
     # A result speaks in the user's turn here, so it is fenced, and cannot close its own fence.
     told = [
         f"The tool {result.call.name} {'failed' if result.is_error else 'returned'}:\n"
         f"<tool_response>{_MARKUP.sub('‹', result.content)}</tool_response>"
         for result in results
     ]
-    return "\n".join([*told, _AFTER_ERROR if any(result.is_error for result in results) else _AFTER_RESULTS])
+    if any(result.is_error for result in results):
+        next_move = _AFTER_ERROR
+    elif isinstance(asked, Reply) and asked.wire_format == _WIRE_FORMAT:
+        next_move = _AFTER_HOLDING_BACK.format(name=asked.wire)
+    else:
+        next_move = _AFTER_RESULTS
+    return "\n".join([*told, next_move])
 
 
 def _spaced(value: Any) -> str:

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw
@@ -16,6 +17,7 @@ from agentreach.core.codec import to_text
 from agentreach.core.messages import Message, ToolMessage, UserMessage
 from agentreach.models.replies import without_thinking
 
+_MAX_BLOCKS = 256  # more is a model that repeats itself
 _NAME_KEYS = ("name", "tool_name", "tool")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 _CALL_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, "action", "type", "id"}
@@ -69,7 +71,9 @@ class _Block:
 
 def read_text(text: str, tools: Collection[str], history: Sequence[Message] = ()) -> Reading:
     text = _LONE_END_OF_THINKING.split(without_thinking(text), maxsplit=1)[-1].strip()
-    blocks = list(_blocks(text, tools)) if tools else []
+    blocks = list(islice(_blocks(text, tools), _MAX_BLOCKS + 1)) if tools else []
+    if len(blocks) > _MAX_BLOCKS:
+        return Reading(text, doubtful=True)
     if not blocks:
         return Reading(text, doubtful=bool(tools) and text.startswith("<tool_call>"))
     prose = _prose(text, blocks)
