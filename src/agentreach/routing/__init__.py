@@ -1,0 +1,1 @@
+"""Which tools to show the model."""

@@ -1,0 +1,166 @@
+"""Picks the few tools worth showing to the model for a request."""
+
+import asyncio
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agentreach.routing.catalogue import as_document
+from agentreach.routing.embedding import Embedders, Progress
+from agentreach.routing.index import Hit, Query, Space, TextIndex
+from agentreach.routing.intent import LOOKUP, class_of, intent_of
+from agentreach.routing.learning import Example, Kept, Lessons, keep
+from agentreach.routing.phrases import spelled_out
+from agentreach.routing.settings import RoutingSettings
+from agentreach.routing.text import MAX_CHARACTERS, is_english, split_parts
+from agentreach.toolkit.tools import Tool
+
+__all__ = ["Example", "Explanation", "Part", "Router", "Scored"]
+
+INTENT = 0.3  # enough to settle a near tie
+
+
+@dataclass(frozen=True)
+class Part:
+    text: str
+    intent: str
+
+
+@dataclass(frozen=True)
+class Scored:
+    name: str
+    category: str
+    part: int  # the one it answers best
+    score: float
+    # What the whole request adds to the score. The rest comes from the part and its intent.
+    meaning: float
+    keywords: float
+    learned: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    intent: str  # of the part that the first tool answers
+    parts: list[Part]
+    tools: list[Scored]
+    method: str
+
+
+class Router:
+    """`tools` is the whole catalogue. It is indexed again whenever another sequence object is given."""
+
+    def __init__(
+        self, settings: RoutingSettings, on_progress: Callable[[int, int], None] | None = None
+    ) -> None:
+        self._embedders = Embedders(settings)
+        self._on_progress = on_progress
+        self._examples: Kept = {}
+        self._catalogue: _Catalogue | None = None
+        self._changing = asyncio.Lock()
+
+    @property
+    def method(self) -> str:
+        return self._embedders.method
+
+    async def rank(
+        self, request: str, tools: Sequence[Tool], *, allowed: Container[str] | None = None, k: int = 5
+    ) -> list[Tool]:
+        """The best k of the enabled tools whose names are allowed, best first."""
+        _, found = await self._search(request, tools, allowed, k)
+        return [tool for tool, _ in found]
+
+    async def explain(
+        self, request: str, tools: Sequence[Tool], k: int = 5, *, allowed: Container[str] | None = None
+    ) -> Explanation:
+        parts, found = await self._search(request, tools, allowed, k)
+        intent = parts[found[0][1].part].intent if found else LOOKUP
+        return Explanation(intent, parts, [scored for _, scored in found], self.method)
+
+    async def learn(self, examples: Sequence[Example]) -> None:
+        """Adds to what is known. Give the oldest first."""
+        async with self._changing:
+            kept = dict(self._examples)
+            changed = await asyncio.to_thread(keep, kept, examples)
+            self._examples |= kept
+            in_use = list(self._catalogue.lessons.values()) if self._catalogue else []
+            for lessons in in_use:
+                lessons.stale |= changed
+        for lessons in in_use:
+            await lessons.refresh()
+
+    async def confusable(self, tools: Sequence[Tool]) -> list[tuple[Tool, Tool, float]]:
+        """Each tool with the one most like it, if they are close (up to 1). The closest come first."""
+        if len(tools) < 2:
+            return []
+        catalogue = await self._indexed(tools)
+        return [(tools[a], tools[b], alike) for a, b, alike in await catalogue.index.similar_pairs()]
+
+    async def _search(
+        self, request: str, tools: Sequence[Tool], allowed: Container[str] | None, k: int
+    ) -> tuple[list[Part], list[tuple[Tool, Scored]]]:
+        if not tools:
+            return [], []
+        if not is_english(request[:MAX_CHARACTERS]) and (embedder := self._embedders.choose(english=False)):
+            embedder.start()  # the larger model loads while the keywords are indexed
+        catalogue = await self._indexed(tools)
+        parts = split_parts(request)
+        query = await catalogue.index.read([spelled_out(part) for part in parts])
+        lessons = catalogue.lessons_for(query.meaning.space if query.meaning else None, self._examples)
+        if lessons.stale:
+            await lessons.refresh()
+        return await asyncio.to_thread(catalogue.search, parts, query, lessons, allowed, k)
+
+    async def _indexed(self, tools: Sequence[Tool]) -> "_Catalogue":
+        if self._catalogue and self._catalogue.tools is tools:
+            return self._catalogue
+        async with self._changing:
+            if not self._catalogue or self._catalogue.tools is not tools:
+                self._catalogue = await asyncio.to_thread(
+                    _Catalogue, tools, self._embedders, self._on_progress
+                )
+            return self._catalogue
+
+
+class _Catalogue:
+    def __init__(self, tools: Sequence[Tool], embedders: Embedders, on_progress: Progress | None) -> None:
+        self.tools = tools
+        self.index = TextIndex([as_document(tool) for tool in tools], embedders, on_progress)
+        self.lessons: dict[Space | None, Lessons] = {}
+        self._names = [tool.name for tool in tools]
+        self._enabled = np.array([tool.enabled for tool in tools])
+
+    def lessons_for(self, space: Space | None, examples: Kept) -> Lessons:
+        if space not in self.lessons:
+            positions = {name: at for at, name in enumerate(self._names)}
+            self.lessons[space] = Lessons(self.index, positions, space, examples)
+        return self.lessons[space]
+
+    def search(
+        self, texts: list[str], query: Query, lessons: Lessons, allowed: Container[str] | None, k: int
+    ) -> tuple[list[Part], list[tuple[Tool, Scored]]]:
+        among = self._enabled
+        if allowed is not None:
+            among = among & np.array([name in allowed for name in self._names])
+        hits = self.index.search(query, k, among=among)
+        if (boost := lessons.boost(query)) is not None:
+            hits = _keeping(hits[: k // 2], self.index.search(query, k, among=among, boost=boost))
+        # The intent comes in once the k tools are chosen, so a wrong guess cannot lose one.
+        parts = [
+            Part(text, intent_of(text, [self.tools[hit.position] for hit in hits if hit.part == at]))
+            for at, text in enumerate(texts)
+        ]
+        found = [self._scored(hit, parts[hit.part]) for hit in hits]
+        return parts, sorted(found, key=lambda pair: -pair[1].score)
+
+    def _scored(self, hit: Hit, part: Part) -> tuple[Tool, Scored]:
+        tool = self.tools[hit.position]
+        category = class_of(tool)
+        score = hit.score + INTENT * (category == part.intent)
+        return tool, Scored(tool.name, category, hit.part, score, hit.meaning, hit.keywords, hit.boost)
+
+
+def _keeping(sure: list[Hit], hits: list[Hit]) -> list[Hit]:
+    """The tools whose descriptions fit best keep a place, whatever others have learned."""
+    by_position = {hit.position: hit for hit in sure} | {hit.position: hit for hit in hits}
+    return list(by_position.values())[: len(hits)]

@@ -1,0 +1,37 @@
+"""How text is turned into vectors."""
+
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, model_validator
+
+ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+class RoutingSettings(BaseModel):
+    """See docs/routing.md. A model is a name on the Hugging Face hub or at `base_url`, or a folder."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    keywords_only: bool = False
+    model: str | None = None
+    multilingual_model: str | None = None
+    base_url: HttpUrl | None = None
+    api_key: SecretStr | None = None
+    cache: Path = Field(default_factory=lambda: user_cache_path("agentreach") / "routing")
+    wait_seconds: float = Field(default=60, gt=0)  # for a model's first download
+
+    @model_validator(mode="after")
+    def _endpoint_is_complete(self) -> Self:
+        if self.base_url and not self.model:
+            raise ValueError('base_url needs a model, such as "text-embedding-3-small".')
+        if self.api_key and not self.base_url:
+            raise ValueError('api_key needs a base_url, such as "https://api.openai.com/v1".')
+        return self
+
+    def model_for(self, *, english: bool) -> str:
+        if english:
+            return self.model or ENGLISH_MODEL
+        return self.multilingual_model or self.model or MULTILINGUAL_MODEL
