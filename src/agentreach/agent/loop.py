@@ -43,9 +43,7 @@ class Loop:
     async def run(self) -> None:
         """Returns when the task has ended or waits, or when its worker is shutting down."""
         ledger = self._ledger
-        while (action := next_action(ledger.state)) and (
-            ledger.state.cancelling or not ledger.stopped.done()
-        ):
+        while (action := next_action(ledger.state)) and (ledger.state.cancelling or not ledger.is_stopped):
             with suppress(Interrupted):
                 await self._perform(action)
         await ledger.flush()

@@ -103,7 +103,9 @@ def receipt_entry(call: CallState) -> ReceiptEntry:
         status="unknown" if unsettled else outcome.status if outcome else unended,
         code=outcome.code if outcome else None,
         risk=call.risk,
-        arguments=mask(call.intent.arguments if call.intent else shown.get("arguments", readable(call.arguments))),
+        arguments=mask(
+            call.intent.arguments if call.intent else shown.get("arguments", readable(call.arguments))
+        ),
         preview=shown.get("preview"),
         handle=call.handle,
         summary=brief(call, outcome) if outcome else "",

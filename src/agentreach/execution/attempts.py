@@ -79,7 +79,7 @@ async def record_intent(invocation: Invocation) -> bool:
         )
         return [intent]
 
-    return not ledger.stopped.done() and bool(await ledger.commit(decide))
+    return not ledger.is_stopped and bool(await ledger.commit(decide))
 
 
 class Attempt:
@@ -121,7 +121,7 @@ class Attempt:
 
     async def _give_up(self) -> Ending:
         invocation, done = self._invocation, self._done
-        stopped = invocation.ledger.stopped.done() or done.cancelled()
+        stopped = invocation.ledger.is_stopped or done.cancelled()
         self._stop()
         if not self._thread:
             await asyncio.wait([done], timeout=_UNWIND_SECONDS)

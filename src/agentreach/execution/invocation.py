@@ -91,7 +91,7 @@ class Invocation:
             attempt=self.call.attempts + 1,
             principal=state.started.principal,
             session=state.started.session,
-            scratch_path=self.services.store.scratch_folder(state.id),
+            scratch_root=self.services.store.scratch_root,
         )
 
     async def authenticate(self) -> None:

@@ -164,7 +164,10 @@ async def _preview(invocation: Invocation) -> Any:
 
 
 def _rehearsed(shown: dict[str, Any]) -> Ending:
-    shown = {key: part if summaries.fits(part, 6000) else summaries.of_json(part, 1400) for key, part in shown.items()}
+    shown = {
+        key: part if summaries.fits(part, 6000) else summaries.of_json(part, 1400)
+        for key, part in shown.items()
+    }
     return Ending(Outcome("denied", "dry_run", _DRY_RUN, source="policy", data=shown))
 
 

@@ -95,7 +95,7 @@ class Pipeline:
     async def _advance(self, ledger: Ledger, call_id: str) -> bool:
         await self.services.registry.refresh()
         state, call = ledger.state, ledger.state.calls[call_id]
-        if call.outcome or call.wait or ledger.stopped.done():
+        if call.outcome or call.wait or ledger.is_stopped:
             return False
         tool = self.tool_of(state, call)
         has_allowance = state.spent.calls < state.started.limits.max_calls
@@ -129,7 +129,7 @@ class Pipeline:
         will_retry = tool.repeatable and outcome.retryable and call.failures < tool.retries
         if outcome.succeeded:
             ledger.record(finished(call, step), bodies(call.id, step))
-        elif outcome.code == "interrupted" and ledger.stopped.done():
+        elif outcome.code == "interrupted" and ledger.is_stopped:
             ledger.record(AttemptFailed(call.id, outcome))
         elif will_retry and pause <= _MOST_RETRY_AFTER_SECONDS:
             ledger.record(AttemptFailed(call.id, outcome))
@@ -139,7 +139,9 @@ class Pipeline:
             ledger.record(AttemptFailed(call.id, replace(outcome, retryable=False)))
         elif call.in_doubt:
             message = f"An earlier attempt may have taken effect, and the last one failed: {outcome.message}"
-            ledger.record(AttemptFailed(call.id, Outcome("unknown", outcome.code, message, source=outcome.source)))
+            ledger.record(
+                AttemptFailed(call.id, Outcome("unknown", outcome.code, message, source=outcome.source))
+            )
         elif tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
             ledger.record(CallDiverted(call.id, tool.fallback, outcome))
         else:

@@ -1,15 +1,17 @@
 """Transactions on SQLite.
 
-Statements are written in SQLAlchemy Core, compiled once and run on the driver. One thread does the
-writing, and commits together whatever arrived while it was syncing the commit before.
+Statements are written in SQLAlchemy Core, compiled once and run on the driver. Writes that arrive
+together are committed together. While the disk syncs within a few milliseconds, that happens on the
+event loop, since a hand-over to a thread costs more CPU than the commit. A slow disk, or a lock that
+another process holds, sends the batch to a thread.
 """
 
 import asyncio
-import queue
 import sqlite3
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +27,7 @@ Row = sqlite3.Row
 
 DIALECT = sqlite.dialect(paramstyle="named")
 _BUSY_SECONDS = 60
+_QUICK_COMMIT_SECONDS = 0.004
 
 
 class StoreError(ReachError):
@@ -85,16 +88,19 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._loop = asyncio.get_running_loop()
-        self._reader = connect(path)
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._reader, self._writer = connect(path), connect(path, busy_seconds=0)
+        self._thread = ThreadPoolExecutor(1, "reach-store")
+        self._jobs: list[_Job] = []
+        self._flight: asyncio.Future[None] | None = None  # the batch that is in the thread
+        self._commit_seconds = 0.0  # a moving average
         self._closed = False
-        self._writer = threading.Thread(target=self._serve, name="reach-store", daemon=True)
-        self._writer.start()
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """A look-up by index. In WAL mode it never waits for a writer, so it runs in place."""
-        with self._explained():
+        try:
             return work(Transaction(self._reader))
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
 
     async def scan(self, work: Callable[[Transaction], T]) -> T:
         """A read that may take long. It sees one snapshot."""
@@ -105,7 +111,9 @@ class Database:
         if self._closed:
             raise StoreError("The store is closed. Use Reach inside its `async with` block.")
         job = _Job(work, self._loop.create_future())
-        self._jobs.put(job)
+        self._jobs.append(job)
+        if len(self._jobs) == 1 and not self._flight:
+            self._loop.call_soon(self._flush)
         result: T = await job.done
         return result
 
@@ -113,52 +121,68 @@ class Database:
         return self._run_alone(work, "BEGIN IMMEDIATE")
 
     async def close(self) -> None:
+        if self._jobs or self._flight:
+            with suppress(StoreError):
+                await self.write(lambda tx: None)  # after all that is waiting
         self._closed = True
+        self._thread.shutdown()
         self._reader.close()
-        self._jobs.put(None)
-        await asyncio.to_thread(self._writer.join)
+        self._writer.close()
 
     def _run_alone(self, work: Callable[[Transaction], T], begin: str) -> T:
-        with self._explained(), closing(connect(self.path)) as connection:
-            connection.execute(begin)
-            result = work(Transaction(connection))
-            connection.execute("COMMIT")
-            return result
-
-    def _serve(self) -> None:
-        with closing(connect(self.path)) as connection:
-            arrived: list[_Job | None] = []
-            while None not in arrived:
-                arrived = [self._jobs.get()]
-                while not self._jobs.empty():
-                    arrived.append(self._jobs.get())
-                batch = [job for job in arrived if job]
-                self._commit(connection, batch)
-                with suppress(RuntimeError):  # the loop is gone
-                    self._loop.call_soon_threadsafe(_deliver, batch)
-
-    def _commit(self, connection: sqlite3.Connection, batch: list[_Job]) -> None:
         try:
-            with self._explained():
-                while batch and not _run_together(connection, batch):
-                    batch = [job for job in batch if job.error is None]
-        except StoreError as error:
-            with suppress(sqlite3.Error):
-                connection.rollback()
-            for job in batch:
-                job.error = error
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
+            with closing(connect(self.path)) as connection:
+                connection.execute(begin)
+                result = work(Transaction(connection))
+                connection.execute("COMMIT")
+                return result
         except sqlite3.Error as error:
-            message = f"The store {self.path} failed: {error}. Check the disk, then run `reach resume`."
-            raise StoreError(message) from error
+            raise self._failure(error) from error
+
+    def _flush(self) -> None:
+        batch, self._jobs, self._flight = self._jobs, [], None
+        if self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit(batch, may_wait=False):
+            _deliver(batch)
+            return
+
+        def landed(_: object) -> None:
+            _deliver(batch)
+            self._flight = None
+            if self._jobs:
+                self._flush()
+
+        self._flight = self._loop.run_in_executor(self._thread, self._commit_patiently, batch)
+        self._flight.add_done_callback(landed)
+
+    def _commit_patiently(self, batch: list[_Job]) -> None:
+        self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+        self._commit(batch, may_wait=True)
+        self._writer.execute("PRAGMA busy_timeout=0")
+
+    def _commit(self, batch: list[_Job], may_wait: bool) -> bool:
+        """False if nothing was done, because another connection is writing."""
+        try:
+            while batch and (seconds := _run_together(self._writer, batch)) is None:
+                batch = [job for job in batch if job.error is None]
+            self._commit_seconds += ((seconds or 0) - self._commit_seconds) / 8
+        except sqlite3.Error as error:
+            with suppress(sqlite3.Error):
+                self._writer.rollback()
+            if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY") and not may_wait:
+                return False
+            for job in batch:
+                job.error = self._failure(error)
+        return True
+
+    def _failure(self, error: sqlite3.Error) -> StoreError:
+        return StoreError(f"The store {self.path} failed: {error}. Check the disk, then run `reach resume`.")
 
 
-def _run_together(connection: sqlite3.Connection, batch: list[_Job]) -> bool:
-    """False if a job failed half-way and all was rolled back. That is rare, so we pay for no savepoints."""
+def _run_together(connection: sqlite3.Connection, batch: list[_Job]) -> float | None:
+    """How long the commit took; or None if a job failed half-way, and all was rolled back.
+
+    That is rare, so we pay for no savepoints.
+    """
     connection.execute("BEGIN IMMEDIATE")
     for job in batch:
         transaction = Transaction(connection)
@@ -170,9 +194,10 @@ def _run_together(connection: sqlite3.Connection, batch: list[_Job]) -> bool:
             job.error = error
             if transaction.has_written:
                 connection.execute("ROLLBACK")
-                return False
+                return None
+    began = time.perf_counter()
     connection.execute("COMMIT")
-    return True
+    return time.perf_counter() - began
 
 
 def _deliver(batch: list[_Job]) -> None:
@@ -185,8 +210,9 @@ def _deliver(batch: list[_Job]) -> None:
             job.done.set_result(job.result)
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+def connect(path: Path, busy_seconds: float = _BUSY_SECONDS) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.row_factory = Row
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute(f"PRAGMA busy_timeout={busy_seconds * 1000:.0f}")
     return connection

@@ -5,7 +5,7 @@ the next commit finds that out and folds the journal again. So look a call up an
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agentreach.core.events import Event
@@ -33,7 +33,8 @@ class Ledger:
         self.store, self.state, self._epoch = store, state, epoch
         self.committed_seq = state.seq
         self._loop = asyncio.get_running_loop()
-        self.stopped: asyncio.Future[None] = self._loop.create_future()
+        self.is_stopped = False
+        self._interrupts: set[Callable[[], None]] = set()
         self._unsaved: list[Event] = []
         self._bodies: dict[str, bytes] = {}
         self._committing = asyncio.Lock()
@@ -85,22 +86,47 @@ class Ledger:
         flush.add_done_callback(self._flushes.discard)
 
     def stop(self) -> None:
-        if not self.stopped.done():
-            self.stopped.set_result(None)
+        self.is_stopped = True
+        for interrupt in list(self._interrupts):
+            interrupt()
 
-    async def unless_stopped(self, work: Awaitable[T]) -> T:
-        running = asyncio.ensure_future(work)
-        try:
-            await self.wait_for(running)
-        finally:
-            interrupted = running.cancel()
-        if interrupted:
+    async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.is_stopped:
+            work.close()
             raise Interrupted
-        return running.result()
+        try:
+            async with asyncio.timeout(None) as scope:
 
-    async def wait_for(self, work: "asyncio.Future[Any]", seconds: float | None = None) -> None:
-        """Returns when the work is done, the time is up or the task is stopped."""
-        await asyncio.wait((work, self.stopped), timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+                def interrupt() -> None:
+                    if not scope.expired():
+                        scope.reschedule(0)
+
+                self._interrupts.add(interrupt)
+                try:
+                    return await work
+                finally:
+                    self._interrupts.remove(interrupt)
+        except TimeoutError:
+            if scope.expired():
+                raise Interrupted from None
+            raise
+
+    async def wait_for(self, work: "asyncio.Future[Any]", seconds: float) -> None:
+        """Returns when the work is done, the time is up or the task is stopped. The work goes on."""
+        woken: asyncio.Future[None] = self._loop.create_future()
+
+        def wake(*_: object) -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        work.add_done_callback(wake)
+        timer = self._loop.call_later(0 if self.is_stopped else seconds, wake)
+        self._interrupts.add(wake)
+        try:
+            await woken
+        finally:
+            timer.cancel()
+            self._interrupts.remove(wake)
 
     def _save(
         self, tx: Transaction, saving: list[Event], bodies: dict[str, bytes], decide: Decision | None

@@ -33,6 +33,7 @@ class Store:
         except OSError as error:
             raise ConfigError(f"Cannot create {self.folder}: {error.strerror}. Check `store`.") from None
         migrate.prepare(self.path, self.folder / "locks" / "schema")
+        self.scratch_root = self.folder / "scratch"
         self.locks = Locks(self.folder / "locks")
         self.db = Database(self.path)
 
@@ -40,7 +41,7 @@ class Store:
         return self.folder.joinpath("results", task_id)
 
     def scratch_folder(self, task_id: str) -> Path:
-        return self.folder.joinpath("scratch", task_id)
+        return self.scratch_root / task_id
 
     async def load(self, task_id: str) -> TaskState:
         return await self.db.read(lambda tx: journal.load(tx, task_id))

@@ -23,9 +23,10 @@ class ToolContext:
     stopped: threading.Event = field(default_factory=threading.Event)
     # Tells whoever is watching how far the call is. Safe to call from any thread.
     progress: Callable[[str], None] = lambda message: None
-    scratch_path: Path = Path(".reach/scratch")
+    scratch_root: Path = Path(".reach/scratch")
 
     def scratch(self) -> Path:
         """A folder for this task's working files. It is removed when the task ends."""
-        self.scratch_path.mkdir(parents=True, exist_ok=True)
-        return self.scratch_path
+        folder = self.scratch_root / self.task_id
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder

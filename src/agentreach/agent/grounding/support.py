@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, islice
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from agentreach.agent.grounding.vocabulary import ascii_words
 MAX_MENTIONS = 5000
 _SUMMARY_CHARACTERS = 16_000
 _NEIGHBOURS = 30
+_MOST_COPIED = 20
 _COUNTS_NOTHING = re.compile(r"(?i)(?:^|_)(?:id|qty|quantity|price|amount|stock|age\w*)$|单价|金额|库存")
 _SIGNED = re.compile("(?i)change$|growth|delta|profit|balance|net|temp|增长|利润|余额|[同环]比")
 _ID_WORD = re.compile(
@@ -140,11 +141,15 @@ class _Tracer:
         self._text = narrow(text)
         self._mentions = mentions
         self._figures = [m for m in mentions if isinstance(m, Figure) and not _is_id(text, m)]
-        self._shown = [Facts(piece.label, list(piece.chunks())) for piece in evidence if piece.shown]
+        self._texts = [(piece.label, list(piece.chunks())) for piece in evidence if piece.shown]
+        self._facts = cache(lambda place: Facts(*self._texts[place]))
         self._large = [piece for piece in evidence if not piece.shown]
         self._found: dict[Mention, Support] = {}
 
     def run(self) -> dict[Mention, Support]:
+        self._look_up_copied()
+        if not self._missing():
+            return self._found
         self._look_up(self._shown)
         # A second pass lets a total stand before the derived figures that it adds up.
         if self._derive():
@@ -153,6 +158,23 @@ class _Tracer:
             if self._missing():
                 self._search(piece)
         return self._found
+
+    @cached_property
+    def _shown(self) -> list[Facts]:
+        return [self._facts(place) for place in range(len(self._texts))]
+
+    def _look_up_copied(self) -> None:
+        """Most answers only copy values. Then a long task's other results need not be parsed at all."""
+        if len(self._mentions) > _MOST_COPIED:
+            return
+        spelled = {self._text[m.start : m.end].replace(",", "").strip("$¥€£") for m in self._mentions}
+        holding = [
+            self._facts(place)
+            for place, (_, chunks) in enumerate(self._texts)
+            if any(text in chunk for chunk in chunks for text in spelled)
+        ]
+        self._look_up(holding)
+        self._found = {mention: found for mention, found in self._found.items() if found[1] == "exact"}
 
     def _missing(self) -> list[Mention]:
         return [mention for mention in self._mentions if mention not in self._found]
