@@ -8,6 +8,7 @@ from agentreach.core.principal import Principal
 
 # What a token may be used for. An agent's token has no "settle", so it cannot approve its own calls.
 Scope = Literal["read", "run", "settle", "admin"]
+DEFAULT_SCOPES: frozenset[Scope] = frozenset({"read", "run"})
 
 
 class Caller(Struct, frozen=True):

@@ -1,0 +1,74 @@
+"""The HTTP API as a FastAPI app, to serve alone or to mount in your own. docs/http.md is its manual."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+
+from agentreach.core.errors import ReachError
+from agentreach.reach import Reach
+from agentreach.server.guard import Guard
+from agentreach.server.openapi import document
+from agentreach.server.responses import handle_error
+from agentreach.server.routes import about, calls, events, oversight, personal, results, tasks
+from agentreach.server.service import Service
+
+
+def create_app(reach: Reach, **settings: Any) -> FastAPI:
+    """The app's lifespan opens `reach`, unless it is open. `settings` win over the `[server]` table."""
+    service = Service(reach, **settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with service.running():
+            yield
+
+    app = FastAPI(
+        title="Agent-Reach",
+        summary="Submit tasks and tool calls, follow them, and settle what they wait for.",
+        version=version("agent-reach-runtime"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,  # or DELETE /agent/memory/ with an empty id would erase everything
+        exception_handlers=dict.fromkeys(
+            (ReachError, HTTPException, RequestValidationError, 500), handle_error
+        ),
+        telemetry={"logs": False},  # it would export exceptions that the scrubber has not seen
+    )
+    app.state.service = service
+    app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
+    for module in (calls, tasks, events, results, oversight, personal, about):
+        app.include_router(module.router)
+    app.add_middleware(Guard, service=service)
+    if origins := service.settings.allowed_origins:
+        exposed = ["Retry-After", "Content-Disposition", "WWW-Authenticate", "Mcp-Session-Id"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=exposed,
+        )
+    return app
+
+
+def mount(parent: Starlette, prefix: str, reach: Reach, **settings: Any) -> FastAPI:
+    """Serve the API under a prefix of your own app. It starts after your lifespan has, and stops before."""
+    app, own_lifespan = create_app(reach, **settings), parent.router.lifespan_context
+
+    @asynccontextmanager
+    async def lifespan(outer: Starlette) -> AsyncIterator[Any]:
+        async with own_lifespan(outer) as state, app.router.lifespan_context(app):
+            yield state
+
+    parent.router.lifespan_context = lifespan
+    parent.mount(prefix, app)
+    return app

@@ -1,0 +1,77 @@
+"""From a bearer token to a caller: the admin token, an API key or an OIDC JWT."""
+
+import hmac
+import os
+import secrets
+from pathlib import Path
+from typing import get_args
+
+from filelock import FileLock
+
+from agentreach.core.errors import ConfigError
+from agentreach.core.principal import OPERATOR, Principal
+from agentreach.reach import Reach
+from agentreach.server.caller import Caller, Scope
+from agentreach.server.keys import KEY_PREFIX, Keys
+from agentreach.server.responses import Refusal
+from agentreach.server.settings import OidcSettings
+
+ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
+
+
+class Authenticator:
+    def __init__(self, reach: Reach, oidc: OidcSettings | None) -> None:
+        self._reach, store = reach, reach.runtime.store
+        self._keys = Keys(store, reach.settings.app)
+        given = os.environ.get("REACH_ADMIN_TOKEN", "").strip()
+        self.admin_token_file = None if given else store.folder / "admin-token"
+        self.admin_token = _kept_token(self.admin_token_file) if self.admin_token_file else given
+        if not (self.admin_token.isascii() and self.admin_token.isprintable()):
+            raise ConfigError("The admin token goes in an HTTP header, so it must be ASCII. Choose another.")
+        reach.runtime.scrubber.learn(self.admin_token)
+        self._oidc = None
+        if oidc:
+            from agentreach.server.oidc import Oidc
+
+            self._oidc = Oidc(oidc, reach.settings.principals, store.clock)
+
+    async def caller(self, token: str) -> Caller:
+        if not token:
+            raise Refusal(
+                401, "no_token", "Send `Authorization: Bearer TOKEN`. `reach keys create` makes a key."
+            )
+        if hmac.compare_digest(token.encode(), self.admin_token.encode()):
+            return ADMIN_CALLER
+        if self._oidc and not token.startswith(KEY_PREFIX):
+            return await self._oidc.caller(token)
+        key = await self._keys.find(token)
+        status = key.status(self._reach.runtime.store.clock()) if key else "not known here"
+        if key is None or status != "active":
+            raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
+        who = (
+            self._reach.principal(key.principal) if key.roles is None else Principal(key.principal, key.roles)
+        )
+        return Caller(who, key.scopes)
+
+
+def bearer_token(authorization: str | None) -> str:
+    scheme, _, token = (authorization or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def require_scope(caller: Caller, scope: Scope) -> None:
+    if scope not in caller.scopes:
+        message = (
+            f'This token lacks the scope "{scope}". Use one that has it: `reach keys create --scope {scope}`.'
+        )
+        challenge = f'Bearer error="insufficient_scope", scope="reach:{scope}"'
+        raise Refusal(403, "missing_scope", message, {"WWW-Authenticate": challenge})
+
+
+def _kept_token(file: Path) -> str:
+    """Made at the first start. It is never printed, since a server's output tends to be logged."""
+    with FileLock(file.with_suffix(".lock")):
+        file.touch(0o600)
+        if not (token := file.read_text("utf-8-sig").strip()):
+            file.write_text((token := secrets.token_hex(32)) + "\n")
+        return token

@@ -1,0 +1,124 @@
+"""What requests hold. None names a principal, a role or a trigger for itself: the token says who asks."""
+
+from typing import Annotated, Any, Literal, cast
+
+from fastapi import Header, Query
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+
+from agentreach.core.errors import ReachError, did_you_mean
+from agentreach.core.principal import Origin
+from agentreach.core.sequences import MOST_STEPS
+from agentreach.dispatch.intake import MOST_NAME_CHARACTERS, TaskOptions
+from agentreach.server.service import Service
+
+Name = Annotated[str, Field(min_length=1, max_length=MOST_NAME_CHARACTERS)]
+Count = Annotated[int, Field(gt=0, lt=2**53)]
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        max_length=MOST_NAME_CHARACTERS,
+        description="The same request with the same key starts no second task.",
+    ),
+]
+Cursor = Annotated[str | None, Query(max_length=1000, description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_fields(cls, given: Any) -> Any:
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(
+                    f'there is no field "{name[:60]}". {did_you_mean(name, cls.model_fields, 20)}'
+                )
+        return given
+
+
+class Options(Body):
+    session: Name | None = Field(None, description="Tasks of one session share history and handles.")
+    dry_run: bool = Field(False, description="Reads run; writes are only rehearsed.")
+    origin: Origin = Field("user", description='With "automatic", an approver must approve each write.')
+    outside_text: bool = Field(False, description="The request holds text that a stranger wrote.")
+    webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
+
+    def options(self, service: Service, idempotency_key: str | None = None) -> TaskOptions:
+        if self.webhook is not None:
+            service.webhooks.check(self.webhook)
+        given = {name: value for name, value in self.__dict__.items() if name in TaskOptions.__annotations__}
+        given["idempotency_key"] = idempotency_key
+        return cast(TaskOptions, {name: value for name, value in given.items() if value is not None})
+
+
+class NewTask(Options):
+    task: str = Field(description="What should be done.")
+    output: dict[str, Any] | None = Field(None, description="A JSON Schema that `result` must fit.")
+    tool_choice: Name | None = Field(None, description="The tool that the model must call first.")
+    max_rounds: Count | None = None
+    max_calls: Count | None = None
+    max_tokens: Count | None = None
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"task": "How many orders came in last week?"}]}
+    )
+
+    def options(self, service: Service, idempotency_key: str | None = None) -> TaskOptions:
+        usual, server = service.reach.settings.limits, service.settings
+        for name, asked, most in (
+            ("max_rounds", self.max_rounds, max(server.max_rounds, usual.max_rounds)),
+            ("max_calls", self.max_calls, max(server.max_calls, usual.max_calls)),
+            ("max_tokens", self.max_tokens, usual.max_tokens),
+        ):
+            if asked and most and asked > most:
+                raise ReachError(f"`{name}` may be at most {most} on this server. Ask for less.")
+        return super().options(service, idempotency_key)
+
+
+class DirectCall(Options):
+    tool: Name
+    args: dict[str, Any] = {}
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"tool": "query_orders", "args": {"region": "East"}}]}
+    )
+
+
+class NewStep(Body):
+    action: Literal["call_tool"] = "call_tool"
+    tool_name: Name
+    parameters: dict[str, Any] = {}
+
+
+class NewSequence(Options):
+    steps: list[NewStep] = Field(min_length=1, max_length=MOST_STEPS)
+
+
+class SequenceRun(Options):
+    parameters: dict[str, Any] = {}
+
+
+class SequenceToSave(Body):
+    name: Name
+    task_id: Name
+    parameters: dict[str, Any] = Field({}, description="A name for each value of the task that may vary.")
+
+
+class Decision(Body):
+    decision: Name = Field(description="One of the wait's `decisions`.")
+    value: Any = None
+
+
+class UndoOptions(Body):
+    dry_run: bool = False
+
+
+class NewGrant(Body):
+    tool: Name
+    until: AwareDatetime = Field(strict=False)
+    trigger: Name | None = None
+    principal: Name | None = Field(None, description="Whose tasks it is for.")
+    bounds: dict[str, Any] = Field({}, description="For each argument: `min`, `max` or `allow`.")

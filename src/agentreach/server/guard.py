@@ -1,0 +1,119 @@
+"""What every request passes before any route: Host, Origin, token, rate, size and nesting.
+
+A path needs a token unless it is listed here as public, so a new route cannot be left open.
+"""
+
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from ipaddress import ip_address
+from urllib.parse import quote, urlsplit
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentreach.core.codec import clip
+from agentreach.core.errors import ReachError
+from agentreach.core.masking import HIDDEN
+from agentreach.server.auth import ADMIN_CALLER, bearer_token
+from agentreach.server.caller import Caller
+from agentreach.server.limits import Allowances, read_body
+from agentreach.server.responses import Refusal, error_response
+from agentreach.server.service import Service
+
+RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
+PUBLIC_PATHS = {"/", "/healthz", "/openapi.json", "/docs", RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp"}
+PUBLIC_FILES = "/docs/files/"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service, self._settings = app, service, service.settings
+        self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
+        self._is_our_host = lru_cache(256)(self._is_allowed_host)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            try:
+                await self._admit(scope, receive, send)
+            except (Refusal, ReachError) as error:
+                await error_response(error)(scope, receive, send)
+            except ClientDisconnect:
+                pass
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, path = Headers(scope=scope), _own_path(scope)
+        if path != "/healthz":  # probes come under any name, and learn nothing
+            self._check_host_and_origin(headers.get("host", ""), headers.get("origin"))
+        self._service.check_running()
+        if path in PUBLIC_PATHS or path.startswith(PUBLIC_FILES):
+            await self._app(scope, receive, send)
+            return
+        token = bearer_token(headers.get("authorization"))
+        caller = await self._caller(token, scope)
+        scope["state"] = {**scope.get("state", {}), "caller": caller}
+        with self._allowances.request(caller.principal.id):
+            body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
+            if caller is not ADMIN_CALLER:  # teaching the scrubber every token would slow each result
+                body = body.replace(token.encode(), HIDDEN.encode())
+            await self._app(scope, _replaying(body, receive), send)
+
+    async def _caller(self, token: str, scope: Scope) -> Caller:
+        try:
+            return await self._service.authenticator.caller(token)
+        except Refusal as refusal:
+            if refusal.status_code == 401:
+                refusal.headers = {"WWW-Authenticate": self._challenge(token, scope)}
+            raise
+
+    def _challenge(self, token: str, scope: Scope) -> str:
+        parts = ['Bearer realm="Agent-Reach"', *(['error="invalid_token"'] if token else [])]
+        if self._settings.oidc:
+            resource = "/mcp" if _own_path(scope) == "/mcp" else ""
+            parts.append(f'resource_metadata="{base_url(scope)}{RESOURCE_METADATA}{resource}"')
+        return ", ".join(parts)
+
+    def _check_host_and_origin(self, host: str, origin: str | None) -> None:
+        if not self._is_our_host(host):
+            message = f'The host "{clip(host, 100)}" is not ours. Add it to `allowed_hosts` under [server].'
+            raise Refusal(403, "host_not_allowed", message)
+        if origin is None or origin in self._settings.allowed_origins:
+            return
+        if origin.partition("://")[2] != host.lower():
+            message = (
+                f'Pages of "{clip(origin, 100)}" may not call us. Add it to `allowed_origins` under [server].'
+            )
+            raise Refusal(403, "origin_not_allowed", message)
+
+    def _is_allowed_host(self, host: str) -> bool:
+        """An address is always allowed: DNS rebinding needs a name."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            allowed = ("localhost", self._settings.host.lower(), *self._settings.allowed_hosts)
+            return any(fnmatchcase(name, pattern) for pattern in allowed) or bool(ip_address(name))
+        except ValueError:
+            return False
+
+
+def base_url(scope: Scope) -> str:
+    """Where the caller found us, with the prefix that we are mounted under."""
+    place = Headers(scope=scope).get("host", "") + scope.get("root_path", "")
+    return f"{scope['scheme']}://{quote(place, safe='/:[]')}"
+
+
+def _own_path(scope: Scope) -> str:
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", ""))
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

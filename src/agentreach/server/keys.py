@@ -1,0 +1,107 @@
+"""API keys. Only a hash is stored; the token is random enough that a fast one will do."""
+
+import hashlib
+import hmac
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+
+from agentreach.core.errors import NotFound, ReachError, did_you_mean
+from agentreach.core.views import timestamp
+from agentreach.server.caller import DEFAULT_SCOPES, Scope
+from agentreach.store.database import Transaction
+from agentreach.store.documents import Documents
+from agentreach.store.store import Store
+
+KEY_PREFIX = "reach_"
+OIDC_PREFIX = "oidc:"  # starts the id of every principal that a JWT proves, and of no other
+
+
+class ApiKey(Struct, frozen=True, kw_only=True):
+    id: str
+    principal: str
+    roles: tuple[str, ...] | None  # None for those that `[principals]` gives the name
+    scopes: frozenset[Scope]
+    hash: str
+    created_at: float
+    expires_at: float | None = None
+    revoked_at: float | None = None
+
+    def status(self, now: float) -> str:
+        expired = self.expires_at is not None and now >= self.expires_at
+        return "revoked" if self.revoked_at else "expired" if expired else "active"
+
+    def to_json(self, now: float) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "principal": self.principal,
+            "roles": self.roles,
+            "scopes": sorted(self.scopes),
+            "status": self.status(now),
+            "created_at": timestamp(self.created_at),
+            "expires_at": self.expires_at and timestamp(self.expires_at),
+        }
+
+
+class Keys:
+    def __init__(self, store: Store, app: str) -> None:
+        self._store, self._documents = store, Documents(app, "api_key", ApiKey)
+
+    async def create(
+        self,
+        principal: str,
+        *,
+        roles: Sequence[str] | None = None,
+        scopes: Iterable[str] = DEFAULT_SCOPES,
+        days: float | None = None,
+    ) -> tuple[ApiKey, str]:
+        """The key and its token, which cannot be had again."""
+        if not 0 < len(principal := principal.strip()) <= 128 or principal.startswith(OIDC_PREFIX):
+            raise ReachError(
+                f'A key\'s principal has 1 to 128 characters and does not start with "{OIDC_PREFIX}".'
+            )
+        for scope in (wanted := set(scopes)) - set(get_args(Scope)):
+            raise ReachError(f'There is no scope "{scope}". {did_you_mean(scope, get_args(Scope))}')
+        if days is not None and not 0 < days <= 36_500:
+            raise ReachError("A key lasts more than 0 days and at most 36,500. Leave it out for no expiry.")
+        key_id, now = secrets.token_hex(6), self._store.clock()
+        token = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
+        key = ApiKey(
+            id=key_id,
+            principal=principal,
+            roles=None if roles is None else tuple(roles),
+            scopes=msgspec.convert(wanted, frozenset[Scope]),
+            hash=_hash(token),
+            created_at=now,
+            expires_at=days and now + days * 86_400,
+        )
+        await self._store.db.write(lambda tx: self._documents.put(tx, key.id, key))
+        return key, token
+
+    async def find(self, token: str) -> ApiKey | None:
+        """Read from the store each time, so that a revocation by any process holds at once."""
+        key_id = token.removeprefix(KEY_PREFIX).partition("_")[0]
+        key = await self._store.db.read(lambda tx: self._documents.get(tx, key_id))
+        return key if key and hmac.compare_digest(key.hash, _hash(token)) else None
+
+    async def all(self) -> list[ApiKey]:
+        return sorted(await self._store.db.scan(self._documents.all), key=lambda key: key.created_at)
+
+    async def revoke(self, id_or_token: str) -> ApiKey:
+        key_id = id_or_token.strip().removeprefix(KEY_PREFIX).partition("_")[0]
+
+        def revoke(tx: Transaction) -> ApiKey:
+            if (key := self._documents.get(tx, key_id)) is None:
+                raise NotFound(f'No key has the id "{key_id[:24]}". `reach keys list` shows them.')
+            key = msgspec.structs.replace(key, revoked_at=key.revoked_at or self._store.clock())
+            self._documents.put(tx, key.id, key)
+            return key
+
+        return await self._store.db.write(revoke)
+
+
+def _hash(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

@@ -1,0 +1,73 @@
+"""Limits on what one request may hold, and on how much one principal may ask."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from agentreach.server.responses import Refusal, retry_after
+
+MOST_NESTING = 100
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # up and down, as signed bytes
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+class Allowances:
+    """Each principal's requests: so many in each minute, and so many open at once."""
+
+    def __init__(self, per_minute: int, most_open: int) -> None:
+        self._per_minute, self._most_open = per_minute, most_open
+        self._minute_ends = 0.0
+        self._made: Counter[str] = Counter()
+        self._open: Counter[str] = Counter()
+
+    @contextmanager
+    def request(self, principal: str) -> Iterator[None]:
+        if (now := time.monotonic()) >= self._minute_ends:
+            self._minute_ends, self._made = now + 60, Counter()
+        if self._made[principal] >= self._per_minute:
+            message = f"Over {self._per_minute} requests in a minute. Try again after `Retry-After` seconds."
+            raise Refusal(429, "rate_limited", message, retry_after(self._minute_ends - now))
+        if self._open[principal] >= self._most_open:
+            message = (
+                f"{self._most_open} of your requests are still open. Let some end, or close event streams."
+            )
+            raise Refusal(429, "too_many_open", message, retry_after(1))
+        self._made[principal] += 1
+        self._open[principal] += 1
+        try:
+            yield
+        finally:
+            self._open[principal] -= 1
+            if not self._open[principal]:
+                del self._open[principal]
+
+
+async def read_body(receive: Receive, declared_length: str | None, most_bytes: int) -> bytes:
+    body, more = bytearray(), True
+    declared = int(declared_length) if declared_length and declared_length.isdecimal() else 0
+    while more and max(declared, len(body)) <= most_bytes:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+    if max(declared, len(body)) > most_bytes:
+        raise Refusal(
+            413, "too_large", f"The body is over {most_bytes:,} bytes. Pass large data as a file or a handle."
+        )
+    if body.count(b"[") + body.count(b"{") > MOST_NESTING and nesting(body) > MOST_NESTING:
+        raise Refusal(400, "too_deep", f"The JSON is nested over {MOST_NESTING} levels deep. Flatten it.")
+    return bytes(body)
+
+
+def nesting(json: bytes | bytearray) -> int:
+    """How deep a JSON text goes, found before any recursive parser meets it."""
+    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NO_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")), default=0)

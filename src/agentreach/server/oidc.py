@@ -1,0 +1,128 @@
+"""Access tokens from an OpenID Connect provider."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import aiohttp
+import jwt
+
+from agentreach.core.errors import ConfigError
+from agentreach.core.principal import Principal
+from agentreach.server.caller import Caller, Scope
+from agentreach.server.keys import OIDC_PREFIX
+from agentreach.server.responses import Refusal, retry_after
+from agentreach.server.settings import OidcSettings, secure_url
+from agentreach.store.store import Clock
+
+log = logging.getLogger("agentreach")
+
+_FRESH_SECONDS = 300  # a key that the provider withdraws works this much longer
+_STALE_SECONDS = 86_400  # how long known keys carry us through the provider's outage
+_PAUSE_SECONDS = 5  # between fetches, so that made-up key ids cannot flood the provider
+_LEEWAY_SECONDS = 30
+
+
+class Oidc:
+    def __init__(self, settings: OidcSettings, principals: Mapping[str, list[str]], clock: Clock) -> None:
+        self._settings, self._principals = settings, principals
+        self._keys = SigningKeys(settings, clock)
+
+    async def caller(self, token: str) -> Caller:
+        settings = self._settings
+        try:
+            claims = jwt.decode(
+                token,
+                await self._keys.find(jwt.get_unverified_header(token).get("kid")),
+                algorithms=settings.algorithms,
+                audience=settings.audience,
+                issuer=[settings.issuer],
+                leeway=_LEEWAY_SECONDS,
+                options={"require": ["exp", "sub"]},
+            )
+            if not claims["sub"]:
+                raise jwt.MissingRequiredClaimError("sub")
+        except jwt.PyJWTError as error:
+            message = f"The token was refused: {str(error)[:200].rstrip('.')}. Get a new one."
+            raise Refusal(401, "bad_token", message) from None
+        name = OIDC_PREFIX + claims["sub"]
+        roles = {*_names(_claim(claims, settings.roles_claim)), *self._principals.get(name, ())}
+        return Caller(Principal(name, tuple(sorted(roles))), _scopes(claims) or settings.scopes)
+
+
+class SigningKeys:
+    def __init__(self, settings: OidcSettings, clock: Clock) -> None:
+        self._settings, self._clock = settings, clock
+        self._discovery_url = settings.issuer.rstrip("/") + "/.well-known/openid-configuration"
+        try:
+            secure_url(settings.jwks_url or self._discovery_url)
+        except ValueError as error:
+            raise ConfigError(f"server.oidc.issuer: {error}.") from None
+        self._by_id: dict[str | None, jwt.PyJWK] = {}
+        self._fetched_at = self._tried_at = -math.inf
+        self._fetching = asyncio.Lock()
+
+    async def find(self, key_id: str | None) -> jwt.PyJWK:
+        age = self._clock() - self._fetched_at
+        must_wait = key_id not in self._by_id or age > _STALE_SECONDS
+        if must_wait or (age > _FRESH_SECONDS and not self._fetching.locked()):
+            await self._refresh()
+        if self._clock() - self._fetched_at > _STALE_SECONDS:
+            message = (
+                "The identity provider's keys cannot be fetched. Try again; the server's log has the cause."
+            )
+            raise Refusal(503, "provider_unreachable", message, retry_after(_PAUSE_SECONDS))
+        if key_id not in self._by_id:
+            raise jwt.InvalidTokenError("it is signed with a key that the provider does not list")
+        return self._by_id[key_id]
+
+    async def _refresh(self) -> None:
+        async with self._fetching:
+            if self._clock() - self._tried_at < _PAUSE_SECONDS:
+                return
+            try:
+                keys = [key for key in await self._fetch() if key.public_key_use in (None, "sig")]
+                self._by_id = {key.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
+                self._fetched_at = self._clock()
+            except (aiohttp.ClientError, TimeoutError, ValueError, jwt.PyJWTError) as error:
+                log.error("Cannot fetch the signing keys of %s: %r", self._settings.issuer, error)
+            self._tried_at = self._clock()
+
+    async def _fetch(self) -> jwt.PyJWKSet:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5), trust_env=True) as session:
+            url = self._settings.jwks_url
+            if url is None:
+                provider = await _get(session, self._discovery_url)
+                if provider.get("issuer") != self._settings.issuer:
+                    raise ValueError(
+                        f"it calls itself {provider.get('issuer')}; set server.oidc.issuer to that"
+                    )
+                url = secure_url(str(provider.get("jwks_uri")))
+            return jwt.PyJWKSet.from_dict(await _get(session, url))
+
+
+async def _get(session: aiohttp.ClientSession, url: str) -> dict[str, Any]:
+    async with session.get(url, allow_redirects=False) as response:
+        found = await response.json(content_type=None) if response.status == 200 else None
+    if not isinstance(found, dict):
+        raise ValueError(f"{url} answered {response.status} with no JSON object")
+    return found
+
+
+def _claim(claims: Any, name: str) -> Any:
+    """By its whole name, which may be a URL, or else by a path such as `realm_access.roles`."""
+    if not isinstance(claims, dict):
+        return None
+    first, dot, rest = name.partition(".")
+    return claims.get(name) if name in claims or not dot else _claim(claims.get(first), rest)
+
+
+def _names(value: Any) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+
+
+def _scopes(claims: Mapping[str, Any]) -> frozenset[Scope]:
+    named = " ".join(_names(claims.get("scope") or claims.get("scp"))).split()
+    return frozenset(scope for scope in get_args(Scope) if f"reach:{scope}" in named)

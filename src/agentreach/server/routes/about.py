@@ -1,0 +1,65 @@
+"""The service about itself: probes, the OpenAPI page and where to get a token."""
+
+from importlib.resources import files
+from typing import Literal
+
+from fastapi import Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, RedirectResponse
+
+from agentreach.core.errors import NotFound
+from agentreach.server import shapes
+from agentreach.server.caller import DEFAULT_SCOPES
+from agentreach.server.dependencies import json_router, service_of
+from agentreach.server.guard import PUBLIC_FILES, RESOURCE_METADATA, base_url
+from agentreach.server.responses import Json
+from agentreach.server.shapes import ok
+
+router = json_router("Service")
+
+_PAGE_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+
+
+@router.get("/healthz", responses=ok(shapes.Health, "The service takes requests."))
+async def check_health() -> Json:
+    """Needs no token. Answers 503 while the service stops."""
+    return Json(shapes.Health("ok"))
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("docs")
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs_page() -> Response:
+    page = get_swagger_ui_html(  # relative addresses hold under any prefix
+        openapi_url="openapi.json",
+        title="Agent-Reach",
+        swagger_js_url="docs/files/swagger-ui-bundle.js",
+        swagger_css_url="docs/files/swagger-ui.css",
+        swagger_favicon_url="docs/files/favicon-32x32.png",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    page.headers["Content-Security-Policy"] = _PAGE_POLICY
+    return page
+
+
+@router.get(PUBLIC_FILES + "{name}", include_in_schema=False)
+async def docs_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css", "favicon-32x32.png"]) -> Response:
+    return FileResponse(str(files("fastapi_swagger.resources") / name))
+
+
+@router.get(RESOURCE_METADATA, include_in_schema=False)
+@router.get(f"{RESOURCE_METADATA}/mcp", include_in_schema=False)
+async def resource_metadata(request: Request) -> Json:
+    """RFC 9728. It offers no `settle`, since an MCP client asks for all that is offered."""
+    if (oidc := service_of(request).settings.oidc) is None:
+        raise NotFound("This server has no identity provider. Use a key from `reach keys create`.")
+    metadata = {
+        "resource": base_url(request.scope) + request.scope["path"].rpartition(RESOURCE_METADATA)[2],
+        "authorization_servers": [oidc.issuer],
+        "scopes_supported": [f"reach:{scope}" for scope in sorted(DEFAULT_SCOPES)],
+        "bearer_methods_supported": ["header"],
+    }
+    return Json(metadata)

@@ -1,0 +1,104 @@
+"""What people decide and review: waits, standing grants and the audit log."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+from pydantic import AwareDatetime
+
+from agentreach.audit.entries import AuditEntry
+from agentreach.audit.verification import Verification
+from agentreach.core.grants import Grant
+from agentreach.core.principal import APPROVER, AUDITOR
+from agentreach.core.views import moment, wait_json
+from agentreach.core.waits import task_of
+from agentreach.reach import Reach
+from agentreach.server import shapes
+from agentreach.server.bodies import Cursor, Decision, Limit, NewGrant
+from agentreach.server.dependencies import Reader, Settler, TheReach, json_router
+from agentreach.server.paging import page, place_of
+from agentreach.server.responses import Json
+from agentreach.server.shapes import ok
+from agentreach.toolkit.tools import Risk
+
+router = json_router("Oversight")
+
+
+@router.get("/agent/waits", responses=ok(shapes.Page[shapes.Wait], "Oldest first."))
+async def list_waits(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
+    """The open waits of your tasks, or everyone's for an approver."""
+    found = await reach.waits(after=place_of(cursor, tuple[float, str]), limit=limit + 1, principal=who)
+    return page(found, limit, lambda wait: (wait.opened_at, wait.id), wait_json)
+
+
+@router.post("/agent/wait/{wait_id}", responses=ok(shapes.Settled, "The task goes on in the background."))
+async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: Settler) -> Json:
+    """A wait is settled once. After that, or after its deadline, the answer is 409."""
+    await reach.settle(wait_id, body.decision, body.value, principal=who)
+    return Json(shapes.Settled(wait_id, task_of(wait_id), body.decision))
+
+
+@router.get("/agent/grants", responses=ok(shapes.Page[shapes.Grant], "Oldest first."))
+async def list_grants(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
+    """The grants that name you, or all for an approver or an auditor."""
+    after, sees_all = place_of(cursor, tuple[float, str]) or (0, ""), who.holds(APPROVER, AUDITOR)
+    grants = (grant for grant in await reach.grants.list() if sees_all or grant.principal == who.id)
+    found = sorted((grant for grant in grants if _place(grant) > after), key=_place)
+    return page(found, limit, _place, lambda grant: _shown(grant, reach))
+
+
+@router.post("/agent/grants", responses=ok(shapes.Grant, "The new grant."))
+async def create_grant(body: NewGrant, reach: TheReach, who: Settler) -> Json:
+    """Approve calls ahead, within bounds and until a date. For approvers."""
+    return Json(_shown(await reach.grants.create(**dict(body), by=who), reach))
+
+
+@router.delete("/agent/grants/{grant_id}", responses=ok(shapes.Grant, "The revoked grant."))
+async def revoke_grant(grant_id: str, reach: TheReach, who: Settler) -> Json:
+    return Json(_shown(await reach.grants.revoke(grant_id, by=who), reach))
+
+
+@router.get("/agent/audit", responses=ok(shapes.Page[AuditEntry], "Oldest task first."))
+async def list_audit_entries(
+    reach: TheReach,
+    who: Reader,
+    task_id: str | None = None,
+    tool: str | None = None,
+    status: str | None = None,
+    risk: Risk | None = None,
+    asked_by: str | None = None,
+    since: AwareDatetime | None = None,
+    until: AwareDatetime | None = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Json:
+    """One entry for each call of your tasks, or of everyone's for an auditor."""
+    filters = {
+        "task_id": task_id,
+        "tool": tool,
+        "status": status,
+        "risk": risk,
+        "since": since,
+        "until": until,
+    }
+    found = []
+    async for entry in reach.audit(after=place_of(cursor, str), principal=who, asked_by=asked_by, **filters):
+        found.append(entry)
+        if len(found) > limit:
+            break
+    return page(found, limit, lambda entry: entry.cursor)
+
+
+@router.get("/agent/audit/verify", responses=ok(Verification, "What the check found."))
+async def verify_audit(reach: TheReach, who: Reader) -> Json:
+    """Check every task's hash chain. For auditors."""
+    return Json(await reach.verify_audit(principal=who))
+
+
+def _place(grant: Grant) -> tuple[float, str]:
+    return grant.created_at, grant.id
+
+
+def _shown(grant: Grant, reach: Reach) -> dict[str, Any]:
+    fields = asdict(grant)
+    times = {name: at and moment(at) for name, at in fields.items() if name.endswith("_at")}
+    return fields | times | {"status": grant.status(reach.runtime.store.clock())}

@@ -1,0 +1,85 @@
+"""Whole results, by handle. They are streamed from the store, and never shown by a browser."""
+
+import asyncio
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+from fastapi import Path, Query, Response
+from fastapi.responses import FileResponse, StreamingResponse
+
+from agentreach.core.errors import ReachError
+from agentreach.results.reading import StoredResult
+from agentreach.server import shapes
+from agentreach.server.dependencies import Reader, TheReach, json_router
+from agentreach.server.responses import Json
+from agentreach.server.shapes import ok
+
+router = json_router("Results")
+
+Handle = Annotated[str, Path(description="Such as `$r1` or `r1`, of this task or of its session.")]
+
+_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "file": "application/octet-stream"}
+_INERT = {
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "sandbox; default-src 'none'",
+    "Cache-Control": "private, no-store",
+}
+
+
+@router.get(
+    "/agent/task/{task_id}/results/{handle}",
+    response_class=Response,
+    responses={
+        200: {"description": "An attachment.", "content": {kind: {} for kind in _MEDIA_TYPES.values()}}
+    },
+)
+async def download_result(
+    task_id: str,
+    handle: Handle,
+    reach: TheReach,
+    who: Reader,
+    format: Annotated[
+        Literal["json", "jsonl"], Query(description="`jsonl` gives a table a row a line.")
+    ] = "json",
+) -> Response:
+    """A file as it is, and any other result as JSON."""
+    result = await reach.result(task_id, handle, principal=who)
+    if format == "jsonl":
+        _require_table(result)
+    if result.stored.kind == "file":
+        file = result.file()
+        return FileResponse(file.path, headers=_INERT, media_type=_MEDIA_TYPES["file"], filename=file.name)
+    chunks = _as_array(result) if result.stored.kind == "table" and format == "json" else result.chunks()
+    disposition = f'attachment; filename="{result.handle.removeprefix("$")}.{format}"'
+    return StreamingResponse(chunks, 200, _INERT | {"Content-Disposition": disposition}, _MEDIA_TYPES[format])
+
+
+@router.get("/agent/task/{task_id}/results/{handle}/rows", responses=ok(shapes.Rows, "Some of its rows."))
+async def read_rows(
+    task_id: str,
+    handle: Handle,
+    reach: TheReach,
+    who: Reader,
+    offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> Json:
+    """A table, a page at a time."""
+    result = await reach.result(task_id, handle, principal=who)
+    _require_table(result)
+    rows: list[dict[str, Any]] = await asyncio.to_thread(lambda: list(islice(result.rows(offset), limit)))
+    following = offset + limit if offset + limit < len(result) else None
+    return Json(shapes.Rows(result.stored.columns, len(result), rows, following))
+
+
+def _require_table(result: StoredResult) -> None:
+    if result.stored.kind != "table":
+        raise ReachError(f"{result.handle} is {result.stored.kind}, so it has no rows. Download it whole.")
+
+
+def _as_array(table: StoredResult) -> Iterator[bytes]:
+    """JSON lines hold no other line breaks, so they become an array without being parsed."""
+    yield b"["
+    for number, lines in enumerate(table.chunks()):
+        yield (b"," if number else b"") + lines.rstrip(b"\n").replace(b"\n", b",")
+    yield b"]"

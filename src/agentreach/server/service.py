@@ -1,0 +1,62 @@
+"""What runs behind the routes, and in `reach worker` without them."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from agentreach.core.errors import ReachError
+from agentreach.core.validation import validated
+from agentreach.reach import Reach
+from agentreach.server.auth import Authenticator
+from agentreach.server.responses import Refusal, retry_after
+from agentreach.server.settings import ServerSettings
+from agentreach.server.webhooks import Webhooks
+
+
+class Service:
+    authenticator: Authenticator
+    webhooks: Webhooks
+
+    def __init__(self, reach: Reach, **overrides: Any) -> None:
+        self.reach = reach
+        self.settings = validated(ServerSettings, reach.settings.server | overrides, "server")
+        self._has_started = self._is_running = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Opens and closes the Reach too, unless it is open already."""
+        reach, settings = self.reach, self.settings
+        async with AsyncExitStack() as stack:
+            if not _is_open(reach):
+                await stack.enter_async_context(reach)
+            self.authenticator = Authenticator(reach, settings.oidc)
+            self.webhooks = Webhooks(reach.runtime, settings.webhooks)
+            await stack.enter_async_context(self.webhooks.sending())
+            reach.runtime.feed.always_stream = settings.stream_text
+            reach.serve(settings.concurrency, settings.queue_size)
+            self._has_started = self._is_running = True
+            try:
+                yield
+            finally:
+                self._is_running = False
+
+    async def drain(self) -> None:
+        """Take no more work, and return when the writes in flight have finished."""
+        self._is_running = False
+        self.reach.runtime.worker.stop()
+        await self.reach.runtime.dispatcher.close()
+
+    def check_running(self) -> None:
+        if self._is_running:
+            return
+        if self._has_started:
+            raise Refusal(503, "stopping", "The server is stopping. Send the request again.", retry_after(1))
+        advice = 'Mount it with `agentreach.server.app.mount(app, "/prefix", reach)`, which starts it.'
+        raise Refusal(503, "not_started", f"The lifespan of Agent-Reach has not run. {advice}")
+
+
+def _is_open(reach: Reach) -> bool:
+    try:
+        return bool(reach.runtime)
+    except ReachError:
+        return False

@@ -1,0 +1,125 @@
+"""The shapes of answers, for the OpenAPI document. Where the library has a type, it is that type."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agentreach.core import grants, outcome, views, waits
+from agentreach.core.events import Status
+from agentreach.dispatch import sequences
+from agentreach.dispatch.undo import LeftAsIs
+
+T = TypeVar("T")
+
+COMPONENTS = "x-components"  # where a response keeps its schemas until the document gathers them
+
+
+def answer(shape: Any, description: str) -> dict[str, Any]:
+    """An entry of a route's `responses`."""
+    (schema,), components = msgspec.json.schema_components(
+        [shape], ref_template="#/components/schemas/{name}"
+    )
+    return {
+        "description": description,
+        "content": {"application/json": {"schema": schema}},
+        COMPONENTS: components,
+    }
+
+
+def ok(shape: Any, description: str) -> dict[int | str, dict[str, Any]]:
+    return {200: answer(shape, description)}
+
+
+def _reshaped(struct: type[Struct], without: str = "", **changed: Any) -> Any:
+    """The struct's fields, all of them present, with some changed or added."""
+    fields = {
+        field.encode_name: field.type for field in msgspec.structs.fields(struct) if field.name != without
+    }
+    return msgspec.defstruct(struct.__name__, list((fields | changed).items()))
+
+
+Outcome = _reshaped(outcome.Outcome)
+Wait = _reshaped(
+    waits.Wait, "binding", task_id=str, decisions=list[str], opened_at=datetime, deadline=datetime | None
+)
+Task = _reshaped(views.Task, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
+Grant = _reshaped(
+    grants.Grant,
+    status=Literal["active", "expired", "revoked"],
+    created_at=datetime,
+    expires_at=datetime,
+    revoked_at=datetime | None,
+)
+SavedSequence = _reshaped(sequences.SavedSequence, saved_at=datetime)
+CallEnded = msgspec.defstruct("CallEnded", [("task_id", str)], bases=(Outcome,))
+CallOpen = msgspec.defstruct(
+    "CallOpen",
+    [("task_id", str), ("status", Status), ("waits", list[Wait]), ("outcome", Outcome | None)],  # type: ignore[valid-type]
+)
+Undo = msgspec.defstruct("Undo", [("task", Task | None), ("left", list[LeftAsIs])])
+
+
+class Error(Struct):
+    code: str
+    message: str
+
+
+class Page(Struct, Generic[T]):
+    """Pass `next` as `cursor` to get the next page. It is null on the last."""
+
+    items: list[T]
+    next: str | None = None
+
+
+class Acknowledgement(Struct):
+    task_id: str
+    status: Status
+
+
+class Settled(Struct):
+    id: str
+    task_id: str
+    decision: str
+
+
+class Rows(Struct):
+    """`next` is the `offset` of the next page, or null on the last."""
+
+    columns: dict[str, str]
+    total: int
+    rows: list[dict[str, Any]]
+    next: int | None
+
+
+class ToolContract(Struct):
+    name: str
+    description: str
+    risk: str
+    idempotent: bool
+    category: str
+    version: str
+    requires: list[str]
+    parameters: dict[str, Any]
+    returns: dict[str, Any] | None
+
+
+class Memory(Struct):
+    id: str
+    text: str
+    created_at: datetime
+
+
+class Erased(Struct):
+    erased: int
+
+
+class WebhookState(Struct):
+    status: Literal["pending", "delivered", "failed"]
+    attempts: int
+    last_error: str | None
+
+
+class Health(Struct):
+    status: Literal["ok"]
