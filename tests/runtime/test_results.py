@@ -38,9 +38,10 @@ async def test_200000_rows_cost_the_model_4_kb_and_arrive_whole(open_reach):
         return len(rows) == 200_000 and all(a == b for a, b in zip(rows, orders(200_000), strict=True))
 
     reach = await open_reach([call("get"), call("compare", rows="$r1"), "Done."], [get, compare])
-    await reach.run("Go.")
+    task = await reach.run("Go.")
     assert len(reach.runtime.model().requests[1].messages[-1].content.encode()) <= 4096
-    summary = told(reach)[0]["summary"]
+    assert "区域: 华东×100000,华北×100000" in told(reach)[0]["summary"]["columns"]
+    summary = (await reach.runtime.store.load(task.id)).calls["c1"].outcome.summary
     assert (summary["rows"], len(summary["first_rows"])) == (200_000, 5)
     assert summary["columns"]["区域"]["counts"] == {"华东": 100_000, "华北": 100_000}
     assert summary["columns"]["amount"]["sum"] == sum(row["amount"] for row in orders(200_000))

@@ -47,4 +47,8 @@ def _specs(registry: Registry, state: TaskState) -> Iterator[ToolSpec]:
             description = tool.description if safe == name else f"{name}: {tool.description}"
             if tool.requires:
                 description += f"\nCall {' and '.join(map(wire_name, tool.requires))} first."
-            yield ToolSpec(safe, description, tool.parameters)
+            # We refuse unknown fields whether or not every request says so.
+            parameters = {
+                k: v for k, v in tool.parameters.items() if (k, v) != ("additionalProperties", False)
+            }
+            yield ToolSpec(safe, description, parameters)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -24,7 +25,7 @@ _ABOUT_MEMORY = re.compile(
 
 @task_tool(lambda state: state.started.origin == "user", gives_handle=True)
 async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
-    """Ask the user for a missing fact that no tool can give."""
+    """Ask the user for a fact that no tool has."""
     return Question(question)
 
 
@@ -68,9 +69,7 @@ def access_tool(registry: Registry) -> TaskTool:
 def memory_tools(memories: Memories) -> list[TaskTool]:
     def is_of_use(state: TaskState) -> bool:
         started = state.started
-        return started.origin == "user" and bool(
-            started.session or _ABOUT_MEMORY.search(started.request[:2000])
-        )
+        return started.origin == "user" and bool(started.session or _speaks_of_memory(started.request[:2000]))
 
     @task_tool(is_of_use, risk="L1", idempotent=True)
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
@@ -92,6 +91,11 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
         return "Forgotten."
 
     return [remember, forget]
+
+
+@lru_cache(maxsize=1024)  # asked each round
+def _speaks_of_memory(request: str) -> bool:
+    return _ABOUT_MEMORY.search(request) is not None
 
 
 def _likeness(wanted: str, tool: Tool) -> float:

@@ -25,7 +25,7 @@ def result_tools(results: Results) -> list[TaskTool]:
         limit: Annotated[int, Field(ge=1)] = 5000,
         find: str = "",
     ) -> Any:
-        """Read on in a result ($r1, $r1.items) from a row or character offset, or find text in it."""
+        """Read more of a result, or find text in it."""
         reference = references.parse("$" + handle.strip().removeprefix("$")) or references.Reference(handle)
         state = context.ledger.state
         if reference.handle == references.PREVIOUS:

@@ -8,11 +8,18 @@ from agentreach import ConfigError, Connector
 GROUP = "agentreach.connectors"
 
 _BUILT_IN = {
+    "browser": "agentreach.connectors.browser:BrowserConnector",
+    "chat": "agentreach.connectors.chat:ChatConnector",
     "email": "agentreach.connectors.email:EmailConnector",
     "export": "agentreach.connectors.export:ExportConnector",
     "files": "agentreach.connectors.files:FilesConnector",
     "http": "agentreach.connectors.http:HttpConnector",
+    "knowledge": "agentreach.connectors.knowledge:KnowledgeConnector",
+    "mcp": "agentreach.connectors.mcp:McpConnector",
+    "openapi": "agentreach.connectors.openapi:OpenApiConnector",
+    "shell": "agentreach.connectors.shell:ShellConnector",
     "sql": "agentreach.connectors.sql:SqlConnector",
+    "web": "agentreach.connectors.web:WebConnector",
 }
 
 

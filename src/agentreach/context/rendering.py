@@ -78,10 +78,37 @@ def _in_full(call: CallState) -> dict[str, Any]:
         "retryable": None if outcome.succeeded else outcome.retryable,
         "handle": outcome.handle,
         "data": outcome.data,
-        "summary": outcome.summary,
+        "summary": _dense(outcome.summary)
+        if call.stored and call.stored.kind == "table"
+        else outcome.summary,
         "note": _note(call),
     }
     return {key: value for key, value in shown.items() if value is not None}
+
+
+def _dense(summary: Any) -> Any:
+    """A table's summary with a line for each column and row, since JSON's quotes would double its cost."""
+    if not (isinstance(summary, dict) and summary.keys() == {"rows", "columns", "first_rows"}):
+        return summary
+    columns = [f"{name}: {_column_facts(facts)}" for name, facts in summary["columns"].items()]
+    rows = ["|".join(map(_cell, row)) for row in summary["first_rows"]]
+    return {"rows": summary["rows"], "columns": columns, "first_rows": rows}
+
+
+def _column_facts(facts: Any) -> str:
+    if isinstance(facts, str):
+        return facts
+    # Elsewhere the values show their type.
+    parts = [facts["type"]] if facts["type"] not in ("text", "integer", "number") or len(facts) == 1 else []
+    parts += [f"{_cell(value)}×{count}" for value, count in facts.get("counts", {}).items()]
+    parts += [f"{_cell(facts['min'])} to {_cell(facts['max'])}"] if "min" in facts else []
+    return ",".join(parts) + "".join(
+        f" {key}={facts[key]}" for key in ("sum", "mean", "nulls") if key in facts
+    )
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) and "|" not in value and value != "null" else to_text(value)
 
 
 def _note(call: CallState) -> str | None:

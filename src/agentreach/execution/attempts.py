@@ -91,6 +91,7 @@ class Attempt:
         self._progress_count, self._progress_at = 0, 0.0
         context, signature = invocation.context, invocation.tool.signature
         context.attempt, context.progress = invocation.call.attempts, self._report
+        context.records = invocation.proposal.records
         self._handler = signature.bind(invocation.arguments.values, context)
         self._thread: Future[Ending] | None = (
             None if signature.is_async else threads.start_thread(self._run_sync)

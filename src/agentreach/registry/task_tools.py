@@ -46,6 +46,13 @@ def task_tool(
             handler, **{"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0} | contract
         )
         contents = {field.name: getattr(plain, field.name) for field in fields(plain)}
+        if plain.arguments_model:  # which still enforces what we leave out of every request
+            properties = {name: {"type": it["type"]} for name, it in plain.parameters["properties"].items()}
+            contents["parameters"] = {
+                "type": "object",
+                "properties": properties,
+                "required": plain.parameters.get("required", []),
+            }
         return TaskTool(**contents, is_of_use=is_of_use, gives_handle=gives_handle)
 
     return make

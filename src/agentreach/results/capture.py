@@ -61,18 +61,23 @@ class Capture:
     async def take_async(self, value: Any) -> Captured:
         if isinstance(value, AsyncIterable):
             value = _pulled(value, asyncio.get_running_loop(), self._stopped)
-        if is_lazy(value) or isinstance(value, File | bytes) or _is_large(value):
-            return await asyncio.to_thread(self.take, value)
-        return self.take(value)
+        is_long = isinstance(value, list | tuple) and len(value) > 500
+        with _our_trouble():
+            encoded = (
+                None if is_long or is_lazy(value) or isinstance(value, File | bytes) else codec.encode(value)
+            )
+        if encoded is None or len(encoded) > ROW_BYTES:
+            return await asyncio.to_thread(self.take, value, encoded)
+        return self.take(value, encoded)
 
-    def take(self, value: Any) -> Captured:
+    def take(self, value: Any, encoded: bytes | None = None) -> Captured:
         try:
             if isinstance(value, File | bytes):
                 return self._file(value)
             if not (
                 is_lazy(value) or (isinstance(value, list | tuple) and value and all(map(_is_row, value)))
             ):
-                return self._value(value)
+                return self._value(value, encoded)
             rows = iter(value)
             first = list(islice(rows, 1))
             if first and not _is_row(first[0]):
@@ -89,10 +94,14 @@ class Capture:
                 raise ResultError("the call was stopped.")
             yield batch
 
-    def _value(self, value: Any) -> Captured:
+    def _value(self, value: Any, encoded: bytes | None = None) -> Captured:
         with _our_trouble():
-            plain = self._scrubber.json(codec.decode(codec.encode(value)))
-            self._spool.write(codec.encode(plain))
+            encoded = encoded or codec.encode(value)
+            plain = codec.decode(encoded)
+            if self._scrubber.finds(encoded):
+                plain = self._scrubber.json(plain)
+                encoded = codec.encode(plain)
+            self._spool.write(encoded)
             self._spool.finish()
             self._check(self._tool.result_schema, plain)
         if isinstance(plain, str):
@@ -192,13 +201,6 @@ def _our_trouble() -> Iterator[None]:
         raise ResultError(f"it could not be stored: {error}") from error
     except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
         raise ResultError(f"it is not JSON: {error}") from error
-
-
-def _is_large(value: Any) -> bool:
-    if isinstance(value, list | tuple) and len(value) > 500:
-        return True
-    with _our_trouble():
-        return len(codec.encode(value)) > ROW_BYTES
 
 
 def _is_row(item: Any) -> bool:

@@ -1,10 +1,11 @@
 """The base of every connector: its settings, and the tools made from them."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, ValidationInfo
 
 from agentreach.toolkit.tools import Tool
 
@@ -27,6 +28,8 @@ class Connector(BaseModel):
 
     model_config = ConfigDict(extra="forbid", validate_default=True, hide_input_in_errors=True)
 
+    _on_change: Callable[[list[Tool]], None] | None = PrivateAttr(None)
+
     @abstractmethod
     async def open(self) -> list[Tool]:
         """Make the tools. This runs at every start, so leave connecting to the first call if you can."""
@@ -37,6 +40,14 @@ class Connector(BaseModel):
 
     async def close(self) -> None:
         """Release what `open` or the calls took."""
+
+    def tools_changed(self, tools: list[Tool]) -> None:
+        """Call this, on the event loop, when the outside system's tools are no longer those from `open`."""
+        if self._on_change:
+            self._on_change(tools)
+
+    def watch_tools(self, on_change: Callable[[list[Tool]], None]) -> None:
+        self._on_change = on_change
 
     def shared_folders(self) -> list[Path]:
         """Folders whose files any tool may be given by path, as a `File`."""

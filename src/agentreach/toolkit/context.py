@@ -5,7 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentreach.core.errors import ToolError
 from agentreach.core.principal import OPERATOR, Principal
+from agentreach.toolkit.files import File
+
+
+def no_links(file: File) -> str:
+    message = f'"{file.name}" can only go as a link, and links need `public_url` in reach.toml.'
+    raise ToolError(message, code="no_public_url")
 
 
 @dataclass(kw_only=True)
@@ -23,6 +30,9 @@ class ToolContext:
     stopped: threading.Event = field(default_factory=threading.Event)
     # Tells whoever is watching how far the call is. Safe to call from any thread.
     progress: Callable[[str], None] = lambda message: None
+    records: int = 0  # how many the call may change: what `affects` said when policy allowed it
+    # A URL from which whoever has it can download a file, until it expires.
+    link_to: Callable[[File], str] = no_links
     scratch_root: Path = Path(".reach/scratch")
 
     def scratch(self) -> Path:
