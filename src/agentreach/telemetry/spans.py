@@ -1,0 +1,151 @@
+"""OpenTelemetry spans, by the GenAI conventions.
+
+A span takes its times from the journal. A waiting task holds no open span: each stretch of work
+between waits is an `invoke_agent` of its own, in the trace of whoever started the task.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, Span, SpanKind, StatusCode
+
+from agentreach.core import events as e
+from agentreach.core.calls import CallState
+from agentreach.core.outcome import Outcome
+from agentreach.core.state import TaskState
+from agentreach.telemetry.calls import call_ended_by, tool_label
+
+_MOST_TASKS = 20_000  # we never hear the end of one that another process finishes
+_FINISH_REASONS = {"done": "stop", "length": "length", "refusal": "content_filter"}
+
+
+@dataclass(slots=True)
+class _Task:
+    caller: Context
+    agent: Span | None = None
+    attempts: dict[str, Span] = field(default_factory=dict)
+
+
+class Spans:
+    def __init__(self) -> None:
+        self._tracer = trace.get_tracer("agentreach")
+        self._tasks: dict[str, _Task] = {}
+
+    def use(self, task_id: str, call_id: str) -> AbstractContextManager[object]:
+        task = self._tasks.get(task_id)
+        span = task and task.attempts.get(call_id)
+        if not span:
+            return nullcontext()
+        return trace.use_span(span, record_exception=False, set_status_on_exception=False)
+
+    def on_commit(self, state: TaskState, new: Sequence[e.Event]) -> None:
+        task = self._tasks.get(state.id) or self._meet(state.id)
+        for event in new:
+            self._follow(task, state, event)
+        if not state.is_open:
+            del self._tasks[state.id]
+
+    def _meet(self, task_id: str) -> _Task:
+        if len(self._tasks) >= _MOST_TASKS:
+            del self._tasks[next(iter(self._tasks))]
+        caller = NonRecordingSpan(trace.get_current_span().get_span_context())  # its ids, not its data
+        self._tasks[task_id] = _Task(trace.set_span_in_context(caller, Context()))
+        return self._tasks[task_id]
+
+    def _follow(self, task: _Task, state: TaskState, event: e.Event) -> None:
+        match event:
+            case e.TaskStarted():
+                self._begin(task, state, event.at)
+            case e.ModelReplied():
+                self._begin(task, state, event.at - event.seconds)
+                self._chat(task, state, event)
+            case e.CallStarted():
+                self._begin(task, state, event.at)
+                call = state.calls[event.call_id]
+                task.attempts[call.id] = self._tool(task, state, call, event.tool, event.at)
+            case e.AttemptFailed() | e.CallDiverted() | e.CallFinished() if event.call_id in task.attempts:
+                _end_attempt(task.attempts.pop(event.call_id), event.outcome, event.at)
+            case e.CallFinished() if (refused := call_ended_by(state, event)) and not refused.attempts:
+                span = self._tool(task, state, refused, tool_label(refused), event.at)
+                _end_attempt(span, event.outcome, event.at)
+            case e.TaskPaused():
+                _rest(task, "waiting", "", event.at)
+            case e.TaskEnded():
+                self._begin(task, state, event.at)
+                _rest(task, event.status, event.code, event.at)
+
+    def _begin(self, task: _Task, state: TaskState, at: float) -> None:
+        """A direct call has no agent: its span is right under the caller's."""
+        started = state.started
+        if task.agent is None and started.plan is None:
+            about = {"gen_ai.agent.name": started.app, "agentreach.origin": started.origin}
+            task.agent = self._start(task, state, "invoke_agent", started.app, at, about)
+
+    def _chat(self, task: _Task, state: TaskState, event: e.ModelReplied) -> None:
+        reply = event.reply
+        about = {
+            "gen_ai.response.model": reply.model,
+            "gen_ai.response.finish_reasons": ["tool_calls" if reply.calls else _FINISH_REASONS[reply.stop]],
+            "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+            "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
+        }
+        began = event.at - event.seconds
+        _end(self._start(task, state, "chat", reply.model, began, about, SpanKind.CLIENT), "", event.at)
+
+    def _tool(self, task: _Task, state: TaskState, call: CallState, name: str, at: float) -> Span:
+        about = {
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+            "agentreach.risk": call.risk,
+        }
+        return self._start(task, state, "execute_tool", name, at, about)
+
+    def _start(
+        self,
+        task: _Task,
+        state: TaskState,
+        operation: str,
+        subject: str,
+        at: float,
+        about: dict[str, Any],
+        kind: SpanKind = SpanKind.INTERNAL,
+    ) -> Span:
+        about |= {
+            "gen_ai.operation.name": operation,
+            "gen_ai.conversation.id": state.started.session,
+            "agentreach.task.id": state.id,
+        }
+        return self._tracer.start_span(
+            f"{operation} {subject}".strip(),
+            trace.set_span_in_context(task.agent, task.caller) if task.agent else task.caller,
+            kind,
+            {key: value for key, value in about.items() if value},
+            start_time=int(at * 1e9),
+        )
+
+
+def _rest(task: _Task, status: str, error: str, at: float) -> None:
+    while task.attempts:  # such as a question, whose call waits for its answer
+        _end(task.attempts.popitem()[1], "", at)
+    if task.agent:
+        task.agent.set_attribute("agentreach.status", status)
+        _end(task.agent, error, at)
+        task.agent = None
+
+
+def _end_attempt(span: Span, outcome: Outcome, at: float) -> None:
+    span.set_attribute("agentreach.status", outcome.status)
+    _end(span, "" if outcome.succeeded else outcome.code, at)
+
+
+def _end(span: Span, error: str, at: float) -> None:
+    if error:  # the code alone: a message may quote arguments
+        span.set_attribute("error.type", error)
+        span.set_status(StatusCode.ERROR)
+    span.end(int(at * 1e9))
