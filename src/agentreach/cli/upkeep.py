@@ -1,0 +1,102 @@
+"""`reach prune` and `reach backup`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from agentreach.cli.common import ConfigOption, JsonOption, print_json
+from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach.store.store import Store
+
+T = TypeVar("T")
+
+app = typer.Typer()
+
+_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(\w+)")
+_UNITS = {
+    1: "s sec second seconds 秒",
+    60: "min minute minutes 分钟",  # no "m": whoever meant months would lose their data
+    3600: "h hour hours 小时",
+    86400: "d day days 天",
+    604800: "w week weeks 周",
+}
+_SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units.split()}
+
+
+@app.command()
+def prune(
+    older_than: Annotated[str, typer.Option(help="How long ago a task ended, such as 30d or 12h.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove old ended tasks and their results. The audit log still verifies."""
+    from agentreach.store import retention
+
+    seconds = seconds_of(older_than)
+    done = _with_store(config, lambda store, name: retention.prune(store, name, seconds, dry_run))
+    if as_json:
+        print_json(done)
+        return
+    verb = "Would remove" if dry_run else "Removed"
+    typer.echo(
+        f"{verb} {done.tasks} tasks: {done.events} events and {done.file_bytes / 1e6:.1f} MB of files."
+    )
+    if done.kept:
+        typer.echo(f"Kept {done.kept} that another task needs, or that wrote within the last hour.")
+    if not done.erased:
+        typer.echo("A long read keeps their text in the write-ahead log. Prune again when it has ended.")
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Take a consistent copy of the store, also while it is in use."""
+    from agentreach.store.backup import back_up
+
+    done = _with_store(config, lambda store, _: back_up(store, folder))
+    if as_json:
+        print_json(done)
+        return
+    typer.echo(f"Copied {done.tasks} tasks and {done.files} files to {done.path}.")
+    if done.held:
+        typer.echo(
+            f"In the copy, {done.held} open tasks wait for a person, so that a restore repeats no write."
+        )
+
+
+def seconds_of(age: str) -> float:
+    match = _AGE.fullmatch(age.strip().lower())
+    if match is None or match[2] not in _SECONDS:
+        raise ReachError(f'--older-than is "{age[:40]}". Give a number with s, min, h, d or w, such as 30d.')
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _with_store(config: Path | None, work: Callable[["Store", str], Awaitable[T]]) -> T:
+    """The store alone, and the app's name: a backup must not fail because a connector is down."""
+    import asyncio
+    import time
+
+    from agentreach import Reach
+    from agentreach.store.store import Store
+
+    async def run() -> T:
+        settings = Reach.from_config(config).settings
+        path = settings.folder / Path(settings.store.removeprefix("sqlite:///")).expanduser()
+        if settings.store.startswith("sqlite:") and not path.exists():  # or we would make an empty one
+            raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
+        store = Store(settings.store, settings.folder, time.time)
+        try:
+            return await work(store, settings.app)
+        finally:
+            await store.close()
+
+    return asyncio.run(run())

@@ -1,0 +1,141 @@
+"""A consistent copy of a store that is in use.
+
+The copy cannot know what its open tasks did after it was taken. So in the copy each of them that could
+write waits for a person, and restoring it repeats nothing silently.
+"""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import Struct
+from sqlalchemy import or_, select
+
+from agentreach.core.errors import Conflict, ReachError
+from agentreach.core.events import Event, TaskPaused, WaitOpened
+from agentreach.core.state import TaskState
+from agentreach.core.views import done_so_far, timestamp
+from agentreach.core.waits import open_wait
+from agentreach.store import journal
+from agentreach.store.database import Query, Transaction, connect
+from agentreach.store.retention import sole_upkeep, task_folders
+from agentreach.store.schema import tasks
+from agentreach.store.store import Store
+from agentreach.toolkit.files import sync_folder
+
+_RULE = "restored"
+_TASKS = Query(select(tasks.c.id).where(tasks.c.pruned_at.is_(None)))
+_OPEN = Query(select(tasks.c.id).where(or_(tasks.c.status == "running", tasks.c.status == "waiting")))
+
+
+class Backup(Struct):
+    path: Path  # of the copied database
+    tasks: int = 0
+    held: int = 0  # open tasks that wait for a person in the copy
+    files: int = 0
+
+
+async def back_up(store: Store, folder: Path) -> Backup:
+    """Of the whole store, whatever the app, into a folder that is new or empty."""
+    with sole_upkeep(store):
+        try:
+            return await asyncio.to_thread(_back_up, store, folder.expanduser().resolve())
+        except (OSError, sqlite3.Error) as error:
+            message = f"Cannot back up to {folder}: {error}. Check the path and the free space."
+            raise ReachError(message) from None
+
+
+def _back_up(store: Store, folder: Path) -> Backup:
+    if folder.is_relative_to(store.folder):
+        raise ReachError(f"{folder} is inside the store's own folder. Choose one outside it.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise Conflict(f"{folder} is not empty, and a backup never overwrites. Name a new folder.")
+    done = Backup(folder / store.path.name)
+    with TemporaryDirectory(prefix=".partial-", dir=folder) as draft:
+        database, data = Path(draft, store.path.name), Path(draft, store.folder.name)
+        task_ids, done.held = _copy_database(store, database)
+        data.mkdir(mode=0o700)
+        # After the snapshot: a file is on disk before the event that names it, and never changes.
+        for source in task_folders(store):
+            if source.name in task_ids:
+                done.files += _copy_files(source, data / source.relative_to(store.folder))
+        for inner, _, _ in os.walk(data):
+            sync_folder(Path(inner))
+        data.rename(folder / data.name)
+        database.rename(done.path)  # last, so that a folder with a database in it is a whole backup
+    sync_folder(folder)
+    done.tasks = len(task_ids)
+    return done
+
+
+def _copy_database(store: Store, copy: Path) -> tuple[set[str], int]:
+    copy.touch(mode=0o600)
+    now = store.clock()
+    with closing(connect(store.path)) as source:
+        source.execute("VACUUM INTO ?", [str(copy)])  # one snapshot, and writers go on
+    with closing(connect(copy)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        tx = Transaction(connection)
+        held = sum(_hold(tx, row["id"], now) for row in tx.all(_OPEN))
+        task_ids = {row["id"] for row in tx.run(_TASKS)}
+        connection.execute("COMMIT")
+    _sync(copy)
+    return task_ids, held
+
+
+def _hold(tx: Transaction, task_id: str, now: float) -> bool:
+    state = journal.load(tx, task_id)
+    if not _could_write(state):
+        return False
+    if not any(wait.rule == _RULE for wait in state.waits.values()):
+        wait = open_wait(
+            task_id,
+            kind="takeover",
+            rule=_RULE,
+            reason=f"This task comes from a backup of {timestamp(now)}, and may have gone on after it. "
+            "Check what it did since. Continuing could make those writes again.",
+            requested_by=state.started.principal.id,
+            settler="approver" if state.started.origin == "automatic" else "requester",
+            opened_at=now,
+            done=done_so_far(state),
+        )
+        events: list[Event] = [WaitOpened(wait, at=now), TaskPaused(at=now)]
+        journal.append(tx, journal.head(tx, task_id), events)
+    return True
+
+
+def _could_write(state: TaskState) -> bool:
+    has_model = state.started.plan is None
+    return not state.cancelling and (has_model or any(call.risk != "L0" for call in state.unfinished()))
+
+
+def _copy_files(source: Path, target: Path) -> int:
+    copied = 0
+    for inner, _, names in os.walk(source):
+        place = target / Path(inner).relative_to(source)
+        place.mkdir(parents=True, exist_ok=True)
+        for path in (Path(inner, name) for name in names):
+            if path.is_file() and not path.is_symlink():
+                copied += _copy_file(path, place / path.name)
+    return copied
+
+
+def _copy_file(source: Path, target: Path) -> bool:
+    try:
+        shutil.copyfile(source, target)
+    except FileNotFoundError:  # scratch, or the result of an attempt that has failed since
+        if source.exists():
+            raise
+        return False
+    _sync(target)
+    return True
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

@@ -1,0 +1,256 @@
+"""Removing what old tasks said and returned. docs/retention.md tells what stays, and why.
+
+Pruning makes policy no more lenient, and lets nothing run twice. So a task's row stays, with its
+idempotency key, and a session keeps its last handle number, its outside-text mark and its unknown writes.
+"""
+
+import asyncio
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec import Struct
+from sqlalchemy import Text, bindparam, delete, func, insert, null, or_, select, text, update
+
+from agentreach.core.codec import encode
+from agentreach.core.errors import Conflict, ReachError
+from agentreach.store import journal
+from agentreach.store.database import Query, Row, Transaction, connect
+from agentreach.store.schema import events, results, tasks
+from agentreach.store.schema import session_calls as calls
+from agentreach.store.store import Store
+
+# For this long an identical direct write counts as a re-send, and so its task must stay.
+RESEND_SECONDS = 3600
+
+_BATCH_TASKS = 200
+_BATCH_EVENTS = 2000
+_YOUNG_LOCK_SECONDS = 60  # its owner may be between creating and locking it
+
+_unpruned = tasks.c.pruned_at.is_(None)
+_is_open = or_(tasks.c.status == "running", tasks.c.status == "waiting")
+_task_id = bindparam("task_id", type_=Text)
+_of_task = calls.c.task_id == _task_id
+# What a session remembers of its pruned tasks is one row, which belongs to no task.
+_remnant = (calls.c.task_id == "") & (calls.c.call_id == bindparam("key"))
+
+_NEXT = Query(
+    select(*tasks.c["number", "id", "seq", "session", "parent", "call_key", "updated_at"])
+    .where(tasks.c.number > bindparam("after"), _unpruned, ~_is_open)
+    .where(tasks.c.updated_at < bindparam("before"), tasks.c.app.concat("") == bindparam("app"))
+    .order_by(tasks.c.number)
+    .limit(_BATCH_TASKS)
+)
+_OPEN_IN_SESSION = Query(
+    select(tasks.c.id, tasks.c.number)
+    .where(tasks.c.app == bindparam("app"), tasks.c.status == bindparam("status"))
+    .where(tasks.c.session.concat("") == bindparam("session"))  # by status: a session may be long
+    .order_by(tasks.c.number.desc())
+)
+_OPEN_CHILD = Query(select(tasks.c.id).where(tasks.c.parent == _task_id, _is_open).limit(1))
+_SENSITIVE = Query(select(calls.c.call_id).where(_of_task, calls.c.risk == "L2").limit(1))
+_PRUNED_AT = Query(select(tasks.c.pruned_at).where(tasks.c.id == _task_id))
+_TO_REMEMBER = Query(
+    select(func.max(calls.c.handle), func.max(calls.c.outside_text)).where(_of_task | _remnant)
+)
+_DROP_REMNANT = Query(delete(calls).where(_remnant))
+_ADD_CALL = Query(insert(calls))
+_OVERWRITE = Query(text("PRAGMA secure_delete=ON"))
+_REMOVALS = [
+    Query(delete(events).where(events.c.task_id == _task_id)),
+    Query(delete(results).where(results.c.task_id == _task_id)),
+    Query(delete(calls).where(_of_task, calls.c.unsettled_effect.is_(None))),
+    Query(update(calls).where(_of_task).values(handle=null())),
+]
+_MARK = Query(
+    update(tasks).where(tasks.c.id == _task_id).values(request="", session=null(), call_key=null()),
+    "pruned_at",
+)
+
+
+class Pruned(Struct):
+    tasks: int = 0
+    events: int = 0
+    kept: int = 0  # old enough, but still needed
+    file_bytes: int = 0
+    locks: int = 0
+    erased: bool = True  # False if a long read kept old pages in the write-ahead log
+
+
+async def prune(store: Store, app: str, older_than_seconds: float, dry_run: bool = False) -> Pruned:
+    """Safe while serving: each batch is chosen and removed in one short transaction."""
+    if not older_than_seconds >= 0:
+        raise ReachError("The age to prune at must be 0 or more.")
+    with sole_upkeep(store):
+        pruning, after = _Pruning(store, app, store.clock() - older_than_seconds, dry_run), 0
+        run = store.db.scan if dry_run else store.db.write
+        while True:
+            began = time.monotonic()
+            batch = await run(partial(pruning.batch, after=after))
+            if not batch:
+                break
+            pruning.count(batch)
+            after = batch[-1][0]["number"]
+            await asyncio.sleep(0 if dry_run else time.monotonic() - began)  # the server's turn to write
+        await store.db.scan(pruning.sweep_files)
+        if not dry_run:
+            pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
+            pruning.done.erased = await asyncio.to_thread(_empty_log, store.path)
+    return pruning.done
+
+
+@contextmanager
+def sole_upkeep(store: Store) -> Iterator[None]:
+    """A prune must not remove files that a backup has yet to copy."""
+    lock = FileLock(store.folder / "upkeep.lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Conflict("A prune or a backup of this store is running. Try again when it has ended.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class _Pruning:
+    def __init__(self, store: Store, app: str, before: float, dry_run: bool) -> None:
+        self._store, self._app, self._before, self._dry_run = store, app, before, dry_run
+        self._now = store.clock()
+        self._as_if_pruned: set[str] = set()  # in a dry run
+        self.done = Pruned()
+
+    def batch(self, tx: Transaction, after: int) -> list[tuple[Row, bool]]:
+        """The next old tasks, each with whether it went."""
+        tx.run(_OVERWRITE)
+        seen: list[tuple[Row, bool]] = []
+        needed_until: dict[str | None, int] = {None: 0}
+        straggling, room = self._straggling(), _BATCH_EVENTS
+        for task in tx.all(_NEXT, app=self._app, after=after, before=self._before):
+            if task["session"] not in needed_until:
+                needed_until[task["session"]] = self._last_reader(tx, task["session"])
+            stays = task["number"] < needed_until[task["session"]] or task["id"] in straggling
+            goes = not (stays or self._is_needed(tx, task))
+            seen.append((task, goes))
+            if goes:
+                self._remove(tx, task)
+                if (room := room - task["seq"]) <= 0:
+                    break
+        return seen
+
+    def count(self, batch: list[tuple[Row, bool]]) -> None:
+        gone = [task for task, goes in batch if goes]
+        self.done.tasks += len(gone)
+        self.done.kept += len(batch) - len(gone)
+        self.done.events += sum(task["seq"] for task in gone)
+
+    def sweep_files(self, tx: Transaction) -> None:
+        """After the rows, and by them: a prune that was cut short is finished by the next."""
+        for folder in task_folders(self._store):
+            if self._is_pruned(tx, folder.name):
+                self.done.file_bytes += sum(path.lstat().st_size for path in _files_in(folder))
+                if not self._dry_run:
+                    _remove_folder(folder)
+
+    def _last_reader(self, tx: Transaction, session: str) -> int:
+        """The number of the session's latest open task that may use what came before it."""
+        latest = 0
+        for status in ("waiting", "running"):
+            for task in tx.all(_OPEN_IN_SESSION, app=self._app, status=status, session=session):
+                # A gateway's session is never at rest, so a running call with no handle holds nothing.
+                plan = journal.first_event(tx, task["id"]).plan
+                if status == "waiting" or plan is None or b"$r" in encode(plan):
+                    latest = max(latest, task["number"])
+                    break
+        return latest
+
+    def _is_needed(self, tx: Transaction, task: Row) -> bool:
+        if tx.first(_OPEN_CHILD, task_id=task["id"]):
+            return True
+        if task["parent"] and not self._is_pruned(tx, task["parent"]):
+            return True  # it may be the only record that its parent is already undone
+        is_recent = task["updated_at"] > self._now - RESEND_SECONDS
+        # Re-sends are matched against recent writes, and a burst of L2 calls is counted from them.
+        return is_recent and bool(task["call_key"] or tx.first(_SENSITIVE, task_id=task["id"]))
+
+    def _straggling(self) -> set[str]:
+        """Tasks with a write that has outlived them. Its late result needs their journal."""
+        names = (path.name for path in (self._store.folder / "locks").glob("*-*"))
+        return {name.partition("-")[0] for name in names if _is_alive(self._store, name)}
+
+    def _is_pruned(self, tx: Transaction, task_id: str) -> bool:
+        return task_id in self._as_if_pruned or tx.scalar(_PRUNED_AT, task_id=task_id) is not None
+
+    def _remove(self, tx: Transaction, task: Row) -> None:
+        if self._dry_run:
+            self._as_if_pruned.add(task["id"])
+            return
+        if task["session"]:
+            _remember(tx, task["session"], task["id"])
+        for removal in _REMOVALS:
+            tx.run(removal, task_id=task["id"])
+        tx.run(_MARK, task_id=task["id"], pruned_at=self._now)
+
+
+def _remember(tx: Transaction, session: str, task_id: str) -> None:
+    """The session may go on at any time, in an agent that still holds its handles and its outside text."""
+    ((handle, outside_text),) = tx.all(_TO_REMEMBER, task_id=task_id, key=session)
+    if handle or outside_text:
+        tx.run(_DROP_REMNANT, key=session)
+        no_call = {"tool": "", "succeeded": False, "risk": "", "unsettled_effect": None, "started_at": 0}
+        tx.run(
+            _ADD_CALL,
+            task_id="",
+            call_id=session,
+            session=session,
+            handle=handle,
+            outside_text=bool(outside_text),
+            **no_call,
+        )
+
+
+def task_folders(store: Store) -> list[Path]:
+    """Those of results and of scratch files. Each has its task's id for a name."""
+    roots = (store.results_folder("_").parent, store.scratch_folder("_").parent)
+    return [folder for root in roots for folder in root.glob("*")]
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    return (path for path in folder.rglob("*") if not path.is_dir())
+
+
+def _remove_folder(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except OSError as error:
+        raise ReachError(f"Cannot remove {folder}: {error}. Put that right, and prune again.") from None
+
+
+def _is_alive(store: Store, lock: str) -> bool:
+    """Asking removes the file of a dead owner."""
+    with suppress(FileNotFoundError):
+        age = time.time() - (store.folder / "locks" / lock).stat().st_mtime
+        return age < _YOUNG_LOCK_SECONDS or store.locks.is_held(lock)
+    return False
+
+
+def _sweep_locks(store: Store) -> int:
+    names = [path.name for path in (store.folder / "locks").iterdir() if path.name != "schema"]
+    return sum(not _is_alive(store, name) for name in names)
+
+
+def _empty_log(path: Path) -> bool:
+    """The write-ahead log still holds the old pages. Writers wait while we try, so tries are short."""
+    with closing(connect(path)) as connection:
+        connection.execute("PRAGMA busy_timeout=200")
+        for _ in range(20):
+            with suppress(sqlite3.OperationalError):
+                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    return True
+            time.sleep(0.2)
+    return False
