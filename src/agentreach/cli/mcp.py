@@ -1,0 +1,38 @@
+"""`reach mcp`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from agentreach.cli.common import ConfigOption, with_reach
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp(
+    principal: Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who calls.")] = "operator",
+    session: Annotated[str, typer.Option(help="Calls in one session share their handles.")] = "",
+    tools: Annotated[
+        Literal["auto", "all", "search"], typer.Option(help="List all tools, or only a search for them.")
+    ] = "auto",
+    confirm: Annotated[bool, typer.Option(help="Let the person at the client confirm calls.")] = True,
+    log_level: Annotated[str, typer.Option(help="Of the log on stderr.")] = "warning",
+    config: ConfigOption = None,
+) -> None:
+    """Serve the tools to another agent, over MCP on standard input and output."""
+    from agentreach.server.gateway.stdio import serve_stdio, take_standard_streams
+    from agentreach.server.gateway.visitor import DEFAULT_SESSION, Visitor
+    from agentreach.telemetry.logs import configure_logs
+
+    streams = take_standard_streams()  # before the user's modules are imported
+
+    async def serve(reach: "Reach") -> None:
+        configure_logs(reach.runtime.scrubber, log_level)
+        visitor = Visitor(reach.principal(principal), confirm, session or DEFAULT_SESSION, tools)
+        await serve_stdio(reach, visitor, *streams)
+
+    with_reach(config, serve)

@@ -1,0 +1,154 @@
+"""One `tools/call`: from the request to a direct call, and from its task to the reply.
+
+A task outlives its request. When the client goes away the call runs on, and a re-send joins it.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from agentreach.core.errors import Conflict, NotFound, ReachError
+from agentreach.core.state import TaskState
+from agentreach.core.waits import task_of
+from agentreach.dispatch.dispatcher import POLL_SECONDS
+from agentreach.dispatch.intake import TaskOptions
+from agentreach.reach import Reach
+from agentreach.server.gateway import confirming, files, replies
+from agentreach.server.gateway.catalogue import OWN_TOOLS, Catalogue, reach_call_tool, reach_get_result
+from agentreach.server.gateway.visitor import Visitor
+from agentreach.store.retention import RESEND_SECONDS
+from agentreach.toolkit.tools import Tool
+
+IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
+
+Reply = types.CallToolResult | types.InputRequiredResult
+
+
+class Exchange:
+    def __init__(
+        self, reach: Reach, catalogue: Catalogue, visitor: Visitor, context: ServerRequestContext[Any]
+    ) -> None:
+        self._reach, self._runtime, self._catalogue = reach, reach.runtime, catalogue
+        self._visitor, self._context = visitor, context
+        self._meta: Mapping[str, Any] = context.meta or {}
+        self._reported = 0  # how far into the journal progress has been passed on
+
+    async def answer(self, params: types.CallToolRequestParams) -> Reply:
+        await self._runtime.registry.refresh()
+        try:
+            if params.request_state is not None:
+                return await self._answered(params.request_state, params.input_responses or {})
+            if params.name in OWN_TOOLS:
+                return await self._own(OWN_TOOLS[params.name], params.arguments or {})
+            if found := self._catalogue.find(params.name, self._visitor.principal):
+                return await self._call(found, params.arguments or {})
+        except ReachError as error:
+            code = "not_found" if isinstance(error, NotFound) else "request_failed"
+            return replies.failure(code, self._runtime.scrubber.text(str(error)))
+        raise MCPError(types.INVALID_PARAMS, self._no_such_tool(params.name))
+
+    async def _own(self, own: Tool, arguments: dict[str, Any]) -> Reply:
+        if problems := own.arguments_schema.problems(arguments):
+            return replies.failure("param_error", "; ".join(problems) + ". Correct this and call again.")
+        if own is reach_call_tool:
+            return await self._call(self._tool(arguments["name"]), arguments["arguments"])
+        if own is reach_get_result:
+            return await self._get_result(**own.defaults | arguments)
+        return await self._repeat(arguments["ticket"])
+
+    async def _call(self, tool: Tool, arguments: Mapping[str, Any], key: str | None = None) -> Reply:
+        if not isinstance(key := key or self._meta.get(IDEMPOTENCY_KEY), str | None):
+            raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
+        options: TaskOptions = {"session": self._visitor.session, "idempotency_key": key}
+        accepted = await self._runtime.intake.call(
+            tool.name, arguments, self._visitor.principal, options, RESEND_SECONDS
+        )
+        return await self._carry_on(accepted.task_id, is_resend=not accepted.is_new)
+
+    async def _repeat(self, ticket: str) -> Reply:
+        state = await self._own_task(replies.task_of_ticket(ticket))
+        if state.status != "success":
+            raise Conflict(f"That call is {state.status}, and only one that succeeded can be repeated.")
+        call = state.turns[0].calls[0].call
+        return await self._call(self._tool(call.tool), call.arguments or {}, f"repeat {ticket}")
+
+    async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
+        state = await self._own_task(task_id)
+        if not self._question(state):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_seconds):
+                    while state.status == "waiting":  # whoever settles it may be in another process
+                        await asyncio.sleep(POLL_SECONDS)
+                        state = await self._own_task(task_id)
+        return await self._carry_on(task_id)
+
+    async def _answered(self, wait_id: str, answers: Mapping[str, Any]) -> Reply:
+        """The call again, with the person's answer. A wait is settled once, so a state is used once."""
+        state = await self._own_task(task_of(wait_id))
+        wait, answer = confirming.confirmable(state, self._visitor), answers.get(confirming.INPUT_KEY)
+        may_ask = True
+        if wait and wait.id == wait_id and isinstance(answer, types.ElicitResult):
+            may_ask = await confirming.settle(self._reach, wait, answer)
+        was_used = wait_id in state.settled and state.settled[wait_id].decision == "approve"
+        return await self._carry_on(state.id, is_resend=was_used, may_ask=may_ask)
+
+    async def _carry_on(self, task_id: str, is_resend: bool = False, may_ask: bool = True) -> Reply:
+        state = await self._advance(task_id)
+        while may_ask and (text := self._question(state)):
+            (wait,) = state.waits.values()
+            if self._context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                return confirming.input_required(wait, text)
+            may_ask = await confirming.settle(self._reach, wait, await self._elicit(text))
+            state, is_resend = await self._advance(task_id), False
+        attached = await files.attachments(self._runtime.results, state, self._context.protocol_version)
+        return replies.reply(state, is_resend, attached)
+
+    def _question(self, state: TaskState) -> str | None:
+        wait = confirming.confirmable(state, self._visitor)
+        return confirming.question(wait, self._context) if wait else None
+
+    async def _elicit(self, text: str) -> types.ElicitResult:
+        try:
+            return await self._context.session.elicit_form(text, confirming.FORM, self._context.request_id)
+        except (MCPError, ValueError):  # the client could not ask, or its answer makes no sense
+            return types.ElicitResult(action="cancel")
+
+    async def _advance(self, task_id: str) -> TaskState:
+        """Until the task ends or waits."""
+        dispatcher = self._runtime.dispatcher
+        reporter = asyncio.create_task(self._report(task_id)) if "progress_token" in self._meta else None
+        try:
+            state = await dispatcher.wait(task_id)
+            if reporter and state.status != "running":
+                await asyncio.wait([reporter])  # no progress may follow the reply
+        finally:
+            if reporter:
+                reporter.cancel()
+        if state.waits and await self._runtime.settler.expire(state) is not state:
+            return await dispatcher.wait(task_id)
+        return state
+
+    async def _report(self, task_id: str) -> None:
+        feed: Any = self._runtime.feed.follow(task_id, self._reported, until_waiting=True)
+        async with aclosing(feed):
+            async for progress in feed:
+                if progress.type in ("call_progressed", "attempt_failed"):
+                    self._reported = progress.id
+                    await self._context.session.report_progress(progress.id, None, progress.data["message"])
+
+    async def _own_task(self, task_id: str) -> TaskState:
+        return await self._visitor.own_task(self._runtime.store, self._reach.settings.app, task_id)
+
+    def _tool(self, name: str) -> Tool:
+        if found := self._catalogue.find(name, self._visitor.principal):
+            return found
+        raise NotFound(self._no_such_tool(name))
+
+    def _no_such_tool(self, name: str) -> str:
+        return self._runtime.registry.no_such_tool(name, self._visitor.principal)

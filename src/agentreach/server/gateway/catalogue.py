@@ -1,0 +1,107 @@
+"""The tools that a visitor is shown and may call."""
+
+from bisect import bisect_right
+from typing import Annotated, Any
+from weakref import WeakKeyDictionary
+
+import mcp_types as types
+from mcp import MCPError
+from pydantic import Field
+
+from agentreach.agent.toolbox import MOST_UNROUTED
+from agentreach.core.principal import Principal
+from agentreach.registry.names import wire_name
+from agentreach.registry.registry import Registry
+from agentreach.registry.task_tools import TaskTool
+from agentreach.server.gateway.schemas import with_handles
+from agentreach.server.gateway.visitor import Visitor
+from agentreach.toolkit.tools import Tool, tool
+
+MOST_LISTED = 100  # model providers take 128, and the agent may have other servers
+PAGE_SIZE = 200
+_CURSOR = "after:"
+_BUILTINS = ("fetch_more", "query_result", "find_tools")  # the others serve our own loop
+
+
+# The gateway's own three tools. These are their contracts; `Exchange` carries them out.
+@tool(risk="L0")
+def reach_get_result(task_id: str, wait_seconds: Annotated[float, Field(ge=0, le=50)] = 20) -> None:
+    """Get the result of a call that was waiting for a person. Waits up to `wait_seconds` for it."""
+
+
+@tool(risk="L2")
+def reach_repeat_call(ticket: Annotated[str, Field(max_length=64)]) -> None:
+    """Make a write once more, on purpose. The ticket is in the result that said "not run again"."""
+
+
+@tool(risk="L2")
+def reach_call_tool(name: str, arguments: dict[str, Any]) -> None:
+    """Call a tool that find_tools has found."""
+
+
+OWN_TOOLS = {own.name: own for own in (reach_get_result, reach_repeat_call, reach_call_tool)}
+
+
+class Catalogue:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._described: WeakKeyDictionary[Tool, types.Tool] = WeakKeyDictionary()
+
+    def find(self, name: str, principal: Principal) -> Tool | None:
+        """To the principal, a tool that it may not use does not exist."""
+        found = self._registry.get(name)
+        if found is None or (isinstance(found, TaskTool) and found.name not in _BUILTINS):
+            return None
+        return found if found.enabled and principal.may_use(found.roles) else None
+
+    def page(self, visitor: Visitor, cursor: str | None) -> types.ListToolsResult:
+        """In the order of their names, and a cursor is a name: a change between pages skips no other tool."""
+        if cursor is not None and not cursor.startswith(_CURSOR):
+            raise MCPError(types.INVALID_PARAMS, "That is not one of our cursors. List from the start.")
+        listed = {wire_name(item.name): item for item in self._listed(visitor)}
+        names = sorted(listed)
+        start = bisect_right(names, (cursor or "").removeprefix(_CURSOR))
+        page = names[start : start + PAGE_SIZE]
+        return types.ListToolsResult(
+            tools=[self._describe(listed[name]) for name in page],
+            next_cursor=_CURSOR + page[-1] if start + PAGE_SIZE < len(names) else None,
+        )
+
+    def _listed(self, visitor: Visitor) -> list[Tool]:
+        usable = list(self._registry.usable(visitor.principal).values())
+        searches = visitor.listing == "search" or (visitor.listing == "auto" and len(usable) > MOST_LISTED)
+        builtins = [
+            found
+            for name in _BUILTINS
+            if name != "find_tools" or searches or len(usable) > MOST_UNROUTED
+            if (found := self.find(name, visitor.principal))
+        ]
+        for_writes = [reach_get_result, reach_repeat_call] if any(item.writes for item in usable) else []
+        return [*([reach_call_tool] if searches else usable), *builtins, *for_writes]
+
+    def _describe(self, item: Tool) -> types.Tool:
+        if item not in self._described:
+            self._described[item] = _described(item)
+        return self._described[item]
+
+
+def _described(item: Tool) -> types.Tool:
+    """With no output schema, since a summary may stand in for any result."""
+    name, is_ours = wire_name(item.name), isinstance(item, TaskTool) or item.name in OWN_TOOLS
+    description = item.description if name == item.name else f"{item.name}: {item.description}"
+    if item.requires:
+        description += f"\nCall {' and '.join(map(wire_name, item.requires))} first."
+    schema = item.parameters if is_ours else with_handles(item.parameters)
+    return types.Tool(
+        name=name,
+        title=None if name == item.name else item.name,
+        description=description or name,
+        input_schema={"type": "object", "properties": {}} | schema,
+        annotations=types.ToolAnnotations(
+            read_only_hint=not item.writes,
+            destructive_hint=item.risk == "L2",
+            idempotent_hint=item.repeatable,
+            # Nothing in a contract says that a tool stays inside, so only our own reads claim it.
+            open_world_hint=item.writes or not is_ours,
+        ),
+    )

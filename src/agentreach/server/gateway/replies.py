@@ -1,0 +1,98 @@
+"""What the outside agent is told of a call."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import mcp_types as types
+
+from agentreach.core.calls import CallState
+from agentreach.core.codec import clip, to_text
+from agentreach.core.outcome import Outcome
+from agentreach.core.state import TaskState
+from agentreach.core.views import plan_outcome, receipt_entry, timestamp
+from agentreach.core.waits import Wait
+
+
+def reply(state: TaskState, is_resend: bool, files: Sequence[types.ContentBlock]) -> types.CallToolResult:
+    told = _open(state) if state.is_open else _ended(state, is_resend)
+    calls = state.turns[0].calls
+    if len(calls) > 1:  # a person split the batch
+        told["parts"] = [{"items": _items(call), "status": receipt_entry(call).status} for call in calls]
+    if calls[0].degraded:
+        told["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."
+    if calls[0].arguments != calls[0].written_arguments:
+        told["edited"] = f"A person changed the arguments to {clip(to_text(calls[0].arguments), 1000)}"
+    return _result(told | {"task_id": state.id}, files)
+
+
+def failure(code: str, message: str) -> types.CallToolResult:
+    return _result({"status": "error", "code": code, "message": message})
+
+
+def task_of_ticket(ticket: str) -> str:
+    return ticket.partition(".")[0]
+
+
+def _result(told: dict[str, Any], files: Sequence[types.ContentBlock] = ()) -> types.CallToolResult:
+    told = {key: value for key, value in told.items() if value is not None}
+    return types.CallToolResult(
+        content=[types.TextContent(text=to_text(told)), *files],
+        structured_content=told,
+        is_error=told["status"] != "success",  # also for a wait, or a client could take it for done
+    )
+
+
+def _ended(state: TaskState, is_resend: bool) -> dict[str, Any]:
+    outcome = plan_outcome(state)
+    assert outcome is not None
+    told = _fields(outcome)
+    if outcome.status == "unknown":
+        told["next"] = "Do not send this call again: it may have taken effect. Ask the user to check."
+    elif is_resend:
+        note = f"Not run again: this is the result of the same call, made at {timestamp(state.started.at)}."
+        if outcome.succeeded:
+            # Each ticket is good for one run, so that a re-sent repeat is as harmless as this was.
+            told["ticket"] = f"{state.id}.{secrets.token_hex(4)}"
+            note += " If it must happen once more, call reach_repeat_call with the ticket."
+        told = {"note": note, "replayed": True} | told
+    return told
+
+
+def _fields(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "status": outcome.status,
+        "code": None if outcome.code == "ok" else outcome.code,
+        "message": outcome.message or None,
+        "retryable": None if outcome.succeeded else outcome.retryable and outcome.status != "unknown",
+        "handle": outcome.handle,
+        "data": outcome.data,
+        "summary": outcome.summary,
+    }
+
+
+def _open(state: TaskState) -> dict[str, Any]:
+    later = f'call reach_get_result with task_id "{state.id}".'
+    waits = list(state.waits.values())
+    if not waits:
+        return {"status": "running", "next": f"This call has not ended. Do not send it again; {later}"}
+    wait = next((wait for wait in waits if wait.kind == "outcome"), waits[0])
+    return {
+        "status": "unknown" if wait.kind == "outcome" else "waiting",
+        "code": wait.rule,
+        "message": wait.reason,
+        "wait_id": wait.id,
+        "expires_at": wait.deadline and timestamp(wait.deadline),
+        "next": f"{_advice(wait)} Tell the user, and give them the wait_id. For the result, {later}",
+    }
+
+
+def _advice(wait: Wait) -> str:
+    if wait.kind == "outcome":
+        return "Do not send this call again: it may have taken effect. A person has to check that."
+    who = "an approver" if wait.settler == "approver" else "the user"
+    return f"This call is not done. It waits for a decision by {who}, which you cannot give."
+
+
+def _items(call: CallState) -> str:
+    return f"{call.part[0]} {call.part[1] + 1} to {call.part[2]}" if call.part else "all"
