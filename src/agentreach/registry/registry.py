@@ -1,49 +1,85 @@
-"""The tools of one app, by name."""
+"""The tools of one app, by name: those of its code, with what the store has on top.
 
-from collections.abc import Iterable, Sequence
-from graphlib import CycleError, TopologicalSorter
+Every change at run time raises the stored revision, so one look-up tells whether to reload.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.errors import ConfigError, NotFound, did_you_mean
 from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
+from agentreach.registry.family import Family
+from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
+from agentreach.registry.records import Record, Shelf, fingerprint
 from agentreach.registry.settings import RegistrySettings
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
+if TYPE_CHECKING:
+    from agentreach.registry.http_tools import HttpTools
+
+log = logging.getLogger("agentreach")
+
 
 class Registry:
     def __init__(self, tools: Iterable[Tool], store: Store, app: str, settings: RegistrySettings) -> None:
-        self._by_name: dict[str, Tool] = {}
-        for tool in tools:
-            if self._by_name.setdefault(tool.name, tool) is not tool:
-                raise ConfigError(
-                    f'Two tools are named "{tool.name}". Rename one, or give its connector a prefix.'
-                )
-        _check_links(self._by_name)
-        self.tools = tuple(self._by_name.values())  # a new tuple after each change
-        self.revision = 0
+        self._store, self._settings = store, settings
+        self.shelf = Shelf(app)
+        self.tools: tuple[Tool, ...] = ()  # the stable version of each; a new tuple after each change
+        self.revision = 0  # grows with each change
+        self.stored_revision = 0
         self.builtins: list[TaskTool] = []
-        self._by_name |= {wire_name(tool.name): tool for tool in self.tools}
-        self._restricted = [tool for tool in self.tools if tool.enabled and tool.roles]
-        self._usable: dict[tuple[str, ...], dict[str, Tool]] = {}
+        self.families: dict[str, Family] = {}  # of the names that have a record
+        self._code = _by_name_and_version(tools)
+        self._arrange()
+
+    @cached_property
+    def http(self) -> "HttpTools":
+        from agentreach.registry.http_tools import HttpTools
+
+        return HttpTools(self._settings.hosts)
 
     async def open(self) -> None:
-        """Bring the stored contracts and edits in."""
+        """Store the contracts that are new, and bring the stored decisions in."""
+        code, db = self._code, self._store.db
+        mark = fingerprint(code)
+        if await db.read(self.shelf.fingerprint) != mark:
+            await db.write(lambda tx: self.shelf.put_code(tx, code, mark, self._store.clock()))
+        await self.refresh()
+        for family in self.families.values():
+            for problem, fix in family.conflicts():
+                log.warning('Tool "%s": %s %s', family.name, problem, fix)
+
+    async def replace_code(self, tools: Iterable[Tool]) -> None:
+        """These take the place of all the tools given at the start, as when a connector's have changed."""
+        code = _by_name_and_version(tools)
+        revision, records = await self._store.db.read(self._stored)
+        self._code, self.families = code, {}
+        self._load(revision, records)
+        await self.open()
 
     async def refresh(self) -> None:
-        """Bring in what other processes have changed."""
+        """Bring in what has changed, in this process or another."""
+        if not await self._store.db.read(self.is_current):
+            self._load(*await self._store.db.read(self._stored))
 
-    def is_current(self, tx: Transaction) -> bool:
-        return True
+    def is_current(self, tx: Transaction, tool: Tool | None = None) -> bool:
+        """Whether nothing has changed since the last refresh, and `tool`, if taken before it, is still on."""
+        family = self.families.get(tool.name) if tool else None
+        return self.shelf.revision(tx) == self.stored_revision and not (family and family.record.disabled)
 
     async def close(self) -> None:
-        """Release connections."""
+        if "http" in self.__dict__:
+            await self.http.close()
 
     def add_builtins(self, builtins: Iterable[TaskTool]) -> None:
         """A user's tool of the same name wins."""
@@ -51,7 +87,22 @@ class Registry:
 
     def get(self, name: str, state: TaskState | None = None) -> Tool | None:
         """By its name or its wire name, as this task has it."""
-        return self._by_name.get(name)
+        tool = self._by_name.get(name)
+        if tool and state and (family := self.families.get(tool.name)):
+            return family.for_task(state)
+        return tool
+
+    def family(self, name: str) -> Family:
+        tool = self._by_name.get(name)
+        if tool is None:
+            raise NotFound(_no_such_tool(name, (tool.name for tool in self.tools)))
+        if isinstance(tool, TaskTool):
+            raise NotFound(f'"{name}" is built in, so the registry does not manage it.')
+        return self.families.get(tool.name) or Family(Record(tool.name), self._code[tool.name], in_code=True)
+
+    def versions(self) -> dict[str, Mapping[str, Tool]]:
+        """Of every name."""
+        return {**self._code, **{name: family.versions for name, family in self.families.items()}}
 
     def usable(self, principal: Principal) -> dict[str, Tool]:
         """The enabled tools that the principal's roles allow, without the built-in ones."""
@@ -65,14 +116,56 @@ class Registry:
         return [tool for tool in self._restricted if not principal.may_use(tool.roles)]
 
     def no_such_tool(self, name: str, principal: Principal) -> str:
-        return f'No tool named "{name[:100]}". {did_you_mean(name, self.usable(principal))}'
+        return _no_such_tool(name, self.usable(principal))
 
     def with_prerequisites(self, names: Iterable[str]) -> list[str]:
-        """Each name, after all that it requires."""
+        """Each name, after all that any of its versions requires."""
         ordered: dict[str, None] = {}
-        for name in names:
-            ordered |= dict.fromkeys([*self.with_prerequisites(self._by_name[name].requires), name])
-        return list(ordered)
+        opened: set[str] = set()
+        stack = list(names)[::-1]
+        while stack:
+            if (name := stack[-1]) in opened:
+                ordered[stack.pop()] = None
+            else:
+                opened.add(name)
+                versions = self.families[name].versions if name in self.families else self._code.get(name, {})
+                needed = [it for tool in versions.values() for it in tool.requires if it not in opened]
+                stack += reversed(needed)
+        return [name for name in ordered if name in self._by_name]
+
+    def _stored(self, tx: Transaction) -> tuple[int, list[Record]]:
+        # The revision first: a change between the two reads then costs a reload, and is not missed.
+        return self.shelf.revision(tx), self.shelf.records.all(tx)
+
+    def _load(self, revision: int, records: Iterable[Record]) -> None:
+        self.families = {
+            record.name: self._family_of(record)
+            for record in records
+            if record.declared or record.name in self._code
+        }
+        self.stored_revision = revision
+        self._arrange()
+
+    def _family_of(self, record: Record) -> Family:
+        known = self.families.get(record.name)
+        if known and known.record == record:
+            return known
+        if record.name in self._code:
+            return Family(record, self._code[record.name], in_code=True)
+        made = known.originals if known else {}
+        originals = {version: made.get(version) or self.http.tool(it) for version, it in record.declared.items()}
+        return Family(record, originals, in_code=False)
+
+    def _arrange(self) -> None:
+        stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}
+        stable |= {name: family.stable for name, family in self.families.items()}
+        if (tools := tuple(stable.values())) != self.tools:  # a new tuple makes the router index again
+            self.tools = tools
+        self._by_name: dict[str, Tool] = {tool.name: tool for tool in self.builtins}
+        self._by_name |= {wire_name(name): tool for name, tool in stable.items()} | stable
+        self._restricted = [tool for tool in tools if tool.enabled and tool.roles]
+        self._usable: dict[tuple[str, ...], dict[str, Tool]] = {}
+        self.revision += 1
 
 
 def written_for(tool: Tool | None, call: Call) -> Call:
@@ -80,24 +173,19 @@ def written_for(tool: Tool | None, call: Call) -> Call:
     return replace(call, tool=tool.name, contract=tool.contract_hash, risk=tool.risk) if tool else call
 
 
-def _check_links(tools: dict[str, Tool]) -> None:
-    for tool in tools.values():
-        for key, names in (("requires", tool.requires), ("fallback", filter(None, [tool.fallback]))):
-            for name in names:
-                if name not in tools:
-                    raise ConfigError(
-                        f'Tool "{tool.name}": {key} names no tool: "{name}". {did_you_mean(name, tools)}'
-                    )
-        if tool.fallback and tools[tool.fallback].writes and not tool.writes:
-            raise ConfigError(f'Tool "{tool.name}" only reads, so its fallback must be L0 as well.')
-    graphs: dict[str, dict[str, Sequence[str]]] = {
-        "requires": {tool.name: tool.requires for tool in tools.values() if tool.requires},
-        "fallback": {tool.name: [tool.fallback] for tool in tools.values() if tool.fallback},
-    }
-    for key, graph in graphs.items():
-        try:
-            TopologicalSorter(graph).prepare()
-        except CycleError as error:
+def _no_such_tool(name: str, known: Iterable[str]) -> str:
+    return f'No tool named "{name[:100]}". {did_you_mean(name, known)}'
+
+
+def _by_name_and_version(tools: Iterable[Tool]) -> dict[str, dict[str, Tool]]:
+    code: dict[str, dict[str, Tool]] = {}
+    for tool in tools:
+        if not isinstance(tool.version, str) or not tool.version:
+            raise ConfigError(f'Tool "{tool.name}": version is text, such as "2".')
+        if code.setdefault(tool.name, {}).setdefault(tool.version, tool) is not tool:
             raise ConfigError(
-                f"`{key}` goes in a circle: {' → '.join(error.args[1])}. Remove one link."
-            ) from None
+                f'Two tools are named "{tool.name}". Rename one, give its connector a prefix, '
+                "or give it another `version`."
+            )
+    check_links((tool for versions in code.values() for tool in versions.values()), code)
+    return code

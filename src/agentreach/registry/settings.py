@@ -1,7 +1,17 @@
 """The `[registry]` table."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 
 class RegistrySettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    hosts: list[str] = []  # that HTTP tools registered at run time may call
+
+    @field_validator("hosts")
+    @classmethod
+    def _are_hosts(cls, hosts: list[str]) -> list[str]:
+        from agentreach.connectors.http.hosts import Hosts
+
+        Hosts(hosts)
+        return hosts

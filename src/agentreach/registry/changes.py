@@ -1,0 +1,110 @@
+"""The changes that an admin can make. Each gives the next record, and what to tell the audit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentreach.core.errors import Conflict, ReachError
+from agentreach.registry.family import Family
+from agentreach.registry.links import check_links
+from agentreach.registry.names import wire_name
+from agentreach.registry.records import Edit, Record, Rollout
+from agentreach.registry.registry import Registry
+from agentreach.registry.task_tools import TaskTool
+from agentreach.toolkit.tools import Tool
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """If `before` and `after` are equal, there is nothing to do."""
+
+    record: Record
+    before: Any
+    after: Any
+    added: Tool | None = None
+
+
+def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> Proposal:
+    name, family = tool.name, registry.families.get(tool.name)
+    for taken in filter(None, map(registry.get, (name, wire_name(name)))):
+        if family is None or family.in_code or taken.name != name:
+            holder = "a built-in tool" if isinstance(taken, TaskTool) else f'the tool "{taken.name}"'
+            raise Conflict(f'The name "{name}" is taken by {holder}. Choose another.')
+    # Whatever was decided about an earlier tool of this name, which has left the code, is dropped.
+    record = family.record if family else Record(name, rollouts=(Rollout(tool.version),))
+    earlier = record.declared.get(tool.version)
+    if earlier not in (None, definition):  # an approval that waits is bound to what the version does
+        raise Conflict(f'"{name}" has a version "{tool.version}", which cannot change. Give a new `version`.')
+    versions = {**(family.versions if family else {}), tool.version: tool}
+    check_links([tool], {**registry.versions(), name: versions})
+    declared = record.declared | {tool.version: dict(definition)}
+    return Proposal(replace(record, declared=declared), earlier, definition, tool)
+
+
+def switch(family: Family, enabled: bool) -> Proposal:
+    if enabled:
+        _require_on(family.original(None))
+    record = family.record
+    return Proposal(
+        replace(record, disabled=not enabled), {"enabled": not record.disabled}, {"enabled": enabled}
+    )
+
+
+def describe(family: Family, version: str | None, description: str | None) -> Proposal:
+    """With no description, back to the original."""
+    original, record = family.original(version), family.record
+    edits = {key: edit for key, edit in record.edits.items() if key in family.versions}
+    edits.pop(original.version, None)
+    if description is not None and description != original.description:
+        edits[original.version] = Edit(description, original.description)
+    before = {"version": original.version, "description": family.versions[original.version].description}
+    after = before | {"description": description or original.description}
+    if before == after and edits != record.edits:
+        before |= {"unused_edit": next(it.description for key, it in record.edits.items() if key not in edits)}
+    return Proposal(replace(record, edits=edits), before, after)
+
+
+def release(family: Family, version: str, percent: float, now: float) -> Proposal:
+    if not 0 < percent <= 100:
+        raise ReachError("The share is a percentage above 0 and up to 100. To end a release, roll it back.")
+    _require_on(family.original(version))
+    if version == family.rollout.stable:
+        raise Conflict(f'Version {version} of "{family.name}" is the stable one. Release another.')
+    return _roll(family, replace(family.rollout, candidate=version, percent=percent), now)
+
+
+def promote(family: Family, version: str | None, now: float) -> Proposal:
+    current = family.rollout
+    version = version or current.candidate
+    if version is None:
+        raise Conflict(f'No version of "{family.name}" is being released. Name the version to promote.')
+    _require_on(family.original(version))
+    if version == current.stable:
+        return _roll(family, current, now)
+    return _roll(family, Rollout(version, earlier=(*current.earlier, current.stable)), now)
+
+
+def roll_back(family: Family, now: float) -> Proposal:
+    current = family.rollout
+    if current.candidate:
+        return _roll(family, replace(current, candidate=None, percent=0), now)
+    if not current.earlier:
+        raise Conflict(f'"{family.name}" has no release to end, and no earlier version. You can disable it.')
+    return _roll(family, Rollout(current.earlier[-1], earlier=current.earlier[:-1]), now)
+
+
+def _roll(family: Family, rollout: Rollout, now: float) -> Proposal:
+    earlier = family.record.rollouts or (family.rollout,)
+    record = replace(family.record, rollouts=(*earlier, replace(rollout, since=now)))
+    return Proposal(record, _traffic(earlier[-1]), _traffic(rollout))
+
+
+def _traffic(rollout: Rollout) -> dict[str, Any]:
+    return {"stable": rollout.stable, "candidate": rollout.candidate, "percent": rollout.percent}
+
+
+def _require_on(original: Tool) -> None:
+    if not original.enabled:
+        raise Conflict(f'"{original.name}" has `enabled` off in code or in reach.toml. Switch it on there.')

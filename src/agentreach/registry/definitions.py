@@ -1,0 +1,144 @@
+"""The definition of an HTTP tool, as an admin registers it. docs/registry.md explains each key."""
+
+import re
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from yarl import URL
+
+from agentreach.core.codec import to_text
+from agentreach.core.errors import ToolError, did_you_mean
+from agentreach.core.masking import mask
+from agentreach.toolkit.tools import Risk
+
+MOST_DESCRIPTION_CHARACTERS = 10_000
+
+Label = Annotated[str, Field(max_length=256, pattern=r"^[^\s\p{C}](?:[^\p{C}]*[^\s\p{C}])?$")]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+_PLACE = re.compile(r"\{([^{}]+)\}")
+_PLACE_IN_PATH = re.compile(r"%7B(.+?)%7D")  # as URL writes the braces
+
+
+class HttpDefinition(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
+    url: str
+    query: list[str] = []
+    body: list[str] = []
+    headers: dict[HeaderName, str] = {}
+    credential_header: HeaderName = "Authorization"
+    credential_query: str | None = None
+    idempotency_header: HeaderName | None = None  # set only if the API honours it
+
+    # These are fields of `Tool`.
+    name: Label
+    version: Label = Field("1", coerce_numbers_to_str=True)
+    description: str = Field(min_length=1, max_length=MOST_DESCRIPTION_CHARACTERS)
+    parameters: dict[str, Any] = {}
+    returns: dict[str, Any] | None = None
+    purpose: str = ""
+    category: str = ""
+    risk: Risk | None = None
+    idempotent: bool = False
+    outside_text: bool = True
+    credential: str | None = None
+    roles: list[str] = []
+    bounds: dict[str, Any] = {}
+    requires: list[str] = []
+    needs_approver: bool = False
+    timeout: float | None = None
+    retries: int = 2
+    concurrency: int | None = None
+    rate: str | None = None
+    cache_seconds: float = 0
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _in_capitals(cls, method: Any) -> Any:
+        return method.upper() if isinstance(method, str) else method
+
+    @cached_property
+    def template(self) -> URL:
+        return URL(self.url)
+
+    @cached_property
+    def places(self) -> dict[str, str]:
+        """Where each parameter goes: into the "path", the URL's own "template" query, "query" or "body"."""
+        usual = "query" if self.method in ("GET", "HEAD", "DELETE") else "body"
+        places = dict.fromkeys(self.parameters.get("properties", {}), usual)
+        places |= dict.fromkeys(self.query, "query") | dict.fromkeys(self.body, "body")
+        places |= dict.fromkeys(_PLACE.findall(" ".join(self.template.query.values())), "template")
+        return places | dict.fromkeys(map(unquote, _PLACE_IN_PATH.findall(self.template.raw_path)), "path")
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        properties, required = self.parameters.get("properties", {}), self.parameters.get("required", [])
+        if not isinstance(properties, dict) or not isinstance(required, list):
+            raise ValueError("`parameters` is a JSON Schema: `properties` is an object, and `required` a list.")
+        if self.parameters and not self.parameters.keys() & {"type", "properties"}:
+            raise ValueError('`parameters` is a JSON Schema, such as {"properties": {"id": {"type": "string"}}}.')
+        if not re.match(r"(?i)https?://[^/?#{}]+([/?]|$)", self.url):
+            raise ValueError("`url` starts with http:// or https:// and a host, which no parameter may fill.")
+        fixed = {*self.template.query, self.credential_query}
+        for name, place in self.places.items():
+            if name not in properties:
+                raise ValueError(f'"{name}" is not among the parameters. {did_you_mean(name, properties)}')
+            if place == "query" and name in fixed:
+                raise ValueError(f'The query has "{name}" already. Rename the parameter, or write {{{name}}}.')
+        if self.body and self.method in ("GET", "HEAD"):
+            raise ValueError(f"A {self.method} request has no body. Remove `body`, or use POST.")
+        constants = {key: value for key, value in self.template.query.items() if not _PLACE.search(value)}
+        if mask([self.headers, constants]) != [self.headers, constants]:
+            raise ValueError("A header or the query holds a secret. Name it as `credential` instead.")
+        return self
+
+    def schema_of_arguments(self) -> dict[str, Any]:
+        """Closed, so that a call can add nothing to the request. What fills the path is required."""
+        schema = {"type": "object", "properties": {}} | self.parameters | {"additionalProperties": False}
+        for name, place in self.places.items():
+            declared, required = schema["properties"][name], schema.get("required", [])
+            has_default = isinstance(declared, dict) and "default" in declared
+            if place == "path" and not has_default and name not in required:
+                schema["required"] = [*required, name]
+        return schema
+
+    def url_for(self, arguments: dict[str, Any]) -> URL:
+        path = "/".join(_segment(segment, arguments) for segment in self.template.raw_path.split("/"))
+        query = [
+            (key, _PLACE.sub(lambda match: _text(arguments[match[1]]), value))
+            for key, value in self.template.query.items()
+            if all(arguments.get(name) is not None for name in _PLACE.findall(value))
+        ]
+        for name, value in self._placed("query", arguments).items():
+            values = value if isinstance(value, list) else [value]
+            query += [(name, _text(item)) for item in values if item is not None]
+        return self.template.with_path(path, encoded=True).with_query(query)
+
+    def body_for(self, arguments: dict[str, Any]) -> dict[str, Any] | None:
+        return self._placed("body", arguments) if "body" in self.places.values() else None
+
+    def _placed(self, place: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if self.places.get(name) == place}
+
+
+def _segment(template: str, arguments: dict[str, Any]) -> str:
+    def fill(match: re.Match[str]) -> str:
+        name = unquote(match[1])
+        value = arguments.get(name)
+        text = "" if value is None or isinstance(value, dict | list) else _text(value)
+        # An escaped slash is no safer, since a proxy may decode it before it routes.
+        if not text.strip(". ") or "/" in text or "\\" in text:
+            message = f"{name}: is one step of a URL's path, so it cannot be empty, only dots or hold a slash."
+            raise ToolError(message, code="param_error")
+        return quote(text, safe="")
+
+    return _PLACE_IN_PATH.sub(fill, template)
+
+
+def _text(value: Any) -> str:
+    whole = isinstance(value, float) and value.is_integer()  # JSON Schema takes 7.0 for an integer
+    return value if isinstance(value, str) else to_text(int(value) if whole else value)
