@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from agentreach.core.errors import ReachError
 from agentreach.reach import Reach
@@ -47,6 +48,7 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
     for module in (calls, tasks, events, results, oversight, personal, about):
         app.include_router(module.router)
+    app.router.routes.append(Route("/mcp", service.mcp))
     app.add_middleware(Guard, service=service)
     if origins := service.settings.allowed_origins:
         exposed = ["Retry-After", "Content-Disposition", "WWW-Authenticate", "Mcp-Session-Id"]

@@ -9,7 +9,7 @@ from typing import get_args
 from filelock import FileLock
 
 from agentreach.core.errors import ConfigError
-from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.principal import OPERATOR
 from agentreach.reach import Reach
 from agentreach.server.caller import Caller, Scope
 from agentreach.server.keys import KEY_PREFIX, Keys
@@ -23,7 +23,7 @@ class Authenticator:
     def __init__(self, reach: Reach, oidc: OidcSettings | None) -> None:
         self._reach, store = reach, reach.runtime.store
         self._keys = Keys(store, reach.settings.app)
-        given = os.environ.get("REACH_ADMIN_TOKEN", "").strip()
+        given = given_admin_token()
         self.admin_token_file = None if given else store.folder / "admin-token"
         self.admin_token = _kept_token(self.admin_token_file) if self.admin_token_file else given
         if not (self.admin_token.isascii() and self.admin_token.isprintable()):
@@ -48,10 +48,11 @@ class Authenticator:
         status = key.status(self._reach.runtime.store.clock()) if key else "not known here"
         if key is None or status != "active":
             raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
-        who = (
-            self._reach.principal(key.principal) if key.roles is None else Principal(key.principal, key.roles)
-        )
-        return Caller(who, key.scopes)
+        return Caller(key.holder(self._reach), key.scopes)
+
+
+def given_admin_token() -> str:
+    return os.environ.get("REACH_ADMIN_TOKEN", "").strip()
 
 
 def bearer_token(authorization: str | None) -> str:

@@ -10,7 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from agentreach.core.errors import NotFound, ReachError, did_you_mean
+from agentreach.core.principal import Principal
 from agentreach.core.views import timestamp
+from agentreach.reach import Reach
 from agentreach.server.caller import DEFAULT_SCOPES, Scope
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
@@ -34,13 +36,18 @@ class ApiKey(Struct, frozen=True, kw_only=True):
         expired = self.expires_at is not None and now >= self.expires_at
         return "revoked" if self.revoked_at else "expired" if expired else "active"
 
-    def to_json(self, now: float) -> dict[str, Any]:
+    def holder(self, reach: Reach) -> Principal:
+        return (
+            reach.principal(self.principal) if self.roles is None else Principal(self.principal, self.roles)
+        )
+
+    def to_json(self, reach: Reach) -> dict[str, Any]:
         return {
             "id": self.id,
             "principal": self.principal,
-            "roles": self.roles,
+            "roles": self.holder(reach).roles,
             "scopes": sorted(self.scopes),
-            "status": self.status(now),
+            "status": self.status(reach.runtime.store.clock()),
             "created_at": timestamp(self.created_at),
             "expires_at": self.expires_at and timestamp(self.expires_at),
         }

@@ -8,17 +8,20 @@ from agentreach.core.errors import ReachError
 from agentreach.core.validation import validated
 from agentreach.reach import Reach
 from agentreach.server.auth import Authenticator
+from agentreach.server.mcp_door import McpDoor
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import ServerSettings
 from agentreach.server.webhooks import Webhooks
+from agentreach.telemetry.metrics import Metrics
 
 
 class Service:
     authenticator: Authenticator
     webhooks: Webhooks
+    metrics: Metrics
 
     def __init__(self, reach: Reach, **overrides: Any) -> None:
-        self.reach = reach
+        self.reach, self.mcp = reach, McpDoor(reach)
         self.settings = validated(ServerSettings, reach.settings.server | overrides, "server")
         self._has_started = self._is_running = False
 
@@ -32,6 +35,8 @@ class Service:
             self.authenticator = Authenticator(reach, settings.oidc)
             self.webhooks = Webhooks(reach.runtime, settings.webhooks)
             await stack.enter_async_context(self.webhooks.sending())
+            self.metrics = Metrics(reach.runtime)
+            stack.push_async_callback(self.mcp.close)
             reach.runtime.feed.always_stream = settings.stream_text
             reach.serve(settings.concurrency, settings.queue_size)
             self._has_started = self._is_running = True
@@ -45,6 +50,7 @@ class Service:
         self._is_running = False
         self.reach.runtime.worker.stop()
         await self.reach.runtime.dispatcher.close()
+        self.mcp.end_subscriptions()
 
     def check_running(self) -> None:
         if self._is_running:

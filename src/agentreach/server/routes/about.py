@@ -5,15 +5,18 @@ from typing import Literal
 
 from fastapi import Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse
 
 from agentreach.core.errors import NotFound
+from agentreach.core.principal import AUDITOR
+from agentreach.policy.access import require_role
 from agentreach.server import shapes
 from agentreach.server.caller import DEFAULT_SCOPES
-from agentreach.server.dependencies import json_router, service_of
+from agentreach.server.dependencies import Reader, json_router, service_of
 from agentreach.server.guard import PUBLIC_FILES, RESOURCE_METADATA, base_url
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
+from agentreach.telemetry.metrics import CONTENT_TYPE
 
 router = json_router("Service")
 
@@ -24,6 +27,13 @@ _PAGE_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-
 async def check_health() -> Json:
     """Needs no token. Answers 503 while the service stops."""
     return Json(shapes.Health("ok"))
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def read_metrics(request: Request, who: Reader) -> Response:
+    """For Prometheus. They tell of everyone's tasks, so they take the role `auditor`."""
+    require_role(who, AUDITOR, "read the metrics")
+    return Response(await service_of(request).metrics.render(), media_type=CONTENT_TYPE)
 
 
 @router.get("/", include_in_schema=False)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sse_starlette import EventSourceResponse
 
 from agentreach.core import codec
+from agentreach.core.errors import ReachError
 from agentreach.core.events import OPEN
 from agentreach.core.progress import Progress
 from agentreach.server.auth import bearer_token
@@ -47,7 +48,7 @@ async def follow_task(
 async def _frames(service: Service, task_id: str, after: int, token: str) -> AsyncIterator[bytes]:
     following = cast(AsyncGenerator[Progress], service.reach.runtime.feed.follow(task_id, after))
     may_hold_text = after > 0
-    with suppress(Refusal):
+    with suppress(Refusal, ReachError):  # the listener learns why when it reconnects
         async with aclosing(following):
             async for progress in following:
                 await service.authenticator.caller(token)  # a stream must not outlive its token

@@ -1,0 +1,116 @@
+"""`reach serve`, `reach worker` and `reach keys`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, with_reach
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+    from agentreach.server.keys import Keys
+
+app = typer.Typer()
+keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+app.add_typer(keys, name="keys")
+
+Concurrency = Annotated[int | None, typer.Option(help="How many tasks run at once. The default is 64.")]
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="The default is 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="The default is 8080; 0 picks a free one.")] = None,
+    concurrency: Concurrency = None,
+    config: ConfigOption = None,
+) -> None:
+    """Serve the HTTP API and MCP, and work on tasks in the background."""
+    from agentreach.server import process
+
+    with_reach(
+        config, lambda reach: process.serve(reach, **_given(host=host, port=port, concurrency=concurrency))
+    )
+
+
+@app.command()
+def worker(concurrency: Concurrency = None, config: ConfigOption = None) -> None:
+    """Work on tasks and send their webhooks, with no HTTP API."""
+    from agentreach.server import process
+
+    with_reach(config, lambda reach: process.work(reach, **_given(concurrency=concurrency)))
+
+
+@keys.command()
+def create(
+    principal: Annotated[str, typer.Argument(help="Whose key it is. Keys of one name share their tasks.")],
+    role: Annotated[
+        list[str] | None, typer.Option(help="Repeat for more. The default is the name's roles in the config.")
+    ] = None,
+    scope: Annotated[
+        list[str] | None,
+        typer.Option(help="read, run, settle or admin. Repeat for more. The default is read, run."),
+    ] = None,
+    days: Annotated[float | None, typer.Option(help="Expire after this many days.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a key and print its token, once."""
+
+    async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
+        wanted = _given(roles=_names(role), scopes=_names(scope), days=days)
+        key, token = await _keys(reach).create(principal, **wanted)
+        return key.to_json(reach), token
+
+    key, token = with_reach(config, work)
+    if as_json:
+        print_json(key | {"token": token})
+    else:
+        typer.echo(f"{_line(key)}\nKeep this token now: only its hash is stored.", err=True)
+        typer.echo(token)
+
+
+@keys.command("list")
+def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the keys, without their tokens."""
+
+    async def work(reach: "Reach") -> list[dict[str, Any]]:
+        return [key.to_json(reach) for key in await _keys(reach).all()]
+
+    found = with_reach(config, work)
+    if as_json:
+        print_json(found)
+    else:
+        typer.echo("\n".join(map(_line, found)) or "There are no keys. `reach keys create NAME` makes one.")
+
+
+@keys.command()
+def revoke(
+    key: Annotated[str, typer.Argument(help="The key's id, or its token.")], config: ConfigOption = None
+) -> None:
+    """Stop a key at once, also on running servers."""
+
+    async def work(reach: "Reach") -> dict[str, Any]:
+        return (await _keys(reach).revoke(key)).to_json(reach)
+
+    typer.echo(_line(with_reach(config, work)))
+
+
+def _keys(reach: "Reach") -> "Keys":
+    from agentreach.server.keys import Keys
+
+    return Keys(reach.runtime.store, reach.settings.app)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _names(options: list[str] | None) -> list[str] | None:
+    """`--scope read,run` means the same as the option twice."""
+    return " ".join(options).replace(",", " ").replace("，", " ").split() if options else None
+
+
+def _line(key: dict[str, Any]) -> str:
+    until = f" until {key['expires_at'][:16]}Z" if key["expires_at"] and key["status"] == "active" else ""
+    rights = f"scopes: {', '.join(key['scopes'])}; roles: {', '.join(key['roles']) or 'none'}"
+    return f"{key['id']}  {key['principal']}  {key['status']}{until}  ({rights})"

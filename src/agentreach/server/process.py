@@ -1,0 +1,122 @@
+"""`reach serve` and `reach worker`: a process that stops on a signal, once its writes have finished."""
+
+import asyncio
+import logging
+import signal
+import socket
+from types import FrameType
+from typing import Any
+
+import uvicorn
+
+from agentreach.connectors.common import is_loopback
+from agentreach.core.errors import ConfigError
+from agentreach.reach import Reach
+from agentreach.server.auth import given_admin_token
+from agentreach.server.service import Service
+from agentreach.server.settings import ServerSettings
+from agentreach.telemetry.logs import configure_logs
+
+log = logging.getLogger("agentreach")
+
+_SHORTEST_PUBLIC_TOKEN = 16
+_LINGER_SECONDS = 5  # for answers that are still being sent when the work has stopped
+_IDLE_SECONDS = 75  # longer than proxies and clients keep a connection, so that they close it first
+
+
+class Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, it leaves no signal to raise again, which would kill us before Reach closes."""
+        self.should_exit = True
+        _next_interrupt_kills()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        host, port = (sockets or [])[0].getsockname()[:2]
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        source = self._service.authenticator.admin_token_file or "REACH_ADMIN_TOKEN"
+        print(
+            f"Serving on {address}, with the API's page at /docs. The admin token is in {source}", flush=True
+        )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for listener in self.servers:
+            listener.close()
+        await _drain(self._service)
+        await super().shutdown(sockets)
+
+
+async def serve(reach: Reach, **overrides: Any) -> None:
+    from agentreach.server.app import create_app
+
+    app = create_app(reach, **overrides)
+    service: Service = app.state.service
+    settings = service.settings
+    _configure_logs(service)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",  # run below, where a wrong setting is a message and not a traceback
+        http="h11",  # httptools sets no limit on headers, and drops the body beside `Upgrade: h2c`
+        ws="none",
+        log_config=None,
+        access_log=settings.access_log,
+        server_header=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_LINGER_SECONDS,
+    )
+    with _listening(settings) as listener:  # first, so that a server that cannot start takes no task
+        async with service.running():
+            await Server(config, service).serve([listener])
+
+
+async def work(reach: Reach, **overrides: Any) -> None:
+    service, stop, loop = Service(reach, **overrides), asyncio.Event(), asyncio.get_running_loop()
+    _configure_logs(service)
+
+    def on_signal(*_: object) -> None:
+        loop.call_soon_threadsafe(stop.set)
+        _next_interrupt_kills()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    async with service.running():
+        print(f'Working on the tasks of app "{reach.settings.app}".', flush=True)
+        await stop.wait()
+        await _drain(service)
+
+
+async def _drain(service: Service) -> None:
+    log.info("Stopping once the writes in flight have finished. Ctrl+C stops at once.")
+    await service.drain()
+
+
+def _next_interrupt_kills() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _configure_logs(service: Service) -> None:
+    configure_logs(service.reach.runtime.scrubber, service.settings.log_level, service.settings.log_json)
+    logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+
+
+def _listening(settings: ServerSettings) -> socket.socket:
+    host, port = settings.host, settings.port
+    if 0 < len(given_admin_token()) < _SHORTEST_PUBLIC_TOKEN and not is_loopback(host):
+        raise ConfigError(
+            f"REACH_ADMIN_TOKEN could be guessed, and {host} is open to other machines. "
+            f"Give it {_SHORTEST_PUBLIC_TOKEN} characters or more, or unset it to have one made."
+        )
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on its own sockets
+    return listener
