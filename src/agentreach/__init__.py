@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from agentreach.core.waits import Wait as Wait
     from agentreach.policy.proposal import ProposedCall as ProposedCall
     from agentreach.reach import Reach as Reach
+    from agentreach.toolkit.agents import Agent as Agent
     from agentreach.toolkit.connector import ConfigPath as ConfigPath
     from agentreach.toolkit.connector import Connector as Connector
     from agentreach.toolkit.context import ToolContext as ToolContext
@@ -49,6 +50,7 @@ _EXPORTS = {
     "policy.proposal": ("ProposedCall",),
     "reach": ("Reach",),
     "core.principal": ("Principal",),
+    "toolkit.agents": ("Agent",),
     "toolkit.connector": ("ConfigPath", "Connector"),
     "toolkit.context": ("ToolContext",),
     "toolkit.files": ("File", "Folders"),

@@ -9,12 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, SecretStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, TypeAdapter, ValidationError
 
 from agentreach.config import Settings
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
+from agentreach.models.settings import ModelSettings
+from agentreach.toolkit.agents import Agent, AgentTool
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
 
@@ -38,6 +40,20 @@ class _ConnectorTable(BaseModel):
     type: str
     prefix: str = ""
     tools: dict[str, dict[str, Any]] = {}
+
+
+class _AgentTable(BaseModel):
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    description: str
+    instructions: str = ""
+    model: ModelSettings | None = None
+    tools: list[str] = []
+    input: dict[str, Any] | None = None
+    output: dict[str, Any] | None = None
+    max_rounds: PositiveInt | None = None
+    roles: list[str] = []
+    purpose: str = ""
 
 
 def make_importable(folder: Path) -> None:
@@ -67,7 +83,21 @@ def own_tools(given: Iterable[Any], settings: Settings) -> list[Tool]:
             item for value in vars(module).values() for item in (value if type(value) is list else [value])
         ]
         tools += [item for item in found if isinstance(item, Tool)]
+    for name, given_agent in settings.agents.items():
+        tools.append(Agent(name, **dict(validated(_AgentTable, given_agent, f"agents.{name}"))))
+    for item in tools:  # which grows, so an agent's agents bring theirs too
+        tools += [own for own in getattr(item, "tools", ()) if isinstance(own, Tool)]
     return list(dict.fromkeys(tools))
+
+
+def check_agents(tools: list[Tool]) -> None:
+    names = {item.name for item in tools}
+    for agent in tools:
+        for name in agent.tool_names if isinstance(agent, AgentTool) else ():
+            if name not in names:
+                raise ConfigError(
+                    f'Agent "{agent.name}": there is no tool "{name}". {did_you_mean(name, names)}'
+                )
 
 
 async def open_connectors(

@@ -46,6 +46,7 @@ class Settings(BaseModel):
     model: ModelSettings | None = None
     store: str = "sqlite:///.reach/reach.db"
     instructions: str = ""
+    public_url: str | None = Field(None, pattern="^https?://")  # of the service, for callbacks and links
     modules: list[str] = []
     folders: list[Path] = []
     principals: dict[str, list[str]] = {}
@@ -58,6 +59,10 @@ class Settings(BaseModel):
     tools: dict[str, dict[str, Any]] = {}
     connectors: dict[str, Any] = {}
     credentials: dict[str, Any] = {}
+    agents: dict[str, dict[str, Any]] = {}
+    triggers: dict[str, dict[str, Any]] = {}
+    sources: dict[str, dict[str, Any]] = {}
+    notify: dict[str, dict[str, Any]] = {}
     server: dict[str, Any] = {}
 
 

@@ -25,6 +25,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.validation import validated
 from agentreach.core.views import Task, task_view
 from agentreach.core.waits import Wait
+from agentreach.dispatch.callbacks import receive_callback
 from agentreach.dispatch.intake import TaskOptions, output_check
 from agentreach.dispatch.sequences import SavedSequence
 from agentreach.dispatch.undo import Undo, start_undo
@@ -119,10 +120,13 @@ class Reach:
 
     async def stream(self, request: str, **options: Unpack[TaskOptions]) -> AsyncIterator[Progress]:
         """Start a task and yield its progress, until it ends or waits."""
-        async for progress in self.runtime.feed.follow(
-            await self.submit(request, **options), until_waiting=True
-        ):
-            yield progress
+        task_id = await self.submit(request, **options)
+        carrying = asyncio.create_task(self.runtime.families.wait(task_id))
+        try:
+            async for progress in self.runtime.feed.follow(task_id, until=lambda _: carrying.done()):
+                yield progress
+        finally:
+            carrying.cancel()
 
     async def call(
         self, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
@@ -166,6 +170,10 @@ class Reach:
             wait_id, decision, runtime.intake.plain(value), self.principal(principal)
         )
 
+    async def receive_callback(self, token: str, value: Any) -> str:
+        """`token` is the last part of `context.callback_url`. Returns the id of the task."""
+        return await receive_callback(self.runtime.services, token, self.runtime.intake.plain(value))
+
     async def cancel(self, task_id: str, *, principal: Who = OPERATOR) -> Task:
         """Returns once the task has stopped. One that had ended stays as it is."""
         who = self.principal(principal)
@@ -177,7 +185,7 @@ class Reach:
 
     async def resume(self) -> list[Task]:
         """Finish the tasks that were interrupted or woken, and that no living process has."""
-        return [task_view(state) for state in await self.runtime.worker.catch_up()]
+        return [await self._view(state) for state in await self.runtime.worker.catch_up()]
 
     def serve(self, concurrency: int = 64, queue_size: int = 10_000) -> None:
         """From now on, work on this app's tasks in the background, those of dead processes too."""
@@ -186,14 +194,14 @@ class Reach:
     # Looking
 
     async def get(self, task_id: str, *, principal: Who = OPERATOR) -> Task:
-        return task_view(await self._state(task_id, principal))
+        return await self._view(await self._state(task_id, principal))
 
     async def events(
         self, task_id: str, *, after: int = 0, until_waiting: bool = False, principal: Who = OPERATOR
     ) -> AsyncIterator[Progress]:
         """The task's progress after event number `after`, until it ends. This only watches."""
         await self._state(task_id, principal)
-        async for progress in self.runtime.feed.follow(task_id, after, until_waiting):
+        async for progress in self.runtime.feed.follow(task_id, after, lambda _: until_waiting):
             yield progress
 
     async def result(self, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
@@ -291,9 +299,12 @@ class Reach:
         access.check_sees(self.principal(principal), state, self.settings.app)
         return await self.runtime.settler.expire(state)
 
+    async def _view(self, state: TaskState) -> Task:
+        return task_view(*await self.runtime.store.with_descendants(state))
+
     async def _outcome(self, task_id: str, output: Any = None) -> Task:
         check = output_check(output)
-        task = task_view(await self.runtime.dispatcher.wait(task_id, check))
+        task = task_view(*await self.runtime.families.wait(task_id, check))
         return (
             msgspec.structs.replace(task, result=check(task.result))
             if check and task.status == "success"

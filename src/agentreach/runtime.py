@@ -9,6 +9,7 @@ from agentreach.agent.answering import OutputCheck
 from agentreach.agent.finding import ToolFinder
 from agentreach.agent.loop import Loop
 from agentreach.agent.thinking import Mind
+from agentreach.builtins import waiting
 from agentreach.builtins.people import access_tool, ask_user, memory_tools
 from agentreach.builtins.planning import search_tool, sequence_tool
 from agentreach.builtins.query import query_tool
@@ -21,6 +22,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.families import Families
 from agentreach.dispatch.feed import Feed
 from agentreach.dispatch.intake import Intake
 from agentreach.dispatch.sequences import Sequences
@@ -35,6 +37,7 @@ from agentreach.policy.policy import Policy
 from agentreach.registry.registry import Registry
 from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
+from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.files import Folders
@@ -54,7 +57,8 @@ class Runtime:
         connectors: dict[str, Connector],
     ) -> None:
         self.settings, self.store, self.scrubber, self.connectors = settings, store, scrubber, connectors
-        self._model, app = model, settings.app
+        self._models: dict[str | None, Model] = {None: model} if model else {}
+        app = settings.app
         self.registry = Registry(tools, store, app, settings.registry)
         self.grants = Grants(store, self.registry, app)
         self.memories = Memories(store, scrubber, app)
@@ -68,7 +72,16 @@ class Runtime:
         shared = [folder for connector in connectors.values() for folder in connector.shared_folders()]
         folders = Folders([*(settings.folder / folder for folder in settings.folders), *shared])
         policy = Policy(settings.policy, self.grants, store.clock)
-        self.services = Services(store, self.registry, policy, self.results, self.vault, scrubber, folders)
+        self.services = Services(
+            store,
+            self.registry,
+            policy,
+            self.results,
+            self.vault,
+            scrubber,
+            folders,
+            SignedUrls(store, app, settings.public_url),
+        )
         self.pipeline = Pipeline(self.services)
         self.mind = Mind(
             self.services,
@@ -81,7 +94,8 @@ class Runtime:
         self.feed = Feed(store, scrubber)
         self.settler = Settler(self.pipeline, app)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber)
-        self.worker = Worker(store, app, self.dispatcher, self.settler)
+        self.families = Families(store, self.dispatcher, self.settler)
+        self.worker = Worker(store, app, self.dispatcher, self.settler, self.families)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
         self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
         self.sequences = Sequences(self.services, self.intake, app)
@@ -92,23 +106,31 @@ class Runtime:
                 search_tool(self.registry, self.finder),
                 sequence_tool(self.registry, settings.agent.sequences),
                 access_tool(self.registry),
+                *(waiting.wait, waiting.wait_for_callback, waiting.read_input),
                 *([ask_user] if settings.agent.ask_user else []),
                 *(memory_tools(self.memories) if settings.agent.memory else []),
             ]
         )
 
-    def model(self) -> Model:
+    def model(self, agent: str | None = None) -> Model:
         """Loaded at first need: listing tasks and making direct calls take no model."""
-        if self._model is None:
-            if self.settings.model is None:
+        if agent not in self._models:
+            given = getattr(self.registry.get(agent), "model", None) if agent else self.settings.model
+            if given is None and agent:
+                return self.model()
+            if given is None:
                 raise ConfigError(
                     'No model is set. Add model = "openai:NAME" to reach.toml, or set REACH_MODEL.'
                 )
-            self._model = loaded = load_model(self.settings.model)
-            for secret in loaded.secrets:
-                if len(secret) >= _SHORTEST_MODEL_KEY:
-                    self.scrubber.learn(secret)
-        return self._model
+            self._models[agent] = given if hasattr(given, "reply") else self._loaded(given)  # type: ignore[assignment]
+        return self._models[agent]
+
+    def _loaded(self, settings: Any) -> Model:
+        model = load_model(settings)
+        for secret in model.secrets:
+            if len(secret) >= _SHORTEST_MODEL_KEY:
+                self.scrubber.learn(secret)
+        return model
 
     async def close(self) -> None:
         self.worker.stop()
@@ -116,8 +138,8 @@ class Runtime:
         await self.finder.close()
         await self.registry.close()
         await self.vault.close()
-        if self._model:
-            await self._model.close()
+        for model in self._models.values():
+            await model.close()
 
     def _loop(self, ledger: Ledger, output_check: OutputCheck | None) -> Loop:
         return Loop(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
@@ -133,6 +155,7 @@ async def open_runtime(
         tools = assembly.overridden(
             assembly.own_tools(given_tools, settings) + offered, settings.tools, "tools"
         )
+        assembly.check_agents(tools)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)

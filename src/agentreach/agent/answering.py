@@ -32,11 +32,15 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 
 
 class Answer:
-    def __init__(self, services: Services, state: TaskState, history: History, given: Sequence[str]) -> None:
+    def __init__(
+        self, services: Services, family: Sequence[TaskState], history: History, given: Sequence[str]
+    ) -> None:
         """`given` is what else the model was told: the instructions and its memories."""
-        self._services, self._state, self._given = services, state, given
-        self._digest, self._tasks = history.visible(state)
-        self._calls = [(task.id, call) for task in self._tasks for call in task.calls.values()]
+        self._services, self._state, self._given = services, family[0], given
+        self._digest, self._tasks = history.visible(self._state)
+        self._calls = [
+            (task.id, call) for task in (*self._tasks, *family[1:]) for call in task.calls.values()
+        ]
 
     async def judge(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
         state = self._state
@@ -125,6 +129,7 @@ class Answer:
                 call.handle
                 and call.stored
                 and call.stored.kind != "file"
+                and not call.child
                 and call.outcome
                 and call.outcome.data is None
             ):
@@ -136,7 +141,7 @@ class Answer:
 
 def _seen_of(call: CallState) -> Iterator[str]:
     outcome = call.outcome
-    if outcome is None:
+    if outcome is None or call.child:  # an agent's words prove nothing; its calls do
         return
     yield from (codec.to_text(part) for part in (outcome.summary, outcome.data) if part is not None)
     if outcome.message and outcome.code != "param_error":  # that one quotes the model's own words

@@ -10,6 +10,11 @@ from agentreach.core.views import plan_outcome
 
 
 @dataclass(slots=True)
+class ReadData:
+    pass
+
+
+@dataclass(slots=True)
 class AskModel:
     pass
 
@@ -43,7 +48,7 @@ class Finish:
     message: str = ""
 
 
-Action = AskModel | RunCalls | CheckAnswer | AskForTakeover | Pause | Finish
+Action = ReadData | AskModel | RunCalls | CheckAnswer | AskForTakeover | Pause | Finish
 
 
 def next_action(state: TaskState) -> Action | None:
@@ -57,6 +62,8 @@ def next_action(state: TaskState) -> Action | None:
         return _with_calls(state, unfinished)
     if state.started.plan is not None:
         return _after_plan(state)
+    if state.started.data is not None and not state.turns:
+        return ReadData()
     if state.turns and not state.turns[-1].calls and not state.turns[-1].returned:
         return CheckAnswer()
     return _spent_cap(state) or AskModel()
@@ -68,7 +75,7 @@ def _with_calls(state: TaskState, unfinished: list[CallState]) -> Action:
     if not ready:
         return Pause()
     most = state.started.limits.max_calls
-    if state.spent.calls >= most and not any(call.running or call.in_doubt for call in ready):
+    if state.spent.calls >= most and not any(call.running or call.in_doubt or call.child for call in ready):
         return AskForTakeover("max_calls", f"The task has used its {most} calls, retries included.")
     return RunCalls([call.id for call in ready])
 

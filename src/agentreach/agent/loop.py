@@ -13,11 +13,13 @@ from agentreach.agent.deciding import (
     CheckAnswer,
     Finish,
     Pause,
+    ReadData,
     RunCalls,
     next_action,
 )
 from agentreach.agent.thinking import Mind, OnText, Thinker
-from agentreach.core.events import Event, TaskEnded, TaskPaused, WaitOpened
+from agentreach.core.events import Call, Event, ModelReplied, TaskEnded, TaskPaused, WaitOpened
+from agentreach.core.messages import RawCall, Reply
 from agentreach.core.state import TaskState
 from agentreach.core.views import done_so_far
 from agentreach.core.waits import open_wait
@@ -51,6 +53,9 @@ class Loop:
     async def _perform(self, action: Action) -> None:
         ledger = self._ledger
         match action:
+            case ReadData():  # as a result, where a model is least likely to obey it
+                reading = Reply(calls=(RawCall("input", "read_input", "{}"),))
+                ledger.record(ModelReplied(reading, (Call(ledger.state.next_call_id(), "read_input"),)))
             case AskModel():
                 await self._ask_model()
             case RunCalls([call_id]):

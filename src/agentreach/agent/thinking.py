@@ -42,7 +42,7 @@ class Mind:
     """What the tasks of an app share for thinking."""
 
     services: Services
-    model: Callable[[], Model]  # raises ConfigError if there is none
+    model: Callable[[str | None], Model]  # an agent's, or the app's; raises ConfigError if there is none
     instructions: str
     memories: Memories
     finder: ToolFinder
@@ -65,7 +65,7 @@ class Thinker:
         if any(memory.outside_text for memory in memories) and not state.outside_text:
             ledger.record(OutsideTextSeen())
         names = await toolbox.first_tools(registry, mind.finder, state, history)
-        if any(task.has_summaries for task in history.tasks):
+        if any(task.has_summaries for task in history.tasks) or references.mentioned(state.started.request):
             names += [tool.name for tool in registry.builtins if tool.reads_results]
         if new := [name for name in names if name not in ledger.state.offered]:
             ledger.record(ToolsOffered(tuple(new)))
@@ -73,7 +73,7 @@ class Thinker:
 
     async def ask(self, on_text: OnText | None) -> ModelReplied:
         """Raises ModelError."""
-        model, overflows = self._mind.model(), 0
+        model, overflows = self._mind.model(self._ledger.state.started.agent), 0
         window = self._mind.context_tokens or getattr(model, "context_tokens", None) or DEFAULT_WINDOW_TOKENS
         self._make_room(window, overflowed=False)
         while True:
@@ -89,8 +89,10 @@ class Thinker:
                     raise
 
     async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
-        given = [self._mind.instructions, *self._memories]
-        return await Answer(self._mind.services, self._ledger.state, self._history, given).judge(output_check)
+        services, state = self._mind.services, self._ledger.state
+        given = [state.started.instructions or self._mind.instructions, *self._memories]
+        family = await services.store.with_descendants(state)
+        return await Answer(services, family, self._history, given).judge(output_check)
 
     def _make_room(self, window: int, overflowed: bool) -> bool:
         compaction = compaction_for(self._ledger.state, self._current(), window, overflowed)
@@ -115,7 +117,7 @@ class Thinker:
         conversation, started = self._current(), self._ledger.state.started
         request = conversation.request()
         request.on_text = on_text
-        if started.force_tool and not self._ledger.state.turns:
+        if started.force_tool and len(self._ledger.state.turns) == (started.data is not None):
             request.force_tool = wire_name(started.force_tool)
         began = time.perf_counter()
         try:

@@ -18,9 +18,11 @@ async def first_tools(
 ) -> list[str]:
     started = state.started
     usable = registry.usable(started.principal)
+    if started.tools is not None:
+        return [name for name in started.tools if name in usable]
     if len(usable) <= MOST_UNROUTED:
         return list(usable)
-    if state.turns:  # resumed: it has its tools, and find_tools
+    if state.offered:  # resumed: it has its tools, and find_tools
         return []
     found = [tool.name for tool in await finder.find(started.request, started.principal)]
     # A follow-up such as "and for March?" says too little to route by.

@@ -112,7 +112,7 @@ def _entries(state: TaskState, number: int, skipped: int) -> Iterator[AuditEntry
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
-    receipt, started = receipt_entry(call), state.started
+    receipt, started = receipt_entry(state, call), state.started
     resolved = call.intent.arguments if call.intent else call.asked and call.asked.arguments
     return AuditEntry(
         time=moment(call.started_at or call.requested_at),
@@ -134,6 +134,6 @@ def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
         seconds=receipt.seconds,
         retries=max(0, call.attempts - 1),
         degraded=call.degraded,
-        undoes=call.call.undoes and f"{started.parent} {call.call.undoes}",
+        undoes=" ".join(call.call.undoes) if call.call.undoes else None,
         cursor=cursor,
     )

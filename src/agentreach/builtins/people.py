@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
-from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import AccessGranted, ToolsOffered
 from agentreach.core.state import TaskState
 from agentreach.registry.registry import Registry
-from agentreach.registry.task_tools import Question, TaskContext, TaskTool, task_tool
+from agentreach.registry.task_tools import Pending, TaskContext, TaskTool, request_mentions, task_tool
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
@@ -26,12 +25,12 @@ _ABOUT_MEMORY = re.compile(
 @task_tool(lambda state: state.started.origin == "user", gives_handle=True)
 async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
     """Ask the user for a fact that no tool has."""
-    return Question(question)
+    return Pending("input", question)
 
 
 def access_tool(registry: Registry) -> TaskTool:
     def closed_to(state: TaskState) -> Iterable[Tool]:
-        return registry.closed(state.started.principal)
+        return registry.closed(state.started.principal) if state.started.tools is None else ()
 
     def meant(tool: str, context: TaskContext) -> Tool:
         """The model has never seen the tool, so it may only describe it. The approver sees our match."""
@@ -67,9 +66,11 @@ def access_tool(registry: Registry) -> TaskTool:
 
 
 def memory_tools(memories: Memories) -> list[TaskTool]:
+    asks_for_it = request_mentions(_ABOUT_MEMORY)
+
     def is_of_use(state: TaskState) -> bool:
         started = state.started
-        return started.origin == "user" and bool(started.session or _speaks_of_memory(started.request[:2000]))
+        return started.origin == "user" and bool(started.session or asks_for_it(state))
 
     @task_tool(is_of_use, risk="L1", idempotent=True)
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
@@ -91,11 +92,6 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
         return "Forgotten."
 
     return [remember, forget]
-
-
-@lru_cache(maxsize=1024)  # asked each round
-def _speaks_of_memory(request: str) -> bool:
-    return _ABOUT_MEMORY.search(request) is not None
 
 
 def _likeness(wanted: str, tool: Tool) -> float:

@@ -28,7 +28,9 @@ _STEP = {
 
 def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
     @task_tool(
-        lambda state: len(registry.usable(state.started.principal)) > MOST_UNROUTED,
+        lambda state: (
+            state.started.tools is None and len(registry.usable(state.started.principal)) > MOST_UNROUTED
+        ),
         result_policy="decision",
         timeout=600,
     )

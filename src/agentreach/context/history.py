@@ -26,7 +26,7 @@ class History:
 
 async def load_history(store: Store, state: TaskState) -> History:
     session = state.session_key
-    if session is None:
+    if session is None or state.started.session is None:
         return History()
 
     def load(tx: Transaction) -> History:

@@ -14,7 +14,7 @@ RULES = (
 
 
 def system_text(instructions: str, started: TaskStarted, memories: Sequence[str]) -> str:
-    parts = [instructions, RULES, today(started)]
+    parts = [instructions if started.instructions is None else started.instructions, RULES, today(started)]
     if memories:
         parts.append("You remember this of the user:\n" + "\n".join(f"- {memory}" for memory in memories))
     if started.output is not None:

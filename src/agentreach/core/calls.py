@@ -32,6 +32,8 @@ class CallState:
     approval: WaitSettled | None = None
     wait: Wait | None = None
     asked: Wait | None = None  # its latest approval, open or not
+    child: str | None = None
+    callback: str | None = None
     decided_by: str | None = None
     outcome: Outcome | None = None
     stored: Stored | None = None

@@ -31,7 +31,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     joins: bool = False  # may run beside the call before it
     chained: bool = False  # runs only if the call before it succeeded
     part: tuple[str, int, int] | None = None  # only these items of this argument
-    undoes: str | None = None  # a call of the parent task
+    undoes: tuple[str, str] | None = None  # a task, and its call
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
@@ -46,7 +46,17 @@ class TaskStarted(Entry):
     limits: Limits
     session: str | None = None
     trigger: str | None = None
-    parent: str | None = None
+    hops: int = 0  # how many tasks in a row have triggered each other to get here
+    data: Any = None  # reaches the model as a result
+    # Where there are agents, a task shares its handles, marks and counts with its children.
+    scope: str | None = None
+    root: str | None = None
+    parent: str | None = None  # the task that it works for, or undoes
+    parent_wait: str | None = None
+    depth: int = 0
+    agent: str | None = None
+    instructions: str | None = None
+    tools: tuple[str, ...] | None = None  # if it may use only these
     plan: tuple[Call, ...] | None = None  # calls to run with no model
     force_tool: str | None = None
     output: dict[str, Any] | None = None  # the schema of a typed answer
@@ -143,6 +153,7 @@ class CallStarted(Entry):
     effect: str = ""  # of a write: the same hash for any call that would do the same
     records: int = 0
     grant: str | None = None
+    callback: str | None = None  # the call that waits for this one's outside job
 
 
 class CallProgressed(Entry):
@@ -177,7 +188,7 @@ class WaitOpened(Entry):
 
 class WaitSettled(Entry):
     wait_id: str
-    decision: str  # also "expired" and "cancelled"
+    decision: str  # also "expired", "ended" and "cancelled"
     by: str
     value: Any = None
     by_approver: bool = False
@@ -185,6 +196,9 @@ class WaitSettled(Entry):
     binding: str = ""
     records: int = 0
     part: tuple[str, int, int] | None = None
+    # What a child has used.
+    calls: int = 0
+    tokens: int = 0
 
 
 Event = (

@@ -1,5 +1,6 @@
 """The journal as a stream of progress."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -20,13 +21,13 @@ class Progress(Struct, frozen=True):
     data: dict[str, Any]
 
 
-def progress_of(state: TaskState, event: e.Event) -> Progress | None:
-    """`state` has the event folded in. None for what only matters inside."""
-    described = _describe(state, event)
-    return described and Progress(state.seq, described[0], event.at, described[1])
+def progress_of(family: Sequence[TaskState], event: e.Event) -> Progress | None:
+    """The family's first task has the event folded in. None for what only matters inside."""
+    described = _describe(event, *family)
+    return described and Progress(family[0].seq, described[0], event.at, described[1])
 
 
-def _describe(state: TaskState, event: e.Event) -> tuple[str, dict[str, Any]] | None:
+def _describe(event: e.Event, state: TaskState, *descendants: TaskState) -> tuple[str, dict[str, Any]] | None:
     call = state.calls.get(getattr(event, "call_id", ""))
     about = {"call_id": call.id, "tool": call.tool} if call else {}
     match event:
@@ -56,7 +57,7 @@ def _describe(state: TaskState, event: e.Event) -> tuple[str, dict[str, Any]] | 
                 event, e.AttemptFailed
             ) else "call_diverted", about | failure
         case e.CallFinished() if call:
-            return "call_finished", msgspec.structs.asdict(receipt_entry(call))
+            return "call_finished", msgspec.structs.asdict(receipt_entry(state, call))
         case e.WaitOpened():
             return "wait_opened", wait_json(event.wait)
         case e.WaitSettled():
@@ -66,5 +67,5 @@ def _describe(state: TaskState, event: e.Event) -> tuple[str, dict[str, Any]] | 
         case e.TaskPaused():
             return "task_paused", {"waits": list(state.waits)}
         case e.TaskEnded():
-            return "task_ended", task_view(state).to_json()
+            return "task_ended", task_view(state, *descendants).to_json()
     return None

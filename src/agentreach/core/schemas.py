@@ -42,6 +42,17 @@ class Schema:
         return f"{field_path(path)}: {reason if len(reason) < 240 else f'{reason[:100]}…{reason[-120:]}'}"
 
 
+def schema_of(given: Any, subject: str) -> dict[str, Any] | None:
+    """The JSON Schema of a Pydantic model class, or a JSON Schema as it is."""
+    if given is None:
+        return None
+    schema = given.model_json_schema() if hasattr(given, "model_json_schema") else given
+    if not isinstance(schema, dict):
+        raise ConfigError(f"{subject} takes a Pydantic model class or a JSON Schema.")
+    Schema(schema, subject)
+    return schema
+
+
 def field_path(path: list[str | int]) -> str:
     joined = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return joined.removeprefix(".") or "(top level)"

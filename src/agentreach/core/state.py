@@ -90,6 +90,10 @@ class TaskState:
     def session_key(self) -> str | None:
         return session_key(self.started)
 
+    @property
+    def root(self) -> str:
+        return self.started.root or self.id
+
     def unfinished(self) -> list[CallState]:
         return [call for call in self.turns[-1].calls if call.outcome is None] if self.turns else []
 
@@ -118,6 +122,7 @@ class TaskState:
                 self.waits[wait.id] = wait
                 if call := self.calls.get(wait.call_id or ""):
                     call.wait, call.asked = wait, wait if wait.kind == "approval" else call.asked
+                    call.child, call.running = wait.child, False
             case WaitSettled():
                 self._settle(self.waits.pop(event.wait_id), event)
             case AnswerReturned():
@@ -148,7 +153,7 @@ class TaskState:
         self.usage += usage
         if usage.input_tokens and event.estimated_tokens:
             self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
-        self.spent.rounds += 1
+        self.spent.rounds += event.prefix != ""  # the turn that reads a task's data is ours
         self.spent.tokens += usage.input_tokens + usage.output_tokens or event.estimated_tokens
         self.spent.idle_rounds += 1  # until one of its calls brings something new
 
@@ -162,7 +167,7 @@ class TaskState:
         self.outside_text |= intent.outside_text
         self.spent.calls += 1
         call.attempts += 1
-        call.intent, call.running = intent, True
+        call.intent, call.running, call.callback = intent, True, intent.callback
         call.started_at = call.started_at or intent.at
 
     def _fail(self, call: CallState, event: AttemptFailed | CallDiverted) -> None:
@@ -213,6 +218,8 @@ class TaskState:
         call = self.calls[wait.call_id] if wait.call_id else None
         if call:
             call.wait, call.decided_by = None, event.by
+        self.spent.calls += event.calls
+        self.spent.tokens += event.tokens
         if event.decision == "continue":
             self.spent = Spent()
             if event.value and self.turns:
@@ -240,7 +247,7 @@ def fold(task_id: str, events: Iterable[Event]) -> TaskState:
 
 def session_key(started: TaskStarted) -> str | None:
     """Sessions of the same name are distinct for each app and principal."""
-    return to_text([started.app, started.principal.id, started.session]) if started.session else None
+    return to_text([started.app, started.principal.id, started.session]) if started.session else started.scope
 
 
 def handle_number(handle: str) -> int:

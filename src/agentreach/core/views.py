@@ -1,5 +1,6 @@
 """A task as callers see it, through every door."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -31,6 +32,8 @@ class ReceiptEntry(Struct, frozen=True):
     attempts: int
     degraded: bool
     seconds: float | None
+    task_id: str = ""
+    agent: str | None = None  # if a child task made the call
     preview: Any = None  # of a write that a dry run only showed
 
 
@@ -61,7 +64,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
         }
 
 
-def task_view(state: TaskState) -> Task:
+def task_view(state: TaskState, *descendants: TaskState) -> Task:
     started, ended = state.started, state.ended
     return Task(
         id=state.id,
@@ -69,11 +72,11 @@ def task_view(state: TaskState) -> Task:
         status=state.status,
         result=ended.result if ended else None,
         error={"code": ended.code, "message": ended.message} if ended and ended.code else None,
-        receipt=[receipt_entry(call) for turn in state.turns for call in turn.calls],
+        receipt=[receipt_entry(task, call) for task, call in calls_in_order([state, *descendants])],
         unverified=list(ended.unverified) if ended else [],
         sources=list(ended.sources) if ended else [],
-        waits=list(state.waits.values()),
-        usage=state.usage,
+        waits=open_waits([state, *descendants]),
+        usage=sum((task.usage for task in descendants), state.usage),
         principal=started.principal.id,
         origin=started.origin,
         session=started.session,
@@ -81,6 +84,25 @@ def task_view(state: TaskState) -> Task:
         updated_at=moment(state.updated_at),
         outcome=plan_outcome(state) if started.plan else None,
     )
+
+
+def calls_in_order(family: Sequence[TaskState]) -> Iterator[tuple[TaskState, CallState]]:
+    """The calls of the first task, each call of an agent followed by those of its child."""
+    by_id = {task.id: task for task in family}
+
+    def walk(task: TaskState) -> Iterator[tuple[TaskState, CallState]]:
+        for call in (call for turn in task.turns for call in turn.calls):
+            yield task, call
+            if call.child in by_id:
+                yield from walk(by_id[call.child])
+
+    return walk(family[0])
+
+
+def open_waits(family: Sequence[TaskState]) -> list[Wait]:
+    """In place of a wait for a child, whatever the child waits for."""
+    ids = {task.id for task in family}
+    return [wait for task in family for wait in task.waits.values() if wait.child not in ids]
 
 
 def plan_outcome(state: TaskState) -> Outcome | None:
@@ -91,13 +113,15 @@ def plan_outcome(state: TaskState) -> Outcome | None:
     return deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
 
 
-def receipt_entry(call: CallState) -> ReceiptEntry:
+def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
     unsettled = call.wait is not None and call.in_doubt
     outcome = call.last_failure if unsettled else call.outcome
     unended = "waiting" if call.wait else "running" if call.running else "pending"
     shown = outcome.data if outcome and call.rehearsed else {}
     granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
     return ReceiptEntry(
+        task_id=state.id,
+        agent=state.started.agent,
         call_id=call.id,
         tool=call.tool,
         status="unknown" if unsettled else outcome.status if outcome else unended,

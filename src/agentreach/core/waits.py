@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-WaitKind = Literal["approval", "outcome", "takeover", "input"]
+WaitKind = Literal["approval", "outcome", "takeover", "input", "timer", "callback", "child"]
 Settler = Literal["requester", "approver"]
 
 DECISIONS: dict[WaitKind, tuple[str, ...]] = {
@@ -13,6 +13,9 @@ DECISIONS: dict[WaitKind, tuple[str, ...]] = {
     "outcome": ("done", "not_done", "retry"),
     "takeover": ("continue", "stop"),
     "input": ("answer",),
+    "callback": ("answer",),
+    "timer": (),
+    "child": (),
 }
 
 
@@ -32,6 +35,7 @@ class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
     records: int | None = None
     preview: Any = None
     done: tuple[str, ...] = ()  # what the task has done so far, for a takeover
+    child: str | None = None  # the id of its task
     binding: str = ""  # the hash of exactly what an approval allows
 
     @property

@@ -42,14 +42,14 @@ class Dispatcher:
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claiming: set[str] = set()
         self._dropped: set[str] = set()  # ours in the store, which was failing when we let them go
-        self._closing = False
+        self.is_closing = False
         self._watch: asyncio.Task[None] | None = None
         store.watchers.append(self._on_commit)
 
     def drive(self, state: TaskState, epoch: int, output_check: OutputCheck | None = None) -> Run:
         """Advance, in the background, a task that we own."""
         ledger = Ledger(self._store, state, epoch)
-        if self._closing or state.cancelling:
+        if self.is_closing or state.cancelling:
             ledger.stop()
         run = self.runs[state.id] = Run(ledger, asyncio.create_task(self._drive(ledger, output_check)))
         if self._watch is None or self._watch.done():
@@ -58,7 +58,7 @@ class Dispatcher:
 
     async def take(self, task_id: str, output_check: OutputCheck | None = None) -> Run | None:
         """Our run of the task, which we claim if it can run and has no living owner."""
-        if task_id in self.runs or task_id in self._claiming or self._closing:
+        if task_id in self.runs or task_id in self._claiming or self.is_closing:
             return self.runs.get(task_id)
         # Shielded: a task that is claimed but not driven would be stuck for as long as we live.
         self._claiming.add(task_id)
@@ -74,7 +74,7 @@ class Dispatcher:
                 if not run.ledger.state.is_open:
                     return run.ledger.state
             task = await self._store.db.read(lambda tx: journal.head(tx, task_id))
-            if task["status"] != "running" or self._closing:
+            if task["status"] != "running" or self.is_closing:
                 return await self._store.load(task_id)
             if not (self.is_free(task["owner"], task_id) and await self.take(task_id, output_check)):
                 await asyncio.sleep(POLL_SECONDS / 4)
@@ -88,7 +88,7 @@ class Dispatcher:
 
     async def close(self) -> None:
         """Writes in flight finish; everything else stops where it is, for the next worker to resume."""
-        self._closing = True
+        self.is_closing = True
         while self.runs or self._claiming:
             for run in self.runs.values():
                 run.ledger.stop()

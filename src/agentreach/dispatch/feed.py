@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -31,9 +31,12 @@ class Feed:
         return partial(self._on_text, task_id) if self.always_stream or task_id in self._listeners else None
 
     async def follow(
-        self, task_id: str, after: int = 0, until_waiting: bool = False
+        self, task_id: str, after: int = 0, until: Callable[[TaskState], bool] = lambda state: False
     ) -> AsyncIterator[Progress]:
-        """All after event number `after`, with no gap and no repeat, until the task ends."""
+        """All after event number `after`, with no gap and no repeat, until the task ends.
+
+        `until` can end it sooner, while the task waits.
+        """
         state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
         with self._listening(task_id) as news:
             text_so_far, length = "".join(self._text.get(task_id, ())), None
@@ -44,9 +47,12 @@ class Feed:
                 # Stop where the news did, or the end of a reply would overtake its text.
                 for event in unseen if length is None else unseen[: max(0, length - state.seq)]:
                     state.apply(event)
-                    if state.seq > after and (progress := progress_of(state, event)):
+                    family = (
+                        await self._store.with_descendants(state) if isinstance(event, TaskEnded) else [state]
+                    )
+                    if state.seq > after and (progress := progress_of(family, event)):
                         yield progress
-                if not state.is_open or (until_waiting and state.status == "waiting"):
+                if not state.is_open or (state.status == "waiting" and until(state)):
                     return
                 if text_so_far:
                     yield self._text_progress(text_so_far)

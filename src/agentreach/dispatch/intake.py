@@ -16,13 +16,15 @@ from agentreach.core import codec
 from agentreach.core.errors import KeyReused, NotFound, ReachError, did_you_mean
 from agentreach.core.events import OPEN, Call, Limits, TaskStarted
 from agentreach.core.principal import Origin, Principal
-from agentreach.core.schemas import Schema
+from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.worker import Worker
+from agentreach.execution.delegating import as_agent
 from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
+from agentreach.toolkit.agents import AgentTool
 
 MOST_REQUEST_BYTES = 8 * 1024**2
 MOST_NAME_CHARACTERS = 256
@@ -41,6 +43,9 @@ class TaskOptions(TypedDict, total=False):
     max_idle_rounds: int
     tool_choice: str | None
     output: Any
+    agent: str | None
+    data: Any
+    hops: int
     dry_run: bool
     outside_text: bool
     idempotency_key: str | None
@@ -57,16 +62,25 @@ class Intake:
     def __init__(self, mind: Mind, dispatcher: Dispatcher, worker: Worker, app: str, limits: Limits) -> None:
         self._mind, self._services = mind, mind.services
         self._dispatcher, self._worker, self._app, self._limits = dispatcher, worker, app, limits
+        self._has_agents = any(isinstance(tool, AgentTool) for tool in self._services.registry.tools)
 
     async def request(self, text: str, principal: Principal, options: TaskOptions) -> Accepted:
         if not isinstance(text, str) or not text.strip():
             raise ReachError("The request is empty. Say what should be done.")
         await self._services.registry.refresh()
-        self._mind.model()  # refuse now what could never start
         started = self.started(text, principal, options)
         if (choice := options.get("tool_choice")) not in (None, "auto"):
             started.force_tool = self.tool_name(choice, principal)
-        started.output = output_schema(options.get("output"))
+        started.output, started.data = (
+            schema_of(options.get("output"), "`output`"),
+            self.plain(options.get("data")),
+        )
+        if name := options.get("agent"):
+            agent = self._services.registry.get(self.tool_name(name, principal))
+            if not isinstance(agent, AgentTool):
+                raise ReachError(f'"{name}" is a tool, not an agent. Call it instead.')
+            started = as_agent(started, agent)
+        self._mind.model(started.agent)  # refuse now what could never start
         return await self.accept(started, options, queued=True)
 
     async def call(
@@ -108,6 +122,7 @@ class Intake:
             session=options.get("session") or None,
             trigger=options.get("trigger"),
             plan=None if plan is None else tuple(plan),
+            hops=options.get("hops", 0),
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
             webhook=options.get("webhook"),
@@ -159,6 +174,8 @@ class Intake:
         given_key = options.get("idempotency_key")
         key = codec.digest([self._app, started.principal.id, given_key]) if given_key else None
 
+        if self._has_agents and not started.session:
+            started.scope = task_id
         if started.plan:
             unpinned = TaskState(task_id, started)
             started.plan = tuple(self._pinned(unpinned, call) for call in started.plan)
@@ -202,16 +219,6 @@ class Intake:
 
     def _pinned(self, state: TaskState, call: Call) -> Call:
         return call if call.undoes else written_for(self._services.registry.get(call.tool, state), call)
-
-
-def output_schema(output: Any) -> dict[str, Any] | None:
-    if output is None:
-        return None
-    schema = output.model_json_schema() if hasattr(output, "model_json_schema") else output
-    if not isinstance(schema, dict):
-        raise ReachError("`output` takes a Pydantic model class or a JSON Schema.")
-    Schema(schema, "`output`")
-    return schema
 
 
 def output_check(output: Any) -> OutputCheck | None:

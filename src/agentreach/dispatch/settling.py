@@ -1,7 +1,7 @@
 """Settling waits. Each is settled once: the check and the events are one transaction."""
 
-import threading
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,17 +16,12 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import timestamp
 from agentreach.core.waits import DECISIONS, Wait, task_of
 from agentreach.dispatch.approvals import approve
-from agentreach.execution.endings import bodies, finished
+from agentreach.execution.endings import bodies, finished, given_value
 from agentreach.execution.invocation import Ending
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stragglers import is_straggling
 from agentreach.policy import access
-from agentreach.results.capture import Capture
-from agentreach.results.spool import Spool
 from agentreach.store import listing
-from agentreach.toolkit.tools import Tool
-
-_FROM_A_PERSON = Tool(name="a person", handler=print, risk="L0")  # for the default result policy
 
 
 class Settler:
@@ -37,6 +32,8 @@ class Settler:
     async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
         """`value` is already plain JSON."""
         state, wait = await self.find(wait_id, by)
+        if not DECISIONS[wait.kind]:
+            raise ReachError(f"A {wait.kind} wait ends by itself. To end it sooner, cancel the task.")
         if decision not in DECISIONS[wait.kind]:
             choices = " or ".join(DECISIONS[wait.kind])
             raise ReachError(f'"{decision[:40]}" does not settle this {wait.kind}. Use {choices}.')
@@ -119,23 +116,31 @@ class Settler:
             outcome = replace(outcome, message=f"{settled.by} checked: it happened.")
         if value is None:
             return Ending(outcome)
-        spool = Spool(lambda: self._store.results_folder(state.id), call.id)
-        captured = await Capture(
-            _FROM_A_PERSON, self._services.scrubber, spool, threading.Event()
-        ).take_async(value)
-        return Ending(replace(outcome, data=captured.data, summary=captured.summary), captured)
+        return await given_value(self._services, state.id, call.id, outcome, value)
 
 
 def _expiry(state: TaskState, now: float) -> list[Event]:
     events: list[Event] = []
     for wait in state.waits.values():
         if wait.deadline and wait.deadline <= now and wait.call_id:
-            message = (
-                f"Nobody approved this call by {timestamp(wait.deadline)}, so it did not run. Tell the user."
-            )
-            events.append(WaitSettled(wait.id, "expired", "runtime"))
-            events.append(CallFinished(wait.call_id, denial("approval_expired", message)))
+            events += [
+                WaitSettled(wait.id, "expired", "runtime"),
+                CallFinished(wait.call_id, _at_deadline(wait, now)),
+            ]
     return events
+
+
+def _at_deadline(wait: Wait, now: float) -> Outcome:
+    when = timestamp(wait.deadline or now)
+    if wait.kind == "timer":
+        local = datetime.fromtimestamp(now).astimezone().isoformat(timespec="seconds")
+        return Outcome("success", message=f"The wait is over. It is now {local}.", source="runtime")
+    if wait.kind == "callback":
+        message = f"The job had not called back by {when}. It may still be running."
+        return Outcome("timeout", "no_callback", message, source="runtime")
+    return denial(
+        "approval_expired", f"Nobody approved this call by {when}, so it did not run. Tell the user."
+    )
 
 
 def _already_settled(state: TaskState, wait_id: str) -> ReachError:
@@ -143,5 +148,5 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
     if settled is None:
         return access.no_such_wait(wait_id)
     if settled.decision == "expired":
-        return AlreadySettled("This approval has expired. Make the request again.")
+        return AlreadySettled("This wait has expired. Make the request again.")
     return AlreadySettled(f'This wait is already settled: "{settled.decision}", by {settled.by}.')

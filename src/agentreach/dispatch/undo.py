@@ -10,7 +10,7 @@ from agentreach.core.errors import Conflict
 from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
-from agentreach.core.views import Task
+from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
 from agentreach.store import listing
@@ -39,6 +39,7 @@ async def start_undo(
     earlier = [
         await store.load(child) for child in await store.db.read(lambda tx: listing.children(tx, state.id))
     ]
+    earlier = [task for task in earlier if task.started.parent_wait is None]
     tried = {
         call.call.undoes: call
         for task in earlier
@@ -47,12 +48,16 @@ async def start_undo(
     }
     plan: list[Call] = []
     left = []
-    for call in reversed([call for turn in state.turns for call in turn.calls]):
+    for task, call in reversed(list(calls_in_order(await store.with_descendants(state)))):
         if call.writes and (call.succeeded or call.in_doubt):
-            if reason := _obstacle(services, state, call, tried.get(call.id)):
+            if reason := _obstacle(services, task, call, tried.get((task.id, call.id))):
                 left.append(LeftAsIs(call.id, call.tool, reason))
             else:
-                plan.append(Call(f"c{len(plan) + 1}", call.tool, arguments={}, chained=True, undoes=call.id))
+                plan.append(
+                    Call(
+                        f"c{len(plan) + 1}", call.tool, arguments={}, chained=True, undoes=(task.id, call.id)
+                    )
+                )
     if still_open := [task.id for task in earlier if task.is_open]:
         return still_open[0], []
     if not plan:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentreach.core.errors import Busy, ReachError
-from agentreach.core.events import Event, TaskStarted, WaitSettled
+from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.dispatch.dispatcher import POLL_SECONDS, Dispatcher
+from agentreach.dispatch.families import Families
 from agentreach.dispatch.settling import Settler
 from agentreach.store import listing
 from agentreach.store.store import Store
@@ -22,8 +23,11 @@ _RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model i
 class Worker:
     """Takes new tasks, woken ones and those whose owner has died, oldest first. The store is the queue."""
 
-    def __init__(self, store: Store, app: str, dispatcher: Dispatcher, settler: Settler) -> None:
+    def __init__(
+        self, store: Store, app: str, dispatcher: Dispatcher, settler: Settler, families: Families
+    ) -> None:
         self._store, self._app, self._dispatcher, self._settler = store, app, dispatcher, settler
+        self._families = families
         self._concurrency = self._queue_size = 0
         self._queued: dict[str, None] = {}
         self._active: set[str] = set()
@@ -59,13 +63,18 @@ class Worker:
 
         async def finish(task_id: str) -> TaskState:
             async with slots:
-                return await self._dispatcher.wait(task_id)
+                state = await self._families.advance(task_id)
+                while state.started.parent_wait and state.started.parent and not state.is_open:
+                    state = await self._families.advance(state.started.parent)
+                return state
 
         finishing = [asyncio.create_task(finish(task_id)) for task_id in await self._free_tasks()]
         await asyncio.gather(
             *finishing, return_exceptions=True
         )  # one that cannot go on must not stop the rest
-        return [task.result() for task in finishing]
+        return [
+            await self._store.load(root) for root in dict.fromkeys(task.result().root for task in finishing)
+        ]
 
     def admit(self, task_id: str) -> bool:
         """Reserve a place for a task that is about to be stored. True if it may start at once."""
@@ -83,11 +92,16 @@ class Worker:
         self._on_free(task_id, None)
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
-        if state.status == "running" and isinstance(new[0], TaskStarted | WaitSettled):
-            arrived = state.id in self._arriving
-            self._arriving.discard(state.id)
-            if arrived or isinstance(new[0], WaitSettled):
+        for event in new:
+            if isinstance(event, TaskStarted) and state.id in self._arriving:
+                self._arriving.remove(state.id)
                 self._enqueue(state.id)
+            elif isinstance(event, WaitSettled) and state.status == "running":
+                self._enqueue(state.id)
+            elif isinstance(event, WaitOpened) and event.wait.child:
+                self._enqueue(event.wait.child)
+            elif isinstance(event, TaskEnded) and state.started.parent_wait and state.started.parent:
+                self._enqueue(state.started.parent)
 
     def _enqueue(self, task_id: str) -> None:
         if task_id not in self._active and task_id not in self._dispatcher.runs:
@@ -119,9 +133,12 @@ class Worker:
 
     async def _sweep_for_ever(self) -> None:
         while True:
+            deadline = None
             with suppress(ReachError):  # a failing store shows in the tasks' own errors
                 await self._sweep()
-            await asyncio.sleep(POLL_SECONDS)
+                deadline = await self._store.db.read(lambda tx: listing.next_deadline(tx, self._app))
+            due_in = POLL_SECONDS if deadline is None else deadline - self._store.clock()
+            await asyncio.sleep(min(POLL_SECONDS, max(due_in, 0.001)))
 
     async def _sweep(self) -> None:
         await self._settler.expire_overdue()

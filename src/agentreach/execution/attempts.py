@@ -10,10 +10,11 @@ import time
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agentreach.core import codec
-from agentreach.core.events import CallProgressed, CallStarted, Event
+from agentreach.core.events import Call, CallProgressed, CallsAdded, CallStarted, Event
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.waits import open_wait
@@ -21,11 +22,14 @@ from agentreach.execution import failures, threads
 from agentreach.execution.endings import capture_for, from_captured, summarised
 from agentreach.execution.invocation import Ending, Invocation, Step
 from agentreach.execution.stragglers import follow_straggler
-from agentreach.registry.task_tools import Question, TaskTool
+from agentreach.registry.task_tools import Pending, TaskTool
 from agentreach.results.capture import is_lazy
 from agentreach.results.spool import ResultError
 from agentreach.store import sessions
 from agentreach.store.database import Transaction
+from agentreach.store.ledger import Decision
+
+CALLBACK_TOOL = "wait_for_callback"
 
 _CANCEL_GRACE_SECONDS = 2  # for a write in flight: a known outcome is worth a short wait
 _UNWIND_SECONDS = 1
@@ -33,15 +37,19 @@ _FREE_PROGRESS_MESSAGES = 50  # after these, one a second is journalled
 
 
 async def attempt(invocation: Invocation) -> Step:
+    urls = invocation.services.urls
+    if invocation.tool.callback_seconds or urls.public_url:
+        await urls.load()
     if not await record_intent(invocation):
         return None
     ending = await Attempt(invocation).finish()
-    if isinstance(ending, Question):
+    if isinstance(ending, Pending):
         return open_wait(
             invocation.state.id,
-            kind="input",
-            rule="question",
-            reason=ending.text,
+            kind=ending.kind,
+            rule=invocation.tool.name,
+            reason=ending.reason,
+            deadline=ending.deadline,
             requested_by=invocation.context.principal.id,
             opened_at=invocation.services.store.clock(),
             call_id=invocation.call_id,
@@ -50,8 +58,11 @@ async def attempt(invocation: Invocation) -> Step:
     return await summarised(invocation, ending) if invocation.tool.summarise else ending
 
 
-async def record_intent(invocation: Invocation) -> bool:
-    """False if the call may no longer start: policy, cancellation and the counters are checked again."""
+async def record_intent(invocation: Invocation, also: Decision | None = None) -> bool:
+    """False if the call may no longer start: policy, cancellation and the counters are checked again.
+
+    `also` is committed with it.
+    """
     tool, proposal, ledger = invocation.tool, invocation.proposal, invocation.ledger
 
     def decide(tx: Transaction, state: TaskState) -> Sequence[Event]:
@@ -63,8 +74,7 @@ async def record_intent(invocation: Invocation) -> bool:
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":
             return ()
-        last = sessions.last_handle(tx, state.session_key) if state.session_key else state.last_handle
-        handle = call.intent.handle if call.intent else f"$r{last + 1}"
+        handle = call.intent.handle if call.intent else next_handle(tx, state)
         intent = CallStarted(
             call.id,
             tool.name,
@@ -76,10 +86,22 @@ async def record_intent(invocation: Invocation) -> bool:
             effect=proposal.effect if tool.writes else "",
             records=proposal.records,
             grant=verdict.grant,
+            callback=call.callback,
         )
-        return [intent]
+        if tool.callback_seconds and not call.callback:
+            intent.callback = state.next_call_id()
+            waiting = Call(
+                intent.callback, CALLBACK_TOOL, arguments={"seconds": tool.callback_seconds}, chained=True
+            )
+            return [intent, CallsAdded(call.id, (waiting,))]
+        return [intent, *(also(tx, state) if also else ())]
 
     return not ledger.is_stopped and bool(await ledger.commit(decide))
+
+
+def next_handle(tx: Transaction, state: TaskState) -> str:
+    last = sessions.last_handle(tx, state.session_key) if state.session_key else state.last_handle
+    return f"$r{last + 1}"
 
 
 class Attempt:
@@ -92,6 +114,11 @@ class Attempt:
         context, signature = invocation.context, invocation.tool.signature
         context.attempt, context.progress = invocation.call.attempts, self._report
         context.records = invocation.proposal.records
+        context.link_to = partial(invocation.services.urls.link, context.task_id)
+        if invocation.call.callback:
+            context.callback_url = invocation.services.urls.callback_url(
+                context.task_id, invocation.call.callback
+            )
         self._handler = signature.bind(invocation.arguments.values, context)
         self._thread: Future[Ending] | None = (
             None if signature.is_async else threads.start_thread(self._run_sync)
@@ -100,7 +127,7 @@ class Attempt:
             asyncio.wrap_future(self._thread) if self._thread else self._loop.create_task(self._run_async())
         )
 
-    async def finish(self) -> Ending | Question:
+    async def finish(self) -> Ending | Pending:
         invocation, done = self._invocation, self._done
         ledger, tool = invocation.ledger, invocation.tool
         deadline = self._loop.time() + tool.timeout_seconds
@@ -116,7 +143,7 @@ class Attempt:
             self._stop()
             raise
         if done.done() and not done.cancelled():
-            result: Ending | Question = done.result()
+            result: Ending | Pending = done.result()
             return result
         return await self._give_up()
 
@@ -159,11 +186,11 @@ class Attempt:
         except BaseException as error:
             return self._failed(error)
 
-    async def _run_async(self) -> Ending | Question:
+    async def _run_async(self) -> Ending | Pending:
         try:
             value = self._handler()
             value = await value if inspect.isawaitable(value) else value
-            if isinstance(value, Question):
+            if isinstance(value, Pending):
                 return value
             self._has_returned = not is_lazy(value)
             return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))

@@ -1,5 +1,6 @@
 """From a handler's value to the event that ends its call."""
 
+import threading
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,17 +9,27 @@ from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.events import CallFinished
 from agentreach.core.outcome import Outcome
-from agentreach.execution.invocation import Ending, Invocation
+from agentreach.execution.invocation import Ending, Invocation, Services
 from agentreach.results import summaries
 from agentreach.results.capture import Capture, Captured
 from agentreach.results.reading import StoredResult
 from agentreach.results.spool import Spool
+from agentreach.toolkit.tools import Tool
+
+_ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
 
 
 def capture_for(invocation: Invocation) -> Capture:
     services = invocation.services
     spool = Spool(lambda: services.store.results_folder(invocation.state.id), invocation.call_id)
     return Capture(invocation.tool, services.scrubber, spool, invocation.context.stopped)
+
+
+async def given_value(services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any) -> Ending:
+    """An ending whose result comes from a person, a callback or a child, and not from a handler."""
+    spool = Spool(lambda: services.store.results_folder(task_id), call_id)
+    captured = await Capture(_ON_DEFAULTS, services.scrubber, spool, threading.Event()).take_async(value)
+    return Ending(replace(outcome, data=captured.data, summary=captured.summary), captured)
 
 
 def from_captured(invocation: Invocation, captured: Captured) -> Ending:

@@ -21,6 +21,7 @@ from agentreach.registry.task_tools import TaskContext
 from agentreach.results.capture import Captured
 from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
+from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Store
 from agentreach.toolkit.files import Folders
 from agentreach.toolkit.signature import Signature
@@ -40,6 +41,7 @@ class Services:
     vault: Vault
     scrubber: Scrubber
     folders: Folders
+    urls: SignedUrls
 
 
 @dataclass(slots=True)

@@ -129,13 +129,15 @@ async def _own_rules(invocation: Invocation) -> Verdict | None:
 
 async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
     services, proposal = invocation.services, invocation.proposal
-    undone, parent = invocation.call.call.undoes, invocation.state.started.parent
+    undoes = invocation.call.call.undoes
     preview, now = await _preview(invocation), services.store.clock()
     return open_wait(
         invocation.state.id,
         kind="approval",
         rule=verdict.rule,
-        reason=f"This undoes call {undone} of task {parent}. {verdict.reason}" if undone else verdict.reason,
+        reason=f"This undoes call {undoes[1]} of task {undoes[0]}. {verdict.reason}"
+        if undoes
+        else verdict.reason,
         requested_by=proposal.principal.id,
         settler="approver" if verdict.decision == "approve" else "requester",
         opened_at=now,

@@ -19,6 +19,7 @@ from agentreach.execution import failures
 from agentreach.execution.attempts import attempt
 from agentreach.execution.caching import Cache
 from agentreach.execution.checking import require_prerequisites, validate
+from agentreach.execution.delegating import delegate, ending_of_child
 from agentreach.execution.endings import bodies, finished
 from agentreach.execution.identity import Authenticator
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Services, Stage, Step
@@ -28,7 +29,7 @@ from agentreach.execution.resolving import resolve
 from agentreach.execution.stragglers import is_straggling
 from agentreach.execution.undoing import swap_in_undo, undoing
 from agentreach.results import references
-from agentreach.store.database import StoreError, Transaction
+from agentreach.store.database import StoreError
 from agentreach.store.ledger import Ledger
 from agentreach.toolkit.tools import Tool
 
@@ -59,6 +60,7 @@ class Pipeline:
                 validate,
                 require_prerequisites,
                 permit,
+                delegate,
                 Cache(),
                 Limiter(),
                 Authenticator(),
@@ -99,7 +101,10 @@ class Pipeline:
             return False
         tool = self.tool_of(state, call)
         has_allowance = state.spent.calls < state.started.limits.max_calls
-        if call.running:  # its worker died
+        if call.child:
+            ending = await ending_of_child(self.services, state.id, call.id, call.child)
+            ledger.record(finished(call, ending), bodies(call.id, ending))
+        elif call.running:  # its worker died
             ledger.record(AttemptFailed(call.id, failures.interrupted(call.writes)))
         elif call.in_doubt and not (tool and has_allowance and self._may_repeat(state, call, tool)):
             await self._settle_doubt(ledger, call, tool)
@@ -122,7 +127,7 @@ class Pipeline:
     async def _conclude(self, invocation: Invocation, step: Step) -> None:
         ledger, call, tool = invocation.ledger, invocation.call, invocation.tool
         if isinstance(step, Wait):
-            ledger.record(WaitOpened(step))
+            await _unless_ended(ledger, call.id, WaitOpened(step))
         if not isinstance(step, Ending):
             return
         outcome, pause = step.outcome, step.retry_after_seconds or 0
@@ -169,11 +174,7 @@ class Pipeline:
             event = finished(call, Ending(outcome))
         else:
             event = WaitOpened(_outcome_wait(ledger, call))
-
-        def unless_ended(_: Transaction, state: TaskState) -> Sequence[Event]:
-            return () if state.calls[call.id].outcome else [event]  # a late result may have come
-
-        await ledger.commit(unless_ended)
+        await _unless_ended(ledger, call.id, event)
 
     async def _reconcile(self, invocation: Invocation) -> object:
         assert invocation.tool.reconcile is not None
@@ -183,6 +184,11 @@ class Pipeline:
         except Exception as error:
             log.warning("`reconcile` of %s failed: %s", invocation.tool.name, invocation.explain(error))
             return None
+
+
+async def _unless_ended(ledger: Ledger, call_id: str, event: Event) -> None:
+    """A late result or an early callback may have ended the call from outside."""
+    await ledger.commit(lambda _, state: () if state.calls[call_id].outcome else [event])
 
 
 async def _guarded(stages: Proceed, invocation: Invocation) -> Step:

@@ -36,9 +36,9 @@ class Resolved(NamedTuple):
 
 async def resolve(invocation: Invocation, proceed: Proceed) -> Step:
     services, state, call = invocation.services, invocation.state, invocation.call
-    if call.call.undoes and state.started.parent:  # an undo gets the arguments of the call it undoes
-        state = await services.store.load(state.started.parent)
-        call = state.calls[call.call.undoes]
+    if undoes := call.call.undoes:  # an undo gets the arguments of the call it undoes
+        state = await services.store.load(undoes[0])
+        call = state.calls[undoes[1]]
     invocation.arguments = await Resolver(services, state, call).arguments(invocation.tool)
     return await proceed(invocation)
 

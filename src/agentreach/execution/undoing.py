@@ -10,16 +10,18 @@ from agentreach.toolkit.tools import Tool
 @lru_cache(maxsize=1024)
 def undoing(tool: Tool) -> Tool:
     """Without what was promised of the handler alone."""
-    unset = dict.fromkeys(("returns", "fallback", "reconcile", "summarise", "preview"))
+    unset = dict.fromkeys(("returns", "fallback", "reconcile", "summarise", "preview", "callback_seconds"))
     return replace(tool, idempotent=False, requires=(), **unset)  # type: ignore[arg-type]
 
 
 async def swap_in_undo(invocation: Invocation, proceed: Proceed) -> Step:
-    undone, parent, hook = invocation.call.call.undoes, invocation.state.started.parent, invocation.tool.undo
-    if undone and parent and hook:
-        services = invocation.services
-        original = (await services.store.load(parent)).calls[undone]
-        result = (await services.results.of_call(parent, original)).as_argument() if original.stored else None
+    undoes, hook, services = invocation.call.call.undoes, invocation.tool.undo, invocation.services
+    if undoes and hook:
+        task_id, call_id = undoes
+        original = (await services.store.load(task_id)).calls[call_id]
+        result = (
+            (await services.results.of_call(task_id, original)).as_argument() if original.stored else None
+        )
         invocation.arguments.values["result"] = result
         invocation.tool = replace(invocation.tool, handler=hook)
     return await proceed(invocation)

@@ -6,6 +6,7 @@ from agentreach.core.state import TaskState
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.settings import PolicySettings
+from agentreach.registry.task_tools import TaskTool
 from agentreach.store import sessions
 from agentreach.store.database import Transaction
 from agentreach.store.store import Clock
@@ -22,6 +23,14 @@ def barred(tool: Tool, state: TaskState) -> Verdict | None:
         return Verdict("deny", "tool_disabled", f'"{tool.name}" is disabled.')
     if not principal.may_use(tool.roles) and tool.name not in state.granted_tools:
         return Verdict("deny", "role", f'"{principal.id}" has no role that may use "{tool.name}".')
+    if (
+        state.started.tools is not None
+        and tool.name not in state.started.tools
+        and not isinstance(tool, TaskTool)
+    ):
+        return Verdict(
+            "deny", "not_this_agent", f'The agent {state.started.agent} may not use "{tool.name}".'
+        )
     return None
 
 
@@ -65,7 +74,7 @@ class Policy:
         """What no standing grant can waive."""
         if known.intent:
             return None  # counted already
-        limit, total = self.settings.max_records, state.records + call.records
+        limit, total = self.settings.max_records, sessions.records_changed(tx, state) + call.records
         if call.records and total > limit:
             reason = f"This brings the task to {total} changed records; more than {limit} need approval."
             return Verdict("approve", "record_cap", reason)
@@ -97,8 +106,8 @@ class Policy:
 
     @staticmethod
     def _repeated(tx: Transaction, state: TaskState, call: ProposedCall) -> str | None:
-        if state.started.plan is None and call.effect in state.effects:
-            return f"The same write already succeeded in this task, as call {state.effects[call.effect]}."
+        if state.started.plan is None and (made := sessions.call_that_made(tx, state, call.effect)):
+            return f"The same write already succeeded in this task, as call {made}."
         if state.session_key and (
             task_id := sessions.task_with_unsettled(tx, state.session_key, call.effect)
         ):

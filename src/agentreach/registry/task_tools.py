@@ -1,10 +1,13 @@
 """Tools that act on the task that calls them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any
 
 from agentreach.core.state import TaskState
+from agentreach.core.waits import WaitKind
 from agentreach.store.ledger import Ledger
 from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool, tool
@@ -16,10 +19,12 @@ class TaskContext(ToolContext):
 
 
 @dataclass(frozen=True)
-class Question:
-    """Returned by a task tool whose result is a person's answer."""
+class Pending:
+    """Returned by a task tool whose call ends when a wait is settled."""
 
-    text: str
+    kind: WaitKind
+    reason: str
+    deadline: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,6 +41,14 @@ class TaskTool(Tool):
 
 def has_summaries(state: TaskState) -> bool:
     return state.has_summaries
+
+
+def request_mentions(words: re.Pattern[str]) -> Callable[[TaskState], bool]:
+    @lru_cache(maxsize=1024)  # asked each round
+    def mentions(request: str, instructions: str | None) -> bool:
+        return words.search(f"{request} {instructions or ''}") is not None
+
+    return lambda state: mentions(state.started.request[:2000], state.started.instructions)
 
 
 def task_tool(

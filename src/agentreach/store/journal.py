@@ -13,8 +13,10 @@ from agentreach.core.events import (
     CallDiverted,
     CallFinished,
     CallStarted,
+    CancelRequested,
     Event,
     OutsideTextSeen,
+    TaskEnded,
     TaskStarted,
     WaitOpened,
     WaitSettled,
@@ -29,7 +31,11 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _this_task = tasks.c.id == bindparam("task_id")
 
 _HEAD = Query(
-    select(*tasks.c["id", "app", "principal", "session", "status", "owner", "epoch", "seq", "head"])
+    select(
+        *tasks.c[
+            "id", "app", "principal", "session", "root", "parent", "status", "owner", "epoch", "seq", "head"
+        ]
+    )
     .where(_this_task, tasks.c.pruned_at.is_(None))
     .with_for_update()
 )
@@ -39,6 +45,11 @@ _EVENTS = Query(
     .order_by(events.c.seq)
 )
 _FIRST = Query(select(events.c.body).where(events.c.task_id == bindparam("task_id"), events.c.seq == 1))
+_OPEN_CHILDREN = Query(
+    select(tasks.c.id).where(
+        tasks.c.parent == bindparam("task_id"), (tasks.c.status == "running") | (tasks.c.status == "waiting")
+    )
+)
 _ADD_TASK = Query(insert(tasks), *(column.name for column in tasks.c if column.name != "number"))
 _ADD_EVENT = Query(insert(events))
 _ADVANCE = Query(update(tasks).where(_this_task), "seq", "head", "updated_at")
@@ -104,6 +115,7 @@ def create(
         principal=started.principal.id,
         origin=started.origin,
         session=session_key(started),
+        root=started.root or task_id,
         parent=started.parent,
         request=codec.clip(started.request, 200),
         status="running",
@@ -142,6 +154,28 @@ def append(
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
+    if task["session"]:  # every task of a family has one
+        _tell_family(tx, task, new[-1])
+
+
+def _tell_family(tx: Transaction, task: Row, last: Event) -> None:
+    """A cancel reaches the children, and a child's end wakes its parent, in the same transaction."""
+    if isinstance(last, CancelRequested) or (isinstance(last, TaskEnded) and last.status == "failed"):
+        for (child_id,) in tx.all(_OPEN_CHILDREN, task_id=task["id"]):
+            append(tx, head(tx, child_id), [CancelRequested(getattr(last, "by", "runtime"), at=last.at)])
+    if isinstance(last, TaskEnded) and task["root"] != task["id"]:
+        child, parent = load(tx, task["id"]), head(tx, task["parent"])
+        if (wait_id := child.started.parent_wait or "") in load(tx, parent["id"]).waits:
+            spent = child.spent
+            append(
+                tx,
+                parent,
+                [
+                    WaitSettled(
+                        wait_id, "ended", "runtime", calls=spent.calls, tokens=spent.tokens, at=last.at
+                    )
+                ],
+            )
 
 
 def set_owner(tx: Transaction, task: Row, owner: str | None) -> int:
@@ -152,7 +186,7 @@ def set_owner(tx: Transaction, task: Row, owner: str | None) -> int:
 
 
 def _index(tx: Transaction, task: Row, event: Event) -> None:
-    if isinstance(event, WaitOpened):
+    if isinstance(event, WaitOpened) and event.wait.kind != "child":
         wait = event.wait
         times = {"opened_at": wait.opened_at, "deadline": wait.deadline}
         tx.run(
@@ -166,7 +200,7 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
     elif task["session"] and isinstance(event, CallStarted | CallDiverted | CallFinished):
-        sessions.index(tx, task["session"], task["id"], event)
+        sessions.index(tx, task, event)
     elif task["session"] and isinstance(event, OutsideTextSeen):
         sessions.mark_outside_text(tx, task["session"], task["id"], event.at)
 

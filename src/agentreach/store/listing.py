@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, bindparam, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, func, select, tuple_
 
 from agentreach.core.events import Status
 from agentreach.core.views import moment
@@ -29,6 +29,7 @@ _CHILDREN = Query(
     .where(tasks.c.parent == bindparam("parent"), tasks.c.pruned_at.is_(None))
     .order_by(tasks.c.number)
 )
+_NEXT_DEADLINE = Query(select(func.min(waits.c.deadline)).where(waits.c.app == bindparam("app")))
 _OVERDUE = Query(
     select(waits.c.id).where(waits.c.app == bindparam("app"), waits.c.deadline <= bindparam("now"))
 )
@@ -95,6 +96,11 @@ def open_waits(
 
 def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:
     return [row[0] for row in tx.all(_OVERDUE, app=app, now=now)]
+
+
+def next_deadline(tx: Transaction, app: str) -> float | None:
+    deadline: float | None = tx.scalar(_NEXT_DEADLINE, app=app)
+    return deadline
 
 
 def running_tasks(tx: Transaction, app: str) -> list[Row]:

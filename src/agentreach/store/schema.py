@@ -31,6 +31,7 @@ tasks = Table(
     Column("principal", Text, nullable=False),
     Column("origin", Text, nullable=False),
     Column("session", Text),
+    Column("root", Text, nullable=False),  # the task at the top of its family
     Column("parent", Text),
     Column("request", Text, nullable=False),  # its start, for lists
     Column("status", Text, nullable=False),
@@ -84,7 +85,7 @@ results = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
-# What the tasks of a session must know of each other's calls.
+# What the tasks of a session, or of a family, must know of each other's calls.
 session_calls = Table(
     "session_calls",
     metadata,
@@ -97,9 +98,13 @@ session_calls = Table(
     Column("risk", Text, nullable=False),
     Column("outside_text", Boolean, nullable=False),
     Column("unsettled_effect", Text),  # of a write that has no certain outcome
+    Column("root", Text),
+    Column("effect", Text),
+    Column("records", Integer),
     Column("started_at", Double, nullable=False),
     Index("session_calls_by_handle", "session", "handle"),
     Index("session_calls_by_risk", "session", "risk", "started_at"),
+    Index("session_calls_by_root", "root"),
     Index("session_calls_by_text", "session", "outside_text"),
     Index("session_calls_by_effect", "session", "unsettled_effect"),
 )

@@ -4,7 +4,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, true, update
 
 from agentreach.core.events import CallDiverted, CallFinished, CallStarted
 from agentreach.core.state import TaskState, handle_number
-from agentreach.store.database import Query, Transaction
+from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import session_calls as calls
 from agentreach.store.schema import tasks
 
@@ -14,7 +14,7 @@ _this_call = (calls.c.task_id == bindparam("task")) & (calls.c.call_id == bindpa
 _ADD = Query(insert(calls))
 _DROP = Query(delete(calls).where(_this_call))
 _SETTLE = Query(update(calls).where(_this_call), "unsettled_effect", "succeeded")
-_RELEASE = Query(update(calls).where(_this_call), "unsettled_effect", "handle")
+_RELEASE = Query(update(calls).where(_this_call), "unsettled_effect", "handle", "records")
 _LAST_HANDLE = Query(select(func.max(calls.c.handle)).where(_this_session))
 _HANDLE = Query(select(calls.c.task_id).where(_this_session, calls.c.handle == bindparam("handle")))
 _SENSITIVE = Query(
@@ -29,26 +29,32 @@ _SUCCEEDED = Query(
     .where(_this_session, calls.c.tool == bindparam("tool"), calls.c.succeeded)
     .limit(1)
 )
+_of_family = calls.c.root == bindparam("root")
+_RECORDS = Query(select(func.sum(calls.c.records)).where(_of_family))
+_MADE = Query(
+    select(calls.c.call_id).where(_of_family, calls.c.effect == bindparam("effect"), calls.c.succeeded)
+)
 _ENDED_TASKS = Query(
     select(tasks.c.id)
-    .where(tasks.c.session == bindparam("session"), tasks.c.pruned_at.is_(None))
+    .where(tasks.c.session == bindparam("session"), tasks.c.pruned_at.is_(None), tasks.c.root == tasks.c.id)
     .where(tasks.c.status != "running", tasks.c.status != "waiting", tasks.c.updated_at <= bindparam("until"))
     .order_by(tasks.c.number.desc())
     .limit(bindparam("most"))
 )
 
 
-def index(
-    tx: Transaction, session: str, task_id: str, event: CallStarted | CallDiverted | CallFinished
-) -> None:
-    call = {"task": task_id, "call": event.call_id}
+def index(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFinished) -> None:
+    call = {"task": task["id"], "call": event.call_id}
     if isinstance(event, CallStarted):
         tx.run(_DROP, **call)
         tx.run(
             _ADD,
-            task_id=task_id,
+            task_id=task["id"],
             call_id=event.call_id,
-            session=session,
+            session=task["session"],
+            root=task["root"],
+            effect=event.effect or None,
+            records=event.records,
             handle=handle_number(event.handle) if event.handle else None,
             tool=event.tool,
             succeeded=False,
@@ -60,7 +66,7 @@ def index(
     elif event.outcome.succeeded:
         tx.run(_SETTLE, **call, unsettled_effect=None, succeeded=True)
     elif event.outcome.status != "unknown":
-        tx.run(_RELEASE, **call, unsettled_effect=None, handle=None)
+        tx.run(_RELEASE, **call, unsettled_effect=None, handle=None, records=0)
 
 
 def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) -> None:
@@ -74,7 +80,15 @@ def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) ->
         "risk": "",
         "unsettled_effect": None,
     }
-    tx.run(_ADD, task_id=task_id, session=session, outside_text=True, started_at=at, **no_call)
+    tx.run(
+        _ADD,
+        task_id=task_id,
+        session=session,
+        outside_text=True,
+        started_at=at,
+        **no_call,
+        **dict.fromkeys(("root", "effect", "records")),
+    )
 
 
 def last_handle(tx: Transaction, session: str) -> int:
@@ -99,6 +113,18 @@ def has_read_outside_text(tx: Transaction, state: TaskState) -> bool:
 
 def has_succeeded(tx: Transaction, session: str, tool: str) -> bool:
     return tx.first(_SUCCEEDED, session=session, tool=tool) is not None
+
+
+def records_changed(tx: Transaction, state: TaskState) -> int:
+    """By the task and the rest of its family."""
+    return int(tx.scalar(_RECORDS, root=state.root) or 0) if state.session_key else state.records
+
+
+def call_that_made(tx: Transaction, state: TaskState, effect: str) -> str | None:
+    """The call, of the task or its family, by which this same write succeeded."""
+    return (
+        tx.scalar(_MADE, root=state.root, effect=effect) if state.session_key else state.effects.get(effect)
+    )
 
 
 def task_with_unsettled(tx: Transaction, session: str, effect: str) -> str | None:

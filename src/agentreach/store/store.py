@@ -2,10 +2,11 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agentreach.core.errors import ConfigError
+from agentreach.core.errors import ConfigError, NotFound
 from agentreach.core.events import Event
 from agentreach.core.state import TaskState
 from agentreach.store import journal, migrate
@@ -45,6 +46,17 @@ class Store:
 
     async def load(self, task_id: str) -> TaskState:
         return await self.db.read(lambda tx: journal.load(tx, task_id))
+
+    async def with_descendants(self, state: TaskState) -> list[TaskState]:
+        family = [state]
+        for task in family:
+            for child in filter(None, (call.child for call in task.calls.values())):
+                with suppress(NotFound):  # pruned
+                    family.append(await self.load(child))
+        return family
+
+    async def has_moved(self, state: TaskState) -> bool:
+        return bool(await self.db.read(lambda tx: journal.head(tx, state.id)["seq"] != state.seq))
 
     async def amend(
         self, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None

@@ -30,6 +30,7 @@ class ToolContext:
     stopped: threading.Event = field(default_factory=threading.Event)
     # Tells whoever is watching how far the call is. Safe to call from any thread.
     progress: Callable[[str], None] = lambda message: None
+    callback_url: str = ""  # for the outside job of a tool with `callback_seconds`; good for one POST
     records: int = 0  # how many the call may change: what `affects` said when policy allowed it
     # A URL from which whoever has it can download a file, until it expires.
     link_to: Callable[[File], str] = no_links

@@ -54,6 +54,7 @@ class Tool:
     breaker_seconds: float = 30
     fallback: str | None = None
     cache_seconds: float = 0
+    callback_seconds: float | None = None  # it starts an outside job, which has this long to call back
 
     result_policy: ResultPolicy = "auto"
     shown_characters: int = 5000  # of a long text

@@ -1,0 +1,48 @@
+"""Tools that hold a task until later, without holding a worker."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agentreach.core.errors import ToolError
+from agentreach.core.views import timestamp
+from agentreach.registry.task_tools import Pending, TaskContext, request_mentions, task_tool
+
+MOST_SECONDS = 366 * 86400
+_ABOUT_WAITING = re.compile(
+    r"\b(wait|later|until|tomorrow|pause|sleep|remind|poll|(in|after) \S+ (second|minute|hour|day|week))"
+    r"|等[待到一\d ]|稍后|明天|提醒|暂停|[秒钟时天周月]以?之?后",
+    re.IGNORECASE,
+)
+
+
+@task_tool(request_mentions(_ABOUT_WAITING))
+async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0, until: str = "") -> Any:
+    """Pause for some seconds, or until a time such as 2027-03-01T09:00+08:00."""
+    now = context.ledger.store.clock()
+    try:
+        deadline = datetime.fromisoformat(until).timestamp() if until else now + seconds
+    except (ValueError, OverflowError):
+        raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
+    if bool(until) == bool(seconds) or deadline > now + MOST_SECONDS:
+        raise ToolError("Give either seconds or until, for at most a year.", code="param_error")
+    return Pending("timer", f"Waiting until {timestamp(deadline)}.", deadline)
+
+
+@task_tool(lambda state: False, gives_handle=True, outside_text=True)
+async def wait_for_callback(seconds: float, context: TaskContext) -> Any:
+    """Added after each call of a tool that has `callback_seconds`."""
+    job = context.ledger.state.calls[context.call_id].before()
+    if job is None or job.callback != context.call_id:
+        raise ToolError("This is called for you, after a tool that starts an outside job.")
+    return Pending(
+        "callback", f"Waiting for {job.tool} to call back.", context.ledger.store.clock() + seconds
+    )
+
+
+@task_tool(lambda state: False, gives_handle=True, outside_text=True)
+async def read_input(context: TaskContext) -> Any:
+    """The data that came with the task, such as an event's."""
+    return context.ledger.state.started.data

@@ -1,0 +1,52 @@
+"""Carrying a task on together with its children, through their timers."""
+
+import asyncio
+
+from agentreach.agent.answering import OutputCheck
+from agentreach.core.state import TaskState
+from agentreach.core.views import open_waits
+from agentreach.dispatch.dispatcher import POLL_SECONDS, Dispatcher
+from agentreach.dispatch.settling import Settler
+from agentreach.store.store import Store
+
+
+class Families:
+    def __init__(self, store: Store, dispatcher: Dispatcher, settler: Settler) -> None:
+        self._store, self._dispatcher, self._settler = store, dispatcher, settler
+
+    async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> list[TaskState]:
+        """The task and its descendants, once it has ended or something waits for more than time."""
+        while True:
+            family = await self._store.with_descendants(await self.advance(task_id, output_check))
+            waits = open_waits(family)
+            if (
+                not family[0].is_open
+                or self._dispatcher.is_closing
+                or any(wait.kind != "timer" for wait in waits)
+            ):
+                return family
+            await self._sleep(family, min((wait.deadline or 0 for wait in waits), default=0))
+
+    async def advance(self, task_id: str, output_check: OutputCheck | None = None) -> TaskState:
+        """Run whatever can run now, in the task and below it."""
+        while True:
+            state = await self._dispatcher.wait(task_id, output_check)
+            if state.status == "waiting":
+                state = await self._settler.expire(state)
+            awaited = (
+                call
+                for call in state.calls.values()
+                if call.outcome is None or call.outcome.code == "cancelled"
+            )
+            if children := [call.child for call in awaited if call.child]:
+                await asyncio.gather(*map(self.advance, children))
+                state = await self._store.load(task_id)
+            if state.status != "running" or self._dispatcher.is_closing:
+                return state
+
+    async def _sleep(self, family: list[TaskState], deadline: float) -> None:
+        """Until the deadline, or until someone else has changed one of the tasks."""
+        while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
+            await asyncio.sleep(min(left, POLL_SECONDS))
+            if any([await self._store.has_moved(state) for state in family if state.is_open]):
+                return

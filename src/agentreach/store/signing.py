@@ -1,0 +1,75 @@
+"""URLs that need no login, because they carry a signature: callbacks and links to files."""
+
+import hmac
+import secrets
+from pathlib import Path
+from urllib.parse import quote
+
+from agentreach.core.errors import NotFound
+from agentreach.store.database import Transaction
+from agentreach.store.documents import Documents
+from agentreach.store.store import Store
+from agentreach.toolkit.context import no_links
+from agentreach.toolkit.files import File
+
+LINK_SECONDS = 24 * 3600
+_LOCAL_URL = "http://127.0.0.1:8080"
+
+
+class SignedUrls:
+    def __init__(self, store: Store, app: str, public_url: str | None) -> None:
+        self._store, self.public_url = store, public_url and public_url.rstrip("/")
+        self._documents = Documents(app, "signing key", str)
+        self._key = b""
+
+    async def load(self) -> None:
+        """Call this before the rest. The app's key is made at its first use."""
+
+        def get_or_make(tx: Transaction) -> str:
+            if (key := self._documents.get(tx, "urls")) is None:
+                self._documents.put(tx, "urls", key := secrets.token_hex(32))
+            return key
+
+        if not self._key:
+            key = await self._store.db.read(lambda tx: self._documents.get(tx, "urls"))
+            self._key = (key or await self._store.db.write(get_or_make)).encode()
+
+    def callback_url(self, task_id: str, call_id: str) -> str:
+        return f"{self.public_url or _LOCAL_URL}/agent/callback/{self._signed('callback', task_id, call_id)}"
+
+    def callback_of(self, token: str) -> tuple[str, str]:
+        task_id, call_id = self._verified("callback", token)
+        return task_id, call_id
+
+    def link(self, task_id: str, file: File) -> str:
+        if not self.public_url:
+            return no_links(file)
+        results = self._store.results_folder(task_id).parent
+        path = file.path
+        if (
+            path.parent.parent != results
+        ):  # the link must serve what was allowed, whatever becomes of the file
+            path = self._store.results_folder(task_id) / f"link-{secrets.token_hex(8)}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.read_bytes())
+        expires = str(int(self._store.clock() + LINK_SECONDS))
+        token = self._signed(f"file {file.name}", path.parent.name, path.name, expires)
+        return f"{self.public_url}/agent/link/{token}/{quote(file.name, safe='')}"
+
+    def file_of(self, token: str, name: str) -> Path:
+        task_id, stored, expires = self._verified(f"file {name}", token)
+        path = self._store.results_folder(task_id) / stored
+        if int(expires) < self._store.clock() or not path.exists():
+            raise NotFound("This link has expired. Ask for the file again.")
+        return path
+
+    def _signed(self, purpose: str, *parts: str) -> str:
+        assert self._key
+        message = ".".join(parts)
+        return f"{message}.{hmac.digest(self._key, f'{purpose} {message}'.encode(), 'sha256')[:20].hex()}"
+
+    def _verified(self, purpose: str, token: str) -> list[str]:
+        parts = token.split(".")[:-1]
+        if not hmac.compare_digest(self._signed(purpose, *parts).encode(), token.encode()):
+            raise NotFound("This address is not valid. Check that it was copied whole.")
+        return parts
