@@ -1,11 +1,13 @@
 """What the commands share. They import the runtime inside their bodies, to keep `reach --help` quick."""
 
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+
+from agentreach.cli.output import print_json as print_json
+from agentreach.cli.output import print_table as print_table
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -27,10 +29,3 @@ def with_reach(config: Path | None, work: Callable[["Reach"], Awaitable[T]], **a
             return await work(reach)
 
     return asyncio.run(run())
-
-
-def print_json(value: Any) -> None:
-    from agentreach.core import codec
-
-    sys.stdout.buffer.write(codec.encode(value) + b"\n")
-    sys.stdout.buffer.flush()

@@ -1,0 +1,131 @@
+"""Writing to the terminal. Whatever a model or a tool wrote stays text: no markup, no escape sequences."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from datetime import datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Piece = str | tuple[str, str]  # text, or text and its style
+
+# Controls, and the characters that hide text or turn it around.
+_UNSEEN = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    r"\ud800-\udfff\U000e0000-\U000e007f]"
+)
+_STATUS_STYLES = {
+    **dict.fromkeys(("success", "active", "ok"), "green"),
+    **dict.fromkeys(("waiting", "running", "unknown", "denied"), "yellow"),
+    **dict.fromkeys(("failed", "error", "timeout"), "red"),
+}
+
+
+def printable(text: str) -> str:
+    """With those characters spelled out as JSON does, so that JSON keeps its meaning."""
+    import json
+
+    return _UNSEEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
+
+
+def as_text(value: Any, indent: int = 0) -> str:
+    """Text as it is, and anything else as JSON."""
+    from msgspec import json
+
+    from agentreach.core import codec
+
+    return value if isinstance(value, str) else json.format(codec.to_text(value), indent=indent)
+
+
+def one_line(value: Any) -> str:
+    return printable(" ".join(as_text(value).split()))
+
+
+def local_time(moment: datetime | float) -> str:
+    seconds = moment.timestamp() if isinstance(moment, datetime) else moment
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def styled_status(status: str) -> tuple[str, str]:
+    return status, _STATUS_STYLES.get(status, "dim")
+
+
+@cache
+def console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(*pieces: Piece, stderr: bool = False) -> None:
+    """The terminal does the wrapping, so that a command or a path can be copied whole."""
+    from rich.text import Text
+
+    parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
+    line = Text.assemble(*((printable(text.replace("\r\n", "\n")), style) for text, style in parts))
+    console(stderr).print(line, soft_wrap=True)
+
+
+def note(*pieces: Piece) -> None:
+    say(*pieces, stderr=True)
+
+
+def print_json(value: Any) -> None:
+    from agentreach.core import codec
+
+    sys.stdout.buffer.write(printable(codec.to_text(value)).encode() + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+    """A line for each row, or `empty` if there is none. Only the last column is cut to fit a terminal.
+
+    A cell is any JSON value, or a pair of text and style.
+    """
+    from rich.cells import cell_len
+    from rich.text import Text
+
+    lines = [[_cell(value) for value in row] for row in rows]
+    if not lines:
+        return say(empty) if empty else None
+    if any(columns):
+        lines.insert(0, [(name.upper(), "bold") for name in columns])
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    out = console(False)
+    for cells in lines:
+        line = Text()
+        for (text, style), width in zip(cells, widths, strict=True):
+            line.append(text, style).append(" " * (width - cell_len(text) + 2) if width else "")
+        line.rstrip()
+        if out.is_terminal:
+            line.truncate(max(out.width, sum(widths[:-1]) + 2 * len(widths) + 20), overflow="ellipsis")
+        out.print(line, soft_wrap=True)
+    return None
+
+
+def _cell(value: Any) -> tuple[str, str]:
+    text, style = value if isinstance(value, tuple) else (value, "")
+    return "" if text is None else one_line(text), style
+
+
+@contextmanager
+def stdout_kept_clear() -> Iterator[None]:
+    """Meanwhile, what a user's tools and their child processes print goes to stderr."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
