@@ -40,6 +40,11 @@ def unit(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(lengths, 1e-6)[..., None], np.float32)
 
 
+def dots(left: Floats, right: Floats) -> Floats:
+    """`left @ right.T` on one thread. BLAS's own would keep spinning on the cores that the model needs."""
+    return np.ascontiguousarray(np.vecdot(right[:, None], left).T)
+
+
 class Embedder:
     def __init__(self, name: str, settings: RoutingSettings) -> None:
         self.name = name

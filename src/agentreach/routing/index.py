@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from agentreach.routing.embedding import Embedder, Embedders, Floats, Progress, Unavailable, unit
+from agentreach.routing.embedding import Embedder, Embedders, Floats, Progress, Unavailable, dots, unit
 from agentreach.routing.keywords import KeywordIndex
 from agentreach.routing.text import MAX_CHARACTERS, is_english, keywords, well_formed
 
@@ -98,14 +98,17 @@ class TextIndex:
         self._spaces: dict[Embedder, Space] = {}
         self._locks: dict[Embedder, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def read(self, parts: list[str]) -> Query:
-        """Takes a query as `split_parts` gives it. The first to need a model has the documents embedded."""
+    async def read(self, parts: list[str], hints: Sequence[str] = ()) -> Query:
+        """Takes a query as `split_parts` gives it and, if there are any, further keywords for each part.
+
+        The first query to need a model has the documents embedded.
+        """
         meaning = None
         english = self._mostly_english and is_english(" ".join(parts))
         if parts and (embedder := self._embedders.choose(english=english)):
             with suppress(Unavailable):
                 meaning = await self._space(embedder), await embedder.encode(parts)
-        return await asyncio.to_thread(self._query, parts, meaning)
+        return await asyncio.to_thread(self._query, parts, hints, meaning)
 
     def search(
         self, query: Query, k: int, *, among: NDArray[np.bool_] | None = None, boost: Floats | None = None
@@ -176,11 +179,17 @@ class TextIndex:
         ]
         return [well_formed(text[:MAX_CHARACTERS]).strip() or "-" for text in titles + texts]
 
-    def _query(self, parts: list[str], meaning: tuple[Space, list[Floats]] | None) -> Query:
-        words = [set(keywords(part)) for part in parts]
-        words.insert(0, set(chain(*words)))
-        by_keywords = np.stack([self.keywords.scores(each) for each in words])
+    def _query(
+        self, parts: list[str], hints: Sequence[str], meaning: tuple[Space, list[Floats]] | None
+    ) -> Query:
+        words, hinted = _row_words(parts), _row_words(hints or [""] * len(parts))
+        by_keywords = np.stack([self.keywords.scores([*a, *b]) for a, b in zip(words, hinted, strict=True)])
         return Query(parts, words, by_keywords, _meaning(*meaning) if meaning else None)
+
+
+def _row_words(parts: Sequence[str]) -> list[set[str]]:
+    words = [set(keywords(part)) for part in parts]
+    return [set(chain(*words)), *words]
 
 
 def _centred(embedder: Embedder, embedded: Floats) -> Space:
@@ -194,7 +203,7 @@ def _meaning(space: Space, tokens: list[Floats]) -> Meaning:
     # The whole is the sum of its parts: as good as embedding it too, at half the cost.
     sums = np.stack([each.sum(axis=0) for each in tokens])
     rows = unit(np.vstack([sums.sum(axis=0), sums]))
-    similarity = np.ascontiguousarray((space.documents @ rows.T).T)
+    similarity = dots(rows, space.documents)
     spread = np.maximum(similarity.std(axis=1, keepdims=True), MIN_SPREAD)
     return Meaning(
         space, rows, tokens, (similarity - similarity.mean(axis=1, keepdims=True)) / spread, spread
@@ -202,8 +211,8 @@ def _meaning(space: Space, tokens: list[Floats]) -> Meaning:
 
 
 def _best_tokens(meaning: Meaning, short: NDArray[np.intp]) -> Floats:
-    documents = meaning.space.documents[short].T
-    parts = np.stack([(unit(tokens) @ documents).max(axis=0) for tokens in meaning.tokens])
+    documents = meaning.space.documents[short]
+    parts = np.stack([dots(unit(tokens), documents).max(axis=0) for tokens in meaning.tokens])
     return np.asarray(np.vstack([parts.max(axis=0), parts]) / meaning.spread, np.float32)
 
 

@@ -1,5 +1,6 @@
 """How well the keywords of a query match each document."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ class KeywordIndex:
     def __init__(self, titles: Sequence[Sequence[str]], bodies: Sequence[Sequence[str]]) -> None:
         import bm25s
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
         self._titles = titles
         self._in_titles = Counter(word for title in titles for word in set(title))
         self._bm25 = bm25s.BM25(k1=1.2, b=0.5)
@@ -20,7 +22,7 @@ class KeywordIndex:
 
     def scores(self, words: Iterable[str]) -> NDArray[np.float32]:
         """BM25, on a scale where a rare word is worth about the same in a collection of any size."""
-        ids = self._bm25.get_tokens_ids(sorted(set(words)))
+        ids = self._bm25.get_tokens_ids(sorted(words))
         return np.asarray(self._bm25.get_scores_from_ids(ids) / math.log(len(self._titles) + 2), np.float32)
 
     def rarity(self, word: str) -> float:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agentreach.routing.embedding import Floats, Unavailable, unit
+from agentreach.routing.embedding import Floats, Unavailable, dots, unit
 from agentreach.routing.index import Meaning, Query, Space, TextIndex
 from agentreach.routing.text import is_english, keywords, split_parts
 
@@ -167,6 +167,6 @@ class Lessons:
             vectors, weights = zip(*self._vectors.values(), strict=True)
             self._stacked = list(self._vectors), np.stack(vectors), np.array(weights, np.float32)
         tools, centroids, counts = self._stacked
-        alike = (unit(meaning.rows - meaning.space.centre) @ centroids.T).clip(0)
+        alike = dots(unit(meaning.rows - meaning.space.centre), centroids).clip(0)
         beyond = (alike / meaning.spread - meaning.scores[:, tools].clip(0)).clip(0)
         boost[:, tools] += BEYOND_DESCRIPTION * beyond + WELL_TRIED * ((counts - 1) / (KEPT - 1)) ** 2 * alike

@@ -105,7 +105,8 @@ class Router:
             embedder.start()  # the larger model loads while the keywords are indexed
         catalogue = await self._indexed(tools)
         parts = split_parts(request)
-        query = await catalogue.index.read([spelled_out(part) for part in parts])
+        spelled = [spelled_out(part) for part in parts]
+        query = await catalogue.index.read([text for text, _ in spelled], [hint for _, hint in spelled])
         lessons = catalogue.lessons_for(query.meaning.space if query.meaning else None, self._examples)
         if lessons.stale:
             await lessons.refresh()
