@@ -48,3 +48,15 @@ async def open_reach(new_reach):
     """As `new_reach`, but open until the test ends."""
     async with AsyncExitStack() as stack:
         yield lambda *arguments, **settings: stack.enter_async_context(new_reach(*arguments, **settings))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped, which --no-skips forbids: {report.longrepr}"
+    return report
