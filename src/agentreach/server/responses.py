@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from agentreach.core import codec, errors
@@ -24,9 +25,7 @@ _STATUS_AND_CODE: dict[type, tuple[int, str]] = {
 }
 
 
-class Json(Response):
-    media_type = "application/json"
-
+class Json(JSONResponse):
     def render(self, content: Any) -> bytes:
         return codec.encode(content)
 
