@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from agentreach.cli.output import note, stdout_kept_clear
 from agentreach.cli.output import print_json as print_json
 from agentreach.cli.output import print_table as print_table
 
@@ -14,18 +15,95 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-ConfigOption = Annotated[Path | None, typer.Option("--config", help="The config file, if not ./reach.toml.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+# A task that is left running was interrupted, and 130 is what a shell reports for Ctrl-C.
+EXIT_CODES = {"success": 0, "failed": 1, "waiting": 3, "cancelled": 4, "running": 130}
+BAD_USAGE = 2
+SCRIPTED_MODEL = "demo:scripted"
+
+
+def _or_given_earlier(name: str) -> Callable[[typer.Context, Any], Any]:
+    """So that an option may also stand before the command's name."""
+
+    def inherit(context: typer.Context, value: Any) -> Any:
+        level = context.parent
+        while level and not value:
+            value, level = level.params.get(name) or value, level.parent
+        return value
+
+    return inherit
+
+
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help="If not ./reach.toml.", callback=_or_given_earlier("config")
+    ),
+]
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print JSON.", callback=_or_given_earlier("as_json"))
+]
+AsOption = Annotated[
+    str, typer.Option("--as", metavar="PRINCIPAL", help="Act as this person.", show_default=False)
+]
+ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="In place of the configured model.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Approve what asks for approval.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Do the reads, and only show the writes.")]
+SessionOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Share history and handles with this session's tasks.")
+]
+TaskArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+ToolArguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ARGUMENTS]...", help="NAME=VALUE pairs, a JSON object, or @FILE that holds one."
+    ),
+]
+OPERATOR = "operator"
 
 
 def with_reach(config: Path | None, work: Callable[["Reach"], Awaitable[T]], **arguments: Any) -> T:
     """Open the configured Reach, do the work and close it."""
     import asyncio
-
-    from agentreach import Reach
+    from contextlib import AsyncExitStack
 
     async def run() -> T:
-        async with Reach.from_config(config, **arguments) as reach:
+        async with AsyncExitStack() as stack:
+            with stdout_kept_clear():  # a user's module may print as it is imported
+                reach = await stack.enter_async_context(_configured(config, arguments))
             return await work(reach)
 
     return asyncio.run(run())
+
+
+def with_store(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
+    """As `with_reach`, but with no model, modules or connectors, and it creates no store."""
+    import asyncio
+
+    from agentreach import Reach
+    from agentreach.cli.sections import missing_store, store_settings
+
+    settings = store_settings(config)
+    if path := missing_store(settings):
+        note((f"There is no store at {path}. Is this the right folder, or --config?", "dim"))
+        settings["store"] = "sqlite://"
+
+    async def run() -> T:
+        async with Reach(**settings) as reach:
+            return await work(reach)
+
+    return asyncio.run(run())
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _configured(config: Path | None, arguments: dict[str, Any]) -> "Reach":
+    from agentreach import Reach
+
+    reach = Reach.from_config(config, **arguments)
+    if reach.settings.model and reach.settings.model.name == SCRIPTED_MODEL:
+        from agentreach.demo.script import DemoScript
+
+        return Reach.from_config(config, **arguments | {"model": DemoScript()})
+    return reach

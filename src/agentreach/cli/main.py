@@ -1,15 +1,69 @@
 """The entry point. Each module of commands has a Typer `app` of its own."""
 
+import io
+import sys
+from typing import Annotated, Any
+
 import typer
+from typer.core import TyperGroup
 
-from agentreach.core.errors import ReachError
+from agentreach.cli import audit, mcp, memory, policy, running, sequences, serve, tasks, tools, upkeep, waits
+from agentreach.cli.common import BAD_USAGE, EXIT_CODES, ConfigOption, JsonOption
+from agentreach.cli.output import note
+from agentreach.core.errors import Busy, Conflict, NotAllowed, ReachError
 
-app = typer.Typer(help="The action layer for LLM agents.", no_args_is_help=True)
+_MODULES = (running, tasks, waits, tools, audit, policy, memory, sequences, serve, mcp, upkeep)
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A user's mistake or a full disk is told in a sentence, with no traceback."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # as from `| head`, which Typer ends quietly
+        except (ReachError, OSError) as error:
+            from agentreach.store.database import StoreError
+
+            note(("Error: ", "bold red"), str(error))
+            was_well_asked = isinstance(error, Conflict | NotAllowed | Busy | StoreError | OSError)
+            raise typer.Exit(EXIT_CODES["failed"] if was_well_asked else BAD_USAGE) from None
+
+
+# Plain help: Rich's takes longer to import than all the rest.
+app = typer.Typer(
+    name="reach",
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for module in _MODULES:
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"reach {version('agent-reach-runtime')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """The action layer for LLM agents. To start, try `reach demo --scripted` or `reach init`."""
 
 
 def main() -> None:
-    try:
-        app()
-    except ReachError as error:
-        typer.echo(error, err=True)
-        raise SystemExit(2) from None
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal whose encoding lacks a character
+    app()

@@ -1,0 +1,120 @@
+"""`reach audit`."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, given, with_store
+from agentreach.cli.output import counted, local_time, note, print_json, print_table, say, styled_status
+from agentreach.cli.tasks import FileOption
+from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+    from agentreach.audit.entries import AuditEntry
+
+app = typer.Typer(name="audit")
+
+When = Annotated[str | None, typer.Option(metavar="WHEN", help="A date, a time, or a span back, such as 7d.")]
+Format = Literal["table", "json", "jsonl", "csv"]
+Status = Literal["success", "error", "timeout", "denied", "unknown", "waiting", "running", "pending"]
+
+_ROWS_IN_A_TABLE = 100
+
+
+@app.callback(invoke_without_command=True)
+def audit(
+    context: typer.Context,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Only this task's calls.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="PRINCIPAL", help="Only what this person asked.")] = None,
+    status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Such as error or denied.")] = None,
+    risk: Annotated[Literal["L0", "L1", "L2"] | None, typer.Option(help="Only this risk.")] = None,
+    since: When = None,
+    until: When = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="The last N. A table shows 100.")
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", help="The default goes by the name of the file.")
+    ] = None,
+    output: FileOption = None,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List or export every call, also those that failed or were denied."""
+    if context.invoked_subcommand:
+        return
+    from agentreach.cli.files import deliver
+    from agentreach.cli.values import parse_time
+
+    chosen = form or ("json" if as_json else output.suffix.lower()[1:] if output else "table")
+    if output and chosen not in ("json", "jsonl", "csv"):
+        raise ReachError("End the file's name in .csv, .jsonl or .json, or give one of those as --format.")
+    filters = given(task_id=task, tool=tool, asked_by=by, status=status, risk=risk)
+    filters |= given(since=parse_time(since, "--since") if since else None)
+    filters |= given(until=parse_time(until, "--until", day_end=True) if until else None)
+    entries: deque[AuditEntry] = deque(maxlen=limit or (_ROWS_IN_A_TABLE if chosen == "table" else None))
+
+    async def collect(reach: "Reach") -> int:
+        total = 0
+        async for entry in reach.audit(principal=principal, **filters):
+            entries.append(entry)
+            total += 1
+        return total
+
+    total = with_store(config, collect)
+    if chosen == "table":
+        columns = ["time", "task", "by", "tool", "risk", "status", "approved", "arguments"]
+        print_table(columns, map(_row, entries), "No call matches.")
+    else:
+        deliver(_exported(entries, chosen), output)
+    if total > len(entries):
+        note((f"These are the last {len(entries):,} of {total:,}. Raise --limit to see more.", "dim"))
+
+
+def _row(it: "AuditEntry") -> list[Any]:
+    about = [local_time(it.time), it.task_id, it.asked_by, it.tool[:60], it.risk]
+    arguments = it.raw_arguments if it.arguments is None else it.arguments
+    return [*about, styled_status(it.status), it.approved_by, arguments]
+
+
+def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
+    import msgspec
+
+    from agentreach.audit.entries import AuditEntry
+    from agentreach.cli import files
+    from agentreach.core.codec import encode
+
+    if form == "csv":
+        return files.as_csv(AuditEntry.__struct_fields__, map(msgspec.to_builtins, entries))
+    lines = (encode(entry) + b"\n" for entry in entries)
+    return lines if form == "jsonl" else files.as_json_array(lines)
+
+
+@app.command()
+def verify(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Check that no entry of the journal was edited or removed."""
+    import msgspec
+
+    from agentreach.cli.sections import missing_store, store_settings
+
+    if path := missing_store(store_settings(config)):
+        raise ReachError(
+            f"There is no store at {path} to verify. Run this beside reach.toml, or give --config."
+        )
+    found = with_store(config, lambda reach: reach.verify_audit(principal=principal))
+    if as_json:
+        print_json({"ok": found.ok} | msgspec.structs.asdict(found))
+    elif found.ok:
+        pruned = f", {found.pruned:,} of them pruned" if found.pruned else ""
+        amount = f"{counted(found.events, 'event')} in {counted(found.tasks, 'task')}{pruned}"
+        say(("The journal is whole: ", "green"), f"{amount}.")
+    else:
+        say(
+            ("The journal was tampered with or damaged.", "bold red"), *(f"\n  {it}" for it in found.problems)
+        )
+    raise typer.Exit(0 if found.ok else 1)

@@ -1,0 +1,125 @@
+"""`reach chat`: each line is a task of one session."""
+
+import secrets
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+
+from agentreach import ReachError, Task
+from agentreach.cli.driver import Driver, Interrupted, is_interactive
+from agentreach.cli.output import note, print_table, say
+from agentreach.cli.report import print_left, print_task
+from agentreach.core.errors import did_you_mean
+
+_HELP = {
+    "/tools": "List the tools.",
+    "/show": "Show the last task in full.",
+    "/undo": "Undo the last task that wrote something.",
+    "/memory": "List what is remembered of you.",
+    "/new": "Start a new session.",
+    "/help": "List these commands.",
+    "/exit": "Leave, as Ctrl-D does. Ctrl-C only cancels the turn.",
+}
+
+
+class Conversation:
+    def __init__(self, driver: Driver, session: str | None) -> None:
+        self._driver, self._reach, self._principal = driver, driver.reach, driver.principal
+        self._session = session or _new_session()
+        self._tasks: list[Task] = []
+
+    async def hold(self) -> None:
+        model = self._reach.runtime.model()
+        note(("Agent-Reach", "bold"), (f" with {model.name}. /help lists commands; Ctrl-D leaves.", "dim"))
+        read = await self._reader()
+        while (line := await read()) not in ("/exit", "/quit"):
+            try:
+                await self._take(line)
+            except ReachError as error:
+                note((str(error), "red"))
+        if self._tasks:
+            again = self._driver.commands.to_act(f"chat --session {shlex.quote(self._session)}")
+            note("To go on later: ", (again, "cyan"))
+
+    async def _reader(self) -> Callable[[], Awaitable[str]]:
+        if not is_interactive():
+            return _from_pipe
+        from prompt_toolkit.completion import WordCompleter
+        from prompt_toolkit.history import InMemoryHistory
+
+        from agentreach.cli.prompts import new_session
+
+        # The store has the earlier requests, with credentials scrubbed, so no history file is needed.
+        earlier = await self._reach.tasks(limit=200, principal=self._principal)
+        own = [line.request for line in reversed(earlier) if line.principal == self._principal.id]
+        commands = WordCompleter(list(_HELP), sentence=True)
+        editor = new_session(history=InMemoryHistory(own), completer=commands, complete_while_typing=False)
+
+        async def from_terminal() -> str:
+            try:
+                note()
+                return (await editor.prompt_async([("bold ansicyan", "> ")], handle_sigint=False)).strip()
+            except KeyboardInterrupt:
+                return ""
+            except EOFError:
+                return "/exit"
+
+        return from_terminal
+
+    async def _take(self, line: str) -> None:
+        match line:
+            case "":
+                pass
+            case "/help":
+                print_table([], _HELP.items())
+            case "/tools":
+                tools = self._reach.tools(principal=self._principal)
+                print_table([], [(it.name, it.risk, it.description) for it in tools], "There are no tools.")
+            case "/memory":
+                memories = await self._reach.memory.list(self._principal.id)
+                print_table([], [(it.id, it.text) for it in memories], "Nothing is remembered.")
+            case "/new":
+                self._session, self._tasks = _new_session(), []
+                say("This is a new session.")
+            case "/show" if not self._tasks:
+                say("There is no task yet.")
+            case "/show":
+                print_task(await self._reach.get(self._tasks[-1].id), self._driver.commands, in_full=True)
+            case "/undo":
+                await self._undo()
+            case _ if line.startswith("/") and line[1:].isascii() and line[1:].isalpha():  # not a path
+                raise ReachError(f"There is no command {line}. {did_you_mean(line, _HELP)}")
+            case _:
+                task_id = await self._reach.submit(line, session=self._session, principal=self._principal)
+                self._tasks.append(await self._turn(task_id))
+
+    async def _turn(self, task_id: str) -> Task:
+        try:
+            task = await self._driver.carry_on(task_id)
+        except Interrupted:
+            note(("Cancelling this turn. A write that is running finishes first.", "yellow"))
+            task = await self._reach.cancel(task_id)
+        print_task(task, self._driver.commands)
+        return task
+
+    async def _undo(self) -> None:
+        wrote = [
+            task
+            for task in self._tasks
+            if any(entry.risk != "L0" and entry.status == "success" for entry in task.receipt)
+        ]
+        if not wrote:
+            raise ReachError("No task of this conversation has written anything.")
+        done = await self._reach.undo(wrote[-1].id, principal=self._principal)
+        if done.task:
+            await self._turn(done.task.id)
+        print_left(done.left)
+
+
+async def _from_pipe() -> str:
+    line = sys.stdin.readline()
+    return line.strip() if line else "/exit"
+
+
+def _new_session() -> str:
+    return f"chat-{secrets.token_hex(4)}"

@@ -1,0 +1,178 @@
+"""Carrying a task on in the terminal: its progress, its prompts, and Ctrl-C."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, TypeVar
+
+import typer
+
+from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait
+from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
+from agentreach.cli.live import Display
+from agentreach.cli.output import note, print_json, stdout_kept_clear
+from agentreach.cli.report import Commands, print_task, print_wait
+from agentreach.core.views import readable
+
+T = TypeVar("T")
+
+_FOR_A_PERSON = ("approval", "outcome", "takeover", "input")
+
+
+class Interrupted(Exception):
+    """Ctrl-C, while a task was running or a prompt was open."""
+
+
+class Driver:
+    def __init__(self, reach: Reach, commands: Commands, yes: bool = False) -> None:
+        self.reach, self.commands, self._yes = reach, commands, yes
+        self.principal = reach.principal(commands.principal)
+        self.is_stuck = False  # a task could not go on, for want of a setting
+        self._display = Display()
+        reach.runtime.finder.on_progress = self._display.on_indexing
+        reach.runtime.feed.always_stream = True  # the model is asked before we listen
+
+    async def finish(self, task_id: str, after: int = 0) -> Task:
+        """As `carry_on`, for a command's last task: Ctrl-C stops it where it is, to be resumed."""
+        try:
+            return await self.carry_on(task_id, after)
+        except Interrupted:
+            await self._stop()
+        except ConfigError as error:
+            self.is_stuck = True
+            note(("The task cannot go on. Any decision on it is stored. ", "bold red"), str(error))
+        return await self.reach.get(task_id)
+
+    async def carry_on(self, task_id: str, after: int = 0) -> Task:
+        """Until the task ends, or waits for what nobody here decides. Shows the events after `after`."""
+        left_open: set[str] = set()
+        while True:
+            with _interruptible(), self._display.shown():
+                task = await self._advance(task_id, after)
+            after = await self.position(task_id)
+            for wait in task.waits:
+                if wait.id not in left_open and await self._settle(wait):
+                    break
+                left_open.add(wait.id)
+            else:
+                return task
+
+    async def resume_all(self) -> list[Task]:
+        try:
+            with _interruptible(), self._display.shown():
+                tasks = await self.reach.resume()
+            return [await self.carry_on(task.id, await self.position(task.id)) for task in tasks]
+        except Interrupted:
+            await self._stop()
+            note("To carry on: ", (self.commands.to_act("resume"), "cyan"))
+            raise typer.Exit(EXIT_CODES["running"]) from None
+
+    async def position(self, task_id: str) -> int:
+        return (await self.reach.runtime.store.load(task_id)).seq
+
+    async def arguments_of(self, wait: Wait) -> dict[str, Any]:
+        """As they were written, with handles in place: what an edit starts from."""
+        if wait.kind != "approval" or wait.call_id is None:
+            return {}
+        call = (await self.reach.runtime.store.load(wait.task_id)).calls[wait.call_id]
+        written: dict[str, Any] = readable(call.arguments) or {}
+        # The rest of a batch is written as the whole, whose first part has run.
+        return written | {call.part[0]: wait.arguments[call.part[0]]} if call.part else written
+
+    async def _stop(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if self.reach.runtime.dispatcher.runs:
+            note(("Stopping. A write that is running finishes first; Ctrl-C again leaves at once.", "yellow"))
+        await self.reach.runtime.dispatcher.close()
+
+    async def _advance(self, task_id: str, after: int) -> Task:
+        has_stopped = False
+
+        async def watch() -> None:
+            async for progress in self.reach.runtime.feed.follow(task_id, after, lambda _: has_stopped):
+                self._display.on_progress(progress)
+
+        watching = asyncio.create_task(watch())
+        try:
+            task = await self.reach.wait(task_id)
+            has_stopped = True
+            with suppress(TimeoutError):  # someone else may have woken it just now
+                await asyncio.wait_for(watching, 2)
+            return task
+        finally:
+            watching.cancel()
+
+    async def _settle(self, wait: Wait) -> bool:
+        """Whether the wait is settled now."""
+        unasked = self._yes and wait.kind == "approval"
+        if not (unasked or (wait.kind in _FOR_A_PERSON and is_interactive())):
+            return False
+        note()
+        print_wait(wait, stderr=True)
+        while True:
+            try:
+                decision = ("approve", None) if unasked else await self._ask(wait)
+                if decision:
+                    await self.reach.settle(wait.id, *decision, principal=self.principal)
+                note(("Approved by --yes.\n" if unasked else "", "dim"))
+                return decision is not None
+            except ReachError as error:
+                note((str(error), "red"))
+                if unasked or isinstance(error, AlreadySettled | NotAllowed):
+                    return isinstance(error, AlreadySettled)
+
+    async def _ask(self, wait: Wait) -> tuple[str, Any] | None:
+        from agentreach.cli import prompts
+
+        try:
+            return await prompts.decide(wait, await self.arguments_of(wait))
+        except EOFError:
+            return None
+        except KeyboardInterrupt:
+            raise Interrupted from None
+
+
+def is_interactive() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Unlike asyncio's own handler, this one serves more than once in a process."""
+    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    assert task is not None
+    previous = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    try:
+        yield
+    except asyncio.CancelledError:
+        task.uncancel()
+        raise Interrupted from None
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def with_driver(commands: Commands, work: Callable[[Driver], Awaitable[T]], yes: bool = False) -> T:
+    return with_reach(
+        commands.config, lambda reach: work(Driver(reach, commands, yes)), **given(model=commands.model)
+    )
+
+
+def drive(
+    commands: Commands, work: Callable[[Driver], Awaitable[Task]], yes: bool = False, as_json: bool = False
+) -> NoReturn:
+    """Do the work, print the task that it gives, and exit with the code for its status."""
+
+    async def with_code(driver: Driver) -> tuple[Task, int]:
+        task = await work(driver)
+        return task, BAD_USAGE if driver.is_stuck else EXIT_CODES[task.status]
+
+    with stdout_kept_clear():
+        task, code = with_driver(commands, with_code, yes)
+    if as_json:
+        print_json(task.to_json())
+    else:
+        note()
+        print_task(task, commands)
+    raise typer.Exit(code)

@@ -1,0 +1,57 @@
+"""`reach memory`."""
+
+from typing import Annotated
+
+import typer
+
+from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, with_reach, with_store
+from agentreach.cli.output import local_time, print_json, print_table, say
+from agentreach.core.errors import ReachError
+
+app = typer.Typer(name="memory", help="See and change what is remembered of a person.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_memories(
+    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the memories."""
+    found = with_store(config, lambda reach: reach.memory.list(principal))
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(memory.id, local_time(memory.created_at), memory.text) for memory in found]
+        print_table(["id", "since", "text"], rows, f"Nothing is remembered of {principal}.")
+
+
+@app.command()
+def add(
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="A lasting need or preference.")],
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remember something for all later tasks."""
+    memory = with_reach(config, lambda reach: reach.memory.add(principal, " ".join(words)))
+    if as_json:
+        print_json(memory)
+    else:
+        say(f"Remembered as {memory.id}.")
+
+
+@app.command()
+def erase(
+    memory_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The memory's id.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase all of the person's memories.")] = False,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase one memory, or all."""
+    if bool(memory_id) == everything:
+        raise ReachError("Give either a memory's id or --all. `reach memory list` shows the ids.")
+    erased = with_store(config, lambda reach: reach.memory.erase(principal, memory_id))
+    if as_json:
+        print_json({"erased": erased})
+    else:
+        say(f"Erased {erased}.")

@@ -1,0 +1,172 @@
+"""`reach policy` and `reach grants`."""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from agentreach.cli.common import (
+    OPERATOR,
+    AsOption,
+    ConfigOption,
+    JsonOption,
+    SessionOption,
+    ToolArguments,
+    with_reach,
+    with_store,
+)
+from agentreach.cli.output import local_time, print_json, print_table, say, stdout_kept_clear, styled_status
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+    from agentreach.core.grants import Grant
+    from agentreach.policy.proposal import Verdict
+
+app = typer.Typer()
+policy = typer.Typer(name="policy", help="Ask what policy would do.", no_args_is_help=True)
+grants = typer.Typer(name="grants", help="Approve calls ahead, within bounds.", no_args_is_help=True)
+app.add_typer(policy)
+app.add_typer(grants)
+
+ToolArgument = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's name.")]
+TriggerOption = Annotated[str | None, typer.Option(metavar="NAME", help="For the tasks of this trigger.")]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ARGUMENT=VALUE", help="A value it may have; * is a wildcard. Repeatable."),
+]
+
+_DECISIONS = {
+    "run": ("It would run.", "bold green"),
+    "confirm": ("It would wait for the requester to confirm.", "bold yellow"),
+    "approve": ("It would wait for an approver.", "bold yellow"),
+    "deny": ("It would be denied.", "bold red"),
+}
+
+
+@policy.command()
+def explain(
+    tool: ToolArgument,
+    arguments: ToolArguments = None,
+    principal: AsOption = OPERATOR,
+    origin: Annotated[
+        Literal["user", "automatic"] | None,
+        typer.Option(help="The default is user; with a trigger, automatic."),
+    ] = None,
+    trigger: TriggerOption = None,
+    session: SessionOption = None,
+    outside_text: Annotated[
+        bool, typer.Option("--outside-text", help="As if the task had read a stranger's text.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what would happen to a call, and by which rule. Nothing runs."""
+    from agentreach.cli.values import parse_arguments, text_parameters
+
+    async def work(reach: "Reach") -> "Verdict":
+        return await reach.explain(
+            tool,
+            parse_arguments(arguments, text_parameters(reach.runtime.registry.get(tool))),
+            principal=principal,
+            origin=origin or ("automatic" if trigger else "user"),
+            trigger=trigger,
+            session=session,
+            outside_text=outside_text,
+        )
+
+    with stdout_kept_clear():
+        verdict = with_reach(config, work)
+    if as_json:
+        print_json(verdict)
+    else:
+        say(_DECISIONS[verdict.decision], f'\nRule "{verdict.rule}": {verdict.reason}')
+
+
+@grants.command()
+def create(
+    tool: ToolArgument,
+    until: Annotated[str, typer.Option(metavar="WHEN", help="A date, a time, or a span, such as 30d.")],
+    trigger: TriggerOption = None,
+    holder: Annotated[
+        str | None, typer.Option("--for", metavar="PRINCIPAL", help="For this person's tasks.")
+    ] = None,
+    allow: AllowOption = None,
+    least: Annotated[list[str] | None, typer.Option("--min", metavar="ARGUMENT=N", help="Its least.")] = None,
+    most: Annotated[list[str] | None, typer.Option("--max", metavar="ARGUMENT=N", help="Its most.")] = None,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a trigger or a person call a tool unasked, until a date."""
+    from agentreach.cli.values import parse_arguments, parse_time, text_parameters
+
+    async def work(reach: "Reach") -> "Grant":
+        texts, bounds = text_parameters(reach.runtime.registry.get(tool)), dict[str, Any]()
+        for word in allow or ():
+            for name, value in parse_arguments([word], texts).items():
+                values = value if isinstance(value, list) else [value]
+                bounds.setdefault(name, {}).setdefault("allow", []).extend(values)
+        for kind, words in (("min", least), ("max", most)):
+            for name, value in parse_arguments(words).items():
+                bounds.setdefault(name, {})[kind] = value
+        end, by = parse_time(until, "--until", ahead=True, day_end=True), reach.principal(principal)
+        return await reach.grants.create(
+            tool, until=end, trigger=trigger, principal=holder, bounds=bounds, by=by
+        )
+
+    _print_one(with_reach(config, work), as_json)
+
+
+@grants.command("list")
+def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the grants, also the expired and revoked."""
+    found = with_store(config, lambda reach: reach.grants.list())
+    if as_json:
+        print_json([_as_json(grant) for grant in found])
+    else:
+        _print_grants(found)
+
+
+@grants.command()
+def revoke(
+    grant_id: Annotated[str, typer.Argument(metavar="ID", help="The grant's id.")],
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End a grant now."""
+    revoked = with_store(config, lambda reach: reach.grants.revoke(grant_id, by=reach.principal(principal)))
+    _print_one(revoked, as_json)
+
+
+def _print_one(grant: "Grant", as_json: bool) -> None:
+    if as_json:
+        print_json(_as_json(grant))
+    else:
+        _print_grants([grant])
+
+
+def _as_json(grant: "Grant") -> dict[str, Any]:
+    import msgspec
+
+    from agentreach.core.views import timestamp
+
+    fields = msgspec.structs.asdict(grant)
+    times = {name: value and timestamp(value) for name, value in fields.items() if name.endswith("_at")}
+    return fields | times | {"status": grant.status(time.time())}
+
+
+def _print_grants(found: Iterable["Grant"]) -> None:
+    rows = [
+        (
+            it.id,
+            styled_status(it.status(time.time())),
+            it.tool,
+            ", ".join(filter(None, [it.trigger and f"trigger {it.trigger}", it.principal])),
+            local_time(it.expires_at),
+            it.bounds or "any arguments",
+        )
+        for it in found
+    ]
+    print_table(["id", "status", "tool", "for", "until", "bounds"], rows, "There are no grants.")

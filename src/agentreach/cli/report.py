@@ -1,0 +1,195 @@
+"""A task in words: its answer, what that rests on, what was done, and what it waits for."""
+
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentreach.cli.common import OPERATOR
+from agentreach.cli.output import (
+    Piece,
+    as_text,
+    counted,
+    local_time,
+    one_line,
+    print_table,
+    say,
+    styled_status,
+)
+from agentreach.core.codec import clip
+from agentreach.core.views import ReceiptEntry, Task
+from agentreach.core.waits import Wait
+from agentreach.dispatch.undo import LeftAsIs
+
+_TITLES = {
+    "approval": "Approval needed",
+    "outcome": "Unknown outcome",
+    "takeover": "The task has stopped for you",
+    "input": "Question",
+}
+# For each kind of wait: a command, what follows the id, and when to use it.
+_NEXT = {
+    "approval": [("approve", "", ""), ("deny", "", "")],
+    "outcome": [
+        ("settle", "done", "it happened"),
+        ("settle", "not_done", "it did not"),
+        ("settle", "retry", "run it again"),
+    ],
+    "takeover": [("settle", "continue", ""), ("settle", "stop", "")],
+    "input": [("settle", "answer TEXT", "")],
+    "callback": [("settle", "answer VALUE", "in place of the job")],
+}
+_MOST_SOURCES = 12
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Spells out commands that work from where the user is, with the options that this one was given."""
+
+    config: Path | None = None
+    model: str | None = None
+    principal: str = OPERATOR
+
+    def to_look(self, words: str) -> str:
+        config = f" --config {shlex.quote(str(self.config))}" if self.config else ""
+        return f"{_program()} {words}{config}"
+
+    def to_act(self, words: str, as_principal: bool = True) -> str:
+        model = f" --model {shlex.quote(self.model)}" if self.model else ""
+        who = f" --as {shlex.quote(self.principal)}" if as_principal and self.principal != OPERATOR else ""
+        return self.to_look(words) + model + who
+
+
+def _program() -> str:
+    """`scripts/demo` runs us from an environment that is not on the PATH."""
+    own, found = Path(sys.argv[0]).absolute(), shutil.which("reach")
+    if own.name != "reach" or (found and own.samefile(found)):
+        return "reach"
+    return shlex.quote(str(own.relative_to(Path.cwd()) if own.is_relative_to(Path.cwd()) else own))
+
+
+def print_task(task: Task, commands: Commands, *, in_full: bool = False) -> None:
+    """`in_full` is for someone who has not watched it run."""
+    if in_full:
+        say(("Request  ", "bold"), task.request)
+        session = f", in session {task.session}" if task.session else ""
+        say((f"Asked by {task.principal} at {local_time(task.created_at)}{session}\n", "dim"))
+    _print_answer(task, commands)
+    _print_receipt(task, in_full)
+    for wait in task.waits:
+        say()
+        print_wait(wait)
+        print_next(wait, commands)
+    tokens = task.usage.input_tokens + task.usage.output_tokens
+    cost = [f"{(task.updated_at - task.created_at).total_seconds():,.1f} s"]
+    cost += [counted(tokens, "token")] if tokens else []
+    say(
+        ("\n" * bool(task.waits) + f"Task {task.id}: ", "dim"),
+        styled_status(task.status),
+        (f" ({', '.join(cost)})", "dim"),
+    )
+    if task.status == "running":
+        say("To carry it on: ", (commands.to_act(f"resume {task.id}"), "cyan"))
+
+
+def _print_answer(task: Task, commands: Commands) -> None:
+    if task.result is not None:
+        say(as_text(task.result, indent=2), "\n")
+    if task.status == "success" and task.outcome and task.outcome.summary is not None:
+        whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
+        say("That is a summary. For all of it: ", (whole, "cyan"))
+    if task.error:
+        say((f"Failed ({task.error['code']}): ", "bold red"), task.error["message"])
+    if task.unverified:
+        say(("Unverified: ", "bold yellow"), "; ".join(task.unverified))
+    if task.sources:
+        more = len(task.sources) - _MOST_SOURCES
+        listed = "; ".join(map(_source, task.sources[:_MOST_SOURCES]))
+        say(("Sources: ", "bold"), listed, f"; and {more} more in --json" * (more > 0))
+
+
+def _source(source: dict[str, Any]) -> str:
+    how = "" if source["how"] == "exact" else f" ({source['how']})"
+    return f"{source['text']} from {', '.join(source['labels'])}{how}"
+
+
+def _print_receipt(task: Task, in_full: bool) -> None:
+    say(("Receipt:", "bold"), "" if task.receipt else " no tool was called.")
+    print_table([], map(_receipt_row, task.receipt))
+    for entry in task.receipt:
+        if entry.code == "dry_run" or (in_full and entry.status != "waiting"):
+            verb = "Would call" if entry.code == "dry_run" else "Call"
+            say((f"{verb} {entry.call_id}: {entry.tool}", "bold"))
+            print_fields(entry.arguments)
+            _print_preview(entry.preview)
+
+
+def _receipt_row(entry: ReceiptEntry) -> list[Any]:
+    rehearsed = entry.code == "dry_run"
+    remarks = [
+        f"approved by {entry.approved_by}" if entry.approved_by else "",
+        f"{entry.attempts} attempts" if entry.attempts > 1 else "",
+        "from its fallback" if entry.degraded else "",
+        "" if rehearsed else entry.summary,
+    ]
+    tool = f"{entry.agent}/{entry.tool}" if entry.agent else entry.tool
+    status = styled_status("dry run" if rehearsed else entry.status)
+    call = (entry.call_id, "dim")
+    return [call, clip(tool, 60), entry.risk, status, entry.handle, "; ".join(filter(None, remarks))]
+
+
+def print_left(left: list[LeftAsIs]) -> None:
+    if left:
+        say(("Cannot be undone:", "bold yellow"))
+        print_table([], [((call.call_id, "dim"), call.tool, call.reason) for call in left])
+
+
+def print_wait(wait: Wait, stderr: bool = False) -> None:
+    """Nothing is cut here: it is what a person decides on."""
+    facts = [wait.risk or "", counted(wait.records, "record") if wait.records else ""]
+    about = f": {wait.tool} ({', '.join(filter(None, facts))})" if wait.tool and wait.risk else ""
+    title = _TITLES.get(wait.kind, f"Waiting for a {wait.kind}")
+    say((title + one_line(about), "bold yellow"), stderr=stderr)
+    print_fields(wait.reason, stderr)
+    if wait.arguments and wait.kind != "input":
+        say(("Arguments", "bold"), stderr=stderr)
+        print_fields(wait.arguments, stderr)
+    _print_preview(wait.preview, stderr)
+    if wait.done:
+        say(("Done so far", "bold"), *(f"\n  {one_line(step)}" for step in wait.done), stderr=stderr)
+
+
+def print_next(wait: Wait, commands: Commands) -> None:
+    needs_approver = wait.settler == "approver"
+    until = f", before {local_time(wait.deadline)}" if wait.deadline else ""
+    if wait.kind not in _NEXT:
+        return say(f"It ends by itself{until}. Then: ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
+    say((f"Next{', as an approver' if needs_approver else ''}{until}:", "bold"))
+    for command, rest, meaning in _NEXT[wait.kind]:
+        line = commands.to_act(f"{command} {wait.id} {rest}".rstrip(), as_principal=not needs_approver)
+        say("  ", (line, "cyan"), (f"  # {meaning}" if meaning else "", "dim"))
+    return None
+
+
+def _print_preview(preview: Any, stderr: bool = False) -> None:
+    if preview is not None:
+        say(("Preview", "bold"), stderr=stderr)
+        print_fields(preview, stderr)
+
+
+def print_fields(value: Any, stderr: bool = False) -> None:
+    """Further lines of a value are barred, so that none can pass for another field."""
+    for name, item in value.items() if isinstance(value, dict) else [("", value)]:
+        text = as_text(item) or '""'
+        if len(text) > 100 and not isinstance(item, str):
+            text = as_text(item, indent=2) if isinstance(item, dict) else _line_for_each(item)
+        label: Piece = (f"  {one_line(name)}: " if name else "  ", "dim")
+        say(label, text.replace("\r\n", "\n").replace("\n", "\n    │ "), stderr=stderr)
+
+
+def _line_for_each(items: Any) -> str:
+    if not (isinstance(items, list) and isinstance(items[0], dict)):
+        return as_text(items)
+    return "\n".join([counted(len(items), "item"), *(as_text([item])[1:-1] for item in items)])

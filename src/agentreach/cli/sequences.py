@@ -1,0 +1,117 @@
+"""`reach sequence`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentreach.cli.common import (
+    OPERATOR,
+    AsOption,
+    ConfigOption,
+    DryRunOption,
+    JsonOption,
+    SessionOption,
+    TaskArgument,
+    YesOption,
+    with_reach,
+    with_store,
+)
+from agentreach.cli.output import counted, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from agentreach import Task
+    from agentreach.cli.driver import Driver
+
+app = typer.Typer(
+    name="sequence", help="Run and keep lists of calls that need no model.", no_args_is_help=True
+)
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The sequence's name.")]
+
+
+@app.command()
+def run(
+    source: Annotated[
+        str, typer.Argument(metavar="SEQUENCE", help='A saved name, a JSON file or list, or "-" for stdin.')
+    ],
+    pairs: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="A saved sequence's parameters.")
+    ] = None,
+    yes: YesOption = False,
+    dry_run: DryRunOption = False,
+    session: SessionOption = None,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the steps in order, and stop at the first surprise."""
+    from agentreach.cli.driver import drive
+    from agentreach.cli.report import Commands
+    from agentreach.cli.values import parse_arguments, parse_json, read_json
+    from agentreach.core.sequences import parse_steps
+
+    async def work(driver: "Driver") -> "Task":
+        sequences, who = driver.reach.runtime.sequences, driver.principal
+        saved = {it.name: it.parameters for it in await sequences.all(who)}
+        texts = [name for name, default in saved.get(source, {}).items() if isinstance(default, str)]
+        steps: object = source
+        if source not in saved and source.lstrip().startswith(("[", "{")):
+            steps = parse_steps(parse_json(source, source))
+        elif source not in saved and (source == "-" or "/" in source or "." in source):
+            steps = parse_steps(read_json(source))
+        parameters = parse_arguments(pairs, texts)
+        accepted = await sequences.start(steps, parameters, who, {"session": session, "dry_run": dry_run})
+        return await driver.finish(accepted.task_id)
+
+    drive(Commands(config, principal=principal), work, yes, as_json)
+
+
+@app.command()
+def save(
+    task_id: TaskArgument,
+    name: NameArgument,
+    pairs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME=VALUE]...", help="Name each value of the task that may vary."),
+    ] = None,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep the calls of a task that succeeded."""
+    import shlex
+
+    from agentreach.cli.report import Commands
+    from agentreach.cli.values import parse_arguments
+
+    values = parse_arguments(pairs)
+    saved = with_reach(config, lambda reach: reach.save_sequence(task_id, name, values, principal=principal))
+    if as_json:
+        print_json(saved)
+    else:
+        again = Commands(config, principal=principal).to_act(
+            shlex.join(["sequence", "run", name, *(pairs or ())])
+        )
+        say(f"Saved {counted(len(saved.steps), 'step')}. To run: ", (again, "cyan"))
+
+
+@app.command("list")
+def list_sequences(
+    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the saved sequences."""
+    found = with_store(config, lambda reach: reach.sequences(principal=principal))
+    if as_json:
+        print_json(found)
+    else:
+        rows = [
+            (it.name, it.parameters or "", " → ".join(step.tool_name for step in it.steps)) for it in found
+        ]
+        print_table(["name", "parameters", "steps"], rows, "There are no saved sequences.")
+
+
+@app.command()
+def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
+    """Delete a saved sequence."""
+    with_store(config, lambda reach: reach.delete_sequence(name, principal=principal))
+    say(f"Deleted {name}.")

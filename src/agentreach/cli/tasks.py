@@ -1,0 +1,132 @@
+"""`reach tasks`, `show`, `result` and `cancel`. They need the store alone."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, TaskArgument, with_store
+from agentreach.cli.output import local_time, note, print_json, print_table, say, styled_status
+from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+    from agentreach.results.reading import StoredResult
+
+app = typer.Typer()
+
+FileOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a new file.")]
+
+
+@app.command()
+def tasks(
+    status: Annotated[
+        Literal["running", "waiting", "success", "failed", "cancelled"] | None,
+        typer.Option(help="Only those with this status."),
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 100,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the tasks, newest first."""
+    found = with_store(config, lambda reach: reach.tasks(status=status, limit=limit + 1, principal=principal))
+    if as_json:
+        print_json(found[:limit])
+    else:
+        rows = [
+            (it.id, styled_status(it.status), local_time(it.created_at), it.principal, it.request[:300])
+            for it in found[:limit]
+        ]
+        print_table(["id", "status", "started", "by", "request"], rows, "There are no tasks.")
+    if len(found) > limit:
+        note(("There are older ones. Raise --limit to see them.", "dim"))
+
+
+@app.command()
+def show(
+    task_id: TaskArgument,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a task: its answer, its calls, and what it waits for."""
+    from agentreach.cli.report import Commands, print_task
+    from agentreach.core.waits import task_of
+
+    task = with_store(config, lambda reach: reach.get(task_of(task_id), principal=principal))
+    if as_json:
+        print_json(task.to_json())
+    else:
+        print_task(task, Commands(config, principal=principal), in_full=True)
+
+
+@app.command()
+def result(
+    task_id: TaskArgument,
+    handle: Annotated[str, typer.Argument(metavar="HANDLE", help="Such as r1, for $r1 of the receipt.")],
+    output: FileOption = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Give a table as CSV.")] = False,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the whole of a result, or save it."""
+    from agentreach.cli.files import deliver
+
+    if not handle:
+        raise ReachError("The handle is empty, as a shell makes of $r1. Write r1.")
+    suffix = output.suffix.lower() if output else ""
+
+    async def work(reach: "Reach") -> None:
+        found = await reach.result(task_id, handle, principal=principal)
+        if found.stored.kind == "table":
+            deliver(_table_bytes(found, as_csv or suffix == ".csv", as_json or suffix == ".json"), output)
+        elif as_csv:
+            raise ReachError(f"{found.handle} is no table, so it has no CSV form. Leave out --csv.")
+        else:
+            deliver(_other_bytes(found, as_json, to_terminal=not output and sys.stdout.isatty()), output)
+
+    with_store(config, work)
+
+
+def _table_bytes(found: "StoredResult", as_csv: bool, as_json: bool) -> Iterable[bytes]:
+    from agentreach.cli import files
+
+    if as_csv:
+        return files.as_csv(list(found.stored.columns), found)
+    return files.as_json_array(found.chunks()) if as_json else found.chunks()
+
+
+def _other_bytes(found: "StoredResult", as_json: bool, to_terminal: bool) -> Iterable[bytes]:
+    from agentreach.core.codec import encode
+
+    if as_json or found.stored.kind == "json":
+        return [encode(found.value()), b"\n"]
+    if found.stored.kind == "text":
+        return [found.value().encode(), b"\n" * to_terminal]
+    if to_terminal:
+        raise ReachError(f'{found.handle} is the file "{found.stored.name}". Save it with --output FILE.')
+    return found.chunks()
+
+
+@app.command()
+def cancel(
+    task_id: TaskArgument,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a task. A write that is running finishes first."""
+    from agentreach.cli.report import Commands, print_task
+
+    task = with_store(config, lambda reach: reach.cancel(task_id, principal=principal))
+    if as_json:
+        print_json(task.to_json())
+    elif task.status == "cancelled":
+        print_task(task, Commands(config))
+    else:
+        say(f"Task {task.id} had already ended: ", styled_status(task.status), ". Nothing was cancelled.")
+    raise typer.Exit(0 if task.status == "cancelled" else 1)

@@ -1,0 +1,153 @@
+"""`reach waits`, `approve`, `deny` and `settle`."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentreach.cli.common import (
+    OPERATOR,
+    AsOption,
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    ToolArguments,
+    YesOption,
+    with_store,
+)
+from agentreach.cli.output import local_time, note, one_line, print_json, print_table
+from agentreach.core.errors import Conflict, ReachError
+
+if TYPE_CHECKING:
+    from agentreach import Reach, Task, Wait
+    from agentreach.cli.driver import Driver
+
+app = typer.Typer()
+
+WaitArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="A wait's id, or a task's if it has one wait.")
+]
+
+
+@app.command()
+def waits(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List what waits for a person, oldest first."""
+    from agentreach.cli.report import Commands
+    from agentreach.core.views import wait_json
+
+    found = with_store(config, lambda reach: reach.waits(limit=10**9, principal=principal))
+    if as_json:
+        print_json([wait_json(wait) for wait in found])
+        return
+    rows = [(it.id, it.kind, local_time(it.opened_at), it.requested_by, _subject(it)) for it in found]
+    print_table(["id", "kind", "since", "by", "about"], rows, "Nothing waits.")
+    if found:
+        note((f"`{Commands(config).to_look('show ID')}` shows one in full, and how to settle it.", "dim"))
+
+
+def _subject(wait: "Wait") -> str:
+    return f"{wait.tool} {one_line(wait.arguments)}" if wait.kind in ("approval", "outcome") else wait.reason
+
+
+@app.command()
+def approve(
+    wait_id: WaitArgument,
+    arguments: ToolArguments = None,
+    part: Annotated[int | None, typer.Option(metavar="N", help="Only the first N of a batch.")] = None,
+    yes: YesOption = False,
+    principal: AsOption = OPERATOR,
+    model: ModelOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Approve a call, as it is or with other arguments, and carry the task on."""
+    from agentreach.cli.driver import drive
+    from agentreach.cli.report import Commands
+    from agentreach.cli.values import parse_arguments, text_parameters
+
+    if arguments and part is not None:
+        raise ReachError("Give either new arguments or --part, not both.")
+
+    async def value(driver: "Driver", wait: "Wait") -> Any:
+        if not arguments:
+            return part
+        texts = text_parameters(driver.reach.runtime.registry.get(wait.tool or ""))
+        return parse_arguments(arguments, texts, await driver.arguments_of(wait))
+
+    work = _settling(wait_id, "approve" if part is None else "approve_part", value)
+    drive(Commands(config, model, principal), work, yes, as_json)
+
+
+@app.command()
+def deny(
+    wait_id: WaitArgument,
+    reason: Annotated[list[str] | None, typer.Argument(metavar="[REASON]", help="For the model.")] = None,
+    principal: AsOption = OPERATOR,
+    model: ModelOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse a call, and carry the task on."""
+    settle(wait_id, "deny", reason, principal=principal, model=model, config=config, as_json=as_json)
+
+
+@app.command()
+def settle(
+    wait_id: WaitArgument,
+    decision: Annotated[
+        str,
+        typer.Argument(
+            metavar="DECISION",
+            help="An unknown outcome: done, not_done or retry. A takeover: continue or stop. "
+            "A question or a callback: answer.",
+        ),
+    ],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[VALUE]", help="The answer, the advice or the result.")
+    ] = None,
+    yes: YesOption = False,
+    principal: AsOption = OPERATOR,
+    model: ModelOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Settle any wait, and carry the task on."""
+    from agentreach.cli.driver import drive
+    from agentreach.cli.report import Commands
+    from agentreach.cli.values import json_or_text
+
+    async def value(_: "Driver", wait: "Wait") -> Any:
+        text = " ".join(words or ())
+        is_prose = wait.kind in ("input", "takeover") or decision == "deny"
+        return None if not text else text if is_prose else json_or_text(text)
+
+    drive(
+        Commands(config, model, principal),
+        _settling(wait_id, decision.replace("-", "_"), value),
+        yes,
+        as_json,
+    )
+
+
+def _settling(
+    named: str, decision: str, value: Callable[["Driver", "Wait"], Awaitable[Any]]
+) -> Callable[["Driver"], Awaitable["Task"]]:
+    async def work(driver: "Driver") -> "Task":
+        reach = driver.reach
+        wait_id = named if "-" in named else await _only_wait(reach, named)
+        state, wait = await reach.runtime.settler.find(wait_id, driver.principal)
+        after = await driver.position(state.root)
+        await reach.settle(wait_id, decision, await value(driver, wait), principal=driver.principal)
+        return await driver.finish(state.root, after)
+
+    return work
+
+
+async def _only_wait(reach: "Reach", task_id: str) -> str:
+    task = await reach.get(task_id)
+    if not task.waits:
+        raise Conflict(f"Task {task_id} waits for nothing: its status is {task.status}.")
+    if len(task.waits) > 1:
+        listed = "".join(f"\n  {wait.id}  {wait.kind}  {_subject(wait)}" for wait in task.waits)
+        raise ReachError(f"Task {task_id} has {len(task.waits)} waits. Name one:{listed}")
+    return task.waits[0].id
