@@ -1,33 +1,121 @@
-"""Searching the tools that a principal may use."""
+"""Searching the tools that a principal may use, with what has been learned from use."""
 
-from collections.abc import Callable
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agentreach.agent.learning import MOST_REQUEST_CHARACTERS, Examples, Head
+from agentreach.core.events import Event, TaskEnded
 from agentreach.core.principal import Principal
+from agentreach.core.state import TaskState
 from agentreach.registry.registry import Registry
+from agentreach.registry.stats import is_empty
+from agentreach.registry.task_tools import TaskTool
 from agentreach.routing.settings import RoutingSettings
+from agentreach.store.database import StoreError
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 if TYPE_CHECKING:
-    from agentreach.routing.router import Router
+    from agentreach.routing.router import Explanation, Router
+
+log = logging.getLogger("agentreach")
+
+MOST_UNROUTED = 10  # up to this many tools, the model is shown them all
 
 
 class ToolFinder:
     def __init__(self, registry: Registry, settings: RoutingSettings, store: Store, app: str) -> None:
-        self._registry, self._settings = registry, settings
+        self._registry, self._settings, self._store = registry, settings, store
+        self.examples = Examples(app)
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
+        self._taught = Head()
+        self._teaching = asyncio.Lock()
+        self._saving: set[asyncio.Task[None]] = set()
+        store.watchers.append(self._on_commit)
 
     @cached_property
     def router(self) -> "Router":
+        return self._new_router()
+
+    async def close(self) -> None:
+        """Finish what is being learned."""
+        await self.saved()
+
+    async def find(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
+        router, registry = await self.current_router(), self._registry
+        return await router.rank(request, registry.tools, allowed=registry.usable(principal), k=k)
+
+    async def explain(self, request: str, principal: Principal, k: int = 5) -> "Explanation":
+        router, registry = await self.current_router(), self._registry
+        return await router.explain(request, registry.tools, k, allowed=registry.usable(principal))
+
+    async def current_router(self) -> "Router":
+        """With every example so far, from any process."""
+        await self.saved()
+        if await self._store.db.read(self.examples.head) != self._taught:
+            await asyncio.shield(self._catch_up())
+        await self._registry.refresh()
+        return self.router
+
+    async def trial_router(self) -> "Router":
+        """Knows what the one in use knows, and can rank other tools without disturbing it."""
+        router = self._new_router()
+        await self._teach(router, (await self._store.db.scan(lambda tx: self.examples.after(tx, Head())))[1])
+        return router
+
+    def _new_router(self) -> "Router":
         from agentreach.routing.router import Router
 
         return Router(self._settings, lambda done, total: self.on_progress(done, total))
 
-    async def close(self) -> None:
-        """Finish what is being learned."""
+    async def _catch_up(self) -> None:
+        async with self._teaching:
+            if await self._store.db.read(self.examples.head) == self._taught:
+                return
+            head, lessons = await self._store.db.scan(lambda tx: self.examples.after(tx, self._taught))
+            # A router cannot unlearn.
+            router = self.router if head.withdrawn == self._taught.withdrawn else self._new_router()
+            await self._teach(router, lessons)
+            self.router, self._taught = router, head
 
-    async def find(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
-        registry = self._registry
-        return await self.router.rank(request, registry.tools, allowed=registry.usable(principal), k=k)
+    @staticmethod
+    async def _teach(router: "Router", lessons: Sequence[tuple[str, str, bool]]) -> None:
+        from agentreach.routing.router import Example
+
+        await router.learn([Example(*lesson) for lesson in lessons])
+
+    def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
+        if len(self._registry.tools) <= MOST_UNROUTED or state.status != "success":
+            return
+        started = state.started
+        is_example = started.plan is None and len(started.request) <= MOST_REQUEST_CHARACTERS
+        if is_example and any(isinstance(event, TaskEnded) for event in new):
+            saving = asyncio.create_task(self._save(started.request, state.id, self._served(state)))
+            self._saving.add(saving)
+            saving.add_done_callback(self._saving.discard)
+
+    def _served(self, state: TaskState) -> list[str]:
+        """Without prerequisites, which come along anyway, or reads that came back empty beside others."""
+        found = [(self._registry.get(call.call.tool, state), call) for call in state.calls.values()]
+        served = [
+            (tool, call) for tool, call in found if tool and call.succeeded and not isinstance(tool, TaskTool)
+        ]
+        required = {name for tool, _ in served for name in tool.requires}
+        served = [(tool, call) for tool, call in served if tool.name not in required]
+        fruitful = [(tool, call) for tool, call in served if tool.writes or not is_empty(call.stored)]
+        return list(dict.fromkeys(tool.name for tool, _ in fruitful or served))
+
+    async def _save(self, request: str, task_id: str, tools: list[str]) -> None:
+        store = self._store
+        try:
+            await store.db.write(lambda tx: self.examples.add_use(tx, request, task_id, tools, store.clock()))
+        except StoreError as error:
+            log.warning("Routing could not learn from task %s: %s", task_id, error)
+
+    async def saved(self) -> None:
+        """Returns once the examples of the tasks that have ended are in the store."""
+        if self._saving:
+            await asyncio.wait(list(self._saving))

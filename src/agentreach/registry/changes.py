@@ -62,7 +62,9 @@ def describe(family: Family, version: str | None, description: str | None) -> Pr
     before = {"version": original.version, "description": family.versions[original.version].description}
     after = before | {"description": description or original.description}
     if before == after and edits != record.edits:
-        before |= {"unused_edit": next(it.description for key, it in record.edits.items() if key not in edits)}
+        before |= {
+            "unused_edit": next(it.description for key, it in record.edits.items() if key not in edits)
+        }
     return Proposal(replace(record, edits=edits), before, after)
 
 

@@ -78,9 +78,13 @@ class HttpDefinition(BaseModel):
     def _fits_together(self) -> Self:
         properties, required = self.parameters.get("properties", {}), self.parameters.get("required", [])
         if not isinstance(properties, dict) or not isinstance(required, list):
-            raise ValueError("`parameters` is a JSON Schema: `properties` is an object, and `required` a list.")
+            raise ValueError(
+                "`parameters` is a JSON Schema: `properties` is an object, and `required` a list."
+            )
         if self.parameters and not self.parameters.keys() & {"type", "properties"}:
-            raise ValueError('`parameters` is a JSON Schema, such as {"properties": {"id": {"type": "string"}}}.')
+            raise ValueError(
+                '`parameters` is a JSON Schema, such as {"properties": {"id": {"type": "string"}}}.'
+            )
         if not re.match(r"(?i)https?://[^/?#{}]+([/?]|$)", self.url):
             raise ValueError("`url` starts with http:// or https:// and a host, which no parameter may fill.")
         fixed = {*self.template.query, self.credential_query}
@@ -88,7 +92,9 @@ class HttpDefinition(BaseModel):
             if name not in properties:
                 raise ValueError(f'"{name}" is not among the parameters. {did_you_mean(name, properties)}')
             if place == "query" and name in fixed:
-                raise ValueError(f'The query has "{name}" already. Rename the parameter, or write {{{name}}}.')
+                raise ValueError(
+                    f'The query has "{name}" already. Rename the parameter, or write {{{name}}}.'
+                )
         if self.body and self.method in ("GET", "HEAD"):
             raise ValueError(f"A {self.method} request has no body. Remove `body`, or use POST.")
         constants = {key: value for key, value in self.template.query.items() if not _PLACE.search(value)}
@@ -98,7 +104,7 @@ class HttpDefinition(BaseModel):
 
     def schema_of_arguments(self) -> dict[str, Any]:
         """Closed, so that a call can add nothing to the request. What fills the path is required."""
-        schema = {"type": "object", "properties": {}} | self.parameters | {"additionalProperties": False}
+        schema = {"type": "object", "properties": {}, **self.parameters, "additionalProperties": False}
         for name, place in self.places.items():
             declared, required = schema["properties"][name], schema.get("required", [])
             has_default = isinstance(declared, dict) and "default" in declared
@@ -132,7 +138,9 @@ def _segment(template: str, arguments: dict[str, Any]) -> str:
         text = "" if value is None or isinstance(value, dict | list) else _text(value)
         # An escaped slash is no safer, since a proxy may decode it before it routes.
         if not text.strip(". ") or "/" in text or "\\" in text:
-            message = f"{name}: is one step of a URL's path, so it cannot be empty, only dots or hold a slash."
+            message = (
+                f"{name}: is one step of a URL's path, so it cannot be empty, only dots or hold a slash."
+            )
             raise ToolError(message, code="param_error")
         return quote(text, safe="")
 

@@ -59,12 +59,13 @@ class Family:
             if overtaken:
                 yield (
                     "Its code changed after its description was edited, so the edit is not used.",
-                    f"`reach tools show {name}` has both. Edit it again, or `reach tools describe {name} --reset`.",
+                    f"`reach tools show {name}` has both. Edit it again, or drop the edit with "
+                    f"`reach tools describe {name} --reset`.",
                 )
         if record.rollouts and record.rollouts[-1].stable not in self.versions and len(self.versions) > 1:
             yield (
                 f"Its stable version {record.rollouts[-1].stable} is gone, so {self.stable.version} serves.",
-                f"Choose one: `reach tools promote {name} --version VERSION`.",
+                f"Choose one: `reach tools promote {name} VERSION`.",
             )
 
     def _edited(self, tool: Tool) -> Tool:

@@ -84,4 +84,6 @@ def _mermaid(links: Sequence[Link], labels: Mapping[str, str]) -> Iterator[str]:
         yield f'    {ids[name]}["{text}"]'
     for link in links:
         tool, target = ids[link.tool], ids[link.target]
-        yield f"    {target} --> {tool}" if link.kind == "requires" else f"    {tool} -. fallback .-> {target}"
+        yield (
+            f"    {target} --> {tool}" if link.kind == "requires" else f"    {tool} -. fallback .-> {target}"
+        )

@@ -13,7 +13,7 @@ from agentreach.store.documents import Documents
 from agentreach.toolkit.tools import Tool
 
 _CODE = ("handler", "arguments_model", "summarise", "affects", "preview", "reconcile", "undo")
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     field.name: None if field.default is MISSING else field.default
     for field in fields(Tool)
     if field.name not in _CODE
@@ -92,11 +92,15 @@ class Shelf:
         stored = StoredContract(tool.name, tool.version, now, contract_of(tool))
         self.contracts.put(tx, tool.version, stored, tool.name)
 
-    def put_code(self, tx: Transaction, code: Mapping[str, Mapping[str, Tool]], mark: str, now: float) -> None:
+    def put_code(
+        self, tx: Transaction, code: Mapping[str, Mapping[str, Tool]], mark: str, now: float
+    ) -> None:
         for name, versions in code.items():
             known = {stored.version: stored for stored in self.contracts.of(tx, name)}
             if len(versions) > 1:
-                self._keep_serving(tx, name, [known[it] for it in versions if it in known], next(iter(versions)))
+                self._keep_serving(
+                    tx, name, [known[it] for it in versions if it in known], next(iter(versions))
+                )
             for version, tool in versions.items():
                 if version not in known or known[version].contract != codec.decode(_encoded(tool)):
                     self.put_contract(tx, tool, now)

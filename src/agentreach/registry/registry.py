@@ -153,7 +153,9 @@ class Registry:
         if record.name in self._code:
             return Family(record, self._code[record.name], in_code=True)
         made = known.originals if known else {}
-        originals = {version: made.get(version) or self.http.tool(it) for version, it in record.declared.items()}
+        originals = {
+            version: made.get(version) or self.http.tool(it) for version, it in record.declared.items()
+        }
         return Family(record, originals, in_code=False)
 
     def _arrange(self) -> None:

@@ -1,0 +1,133 @@
+"""The `reach tools` commands that change something. Running processes follow at once."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from agentreach.cli import tools_text
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, with_reach
+from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach import Reach
+    from agentreach.agent.managing import ToolManager
+    from agentreach.registry.views import ToolView
+
+T = TypeVar("T")
+
+app = typer.Typer()
+
+Name = Annotated[str, typer.Argument(help="The tool's name.")]
+
+
+def manage(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -> T:
+    from agentreach.agent.managing import ToolManager
+
+    async def run(reach: "Reach") -> T:
+        with tools_text.indexing() as reach.runtime.finder.on_progress:
+            return await work(ToolManager(reach.runtime))
+
+    return with_reach(config, run)
+
+
+def _change(
+    config: Path | None, as_json: bool, work: Callable[["ToolManager"], Awaitable["ToolView"]]
+) -> None:
+    (print_json if as_json else tools_text.changed)(manage(config, work))
+
+
+@app.command()
+def register(
+    file: Annotated[Path, typer.Argument(help="The tool's definition, in TOML or JSON.")],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Register an HTTP tool, or a new version of one."""
+    definition = _definition(file)
+    _change(config, as_json, lambda tools: tools.register(definition))
+
+
+@app.command()
+def describe(
+    name: Name,
+    text: Annotated[str | None, typer.Argument(help="The new description.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Go back to the original description.")] = False,
+    version: Annotated[str | None, typer.Option(help="The default is the stable one.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Edit a tool's description."""
+    if reset == (text is not None):
+        raise ReachError("Give either the new description, in quotes, or --reset.")
+    _change(config, as_json, lambda tools: tools.describe(name, text, version=version))
+
+
+@app.command()
+def enable(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Switch a disabled tool on again."""
+    _change(config, as_json, lambda tools: tools.enable(name))
+
+
+@app.command()
+def disable(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Switch a tool off, also for the tasks under way and the approvals that wait."""
+    _change(config, as_json, lambda tools: tools.disable(name))
+
+
+@app.command()
+def release(
+    name: Name,
+    version: Annotated[str, typer.Argument(help="The version to try.")],
+    percent: Annotated[float, typer.Option(help="Its share of new tasks.")] = 10,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a version a share of the new tasks."""
+    _change(config, as_json, lambda tools: tools.release(name, version, percent))
+
+
+@app.command()
+def promote(
+    name: Name,
+    version: Annotated[str | None, typer.Argument(help="The default is the one being released.")] = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a version the stable one."""
+    _change(config, as_json, lambda tools: tools.promote(name, version))
+
+
+@app.command()
+def rollback(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """End the release, or if there is none, undo the last promotion."""
+    _change(config, as_json, lambda tools: tools.rollback(name))
+
+
+@app.command()
+def correct(
+    names: Annotated[list[str], typer.Argument(metavar="TOOL...", help="What should have been picked.")],
+    task: Annotated[str | None, typer.Option(help="The id of the task whose request it was.")] = None,
+    request: Annotated[str | None, typer.Option(help="Or the request's text.")] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Teach routing which tools a request should find."""
+    manage(config, lambda tools: tools.correct(names, request=request, task_id=task))
+    typer.echo(f"Routing now favours {', '.join(names)} for requests like that.")
+
+
+def _definition(file: Path) -> Any:
+    import json
+    import tomllib
+
+    from agentreach.registry.labelled import read_text
+
+    text = read_text(file)
+    kind, parse = ("JSON", json.loads) if text.lstrip().startswith("{") else ("TOML", tomllib.loads)
+    try:
+        return parse(text)
+    except (ValueError, RecursionError) as error:
+        raise ReachError(
+            f"{file} is not valid {kind}: {error}. A definition is TOML, or one JSON object."
+        ) from None

@@ -1,0 +1,121 @@
+"""What makes a tool hard for a model to choose or to call."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from agentreach.core.errors import ConfigError
+from agentreach.registry import wording
+from agentreach.registry.links import links_of
+from agentreach.registry.registry import Registry
+from agentreach.toolkit.tools import Tool
+
+_MOST_CHARACTERS = 10_000  # read of one description
+
+_Found = Iterator[tuple[str, str, str]]  # the rule, the problem and its fix
+
+
+class Finding(Struct, frozen=True):
+    tool: str
+    version: str
+    rule: str
+    problem: str
+    fix: str
+
+
+def lint(
+    registry: Registry, namespaces: Collection[str], alike: Iterable[tuple[Tool, Tool]]
+) -> list[Finding]:
+    """Of every version, in the order of the tools. `namespaces` may stand before a name's verb."""
+    found = [
+        Finding(tool.name, tool.version, *finding)
+        for versions in registry.versions().values()
+        for tool in versions.values()
+        for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
+        for finding in check
+    ]
+    for name, family in registry.families.items():
+        found += [Finding(name, family.stable.version, "overtaken", *it) for it in family.conflicts()]
+    found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
+    places = {tool.name: place for place, tool in enumerate(registry.tools)}
+    return sorted(found, key=lambda finding: places[finding.tool])
+
+
+def _words(tool: Tool, namespaces: Collection[str]) -> _Found:
+    description = tool.description[:_MOST_CHARACTERS]
+    if not wording.starts_with_verb(tool.name, [*namespaces, tool.category]):
+        yield "verb", "The name does not start with a verb.", "Put the action first: get_stock, or 查询库存."
+    if not wording.says_when(description):
+        fix = 'Add "Use when …" or "当…时使用", in the words that people ask with.'
+        yield "when", "The description does not say when to use it.", fix
+    if not wording.says_when_not(description):
+        fix = 'Add "Not for … (use other_tool)" or "不用于…".'
+        yield "when_not", "The description does not say when not to use it.", fix
+    if not tool.purpose.strip():
+        yield "purpose", "It has no `purpose`.", "Give it a line that tells the team why it exists."
+
+
+def _schemas(tool: Tool) -> _Found:
+    try:
+        tool.arguments_schema, tool.result_schema  # noqa: B018
+    except ConfigError as error:
+        yield (
+            "schema",
+            str(error).removeprefix(f'Tool "{tool.name}": '),
+            "Correct it. Until then, calls fail.",
+        )
+        return
+    if not tool.returns and not _returns_a_kind(tool):
+        yield "returns", "It has no result schema.", "Give the function a return type, or set `returns`."
+    for name, schema in _properties(tool.parameters):
+        description = str(schema.get("description", ""))[:_MOST_CHARACTERS]
+        if not description.strip():
+            fix = "Say what it is, with its format or unit, under `Args:` or as its `description`."
+            yield "parameter", f'The parameter "{name}" has no description.', fix
+        if _is_free_text(schema) and wording.names_a_choice(name, description):
+            fix = "List its values, with `Literal[...]` or `enum`."
+            yield "enum", f'The parameter "{name}" takes any text, but seems to have a few values.', fix
+
+
+def _returns_a_kind(tool: Tool) -> bool:
+    """A table, a file and bytes have no JSON Schema, yet their type says what comes back."""
+    hint = getattr(tool.handler, "__annotations__", {}).get("return")
+    return getattr(hint, "__name__", hint) in ("Table", "File", "bytes")
+
+
+def _properties(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """At any depth, each with its path."""
+    definitions = root.get("$defs", {})
+    pending: list[tuple[str, Any]] = [("", root), *((f"{name}.", it) for name, it in definitions.items())]
+    for path, schema in pending:
+        if not isinstance(schema, dict):
+            continue
+        pending += [(path, inner) for inner in (schema.get("items"), *schema.get("anyOf", ()))]
+        for name, inner in schema.get("properties", {}).items():
+            inner = inner if isinstance(inner, dict) else {}
+            named = definitions.get(inner.get("$ref", "").removeprefix("#/$defs/"))
+            yield path + name, (named if isinstance(named, dict) else {}) | inner
+            pending.append((f"{path}{name}.", inner))
+
+
+def _is_free_text(schema: Any) -> bool:
+    if not isinstance(schema, dict) or schema.keys() & {"enum", "const", "pattern", "format"}:
+        return False
+    kinds = schema.get("type", [])
+    return "string" in kinds or any(map(_is_free_text, schema.get("anyOf", ())))
+
+
+def _links(tool: Tool, registry: Registry) -> _Found:
+    for link in links_of([tool] if tool.enabled else []):
+        target = registry.get(link.target)
+        if target is None or not target.enabled:
+            problem = f'Its `{link.kind}` names "{link.target}", which is {"disabled" if target else "gone"}.'
+            yield "link", problem, "Bring that tool back, or disable this one too."
+
+
+def _confusion(one: Tool, other: Tool) -> _Found:
+    told_apart = one.name in other.description and other.name in one.description
+    if one.enabled and other.enabled and not told_apart:
+        fix = f'Merge them, or have each name the other: "Not for … (use {other.name})".'
+        yield "confusable", f'It is easily confused with "{other.name}".', fix

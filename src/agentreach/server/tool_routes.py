@@ -1,0 +1,163 @@
+"""Managing tools over HTTP. Reports are under /agent/tools/-/, since a tool may be named "map" or "find"."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Query
+from pydantic import Field
+
+from agentreach.agent.managing import Scores, ToolManager
+from agentreach.registry.history import Change
+from agentreach.registry.labelled import MOST_REQUESTS, labelled
+from agentreach.registry.links import ToolMap
+from agentreach.registry.lint import Finding
+from agentreach.registry.stats import Stats
+from agentreach.registry.views import ToolLine, ToolView
+from agentreach.server.auth import require_scope
+from agentreach.server.bodies import Body, Limit, Name
+from agentreach.server.dependencies import Admin, Reader, Runner, TheCaller, TheReach, json_router
+from agentreach.server.responses import Json
+from agentreach.server.shapes import ok
+
+router = json_router("Tools")
+
+_CHANGED = ok(ToolView, "The tool as it is now.")
+_TOOL = "/agent/tools/{name:path}"
+
+
+async def _manager(reach: TheReach) -> ToolManager:
+    return ToolManager(reach.runtime)
+
+
+Tools = Annotated[ToolManager, Depends(_manager)]
+
+
+class Description(Body):
+    description: str | None = Field(description="Null goes back to the original.")
+    version: Name | None = None
+
+
+class Release(Body):
+    version: Name
+    percent: float = Field(description="The version's share of new tasks.")
+
+
+class Promotion(Body):
+    version: Name | None = Field(None, description="The default is the one being released.")
+
+
+class Correction(Body):
+    tools: list[Name] = Field(max_length=20, description="What should have been picked.")
+    task_id: Name | None = None
+    request: str | None = Field(None, description="In place of `task_id`. It takes the admin scope and role.")
+
+
+class Labels(Body):
+    requests: list[dict[str, Any]] = Field(
+        max_length=MOST_REQUESTS, description="Each has `request` and `tools`."
+    )
+    k: int = Field(5, ge=1, le=100)
+    descriptions: dict[str, str] = Field({}, description="By tool. These are scored too, but not applied.")
+
+
+@router.get("/agent/tools/-/all", responses=ok(list[ToolLine], "Disabled ones too."))
+async def list_every_tool(tools: Tools, who: Reader) -> Json:
+    """Every tool, with its version and state."""
+    return Json(await tools.all(principal=who))
+
+
+@router.get("/agent/tools/-/find", responses=ok(dict[str, Any], "`intent`, `parts`, `tools` and `method`."))
+async def find_tools(
+    tools: Tools, who: Reader, request: str, k: Annotated[int, Query(ge=1, le=100)] = 5
+) -> Json:
+    """The tools that routing offers you for a request, with their scores."""
+    return Json(await tools.find(request, k, principal=who))
+
+
+@router.get("/agent/tools/-/lint", responses=ok(list[Finding], "Each with its fix."))
+async def lint_tools(tools: Tools, who: Reader) -> Json:
+    """What makes tools hard for a model to choose or call."""
+    return Json(await tools.lint(principal=who))
+
+
+@router.get("/agent/tools/-/stats", responses=ok(Stats, "Of your own tasks, or for an auditor, of all."))
+async def tool_stats(
+    tools: Tools, who: Reader, days: Annotated[int | None, Query(ge=1, le=10_000)] = None
+) -> Json:
+    """Calls, errors, latency, tools never used and likely wrong picks."""
+    return Json(await tools.stats(days=days, principal=who))
+
+
+@router.get("/agent/tools/-/map", responses=ok(ToolMap, "As data, as text and as Mermaid."))
+async def map_tools(tools: Tools, who: Reader) -> Json:
+    """Which tools require or fall back to which."""
+    return Json(await tools.map(principal=who))
+
+
+@router.get("/agent/tools/-/changes", responses=ok(list[Change], "Newest first."))
+async def list_tool_changes(tools: Tools, who: Reader, tool: str | None = None, limit: Limit = 100) -> Json:
+    """Who changed what."""
+    return Json(await tools.changes(tool, limit=limit, principal=who))
+
+
+@router.post("/agent/tools/-/eval", responses=ok(Scores, "Recall and nDCG, with the misses."))
+async def evaluate_routing(body: Labels, tools: Tools, who: Reader) -> Json:
+    """Score routing on labelled requests. Nothing is changed."""
+    requests = [labelled(row, f"requests[{at}]") for at, row in enumerate(body.requests)]
+    return Json(await tools.evaluate(requests, k=body.k, descriptions=body.descriptions, principal=who))
+
+
+@router.post("/agent/tools/-/corrections", responses=ok(dict[str, list[str]], "The `tools` that were named."))
+async def correct_routing(body: Correction, tools: Tools, who: Runner, caller: TheCaller) -> Json:
+    """Teach routing which tools a request should find."""
+    if body.request is not None:
+        require_scope(caller, "admin")
+    await tools.correct(body.tools, request=body.request, task_id=body.task_id, by=who)
+    return Json({"tools": body.tools})
+
+
+@router.post("/agent/tools", responses=_CHANGED)
+async def register_tool(definition: dict[str, Any], tools: Tools, who: Admin) -> Json:
+    """Register an HTTP tool, or a new version of one. docs/registry.md lists the keys."""
+    return Json(await tools.register(definition, by=who))
+
+
+@router.get(_TOOL, responses=ok(ToolView, "With each of its versions."))
+async def show_tool(name: str, tools: Tools, who: Reader) -> Json:
+    """A tool's contracts and state."""
+    return Json(await tools.show(name, principal=who))
+
+
+@router.post(f"{_TOOL}/describe", responses=_CHANGED)
+async def describe_tool(name: str, body: Description, tools: Tools, who: Admin) -> Json:
+    """Edit a description."""
+    return Json(await tools.describe(name, body.description, version=body.version, by=who))
+
+
+@router.post(f"{_TOOL}/enable", responses=_CHANGED)
+async def enable_tool(name: str, tools: Tools, who: Admin) -> Json:
+    """Switch a disabled tool on again."""
+    return Json(await tools.enable(name, by=who))
+
+
+@router.post(f"{_TOOL}/disable", responses=_CHANGED)
+async def disable_tool(name: str, tools: Tools, who: Admin) -> Json:
+    """Switch a tool off, also for the tasks under way and the approvals that wait."""
+    return Json(await tools.disable(name, by=who))
+
+
+@router.post(f"{_TOOL}/release", responses=_CHANGED)
+async def release_tool(name: str, body: Release, tools: Tools, who: Admin) -> Json:
+    """Give a version a share of the new tasks."""
+    return Json(await tools.release(name, body.version, body.percent, by=who))
+
+
+@router.post(f"{_TOOL}/promote", responses=_CHANGED)
+async def promote_tool(name: str, tools: Tools, who: Admin, body: Promotion | None = None) -> Json:
+    """Make a version the stable one."""
+    return Json(await tools.promote(name, body.version if body else None, by=who))
+
+
+@router.post(f"{_TOOL}/rollback", responses=_CHANGED)
+async def roll_tool_back(name: str, tools: Tools, who: Admin) -> Json:
+    """End the release, or if there is none, undo the last promotion."""
+    return Json(await tools.rollback(name, by=who))
