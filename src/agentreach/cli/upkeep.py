@@ -32,6 +32,9 @@ _SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units
 def prune(
     older_than: Annotated[str, typer.Option(help="How long ago a task ended, such as 30d or 12h.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    rewrite: Annotated[
+        bool, typer.Option("--rewrite", help="Rewrite even a large database. Writers wait.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,7 +42,9 @@ def prune(
     from agentreach.store import retention
 
     seconds = seconds_of(older_than)
-    done = _with_store(config, lambda store, name: retention.prune(store, name, seconds, dry_run))
+    done = _with_store(
+        config, lambda store, name: retention.prune(store, name, seconds, dry_run=dry_run, rewrite=rewrite)
+    )
     if as_json:
         print_json(done)
         return
@@ -48,9 +53,9 @@ def prune(
         f"{verb} {done.tasks} tasks: {done.events} events and {done.file_bytes / 1e6:.1f} MB of files."
     )
     if done.kept:
-        typer.echo(f"Kept {done.kept} that another task needs, or that wrote within the last hour.")
-    if not done.erased:
-        typer.echo("A long read keeps their text in the write-ahead log. Prune again when it has ended.")
+        typer.echo(f"Kept {done.kept} that are still needed, or that wrote within the last hour.")
+    if not (done.erased or dry_run):
+        typer.echo("The database is large or busy, so scraps of text may remain. --rewrite removes them.")
 
 
 @app.command()

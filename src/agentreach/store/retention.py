@@ -20,13 +20,14 @@ from sqlalchemy import Text, bindparam, delete, func, insert, null, or_, select,
 from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal
-from agentreach.store.database import Query, Row, Transaction, connect
-from agentreach.store.schema import events, results, tasks
+from agentreach.store.database import Query, Row, StoreError, Transaction, connect
+from agentreach.store.schema import documents, events, results, tasks
 from agentreach.store.schema import session_calls as calls
 from agentreach.store.store import Store
 
 # For this long an identical direct write counts as a re-send, and so its task must stay.
 RESEND_SECONDS = 3600
+QUICK_REWRITE_BYTES = 256 * 1024**2
 
 _BATCH_TASKS = 200
 _BATCH_EVENTS = 2000
@@ -40,7 +41,7 @@ _of_task = calls.c.task_id == _task_id
 _remnant = (calls.c.task_id == "") & (calls.c.call_id == bindparam("key"))
 
 _NEXT = Query(
-    select(*tasks.c["number", "id", "seq", "session", "parent", "call_key", "updated_at"])
+    select(*tasks.c["number", "id", "seq", "session", "root", "parent", "call_key", "updated_at"])
     .where(tasks.c.number > bindparam("after"), _unpruned, ~_is_open)
     .where(tasks.c.updated_at < bindparam("before"), tasks.c.app.concat("") == bindparam("app"))
     .order_by(tasks.c.number)
@@ -59,10 +60,18 @@ _TO_REMEMBER = Query(
     select(func.max(calls.c.handle), func.max(calls.c.outside_text)).where(_of_task | _remnant)
 )
 _DROP_REMNANT = Query(delete(calls).where(_remnant))
-_ADD_CALL = Query(insert(calls))
+_ADD_REMNANT = Query(
+    insert(calls).values(task_id="", tool="", succeeded=False, risk="", started_at=0),
+    *("call_id", "session", "handle", "outside_text"),
+)
+_its_webhook = (
+    (documents.c.app == bindparam("app")) & (documents.c.kind == "webhook") & (documents.c.key == _task_id)
+)
+_UNDELIVERED = Query(select(documents.c.key).where(_its_webhook, documents.c.owner == "pending"))
 _OVERWRITE = Query(text("PRAGMA secure_delete=ON"))
 _REMOVALS = [
     Query(delete(events).where(events.c.task_id == _task_id)),
+    Query(delete(documents).where(_its_webhook, documents.c.owner == "done")),
     Query(delete(results).where(results.c.task_id == _task_id)),
     Query(delete(calls).where(_of_task, calls.c.unsettled_effect.is_(None))),
     Query(update(calls).where(_of_task).values(handle=null())),
@@ -79,10 +88,12 @@ class Pruned(Struct):
     kept: int = 0  # old enough, but still needed
     file_bytes: int = 0
     locks: int = 0
-    erased: bool = True  # False if a long read kept old pages in the write-ahead log
+    erased: bool = False  # the database was rewritten, and no scrap of pruned text is left in it
 
 
-async def prune(store: Store, app: str, older_than_seconds: float, dry_run: bool = False) -> Pruned:
+async def prune(
+    store: Store, app: str, older_than_seconds: float, *, dry_run: bool = False, rewrite: bool = False
+) -> Pruned:
     """Safe while serving: each batch is chosen and removed in one short transaction."""
     if not older_than_seconds >= 0:
         raise ReachError("The age to prune at must be 0 or more.")
@@ -100,7 +111,7 @@ async def prune(store: Store, app: str, older_than_seconds: float, dry_run: bool
         await store.db.scan(pruning.sweep_files)
         if not dry_run:
             pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
-            pruning.done.erased = await asyncio.to_thread(_empty_log, store.path)
+            pruning.done.erased = await asyncio.to_thread(_erase, store.path, rewrite)
     return pruning.done
 
 
@@ -170,10 +181,10 @@ class _Pruning:
         return latest
 
     def _is_needed(self, tx: Transaction, task: Row) -> bool:
-        if tx.first(_OPEN_CHILD, task_id=task["id"]):
+        if any(tx.first(query, app=self._app, task_id=task["id"]) for query in (_OPEN_CHILD, _UNDELIVERED)):
             return True
         if task["parent"] and not self._is_pruned(tx, task["parent"]):
-            return True  # it may be the only record that its parent is already undone
+            return True  # it is part of its parent's receipt, or the only record that the parent is undone
         is_recent = task["updated_at"] > self._now - RESEND_SECONDS
         # Re-sends are matched against recent writes, and a burst of L2 calls is counted from them.
         return is_recent and bool(task["call_key"] or tx.first(_SENSITIVE, task_id=task["id"]))
@@ -190,10 +201,10 @@ class _Pruning:
         if self._dry_run:
             self._as_if_pruned.add(task["id"])
             return
-        if task["session"]:
+        if task["session"] not in (None, task["root"]):  # a family's own scope ends with it
             _remember(tx, task["session"], task["id"])
         for removal in _REMOVALS:
-            tx.run(removal, task_id=task["id"])
+            tx.run(removal, app=self._app, task_id=task["id"])
         tx.run(_MARK, task_id=task["id"], pruned_at=self._now)
 
 
@@ -202,16 +213,7 @@ def _remember(tx: Transaction, session: str, task_id: str) -> None:
     ((handle, outside_text),) = tx.all(_TO_REMEMBER, task_id=task_id, key=session)
     if handle or outside_text:
         tx.run(_DROP_REMNANT, key=session)
-        no_call = {"tool": "", "succeeded": False, "risk": "", "unsettled_effect": None, "started_at": 0}
-        tx.run(
-            _ADD_CALL,
-            task_id="",
-            call_id=session,
-            session=session,
-            handle=handle,
-            outside_text=bool(outside_text),
-            **no_call,
-        )
+        tx.run(_ADD_REMNANT, call_id=session, session=session, handle=handle, outside_text=outside_text)
 
 
 def task_folders(store: Store) -> list[Path]:
@@ -244,13 +246,33 @@ def _sweep_locks(store: Store) -> int:
     return sum(not _is_alive(store, name) for name in names)
 
 
-def _empty_log(path: Path) -> bool:
+def _erase(path: Path, whatever_size: bool) -> bool:
+    """Deleted rows are overwritten, but SQLite leaves scraps of them behind when it moves rows between pages.
+
+    Only a rewrite removes those, and writers wait for it.
+    """
+    try:
+        with closing(connect(path)) as connection:
+            pages, free, page_bytes = (
+                connection.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            rewrites = whatever_size or (pages - free) * page_bytes <= QUICK_REWRITE_BYTES
+            if rewrites:
+                connection.execute("VACUUM")
+            return _empty_log(connection) and rewrites
+    except sqlite3.Error as error:
+        message = (
+            f"The tasks are pruned, but rewriting {path} failed: {error}. Free some space and prune again."
+        )
+        raise StoreError(message) from None
+
+
+def _empty_log(connection: sqlite3.Connection) -> bool:
     """The write-ahead log still holds the old pages. Writers wait while we try, so tries are short."""
-    with closing(connect(path)) as connection:
-        connection.execute("PRAGMA busy_timeout=200")
-        for _ in range(20):
-            with suppress(sqlite3.OperationalError):
-                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                    return True
-            time.sleep(0.2)
+    connection.execute("PRAGMA busy_timeout=200")
+    for _ in range(20):
+        if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            return True
+        time.sleep(0.2)
     return False

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentreach.core.events import Event
 from agentreach.core.state import TaskState
 from agentreach.store.store import Store
-from agentreach.telemetry.logs import log_commit
+from agentreach.telemetry.logs import log, log_commit
 
 if TYPE_CHECKING:
     from agentreach.telemetry.spans import Spans
@@ -16,32 +16,35 @@ if TYPE_CHECKING:
 
 def observe(store: Store) -> None:
     """Log and trace what this process commits, whenever the program has those switched on."""
-    store.watchers += [log_commit, _Tracing()]
+    store.watchers.append(_Observer())
 
 
 def in_tool_span(store: Store, task_id: str, call_id: str) -> AbstractContextManager[object]:
     """Makes the running attempt's span the current one, so that its handler's spans nest under it."""
     for watcher in store.watchers:
-        if isinstance(watcher, _Tracing) and watcher.spans:
+        if isinstance(watcher, _Observer) and watcher.spans:
             return watcher.spans.use(task_id, call_id)
     return nullcontext()
 
 
-class _Tracing:
-    """Waits for the program to set a tracer provider, which it cannot do without importing the API."""
-
+class _Observer:
     spans: "Spans | None" = None
 
     def __call__(self, state: TaskState, new: Sequence[Event]) -> None:
-        if self.spans is None and _has_provider():
-            from agentreach.telemetry.spans import Spans
+        try:
+            log_commit(state, new)
+            if self.spans is None and _has_provider():
+                from agentreach.telemetry.spans import Spans
 
-            self.spans = Spans()
-        if self.spans:
-            self.spans.on_commit(state, new)
+                self.spans = Spans()
+            if self.spans:
+                self.spans.on_commit(state, new)
+        except Exception:  # the program's log handlers and span processors run in here
+            log.exception("Telemetry failed for task %s, which goes on.", state.id)
 
 
 def _has_provider() -> bool:
+    """A program cannot have set one without importing the API."""
     api = sys.modules.get("opentelemetry.trace")
     get_provider = getattr(api, "get_tracer_provider", None)  # another thread may be half-way through it
     return bool(api and get_provider and not isinstance(get_provider(), api.ProxyTracerProvider))

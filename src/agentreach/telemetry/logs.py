@@ -54,7 +54,7 @@ def _line(state: TaskState, event: Event) -> Line | None:
                 },
             )
         case CallFinished() if call := call_ended_by(state, event):
-            receipt = receipt_entry(call)
+            receipt = receipt_entry(state, call)
             told = ("call_id", "risk", "status", "code", "attempts", "seconds")
             return Line("call_finished", {"tool": tool_label(call)} | {k: getattr(receipt, k) for k in told})
         case WaitOpened(wait=wait):

@@ -71,7 +71,7 @@ class Metrics:
         for status in e.OPEN:
             self._open_tasks.labels(status).set(tx.scalar(_TASKS, app=app, status=status))
         found = {kind: (count, oldest) for kind, count, oldest in tx.all(_WAITS, app=app)}
-        for kind in DECISIONS:
+        for kind in DECISIONS.keys() - {"child"}:  # the child's own waits are counted
             count, oldest = found.get(kind, (0, now))
             self._open_waits.labels(kind).set(count)
             self._oldest.labels(kind).set(now - oldest)
@@ -89,7 +89,7 @@ class Metrics:
                 case e.TaskEnded():
                     self._ended.labels(kind, event.status).inc()
                     self._task_seconds.labels(kind).observe(event.at - state.started.at)
-                case e.ModelReplied():
+                case e.ModelReplied() if event.prefix:  # without one, it is a turn that we wrote
                     self._count_reply(event)
                 case e.AttemptFailed():
                     self._failures.labels(tool_label(state.calls[event.call_id]), event.outcome.status).inc()

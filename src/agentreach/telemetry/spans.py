@@ -11,7 +11,7 @@ from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import NonRecordingSpan, Span, SpanKind, StatusCode
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode
 
 from agentreach.core import events as e
 from agentreach.core.calls import CallState
@@ -28,6 +28,7 @@ class _Task:
     caller: Context
     agent: Span | None = None
     attempts: dict[str, Span] = field(default_factory=dict)
+    children: dict[str, SpanContext] = field(default_factory=dict)  # the call that each works for
 
 
 class Spans:
@@ -43,24 +44,27 @@ class Spans:
         return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
     def on_commit(self, state: TaskState, new: Sequence[e.Event]) -> None:
-        task = self._tasks.get(state.id) or self._meet(state.id)
+        task = self._tasks.get(state.id) or self._meet(state)
         for event in new:
             self._follow(task, state, event)
         if not state.is_open:
             del self._tasks[state.id]
 
-    def _meet(self, task_id: str) -> _Task:
+    def _meet(self, state: TaskState) -> _Task:
         if len(self._tasks) >= _MOST_TASKS:
             del self._tasks[next(iter(self._tasks))]
-        caller = NonRecordingSpan(trace.get_current_span().get_span_context())  # its ids, not its data
-        self._tasks[task_id] = _Task(trace.set_span_in_context(caller, Context()))
-        return self._tasks[task_id]
+        parent = self._tasks.get(state.started.parent or "")
+        above = (
+            parent and parent.children.pop(state.id, None)
+        ) or trace.get_current_span().get_span_context()
+        self._tasks[state.id] = _Task(_under(above))
+        return self._tasks[state.id]
 
     def _follow(self, task: _Task, state: TaskState, event: e.Event) -> None:
         match event:
             case e.TaskStarted():
                 self._begin(task, state, event.at)
-            case e.ModelReplied():
+            case e.ModelReplied() if event.prefix:  # without one, it is a turn that we wrote
                 self._begin(task, state, event.at - event.seconds)
                 self._chat(task, state, event)
             case e.CallStarted():
@@ -72,6 +76,8 @@ class Spans:
             case e.CallFinished() if (refused := call_ended_by(state, event)) and not refused.attempts:
                 span = self._tool(task, state, refused, tool_label(refused), event.at)
                 _end_attempt(span, event.outcome, event.at)
+            case e.WaitOpened(wait=wait) if wait.child and wait.call_id in task.attempts:
+                task.children[wait.child] = task.attempts[wait.call_id].get_span_context()
             case e.TaskPaused():
                 _rest(task, "waiting", "", event.at)
             case e.TaskEnded():
@@ -82,8 +88,11 @@ class Spans:
         """A direct call has no agent: its span is right under the caller's."""
         started = state.started
         if task.agent is None and started.plan is None:
-            about = {"gen_ai.agent.name": started.app, "agentreach.origin": started.origin}
-            task.agent = self._start(task, state, "invoke_agent", started.app, at, about)
+            name = started.agent or started.app
+            about = {"gen_ai.agent.name": name, "agentreach.origin": started.origin}
+            task.agent = self._start(task, state, "invoke_agent", name, at, about)
+            if not trace.get_current_span(task.caller).get_span_context().is_valid:
+                task.caller = _under(task.agent.get_span_context())  # so that the rest stays in this trace
 
     def _chat(self, task: _Task, state: TaskState, event: e.ModelReplied) -> None:
         reply = event.reply
@@ -128,6 +137,11 @@ class Spans:
             {key: value for key, value in about.items() if value},
             start_time=int(at * 1e9),
         )
+
+
+def _under(span: SpanContext) -> Context:
+    """Its ids alone, so that a task that waits for days keeps no finished span in memory."""
+    return trace.set_span_in_context(NonRecordingSpan(span), Context())
 
 
 def _rest(task: _Task, status: str, error: str, at: float) -> None:

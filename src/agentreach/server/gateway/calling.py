@@ -4,8 +4,8 @@ A task outlives its request. When the client goes away the call runs on, and a r
 """
 
 import asyncio
+import time
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
 from typing import Any
 
 import mcp_types as types
@@ -15,19 +15,20 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
-from agentreach.core.waits import task_of
+from agentreach.core.views import open_waits
+from agentreach.core.waits import Wait
 from agentreach.dispatch.dispatcher import POLL_SECONDS
-from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
 from agentreach.server.gateway import confirming, files, replies
+from agentreach.server.gateway.accepting import accept
 from agentreach.server.gateway.catalogue import OWN_TOOLS, Catalogue, reach_call_tool, reach_get_result
 from agentreach.server.gateway.visitor import Visitor
-from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.tools import Tool
 
 IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
 
 Reply = types.CallToolResult | types.InputRequiredResult
+Family = list[TaskState]  # a call's task, then those of the agents that work for it
 
 
 class Exchange:
@@ -65,11 +66,8 @@ class Exchange:
     async def _call(self, tool: Tool, arguments: Mapping[str, Any], key: str | None = None) -> Reply:
         if not isinstance(key := key or self._meta.get(IDEMPOTENCY_KEY), str | None):
             raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
-        options: TaskOptions = {"session": self._visitor.session, "idempotency_key": key}
-        accepted = await self._runtime.intake.call(
-            tool.name, arguments, self._visitor.principal, options, RESEND_SECONDS
-        )
-        return await self._carry_on(accepted.task_id, is_resend=not accepted.is_new)
+        accepted = await accept(self._runtime, self._visitor, tool, arguments, key)
+        return await self._conclude(await self._advance(accepted.task_id), is_resend=not accepted.is_new)
 
     async def _repeat(self, ticket: str) -> Reply:
         state = await self._own_task(replies.task_of_ticket(ticket))
@@ -79,39 +77,43 @@ class Exchange:
         return await self._call(self._tool(call.tool), call.arguments or {}, f"repeat {ticket}")
 
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
-        state = await self._own_task(task_id)
-        if not self._question(state):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(wait_seconds):
-                    while state.status == "waiting":  # whoever settles it may be in another process
-                        await asyncio.sleep(POLL_SECONDS)
-                        state = await self._own_task(task_id)
-        return await self._carry_on(task_id)
+        await self._own_task(task_id)
+        deadline = time.monotonic() + wait_seconds
+        family = await self._advance(task_id)
+        while family[0].status == "waiting" and not self._question(family) and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)  # whoever settles it may be in another process
+            family = await self._advance(task_id)
+        return await self._conclude(family)
 
-    async def _answered(self, wait_id: str, answers: Mapping[str, Any]) -> Reply:
+    async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
-        state = await self._own_task(task_of(wait_id))
-        wait, answer = confirming.confirmable(state, self._visitor), answers.get(confirming.INPUT_KEY)
+        task_id, _, wait_id = request_state.partition(" ")
+        state, answer = await self._own_task(task_id), answers.get(confirming.INPUT_KEY)
         may_ask = True
-        if wait and wait.id == wait_id and isinstance(answer, types.ElicitResult):
-            may_ask = await confirming.settle(self._reach, wait, answer)
-        was_used = wait_id in state.settled and state.settled[wait_id].decision == "approve"
-        return await self._carry_on(state.id, is_resend=was_used, may_ask=may_ask)
+        for wait in self._confirmable(await self._runtime.store.with_descendants(state)):
+            if wait.id == wait_id and isinstance(answer, types.ElicitResult):
+                may_ask = await confirming.settle(self._reach, wait, answer)
+        return await self._conclude(await self._advance(task_id), state.status == "success", may_ask)
 
-    async def _carry_on(self, task_id: str, is_resend: bool = False, may_ask: bool = True) -> Reply:
-        state = await self._advance(task_id)
-        while may_ask and (text := self._question(state)):
-            (wait,) = state.waits.values()
-            if self._context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                return confirming.input_required(wait, text)
+    async def _conclude(self, family: Family, is_resend: bool = False, may_ask: bool = True) -> Reply:
+        task_id, version = family[0].id, self._context.protocol_version
+        while may_ask and (question := self._question(family)):
+            wait, text = question
+            if version in MODERN_PROTOCOL_VERSIONS:
+                return confirming.input_required(text, f"{task_id} {wait.id}")
             may_ask = await confirming.settle(self._reach, wait, await self._elicit(text))
-            state, is_resend = await self._advance(task_id), False
-        attached = await files.attachments(self._runtime.results, state, self._context.protocol_version)
-        return replies.reply(state, is_resend, attached)
+            family, is_resend = await self._advance(task_id), False
+        attached = await files.attachments(self._runtime.results, family[0], version)
+        return replies.reply(family, is_resend, attached)
 
-    def _question(self, state: TaskState) -> str | None:
-        wait = confirming.confirmable(state, self._visitor)
-        return confirming.question(wait, self._context) if wait else None
+    def _confirmable(self, family: Family) -> list[Wait]:
+        return [wait for wait in open_waits(family) if confirming.is_theirs(wait, self._visitor)]
+
+    def _question(self, family: Family) -> tuple[Wait, str] | None:
+        for wait in self._confirmable(family):
+            if text := confirming.question(wait, self._context):
+                return wait, text
+        return None
 
     async def _elicit(self, text: str) -> types.ElicitResult:
         try:
@@ -119,28 +121,23 @@ class Exchange:
         except (MCPError, ValueError):  # the client could not ask, or its answer makes no sense
             return types.ElicitResult(action="cancel")
 
-    async def _advance(self, task_id: str) -> TaskState:
+    async def _advance(self, task_id: str) -> Family:
         """Until the task ends or waits."""
-        dispatcher = self._runtime.dispatcher
         reporter = asyncio.create_task(self._report(task_id)) if "progress_token" in self._meta else None
         try:
-            state = await dispatcher.wait(task_id)
+            state = await self._runtime.families.advance(task_id)
             if reporter and state.status != "running":
-                await asyncio.wait([reporter])  # no progress may follow the reply
+                await reporter  # no progress may follow the reply
         finally:
             if reporter:
                 reporter.cancel()
-        if state.waits and await self._runtime.settler.expire(state) is not state:
-            return await dispatcher.wait(task_id)
-        return state
+        return await self._runtime.store.with_descendants(state)
 
     async def _report(self, task_id: str) -> None:
-        feed: Any = self._runtime.feed.follow(task_id, self._reported, until_waiting=True)
-        async with aclosing(feed):
-            async for progress in feed:
-                if progress.type in ("call_progressed", "attempt_failed"):
-                    self._reported = progress.id
-                    await self._context.session.report_progress(progress.id, None, progress.data["message"])
+        async for progress in self._runtime.feed.follow(task_id, self._reported, until=lambda _: True):
+            if progress.id and progress.type in ("call_progressed", "attempt_failed"):
+                self._reported = progress.id
+                await self._context.session.report_progress(progress.id, None, progress.data["message"])
 
     async def _own_task(self, task_id: str) -> TaskState:
         return await self._visitor.own_task(self._runtime.store, self._reach.settings.app, task_id)

@@ -13,8 +13,10 @@ from agentreach.core.principal import Principal
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
+from agentreach.server.gateway.accepting import may_write
 from agentreach.server.gateway.schemas import with_handles
 from agentreach.server.gateway.visitor import Visitor
+from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import Tool, tool
 
 MOST_LISTED = 100  # model providers take 128, and the agent may have other servers
@@ -26,7 +28,7 @@ _BUILTINS = ("fetch_more", "query_result", "find_tools")  # the others serve our
 # The gateway's own three tools. These are their contracts; `Exchange` carries them out.
 @tool(risk="L0")
 def reach_get_result(task_id: str, wait_seconds: Annotated[float, Field(ge=0, le=50)] = 20) -> None:
-    """Get the result of a call that was waiting for a person. Waits up to `wait_seconds` for it."""
+    """Get the result of a call that was waiting or still running. Waits up to `wait_seconds` for it."""
 
 
 @tool(risk="L2")
@@ -76,8 +78,8 @@ class Catalogue:
             if name != "find_tools" or searches or len(usable) > MOST_UNROUTED
             if (found := self.find(name, visitor.principal))
         ]
-        for_writes = [reach_get_result, reach_repeat_call] if any(item.writes for item in usable) else []
-        return [*([reach_call_tool] if searches else usable), *builtins, *for_writes]
+        for_writes = [reach_repeat_call] if any(map(may_write, usable)) else []
+        return [*([reach_call_tool] if searches else usable), *builtins, reach_get_result, *for_writes]
 
     def _describe(self, item: Tool) -> types.Tool:
         if item not in self._described:
@@ -91,6 +93,7 @@ def _described(item: Tool) -> types.Tool:
     description = item.description if name == item.name else f"{item.name}: {item.description}"
     if item.requires:
         description += f"\nCall {' and '.join(map(wire_name, item.requires))} first."
+    is_agent = isinstance(item, AgentTool)  # it may do whatever its tools can
     schema = item.parameters if is_ours else with_handles(item.parameters)
     return types.Tool(
         name=name,
@@ -98,9 +101,9 @@ def _described(item: Tool) -> types.Tool:
         description=description or name,
         input_schema={"type": "object", "properties": {}} | schema,
         annotations=types.ToolAnnotations(
-            read_only_hint=not item.writes,
-            destructive_hint=item.risk == "L2",
-            idempotent_hint=item.repeatable,
+            read_only_hint=not may_write(item),
+            destructive_hint=item.risk == "L2" or is_agent,
+            idempotent_hint=item.repeatable and not is_agent,
             # Nothing in a contract says that a tool stays inside, so only our own reads claim it.
             open_world_hint=item.writes or not is_ours,
         ),

@@ -14,7 +14,6 @@ from mcp.server import ServerRequestContext
 
 from agentreach.core.errors import AlreadySettled
 from agentreach.core.principal import Principal
-from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.reach import Reach
 from agentreach.server.gateway.visitor import Visitor
@@ -29,10 +28,8 @@ FORM = {
 }
 
 
-def confirmable(state: TaskState, visitor: Visitor) -> Wait | None:
-    waits = list(state.waits.values())
-    is_theirs = [(wait.kind, wait.settler) for wait in waits] == [("approval", "requester")]
-    return waits[0] if is_theirs and visitor.may_confirm else None
+def is_theirs(wait: Wait, visitor: Visitor) -> bool:
+    return visitor.may_confirm and (wait.kind, wait.settler) == ("approval", "requester")
 
 
 def question(wait: Wait, context: ServerRequestContext[Any]) -> str | None:
@@ -50,11 +47,11 @@ def question(wait: Wait, context: ServerRequestContext[Any]) -> str | None:
     return text if len(text) <= MOST_CHARACTERS else None
 
 
-def input_required(wait: Wait, text: str) -> types.InputRequiredResult:
+def input_required(text: str, state: str) -> types.InputRequiredResult:
     """The server seals the state, and binds it to the visitor and to the request."""
     form = types.ElicitRequestFormParams(message=text, requested_schema=FORM)
     return types.InputRequiredResult(
-        input_requests={INPUT_KEY: types.ElicitRequest(params=form)}, request_state=wait.id
+        input_requests={INPUT_KEY: types.ElicitRequest(params=form)}, request_state=state
     )
 
 

@@ -6,19 +6,29 @@ from typing import Any
 
 import mcp_types as types
 
-from agentreach.core.calls import CallState
 from agentreach.core.codec import clip, to_text
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
-from agentreach.core.views import plan_outcome, receipt_entry, timestamp
+from agentreach.core.views import open_waits, plan_outcome, receipt_entry, timestamp
 from agentreach.core.waits import Wait
 
+_MOST_WRITES = 100
 
-def reply(state: TaskState, is_resend: bool, files: Sequence[types.ContentBlock]) -> types.CallToolResult:
-    told = _open(state) if state.is_open else _ended(state, is_resend)
+
+def reply(
+    family: Sequence[TaskState], is_resend: bool, files: Sequence[types.ContentBlock]
+) -> types.CallToolResult:
+    state = family[0]
+    told = _open(state.id, open_waits(family)) if state.is_open else _ended(state, is_resend)
     calls = state.turns[0].calls
-    if len(calls) > 1:  # a person split the batch
-        told["parts"] = [{"items": _items(call), "status": receipt_entry(call).status} for call in calls]
+    if parts := [(call.part, receipt_entry(state, call).status) for call in calls if call.part]:
+        told["parts"] = [
+            {"items": f"{name} {start + 1} to {stop}", "status": status}
+            for (name, start, stop), status in parts
+        ]
+    # What an agent did is told by the journal, and not by its answer.
+    made = [receipt_entry(task, call) for task in family[1:] for call in task.calls.values() if call.writes]
+    told["writes"] = [{"tool": entry.tool, "status": entry.status} for entry in made[:_MOST_WRITES]] or None
     if calls[0].degraded:
         told["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."
     if calls[0].arguments != calls[0].written_arguments:
@@ -71,19 +81,23 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _open(state: TaskState) -> dict[str, Any]:
-    later = f'call reach_get_result with task_id "{state.id}".'
-    waits = list(state.waits.values())
-    if not waits:
-        return {"status": "running", "next": f"This call has not ended. Do not send it again; {later}"}
-    wait = next((wait for wait in waits if wait.kind == "outcome"), waits[0])
+def _open(task_id: str, waits: list[Wait]) -> dict[str, Any]:
+    later = f'For the result, call reach_get_result with task_id "{task_id}".'
+    for_people = [wait for wait in waits if wait.kind not in ("timer", "callback", "child")]
+    if not for_people:
+        return {
+            "status": "running",
+            "message": waits[0].reason if waits else None,
+            "next": f"This call has not ended. Do not send it again. {later}",
+        }
+    wait = next((wait for wait in for_people if wait.kind == "outcome"), for_people[0])
     return {
         "status": "unknown" if wait.kind == "outcome" else "waiting",
         "code": wait.rule,
         "message": wait.reason,
         "wait_id": wait.id,
         "expires_at": wait.deadline and timestamp(wait.deadline),
-        "next": f"{_advice(wait)} Tell the user, and give them the wait_id. For the result, {later}",
+        "next": f"{_advice(wait)} Tell the user, and give them the wait_id. {later}",
     }
 
 
@@ -92,7 +106,3 @@ def _advice(wait: Wait) -> str:
         return "Do not send this call again: it may have taken effect. A person has to check that."
     who = "an approver" if wait.settler == "approver" else "the user"
     return f"This call is not done. It waits for a decision by {who}, which you cannot give."
-
-
-def _items(call: CallState) -> str:
-    return f"{call.part[0]} {call.part[1] + 1} to {call.part[2]}" if call.part else "all"
