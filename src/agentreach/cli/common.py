@@ -103,7 +103,7 @@ def _configured(config: Path | None, arguments: dict[str, Any]) -> "Reach":
 
     reach = Reach.from_config(config, **arguments)
     if reach.settings.model and reach.settings.model.name == SCRIPTED_MODEL:
-        from agentreach.demo.script import DemoScript
+        from agentreach.demo.script import scripted_model
 
-        return Reach.from_config(config, **arguments | {"model": DemoScript()})
+        return Reach.from_config(config, **arguments | {"model": scripted_model()})
     return reach

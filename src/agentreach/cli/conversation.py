@@ -9,6 +9,7 @@ from agentreach import ReachError, Task
 from agentreach.cli.driver import Driver, Interrupted, is_interactive
 from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
+from agentreach.cli.values import decoded
 from agentreach.core.errors import did_you_mean
 
 _HELP = {
@@ -117,7 +118,7 @@ class Conversation:
 
 
 async def _from_pipe() -> str:
-    line = sys.stdin.readline()
+    line = decoded(sys.stdin.buffer.readline(), "Standard input")
     return line.strip() if line else "/exit"
 
 

@@ -63,7 +63,10 @@ class Driver:
         try:
             with _interruptible(), self._display.shown():
                 tasks = await self.reach.resume()
-            return [await self.carry_on(task.id, await self.position(task.id)) for task in tasks]
+            for place, task in enumerate(tasks):
+                if any(wait.kind in _FOR_A_PERSON for wait in task.waits):
+                    tasks[place] = await self.carry_on(task.id, await self.position(task.id))
+            return tasks
         except Interrupted:
             await self._stop()
             note("To carry on: ", (self.commands.to_act("resume"), "cyan"))
@@ -160,7 +163,11 @@ def with_driver(commands: Commands, work: Callable[[Driver], Awaitable[T]], yes:
 
 
 def drive(
-    commands: Commands, work: Callable[[Driver], Awaitable[Task]], yes: bool = False, as_json: bool = False
+    commands: Commands,
+    work: Callable[[Driver], Awaitable[Task]],
+    yes: bool,
+    as_json: bool,
+    epilogue: Callable[[Task], None] = lambda task: None,
 ) -> NoReturn:
     """Do the work, print the task that it gives, and exit with the code for its status."""
 
@@ -175,4 +182,5 @@ def drive(
     else:
         note()
         print_task(task, commands)
+        epilogue(task)
     raise typer.Exit(code)

@@ -98,4 +98,7 @@ class Display:
 
 
 def _short(value: Any) -> str:
-    return clip(one_line(value["handle"] if isinstance(value, dict) and "handle" in value else value), 300)
+    """What a handle stands for is shown as the handle."""
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_short, value[:10])) + ", …" * (len(value) > 10) + "]"
+    return clip(one_line(value.get("handle", value) if isinstance(value, dict) else value), 300)

@@ -7,12 +7,25 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from agentreach.cli import audit, mcp, memory, policy, running, sequences, serve, tasks, tools, upkeep, waits
+from agentreach.cli import (
+    audit,
+    mcp,
+    memory,
+    policy,
+    running,
+    sequences,
+    serve,
+    starting,
+    tasks,
+    tools,
+    upkeep,
+    waits,
+)
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, ConfigOption, JsonOption
 from agentreach.cli.output import note
 from agentreach.core.errors import Busy, Conflict, NotAllowed, ReachError
 
-_MODULES = (running, tasks, waits, tools, audit, policy, memory, sequences, serve, mcp, upkeep)
+_MODULES = (starting, running, tasks, waits, tools, audit, policy, memory, sequences, serve, mcp, upkeep)
 
 
 class _Commands(TyperGroup):
@@ -22,6 +35,9 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # as from `| head`, which Typer ends quietly
+        except UnicodeEncodeError:
+            note(("Error: ", "bold red"), "An argument is not UTF-8. Set the terminal to that encoding.")
+            raise typer.Exit(BAD_USAGE) from None
         except (ReachError, OSError) as error:
             from agentreach.store.database import StoreError
 

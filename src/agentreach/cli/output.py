@@ -21,7 +21,7 @@ _UNSEEN = re.compile(
 )
 _STATUS_STYLES = {
     **dict.fromkeys(("success", "active", "ok"), "green"),
-    **dict.fromkeys(("waiting", "running", "unknown", "denied"), "yellow"),
+    **dict.fromkeys(("waiting", "running", "unknown", "denied", "warning"), "yellow"),
     **dict.fromkeys(("failed", "error", "timeout"), "red"),
 }
 
@@ -86,7 +86,9 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "") -> None:
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str = "", indent: int = 0
+) -> None:
     """A line for each row, or `empty` if there is none. Only the last column is cut to fit a terminal.
 
     A cell is any JSON value, or a pair of text and style.
@@ -102,7 +104,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: st
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
     out = console(False)
     for cells in lines:
-        line = Text()
+        line = Text(" " * indent)
         for (text, style), width in zip(cells, widths, strict=True):
             line.append(text, style).append(" " * (width - cell_len(text) + 2) if width else "")
         line.rstrip()

@@ -95,7 +95,7 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False) -> None
 
 
 def _print_answer(task: Task, commands: Commands) -> None:
-    if task.result is not None:
+    if task.result is not None and not (task.outcome and task.outcome.code == "dry_run"):
         say(as_text(task.result, indent=2), "\n")
     if task.status == "success" and task.outcome and task.outcome.summary is not None:
         whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
@@ -117,13 +117,15 @@ def _source(source: dict[str, Any]) -> str:
 
 def _print_receipt(task: Task, in_full: bool) -> None:
     say(("Receipt:", "bold"), "" if task.receipt else " no tool was called.")
-    print_table([], map(_receipt_row, task.receipt))
+    print_table([], map(_receipt_row, task.receipt), indent=2)
     for entry in task.receipt:
         if entry.code == "dry_run" or (in_full and entry.status != "waiting"):
             verb = "Would call" if entry.code == "dry_run" else "Call"
             say((f"{verb} {entry.call_id}: {entry.tool}", "bold"))
             print_fields(entry.arguments)
             _print_preview(entry.preview)
+            if entry.status != "success" and entry.code not in (None, "dry_run"):
+                say((f"  → {entry.code}: ", "yellow"), one_line(entry.summary))
 
 
 def _receipt_row(entry: ReceiptEntry) -> list[Any]:
@@ -132,18 +134,24 @@ def _receipt_row(entry: ReceiptEntry) -> list[Any]:
         f"approved by {entry.approved_by}" if entry.approved_by else "",
         f"{entry.attempts} attempts" if entry.attempts > 1 else "",
         "from its fallback" if entry.degraded else "",
-        "" if rehearsed else entry.summary,
+        "" if rehearsed or entry.summary == "null" else entry.summary,
     ]
     tool = f"{entry.agent}/{entry.tool}" if entry.agent else entry.tool
     status = styled_status("dry run" if rehearsed else entry.status)
-    call = (entry.call_id, "dim")
-    return [call, clip(tool, 60), entry.risk, status, entry.handle, "; ".join(filter(None, remarks))]
+    return [
+        (entry.call_id, "dim"),
+        clip(tool, 60),
+        entry.risk,
+        status,
+        entry.handle,
+        "; ".join(filter(None, remarks)),
+    ]
 
 
 def print_left(left: list[LeftAsIs]) -> None:
     if left:
         say(("Cannot be undone:", "bold yellow"))
-        print_table([], [((call.call_id, "dim"), call.tool, call.reason) for call in left])
+        print_table([], [((call.call_id, "dim"), call.tool, call.reason) for call in left], indent=2)
 
 
 def print_wait(wait: Wait, stderr: bool = False) -> None:
@@ -183,13 +191,7 @@ def print_fields(value: Any, stderr: bool = False) -> None:
     """Further lines of a value are barred, so that none can pass for another field."""
     for name, item in value.items() if isinstance(value, dict) else [("", value)]:
         text = as_text(item) or '""'
-        if len(text) > 100 and not isinstance(item, str):
-            text = as_text(item, indent=2) if isinstance(item, dict) else _line_for_each(item)
+        if len(text) > 200 and isinstance(item, list) and isinstance(item[0], dict):
+            text = "\n".join([counted(len(item), "item"), *(as_text([part])[1:-1] for part in item)])
         label: Piece = (f"  {one_line(name)}: " if name else "  ", "dim")
         say(label, text.replace("\r\n", "\n").replace("\n", "\n    │ "), stderr=stderr)
-
-
-def _line_for_each(items: Any) -> str:
-    if not (isinstance(items, list) and isinstance(items[0], dict)):
-        return as_text(items)
-    return "\n".join([counted(len(items), "item"), *(as_text([item])[1:-1] for item in items)])

@@ -18,7 +18,7 @@ from agentreach.cli.common import (
     YesOption,
     given,
 )
-from agentreach.cli.output import print_json, say, stdout_kept_clear
+from agentreach.cli.output import note, print_json, say, stdout_kept_clear
 
 if TYPE_CHECKING:
     from agentreach import Task
@@ -154,7 +154,9 @@ def undo(
 
     async def work(driver: "Driver") -> "Undo":
         done = await driver.reach.undo(task_id, dry_run=dry_run, principal=principal)
-        done.task = done.task and await driver.finish(done.task.id)
+        if done.task:
+            note(f"Undoing task {task_id}. Each step shows the call that it takes back.")
+            done.task = await driver.finish(done.task.id)
         return done
 
     commands = Commands(config, principal=principal)

@@ -27,9 +27,14 @@ def read_text(source: str) -> str:
             content = file.read(MOST_REQUEST_BYTES + 1)
         if len(content) > MOST_REQUEST_BYTES:
             raise ReachError(f"{name} is over 8 MB. Pass large data as a file that a tool reads.")
-        return content.decode("utf-8-sig")
+        return decoded(content, name)
     except OSError as error:
         raise ReachError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+
+
+def decoded(content: bytes, name: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ReachError(f"{name} is not UTF-8. Save it again with that encoding.") from None
 

@@ -1,0 +1,168 @@
+"""Checking each part of a set-up by itself, so that one that is broken does not hide the others."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, assembly
+from agentreach.cli.common import OPERATOR, SCRIPTED_MODEL
+from agentreach.cli.output import counted
+from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
+from agentreach.config import Settings
+from agentreach.core.masking import Scrubber
+from agentreach.core.validation import validated
+from agentreach.models.base import ModelError
+from agentreach.models.load import load_model
+
+_SECONDS_FOR_A_PART = 120
+_NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it is
+
+
+class Finding(Struct, frozen=True):
+    part: str
+    status: Literal["ok", "warning", "error"]
+    detail: str
+
+
+class Doctor:
+    def __init__(self, config: Path | None) -> None:
+        self._config = config
+        self._findings: list[Finding] = []
+        self._scrubber = Scrubber()
+        self._sections: dict[str, Any] = {}  # those that are right
+        self._tools: list[Tool] = []
+
+    async def examine(self) -> list[Finding]:
+        try:
+            self._read_config()
+        except ConfigError as error:
+            return [Finding("config", "error", str(error))]
+        if not self._has_failed("store", "app"):
+            await self._check("store", self._store)
+        if not self._has_failed("model"):
+            await self._model()
+        settings = self._settings()
+        for name in settings.modules:
+            await self._check(f"modules.{name}", partial(self._module, name))
+        for name in settings.connectors:
+            await self._check(f"connectors.{name}", partial(self._connector, name))
+        await self._check("tools", self._assembled)
+        self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
+        for tool in self._tools:
+            self._check_schemas(tool)
+        for name in sorted({*settings.credentials, *filter(None, (it.credential for it in self._tools))}):
+            if not self._has_failed(f"credentials.{name}"):
+                await self._check(f"credentials.{name}", partial(self._credential, name))
+        return self._findings
+
+    def _read_config(self) -> None:
+        sections, problems = read_sections(self._config)
+        assembly.make_importable(Path(sections["folder"]))
+        for key, value in sections.items():
+            try:
+                validated(Settings, {key: value})
+                self._sections[key] = value
+            except ConfigError as error:
+                problems[key] = str(error)
+        for key, problem in problems.items():
+            self._add(key, "error", problem)
+        if not (file := config_file(self._config)):
+            self._add("config", "warning", "There is no reach.toml here. `reach init` writes one.")
+        elif not problems:
+            self._add("config", "ok", str(file))
+
+    async def _store(self) -> str:
+        settings = store_settings(self._config)
+        if path := missing_store(settings):
+            nearest = next(folder for folder in path.parents if folder.exists())
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+                raise ConfigError(f"{nearest} is not a folder that can be written to. Correct `store`.")
+            return f"the first task will create {path}"
+        async with Reach(**settings) as reach:
+            return f"{reach.runtime.store.path}, with {counted(len(await reach.waits()), 'open wait')}"
+
+    async def _model(self) -> None:
+        settings = self._settings().model
+        if settings is None or settings.name == SCRIPTED_MODEL:
+            fix = 'Add model = "openai:NAME" to reach.toml, or set REACH_MODEL.'
+            return self._add("model", "warning", f"None is set, so requests cannot run; calls can. {fix}")
+
+        async def ask() -> str:
+            model = load_model(settings)
+            try:
+                return await model.check()
+            finally:
+                await model.close()
+
+        return await self._check("model", ask)
+
+    async def _module(self, name: str) -> str:
+        tools = assembly.own_tools((), self._settings(modules=[name], agents={}))
+        self._tools += tools
+        return counted(len(tools), "tool")
+
+    async def _connector(self, name: str) -> str:
+        alone = self._settings(connectors={name: self._sections["connectors"][name]})
+        async with AsyncExitStack() as stack:
+            connectors, tools = await assembly.open_connectors(alone, self._scrubber, stack)
+            self._tools += tools
+            return f"{await connectors[name].check()}; {counted(len(tools), 'tool')}"
+
+    async def _assembled(self) -> str:
+        """What only shows with all of them together: names that clash, and references between them."""
+        settings, failed = self._settings(), self._has_failed
+        sections: dict[str, Any] = self._sections | {
+            "store": _NO_STORE,
+            "credentials": {},
+            "modules": [name for name in settings.modules if not failed(f"modules.{name}")],
+            "connectors": {
+                name: it for name, it in settings.connectors.items() if not failed(f"connectors.{name}")
+            },
+        }
+        async with Reach(overrides=sections.pop("tools", {}), **sections) as reach:
+            versions = reach.runtime.registry.versions().values()
+            self._tools += [tool for known in versions for tool in known.values()]
+            risks = [tool.risk for tool in reach.tools()]
+        return f"{len(risks)} in all: " + ", ".join(f"{risks.count(it)} {it}" for it in ("L0", "L1", "L2"))
+
+    def _check_schemas(self, tool: Tool) -> None:
+        try:
+            tool.arguments_schema, tool.result_schema  # noqa: B018  # they compile on first use
+        except ConfigError as error:
+            self._add(f"tools.{tool.name}", "error", str(error))
+
+    async def _credential(self, name: str) -> str:
+        if (source := self._settings().credentials.get(name)) is None:
+            users = ", ".join([tool.name for tool in self._tools if tool.credential == name][:5])
+            raise ConfigError(f"It is named by {users}, but not configured. Add [credentials.{name}].")
+        async with Reach(
+            folder=self._sections["folder"], store=_NO_STORE, credentials={name: source}
+        ) as reach:
+            credential = await reach.runtime.vault.fetch(name, reach.principal(OPERATOR))
+            return f"available, for {credential.identity}"
+
+    async def _check(self, part: str, check: Callable[[], Awaitable[str]]) -> None:
+        try:
+            self._add(part, "ok", await asyncio.wait_for(check(), _SECONDS_FOR_A_PART))
+        except (ReachError, ToolError, ModelError) as error:
+            self._add(part, "error", str(error))
+        except TimeoutError:
+            self._add(part, "error", f"It gave no answer in {_SECONDS_FOR_A_PART} s. Check its address.")
+        except Exception as error:  # from a user's own connector
+            self._add(part, "error", f"{type(error).__name__}: {error}")
+
+    def _add(self, part: str, status: Literal["ok", "warning", "error"], detail: str) -> None:
+        self._findings.append(Finding(part, status, self._scrubber.text(detail.removeprefix(f"{part}: "))))
+
+    def _has_failed(self, *parts: str) -> bool:
+        failed = [finding.part for finding in self._findings if finding.status == "error"]
+        return any(part in parts or part.partition(".")[0] in parts for part in failed)
+
+    def _settings(self, **changes: Any) -> Settings:
+        return validated(Settings, self._sections | changes)

@@ -1,0 +1,136 @@
+"""`reach demo`, `init` and `doctor`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentreach.cli.common import (
+    BAD_USAGE,
+    SCRIPTED_MODEL,
+    ConfigOption,
+    JsonOption,
+    ModelOption,
+    YesOption,
+)
+from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
+from agentreach.core.errors import ConfigError, ReachError
+
+if TYPE_CHECKING:
+    from agentreach import Task
+    from agentreach.cli.driver import Driver
+    from agentreach.cli.report import Commands
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    words: Annotated[list[str] | None, typer.Argument(metavar="[TASK]", help="What to ask of it.")] = None,
+    scripted: Annotated[
+        bool, typer.Option("--scripted", help="Play prepared model turns: no model, no download.")
+    ] = False,
+    yes: YesOption = False,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Try a request on a sample shop, made in ./reach-demo."""
+    from agentreach.cli.driver import drive
+    from agentreach.cli.report import Commands
+    from agentreach.demo import script, shop
+
+    if scripted and (words or model):
+        raise ReachError("--scripted plays a request of its own, with no model. Leave out one or the other.")
+    request = script.REQUEST if scripted else " ".join(words or [shop.REQUEST])
+    name = SCRIPTED_MODEL if scripted else _demo_model(model)
+    commands = Commands(shop.prepare(shop.FOLDER, name), name)
+    note((f"The shop is in {shop.FOLDER}: {shop.ORDERS:,} orders, stock, and a local mailbox.", "dim"))
+    if scripted:
+        note(("This run is scripted. ", "yellow"), "The model's turns are prepared; the tools really run.")
+    else:
+        note((f"The model is {name}", "dim"))
+    note(("\nRequest  ", "bold"), request)
+
+    async def work(driver: "Driver") -> "Task":
+        return await driver.finish(await driver.reach.submit(request))
+
+    drive(commands, work, yes, as_json, lambda task: _print_what_next(task, Commands(commands.config)))
+
+
+def _demo_model(named: str | None) -> str:
+    from agentreach.models import local
+    from agentreach.models.load import load_model, model_from_environment
+
+    name = named or model_from_environment() or "local:"
+    if name == "local:" and not local.is_installed():
+        raise ConfigError(
+            'There is no model. Set REACH_MODEL, such as "openai:NAME", and its key; or run scripts/demo, '
+            "which installs a local one; or try `reach demo --scripted`."
+        )
+    if name == "local:":
+        from agentreach.models.weights import stored_weights
+
+        if not stored_weights(local.DEFAULT_MODEL):
+            note(local.DOWNLOAD_NOTICE)
+    return name if name == "local:" else load_model(name).name
+
+
+def _print_what_next(task: "Task", commands: "Commands") -> None:
+    assert commands.config is not None
+    done = {entry.tool for entry in task.receipt if entry.status == "success"}
+    say()
+    for tool, what, folder in (("export_to_excel", "workbook", "exports"), ("send_email", "mail", "mailbox")):
+        if tool in done:
+            say(f"The {what} is in {commands.config.parent / folder}")
+    say(("Try next:", "bold"))
+    can_undo = task.status == "success" and done & {"set_stock", "export_to_excel"}
+    for words in ("tasks", f"show {task.id}", "audit", *([f"undo {task.id}"] if can_undo else [])):
+        say("  ", (commands.to_look(words), "cyan"))
+
+
+@app.command()
+def init(config: ConfigOption = None) -> None:
+    """Write a reach.toml and sample tools. Nothing is overwritten."""
+    from importlib.resources import files
+
+    from agentreach.cli.report import Commands
+    from agentreach.core.codec import to_text
+    from agentreach.models.load import model_from_environment
+
+    file, model = config or Path("reach.toml"), model_from_environment()
+    if file.exists():
+        raise ReachError(f"{file} exists, and is left as it is. `reach doctor` checks it.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    for target, template in ((file.with_name("my_tools.py"), "my_tools.py"), (file, "reach.toml")):
+        if target.exists():
+            say(f"Kept {target}, which exists.")
+            continue
+        text = files("agentreach.cli").joinpath("templates", template).read_text(encoding="utf-8")
+        with target.open("x", encoding="utf-8") as written:
+            written.write(
+                text.replace('# model = "openai:NAME"', f"model = {to_text(model)}") if model else text
+            )
+        say(f"Wrote {target}.")
+    commands = Commands(config)
+    say(("Try:\n  ", "bold"), (commands.to_look("call add_note text=hello"), "cyan"))
+    say("" if model else f"Then name a model in {file}, and:\n", "  ", (commands.to_look("doctor"), "cyan"))
+    say("  ", (commands.to_look('run "What do my notes say?"'), "cyan"))
+
+
+@app.command()
+def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Check the config, store, model, connectors, tools and credentials."""
+    import asyncio
+
+    from agentreach.cli.doctor import Doctor
+
+    with stdout_kept_clear():
+        findings = asyncio.run(Doctor(config).examine())
+    if as_json:
+        print_json(findings)
+    width = max(len(finding.part) for finding in findings)
+    for finding in () if as_json else findings:
+        status, style = styled_status(finding.status)
+        detail = finding.detail.replace("\n", "\n" + " " * (width + 11))
+        say((f"{status:9}", style), (f"{finding.part:{width}}  ", "bold"), detail)
+    raise typer.Exit(BAD_USAGE if any(finding.status == "error" for finding in findings) else 0)

@@ -1,0 +1,1 @@
+"""`reach demo`: a sample shop, with real tools on it."""
