@@ -19,7 +19,7 @@ from agentreach.config import Settings, read_config
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ReachError
 from agentreach.core.events import Call, CancelRequested
-from agentreach.core.principal import APPROVER, AUDITOR, OPERATOR, Principal
+from agentreach.core.principal import APPROVER, AUDITOR, EMITTER, OPERATOR, Principal
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState
 from agentreach.core.validation import validated
@@ -41,6 +41,9 @@ from agentreach.store import listing
 from agentreach.store.listing import TaskLine
 from agentreach.store.store import Clock
 from agentreach.toolkit.tools import Tool
+from agentreach.triggers.cloud_events import parse_event
+from agentreach.triggers.observers import Emitted
+from agentreach.triggers.schedules import Schedules
 
 Who = Principal | str
 
@@ -147,6 +150,11 @@ class Reach:
         )
         return await self._outcome(accepted.task_id)
 
+    async def emit(self, event: Mapping[str, Any], *, principal: Who = OPERATOR) -> Emitted:
+        """Hand a CloudEvent to the triggers. It is stored when this returns."""
+        access.require_role(self.principal(principal), EMITTER, "send events")
+        return await self.runtime.triggers.observers.emit(parse_event(self.runtime.intake.plain(event)))
+
     async def undo(self, task_id: str, *, dry_run: bool = False, principal: Who = OPERATOR) -> Undo:
         runtime, who = self.runtime, self.principal(principal)
         state = await self._state(task_id, who)
@@ -188,8 +196,9 @@ class Reach:
         return [await self._view(state) for state in await self.runtime.worker.catch_up()]
 
     def serve(self, concurrency: int = 64, queue_size: int = 10_000) -> None:
-        """From now on, work on this app's tasks in the background, those of dead processes too."""
+        """From now on, work on this app's tasks in the background, and start those that are due."""
         self.runtime.worker.start(concurrency, queue_size)
+        self.runtime.triggers.start()
 
     # Looking
 
@@ -268,6 +277,10 @@ class Reach:
     @property
     def grants(self) -> Grants:
         return self.runtime.grants
+
+    @property
+    def schedules(self) -> Schedules:
+        return self.runtime.triggers.schedules
 
     @property
     def memory(self) -> Memories:

@@ -42,6 +42,9 @@ from agentreach.store.store import Clock, Store
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.files import Folders
 from agentreach.toolkit.tools import Tool
+from agentreach.triggers.engine import Triggers
+from agentreach.triggers.launching import Launcher
+from agentreach.triggers.scheduling_tools import scheduling_tools
 
 _SHORTEST_MODEL_KEY = 16  # shorter ones, such as "ollama", are placeholders that ordinary text may hold
 
@@ -99,6 +102,9 @@ class Runtime:
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
         self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
         self.sequences = Sequences(self.services, self.intake, app)
+        self.triggers = Triggers(
+            settings.triggers, store, app, Launcher(self.intake, self.sequences), self.dispatcher
+        )
         self.registry.add_builtins(
             [
                 *result_tools(self.results),
@@ -106,6 +112,7 @@ class Runtime:
                 search_tool(self.registry, self.finder),
                 sequence_tool(self.registry, settings.agent.sequences),
                 access_tool(self.registry),
+                *scheduling_tools(self.triggers.schedules),
                 *(waiting.wait, waiting.wait_for_callback, waiting.read_input),
                 *([ask_user] if settings.agent.ask_user else []),
                 *(memory_tools(self.memories) if settings.agent.memory else []),
@@ -133,6 +140,7 @@ class Runtime:
         return model
 
     async def close(self) -> None:
+        self.triggers.stop()
         self.worker.stop()
         await self.dispatcher.close()
         await self.finder.close()

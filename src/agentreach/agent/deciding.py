@@ -8,6 +8,8 @@ from agentreach.core.calls import CallState
 from agentreach.core.state import TaskState
 from agentreach.core.views import plan_outcome
 
+MOST_HOPS = 10
+
 
 @dataclass(slots=True)
 class ReadData:
@@ -58,6 +60,10 @@ def next_action(state: TaskState) -> Action | None:
         return Finish("cancelled")
     if any(wait.call_id is None for wait in state.waits.values()):
         return Pause()
+    if state.started.hops and not (state.started.hops % MOST_HOPS or state.settled or state.started.parent):
+        return AskForTakeover(
+            "trigger_loop", f"{state.started.hops} tasks in a row seem to have triggered each other."
+        )
     if unfinished := state.unfinished():
         return _with_calls(state, unfinished)
     if state.started.plan is not None:

@@ -8,11 +8,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agentreach.context.memory import Memories
-from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import AccessGranted, ToolsOffered
 from agentreach.core.state import TaskState
 from agentreach.registry.registry import Registry
-from agentreach.registry.task_tools import Pending, TaskContext, TaskTool, request_mentions, task_tool
+from agentreach.registry.task_tools import (
+    Pending,
+    TaskContext,
+    TaskTool,
+    as_tool_error,
+    request_mentions,
+    task_tool,
+)
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
@@ -77,18 +83,14 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
         """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
         state, db = context.ledger.state, context.ledger.store.db
         marked = await db.read(lambda tx: sessions.has_read_outside_text(tx, state))
-        try:
+        with as_tool_error():
             return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."
-        except ReachError as error:
-            raise ToolError(str(error)) from None
 
     @task_tool(is_of_use, risk="L1", idempotent=True)
     async def forget(memory_id: Annotated[str, Field(min_length=1)], context: TaskContext) -> str:
         """Delete a remembered fact, by the id in its brackets."""
-        try:
+        with as_tool_error():
             await memories.erase(context.principal.id, memory_id.strip("[]") or memory_id)
-        except ReachError as error:
-            raise ToolError(str(error)) from None
         return "Forgotten."
 
     return [remember, forget]

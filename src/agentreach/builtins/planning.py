@@ -7,12 +7,12 @@ from pydantic import Field
 from agentreach.agent.finding import ToolFinder
 from agentreach.agent.toolbox import MOST_UNROUTED
 from agentreach.core.codec import clip
-from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.errors import ToolError
 from agentreach.core.events import Call, CallsAdded, ToolsOffered
 from agentreach.core.sequences import parse_steps
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry, written_for
-from agentreach.registry.task_tools import TaskContext, TaskTool, task_tool
+from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, task_tool
 
 _MOST_OFFERED = 100  # providers take 128
 _STEP = {
@@ -64,10 +64,8 @@ def sequence_tool(registry: Registry, offered: bool) -> TaskTool:
         state, calls = context.ledger.state, []
         if any(call.part_of is state.calls[context.call_id] for call in state.calls.values()):
             return  # a crash came between adding the steps and our own outcome
-        try:
+        with as_tool_error("param_error"):
             parsed = parse_steps(steps)
-        except ReachError as error:
-            raise ToolError(str(error), code="param_error") from None
         for offset, step in enumerate(parsed):
             tool = registry.get(step.tool_name, state)
             if tool is None or tool.name == "run_sequence":  # refused whole, while nothing has run

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentreach.core.errors import NotFound, ToolError
+from agentreach.core.errors import NotFound
 from agentreach.core.views import one_line
-from agentreach.registry.task_tools import TaskContext, TaskTool, has_summaries, task_tool
+from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, has_summaries, task_tool
 from agentreach.results import references
 from agentreach.results.paging import page_of
 from agentreach.results.reading import Results
@@ -30,10 +30,8 @@ def result_tools(results: Results) -> list[TaskTool]:
         state = context.ledger.state
         if reference.handle == references.PREVIOUS:
             reference = reference._replace(handle=next(reversed(state.handles), reference.handle))
-        try:
+        with as_tool_error("unknown_handle"):
             result = await results.find(state, reference.handle)
-        except NotFound as error:
-            raise ToolError(str(error), code="unknown_handle") from None
         return await asyncio.to_thread(page_of, result, reference, offset, limit, find)
 
     @task_tool(

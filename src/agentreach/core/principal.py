@@ -10,6 +10,7 @@ Origin = Literal["user", "automatic"]
 ADMIN = "admin"
 APPROVER = "approver"
 AUDITOR = "auditor"
+EMITTER = "emitter"
 
 
 class Principal(Struct, frozen=True, omit_defaults=True):

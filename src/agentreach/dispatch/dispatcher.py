@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from agentreach.agent.answering import OutputCheck
@@ -22,6 +23,8 @@ from agentreach.store.store import Store
 log = logging.getLogger("agentreach")
 
 POLL_SECONDS = 0.2  # how soon we notice what another process has done
+
+current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls
 
 MakeLoop = Callable[[Ledger, OutputCheck | None], Loop]
 
@@ -118,6 +121,7 @@ class Dispatcher:
             self._claiming.discard(task_id)
 
     async def _drive(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
+        current_task.set(ledger.state.id)
         task_id, loop = ledger.state.id, self._make_loop(ledger, output_check)
         try:
             try:

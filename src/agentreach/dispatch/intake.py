@@ -172,7 +172,7 @@ class Intake:
             queued and self._worker.is_serving,
         )
         given_key = options.get("idempotency_key")
-        key = codec.digest([self._app, started.principal.id, given_key]) if given_key else None
+        key = self._stored_key(started.principal, given_key) if given_key else None
 
         if self._has_agents and not started.session:
             started.scope = task_id
@@ -205,6 +205,14 @@ class Intake:
                 self._dispatcher.drive(state, 1, output_check(options.get("output")))
             store.announce(state, [started])
         return Accepted(stored, stored == task_id)
+
+    async def task_with_key(self, principal: Principal, key: str) -> str | None:
+        return await self._services.store.db.read(
+            lambda tx: listing.task_with_key(tx, self._stored_key(principal, key))
+        )
+
+    def _stored_key(self, principal: Principal, key: str) -> str:
+        return codec.digest([self._app, principal.id, key])
 
     def _limits_for(self, options: TaskOptions, planned_calls: int) -> Limits:
         given: dict[str, Any] = {

@@ -42,14 +42,19 @@ class Sequences:
         self._documents = Documents(app, "sequence", SavedSequence)
 
     async def start(
-        self, sequence: Any, parameters: Mapping[str, Any], principal: Principal, options: TaskOptions
+        self,
+        sequence: Any,
+        parameters: Mapping[str, Any],
+        principal: Principal,
+        options: TaskOptions,
+        author: Principal | None = None,
     ) -> Accepted:
-        """`sequence` is a list of steps or the name of a saved one."""
+        """`sequence` is a list of steps, or the name of one that `author` or else the principal has saved."""
         await self._services.registry.refresh()
         if isinstance(sequence, str):
             if options.get("session"):
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
-            saved = await self.get(sequence, principal)
+            saved = await self.get(sequence, author or principal)
             steps, request = _filled(saved, self._intake.plain(parameters)), f"Sequence {saved.name}"
         elif parameters:
             raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")

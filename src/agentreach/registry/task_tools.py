@@ -1,13 +1,16 @@
 """Tools that act on the task that calls them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any
 
+from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.state import TaskState
 from agentreach.core.waits import WaitKind
+from agentreach.store.database import StoreError
 from agentreach.store.ledger import Ledger
 from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool, tool
@@ -41,6 +44,17 @@ class TaskTool(Tool):
 
 def has_summaries(state: TaskState) -> bool:
     return state.has_summaries
+
+
+@contextmanager
+def as_tool_error(code: str = "tool_error") -> Iterator[None]:
+    """A refusal by one of our own parts means that nothing happened. A failing store does not."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except ReachError as error:
+        raise ToolError(str(error), code=code) from None
 
 
 def request_mentions(words: re.Pattern[str]) -> Callable[[TaskState], bool]:

@@ -16,7 +16,9 @@ _of_owner = _of_kind & (documents.c.owner == bindparam("owner"))
 _this_one = _of_owner & (documents.c.key == bindparam("key"))
 
 _GET = Query(select(documents.c.body).where(_this_one))
-_OF_OWNER = Query(select(documents.c.body).where(_of_owner).order_by(documents.c.key))
+_OF_OWNER = Query(
+    select(documents.c.body).where(_of_owner).order_by(documents.c.key).limit(bindparam("most"))
+)
 _OF_KIND = Query(select(documents.c.body).where(_of_kind).order_by(documents.c.owner, documents.c.key))
 _ADD = Query(insert(documents))
 _DROP = Query(delete(documents).where(_this_one))
@@ -33,8 +35,9 @@ class Documents(Generic[T]):
         body = tx.scalar(_GET, **self._where, owner=owner, key=key)
         return None if body is None else self._decode(body)
 
-    def of(self, tx: Transaction, owner: str) -> list[T]:
-        return [self._decode(row[0]) for row in tx.all(_OF_OWNER, **self._where, owner=owner)]
+    def of(self, tx: Transaction, owner: str, most: int = 2**31 - 1) -> list[T]:
+        """In the order of their keys."""
+        return [self._decode(row[0]) for row in tx.all(_OF_OWNER, **self._where, owner=owner, most=most)]
 
     def all(self, tx: Transaction) -> list[T]:
         return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]

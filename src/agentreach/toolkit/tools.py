@@ -22,6 +22,12 @@ _RATE = re.compile(r"([1-9]\d*) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+def parse_rate(rate: str) -> tuple[int, int] | None:
+    """A rate such as 20/min, as a count and a period in seconds."""
+    match = _RATE.fullmatch(rate)
+    return (int(match[1]), _SECONDS[match[2][0]]) if match else None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tool:
     """See docs/tools.md for each field. Hooks take any of the handler's arguments, by name."""
@@ -83,7 +89,7 @@ class Tool:
             return 'parameters must be a JSON Schema of "type": "object".'
         if isinstance(self.roles, str) or isinstance(self.requires, str):
             return 'roles and requires are lists, such as ["finance"].'
-        if self.rate is not None and not _RATE.fullmatch(self.rate):
+        if self.rate is not None and not self.calls_per_period:
             return f'rate is "{self.rate}". Write it as "10/s", "20/min" or "100/h".'
         if self.over_rate not in ("queue", "degrade"):
             return 'over_rate is "queue" or "degrade".'
@@ -119,9 +125,7 @@ class Tool:
 
     @cached_property
     def calls_per_period(self) -> tuple[int, int] | None:
-        """The rate as a number of calls and a period in seconds."""
-        match = _RATE.fullmatch(self.rate or "")
-        return (int(match[1]), _SECONDS[match[2][0]]) if match else None
+        return parse_rate(self.rate or "")
 
     @cached_property
     def checked_bounds(self) -> dict[str, Bound]:

@@ -1,0 +1,106 @@
+"""What starts a task, and which task: a `[triggers.NAME]` table, or a schedule made at run time."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from agentreach.toolkit.tools import parse_rate
+
+
+class Work(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    task: str | None = Field(None, min_length=1, max_length=100_000)
+    agent: str | None = None
+    sequence: str | None = None
+    parameters: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_work(self) -> Self:
+        if (self.task is None) == (self.sequence is None):
+            raise ValueError("give either `task`, a request, or `sequence`, the name of a saved one.")
+        return self
+
+
+class EventTrigger(Work):
+    event: str  # a type, in which * stands for anything
+    source: str = "*"
+    filter: str | None = None
+    debounce_seconds: float = Field(0, ge=0, le=86400)
+    debounce_by: str | None = None
+    rate: str | None = None
+
+    @field_validator("filter", "debounce_by")
+    @classmethod
+    def _is_jmespath(cls, expression: str | None) -> str | None:
+        import jmespath
+
+        try:
+            jmespath.compile(expression or "@")
+        except ValueError as error:
+            raise ValueError(f"write JMESPath, such as stock < `10` && region == 'east'. {error}") from None
+        return expression
+
+    @field_validator("rate")
+    @classmethod
+    def _is_a_rate(cls, rate: str | None) -> str | None:
+        if rate is not None and parse_rate(rate) is None:
+            raise ValueError('write it as "10/s", "20/min" or "100/h".')
+        return rate
+
+
+class Timing(Work):
+    cron: str | None = None
+    at: datetime | None = None
+    timezone: str = Field("", validate_default=True)
+    missed: Literal["run_once", "skip"] = "run_once"
+    overlap: Literal["wait", "allow"] = "wait"
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, name: str) -> str:
+        from tzlocal import get_localzone_name
+
+        try:
+            return ZoneInfo(name or get_localzone_name() or "UTC").key
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f'"{name[:60]}" is no time zone. Write one like "Asia/Shanghai".') from None
+
+    @model_validator(mode="after")
+    def _has_a_time(self) -> Self:
+        if (self.cron is None) == (self.at is None):
+            raise ValueError('give `event`, `cron` (such as "0 9 * * *") or `at` (one time), and only one.')
+        if self.cron is not None and next(self.runs_after(0), None) is None:
+            raise ValueError(f'cron "{self.cron}" never comes.')
+        return self
+
+    def runs_after(self, seconds: float) -> Iterator[datetime]:
+        zone = ZoneInfo(self.timezone)
+        if self.at:
+            once = self.at if self.at.tzinfo else self.at.replace(tzinfo=zone)
+            return iter([once] if once.timestamp() > seconds else [])
+        return self._cron(datetime.fromtimestamp(seconds, UTC).astimezone(zone))
+
+    def latest_run(self, after: float, until: float) -> float | None:
+        first = next(self.runs_after(after), None)
+        if first is None or first.timestamp() > until:
+            return None
+        if self.at:
+            return first.timestamp()
+        latest = next(
+            self._cron(datetime.fromtimestamp(int(until) + 1, ZoneInfo(self.timezone)), reverse=True), first
+        )
+        return max(first.timestamp(), latest.timestamp())
+
+    def _cron(self, start: datetime, reverse: bool = False) -> Iterator[datetime]:
+        from cronsim import CronSim, CronSimError
+
+        try:
+            return CronSim(self.cron or "", start, reverse=reverse)
+        except CronSimError as error:
+            raise ValueError(
+                f'cron: {error}. Write minute, hour, day, month and weekday, as in "0 9 * * 1-5".'
+            ) from None

@@ -1,0 +1,201 @@
+"""Schedules. A run is a task keyed by its due time, so however often we restart, it starts once."""
+
+import math
+import secrets
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from agentreach.core.errors import Conflict, NotFound, ReachError, did_you_mean
+from agentreach.core.events import OPEN
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
+from agentreach.core.validation import validated
+from agentreach.policy import access
+from agentreach.store import journal
+from agentreach.store.database import Transaction
+from agentreach.store.documents import Documents
+from agentreach.store.store import Store
+from agentreach.triggers.definitions import Timing
+from agentreach.triggers.launching import Actor, Launcher
+
+MOST_FOR_EACH_PRINCIPAL = 100
+_ON_TIME_SECONDS = 300  # later than this, a run counts as missed
+
+
+class _Stored(Struct, frozen=True):
+    name: str
+    timing: dict[str, Any]
+    principal: Principal
+
+
+class _Progress(Struct, frozen=True):
+    until: float  # every run up to this time has been started or passed over
+    task_id: str | None = None
+
+
+class Schedule(Struct, frozen=True):
+    """`name` is the trigger that grants go by."""
+
+    name: str
+    timing: dict[str, Any]
+    principal: str
+    from_config: bool
+    next_runs: list[datetime]
+    last_task: str | None
+
+
+class Schedules:
+    def __init__(
+        self, store: Store, app: str, launcher: Launcher, configured: Mapping[str, tuple[Timing, Actor]]
+    ) -> None:
+        self._store, self._launcher, self._configured = store, launcher, configured
+        self._stored = Documents(app, "schedule", _Stored)
+        self._progress = Documents(app, "schedule progress", _Progress)
+        self._revision = Documents(app, "schedules revision", str)
+        self._loaded: str | None = ""
+        self._all = dict(configured)
+        self._next_due: dict[str, float] = {}
+
+    def preview(self, count: int = 5, **timing: Any) -> list[datetime]:
+        """The next runs of a `cron` or an `at`, in its `timezone`."""
+        return self._next_runs(
+            _checked(timing if timing.get("sequence") else timing | {"task": timing.get("task") or "-"}),
+            count,
+        )
+
+    async def create(self, name: str, *, principal: Principal = OPERATOR, **timing: Any) -> Schedule:
+        """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`."""
+        checked, now = _checked(self._launcher.intake.plain(timing)), self._store.clock()
+        if not 0 < len(name) <= 100 or "/" in name:
+            raise ReachError("A schedule's name has 1 to 100 characters, and no slash.")
+        if not self._next_runs(checked, 1):
+            raise ReachError(f"{checked.at} has passed. Give a later time.")
+        await self._launcher.check(checked, principal)
+        # Under its owner's name, so that it cannot come under the grants of another's trigger.
+        stored = _Stored(
+            f"{principal.id}/{name}", checked.model_dump(mode="json", exclude_none=True), principal
+        )
+
+        def put(tx: Transaction) -> None:
+            own = self._stored.of(tx, principal.id)
+            if any(other.name == stored.name for other in own):
+                raise Conflict(f'A schedule "{stored.name}" exists. Delete it first, or choose another name.')
+            if len(own) >= MOST_FOR_EACH_PRINCIPAL and not principal.holds(ADMIN):
+                raise ReachError(
+                    f"A principal may have {MOST_FOR_EACH_PRINCIPAL} schedules. Delete one first."
+                )
+            self._stored.put(tx, stored.name, stored, principal.id)
+            self._progress.put(tx, stored.name, _Progress(now))
+            self._revision.put(tx, "", secrets.token_hex(8))
+
+        await self._store.db.write(put)
+        return Schedule(stored.name, stored.timing, principal.id, False, self._next_runs(checked), None)
+
+    async def delete(self, name: str, *, principal: Principal = OPERATOR) -> None:
+        visible = {schedule.name: schedule for schedule in await self.list(principal=principal)}
+        found = visible.get(f"{principal.id}/{name}") or visible.get(name)
+        if found is None:
+            raise NotFound(f'No schedule "{name[:100]}". {did_you_mean(name, visible)}')
+        if found.from_config:
+            raise Conflict(f'"{name}" is in reach.toml. Remove it there.')
+        if found.principal != principal.id:
+            access.require_role(principal, ADMIN, "delete another's schedule")
+        await self._store.db.write(lambda tx: self._remove(tx, found.name, found.principal))
+
+    async def due(self) -> Sequence[str]:
+        await self._refresh()
+        now = self._store.clock()
+        return [name for name in self._all if self._next_due.get(name, 0) <= now]
+
+    def due_in(self, skipping: Container[str]) -> float:
+        times = (self._next_due.get(name, 0) for name in self._all if name not in skipping)
+        return min(times, default=math.inf) - self._store.clock()
+
+    async def start(self, name: str) -> None:
+        """Start the latest run that is due, if one is. Earlier ones that were missed are passed over."""
+        if name not in self._all:  # deleted just now
+            return
+        (timing, actor), db, now = self._all[name], self._store.db, self._store.clock()
+        progress = await db.read(lambda tx: self._progress.get(tx, name))
+        due = progress and timing.latest_run(progress.until, now)
+        if (
+            progress
+            and due
+            and timing.overlap == "wait"
+            and await db.read(lambda tx: _is_open(tx, progress.task_id))
+        ):
+            self._next_due[name] = now + 1
+            return
+        if progress is None or due:
+            task_id = progress.task_id if progress else None
+            if due and (timing.missed == "run_once" or now - due <= _ON_TIME_SECONDS):
+                task_id = (await self._launcher.launch(timing, actor, due)).task_id
+            await db.write(lambda tx: self._advance(tx, timing, actor, _Progress(now, task_id)))
+        upcoming = next(timing.runs_after(now), None)
+        self._next_due[name] = upcoming.timestamp() if upcoming else math.inf
+
+    def _advance(self, tx: Transaction, timing: Timing, actor: Actor, progress: _Progress) -> None:
+        name = actor.trigger
+        if name not in self._configured and timing.at:  # it has had its one run
+            self._remove(tx, name, actor.principal.id)
+        else:
+            self._progress.put(tx, name, progress)
+
+    def _remove(self, tx: Transaction, name: str, owner: str) -> None:
+        self._stored.delete(tx, name, owner)
+        self._progress.delete(tx, name)
+        self._revision.put(tx, "", secrets.token_hex(8))
+
+    async def _refresh(self) -> None:
+        revision = await self._store.db.read(lambda tx: self._revision.get(tx, ""))
+        if revision != self._loaded:
+            stored = await self._store.db.scan(self._stored.all)
+            made = {
+                it.name: (Timing.model_validate(it.timing), Actor(it.name, it.principal, it.principal))
+                for it in stored
+            }
+            unchanged = {
+                name
+                for name in self._next_due
+                if name in self._configured or made.get(name) == self._all.get(name)
+            }
+            self._next_due = {name: self._next_due[name] for name in unchanged}
+            self._all, self._loaded = {**self._configured, **made}, revision
+
+    def _next_runs(self, timing: Timing, count: int = 5) -> list[datetime]:
+        return list(islice(timing.runs_after(self._store.clock()), count))
+
+    async def list(self, *, principal: Principal = OPERATOR) -> list[Schedule]:
+        await self._refresh()
+        own, schedules = access.only_own(principal), []
+        for name, (timing, actor) in self._all.items():
+            if own in (None, actor.principal.id):
+                progress = await self._store.db.read(partial(self._progress.get, key=name))
+                described = timing.model_dump(mode="json", exclude_none=True)
+                last = progress.task_id if progress else None
+                schedules.append(
+                    Schedule(
+                        name,
+                        described,
+                        actor.principal.id,
+                        name in self._configured,
+                        self._next_runs(timing),
+                        last,
+                    )
+                )
+        return schedules
+
+
+def _checked(timing: Mapping[str, Any]) -> Timing:
+    return validated(Timing, timing, "schedule")
+
+
+def _is_open(tx: Transaction, task_id: str | None) -> bool:
+    with suppress(NotFound):
+        return task_id is not None and journal.head(tx, task_id)["status"] in OPEN
+    return False
