@@ -10,6 +10,7 @@ from tests.registry.shop import shop, versions
 CONFIG = """
 modules = ["tests.cli.test_tools"]
 routing.keywords_only = true
+principals.ops = ["admin"]
 registry.hosts = ["api.example.com"]
 """
 DEFINITION = """
@@ -50,9 +51,9 @@ def test_the_list_is_an_array_and_tells_each_tools_state(tools):
 def test_a_version_is_released_promoted_and_rolled_back_on_the_record(tools):
     assert tools("release", "get_price", "2", "--percent", "25") == "get_price: version 1 (25% on 2).\n"
     assert tools("promote", "get_price") == "get_price: version 2. Not released: 1.\n"
-    assert tools("rollback", "get_price", "--json")["version"] == "1"
+    assert tools("rollback", "get_price", "--as", "ops", "--json")["version"] == "1"
     assert [change["action"] for change in tools("changes", "--json")] == ["rollback", "promote", "release"]
-    assert "operator  rollback  get_price" in tools("changes", "get_price", "--limit", "1")
+    assert "ops  rollback  get_price" in tools("changes", "get_price", "--limit", "1")
 
 
 def test_a_tool_is_registered_from_a_file_and_its_text_stays_text(tools, tmp_path):
@@ -94,6 +95,7 @@ def test_lint_fails_while_there_are_findings_and_stats_name_unused_tools(tools):
     [
         (["register", "missing.toml"], "Cannot read missing.toml"),
         (["register", "bad"], "not valid TOML"),
+        (["disable", "get_stock", "--as", "buyer"], 'needs the role "admin"'),
         (["describe", "get_stock"], "or --reset"),
         (["eval", "bad", "--describe", "text"], "TOOL=The new description"),
     ],

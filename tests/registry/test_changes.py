@@ -14,6 +14,7 @@ async def test_opening_with_unchanged_tools_writes_nothing(open_reach):
     first = await open_reach(None, [*shop(), *versions(1, 2)])
     with closing(sqlite3.connect(first.runtime.store.path)) as watcher:
         before = watcher.execute("PRAGMA data_version").fetchone()
+        await open_reach(None, [])
         await open_reach(None, [*shop(), *versions(1, 2)])
         assert watcher.execute("PRAGMA data_version").fetchone() == before
         await open_reach(None, shop(get_stock={"timeout": 3}))

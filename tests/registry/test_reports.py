@@ -79,6 +79,7 @@ def test_wording_is_read_in_english_and_chinese():
         ("Use this to count stock.", True, False),
         ("Get stock. Do not use when the price is asked.", False, True),
         ("Use when stock is asked, not for prices.", True, True),
+        ("List files when you do not know a path.", True, False),
         ("查询库存。", False, False),
         ("当用户询问是否有货时使用。", True, False),
         ("查询库存。不适用于查价格。", False, True),

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from agentreach.cli import tools_text
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, with_reach
+from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, print_json, with_reach
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
-    from agentreach import Reach
+    from agentreach import Principal, Reach
     from agentreach.agent.managing import ToolManager
     from agentreach.registry.views import ToolView
 
 T = TypeVar("T")
+
+Work = Callable[["ToolManager", "Principal"], Awaitable[T]]
 
 app = typer.Typer()
 
@@ -23,30 +25,33 @@ Name = Annotated[str, typer.Argument(help="The tool's name.")]
 
 
 def manage(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -> T:
+    return _act(config, OPERATOR, lambda tools, _: work(tools))
+
+
+def _act(config: Path | None, who: str, work: Work[T]) -> T:
     from agentreach.agent.managing import ToolManager
 
     async def run(reach: "Reach") -> T:
         with tools_text.indexing() as reach.runtime.finder.on_progress:
-            return await work(ToolManager(reach.runtime))
+            return await work(ToolManager(reach.runtime), reach.principal(who))
 
     return with_reach(config, run)
 
 
-def _change(
-    config: Path | None, as_json: bool, work: Callable[["ToolManager"], Awaitable["ToolView"]]
-) -> None:
-    (print_json if as_json else tools_text.changed)(manage(config, work))
+def _change(config: Path | None, who: str, as_json: bool, work: Work["ToolView"]) -> None:
+    (print_json if as_json else tools_text.changed)(_act(config, who, work))
 
 
 @app.command()
 def register(
     file: Annotated[Path, typer.Argument(help="The tool's definition, in TOML or JSON.")],
+    who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Register an HTTP tool, or a new version of one."""
     definition = _definition(file)
-    _change(config, as_json, lambda tools: tools.register(definition))
+    _change(config, who, as_json, lambda tools, by: tools.register(definition, by=by))
 
 
 @app.command()
@@ -55,25 +60,30 @@ def describe(
     text: Annotated[str | None, typer.Argument(help="The new description.")] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the original description.")] = False,
     version: Annotated[str | None, typer.Option(help="The default is the stable one.")] = None,
+    who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Edit a tool's description."""
     if reset == (text is not None):
         raise ReachError("Give either the new description, in quotes, or --reset.")
-    _change(config, as_json, lambda tools: tools.describe(name, text, version=version))
+    _change(config, who, as_json, lambda tools, by: tools.describe(name, text, version=version, by=by))
 
 
 @app.command()
-def enable(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def enable(
+    name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
     """Switch a disabled tool on again."""
-    _change(config, as_json, lambda tools: tools.enable(name))
+    _change(config, who, as_json, lambda tools, by: tools.enable(name, by=by))
 
 
 @app.command()
-def disable(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def disable(
+    name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
     """Switch a tool off, also for the tasks under way and the approvals that wait."""
-    _change(config, as_json, lambda tools: tools.disable(name))
+    _change(config, who, as_json, lambda tools, by: tools.disable(name, by=by))
 
 
 @app.command()
@@ -81,28 +91,32 @@ def release(
     name: Name,
     version: Annotated[str, typer.Argument(help="The version to try.")],
     percent: Annotated[float, typer.Option(help="Its share of new tasks.")] = 10,
+    who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give a version a share of the new tasks."""
-    _change(config, as_json, lambda tools: tools.release(name, version, percent))
+    _change(config, who, as_json, lambda tools, by: tools.release(name, version, percent, by=by))
 
 
 @app.command()
 def promote(
     name: Name,
     version: Annotated[str | None, typer.Argument(help="The default is the one being released.")] = None,
+    who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a version the stable one."""
-    _change(config, as_json, lambda tools: tools.promote(name, version))
+    _change(config, who, as_json, lambda tools, by: tools.promote(name, version, by=by))
 
 
 @app.command()
-def rollback(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def rollback(
+    name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
     """End the release, or if there is none, undo the last promotion."""
-    _change(config, as_json, lambda tools: tools.rollback(name))
+    _change(config, who, as_json, lambda tools, by: tools.rollback(name, by=by))
 
 
 @app.command()
@@ -110,10 +124,11 @@ def correct(
     names: Annotated[list[str], typer.Argument(metavar="TOOL...", help="What should have been picked.")],
     task: Annotated[str | None, typer.Option(help="The id of the task whose request it was.")] = None,
     request: Annotated[str | None, typer.Option(help="Or the request's text.")] = None,
+    who: AsOption = OPERATOR,
     config: ConfigOption = None,
 ) -> None:
     """Teach routing which tools a request should find."""
-    manage(config, lambda tools: tools.correct(names, request=request, task_id=task))
+    _act(config, who, lambda tools, by: tools.correct(names, request=request, task_id=task, by=by))
     typer.echo(f"Routing now favours {', '.join(names)} for requests like that.")
 
 

@@ -52,7 +52,7 @@ class Registry:
         """Store the contracts that are new, and bring the stored decisions in."""
         code, db = self._code, self._store.db
         mark = fingerprint(code)
-        if await db.read(self.shelf.fingerprint) != mark:
+        if code and await db.read(self.shelf.fingerprint) != mark:  # `reach tasks` opens with no tools
             await db.write(lambda tx: self.shelf.put_code(tx, code, mark, self._store.clock()))
         await self.refresh()
         for family in self.families.values():

@@ -1,16 +1,14 @@
-"""How the tools are used, from the journal. To be quick, it reads a few fields of a few kinds of event."""
+"""How the tools are used, from the journal. To be quick, it reads only a few fields of each event."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
-from itertools import groupby
-from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import bindparam, func, or_, select
 
 from agentreach.core.outcome import Stored
 from agentreach.core.views import moment
@@ -85,7 +83,7 @@ class _Event(Struct, gc=False):
     stored: _Stored | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode_lines = msgspec.json.Decoder(_Event).decode_lines
 
 
 def is_empty(stored: Stored | _Stored | None) -> bool:
@@ -116,9 +114,9 @@ def gather(
     """Of the tools in `versions`, in the tasks of one principal or of all."""
     tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
     picks, count = [], 0
-    for number, rows in groupby(tx.run(_events_of(app, principal, since)), itemgetter(0)):
+    for number, lines in tx.run(_journals_of(app, principal, since)):
         count += 1
-        task = _read_task((_decode(row[1]) for row in rows), tallies)
+        task = _read_task(_decode_lines(lines), tallies)
         if task.has_model and (pick := _wrong_pick(task, versions)):
             picks.append((number, pick))
     used = {name for name, _ in tallies}
@@ -130,13 +128,15 @@ def gather(
     )
 
 
-def _events_of(app: str, principal: str | None, since: float) -> Query:
+def _journals_of(app: str, principal: str | None, since: float) -> Query:
+    """A row for each task, since a row for each event costs twice the time."""
+    bodies = select(events.c.body).where(events.c.task_id == tasks.c.id).order_by(events.c.seq)
+    lines = select(func.group_concat(bodies.correlate(tasks).subquery().c.body, "\n"))
     statement = (
-        select(tasks.c.number, events.c.body)
-        .join_from(tasks, events, events.c.task_id == tasks.c.id)
-        .where(of_app_in_order(app), tasks.c.created_at >= since)
+        select(tasks.c.number, lines.scalar_subquery())
+        .where(of_app_in_order(app), tasks.c.created_at >= since, tasks.c.pruned_at.is_(None))
         .where(or_(tasks.c.call_key.is_(None), tasks.c.call_key != key_of_changes(app)))
-        .order_by(tasks.c.number, events.c.seq)
+        .order_by(tasks.c.number)
     )
     return Query(statement if principal is None else statement.where(tasks.c.principal == principal))
 

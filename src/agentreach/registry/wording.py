@@ -45,11 +45,16 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\x00-\x7f]+")
 _SENTENCE_END = re.compile(r"(?<=[.;!?])\s|[。；！？\n]|[,，](?= ?(?:but |not |不|而|但))")
 
 _WHEN_NOT = re.compile(
-    r"\b(?:not|never|don't|doesn't|cannot|can't|won't|avoid|instead|unless|nothing|only (?:for|when|if))\b"
+    r"(?<!you do )(?<!you )\b(?:not|never|don't|doesn't|cannot|can't|won't|avoid|instead|unless"
+    r"|nothing|only (?:for|when|if))\b"
     r"|不(?:要|用|能|会|可|应|得|适|支持|包|含|查|返回|负责|处理|提供|做|是)|勿|禁止|无法|而非|避免|别用|[仅只](?:用于|适用|限|在)|[请改]用",
     re.IGNORECASE,
 )
-_NEGATION = re.compile(r"\b(?:not|never|don't|avoid)\b|不[要用适应可]|勿|禁止|避免|别用", re.IGNORECASE)
+_NEGATION = re.compile(
+    r"\b(?:not|never|don't|avoid) (?:to )?(?:be )?(?:us|call|for|when|if|meant|good)"
+    r"|不[要用适应可]|勿|禁止|避免|别用",
+    re.IGNORECASE,
+)
 _WHEN = re.compile(
     r"\b(?:when|whenever|if (?:the user|you|asked|someone)|(?:use[ds]?|useful|call|good|best|meant)"
     r"(?: it| this| this tool)?(?: only)? (?:for|to|if|before|after|once))\b"
