@@ -1,0 +1,156 @@
+"""The `chat` connector: the robot of one DingTalk, Feishu, WeCom or Slack group."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_validator
+from typing_extensions import TypedDict
+from yarl import URL
+
+from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, UnknownOutcome, tool
+from agentreach.connectors.chat.platforms import PLATFORMS, Body, PlatformName
+from agentreach.connectors.chat.robot import Robot
+from agentreach.connectors.chat.splitting import messages_of
+from agentreach.connectors.common import excerpt, with_notes
+from agentreach.connectors.http import HttpConnector
+
+MAX_FILES = 10
+
+_TIMEOUT_SECONDS = 180  # a minute of it may go on keeping to the rate
+
+
+class Posted(TypedDict):
+    messages: int
+    attached: list[str]
+    linked: list[str]
+
+
+class _Webhook(SecretStr):
+    """The secret is the token in the URL, which a server may echo by itself."""
+
+    def __init__(self, url: URL) -> None:
+        token = url.query.get("access_token") or url.query.get("key") or url.name
+        super().__init__(token if len(token) >= 8 else str(url))
+        self.url = url
+
+
+class ChatConnector(Connector):
+    url: SecretStr
+    secret: SecretStr | None = None
+    platform: PlatformName | None = None
+    group: str = ""  # for the model: what people call the group
+    keyword: str = Field(default="", max_length=100)
+
+    _robot: Robot = PrivateAttr()
+    _turn: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)
+
+    @field_validator("url")
+    @classmethod
+    def _parsed(cls, given: SecretStr) -> SecretStr:
+        with suppress(ValueError):
+            url = URL(given.get_secret_value().strip())
+            if url.scheme in ("http", "https") and url.host and url.name:
+                return _Webhook(url)
+        raise ValueError("give the robot's whole webhook URL, from https:// on")
+
+    @model_validator(mode="after")
+    def _make_robot(self) -> Self:
+        known = (platform for platform in PLATFORMS.values() if platform.path in self._address.path)
+        platform = PLATFORMS[self.platform] if self.platform else next(known, None)
+        if platform is None:
+            raise ValueError(f"url does not show the platform. Set platform to one of {', '.join(PLATFORMS)}")
+        if self.secret and not platform.signs:
+            raise ValueError(f"robots of {platform.title} have no signature. Remove secret")
+        secret = self.secret.get_secret_value().strip() if self.secret else None
+        self._robot = Robot(platform, self._address, secret)
+        return self
+
+    @property
+    def _address(self) -> URL:
+        assert isinstance(self.url, _Webhook)
+        return self.url.url
+
+    async def open(self) -> list[Tool]:
+        platform = self._robot.platform
+        count, seconds = platform.rates[-1]
+        send = tool(
+            self.send_chat_message,
+            purpose="Post results, alerts and files to a chat group.",
+            category="chat",
+            risk="L1",
+            timeout=_TIMEOUT_SECONDS,
+            concurrency=1,
+            rate=f"{count}/{'s' if seconds == 1 else 'min'}",
+            preview=self._preview,
+        )
+        return [with_notes(send, f"The group: {self._title}")]
+
+    async def check(self) -> str:
+        """A robot can only be asked to post, so this stops at the connection."""
+        try:
+            found = await HttpConnector(hosts=[str(self._address.origin())]).check()
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("Start the server, or correct hosts", "Check url")) from None
+        return f"{self._title}: {found}, and messages are {'signed' if self.secret else 'not signed'}"
+
+    async def close(self) -> None:
+        await self._robot.close()
+
+    async def send_chat_message(
+        self, text: str, context: ToolContext, attachments: Sequence[File] = ()
+    ) -> Posted:
+        """Post a message or files to a chat group or channel. 发到群里、群消息、群通知、推送、告警。
+        Use it when asked to post to, tell or alert the group. Not for mail or for one person, and it
+        cannot read the chat.
+
+        Args:
+            text: Plain text. Markdown and @ mentions are shown as they are typed.
+            attachments: Handles of files, such as $r2, or their paths.
+        """
+        platform = self._robot.platform
+        attached, linked = self._sorted(text, attachments)
+        # All that can fail comes before the first message.
+        whole = "\n\n".join(filter(None, [text, *(f"{it.name}\n{context.link_to(it)}" for it in linked)]))
+        texts = messages_of(whole, platform, self.keyword) if whole.strip() else []
+        bodies = [*map(platform.body, texts), *[await self._robot.upload(file) for file in attached]]
+        async with self._turn:
+            await self._post(bodies, context)
+        return Posted(
+            messages=len(bodies), attached=[it.name for it in attached], linked=[it.name for it in linked]
+        )
+
+    async def _post(self, bodies: list[Body], context: ToolContext) -> None:
+        """A call that a person retries goes on after its last message that is known to have arrived."""
+        resumable = len(bodies) > 1 and context.call_id
+        note = context.scratch() / f".chat-{context.call_id}" if resumable else None
+        for posted in range(int(note.read_text()) if note and note.exists() else 0, len(bodies)):
+            try:
+                await self._robot.post(bodies[posted])
+            except (ToolError, UnknownOutcome) as error:
+                if not posted:
+                    raise
+                raise UnknownOutcome(
+                    f"Only {posted} of {len(bodies)} messages surely reached the group, "
+                    f"and a retry posts the rest. At the next one: {error}"
+                ) from None
+            if note:
+                note.write_text(str(posted + 1))
+
+    def _preview(self, text: str, attachments: Sequence[File] = ()) -> dict[str, Any]:
+        attached, linked = self._sorted(text, attachments)
+        messages_of(text, self._robot.platform, self.keyword)
+        files = {"attached": [it.name for it in attached], "linked": [it.name for it in linked]}
+        return {"to": self._title, "text": excerpt(text, 5000), **files}
+
+    def _sorted(self, text: str, files: Sequence[File]) -> tuple[list[File], list[File]]:
+        """The files that the platform takes, and those that go as links."""
+        if not (text.strip() or files) or len(files) > MAX_FILES:
+            raise ToolError(f"Give a text, or from 1 to {MAX_FILES} files.", code="param_error")
+        attached = [file for file in files if file.path.stat().st_size in self._robot.platform.file_bytes]
+        return attached, [file for file in files if file not in attached]
+
+    @property
+    def _title(self) -> str:
+        return ", ".join(filter(None, [self.group, self._robot.platform.title]))

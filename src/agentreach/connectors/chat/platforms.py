@@ -1,0 +1,150 @@
+"""What differs between the platforms: bodies, signatures, limits and refusals. There is no I/O here."""
+
+import base64
+import hmac
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from yarl import URL
+
+from agentreach import ToolError, UnknownOutcome
+from agentreach.connectors.common import MB, excerpt
+
+PlatformName = Literal["dingtalk", "feishu", "wecom", "slack"]
+Body = dict[str, Any]
+
+_SIGNATURE_FIX = "Check secret and keyword, the robot's IP list, and this machine's clock."
+_URL_FIX = "Copy the robot's URL again."
+
+
+class Platform(ABC):
+    title: ClassVar[str]
+    path: ClassVar[str]  # a part of every robot's URL
+    room: ClassVar[int]  # for the text of one message, as `size` counts it
+    rates: ClassVar[tuple[tuple[int, int], ...]]  # messages, and the seconds that they may take
+    signs: ClassVar[bool] = False
+    file_bytes: ClassVar[range] = range(0)  # the sizes that a robot can attach
+    # Its refusals, by code: for speed, with the seconds to wait, and for the settings, with the fix.
+    throttles: ClassVar[Mapping[int, int]] = {}
+    fixes: ClassVar[Mapping[int, str]] = {}
+    reply_keys: ClassVar[tuple[str, str]] = ("errcode", "errmsg")
+    markup: ClassVar[re.Pattern[str] | None] = None  # the places where plain text would turn into more
+
+    @abstractmethod
+    def body(self, text: str) -> Body:
+        """A message that shows the text as it is."""
+
+    def signed(self, url: URL, body: Body, secret: str, now: float) -> tuple[URL, Body]:
+        return url, body
+
+    def literal(self, text: str) -> str:
+        """Where a platform has no escapes, a zero-width space breaks its markup."""
+        return self.markup.sub("\u200b", text) if self.markup else text
+
+    def size(self, text: str) -> int:
+        return len(msgspec.json.encode(self.literal(text)))
+
+    def accepted(self, content: bytes) -> Body:
+        """The body of an HTTP 200, which may well be a refusal."""
+        try:
+            reply = msgspec.json.decode(content, type=Body)
+            code, said = int(reply[self.reply_keys[0]]), str(reply.get(self.reply_keys[1], ""))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise self._unreadable() from None
+        if code == 0:
+            return reply
+        problem = f"{code} {excerpt(said, 300)}".rstrip(". ")
+        if code == -1 or re.search("internal|time ?out", said, re.IGNORECASE):
+            raise UnknownOutcome(f"{self.title} failed ({problem}), perhaps after posting the message.")
+        message = f"{self.title} refused the message ({problem}). {self.fixes.get(code, '')}".strip()
+        if pause := self.throttles.get(code):
+            message += f" Try again in {pause} s."
+            raise ToolError(message, code="rate_limited", retryable=True, retry_after_seconds=pause)
+        raise ToolError(message, code="unauthorized" if code in self.fixes else "refused")
+
+    def _unreadable(self) -> UnknownOutcome:
+        return UnknownOutcome(f"The reply was not that of {self.title}, so the message may have been posted.")
+
+
+class DingTalk(Platform):
+    title, path, signs = "DingTalk 钉钉", "/robot/send", True
+    room = 19_800  # the whole body may have 20,000 bytes
+    rates = ((20, 60),)
+    throttles: ClassVar = {130101: 600, 410100: 600}
+    fixes: ClassVar = {310000: _SIGNATURE_FIX, 300001: _URL_FIX, 300005: _URL_FIX}
+
+    def body(self, text: str) -> Body:
+        return {"msgtype": "text", "text": {"content": text}}
+
+    def signed(self, url: URL, body: Body, secret: str, now: float) -> tuple[URL, Body]:
+        timestamp = str(int(now * 1000))
+        return url.update_query(timestamp=timestamp, sign=_mac(secret, f"{timestamp}\n{secret}")), body
+
+
+class Feishu(Platform):
+    title, path, signs = "Feishu (Lark) 飞书", "/bot/v2/hook/", True
+    room = 19_800
+    rates = ((5, 1), (100, 60))
+    throttles: ClassVar = {11232: 3}
+    fixes: ClassVar = dict.fromkeys((19021, 19022, 19024), _SIGNATURE_FIX) | {19001: _URL_FIX}
+    reply_keys = ("code", "msg")
+    markup = re.compile(r"(?<=<)(?=/?(?:at|[abisu])\b)|(?<=\])(?=\()", re.IGNORECASE)
+
+    def body(self, text: str) -> Body:
+        return {"msg_type": "text", "content": {"text": self.literal(text)}}
+
+    def signed(self, url: URL, body: Body, secret: str, now: float) -> tuple[URL, Body]:
+        timestamp = str(int(now))
+        return url, body | {"timestamp": timestamp, "sign": _mac(f"{timestamp}\n{secret}", "")}
+
+
+class WeCom(Platform):
+    title, path = "WeCom 企业微信", "/webhook/send"
+    room = 2048
+    rates = ((20, 60),)
+    file_bytes = range(6, 20 * MB - 4096)  # the form around the file counts too
+    throttles: ClassVar = {45009: 60}
+    fixes: ClassVar = {93000: _URL_FIX}
+    markup = re.compile(r"(?<=<)(?=@|/?a\b)", re.IGNORECASE)
+
+    def body(self, text: str) -> Body:
+        return {"msgtype": "text", "text": {"content": self.literal(text)}}
+
+    def size(self, text: str) -> int:
+        return len(self.literal(text).encode())
+
+
+class Slack(Platform):
+    title, path = "Slack", "/services/"
+    room = 3000
+    rates = ((1, 1),)
+
+    def body(self, text: str) -> Body:
+        # Unfurling would make Slack fetch each link, and a download link is a secret.
+        return {"text": self.literal(text), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+
+    def literal(self, text: str) -> str:
+        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+    def size(self, text: str) -> int:
+        return len(self.literal(text).encode("utf-16-le")) // 2
+
+    def accepted(self, content: bytes) -> Body:
+        if content.strip() != b"ok":
+            raise self._unreadable()
+        return {}
+
+
+PLATFORMS: dict[PlatformName, Platform] = {
+    "dingtalk": DingTalk(),
+    "feishu": Feishu(),
+    "wecom": WeCom(),
+    "slack": Slack(),
+}
+
+
+def _mac(key: str, message: str) -> str:
+    return base64.b64encode(hmac.digest(key.encode(), message.encode(), "sha256")).decode()
