@@ -1,0 +1,221 @@
+"""The `openapi` connector: a tool for each operation of a Swagger 2.0 or OpenAPI 3 document."""
+
+import asyncio
+import hashlib
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from pydantic import (
+    Field,
+    PrivateAttr,
+    SecretStr,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from yarl import URL
+
+from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError
+from agentreach.connectors.common import is_loopback
+from agentreach.connectors.http import HeaderName, HttpConnector
+from agentreach.connectors.http.client import HttpClient, Request
+from agentreach.connectors.http.hosts import Hosts
+from agentreach.connectors.openapi.arguments import Arguments
+from agentreach.connectors.openapi.calling import Endpoint
+from agentreach.connectors.openapi.describing import description_of
+from agentreach.connectors.openapi.document import Document, read
+from agentreach.connectors.openapi.operations import Operation, operations_in
+from agentreach.connectors.openapi.parsing import parse
+from agentreach.connectors.openapi.replies import promise_of
+from agentreach.connectors.openapi.schemas import arguments_schema
+from agentreach.connectors.openapi.security import Login, Scheme, Security
+from agentreach.connectors.openapi.servers import address_of, server_of
+from agentreach.connectors.openapi.shapes import Shapes
+
+_FETCH_SECONDS = 30
+_READ_SECONDS = 5
+
+
+class OpenApiConnector(Connector):
+    spec: str = Field(repr=False)  # a path or a URL
+    base_url: str | None = None
+    tags: list[str] | None = Field(default=None, min_length=1)
+    exclude_tags: list[str] = Field(default_factory=list)
+    notes: str = ""  # for the model, under each description
+    auth: dict[str, SecretStr] = Field(default_factory=dict)  # by security scheme
+    credential: str | None = None
+    credential_scheme: str | None = None
+    credential_header: HeaderName | None = None  # in place of what the document says
+    headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
+    secrets: list[SecretStr] = Field(default_factory=list)  # those found in the other keys are added
+    idempotency_header: HeaderName | None = None  # set only if the API honours it
+    trusted: bool = False
+
+    _clients: dict[URL, HttpClient] = PrivateAttr(default_factory=dict)  # by origin
+    _findings: list[str] = PrivateAttr(default_factory=list)
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _located(cls, spec: Any, info: ValidationInfo) -> str:
+        if "://" not in str(spec):
+            return str(TypeAdapter(ConfigPath).validate_python(spec, context=info.context))
+        return str(cls._whole(str(spec)))
+
+    @field_validator("base_url")
+    @classmethod
+    def _whole(cls, url: Any) -> Any:
+        if url is not None and not address_of(url):
+            raise ValueError(
+                "give a whole address with no password in it, such as https://api.example.com/v1"
+            )
+        return url
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.credential_scheme or self.credential_header) and not self.credential:
+            raise ValueError("credential_scheme and credential_header go with credential")
+        headers = HttpConnector.model_validate({"hosts": ["localhost"], "headers": self.headers}).headers
+        self.secrets += [value for value in headers.values() if isinstance(value, SecretStr)]
+        logins = [value.get_secret_value().partition(":") for value in self.auth.values()]
+        self.secrets += [SecretStr(password) for _, _, password in logins if password]
+        return self
+
+    async def open(self) -> list[Tool]:
+        source = address_of(self.spec)
+        content = await self._fetch(source) if source else b""
+
+        def load() -> list[Tool]:
+            path = None if source else Path(self.spec)
+            return self._import(Document(read(path) if path else parse(content, "spec"), path), source)
+
+        return await asyncio.to_thread(load)
+
+    async def check(self) -> str:
+        try:
+            reached = await HttpConnector(hosts=list(map(str, self._clients))).check()
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("correct hosts", "correct base_url")) from None
+        return "\n".join([f"{self._findings[0]}; {reached}", *self._findings[1:]])
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
+
+    async def _fetch(self, source: URL) -> bytes:
+        is_the_api = self.base_url and URL(self.base_url).origin() == source.origin()
+        request = Request(method="GET", url=source, writes=False, headers=self.headers if is_the_api else {})
+        client = HttpClient(Hosts([str(source.origin())]))
+        try:
+            return (await asyncio.wait_for(client.send(request), _FETCH_SECONDS)).content
+        except (ToolError, TimeoutError) as error:
+            problem = str(error).rstrip(".") or f"no answer in {_FETCH_SECONDS} s"
+            message = (
+                f"spec was not fetched from {source.origin()}: {problem}. Correct it, or save it as a file."
+            )
+            raise ConfigError(message) from None
+        finally:
+            await client.close()
+
+    def _import(self, document: Document, source: URL | None) -> list[Tool]:
+        operations, shapes = list(operations_in(document)), Shapes(document)
+        fixed = {name: secret.get_secret_value() for name, secret in self.auth.items()}
+        security = Security(document, operations, fixed, bool(self.credential), self.credential_scheme)
+        tools, locked = [], 0
+        for operation in self._chosen(operations, document):
+            login = self._login(security.login_of(operation))
+            locked += not login and not self.secrets and security.needs_login(operation)
+            headers = [*self.headers, *filter(None, [self.idempotency_header])]
+            supplied = {(it.location, it.name.lower()) for it, _ in login} | {
+                ("header", h.lower()) for h in headers
+            }
+            Arguments(document, shapes, supplied).add_to(operation)
+            base_url = self._base_url(operation, document, source)
+            endpoint = Endpoint(
+                operation=operation,
+                others=operations,
+                base_url=base_url,
+                client=self._client_for(base_url.origin()),
+                promise=promise_of(operation, document, shapes),
+                login=login,
+                headers=self.headers,
+                idempotency_header=self.idempotency_header,
+            )
+            tools.append(self._tool(endpoint, document, shapes))
+        self._findings = [f"{len(tools)} of the {len(operations)} operations of {document.title} are tools"]
+        if locked:
+            self._findings.append(
+                f"{locked} need a login ({', '.join(security.schemes)}): set auth or credential"
+            )
+        self._findings += [f"skipped {omission}" for omission in document.omissions]
+        return tools
+
+    def _chosen(self, operations: list[Operation], document: Document) -> list[Operation]:
+        known = {tag.casefold(): tag for operation in operations for tag in operation.tags}
+        for tag in [*(self.tags or ()), *self.exclude_tags]:
+            if tag.casefold() not in known:
+                raise ConfigError(
+                    f'No operation has the tag "{tag}". The tags: {", ".join(known.values()) or "none"}.'
+                )
+        wanted, unwanted = ({tag.casefold() for tag in tags} for tags in (self.tags or (), self.exclude_tags))
+        tagged = [(operation, {tag.casefold() for tag in operation.tags}) for operation in operations]
+        if chosen := [it for it, tags in tagged if (tags & wanted or not wanted) and not tags & unwanted]:
+            return chosen
+        skipped = "".join(f"\nskipped {omission}" for omission in document.omissions)
+        raise ConfigError(f"No operation is left to make a tool of. Check spec and the tags.{skipped}")
+
+    def _login(self, login: Login) -> Login:
+        if not self.credential_header:
+            return login
+        prefix = "Bearer" if self.credential_header.lower() == "authorization" else ""
+        return [
+            *(it for it in login if it[1] is not None),
+            (Scheme("header", self.credential_header, prefix), None),
+        ]
+
+    def _base_url(self, operation: Operation, document: Document, source: URL | None) -> URL:
+        if self.base_url:
+            return URL(self.base_url.strip())
+        url = server_of(operation, document, source)
+        if (
+            (self.credential or self.auth or self.secrets)
+            and url.scheme == "http"
+            and not is_loopback(url.host or "")
+        ):
+            raise ConfigError(
+                f"The document would send secrets to {url} in the clear. Set base_url to say where."
+            )
+        return url
+
+    def _client_for(self, origin: URL) -> HttpClient:
+        if origin not in self._clients:
+            self._clients[origin] = HttpClient(Hosts([str(origin)]))
+        return self._clients[origin]
+
+    def _tool(self, endpoint: Endpoint, document: Document, shapes: Shapes) -> Tool:
+        operation = endpoint.operation
+        parameters, is_cut = arguments_schema(operation.schemas, operation.required, shapes)
+        if is_cut:
+            document.omit(
+                f"the deepest fields of {operation}", "its schema is too large, so any value passes there"
+            )
+        # The schema alone does not show where a call goes, and grants must lapse when that changes.
+        wiring = [str(operation), operation.media_type, operation.parameters, operation.fields]
+        return Tool(
+            name=operation.name,
+            handler=endpoint.handler(),
+            description=description_of(operation, document.title, self.notes),
+            parameters=parameters,
+            returns=endpoint.promise.returns,
+            purpose=f"Call {operation} of {document.title}.",
+            category=next(iter(operation.tags), ""),
+            version=hashlib.sha256(msgspec.json.encode(wiring, order="sorted")).hexdigest()[:16],
+            risk="L2" if endpoint.writes else "L0",
+            idempotent=endpoint.writes and self.idempotency_header is not None,
+            outside_text=not self.trusted,
+            credential=self.credential if any(fixed is None for _, fixed in endpoint.login) else None,
+            timeout=None if endpoint.writes else _READ_SECONDS,
+            shown_characters=3000,
+            preview=endpoint.preview,
+        )

@@ -1,0 +1,95 @@
+"""Reads the operations of Swagger 2.0 and OpenAPI 3 into one form."""
+
+import keyword
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentreach.connectors.openapi.document import Document, Node, Unusable, as_dict, as_list, as_text
+
+METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+FORM, MULTIPART, JSON = "application/x-www-form-urlencoded", "multipart/form-data", "application/json"
+VARIABLE = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    location: str  # also "field" of a form, "file" of a multipart body, or "body"
+    style: str = "form"  # also "json"
+    explode: bool = True
+    media_type: str = ""
+
+
+@dataclass
+class Operation:
+    name: str
+    method: str
+    path: str
+    given: Node  # as in the document, with what its path says for all methods
+    parameters: dict[str, Parameter] = field(default_factory=dict)  # by the name of the argument
+    schemas: Node = field(default_factory=dict)  # likewise, as in the document
+    required: list[str] = field(default_factory=list)
+    media_type: str = ""  # of the body
+    fields: dict[str, Parameter] = field(default_factory=dict)  # of a form, where they are not as usual
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+    @property
+    def tags(self) -> list[str]:
+        return list(filter(None, map(as_text, as_list(self.given.get("tags")))))
+
+    def add(self, parameter: Parameter, schema: Any, description: str, required: bool) -> None:
+        # An argument's name keeps to what every provider takes, and a file's to what Python takes.
+        allowed = r"\w" if parameter.location == "file" else r"\w.-"
+        name = re.sub(rf"[^{allowed}]+", "_", parameter.name).strip("_")[:60] or "value"
+        if parameter.location == "file" and (keyword.iskeyword(name) or not name.isidentifier()):
+            name = "file"
+        if name in self.parameters or (name == "body" and parameter.location != "body"):
+            name = f"{parameter.location}_{name}"
+        name = _unused(name, self.parameters)
+        self.parameters[name] = parameter
+        self.schemas[name] = {"allOf": [schema], "description": description}
+        self.required += [name] if required else []
+
+
+def is_json(media_type: str) -> bool:
+    return bool(re.match(r"(application|text)/([^;]*[+-])?json *(;|$)", media_type, re.IGNORECASE))
+
+
+def operations_in(document: Document) -> Iterator[Operation]:
+    """Named, but with no arguments yet: a name must not depend on which operations are chosen."""
+    names: set[str] = set()
+    for path, entry in as_dict(document.root.get("paths")).items():
+        try:
+            shared = {} if path.startswith("x-") else document.resolved(entry)
+        except Unusable as error:
+            document.omit(path, error)
+            continue
+        for key, given in shared.items():
+            if (method := key.lower()) not in METHODS:
+                continue
+            try:
+                if not isinstance(given, dict):
+                    raise Unusable("it is not an object")
+                own = {"servers": shared.get("servers")} | document.resolved(given)
+            except Unusable as error:
+                document.omit(f"{method.upper()} {path}", error)
+                continue
+            own["parameters"] = [*as_list(shared.get("parameters")), *as_list(own.get("parameters"))]
+            names.add(name := _name(as_text(own.get("operationId")), method, path, names))
+            yield Operation(name, method.upper(), "/" + path.strip().removeprefix("/"), own)
+    for name in as_dict(document.root.get("webhooks")):
+        document.omit(f"the webhook {name}", "it is a request that the API sends")
+
+
+def _name(identifier: str, method: str, path: str, taken: Collection[str]) -> str:
+    by_path = f"{method}_" + VARIABLE.sub(r"by_\1", path)
+    given, made = (re.sub(r"[^\w-]+|_{3,}", "_", text).strip("_")[:128] for text in (identifier, by_path))
+    return given if given and given not in taken else _unused(re.sub("_+", "_", made), taken)
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    return f"{name}_{len(taken) + 1}" if name in taken else name

@@ -1,0 +1,120 @@
+"""Writes out the schema of one tool's arguments, within a size that a prompt can bear.
+
+It is filled in level by level. Where the room ends, a field keeps its type and takes any content.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from agentreach.connectors.openapi.document import Node
+from agentreach.connectors.openapi.shapes import Shape, Shapes
+
+ROOM_BYTES = 12_000
+OUTER_ROOM_BYTES = 40_000  # for the arguments themselves and the body's own fields
+
+_MOST_DEPTH = 12
+
+
+@dataclass(slots=True)
+class _Place:
+    shape: Shape
+    written: Node
+    parent: "_Place | None"
+    depth: int  # in the value, so a choice has that of its parent
+    steps: int = 0  # in the schema
+    definition: str = ""  # its name under $defs, once it turns out to contain itself
+
+
+class _Writer:
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._pending: deque[_Place] = deque()
+        self._defined: dict[str, _Place] = {}
+        self._spent = 0
+        self.is_cut = False
+
+    def write(self, arguments: Node) -> Node:
+        root = _Place(Shape(), {}, None, 0)
+        written = {name: self._place(self._shapes.of(schema), root, 1) for name, schema in arguments.items()}
+        while self._pending:
+            self._fill(self._pending.popleft())
+        definitions = {name: _moved(place) for name, place in self._defined.items()}
+        return {"properties": written} | ({"$defs": definitions} if definitions else {})
+
+    def _place(self, shape: Shape, parent: _Place, depth: int) -> Node:
+        place = _Place(shape, dict(shape.finished), parent, depth, parent.steps + 1)
+        self._spent += shape.size
+        if shape.has_children or shape.required:
+            self._pending.append(place)
+        return place.written
+
+    def _fill(self, place: _Place) -> None:
+        shape, written, of = place.shape, place.written, self._shapes.of
+        if earlier := _same_above(place):
+            return self._refer(place, earlier)
+        left = (OUTER_ROOM_BYTES if place.depth == 1 else ROOM_BYTES) - self._spent
+        if place.steps > _MOST_DEPTH or left < 0 or self._cost(shape) > left:
+            self.is_cut = True
+            written.pop("additionalProperties", None)
+            return None
+        read_only = {name for name, schema in shape.properties.items() if of(schema).read_only}
+        if fields := {name: schema for name, schema in shape.properties.items() if name not in read_only}:
+            written["properties"] = {
+                name: self._place(of(schema), place, place.depth + 1) for name, schema in fields.items()
+            }
+        if required := [name for name in dict.fromkeys(shape.required) if name not in read_only]:
+            written["required"] = required
+        self._spent += sum(len(name) + 4 for name in [*fields, *required]) + 30
+        for key, schema in shape.inner.items():
+            written[key] = self._place(of(schema), place, place.depth + 1)
+        if shape.choices:
+            written["anyOf"] = [self._place(of(choice), place, place.depth) for choice in shape.choices]
+            written["anyOf"] += [{"type": "null"}] if shape.nullable else []
+        return None
+
+    def _cost(self, shape: Shape) -> int:
+        children = [*shape.properties.values(), *shape.inner.values(), *shape.choices]
+        names = sum(len(name) + 4 for name in [*shape.properties, *shape.required])
+        return names + sum(self._shapes.of(child).size + 1 for child in children)
+
+    def _refer(self, place: _Place, earlier: _Place) -> None:
+        place.written.pop("additionalProperties", None)
+        if earlier.depth == place.depth:  # a choice that leads back to itself says nothing, and never ends
+            return
+        if not earlier.definition:
+            name = (earlier.shape.structure or earlier.shape).name or "Part"
+            earlier.definition = f"{name}_{len(self._defined) + 1}" if name in self._defined else name
+            self._defined[earlier.definition] = earlier
+        self._spent += 2 * len(earlier.definition) + 40
+        reference: Node = {"$ref": f"#/$defs/{earlier.definition}"}
+        _replace(
+            place.written, {"anyOf": [reference, {"type": "null"}]} if place.shape.nullable else reference
+        )
+
+
+def arguments_schema(arguments: Node, required: list[str], shapes: Shapes) -> tuple[Node, bool]:
+    """From the document's schema of each argument. Also tells whether anything was cut."""
+    writer = _Writer(shapes)
+    schema: dict[str, Any] = {"type": "object", **writer.write(arguments), "additionalProperties": False}
+    return schema | ({"required": required} if required else {}), writer.is_cut
+
+
+def _same_above(place: _Place) -> _Place | None:
+    structure, above = place.shape.structure or place.shape, place.parent
+    while above and (above.shape.structure or above.shape) is not structure:
+        above = above.parent
+    return above
+
+
+def _moved(place: _Place) -> Node:
+    definition = dict(place.written)
+    _replace(place.written, {"$ref": f"#/$defs/{place.definition}"})
+    return definition
+
+
+def _replace(written: Node, content: Node) -> None:
+    """In place, since its parent holds it already. The description stays."""
+    kept = {key: written[key] for key in ("description",) if key in written}
+    written.clear()
+    written.update(content | kept)
