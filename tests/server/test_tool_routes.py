@@ -1,6 +1,5 @@
 import pytest
 
-from agentreach.server import tool_routes
 from agentreach.testing import call
 from tests.registry.shop import plain, shop, versions
 
@@ -12,9 +11,7 @@ EVERY_SCOPE = ["read", "run", "settle", "admin"]
 async def api(serve):
     tools = [*shop(book_room={"result": []}), *versions(1, 2), plain("map", requires=["get_stock"])]
     settings = {"routing": {"keywords_only": True}, "registry": {"hosts": ["api.example.com"]}}
-    api = await serve([call("book_room"), call("create_ticket"), "Done."], tools, **settings)
-    api.app.include_router(tool_routes.router)
-    return api
+    return await serve([call("book_room"), call("create_ticket"), "Done."], tools, **settings)
 
 
 async def post(client, path, status=200, **body):
