@@ -88,6 +88,11 @@ async def test_a_converted_model_computes_what_bert_does(weights, folder, tmp_pa
     np.testing.assert_allclose(tokens, bert(weights, [1, 2, 3]), atol=ROUNDING)
 
 
+async def test_within_a_budget_only_the_longest_texts_are_cut(weights, folder, tmp_path):
+    rows = await LocalModel(str(folder), tmp_path).encode(["order " * 500, "refund an order"], budget=40)
+    assert [len(each) for each in rows] == [37, 3]
+
+
 async def test_a_model_that_pools_by_its_first_token_is_read_that_way(weights, folder, tmp_path):
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')

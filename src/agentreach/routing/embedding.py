@@ -27,8 +27,11 @@ log = logging.getLogger("agentreach")
 class Model(Protocol):
     identity: str  # changes when the weights do
 
-    async def encode(self, texts: Sequence[str]) -> list[Floats]:
-        """For each text, rows whose mean is its vector: one for each token, or else just one."""
+    async def encode(self, texts: Sequence[str], budget: int | None = None) -> list[Floats]:
+        """For each text, rows whose mean is its vector: one for each token, or else just one.
+
+        A model whose time grows with the text reads about `budget` tokens in all.
+        """
 
 
 class Unavailable(Exception):
@@ -68,12 +71,12 @@ class Embedder:
         threading.Thread(target=self._load, args=[self._loading], daemon=True).start()
         return self._loading
 
-    async def encode(self, texts: Sequence[str]) -> list[Floats]:
+    async def encode(self, texts: Sequence[str], budget: int | None = None) -> list[Floats]:
         model, _ = await self._loaded()
         if time.monotonic() < self._paused_until:
             raise Unavailable
         try:
-            rows = await model.encode(texts)
+            rows = await model.encode(texts, budget)
             self._vector_bytes = self._vector_bytes or rows[0][0].nbytes
             if any(each[0].nbytes != self._vector_bytes for each in rows):
                 raise ValueError("its vectors changed in size, so a restart is needed")

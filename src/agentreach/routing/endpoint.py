@@ -33,7 +33,7 @@ class EndpointModel:
         self._api_key = api_key
         self.identity = digest([self._url, name])
 
-    async def encode(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+    async def encode(self, texts: Sequence[str], budget: int | None = None) -> list[NDArray[np.float32]]:
         headers = (
             {"Authorization": f"Bearer {self._api_key.get_secret_value().strip()}"} if self._api_key else {}
         )

@@ -25,6 +25,8 @@ TITLE_SHARE = 1.0
 TITLE_MEANING = 0.6
 PARTS = 0.9
 
+# Of a query, read for meaning. The multilingual model takes twice as long over each.
+ENGLISH_TOKENS, OTHER_TOKENS = 104, 56
 SHORTLIST = 100
 MIN_SPREAD = 0.03  # among a few documents that are alike, a small lead stays small
 CLEAR_ANSWER = 0.5  # a document with this share of a part's probability is sure of a place
@@ -104,10 +106,11 @@ class TextIndex:
         The first query to need a model has the documents embedded.
         """
         meaning = None
-        english = self._mostly_english and is_english(" ".join(parts))
-        if parts and (embedder := self._embedders.choose(english=english)):
+        english = is_english(" ".join(parts))
+        budget = ENGLISH_TOKENS if english else OTHER_TOKENS
+        if parts and (embedder := self._embedders.choose(english=english and self._mostly_english)):
             with suppress(Unavailable):
-                meaning = await self._space(embedder), await embedder.encode(parts)
+                meaning = await self._space(embedder), await embedder.encode(parts, budget)
         return await asyncio.to_thread(self._query, parts, hints, meaning)
 
     def search(
@@ -126,8 +129,8 @@ class TextIndex:
         by_meaning, boost = MEANING * by_meaning[:, short], boost[:, short]
         if query.meaning:
             by_meaning += BEST_TOKEN * _best_tokens(query.meaning, short)
-        shares = [[self.keywords.title_share(at, words) for at in short.tolist()] for words in query.words]
-        by_keywords = by_keywords[:, short] + TITLE_SHARE * np.array(shares, np.float32)
+        shares = [self.keywords.title_shares(at, query.words) for at in short.tolist()]
+        by_keywords = by_keywords[:, short] + TITLE_SHARE * np.array(shares, np.float32).T
         return [
             Hit(
                 int(short[at]),
@@ -219,7 +222,8 @@ def _best_tokens(meaning: Meaning, short: NDArray[np.intp]) -> Floats:
 def _shortlist(scores: Floats, size: int) -> NDArray[np.intp]:
     """The best documents for any row, in the order of the index."""
     behind = (scores.max(axis=1, keepdims=True) - scores).min(axis=0)
-    return np.sort(np.argsort(behind, kind="stable")[:size])
+    close = np.flatnonzero(behind <= np.partition(behind, min(size, len(behind)) - 1)[:size].max())
+    return np.sort(close[np.argsort(behind[close], kind="stable")[:size]])
 
 
 def _best(scores: Floats, k: int) -> list[tuple[int, float, int]]:

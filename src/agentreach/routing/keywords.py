@@ -15,7 +15,8 @@ class KeywordIndex:
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
         self._titles = titles
-        self._in_titles = Counter(word for title in titles for word in set(title))
+        in_titles = Counter(word for title in titles for word in set(title))
+        self._title_weights = {word: math.log1p(len(titles) / count) for word, count in in_titles.items()}
         self._bm25 = bm25s.BM25(k1=1.2, b=0.5)
         # bm25s cannot index a collection without a word, so each document gets one that no query has.
         self._bm25.index([[*body, " "] for body in bodies], show_progress=False)
@@ -31,10 +32,8 @@ class KeywordIndex:
         documents = 1 if at is None else starts[at + 1] - starts[at]
         return 1 - math.log(documents) / math.log(len(self._titles) + 2)
 
-    def title_share(self, document: int, words: set[str]) -> float:
-        """How much of a document's title the words spell out."""
-        title = self._titles[document]
-        if words.isdisjoint(title):
-            return 0
-        weights = {word: math.log1p(len(self._titles) / self._in_titles[word]) for word in title}
-        return sum(weight for word, weight in weights.items() if word in words) / sum(weights.values())
+    def title_shares(self, document: int, rows: Sequence[set[str]]) -> list[float]:
+        """How much of a document's title each set of words spells out. Rare words count for more."""
+        weights = {word: self._title_weights[word] for word in self._titles[document]}
+        whole = sum(weights.values()) or 1
+        return [math.fsum(map(weights.__getitem__, words.intersection(weights))) / whole for words in rows]

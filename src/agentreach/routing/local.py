@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, Truncation
 
 from agentreach.core.codec import decode, digest
 
-MAX_TOKENS = 128
+MIN_TOKENS, MAX_TOKENS = 12, 128  # of one text
 HUB_SECONDS = 3
 _SAFETENSORS = "model.safetensors"
 _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")
@@ -42,15 +42,21 @@ class LocalModel:
         pooling = decode((folder / _POOLING).read_bytes()) if (folder / _POOLING).exists() else {}
         self._first_token_only = pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
 
-    async def encode(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        loop = asyncio.get_running_loop()
-        return await asyncio.gather(*(loop.run_in_executor(self._threads, self._run, text) for text in texts))
+    async def encode(self, texts: Sequence[str], budget: int | None = None) -> list[NDArray[np.float32]]:
+        longest = MAX_TOKENS
+        if budget:  # the longest texts lose their ends
+            lengths = [len(self._ids(text, longest)) for text in texts]
+            while longest > MIN_TOKENS and sum(min(length, longest) for length in lengths) > budget:
+                longest -= 1
+        run = asyncio.get_running_loop().run_in_executor
+        return await asyncio.gather(*(run(self._threads, self._run, text, longest) for text in texts))
 
-    def _run(self, text: str) -> NDArray[np.float32]:
+    def _ids(self, text: str, longest: int) -> list[int]:
+        return self._tokenizer.encode(text, padding=None, truncation=Truncation(longest)).ids
+
+    def _run(self, text: str, longest: int) -> NDArray[np.float32]:
         # One text at a time: no work is spent on padding, and in an 8-bit batch texts affect each other.
-        ids = np.array(
-            [self._tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS)).ids], np.int64
-        )
+        ids = np.array([self._ids(text, longest)], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         output = self._session.run(None, {name: known[name] for name in self._inputs})[0][0]
         rows = np.atleast_2d(np.asarray(output, np.float32))
