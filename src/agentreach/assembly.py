@@ -3,8 +3,9 @@
 import dataclasses
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -101,40 +102,53 @@ def check_agents(tools: list[Tool]) -> None:
 
 
 async def open_connectors(
-    settings: Settings, scrubber: Scrubber, stack: AsyncExitStack
+    settings: Settings,
+    scrubber: Scrubber,
+    stack: AsyncExitStack,
+    on_change: Callable[[list[Tool]], None] = lambda tools: None,
 ) -> tuple[dict[str, Connector], list[Tool]]:
+    """`on_change` gets the tools of all the connectors, whenever those of one have changed."""
     connectors: dict[str, Connector] = {}
-    offered: list[tuple[str, str, list[Tool]]] = []
+    offered: dict[str, tuple[_ConnectorTable, list[Tool]]] = {}
+
+    def changed(name: str, tools: list[Tool]) -> None:
+        offered[name] = offered[name][0], tools
+        on_change(_together(offered))
+
     for name, given in settings.connectors.items():
-        where = f"connectors.{name}"
-        table = (
-            _ConnectorTable(type="")
-            if isinstance(given, Connector)
-            else validated(_ConnectorTable, given, where)
-        )
-        connector = connectors[name] = (
-            given if isinstance(given, Connector) else _connector(table, where, settings)
-        )
+        where, is_made = f"connectors.{name}", isinstance(given, Connector)
+        table = _ConnectorTable(type="") if is_made else validated(_ConnectorTable, given, where)
+        connector = connectors[name] = given if is_made else _connector(table, where, settings)
         for secret in _secrets_in(connector):
             scrubber.learn(secret)
         stack.push_async_callback(connector.close)
         try:
-            tools = await connector.open()
+            offered[name] = table, await connector.open()
         except ConfigError as error:
             raise ConfigError(scrubber.text(f"{where}: {error}")) from None
-        offered.append((name, table.prefix, overridden(tools, table.tools, f"{where}.tools")))
-    taken = Counter(prefix + item.name for _, prefix, tools in offered for item in tools)
-    renamed = [
-        _prefixed(tools, f"{name}_" if any(taken[prefix + item.name] > 1 for item in tools) else prefix)
-        for name, prefix, tools in offered
-    ]
-    return connectors, [item for tools in renamed for item in tools]
+        check_overrides(offered[name][1], table.tools, f"{where}.tools")
+        connector.watch_tools(partial(changed, name))
+    return connectors, _together(offered)
 
 
-def overridden(tools: list[Tool], overrides: Mapping[str, Mapping[str, Any]], where: str) -> list[Tool]:
+def _together(offered: Mapping[str, tuple[_ConnectorTable, list[Tool]]]) -> list[Tool]:
+    taken = Counter(table.prefix + item.name for table, tools in offered.values() for item in tools)
+    together = []
+    for name, (table, tools) in offered.items():
+        clashes = any(taken[table.prefix + item.name] > 1 for item in tools)
+        changed = overridden(tools, table.tools, f"connectors.{name}.tools")
+        together += _prefixed(changed, f"{name}_" if clashes else table.prefix)
+    return together
+
+
+def check_overrides(tools: list[Tool], overrides: Mapping[str, Any], where: str) -> None:
+    """Only at the start: later, a connector may drop a tool that the config names."""
     names = {item.name for item in tools} if overrides else set()
     for name in overrides.keys() - names:
         raise ConfigError(f"{where}.{name}: there is no such tool. {did_you_mean(name, sorted(names))}")
+
+
+def overridden(tools: list[Tool], overrides: Mapping[str, Mapping[str, Any]], where: str) -> list[Tool]:
     return [
         dataclasses.replace(item, **dict(_checked(overrides[item.name], f"{where}.{item.name}")))
         if item.name in overrides

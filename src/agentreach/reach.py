@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 
@@ -44,6 +44,9 @@ from agentreach.toolkit.tools import Tool
 from agentreach.triggers.cloud_events import parse_event
 from agentreach.triggers.observers import Emitted
 from agentreach.triggers.schedules import Schedules
+
+if TYPE_CHECKING:
+    from agentreach.agent.managing import ToolManager
 
 Who = Principal | str
 
@@ -277,6 +280,12 @@ class Reach:
     @property
     def grants(self) -> Grants:
         return self.runtime.grants
+
+    @property
+    def registry(self) -> "ToolManager":
+        from agentreach.agent.managing import ToolManager
+
+        return ToolManager(self.runtime)
 
     @property
     def schedules(self) -> Schedules:

@@ -1,10 +1,12 @@
 """The parts of an open `Reach`, wired together."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from agentreach import assembly
+from agentreach import assembly, telemetry
 from agentreach.agent.answering import OutputCheck
 from agentreach.agent.finding import ToolFinder
 from agentreach.agent.loop import Loop
@@ -16,7 +18,7 @@ from agentreach.builtins.query import query_tool
 from agentreach.builtins.results import result_tools
 from agentreach.config import Settings
 from agentreach.context.memory import Memories
-from agentreach.core.errors import ConfigError
+from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Limits
 from agentreach.core.masking import Scrubber
 from agentreach.credentials.sources import source_from
@@ -159,14 +161,29 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     async with AsyncExitStack() as stack:
         scrubber = Scrubber()
-        connectors, offered = await assembly.open_connectors(settings, scrubber, stack)
-        tools = assembly.overridden(
-            assembly.own_tools(given_tools, settings) + offered, settings.tools, "tools"
-        )
-        assembly.check_agents(tools)
+        changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
+        own = assembly.own_tools(given_tools, settings)
+        connectors, offered = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
+        assembly.check_overrides(own + offered, settings.tools, "tools")
+        assembly.check_agents(own + offered)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
+        telemetry.observe(store)
+        tools = assembly.overridden(own + offered, settings.tools, "tools")
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
+        if connectors:
+            stack.callback(asyncio.create_task(_follow_changes(runtime, own, changes)).cancel)
         yield runtime
+
+
+async def _follow_changes(runtime: Runtime, own: list[Tool], changes: "asyncio.Queue[list[Tool]]") -> None:
+    while True:
+        offered = await changes.get()
+        try:
+            await runtime.registry.replace_code(
+                assembly.overridden(own + offered, runtime.settings.tools, "tools")
+            )
+        except ReachError as error:
+            logging.getLogger("agentreach").error("A connector's new tools were refused: %s", error)

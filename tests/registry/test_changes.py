@@ -91,7 +91,6 @@ async def test_a_tool_disabled_while_its_approval_waits_does_not_run(open_reach)
     assert "close" not in offered(reach)
 
 
-@pytest.mark.xfail(reason="The intent has to pass its tool to `is_current`.")
 async def test_a_write_disabled_while_it_queues_does_not_run(open_reach):
     gate, runs = asyncio.Event(), []
 

@@ -1,7 +1,5 @@
 import asyncio
 
-import pytest
-
 from agentreach.testing import call
 from tests.registry.shop import change_elsewhere, manager, plain, versions
 from tests.support.processes import exit_code, spawn
@@ -100,7 +98,6 @@ async def test_a_stable_version_that_leaves_the_code_is_reported(open_reach, cap
     assert (await manager(reach).promote("get_price", "2")).warnings == []
 
 
-@pytest.mark.xfail(reason="An undo's call has to carry the contract of the call that it undoes.")
 async def test_a_write_is_undone_by_the_version_that_made_it(open_reach):
     undone = []
     tools = [versions(n, risk="L1", undo=lambda n=n: undone.append(n))[0] for n in (1, 2)]

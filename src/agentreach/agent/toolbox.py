@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentreach.agent.finding import ToolFinder
+from agentreach.agent.finding import MOST_UNROUTED, ToolFinder
 from agentreach.context.history import History
 from agentreach.core.state import TaskState
 from agentreach.models.base import ToolSpec
 from agentreach.policy.policy import barred
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
-
-MOST_UNROUTED = 10
 
 
 async def first_tools(

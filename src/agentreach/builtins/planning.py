@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentreach.agent.finding import ToolFinder
-from agentreach.agent.toolbox import MOST_UNROUTED
+from agentreach.agent.finding import MOST_UNROUTED, ToolFinder
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.core.events import Call, CallsAdded, ToolsOffered

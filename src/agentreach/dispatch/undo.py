@@ -55,7 +55,12 @@ async def start_undo(
             else:
                 plan.append(
                     Call(
-                        f"c{len(plan) + 1}", call.tool, arguments={}, chained=True, undoes=(task.id, call.id)
+                        f"c{len(plan) + 1}",
+                        call.tool,
+                        call.contract,
+                        arguments={},
+                        chained=True,
+                        undoes=(task.id, call.id),
                     )
                 )
     if still_open := [task.id for task in earlier if task.is_open]:

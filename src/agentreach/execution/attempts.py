@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from agentreach import telemetry
 from agentreach.core import codec
 from agentreach.core.events import Call, CallProgressed, CallsAdded, CallStarted, Event
 from agentreach.core.outcome import Outcome
@@ -42,7 +43,8 @@ async def attempt(invocation: Invocation) -> Step:
         await urls.load()
     if not await record_intent(invocation):
         return None
-    ending = await Attempt(invocation).finish()
+    with telemetry.in_tool_span(invocation.services.store, invocation.state.id, invocation.call_id):
+        ending = await Attempt(invocation).finish()
     if isinstance(ending, Pending):
         return open_wait(
             invocation.state.id,
@@ -69,7 +71,7 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
         call = state.calls[invocation.call_id]
         if state.cancelling or call.outcome or state.spent.calls >= state.started.limits.max_calls:
             return ()
-        if tool.writes and not invocation.services.registry.is_current(tx):  # it may have been disabled
+        if tool.writes and not invocation.services.registry.is_current(tx, tool):  # it may have been disabled
             return ()
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":

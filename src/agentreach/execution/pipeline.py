@@ -207,7 +207,9 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> Step:
 
 
 def _has_changed(call: CallState, tool: Tool | None) -> bool:
-    return bool(call.contract) and (tool is None or tool.contract_hash != call.contract)
+    return bool(call.contract) and (
+        tool is None or (tool.contract_hash != call.contract and not call.call.undoes)
+    )
 
 
 def _skipped(call: CallState) -> Outcome | None:
