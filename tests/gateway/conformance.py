@@ -18,6 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentreach import Reach, Tool, ToolContext, ToolError, tool
+from agentreach.agent.managing import ToolManager
 from agentreach.toolkit.files import File
 from tests.gateway.serving import PERSON, serving
 
@@ -107,7 +108,7 @@ def expected_tools(folder, change_tools):
 
     confirmed = ["elicitation", "request_state", "tampered_state"]
     return [
-        *map(named, ["test_simple_text", "test_logging_tool", "test_reconnection"]),
+        *map(named, ["test_simple_text", "test_logging_tool", "test_reconnection", "spare"]),
         named("test_image_content", file("chart.png")),
         named("test_audio_content", file("call.wav")),
         named("test_embedded_resource", file("note.txt")),
@@ -133,7 +134,8 @@ async def run_checks(modules, folder):
         return add_token
 
     async def change_tools():
-        reach.runtime.registry.revision += 1
+        await ToolManager(reach.runtime).disable("spare")
+        await ToolManager(reach.runtime).enable("spare")
 
     reach = Reach(tools=expected_tools(folder, change_tools), folder=folder)
     async with serving(reach, wrap=signed) as served:

@@ -8,6 +8,7 @@ import pytest
 from mcp import MCPError
 
 from agentreach import Table, Tool, ToolContext, ToolError, tool
+from agentreach.agent.managing import ToolManager
 from agentreach.server.gateway import files
 from agentreach.toolkit.files import File
 from tests.gateway.serving import LEGACY, call
@@ -155,13 +156,14 @@ async def test_a_client_hears_that_the_tools_have_changed(gateway, era):
     async def on_message(message):
         heard.append(message)
 
-    async def change_until_heard(registry):
+    async def change_until_heard(manager):
         while True:  # a handshake client opens its stream in its own time
-            registry.revision += 1
+            await manager.enable("orders")
+            await manager.disable("orders")
             await asyncio.sleep(0.1)
 
     async with gateway(orders) as served, served.client(message_handler=on_message) as client:
-        changing = asyncio.create_task(change_until_heard(served.reach.runtime.registry))
+        changing = asyncio.create_task(change_until_heard(ToolManager(served.reach.runtime)))
         if era == LEGACY:
             assert client.server_capabilities.tools.list_changed
             await until(lambda: any(isinstance(m, types.ToolListChangedNotification) for m in heard))
@@ -169,6 +171,8 @@ async def test_a_client_hears_that_the_tools_have_changed(gateway, era):
             async with client.listen(tools_list_changed=True) as changes:
                 assert type(await anext(changes)).__name__ == "ToolsListChanged"
         changing.cancel()
+        await ToolManager(served.reach.runtime).disable("orders")
+        assert "orders" not in await listed(client)
 
 
 async def test_failures_are_results_that_name_the_cause(gateway):

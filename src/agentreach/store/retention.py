@@ -47,11 +47,10 @@ _NEXT = Query(
     .order_by(tasks.c.number)
     .limit(_BATCH_TASKS)
 )
-_OPEN_IN_SESSION = Query(
-    select(tasks.c.id, tasks.c.number)
-    .where(tasks.c.app == bindparam("app"), tasks.c.status == bindparam("status"))
-    .where(tasks.c.session.concat("") == bindparam("session"))  # by status: a session may be long
-    .order_by(tasks.c.number.desc())
+_OPEN_IN_SESSIONS = Query(
+    select(*tasks.c["id", "number", "status", "session"])
+    .where(tasks.c.app == bindparam("app"), _is_open)
+    .where(tasks.c.session.concat("").is_not(None))  # not by its index, which holds the ended ones too
 )
 _OPEN_CHILD = Query(select(tasks.c.id).where(tasks.c.parent == _task_id, _is_open).limit(1))
 _SENSITIVE = Query(select(calls.c.call_id).where(_of_task, calls.c.risk == "L2").limit(1))
@@ -140,12 +139,11 @@ class _Pruning:
         """The next old tasks, each with whether it went."""
         tx.run(_OVERWRITE)
         seen: list[tuple[Row, bool]] = []
-        needed_until: dict[str | None, int] = {None: 0}
+        old = tx.all(_NEXT, app=self._app, after=after, before=self._before)
+        needed_until = self._last_readers(tx, {task["session"] for task in old})
         straggling, room = self._straggling(), _BATCH_EVENTS
-        for task in tx.all(_NEXT, app=self._app, after=after, before=self._before):
-            if task["session"] not in needed_until:
-                needed_until[task["session"]] = self._last_reader(tx, task["session"])
-            stays = task["number"] < needed_until[task["session"]] or task["id"] in straggling
+        for task in old:
+            stays = task["number"] < needed_until.get(task["session"], 0) or task["id"] in straggling
             goes = not (stays or self._is_needed(tx, task))
             seen.append((task, goes))
             if goes:
@@ -168,16 +166,12 @@ class _Pruning:
                 if not self._dry_run:
                     _remove_folder(folder)
 
-    def _last_reader(self, tx: Transaction, session: str) -> int:
-        """The number of the session's latest open task that may use what came before it."""
-        latest = 0
-        for status in ("waiting", "running"):
-            for task in tx.all(_OPEN_IN_SESSION, app=self._app, status=status, session=session):
-                # A gateway's session is never at rest, so a running call with no handle holds nothing.
-                plan = journal.first_event(tx, task["id"]).plan
-                if status == "waiting" or plan is None or b"$r" in encode(plan):
-                    latest = max(latest, task["number"])
-                    break
+    def _last_readers(self, tx: Transaction, sessions: set[str | None]) -> dict[str, int]:
+        """For each session, the number of its latest open task that may use what came before it."""
+        latest: dict[str, int] = {}
+        for task in tx.all(_OPEN_IN_SESSIONS, app=self._app) if sessions - {None} else ():
+            if task["session"] in sessions and (task["status"] == "waiting" or _looks_back(tx, task["id"])):
+                latest[task["session"]] = max(task["number"], latest.get(task["session"], 0))
         return latest
 
     def _is_needed(self, tx: Transaction, task: Row) -> bool:
@@ -206,6 +200,12 @@ class _Pruning:
         for removal in _REMOVALS:
             tx.run(removal, app=self._app, task_id=task["id"])
         tx.run(_MARK, task_id=task["id"], pruned_at=self._now)
+
+
+def _looks_back(tx: Transaction, task_id: str) -> bool:
+    """A gateway's session is never at rest, so a running direct call holds it only if it names a handle."""
+    plan = journal.first_event(tx, task_id).plan
+    return plan is None or b"$r" in encode(plan)
 
 
 def _remember(tx: Transaction, session: str, task_id: str) -> None:
