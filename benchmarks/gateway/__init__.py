@@ -1,0 +1,1 @@
+"""Calls through the MCP gateway, beside a FastMCP proxy of the same server."""
