@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 REACH = [
     sys.executable,
     "-c",
-    "from agentreach.cli import main, serve; main.app.add_typer(serve.app); main.main()",
+    "from agentreach.cli.main import main; main()",
 ]
 CONFIG = """
 modules = ["benchmarks.service.shop"]

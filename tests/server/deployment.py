@@ -101,7 +101,7 @@ class Deployment:
                     sys.executable,
                     "-B",
                     "-c",
-                    "from agentreach.cli import main, serve; main.app.add_typer(serve.app); main.main()",
+                    "from agentreach.cli.main import main; main()",
                     *arguments,
                 ),
                 cwd=self.folder,

@@ -67,6 +67,7 @@ async def test_no_token_reaches_the_store_even_when_it_is_pasted_into_a_request(
         ({"Host": "Reach.Example.com"}, None),
         ({"Host": "a.corp.test:9", "Origin": "https://a.corp.test:9"}, None),
         ({"Origin": "https://app.example.com"}, None),
+        ({"Host": "public.test"}, None),
         ({"Host": "other.test"}, "host_not_allowed"),
         ({"Host": "localhost.other.test"}, "host_not_allowed"),
         ({"Host": "["}, "host_not_allowed"),
@@ -77,7 +78,9 @@ async def test_no_token_reaches_the_store_even_when_it_is_pasted_into_a_request(
 )
 async def test_host_and_origin_are_checked(serve, headers, code):
     hosts, origins = ["https://reach.example.com:8443", "*.corp.test"], ["https://App.example.com/"]
-    api = await serve(server={"allowed_hosts": hosts, "allowed_origins": origins})
+    api = await serve(
+        server={"allowed_hosts": hosts, "allowed_origins": origins}, public_url="https://public.test/reach"
+    )
     assert (await api.admin.get("/agent/tasks", headers=headers)).json().get("code") == code
     assert (await api.stranger.get("/healthz", headers=headers)).status_code == 200
 

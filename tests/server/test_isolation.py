@@ -46,7 +46,12 @@ async def shared(serve):
     echo = Tool(name="echo", handler=lambda **given: [given], risk="L0")
     hooks = {"hosts": ["http://127.0.0.1:1"], "secret": "whsec_" + "A" * 32}
     script = [call("echo", of="$r1"), "Hello."]
-    api = await serve(script, [echo, recorder("delete", "L2")[0]], server={"webhooks": hooks})
+    api = await serve(
+        script,
+        [echo, recorder("delete", "L2")[0]],
+        server={"webhooks": hooks},
+        routing={"keywords_only": True},
+    )
     owner, options = await api.user("owner"), {"session": "shared-name"}
     first = {
         "json": {"tool": "echo", "args": {"note": SECRET}, **options},
@@ -54,12 +59,12 @@ async def shared(serve):
     }
     ended = (await owner.post("/execute_tool", **first)).json()
     waiting = await owner.call("delete", {"note": SECRET}, webhook="http://127.0.0.1:1/", **options)
-    await owner.post("/agent/sequences", json={"name": "daily", "task_id": ended["task_id"]})
+    await owner.post("/agent/sequences", json={"name": "echo", "task_id": ended["task_id"]})
     grant = {"tool": "echo", "principal": "owner", "trigger": SECRET, "until": "2100-01-01T00:00:00Z"}
     names = {
         "handle": ended["handle"],
         "wait_id": waiting["waits"][0]["id"],
-        "name": "daily",
+        "name": "echo",
         "memory_id": (await api.reach.memory.add("owner", SECRET)).id,
         "grant_id": (await api.admin.post("/agent/grants", json=grant)).json()["id"],
     }
@@ -105,6 +110,18 @@ def attempts(names):
         "GET /agent/memory": (200, None),
         "DELETE /agent/memory": (200, None),
         "DELETE /agent/memory/{memory_id}": (404, None),
+        **{f"GET /agent/tools/-/{report}": (200, None) for report in ("find", "stats")},
+        **{f"GET /agent/tools/-/{report}": (403, None) for report in ("all", "changes", "lint", "map")},
+        "POST /agent/tools/-/eval": (403, {"requests": [{"request": "echo", "tools": ["echo"]}]}),
+        "POST /agent/tools/-/corrections": (404, {"tools": ["echo"], "task_id": names["task_id"]}),
+        "POST /agent/tools": (403, {}),
+        "GET /agent/tools/{name}": (403, None),
+        **{
+            f"POST /agent/tools/{{name}}/{it}": (403, None)
+            for it in ("enable", "disable", "promote", "rollback")
+        },
+        "POST /agent/tools/{name}/describe": (403, {"description": "Mine."}),
+        "POST /agent/tools/{name}/release": (403, {"version": "1", "percent": 5}),
         "GET /metrics": (403, None),
         "POST /mcp": (200, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": mcp_call(call)}),
     }
@@ -130,7 +147,8 @@ async def test_one_user_reaches_nothing_of_another_s_on_any_route(shared):
         assert {f"{method} {path}" for method, path, _ in guarded_routes(api)} == set(tries)
         for route, (status, body) in tries.items():
             method, path = route.format(**names).split()
-            for query in ({}, {"asked_by": "owner", "task_id": names["task_id"], "session": "shared-name"}):
+            prying = {"asked_by": "owner", "task_id": names["task_id"], "session": "shared-name"}
+            for query in ({"request": "echo"}, {"request": "echo"} | prying):
                 headers = MCP_HEADERS | ({"Idempotency-Key": "k"} if path == "/execute_tool" else {})
                 response = await other.request(method, path, json=body, params=query, headers=headers)
                 assert response.status_code == status, (route, response.text)

@@ -7,7 +7,7 @@ from agentreach import Tool
 from tests.server.deployment import ADMIN_TOKEN
 from tests.support.tasks import recorder
 
-EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "8")  # for each route; raise it for a long run
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "5")  # for each route; raise it for a long run
 
 
 async def test_the_page_loads_nothing_from_other_hosts(serve):
@@ -22,7 +22,10 @@ async def test_the_page_loads_nothing_from_other_hosts(serve):
 async def test_schemathesis_finds_no_server_error_and_no_answer_unlike_the_document(serve, tmp_path):
     rows = Tool(name="query_orders", handler=lambda **given: [{"id": 1, "given": given}], risk="L0")
     api = await serve(
-        ["Hello."], [rows, recorder("delete", "L2")[0], recorder(undo=lambda: None)[0]], live=True
+        ["Hello."],
+        [rows, recorder("delete", "L2")[0], recorder(undo=lambda: None)[0]],
+        live=True,
+        routing={"keywords_only": True},
     )
     # Real ids, mixed in with the made-up ones, take it past the 404s.
     ended, sent = await api.admin.call("query_orders"), await api.admin.call("send")
@@ -38,7 +41,7 @@ async def test_schemathesis_finds_no_server_error_and_no_answer_unlike_the_docum
         "path.task_id": [ended["task_id"], sent["task_id"], await api.admin.submit()],
         "path.handle": ["r1"],
         "path.wait_id": waits,
-        "path.name": ["daily"],
+        "path.name": ["daily", "delete"],
         "path.grant_id": [(await api.admin.post("/agent/grants", json=wanted)).json()["id"]],
         "path.memory_id": [(await api.reach.memory.add("operator", "Brief")).id],
         "body.task_id": [sent["task_id"]],

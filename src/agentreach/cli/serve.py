@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, with_reach
+from agentreach.cli.common import (
+    ConfigOption,
+    JsonOption,
+    given,
+    print_json,
+    print_table,
+    with_reach,
+    with_store,
+)
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -28,7 +36,7 @@ def serve(
     from agentreach.server import process
 
     with_reach(
-        config, lambda reach: process.serve(reach, **_given(host=host, port=port, concurrency=concurrency))
+        config, lambda reach: process.serve(reach, **given(host=host, port=port, concurrency=concurrency))
     )
 
 
@@ -37,7 +45,7 @@ def worker(concurrency: Concurrency = None, config: ConfigOption = None) -> None
     """Work on tasks and send their webhooks, with no HTTP API."""
     from agentreach.server import process
 
-    with_reach(config, lambda reach: process.work(reach, **_given(concurrency=concurrency)))
+    with_reach(config, lambda reach: process.work(reach, **given(concurrency=concurrency)))
 
 
 @keys.command()
@@ -57,7 +65,7 @@ def create(
     """Make a key and print its token, once."""
 
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
-        wanted = _given(roles=_names(role), scopes=_names(scope), days=days)
+        wanted = given(roles=_names(role), scopes=_names(scope), days=days)
         key, token = await _keys(reach).create(principal, **wanted)
         return key.to_json(reach), token
 
@@ -76,11 +84,13 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     async def work(reach: "Reach") -> list[dict[str, Any]]:
         return [key.to_json(reach) for key in await _keys(reach).all()]
 
-    found = with_reach(config, work)
+    found = with_store(config, work)
     if as_json:
         print_json(found)
     else:
-        typer.echo("\n".join(map(_line, found)) or "There are no keys. `reach keys create NAME` makes one.")
+        rows = ([*map(key.get, ("id", "principal", "status", "expires_at")), *_rights(key)] for key in found)
+        columns = ("Id", "Principal", "Status", "Expires", "Scopes", "Roles")
+        print_table(columns, rows, "There are no keys. `reach keys create NAME` makes one.")
 
 
 @keys.command()
@@ -92,7 +102,7 @@ def revoke(
     async def work(reach: "Reach") -> dict[str, Any]:
         return (await _keys(reach).revoke(key)).to_json(reach)
 
-    typer.echo(_line(with_reach(config, work)))
+    typer.echo(_line(with_store(config, work)))
 
 
 def _keys(reach: "Reach") -> "Keys":
@@ -101,16 +111,15 @@ def _keys(reach: "Reach") -> "Keys":
     return Keys(reach.runtime.store, reach.settings.app)
 
 
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
 def _names(options: list[str] | None) -> list[str] | None:
     """`--scope read,run` means the same as the option twice."""
     return " ".join(options).replace(",", " ").replace("，", " ").split() if options else None
 
 
+def _rights(key: dict[str, Any]) -> list[str]:
+    return [", ".join(key[kind]) or "none" for kind in ("scopes", "roles")]
+
+
 def _line(key: dict[str, Any]) -> str:
-    until = f" until {key['expires_at'][:16]}Z" if key["expires_at"] and key["status"] == "active" else ""
-    rights = f"scopes: {', '.join(key['scopes'])}; roles: {', '.join(key['roles']) or 'none'}"
-    return f"{key['id']}  {key['principal']}  {key['status']}{until}  ({rights})"
+    scopes, roles = _rights(key)
+    return f"Key {key['id']} of {key['principal']} is {key['status']}. Scopes: {scopes}. Roles: {roles}."

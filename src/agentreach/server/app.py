@@ -15,6 +15,7 @@ from starlette.routing import Route
 
 from agentreach.core.errors import ReachError
 from agentreach.reach import Reach
+from agentreach.server import tool_routes
 from agentreach.server.guard import Guard
 from agentreach.server.openapi import document
 from agentreach.server.responses import handle_error
@@ -46,7 +47,7 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     )
     app.state.service = service
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
-    for module in (calls, tasks, events, results, oversight, personal, about):
+    for module in (calls, tasks, events, results, oversight, personal, tool_routes, about):
         app.include_router(module.router)
     app.router.routes.append(Route("/mcp", service.mcp))
     app.add_middleware(Guard, service=service)

@@ -2,25 +2,29 @@
 
 from typing import Annotated, Any, Literal, cast
 
-from fastapi import Header, Query
+from fastapi import Query, Request
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from agentreach.core.errors import ReachError, did_you_mean
 from agentreach.core.principal import Origin
 from agentreach.core.sequences import MOST_STEPS
 from agentreach.dispatch.intake import MOST_NAME_CHARACTERS, TaskOptions
-from agentreach.server.service import Service
+from agentreach.server.dependencies import service_of
 
 Name = Annotated[str, Field(min_length=1, max_length=MOST_NAME_CHARACTERS)]
 Count = Annotated[int, Field(gt=0, lt=2**53)]
 
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        max_length=MOST_NAME_CHARACTERS,
-        description="The same request with the same key starts no second task.",
-    ),
-]
+# Described by hand: as a FastAPI parameter, one header takes a fifth of this layer's time for a call.
+TAKES_KEY = {
+    "parameters": [
+        {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "description": "The same request with the same key starts no second task.",
+            "schema": {"type": "string", "maxLength": MOST_NAME_CHARACTERS},
+        }
+    ]
+}
 Cursor = Annotated[str | None, Query(max_length=1000, description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
@@ -46,17 +50,21 @@ class Options(Body):
     outside_text: bool = Field(False, description="The request holds text that a stranger wrote.")
     webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
 
-    def options(self, service: Service, idempotency_key: str | None = None) -> TaskOptions:
+    def options(self, request: Request) -> TaskOptions:
         if self.webhook is not None:
-            service.webhooks.check(self.webhook)
+            service_of(request).webhooks.check(self.webhook)
         given = {name: value for name, value in self.__dict__.items() if name in TaskOptions.__annotations__}
-        given["idempotency_key"] = idempotency_key
+        given["idempotency_key"] = request.headers.get("idempotency-key")
         return cast(TaskOptions, {name: value for name, value in given.items() if value is not None})
 
 
 class NewTask(Options):
     task: str = Field(description="What should be done.")
     output: dict[str, Any] | None = Field(None, description="A JSON Schema that `result` must fit.")
+    data: Any = Field(
+        None, description="Data for the task. The model gets it as a result, not as instructions."
+    )
+    agent: Name | None = Field(None, description="The agent that takes the task, in place of the main one.")
     tool_choice: Name | None = Field(None, description="The tool that the model must call first.")
     max_rounds: Count | None = None
     max_calls: Count | None = None
@@ -66,7 +74,8 @@ class NewTask(Options):
         json_schema_extra={"examples": [{"task": "How many orders came in last week?"}]}
     )
 
-    def options(self, service: Service, idempotency_key: str | None = None) -> TaskOptions:
+    def options(self, request: Request) -> TaskOptions:
+        service = service_of(request)
         usual, server = service.reach.settings.limits, service.settings
         for name, asked, most in (
             ("max_rounds", self.max_rounds, max(server.max_rounds, usual.max_rounds)),
@@ -75,7 +84,7 @@ class NewTask(Options):
         ):
             if asked and most and asked > most:
                 raise ReachError(f"`{name}` may be at most {most} on this server. Ask for less.")
-        return super().options(service, idempotency_key)
+        return super().options(request)
 
 
 class DirectCall(Options):

@@ -30,6 +30,8 @@ class Guard:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service, self._settings = app, service, service.settings
         self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
+        public = urlsplit(service.reach.settings.public_url or "").hostname or "localhost"
+        self._hosts = {"localhost", public, self._settings.host.lower(), *self._settings.allowed_hosts}
         self._is_our_host = lru_cache(256)(self._is_allowed_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,7 +76,7 @@ class Guard:
         parts = ['Bearer realm="Agent-Reach"', *(['error="invalid_token"'] if token else [])]
         if self._settings.oidc:
             resource = "/mcp" if _own_path(scope) == "/mcp" else ""
-            parts.append(f'resource_metadata="{base_url(scope)}{RESOURCE_METADATA}{resource}"')
+            parts.append(f'resource_metadata="{base_url(scope, self._service)}{RESOURCE_METADATA}{resource}"')
         return ", ".join(parts)
 
     def _check_host_and_origin(self, host: str, origin: str | None) -> None:
@@ -93,14 +95,15 @@ class Guard:
         """An address is always allowed: DNS rebinding needs a name."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
-            allowed = ("localhost", self._settings.host.lower(), *self._settings.allowed_hosts)
-            return any(fnmatchcase(name, pattern) for pattern in allowed) or bool(ip_address(name))
+            return any(fnmatchcase(name, pattern) for pattern in self._hosts) or bool(ip_address(name))
         except ValueError:
             return False
 
 
-def base_url(scope: Scope) -> str:
-    """Where the caller found us, with the prefix that we are mounted under."""
+def base_url(scope: Scope, service: Service) -> str:
+    """Where callers find us, with the prefix that we are mounted under."""
+    if public := service.reach.settings.public_url:
+        return quote(public.rstrip("/"), safe="/:[]%")
     place = Headers(scope=scope).get("host", "") + scope.get("root_path", "")
     return f"{scope['scheme']}://{quote(place, safe='/:[]')}"
 

@@ -1,6 +1,7 @@
 """`reach serve` and `reach worker`: a process that stops on a signal, once its writes have finished."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -70,6 +71,7 @@ async def serve(reach: Reach, **overrides: Any) -> None:
     )
     with _listening(settings) as listener:  # first, so that a server that cannot start takes no task
         async with service.running():
+            gc.freeze()  # or each full collection stalls requests while it walks all that was imported
             await Server(config, service).serve([listener])
 
 

@@ -195,7 +195,7 @@ class Webhooks:
 
     async def _post(self, session: "aiohttp.ClientSession", state: TaskState) -> int:
         url = self._hosts.admit(state.started.webhook or "")
-        task = task_view(state).to_json()
+        task = task_view(*await self._store.with_descendants(state)).to_json()
         body = codec.encode({"type": "task.ended", "timestamp": timestamp(state.updated_at), "data": task})
         message_id, now = f"msg_{state.id}", str(int(time.time()))
         signature = hmac.digest(self._key, f"{message_id}.{now}.".encode() + body, hashlib.sha256)

@@ -64,10 +64,11 @@ async def docs_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css", "fav
 @router.get(f"{RESOURCE_METADATA}/mcp", include_in_schema=False)
 async def resource_metadata(request: Request) -> Json:
     """RFC 9728. It offers no `settle`, since an MCP client asks for all that is offered."""
-    if (oidc := service_of(request).settings.oidc) is None:
+    service, resource = service_of(request), request.scope["path"].rpartition(RESOURCE_METADATA)[2]
+    if (oidc := service.settings.oidc) is None:
         raise NotFound("This server has no identity provider. Use a key from `reach keys create`.")
     metadata = {
-        "resource": base_url(request.scope) + request.scope["path"].rpartition(RESOURCE_METADATA)[2],
+        "resource": base_url(request.scope, service) + resource,
         "authorization_servers": [oidc.issuer],
         "scopes_supported": [f"reach:{scope}" for scope in sorted(DEFAULT_SCOPES)],
         "bearer_methods_supported": ["header"],

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from agentreach.core.views import moment
 from agentreach.dispatch.sequences import SavedSequence
 from agentreach.server import shapes
-from agentreach.server.bodies import Cursor, IdempotencyKey, Limit, NewSequence, SequenceRun, SequenceToSave
+from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewSequence, SequenceRun, SequenceToSave
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
@@ -18,15 +18,11 @@ from agentreach.server.shapes import ok
 router = json_router("Sequences and memory")
 
 
-@router.post("/agent/sequence", responses=STORED)
-async def submit_sequence(
-    body: NewSequence, request: Request, who: Runner, idempotency_key: IdempotencyKey = None
-) -> Json:
+@router.post("/agent/sequence", responses=STORED, openapi_extra=TAKES_KEY)
+async def submit_sequence(body: NewSequence, request: Request, who: Runner) -> Json:
     """Store a list of calls that run in order, with no model. `$REF_TO_PREV` is the result before."""
     service, steps = service_of(request), [dict(step) for step in body.steps]
-    accepted = await service.reach.runtime.sequences.start(
-        steps, {}, who, body.options(service, idempotency_key)
-    )
+    accepted = await service.reach.runtime.sequences.start(steps, {}, who, body.options(request))
     return await acknowledge(service, accepted, body)
 
 
@@ -43,16 +39,10 @@ async def list_sequences(reach: TheReach, who: Reader, cursor: Cursor = None, li
     return page(found, limit, lambda saved: saved.name, _shown)
 
 
-@router.post("/agent/sequences/{name:path}/run", responses=STORED)
-async def run_sequence(
-    name: str,
-    request: Request,
-    who: Runner,
-    body: SequenceRun | None = None,
-    idempotency_key: IdempotencyKey = None,
-) -> Json:
+@router.post("/agent/sequences/{name:path}/run", responses=STORED, openapi_extra=TAKES_KEY)
+async def run_sequence(name: str, request: Request, who: Runner, body: SequenceRun | None = None) -> Json:
     service, body = service_of(request), body or SequenceRun.model_validate({})
-    options = body.options(service, idempotency_key)
+    options = body.options(request)
     return await acknowledge(
         service, await service.reach.runtime.sequences.start(name, body.parameters, who, options), body
     )

@@ -9,7 +9,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import Status
 from agentreach.dispatch.intake import Accepted
 from agentreach.server import shapes
-from agentreach.server.bodies import Cursor, IdempotencyKey, Limit, NewTask, Options, UndoOptions
+from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, Options, UndoOptions
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
@@ -32,15 +32,11 @@ async def acknowledge(service: Service, accepted: Accepted, body: Options) -> Js
     return Json(shapes.Acknowledgement(accepted.task_id, status))
 
 
-@router.post("/agent/reach", responses=STORED)
-async def submit_task(
-    body: NewTask, request: Request, who: Runner, idempotency_key: IdempotencyKey = None
-) -> Json:
+@router.post("/agent/reach", responses=STORED, openapi_extra=TAKES_KEY)
+async def submit_task(body: NewTask, request: Request, who: Runner) -> Json:
     """Store a task for the model. It runs in the background."""
     service = service_of(request)
-    accepted = await service.reach.runtime.intake.request(
-        body.task, who, body.options(service, idempotency_key)
-    )
+    accepted = await service.reach.runtime.intake.request(body.task, who, body.options(request))
     return await acknowledge(service, accepted, body)
 
 
