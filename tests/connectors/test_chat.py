@@ -11,6 +11,7 @@ from yarl import URL
 from agentreach import ConfigError, File, ToolContext, ToolError, UnknownOutcome, tool
 from agentreach.connectors.chat.platforms import PLATFORMS, Slack
 from agentreach.connectors.chat.splitting import messages_of
+from agentreach.registry.lint import lint
 from tests.connectors.chat_mock import PATHS, TOKEN, Robots
 from tests.connectors.serving import serving_handler
 from tests.support.tasks import decide, endings
@@ -218,6 +219,14 @@ async def test_a_file_that_cannot_be_attached_goes_as_a_link(
     ]
 
 
+async def test_a_link_points_at_the_service(robots, open_group, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/api.log").write_text("started")
+    reach = await open_group("feishu", folders=["logs"], public_url="https://reach.test")
+    task = await reach.call("send_chat_message", {"text": "", "attachments": ["api.log"]})
+    assert task.status == "success" and robots.posted[0].startswith("api.log\nhttps://reach.test/")
+
+
 async def test_a_failed_upload_posts_nothing(robots, send, tmp_path):
     (tmp_path / "a.txt").write_text("a report")
     robots.faults[0] = answer(502)
@@ -268,3 +277,7 @@ async def test_wrong_settings_name_the_fix_and_not_the_token(open_reach, given, 
     with pytest.raises(ConfigError, match=fix) as caught:
         await open_reach(connectors={"group": {"type": "chat", **given}})
     assert TOKEN not in str(caught.value)
+
+
+async def test_the_tool_passes_the_lint(open_group):
+    assert not lint((await open_group("dingtalk")).runtime.registry, [], [])

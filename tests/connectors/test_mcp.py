@@ -11,6 +11,7 @@ import pytest
 
 from agentreach import ConfigError, Table, ToolContext
 from agentreach.connectors.mcp import server as servers
+from agentreach.connectors.mcp.settings import ServerSettings
 from tests.connectors import mcp_stub
 from tests.support.tasks import decide, until
 
@@ -150,6 +151,21 @@ async def test_a_process_sees_only_its_own_variables_and_its_own_users_token(ope
     pid = (await reach.call("echo", principal="buyer")).outcome.data["pid"]
     await reach.call("echo", principal="ops")
     await until(lambda: not is_alive(pid))
+
+
+def test_secrets_are_told_from_ordinary_settings():
+    command = ["docker", "-e", "GIT_TOKEN=first-secret", "--api-key", "second-secret", "/srv/reports"]
+    command += [
+        "--header",
+        "Authorization: Bearer third-secret",
+        "https://a.test/?key=fourth-secret&v=2024-01",
+    ]
+    settings = ServerSettings(command=command, env={"SORT_KEY": "id", "DB_PASSWORD": "root"})
+    assert {secret.get_secret_value() for secret in settings.secrets} >= {
+        "root",
+        *(f"{place}-secret" for place in ("first", "second", "third", "fourth")),
+    }
+    assert not {secret.get_secret_value() for secret in settings.secrets} & {"id", "/srv/reports", "2024-01"}
 
 
 async def test_a_changed_list_is_reported_and_the_other_tools_keep_their_contracts(connect, offer):

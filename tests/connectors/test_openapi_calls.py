@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
 from agentreach import ConfigError, File, Table, ToolContext, UnknownOutcome
+from agentreach.registry.lint import lint
 from tests.connectors.openapi_documents import OPENAPI, SWAGGER, body, document
 from tests.connectors.serving import serving_app, serving_handler
 from tests.support.tasks import decide
@@ -328,3 +329,8 @@ async def test_what_cannot_be_reached_is_named(connect, load, closed_port):
         await connect("openapi", spec=f"http://127.0.0.1:{closed_port}/openapi.json")
     with pytest.raises(ConfigError, match="correct base_url"):
         await (await load(OPENAPI, base_url=f"http://127.0.0.1:{closed_port}")).connector.check()
+
+
+async def test_the_tools_of_a_well_described_api_pass_the_lint(open_reach, settings):
+    reach = await open_reach(connectors={"shop": {"type": "openapi", **settings(OPENAPI)}})
+    assert not lint(reach.runtime.registry, [], [])

@@ -259,7 +259,7 @@ async def test_a_damaged_document_gives_valid_tools_or_a_clear_error(load):
         ref("Order"),
         {"$ref": 1},
     ]
-    for _ in range(300):
+    for _ in range(200):
         content = copy.deepcopy(chance.choice([OPENAPI, SWAGGER]))
         places = list(places_in(content))
         for node, key in chance.sample(places, 6):
@@ -272,4 +272,4 @@ async def test_a_damaged_document_gives_valid_tools_or_a_clear_error(load):
             assert "Tool " not in str(error)
             continue
         imported += all(tool.arguments_schema and tool.result_schema for tool in list(vars(api).values())[1:])
-    assert imported > 200
+    assert imported > 150

@@ -98,14 +98,18 @@ class Server:
                     if may_be_stale and not isinstance(error, TimeoutError):
                         continue
                     raise self._unavailable(error, connection) from None
-                if credential is None and connection.tools != self.tools:
-                    self.tools = connection.tools
-                    self._on_change()
+                if credential is None:
+                    self._adopt(connection.tools)
                 yield connection
                 return
             finally:
                 connection.users -= 1
                 self._stop_unwanted()
+
+    def _adopt(self, tools: dict[str, types.Tool]) -> None:
+        before, self.tools = self.tools, tools
+        if tools != before:
+            self._on_change()
 
     def _take(self, credential: str | None) -> Connection:
         connection = self._current.pop(credential, None)

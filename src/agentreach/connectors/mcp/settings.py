@@ -60,15 +60,18 @@ class ServerSettings(BaseModel):
         return Path(self.command[0]).name if self.command else urlsplit(self.url).netloc.rpartition("@")[2]
 
     def _secret_values(self) -> Iterator[str]:
-        words = [part for word in self.command for part in word.split("=", 1 if word.startswith("-") else 0)]
-        flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
-        named = [*self.env.items(), *flags]
-        for text in (self.url, *self.env.values(), *words):
+        named = [
+            *self.env.items(),
+            *((flag, value) for flag, value in pairwise(self.command) if re.fullmatch(r"-[\w-]+", flag)),
+            *(word.partition("=")[::2] for word in self.command),
+        ]
+        for text in (self.url, *self.env.values(), *self.command):
             named += parse_qsl(text.partition("?")[2]) if "://" in text else []
             for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", text):
                 yield from (password, unquote(password))
         for name, value in named:
-            if _SECRET_NAME.search(name) and value.lower() not in ("true", "false", "0", "1"):
+            # A short value, as in SORT_KEY=id, is an ordinary word unless it is called a password.
+            if _SECRET_NAME.search(name) and (len(value) >= 8 or re.search("pass|pwd", name, re.I)):
                 yield from (value, *re.findall(r"(?:Bearer|Basic) +([\w.~+/=-]+)", value))
 
 

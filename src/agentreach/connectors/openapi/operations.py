@@ -92,4 +92,6 @@ def _name(identifier: str, method: str, path: str, taken: Collection[str]) -> st
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
-    return f"{name}_{len(taken) + 1}" if name in taken else name
+    while name in taken:
+        name += f"_{len(taken) + 1}"
+    return name

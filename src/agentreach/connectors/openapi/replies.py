@@ -40,7 +40,7 @@ def promise_of(operation: Operation, document: Document, shapes: Shapes) -> Prom
     in_json = [name for name in media_types if is_json(name)]
     shape = shapes.of(as_dict(content[(in_json or media_types)[0]]).get("schema") if media_types else None)
     fields = ", ".join((shapes.of(shape.inner["items"]) if "items" in shape.inner else shape).properties)
-    about = " ".join(filter(None, [as_text(response.get("description")), fields and f"Fields: {fields}"]))
+    about = "\n".join(filter(None, [as_text(response.get("description")), fields and f"Fields: {fields}"]))
     return Promise(
         accept=", ".join([*(in_json or media_types)[:3], "*/*;q=0.1"]),
         has_json=status == "200" and bool(in_json) and shape.has_children,

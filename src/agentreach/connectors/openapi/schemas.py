@@ -36,47 +36,42 @@ class _Writer:
 
     def write(self, arguments: Node) -> Node:
         root = _Place(Shape(), {}, None, 0)
-        written = {name: self._place(self._shapes.of(schema), root, 1) for name, schema in arguments.items()}
+        shapes = {name: self._shapes.of(schema) for name, schema in arguments.items()}
+        self._spent = sum(shape.size for shape in shapes.values())
+        written = {name: self._place(shape, root, 1) for name, shape in shapes.items()}
         while self._pending:
             self._fill(self._pending.popleft())
         definitions = {name: _moved(place) for name, place in self._defined.items()}
         return {"properties": written} | ({"$defs": definitions} if definitions else {})
 
     def _place(self, shape: Shape, parent: _Place, depth: int) -> Node:
-        place = _Place(shape, dict(shape.finished), parent, depth, parent.steps + 1)
-        self._spent += shape.size
-        if shape.has_children or shape.required:
-            self._pending.append(place)
+        if not (shape.has_children or shape.required):
+            return shape.finished
+        self._pending.append(place := _Place(shape, dict(shape.finished), parent, depth, parent.steps + 1))
         return place.written
 
     def _fill(self, place: _Place) -> None:
-        shape, written, of = place.shape, place.written, self._shapes.of
+        written, below = place.written, place.depth + 1
         if earlier := _same_above(place):
-            return self._refer(place, earlier)
-        left = (OUTER_ROOM_BYTES if place.depth == 1 else ROOM_BYTES) - self._spent
-        if place.steps > _MOST_DEPTH or left < 0 or self._cost(shape) > left:
+            self._refer(place, earlier)
+            return
+        children = self._shapes.children(place.shape)
+        room = OUTER_ROOM_BYTES if place.depth == 1 else ROOM_BYTES
+        if place.steps > _MOST_DEPTH or self._spent + children.size > room:
             self.is_cut = True
             written.pop("additionalProperties", None)
-            return None
-        read_only = {name for name, schema in shape.properties.items() if of(schema).read_only}
-        if fields := {name: schema for name, schema in shape.properties.items() if name not in read_only}:
+            return
+        self._spent += children.size
+        if children.fields:
             written["properties"] = {
-                name: self._place(of(schema), place, place.depth + 1) for name, schema in fields.items()
+                name: self._place(it, place, below) for name, it in children.fields.items()
             }
-        if required := [name for name in dict.fromkeys(shape.required) if name not in read_only]:
-            written["required"] = required
-        self._spent += sum(len(name) + 4 for name in [*fields, *required]) + 30
-        for key, schema in shape.inner.items():
-            written[key] = self._place(of(schema), place, place.depth + 1)
-        if shape.choices:
-            written["anyOf"] = [self._place(of(choice), place, place.depth) for choice in shape.choices]
-            written["anyOf"] += [{"type": "null"}] if shape.nullable else []
-        return None
-
-    def _cost(self, shape: Shape) -> int:
-        children = [*shape.properties.values(), *shape.inner.values(), *shape.choices]
-        names = sum(len(name) + 4 for name in [*shape.properties, *shape.required])
-        return names + sum(self._shapes.of(child).size + 1 for child in children)
+        if children.required:
+            written["required"] = children.required
+        written |= {key: self._place(it, place, below) for key, it in children.inner.items()}
+        if children.choices:
+            written["anyOf"] = [self._place(it, place, place.depth) for it in children.choices]
+            written["anyOf"] += [{"type": "null"}] if place.shape.nullable else []
 
     def _refer(self, place: _Place, earlier: _Place) -> None:
         place.written.pop("additionalProperties", None)

@@ -52,6 +52,7 @@ class Shape:
     structure: "Shape | None" = None  # the shape that this one merely annotates, as beside a `$ref`
     finished: Node = field(default_factory=dict)  # the keywords as a model sees them
     size: int = 0  # of those
+    children: "Children | None" = None  # once they have been asked for
 
     @property
     def has_children(self) -> bool:
@@ -61,6 +62,17 @@ class Shape:
     def types(self) -> list[str]:
         found = self.keywords.get("type", [])
         return [found] if isinstance(found, str) else found
+
+
+@dataclass(slots=True)
+class Children:
+    """The schemas inside a shape, without the fields that only a reply has."""
+
+    fields: dict[str, Shape]
+    required: list[str]
+    inner: dict[str, Shape]
+    choices: list[Shape]
+    size: int  # that they add when written out, without their own children
 
 
 class Shapes:
@@ -77,6 +89,19 @@ class Shapes:
             self._known[id(schema)] = schema, Shape()  # what a schema sees that is a part of itself
             self._known[id(schema)] = schema, self._read(as_dict(schema), depth)
         return self._known[id(schema)][1]
+
+    def children(self, shape: Shape) -> Children:
+        shape = shape.structure or shape
+        if shape.children is None:
+            every = {name: self.of(schema) for name, schema in shape.properties.items()}
+            fields = {name: it for name, it in every.items() if not it.read_only}
+            required = [name for name in dict.fromkeys(shape.required) if name in fields or name not in every]
+            inner = {key: self.of(schema) for key, schema in shape.inner.items()}
+            choices = [self.of(schema) for schema in shape.choices]
+            size = 30 + sum(len(name.encode()) + 4 for name in [*fields, *required])
+            size += sum(it.size + 1 for it in [*fields.values(), *inner.values(), *choices])
+            shape.children = Children(fields, required, inner, choices, size)
+        return shape.children
 
     def _read(self, schema: Node, depth: int) -> Shape:
         parts = [self.of(part, depth + 1) for part in as_list(schema.get("allOf"))]
