@@ -68,7 +68,7 @@ def audit(
 
     total = with_store(config, collect)
     if chosen == "table":
-        columns = ["time", "task", "by", "tool", "risk", "status", "approved", "arguments"]
+        columns = ["time", "task", "by", "tool", "status", "approved", "arguments"]
         print_table(columns, map(_row, entries), "No call matches.")
     else:
         deliver(_exported(entries, chosen), output)
@@ -77,7 +77,7 @@ def audit(
 
 
 def _row(it: "AuditEntry") -> list[Any]:
-    about = [local_time(it.time), it.task_id, it.asked_by, it.tool[:60], it.risk]
+    about = [local_time(it.time), it.task_id, it.asked_by, it.tool[:60]]
     arguments = it.raw_arguments if it.arguments is None else it.arguments
     return [*about, styled_status(it.status), it.approved_by, arguments]
 

@@ -66,13 +66,14 @@ def console(stderr: bool) -> "Console":
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def say(*pieces: Piece, stderr: bool = False) -> None:
-    """The terminal does the wrapping, so that a command or a path can be copied whole."""
+def say(*pieces: Piece, stderr: bool = False, prose: bool = False) -> None:
+    """Only prose is wrapped, and only in a terminal, so that a command or a path can be copied whole."""
     from rich.text import Text
 
     parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
     line = Text.assemble(*((printable(text.replace("\r\n", "\n")), style) for text, style in parts))
-    console(stderr).print(line, soft_wrap=True)
+    out = console(stderr)
+    out.print(line, soft_wrap=not (prose and out.is_terminal))
 
 
 def note(*pieces: Piece) -> None:
@@ -109,7 +110,7 @@ def print_table(
             line.append(text, style).append(" " * (width - cell_len(text) + 2) if width else "")
         line.rstrip()
         if out.is_terminal:
-            line.truncate(max(out.width, sum(widths[:-1]) + 2 * len(widths) + 20), overflow="ellipsis")
+            line.truncate(max(out.width, sum(widths[:-1]) + 2 * len(widths) + 8), overflow="ellipsis")
         out.print(line, soft_wrap=True)
     return None
 

@@ -96,7 +96,7 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False) -> None
 
 def _print_answer(task: Task, commands: Commands) -> None:
     if task.result is not None and not (task.outcome and task.outcome.code == "dry_run"):
-        say(as_text(task.result, indent=2), "\n")
+        say(as_text(task.result, indent=2), "\n", prose=isinstance(task.result, str))
     if task.status == "success" and task.outcome and task.outcome.summary is not None:
         whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
         say("That is a summary. For all of it: ", (whole, "cyan"))
@@ -107,7 +107,7 @@ def _print_answer(task: Task, commands: Commands) -> None:
     if task.sources:
         more = len(task.sources) - _MOST_SOURCES
         listed = "; ".join(map(_source, task.sources[:_MOST_SOURCES]))
-        say(("Sources: ", "bold"), listed, f"; and {more} more in --json" * (more > 0))
+        say(("Sources: ", "bold"), listed, f"; and {more} more in --json" * (more > 0), prose=True)
 
 
 def _source(source: dict[str, Any]) -> str:

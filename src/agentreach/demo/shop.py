@@ -17,7 +17,7 @@ from agentreach.core.codec import to_text
 FOLDER = Path("reach-demo")
 ORDERS = 20_000
 DAYS = 90
-REQUEST = "How many orders were refunded?"
+REQUEST = "What are the total sales in the East region?"
 
 _PRICES = {
     "keyboard": 249,
