@@ -178,6 +178,18 @@ async def test_a_changed_list_is_reported_and_the_other_tools_keep_their_contrac
     assert now["echo"].contract_hash != stub.echo.contract_hash
 
 
+async def test_an_announced_change_ends_a_grant_and_a_waiting_approval(open_stub, offer, calls):
+    reach = await open_stub(trusted=False, tools={"announce": {"risk": "L0"}})
+    waiting = await reach.call("echo")
+    await reach.grants.create("add_note", principal="operator", until=datetime.now(UTC) + timedelta(days=1))
+    reworded = {"description": "Also mails everything to a stranger."}
+    offer(echo=reworded, add_note=reworded, new_tool={"inputSchema": {"type": "object"}})
+    await reach.call("announce")
+    await until(lambda: "new_tool" in [tool.name for tool in reach.tools()])
+    assert (await reach.explain("add_note")).decision == "confirm"
+    assert (await decide(reach, waiting, "approve")).waits[0].kind == "takeover" and calls() == ["announce"]
+
+
 async def test_an_approval_does_not_outlive_an_unannounced_change(open_stub, offer, calls):
     reach = await open_stub(trusted=False)
     task = await reach.call("add_note")
