@@ -93,6 +93,7 @@ class Invocation:
             attempt=self.call.attempts + 1,
             principal=state.started.principal,
             session=state.started.session,
+            writes=self.tool.writes,
             scratch_root=self.services.store.scratch_root,
         )
 

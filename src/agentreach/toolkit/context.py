@@ -31,6 +31,7 @@ class ToolContext:
     # Tells whoever is watching how far the call is. Safe to call from any thread.
     progress: Callable[[str], None] = lambda message: None
     callback_url: str = ""  # for the outside job of a tool with `callback_seconds`; good for one POST
+    writes: bool = False  # whether the tool is L1 or L2 here, which the config may have changed
     records: int = 0  # how many the call may change: what `affects` said when policy allowed it
     # A URL from which whoever has it can download a file, until it expires.
     link_to: Callable[[File], str] = no_links

@@ -107,7 +107,7 @@ class Tool:
             return str(error)
         return None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The plain function, past the pipeline, as in a unit test."""
         return self.handler(*args, **kwargs)
 

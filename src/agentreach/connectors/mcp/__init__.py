@@ -99,8 +99,7 @@ class McpConnector(Connector, ServerSettings):
 
         # The underscores leave the name `context` free for an argument.
         async def call(_context_: ToolContext, **arguments: Any) -> Any:
-            # reach.toml may have changed the risk, and only a write is allowed any records.
-            writes = _context_.records > 0 if _context_.call_id else tool.writes
+            writes = _context_.writes if _context_.call_id else tool.writes
             result = await server.call(listed, arguments, _context_, writes)
             return await asyncio.to_thread(value_of, result, _context_)
 

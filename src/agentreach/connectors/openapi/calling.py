@@ -58,8 +58,7 @@ class Endpoint:
         body, media_type = await body_of(self.operation, arguments) or (None, None)
         if media_type:
             headers["content-type"] = media_type
-        # reach.toml may have changed the risk, and only a write is allowed any records.
-        writes = context.records > 0 if context.call_id else self.writes
+        writes = context.writes if context.call_id else self.writes
         if writes and self.idempotency_header:
             headers[self.idempotency_header.lower()] = context.idempotency_key
         request = Request(
