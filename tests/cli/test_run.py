@@ -132,10 +132,12 @@ async def test_ctrl_c_lets_the_write_finish_and_says_how_to_resume(desk, folder)
     assert desk.effects == ["notify slow"]
 
 
-async def test_resume_after_a_kill_does_not_repeat_the_write(desk):
+async def test_a_second_ctrl_c_leaves_at_once_and_resume_does_not_repeat_the_write(desk):
     process = start("call", "notify", "text=slow")
     await until(lambda: desk.effects, 100)
-    process.kill()
+    process.send_signal(signal.SIGINT)
+    assert any("Ctrl-C again" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
     process.communicate()
     resuming = start("resume")
     assert "Unknown outcome" in resuming.communicate()[0]

@@ -50,6 +50,8 @@ def test_one_broken_part_hides_no_other(desk, folder):
         'connectors.db = { type = "sql", url = "sqlite:///none.db" }\n'
         'connectors.typo = { type = "exprot" }\n'
         'connectors.secret = { type = "export", folder = "${UNSET}" }\n'
+        'credentials.erp = { type = "env", variable = "UNSET" }\n'
+        'credentials.key = { type = "env", variable = "DESK_KEY" }\n'
         'connectors.fine = { type = "export" }'
     )
     found = findings(2)
@@ -60,11 +62,13 @@ def test_one_broken_part_hides_no_other(desk, folder):
         "connectors.typo": '"export"',
         "connectors.secret": "UNSET",
         "tools.odd": "not a valid JSON Schema",
+        "credentials.erp": "UNSET",
         "credentials.crm": "[credentials.crm]",
     }.items():
         assert found[part][0] == "error"
         assert told in found[part][1]
-    assert {found[part][0] for part in ("store", "model", "modules.desk_tools", "connectors.fine")} == {"ok"}
+    working = ("store", "model", "modules.desk_tools", "connectors.fine", "credentials.key")
+    assert {found[part][0] for part in working} == {"ok"}
     assert not (folder / ".reach").exists()
 
 

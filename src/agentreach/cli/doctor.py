@@ -11,7 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, assembly
-from agentreach.cli.common import OPERATOR, SCRIPTED_MODEL
+from agentreach.cli.common import SCRIPTED_MODEL
 from agentreach.cli.output import counted
 from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
 from agentreach.config import Settings
@@ -141,11 +141,11 @@ class Doctor:
         if (source := self._settings().credentials.get(name)) is None:
             users = ", ".join([tool.name for tool in self._tools if tool.credential == name][:5])
             raise ConfigError(f"It is named by {users}, but not configured. Add [credentials.{name}].")
-        async with Reach(
-            folder=self._sections["folder"], store=_NO_STORE, credentials={name: source}
-        ) as reach:
-            credential = await reach.runtime.vault.fetch(name, reach.principal(OPERATOR))
-            return f"available, for {credential.identity}"
+        settings = {"folder": self._sections["folder"], "store": _NO_STORE}
+        if not (self._has_failed("store", "app") or missing_store(self._sections)):
+            settings = store_settings(self._config)  # which holds the users' tokens
+        async with Reach(**settings, credentials={name: source}) as reach:
+            return await reach.runtime.vault.check(name)
 
     async def _check(self, part: str, check: Callable[[], Awaitable[str]]) -> None:
         try:
