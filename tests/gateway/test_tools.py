@@ -65,6 +65,9 @@ async def test_a_large_result_is_a_summary_whose_handle_passes_the_listed_schema
         assert (await call(client, "measure", **arguments))["data"] == [20_000, 20_000, 7]
         page = await call(client, "fetch_more", handle="$r1", offset=19_999)
         assert page["data"]["rows"] == [{"id": 19_999, "区域": "华东"}]
+        assert (await call(client, "query_result", sql="SELECT max(id) AS n FROM $r1"))["data"] == [
+            {"n": 19_999}
+        ]
 
 
 async def test_handles_outlive_a_connection_and_stay_with_their_principal_and_session(gateway):
@@ -97,7 +100,8 @@ async def test_only_what_the_principal_may_use_is_listed_or_known(gateway):
     off, _ = recorder("off", enabled=False)
     async with gateway(orders, pay, off, principals={"clerk": ["finance"]}) as served:
         async with served.client("buyer") as client:
-            assert (await listed(client)).keys() - {"query_result"} == {
+            assert (await listed(client)).keys() == {
+                "query_result",
                 "orders",
                 "fetch_more",
                 "reach_get_result",
@@ -133,7 +137,8 @@ async def test_annotations_follow_the_contract_and_any_name_can_be_called(gatewa
 async def test_very_many_tools_are_searched_or_listed_page_by_page(gateway):
     async with gateway(*many(450)) as served:
         async with served.client() as client:
-            assert (await listed(client)).keys() - {"query_result"} == {
+            assert (await listed(client)).keys() == {
+                "query_result",
                 "find_tools",
                 "reach_call_tool",
                 "reach_get_result",

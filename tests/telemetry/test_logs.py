@@ -34,8 +34,8 @@ log.info("%d", secret)
 """
 
 
-async def test_each_task_call_and_wait_has_a_line_without_its_text(observed, caplog):
-    reach = await observed([call("drop", name="private"), "private"], [recorder("drop", "L2")[0]])
+async def test_each_task_call_and_wait_has_a_line_without_its_text(open_reach, caplog):
+    reach = await open_reach([call("drop", name="private"), "private"], [recorder("drop", "L2")[0]])
     with caplog.at_level(logging.INFO, "agentreach"):
         task = await decide(reach, await reach.run("private"), "approve")
     lines = {record.msg.event: record.msg.fields for record in caplog.records}
@@ -45,17 +45,17 @@ async def test_each_task_call_and_wait_has_a_line_without_its_text(observed, cap
     assert "private" not in caplog.text
 
 
-async def test_no_line_is_built_while_the_level_is_off(observed, caplog, monkeypatch):
+async def test_no_line_is_built_while_the_level_is_off(open_reach, caplog, monkeypatch):
     monkeypatch.delattr(logs, "_line")
-    reach = await observed(None, [recorder()[0]])
+    reach = await open_reach(None, [recorder()[0]])
     with caplog.at_level(logging.WARNING, "agentreach"):
         assert (await reach.call("send")).status == "success"
     assert caplog.records == []
 
 
-async def test_a_fault_in_telemetry_does_not_fail_the_task(observed, caplog, monkeypatch):
+async def test_a_fault_in_telemetry_does_not_fail_the_task(open_reach, caplog, monkeypatch):
     monkeypatch.delattr(logs, "_line")
-    reach = await observed(None, [recorder()[0]])
+    reach = await open_reach(None, [recorder()[0]])
     with caplog.at_level(logging.INFO, "agentreach"):
         assert (await reach.call("send")).status == "success"
     assert "Telemetry failed" in caplog.text

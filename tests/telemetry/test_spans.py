@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from agentreach import Agent, ToolContext, ToolError, telemetry, tool
+from agentreach import Agent, ToolError, tool
 from agentreach.core.messages import Reply, Usage
 from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import decide, recorder
@@ -32,9 +32,9 @@ def tree(spans):
     return [(span.name, span.parent and names[span.parent.span_id]) for span in spans]
 
 
-async def test_a_task_is_a_tree_under_the_callers_span_with_no_text_in_it(observed, finished):
+async def test_a_task_is_a_tree_under_the_callers_span_with_no_text_in_it(open_reach, finished):
     turns = [call("look", q="private"), Reply("private", usage=Usage(120, 7))]
-    reach = await observed(turns, [recorder("look", "L0")[0]])
+    reach = await open_reach(turns, [recorder("look", "L0")[0]])
     with within("request"):
         await reach.run("private")
     assert tree(finished()) == [
@@ -52,12 +52,12 @@ async def test_a_task_is_a_tree_under_the_callers_span_with_no_text_in_it(observ
     assert not any("private" in span.to_json() for span in finished())
 
 
-async def test_each_failed_attempt_and_each_refusal_has_its_error_type(observed, finished):
+async def test_each_failed_attempt_and_each_refusal_has_its_error_type(open_reach, finished):
     @tool(risk="L0", retries=1)
     def flaky(n: int) -> None:
         raise ToolError("private", code="busy", retryable=True)
 
-    reach = await observed(None, [flaky])
+    reach = await open_reach(None, [flaky])
     await reach.call("flaky", {"n": 1})
     await reach.call("flaky", {"n": "private"})
     assert [span.attributes["error.type"] for span in finished()] == ["busy", "busy", "param_error"]
@@ -65,8 +65,8 @@ async def test_each_failed_attempt_and_each_refusal_has_its_error_type(observed,
     assert not any("private" in span.to_json() for span in finished())
 
 
-async def test_a_waiting_task_holds_no_span_and_goes_on_in_its_own_trace(observed, finished):
-    reach = await observed([call("drop"), "Done."], [recorder("drop", "L2")[0]])
+async def test_a_waiting_task_holds_no_span_and_goes_on_in_its_own_trace(open_reach, finished):
+    reach = await open_reach([call("drop"), "Done."], [recorder("drop", "L2")[0]])
     with within("request"):
         task = await reach.run("Drop it.")
     assert finished()[1].attributes["agentreach.status"] == "waiting"
@@ -76,16 +76,16 @@ async def test_a_waiting_task_holds_no_span_and_goes_on_in_its_own_trace(observe
     assert ("execute_tool drop", "invoke_agent default") in tree(finished())
 
 
-async def test_an_agents_task_is_under_the_call_that_started_it(observed, finished):
+async def test_an_agents_task_is_under_the_call_that_started_it(open_reach, finished):
     writer = Agent("writer", description="Writes.", model=ScriptedModel("A draft."))
-    reach = await observed([call("writer", task="Draft it."), "Done."], [writer])
+    reach = await open_reach([call("writer", task="Draft it."), "Done."], [writer])
     await reach.run("Write.")
     assert ("invoke_agent writer", "execute_tool writer") in tree(finished())
     assert len({span.context.trace_id for span in finished()}) == 1
 
 
-async def test_concurrent_direct_calls_are_each_under_their_own_caller(observed, finished):
-    reach = await observed(None, [recorder(name, "L0")[0] for name in "ab"])
+async def test_concurrent_direct_calls_are_each_under_their_own_caller(open_reach, finished):
+    reach = await open_reach(None, [recorder(name, "L0")[0] for name in "ab"])
 
     async def request(name):
         with within(f"request {name}"):
@@ -95,13 +95,13 @@ async def test_concurrent_direct_calls_are_each_under_their_own_caller(observed,
     assert {("execute_tool a", "request a"), ("execute_tool b", "request b")} < set(tree(finished()))
 
 
-async def test_a_handlers_own_span_nests_under_its_call(observed, finished):
+async def test_a_handlers_own_span_nests_under_its_call(open_reach, finished):
     @tool(risk="L0")
-    def look(context: ToolContext) -> None:
-        with telemetry.in_tool_span(reach.runtime.store, context.task_id, context.call_id), within("SELECT"):
+    def look() -> None:
+        with within("SELECT"):
             pass
 
-    reach = await observed(None, [look])
+    reach = await open_reach(None, [look])
     await reach.call("look")
     assert tree(finished()) == [("SELECT", "execute_tool look"), ("execute_tool look", None)]
 
@@ -109,11 +109,10 @@ async def test_a_handlers_own_span_nests_under_its_call(observed, finished):
 def test_without_a_provider_nothing_of_it_is_imported():
     script = """
 import asyncio, sys
-from agentreach import Reach, Tool, telemetry
+from agentreach import Reach, Tool
 
 async def main():
     async with Reach(tools=[Tool(name="ping", handler=lambda: 1, risk="L0")], store="sqlite://") as reach:
-        telemetry.observe(reach.runtime.store)
         print((await reach.call("ping")).status, {"opentelemetry", "structlog"} & sys.modules.keys())
         import opentelemetry.trace
         print((await reach.call("ping")).status, "agentreach.telemetry.spans" in sys.modules)
