@@ -8,7 +8,7 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic import Field
 
-from agentreach.agent.toolbox import MOST_UNROUTED
+from agentreach.agent.finding import MOST_UNROUTED
 from agentreach.core.principal import Principal
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
