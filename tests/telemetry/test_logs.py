@@ -58,7 +58,7 @@ async def test_a_fault_in_telemetry_does_not_fail_the_task(open_reach, caplog, m
     reach = await open_reach(None, [recorder()[0]])
     with caplog.at_level(logging.INFO, "agentreach"):
         assert (await reach.call("send")).status == "success"
-    assert "Telemetry failed" in caplog.text
+    assert "A watcher of task" in caplog.text
 
 
 @pytest.mark.parametrize("form", ["json", "console"])

@@ -99,7 +99,7 @@ class Intake:
         plan = (Call("c1", found.name, arguments=self.plain(arguments)),)
         started = self.started(found.name, principal, options, plan)
         key = None
-        if found.writes and not options.get("idempotency_key"):
+        if found.may_write and not options.get("idempotency_key"):
             key = codec.digest([self._app, principal.id, session_key(started), started.dry_run, plan])
         return await self.accept(started, options, call_key=key, join_seconds=join_seconds)
 
@@ -260,7 +260,7 @@ def _identical(tx: Transaction, call_key: str, since: float) -> str | None:
         return None
     task_id: str = task["id"]
     if task["status"] in OPEN or any(
-        c.succeeded or c.in_doubt for c in journal.load(tx, task_id).calls.values()
+        c.succeeded or c.in_doubt or c.child for c in journal.load(tx, task_id).calls.values()
     ):
         return task_id
     return None

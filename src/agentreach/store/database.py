@@ -214,5 +214,6 @@ def connect(path: Path, busy_seconds: float = _BUSY_SECONDS) -> sqlite3.Connecti
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.row_factory = Row
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA secure_delete=ON")  # what is pruned or erased leaves the file
     connection.execute(f"PRAGMA busy_timeout={busy_seconds * 1000:.0f}")
     return connection

@@ -206,4 +206,4 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
 
 
 def no_such_task(task_id: str) -> NotFound:
-    return NotFound(f'No task "{codec.clip(task_id, 60)}". `reach tasks` lists them.')
+    return NotFound(f'No task "{codec.clip(task_id, 60)}", or it was pruned. `reach tasks` lists them.')

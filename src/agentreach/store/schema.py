@@ -105,6 +105,7 @@ session_calls = Table(
     Index("session_calls_by_handle", "session", "handle"),
     Index("session_calls_by_risk", "session", "risk", "started_at"),
     Index("session_calls_by_root", "root"),
+    Index("session_calls_by_tool", "session", "tool"),
     Index("session_calls_by_text", "session", "outside_text"),
     Index("session_calls_by_effect", "session", "unsettled_effect"),
 )

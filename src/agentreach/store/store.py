@@ -1,5 +1,6 @@
 """A store: one SQLite file, and beside it a folder for large results and locks."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -81,7 +82,10 @@ class Store:
 
     def announce(self, state: TaskState, new: Sequence[Event]) -> None:
         for watcher in self.watchers if new else ():
-            watcher(state, new)
+            try:
+                watcher(state, new)
+            except Exception:  # the commit stands, and so does the task
+                logging.getLogger("agentreach").exception("A watcher of task %s failed.", state.id)
 
     async def close(self) -> None:
         await self.db.close()

@@ -31,16 +31,13 @@ class _Observer:
     spans: "Spans | None" = None
 
     def __call__(self, state: TaskState, new: Sequence[Event]) -> None:
-        try:
-            log_commit(state, new)
-            if self.spans is None and _has_provider():
-                from agentreach.telemetry.spans import Spans
+        log_commit(state, new)
+        if self.spans is None and _has_provider():
+            from agentreach.telemetry.spans import Spans
 
-                self.spans = Spans()
-            if self.spans:
-                self.spans.on_commit(state, new)
-        except Exception:  # the program's log handlers and span processors run in here
-            log.exception("Telemetry failed for task %s, which goes on.", state.id)
+            self.spans = Spans()
+        if self.spans:
+            self.spans.on_commit(state, new)
 
 
 def _has_provider() -> bool:

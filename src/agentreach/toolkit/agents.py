@@ -28,6 +28,10 @@ class AgentTool(Tool):
     max_rounds: int | None
 
     @property
+    def may_write(self) -> bool:
+        return True
+
+    @property
     def tool_names(self) -> tuple[str, ...]:
         return tuple(item if isinstance(item, str) else item.name for item in self.tools)
 

@@ -116,6 +116,11 @@ class Tool:
         return self.risk != "L0"
 
     @property
+    def may_write(self) -> bool:
+        """Itself or, for an agent, through its task."""
+        return self.writes
+
+    @property
     def repeatable(self) -> bool:
         return self.idempotent or not self.writes
 

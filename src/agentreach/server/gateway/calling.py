@@ -18,11 +18,12 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import open_waits
 from agentreach.core.waits import Wait
 from agentreach.dispatch.dispatcher import POLL_SECONDS
+from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
 from agentreach.server.gateway import confirming, files, replies
-from agentreach.server.gateway.accepting import accept
 from agentreach.server.gateway.catalogue import OWN_TOOLS, Catalogue, reach_call_tool, reach_get_result
 from agentreach.server.gateway.visitor import Visitor
+from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.tools import Tool
 
 IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
@@ -66,7 +67,10 @@ class Exchange:
     async def _call(self, tool: Tool, arguments: Mapping[str, Any], key: str | None = None) -> Reply:
         if not isinstance(key := key or self._meta.get(IDEMPOTENCY_KEY), str | None):
             raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
-        accepted = await accept(self._runtime, self._visitor, tool, arguments, key)
+        options: TaskOptions = {"session": self._visitor.session, "idempotency_key": key}
+        accepted = await self._runtime.intake.call(
+            tool.name, arguments, self._visitor.principal, options, RESEND_SECONDS
+        )
         return await self._conclude(await self._advance(accepted.task_id), is_resend=not accepted.is_new)
 
     async def _repeat(self, ticket: str) -> Reply:

@@ -13,7 +13,6 @@ from agentreach.core.principal import Principal
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
-from agentreach.server.gateway.accepting import may_write
 from agentreach.server.gateway.schemas import with_handles
 from agentreach.server.gateway.visitor import Visitor
 from agentreach.toolkit.agents import AgentTool

@@ -82,6 +82,7 @@ def upgrade() -> None:
     op.create_index("session_calls_by_risk", "session_calls", ["session", "risk", "started_at"])
     op.create_index("session_calls_by_root", "session_calls", ["root"])
     op.create_index("session_calls_by_text", "session_calls", ["session", "outside_text"])
+    op.create_index("session_calls_by_tool", "session_calls", ["session", "tool"])
     op.create_table(
         "documents",
         Column("app", Text, primary_key=True),
