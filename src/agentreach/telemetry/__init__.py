@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentreach.core.events import Event
 from agentreach.core.state import TaskState
 from agentreach.store.store import Store
-from agentreach.telemetry.logs import log, log_commit
+from agentreach.telemetry.logs import log_commit
 
 if TYPE_CHECKING:
     from agentreach.telemetry.spans import Spans

@@ -100,7 +100,7 @@ def _described(item: Tool) -> types.Tool:
         description=description or name,
         input_schema={"type": "object", "properties": {}} | schema,
         annotations=types.ToolAnnotations(
-            read_only_hint=not may_write(item),
+            read_only_hint=not item.may_write,
             destructive_hint=item.risk == "L2" or is_agent,
             idempotent_hint=item.repeatable and not is_agent,
             # Nothing in a contract says that a tool stays inside, so only our own reads claim it.
