@@ -161,7 +161,7 @@ async def test_runaway_results_are_refused_not_cut(shop, connect, refused, monke
 
 
 def test_a_locked_database_is_worth_a_retry(shop, tmp_path, refused, monkeypatch):
-    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0)
+    monkeypatch.setattr(sqlite, "LOCK_SECONDS", 0)
     with closing(sqlite3.connect(tmp_path / "shop.db")) as writer, refused("unavailable") as caught:
         writer.execute("BEGIN EXCLUSIVE")
         query(shop, "SELECT * FROM orders")

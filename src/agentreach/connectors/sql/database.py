@@ -1,11 +1,17 @@
-"""What the sql connector needs of a database engine."""
+"""What the sql connector needs of a database engine, and what the engines share."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-# Table name -> column name -> its type and keys, as the model should read them.
+from agentreach import ToolError, UnknownOutcome
+
+CONNECT_SECONDS = 5
+LOCK_SECONDS = 5
+
+# Table -> column -> its type and keys. Names are quoted as a query must write them.
 Schema = dict[str, dict[str, str]]
 Selection = tuple[list[str], Iterator[Sequence[Any]]]
 
@@ -13,14 +19,99 @@ Selection = tuple[list[str], Iterator[Sequence[Any]]]
 class BadQuery(Exception):
     """The engine rejected the statement for a fault that its author can mend."""
 
+    def __init__(self, message: str, missing_table: str = "") -> None:
+        super().__init__(message.rstrip("."))
+        self.missing_table = missing_table
+
+
+@dataclass(frozen=True)
+class Write:
+    """One statement to commit, if it changes just the number of rows that was allowed."""
+
+    sql: str
+    table: tuple[str, str]  # its schema, which may be empty, and its name
+    rows: int
+    stopped: threading.Event
+
+    def confirm(self, changed: int) -> None:
+        """Raises unless the transaction may be committed."""
+        if self.stopped.is_set():
+            raise was_stopped()
+        if changed != self.rows:
+            raise ToolError(
+                f"It would change {changed:,} rows, not the {self.rows:,} that were allowed, so it was "
+                "rolled back. Look at the data again, then submit it anew.",
+                code="count_changed",
+            )
+
 
 class Database(Protocol):
-    """Methods block. They raise BadQuery, or ToolError for any other failure."""
+    """Methods block until `stopped` is set. They raise BadQuery, or ToolError for any other failure."""
 
+    grammar: str  # sqlglot's name for it
     dialect: str  # its name, and what a model tends to get wrong about it
     schema_query: str  # shows the tables that do not fit in the tool's description
 
-    def schema(self) -> Schema: ...
+    def schema(self, stopped: threading.Event) -> Schema: ...
 
     def select(self, sql: str, stopped: threading.Event) -> AbstractContextManager[Selection]:
         """Column names and streamed rows. The engine itself must refuse all but reading."""
+
+    def write(self, write: Write) -> None:
+        """Raises UnknownOutcome if it cannot tell whether the commit happened."""
+
+    def safer_account(self, stopped: threading.Event) -> list[str]:
+        """The statements that make a SELECT-only account, if this one can do more."""
+
+
+def only_reads() -> ToolError:
+    return ToolError("This tool only reads. Send one SELECT statement.", code="read_only")
+
+
+def forbidden_function(name: str) -> ToolError:
+    message = f"{name} can reach beyond the tables, so a statement may not name it. Leave it out."
+    return ToolError(message, code="read_only")
+
+
+def was_stopped() -> ToolError:
+    return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
+
+
+def no_connection(reason: object) -> ToolError:
+    message = f"No connection to the database: {reason}. Start it, or correct the connector's url."
+    return ToolError(message, code="unavailable", retryable=True)
+
+
+def lost_at_commit() -> UnknownOutcome:
+    return UnknownOutcome("COMMIT was not answered, so the change may have been made. Look at the rows.")
+
+
+@contextmanager
+def stopping_after(seconds: float) -> Iterator[threading.Event]:
+    """For work that is no call, so that the runtime does not stop it."""
+    stopped = threading.Event()
+    timer = threading.Timer(seconds, stopped.set)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield stopped
+    finally:
+        timer.cancel()
+
+
+@contextmanager
+def interrupting(stopped: threading.Event, interrupt: Callable[[], object]) -> Iterator[None]:
+    """Once `stopped` is set, interrupts until the block ends: a server ignores it between statements."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.1):
+            if stopped.is_set():
+                with suppress(Exception):
+                    interrupt()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from agentreach.connectors.sql.database import Schema
+from agentreach.connectors.sql.database import BadQuery, Schema
 
 DETAIL_CHARACTERS = 2400
 NAME_CHARACTERS = 800
+COMMENT_CHARACTERS = 60
 
 
 def describe(schema: Schema, schema_query: str) -> str:
@@ -16,7 +17,7 @@ def describe(schema: Schema, schema_query: str) -> str:
         return "The database has no tables."
     lines = {table: _line(table, columns) for table, columns in schema.items()}
     detailed = _fitting(lines.values(), DETAIL_CHARACTERS)
-    rest = [_quote(table) for table, line in lines.items() if line not in detailed]
+    rest = [table for table, line in lines.items() if line not in detailed]
     if not rest:
         return "\n".join(["Tables:", *detailed])
     named = _fitting(rest, NAME_CHARACTERS)
@@ -24,28 +25,42 @@ def describe(schema: Schema, schema_query: str) -> str:
     return "\n".join(["Tables:", *detailed, f"{len(rest)} more: {names}", f"To see them: {schema_query}"])
 
 
-def advise(schema: Schema, sql: str, problem: str, schema_query: str) -> str:
+def advise(schema: Schema, sql: str, error: BadQuery, schema_query: str) -> str:
     """The tables that a failed query used or came near to, or all of them if there is no telling."""
     folded = sql.casefold()
     words = set(re.findall(r"\w+", folded))
-    by_folded = {table.casefold(): table for table in schema}
-    culprit = problem.rpartition(": ")[2].casefold()[:128]
-    missed_table = "table" in problem.partition(":")[0]
-    near = get_close_matches(culprit, by_folded) if missed_table else []
-    used = [name for name in by_folded if name in words or (not name.isidentifier() and name in folded)]
-    chosen = [by_folded[name] for name in near + used]
-    if missed_table or not chosen:
+    by_bare = {_bare(table): table for table in schema}
+    near = get_close_matches(_bare(error.missing_table)[:128], by_bare) if error.missing_table else []
+    used = [name for name in by_bare if name in words or (not name.isidentifier() and name in folded)]
+    chosen = [by_bare[name] for name in near + used]
+    if error.missing_table or not chosen:
         chosen += schema
     return describe({table: schema[table] for table in chosen}, schema_query)
 
 
+def about_column(kind: str, is_key: bool, link: str | None, comment: str | None = None) -> str:
+    note = comment and f"/* {' '.join(comment.split())[:COMMENT_CHARACTERS]} */"
+    return " ".join(filter(None, [kind, "PK" if is_key else "", link and f"-> {link}", note]))
+
+
+def referring_to(schema: Schema, table: str) -> list[str]:
+    """The tables with a foreign key to this one."""
+    link = re.compile(rf'-> (\S+\.)?"?{re.escape(table)}"?(\.| |$)', re.IGNORECASE)
+    return [name for name, columns in schema.items() if any(map(link.search, columns.values()))]
+
+
+def quoted(name: str, mark: str) -> str:
+    return name if name.isidentifier() else mark + name.replace(mark, mark * 2) + mark
+
+
+def _bare(table: str) -> str:
+    """Without its schema, quotes and case."""
+    return table.rpartition(".")[2].strip('"`').casefold()
+
+
 def _line(table: str, columns: dict[str, str]) -> str:
-    listed = ", ".join(f"{_quote(name)} {kind}".rstrip() for name, kind in columns.items())
-    return f"{_quote(table)}({listed})"
-
-
-def _quote(name: str) -> str:
-    return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
+    listed = ", ".join(f"{name} {kind}".rstrip() for name, kind in columns.items())
+    return f"{table}({listed})"
 
 
 def _fitting(texts: Iterable[str], room: int) -> list[str]:

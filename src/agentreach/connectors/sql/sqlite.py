@@ -12,10 +12,19 @@ from pathlib import Path
 
 from agentreach import ToolError
 from agentreach.connectors.common import MB
-from agentreach.connectors.sql.database import BadQuery, Schema, Selection
+from agentreach.connectors.sql.database import (
+    LOCK_SECONDS,
+    BadQuery,
+    Schema,
+    Selection,
+    Write,
+    lost_at_commit,
+    only_reads,
+    was_stopped,
+)
+from agentreach.connectors.sql.schema import about_column, quoted
 
 MAX_VALUE_BYTES = 10 * MB
-BUSY_SECONDS = 5
 
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
@@ -28,50 +37,67 @@ _QUOTED = re.compile(
 
 
 class SQLite:
+    grammar = "sqlite"
     dialect = "SQLite (for dates use date() and strftime(); put text in 'single quotes')"
     schema_query = "SELECT name, sql FROM sqlite_master WHERE sql LIKE '%word%'"
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def schema(self) -> Schema:
+    def schema(self, stopped: threading.Event) -> Schema:
         schema: Schema = {}
-        with self._connection() as connection:
+        with self._connection(stopped) as connection:
             for (table,) in connection.execute(
                 "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
                 "AND name NOT GLOB 'sqlite_*' ORDER BY name"
             ).fetchall():
                 with suppress(sqlite3.OperationalError):  # a broken view must not hide the rest
-                    schema[table] = _columns(connection, table)
+                    schema[quoted(table, '"')] = _columns(connection, table)
         return schema
 
     @contextmanager
     def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
-        with self._connection() as connection:
-            connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        with self._connection(stopped) as connection:
             connection.set_authorizer(_authorize)
-            connection.set_progress_handler(stopped.is_set, 20_000)
             with closing(connection.execute(strict_names(sql))) as cursor:
                 if cursor.description is None:
                     raise BadQuery("there is no SELECT statement")
                 yield [column[0] for column in cursor.description], cursor
 
+    def write(self, write: Write) -> None:
+        with self._connection(write.stopped, "rw") as connection:
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("BEGIN IMMEDIATE")
+            connection.execute(strict_names(write.sql))
+            write.confirm(connection.execute("SELECT changes()").fetchone()[0])
+            try:
+                connection.commit()
+            except sqlite3.Error:
+                if connection.in_transaction:  # a reader's lock or a deferred key; closing rolls it back
+                    raise
+                raise lost_at_commit() from None
+
+    def safer_account(self, stopped: threading.Event) -> list[str]:
+        return []
+
     @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
+    def _connection(self, stopped: threading.Event, mode: str = "ro") -> Iterator[sqlite3.Connection]:
         if not self.path.is_file():
             message = f"There is no database file at {self.path}. Correct the connector's url."
             raise ToolError(message, code="unavailable")
         try:
             # Any thread may close it, since a half-read result is closed by whoever drops it.
             connection = sqlite3.connect(
-                self.path.as_uri() + "?mode=ro",
+                f"{self.path.as_uri()}?mode={mode}",
                 uri=True,
-                timeout=BUSY_SECONDS,
+                timeout=LOCK_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
             )
             with closing(connection):
+                connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+                connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+                connection.set_progress_handler(stopped.is_set, 20_000)
                 yield connection
         except sqlite3.Error as error:
             raise self._explain(error) from None
@@ -79,18 +105,20 @@ class SQLite:
     def _explain(self, error: sqlite3.Error) -> Exception:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
         if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
-            return ToolError("This tool only reads. Send one SELECT statement.", code="read_only")
+            return only_reads()
         match code:
-            case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISMATCH:
-                return BadQuery(str(error).rstrip("."))
+            case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISMATCH | sqlite3.SQLITE_CONSTRAINT:
+                return BadQuery(str(error), missing_table=str(error).partition("no such table: ")[2])
             case sqlite3.SQLITE_INTERRUPT:
-                return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
+                return was_stopped()
             case sqlite3.SQLITE_TOOBIG:
                 message = f"A value is over {MAX_VALUE_BYTES // MB} MB. Leave that column out."
                 return ToolError(message, code="too_large")
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                return ToolError("A writer has locked the database.", code="unavailable", retryable=True)
-        return ToolError(f"{self.path} cannot be read: {error}. Check the file.", code="unavailable")
+                return ToolError(
+                    "Another program has locked the database.", code="unavailable", retryable=True
+                )
+        return ToolError(f"{self.path} cannot be used: {error}. Check the file.", code="unavailable")
 
 
 def strict_names(sql: str) -> str:
@@ -118,11 +146,10 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
 
 def _columns(connection: sqlite3.Connection, table: str) -> dict[str, str]:
     keys = connection.execute('SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', [table])
-    links = {column: f"-> {other}.{key}" if key else f"-> {other}" for column, other, key in keys}
+    links = {column: f"{other}.{key}" if key else other for column, other, key in keys}
     columns = connection.execute(
         "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden != 1", [table]
     )
     return {
-        name: " ".join(filter(None, [kind, primary and "PK", links.get(name)]))
-        for name, kind, primary in columns
+        quoted(name, '"'): about_column(kind, primary, links.get(name)) for name, kind, primary in columns
     }

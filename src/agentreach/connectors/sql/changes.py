@@ -1,0 +1,160 @@
+"""What an INSERT, UPDATE or DELETE would do, found out by queries that only read.
+
+Trying the statement and rolling back would fire triggers, use up ids and lock rows before anyone agreed.
+"""
+
+import threading
+from itertools import islice
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from agentreach.connectors.sql.database import BadQuery, Database
+from agentreach.connectors.sql.schema import referring_to
+
+PREVIEW_ROWS = 10
+
+_FILTERS = ("where", "order", "limit")
+# With any other clause, the rows that are read would not be just those that change.
+_CLAUSES: dict[type, set[str]] = {
+    exp.Insert: {"this", "expression", "default"},
+    exp.Update: {"this", "expressions", *_FILTERS},
+    exp.Delete: {"this", *_FILTERS},
+}
+_PLAIN = (
+    "send one plain INSERT, UPDATE or DELETE of one table, with no JOIN, FROM list, WITH, RETURNING, "
+    "REPLACE, IGNORE or upsert. To use another table, write a subquery"
+)
+
+
+class Change:
+    def __init__(self, database: Database, sql: str, stopped: threading.Event) -> None:
+        self._database, self._stopped = database, stopped
+        self._statement = _parse(sql, database.grammar)
+        target = self._statement.this
+        self._table: exp.Table = target.this if isinstance(target, exp.Schema) else target
+        self.table = (self._table.db, self._table.name)
+
+    def count(self) -> int:
+        if not isinstance(self._statement, exp.Insert):
+            matched = self._matching(exp.alias_(exp.Literal.number(1), "one")).subquery("matched")
+            count: int = self._first(exp.select("COUNT(*)").from_(matched))[1][0][0]
+            return count
+        source = self._statement.expression
+        if not isinstance(source, exp.Query):
+            return len(source.expressions) if source else 1
+        with self._database.select(self._text(_inert(source.unnest())), self._stopped) as (_, rows):
+            return sum(1 for _ in rows)
+
+    def preview(self) -> dict[str, Any]:
+        """The first rows, before and after."""
+        shown: dict[str, Any] = {"table": self._table.name}
+        if isinstance(self._statement, exp.Insert):
+            return shown | {"before": [], "after": self._inserted()}
+        if isinstance(self._statement, exp.Update):
+            return shown | self._updated()
+        names, rows = self._first(self._matching(exp.Star()))
+        shown |= {"before": _records(names, rows), "after": []}
+        if linked := referring_to(self._database.schema(self._stopped), self._table.name):
+            shown["note"] = f"Rows of {', '.join(linked)} may refer to these, and be deleted or changed too."
+        return shown
+
+    def _updated(self) -> dict[str, Any]:
+        assignments = self._statement.expressions
+        names, rows = self._first(self._matching(exp.Star(), *(_inert(it.right) for it in assignments)))
+        width = len(names) - len(assignments)
+        spelling = {name.casefold(): name for name in names[:width]}
+        for missing in {it.left.name.casefold() for it in assignments} - spelling.keys():
+            raise BadQuery(f"no such column: {missing}")
+        changed = [spelling[it.left.name.casefold()] for it in assignments]
+        before = _records(names[:width], rows)
+        after = [
+            old | dict(zip(changed, row[width:], strict=True)) for old, row in zip(before, rows, strict=True)
+        ]
+        return {"before": before, "after": after}
+
+    def _inserted(self) -> list[dict[str, Any]]:
+        target, source = self._statement.this, self._statement.expression
+        listed = target.expressions if isinstance(target, exp.Schema) else []
+        columns: list[exp.Expr] = [exp.column(name.copy()) for name in listed] or [exp.Star()]
+        names, _ = self._first(exp.select(*columns).from_(self._table.copy()).limit(0))
+        if isinstance(source, exp.Query):
+            rows = self._first(_inert(source.unnest()))[1]
+        else:
+            given = source.expressions[:PREVIEW_ROWS] if source else [exp.Tuple()]
+            rows = [[self._value(cell) for cell in row.expressions] for row in given]
+        return _records(names, rows)
+
+    def _value(self, cell: exp.Expr) -> Any:
+        """A constant as itself, and an expression as its SQL."""
+        if cell.is_string or cell.is_number or isinstance(cell, exp.Null | exp.Boolean):
+            return cell.to_py()
+        return self._text(cell)
+
+    def _matching(self, *columns: exp.Expr) -> exp.Select:
+        query = exp.select(*columns).from_(self._table.copy())
+        for clause in _FILTERS:
+            if given := self._statement.args.get(clause):
+                query.set(clause, given.copy())
+        return query
+
+    def _first(self, query: exp.Expr) -> tuple[list[str], list[Any]]:
+        with self._database.select(self._text(query), self._stopped) as (names, rows):
+            return names, list(islice(rows, PREVIEW_ROWS))
+
+    def _text(self, expression: exp.Expr) -> str:
+        return expression.sql(self._database.grammar, comments=False)
+
+
+def _parse(sql: str, grammar: str) -> exp.Expr:
+    if grammar == "mysql" and ("/*!" in sql or "/*M!" in sql):
+        raise BadQuery("leave out /*! comments, which the server would run")
+    try:
+        statements = [it for it in sqlglot.parse(sql, grammar) if it and not isinstance(it, exp.Semicolon)]
+    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        near = "".join(f' near "{it["highlight"]}"' for it in getattr(error, "errors", [])[:1])
+        raise BadQuery(f"the statement cannot be read{near}; {_PLAIN}") from None
+    if len(statements) != 1 or not _is_plain(statements[0]):
+        raise BadQuery(_PLAIN)
+    if grammar == "mysql" and isinstance(statements[0], exp.Update):
+        _refuse_chained(statements[0].expressions)
+    return statements[0]
+
+
+def _is_plain(statement: exp.Expr) -> bool:
+    clauses = {name for name, given in statement.args.items() if given}
+    if not clauses <= _CLAUSES.get(type(statement), set()) or "this" not in clauses:
+        return False
+    table = statement.this.this if isinstance(statement.this, exp.Schema) else statement.this
+    return (
+        isinstance(table, exp.Table)
+        and not table.args.get("joins")
+        and len(list(statement.find_all(exp.DML))) == 1
+        and all(isinstance(it, exp.EQ) and isinstance(it.left, exp.Column) for it in statement.expressions)
+        and isinstance(statement.expression, exp.Query | exp.Values | None)
+    )
+
+
+def _refuse_chained(assignments: list[exp.EQ]) -> None:
+    """MySQL assigns from left to right, so in `a = 1, b = a` it reads the new `a`, and a query the old."""
+    assigned: set[str] = set()
+    for assignment in assignments:
+        for name in assigned & {column.name.casefold() for column in assignment.right.find_all(exp.Column)}:
+            raise BadQuery(f"{name} is read after it is set. Set it last, or repeat its expression")
+        assigned.add(assignment.left.name.casefold())
+
+
+def _inert(expression: exp.Expr) -> exp.Expr:
+    """With text in place of what a read cannot work out: DEFAULT and the next value of a sequence."""
+
+    def as_text(node: exp.Expr) -> exp.Expr:
+        is_default = isinstance(node, exp.Column | exp.Var) and node.sql().upper() == "DEFAULT"
+        is_sequence = isinstance(node, exp.Anonymous) and node.name.lower() == "nextval"
+        return exp.Literal.string(node.sql()) if is_default or is_sequence else node
+
+    return expression.transform(as_text)
+
+
+def _records(names: list[str], rows: list[Any]) -> list[dict[str, Any]]:
+    return [dict(zip(names, row, strict=False)) for row in rows]

@@ -1,0 +1,234 @@
+"""MySQL and MariaDB, held to reading in layers, since a read-only transaction lets DROP through.
+
+- The whole session is read-only. It lasts for one statement, so none can set it back for the next.
+- The server must first accept the statement as a subquery. That leaves out INTO OUTFILE, SET, CALL,
+  and MariaDB's SET STATEMENT and BEGIN blocks, which could lift the first rule.
+- An account cannot put down its FILE right, so LOAD_FILE is refused by name.
+"""
+
+import json
+import re
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.converters import conversions, convert_time
+from pymysql.cursors import SSCursor
+
+from agentreach import ConfigError, ToolError, UnknownOutcome
+from agentreach.connectors.common import MB
+from agentreach.connectors.sql.database import (
+    CONNECT_SECONDS,
+    LOCK_SECONDS,
+    BadQuery,
+    Schema,
+    Selection,
+    Write,
+    forbidden_function,
+    interrupting,
+    lost_at_commit,
+    no_connection,
+    only_reads,
+    was_stopped,
+)
+from agentreach.connectors.sql.schema import about_column, quoted
+
+_OPTIONS = {"host", "port", "user", "password", "unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "charset"}
+_CONVERSIONS: dict[Any, Any] = conversions | {
+    FIELD_TYPE.TIME: convert_time,  # text, if it is no time of day
+    FIELD_TYPE.JSON: json.loads,
+    FIELD_TYPE.BIT: int.from_bytes,
+}
+# By default GROUP_CONCAT silently cuts its result at 1,024 bytes.
+_SETTINGS = (
+    f"SET SESSION group_concat_max_len = {100 * MB}, sql_select_limit = 18446744073709551615, "
+    f"lock_wait_timeout = {LOCK_SECONDS}, innodb_lock_wait_timeout = {LOCK_SECONDS}"
+)
+_FILE_FUNCTION = re.compile(r"load_file\b|sys_(exec|eval)\b", re.IGNORECASE)
+_DESCRIBING = re.compile(r"\s*(SHOW\s.*|DESC(RIBE)?\s+[\w.`]+\s*)", re.IGNORECASE | re.DOTALL)
+_LAST_SEMICOLON = re.compile(r""";\s*+(--[^\n'"`;]*+\s*+)?\Z""")
+_WRITING_GRANT = re.compile(r"GRANT (?!((USAGE|SELECT( \(.*?\))?|SHOW VIEW|SHOW DATABASES),? )+ON )")
+
+_NO_SUCH_TABLE, _READ_ONLY, _NOT_ROLLED_BACK = 1146, 1792, 1196
+_FORBIDDEN = {1044, 1045, 1142, 1143, 1227, 1370}
+_STOPPED = {1317, 1969, 3024}
+_TRANSIENT = {0, 1040, 1053, 1205, 1213, 1927, *range(2000, 2100)}
+
+_COLUMNS = """
+SELECT table_name, column_name, column_type, column_key = 'PRI', column_comment
+FROM information_schema.columns WHERE table_schema = DATABASE() ORDER BY table_name, ordinal_position"""
+_LINKS = """
+SELECT table_name, column_name, CONCAT(referenced_table_name, '.', referenced_column_name)
+FROM information_schema.key_column_usage
+WHERE table_schema = DATABASE() AND referenced_table_name IS NOT NULL"""
+_ENGINE_WITHOUT_ROLLBACK = """
+SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
+WHERE table_schema = COALESCE(NULLIF(%s, ''), DATABASE()) AND table_name = %s AND transactions != 'YES'"""
+
+
+class Server:
+    grammar = "mysql"
+    dialect = (
+        "MySQL (for dates use DATE_FORMAT() and INTERVAL 7 DAY; "
+        "put text in 'single quotes' and names in `backticks`)"
+    )
+    schema_query = (
+        "SELECT table_name, column_name, column_type FROM information_schema.columns "
+        "WHERE table_schema = DATABASE() AND table_name LIKE '%word%'"
+    )
+
+    def __init__(self, database: str, login: dict[str, Any]) -> None:
+        for option in login.keys() - _OPTIONS:
+            raise ConfigError(f'url has no option "{option}". Choose from: {", ".join(sorted(_OPTIONS))}.')
+        self._name = database
+        self._login: dict[str, Any] = login | {
+            "database": database,
+            "password": login.get("password", "").encode(),
+            "charset": "utf8mb4",
+            "ssl_verify_identity": "ssl_ca" in login,
+        }
+
+    def schema(self, stopped: threading.Event) -> Schema:
+        schema: Schema = {}
+        with self._session(stopped) as cursor:
+            links = {(table, column): link for table, column, link in _rows(cursor, _LINKS)}
+            for table, column, kind, is_key, comment in _rows(cursor, _COLUMNS):
+                about = about_column(kind, is_key, links.get((table, column)), comment)
+                schema.setdefault(quoted(table, "`"), {})[quoted(column, "`")] = about
+        return schema
+
+    @contextmanager
+    def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
+        sql = _LAST_SEMICOLON.sub("", sql)
+        _refuse_file_functions(sql)
+        with self._session(stopped) as cursor:
+            if not _DESCRIBING.fullmatch(sql):
+                _require_query(cursor, sql)
+            cursor.execute(sql)
+            yield [column[0] for column in cursor.description or ()], iter(cursor.fetchone, None)
+
+    def write(self, write: Write) -> None:
+        _refuse_file_functions(write.sql)
+        with self._session(write.stopped, "READ WRITE") as cursor:
+            for (engine,) in _rows(cursor, _ENGINE_WITHOUT_ROLLBACK, write.table):
+                message = f"A {engine} table cannot roll back, so it is left alone. Convert it to InnoDB."
+                raise ToolError(message, code="no_transactions")
+            cursor.execute("START TRANSACTION")
+            try:
+                write.confirm(cursor.execute(write.sql))
+            except (ToolError, pymysql.Error):
+                _roll_back(cursor)
+                raise
+            try:
+                cursor.execute("COMMIT")
+            except pymysql.Error:
+                raise lost_at_commit() from None
+
+    def safer_account(self, stopped: threading.Event) -> list[str]:
+        with self._session(stopped) as cursor:
+            can_write = any(_WRITING_GRANT.match(grant) for (grant,) in _rows(cursor, "SHOW GRANTS"))
+        statements = [
+            "CREATE USER 'reach_reader'@'%' IDENTIFIED BY '…';",
+            f"GRANT SELECT, SHOW VIEW ON {quoted(self._name, '`')}.* TO 'reach_reader'@'%';",
+        ]
+        return statements if can_write else []
+
+    @contextmanager
+    def _session(self, stopped: threading.Event, access: str = "READ ONLY") -> Iterator[SSCursor]:
+        connection = self._connect()
+        connection._read_timeout = None  # it was for the greeting
+        number = connection.thread_id()
+        cursor = SSCursor(connection)
+        try:
+            with interrupting(stopped, lambda: self._kill(number)):
+                cursor.execute(_SETTINGS)
+                cursor.execute(f"SET SESSION TRANSACTION {access}")
+                yield cursor
+        except pymysql.Error as error:
+            raise was_stopped() if stopped.is_set() else _explain(error) from None
+        finally:
+            self._close(connection)
+
+    def _close(self, connection: Any) -> None:
+        with closing(connection), suppress(ToolError, pymysql.Error):
+            if connection._result and connection._result.unbuffered_active:
+                connection._result.unbuffered_active = False  # or the driver would read on to the last row
+                if connection.open:
+                    self._kill(connection.thread_id())
+
+    def _kill(self, number: int) -> None:
+        """The connection, not the query: a killed SLEEP() or BENCHMARK() returns as if it had finished."""
+        with closing(self._connect()) as other:
+            other.query(f"KILL CONNECTION {number}")
+
+    def _connect(self) -> Any:
+        try:
+            return _Connection(
+                connect_timeout=CONNECT_SECONDS,
+                read_timeout=CONNECT_SECONDS,
+                conv=_CONVERSIONS,
+                client_flag=CLIENT.FOUND_ROWS,  # count the rows matched, as the preview does
+                **self._login,
+            )
+        except (pymysql.Error, OSError) as error:
+            raise no_connection(error.args[-1]) from None
+
+
+class _Connection(pymysql.Connection):
+    def _create_ssl_ctx(self, sslp: Any) -> Any:
+        """With no TLS options the driver verifies nothing, yet would load every certificate each time."""
+        return super()._create_ssl_ctx(sslp or _unverified())  # type: ignore[misc]
+
+
+@cache
+def _unverified() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def _rows(cursor: SSCursor, sql: str, parameters: tuple[str, ...] | None = None) -> list[Any]:
+    cursor.execute(sql, parameters)
+    return list(cursor.fetchall())
+
+
+def _refuse_file_functions(sql: str) -> None:
+    if found := _FILE_FUNCTION.search(sql):
+        raise forbidden_function(found[0])
+
+
+def _require_query(cursor: SSCursor, sql: str) -> None:
+    """PREPARE runs nothing."""
+    try:
+        cursor.execute("PREPARE probe FROM %s", [f"SELECT EXISTS ({sql}\n)"])
+    except pymysql.Error:
+        cursor.execute("PREPARE probe FROM %s", [sql])  # for the statement's own fault, if it has one
+        raise only_reads() from None
+
+
+def _roll_back(cursor: SSCursor) -> None:
+    with suppress(pymysql.Error):  # a lost connection rolls back too
+        cursor.execute("ROLLBACK")
+        if any(code == _NOT_ROLLED_BACK for _, code, _ in _rows(cursor, "SHOW WARNINGS")):
+            raise UnknownOutcome(
+                "It failed, but a trigger or view had changed a table that cannot roll back."
+            )
+
+
+def _explain(error: pymysql.Error) -> Exception:
+    code, message = error.args[0], str(error.args[-1])
+    if code == _READ_ONLY:
+        return only_reads()
+    if code in _FORBIDDEN:
+        return ToolError(f"The database refuses this account: {message}.", code="forbidden")
+    if code in _STOPPED:
+        return was_stopped()
+    if code in _TRANSIENT:
+        return ToolError(f"The database broke off: {message}", code="unavailable", retryable=True)
+    missing = re.findall(r"'(.*)'", message) if code == _NO_SUCH_TABLE else []
+    return BadQuery(message, missing_table="".join(missing))
