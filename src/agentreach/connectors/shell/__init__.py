@@ -1,0 +1,137 @@
+"""The `shell` connector: a tool for each declared command."""
+
+import asyncio
+import codecs
+import os
+import shlex
+import shutil
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError, UnknownOutcome
+from agentreach.connectors.common import excerpt
+from agentreach.connectors.shell.commands import Command
+from agentreach.connectors.shell.process import Process, running
+from agentreach.connectors.shell.ssh import LOST, Host
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+_INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR")
+_RESULT = {
+    "type": "object",
+    "properties": {
+        "exit_code": {"type": "integer"},
+        "stdout": {"type": "string"},
+        "stderr": {"type": "string"},
+    },
+}
+
+
+class ShellConnector(Connector):
+    commands: dict[str, Command] = Field(min_length=1)
+    hosts: dict[str, Host] = Field(default_factory=dict)
+    folder: ConfigPath = Path()
+    env: dict[VariableName, str] = Field(default_factory=dict)
+    secret_env: dict[VariableName, SecretStr] = Field(default_factory=dict)
+    encoding: str = "utf-8"
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            return codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError('it must be an encoding, such as "utf-8" or "gb18030"') from None
+
+    @model_validator(mode="after")
+    def _hosts_are_declared(self) -> Self:
+        for name, command in self.commands.items():
+            if command.host and command.host not in self.hosts:
+                raise ValueError(f'{name} runs on "{command.host}", which needs a table under hosts')
+        return self
+
+    async def open(self) -> list[Tool]:
+        if os.name != "posix":
+            raise ConfigError("It needs process groups, which Windows lacks. Run Agent-Reach under WSL.")
+        return [self._tool(name, command) for name, command in self.commands.items()]
+
+    async def check(self) -> str:
+        if not self.folder.is_dir():
+            raise ConfigError(f"{self.folder} does not exist. Create it, or correct folder.")
+        programs: dict[str | None, set[str]] = {}
+        for command in self.commands.values():
+            programs.setdefault(command.host, set()).add(command.program)
+        return "; ".join(
+            await asyncio.gather(*(self._find(host, sorted(it)) for host, it in programs.items()))
+        )
+
+    async def _find(self, host: str | None, programs: list[str]) -> str:
+        if host:
+            script = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'
+            try:
+                _, process = await self.hosts[host].run(["sh", "-c", script, "sh", *programs], self.env)
+            except ToolError as error:
+                raise ConfigError(str(error)) from None
+            missing = process.stdout.text(self.encoding).splitlines()
+        else:
+            path = self.env.get("PATH")
+            missing = [
+                it for it in programs if not shutil.which(self.folder / it if "/" in it else it, path=path)
+            ]
+        where = f"on {host}" if host else "here"
+        if missing:
+            raise ConfigError(
+                f"Not found {where}: {', '.join(missing)}. Install it, or give its path in run."
+            )
+        return f"found {where}: {', '.join(programs)}"
+
+    def _tool(self, name: str, command: Command) -> Tool:
+        def words(values: dict[str, Any]) -> list[str]:
+            return command.words(values, None if command.host else self.folder)
+
+        async def run(**values: Any) -> dict[str, Any]:
+            return self._result(command, *await self._run(command, words(values)))
+
+        def preview(**values: Any) -> dict[str, str]:
+            where = (
+                {"host": self.hosts[command.host].address} if command.host else {"folder": str(self.folder)}
+            )
+            return {"command": shlex.join(words(values)), **where}
+
+        return Tool(
+            name=name,
+            handler=run,
+            description=command.description,
+            parameters=command.parameters(),
+            returns=_RESULT,
+            purpose=command.purpose or f"Run {command.program} on {command.host or 'this machine'}.",
+            category="shell",
+            risk=command.risk,
+            idempotent=command.idempotent,
+            timeout=command.timeout,
+            outside_text=not command.trusted,
+            preview=preview,
+        )
+
+    async def _run(self, command: Command, words: list[str]) -> tuple[int, Process]:
+        env = self.env | {name: value.get_secret_value() for name, value in self.secret_env.items()}
+        if command.host:
+            return await self.hosts[command.host].run(words, env)
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        async with running(words, self.folder, inherited | env) as process:
+            return await process.finish(), process
+
+    def _result(self, command: Command, code: int, process: Process) -> dict[str, Any]:
+        stdout, stderr = (output.text(self.encoding) for output in (process.stdout, process.stderr))
+        is_lost = bool(command.host) and code == LOST
+        if code in command.success_codes and not is_lost:
+            return {"exit_code": code, "stdout": stdout, "stderr": stderr}
+        ending = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        ending += ", or its connection broke" if is_lost else ""
+        last_words = excerpt((stderr.strip() or stdout.strip())[::-1], 1000)[::-1]
+        message = f"{command.program} {ending}. {last_words}".strip()
+        if command.risk != "L0" and (is_lost or code not in command.unchanged_codes):
+            raise UnknownOutcome(f"It may have done part of its work: {message}")
+        raise ToolError(message, code="command_failed", retryable=is_lost)

@@ -1,0 +1,107 @@
+"""Running a program on another host, through OpenSSH's client.
+
+SSH joins its arguments into a line for the account's shell, whichever that is. So the line is fixed,
+and the program's words go over the connection, quoted for `sh`. They are sent only once the host has
+answered: until then, a failure proves that nothing ran.
+"""
+
+import os
+import secrets
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from agentreach import ConfigPath, ToolError
+from agentreach.connectors.common import excerpt
+from agentreach.connectors.shell.process import Process, running
+
+LOST = 255  # the client's own exit code
+
+_OPTIONS = [
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "UpdateHostKeys=no",
+    "ConnectTimeout=8",
+    "ServerAliveInterval=15",
+    "ControlPath=none",
+    "RemoteCommand=none",
+    "ForwardAgent=no",
+    "ClearAllForwardings=yes",
+    "LogLevel=ERROR",
+]
+# One block, so that `sh` has read all of it before anything runs. Its input then ends only with the
+# connection, and a watcher kills the process group, which the server made for this session.
+_SCRIPT = """{{
+cd {folder} && command -v {program} >/dev/null || {{ echo {missing}; exit 127; }}
+exec 3<&0 </dev/null
+( trap '' TERM; read _ <&3; kill -s TERM -- -$$; sleep 1; kill -s KILL -- -$$ ) >/dev/null 2>&1 &
+env -i PATH="$PATH" HOME="$HOME" {words} 3<&-
+code=$?; kill -s KILL $!; exit $code
+}}
+"""
+
+
+class Host(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    address: str = Field(pattern=r"^\w[\w.:@-]*$")
+    user: str | None = None
+    port: int | None = None
+    key: ConfigPath | None = None  # with it, neither ~/.ssh/config nor the agent is asked
+    known_hosts: ConfigPath | None = None
+    folder: str = "."
+
+    async def run(self, words: Sequence[str], env: Mapping[str, str]) -> tuple[int, Process]:
+        ready, missing = secrets.token_hex(8), secrets.token_hex(8)
+        script = _SCRIPT.format(
+            folder=shlex.quote(self.folder),
+            program=shlex.quote(words[0]),
+            missing=missing,
+            words=shlex.join([*(f"{name}={value}" for name, value in env.items()), *words]),
+        )
+        own = {name: os.environ[name] for name in ("PATH", "HOME", "SSH_AUTH_SOCK") if name in os.environ}
+        client = [*self._client(), f"echo {ready}; exec sh"]
+        async with running(client, Path("/"), own, with_input=True) as process:
+            while not process.stdout.drop_through(f"{ready}\n".encode()):
+                if process.exited.is_set():
+                    await process.finish()
+                    raise self._unreachable(process.stderr.text("utf-8"))
+                await process.news.wait()
+                process.news.clear()
+            process.send(script.encode())
+            code = await process.finish()
+        if process.stdout.drop_through(missing.encode()):
+            message = f"{self.address} has no program {words[0]}, or no folder {self.folder}. Nothing ran."
+            raise ToolError(message, code="not_started")
+        return code, process
+
+    def _client(self) -> list[str]:
+        options = list(_OPTIONS)
+        options += [f"User={self.user}"] if self.user else []
+        options += [f"Port={self.port}"] if self.port else []
+        if self.known_hosts:
+            options += [f"UserKnownHostsFile={_path(self.known_hosts)}", "GlobalKnownHostsFile=none"]
+        if self.key:
+            options += [f"IdentityFile={_path(self.key)}", "IdentitiesOnly=yes", "IdentityAgent=none"]
+        alone = ["-F", "none"] if self.key else []
+        return ["ssh", "-T", *alone, *(f"-o{option}" for option in options), "--", self.address]
+
+    def _unreachable(self, said: str) -> ToolError:
+        if "Host key verification failed" in said:
+            return ToolError(
+                f"The host key of {self.address} is unknown or has changed, so nothing ran. Compare its "
+                f"fingerprint with the host's, then put it in {self.known_hosts or '~/.ssh/known_hosts'}.",
+                code="host_key",
+            )
+        denied = "Permission denied" in said
+        return ToolError(
+            f"No SSH session on {self.address}, so nothing ran: {excerpt(said.strip(), 500)}",
+            code="unauthorized" if denied else "unavailable",
+            retryable=not denied,
+        )
+
+
+def _path(path: Path) -> str:
+    return '"' + str(path).replace("%", "%%") + '"'
