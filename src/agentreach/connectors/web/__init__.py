@@ -1,0 +1,78 @@
+"""The `web` connector: a page as readable text."""
+
+import asyncio
+import re
+from typing import Any, Literal
+
+from pydantic import Field, PrivateAttr
+from w3lib.encoding import html_to_unicode
+
+from agentreach import Connector, Tool, ToolError, tool
+from agentreach.connectors.common import with_notes
+from agentreach.connectors.http import _probe
+from agentreach.connectors.http.client import Reply, Request
+from agentreach.connectors.web.fetching import Fetch, Sites
+from agentreach.connectors.web.text import read_html
+
+Encoding = Literal["utf-8", "gb18030", "big5", "shift_jis", "euc-kr", "cp1251", "cp1252"]
+
+_HTML_TYPE = re.compile(r"text/html|application/xhtml\+xml|$")
+_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(json|xml)\b")
+
+
+class WebConnector(Connector):
+    hosts: list[str] = Field(min_length=1)
+    notes: str = ""  # for the model: what is to be found on these sites
+
+    _sites: Sites = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._sites = Sites(self.hosts)
+
+    async def open(self) -> list[Tool]:
+        read = tool(
+            self.read_web_page,
+            purpose="Read pages of the allowed websites, without a browser.",
+            category="web",
+            risk="L0",
+            outside_text=True,
+            timeout=20,
+            result_policy="decision",
+            shown_characters=12_000,
+        )
+        return [with_notes(read, f"Hosts: {self._sites}", self.notes)]
+
+    async def check(self) -> str:
+        found = await asyncio.gather(*map(_probe, self._sites.entries.items()))
+        return ", ".join([*found, *["any public website (not tried)"] * self._sites.any_public])
+
+    async def read_web_page(self, url: str, encoding: Encoding | None = None) -> dict[str, Any]:
+        """Read a web page as text, with its title and links. 读取网页、文章、新闻、公告的内容，抓取链接正文。
+        Use it when asked what a website, an article or a link says, or to summarise one.
+        Not for APIs, downloads, or pages that need scripts, a login or clicks.
+
+        Args:
+            url: The page's full URL.
+            encoding: Leave it out, unless an error asks for it.
+        """
+        fetch = Fetch(self._sites)
+        try:
+            reply = await fetch.send(Request(method="GET", url=url.strip(), writes=False))
+        finally:
+            await fetch.close()
+        return await asyncio.to_thread(_page, reply, str(fetch.url), encoding)
+
+
+def _page(reply: Reply, url: str, encoding: str | None) -> dict[str, Any]:
+    kind = reply.headers.get("Content-Type", "").strip().lower()
+    if not (_HTML_TYPE.match(kind) or _TEXT_TYPE.match(kind)):
+        raise ToolError(f"That is a file ({kind[:100]}), not a page.", code="not_text")
+    _, text = html_to_unicode(f"text/html; charset={encoding}" if encoding else kind, reply.content, url=url)
+    # A stray byte is common. In the wrong encoding, most of what is not ASCII is lost.
+    lost, not_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", errors="ignore"))
+    if lost > max(2, not_ascii // 10):
+        message = "The page's encoding is not the one it declares. Set `encoding`: gb18030 for Chinese."
+        raise ToolError(message, code="not_text")
+    if _HTML_TYPE.match(kind):
+        return dict(read_html(text, url))
+    return {"url": url, "title": "", "text": text, "links": []}
