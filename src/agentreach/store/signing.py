@@ -13,12 +13,12 @@ from agentreach.toolkit.context import no_links
 from agentreach.toolkit.files import File
 
 LINK_SECONDS = 24 * 3600
-_LOCAL_URL = "http://127.0.0.1:8080"
 
 
 class SignedUrls:
-    def __init__(self, store: Store, app: str, public_url: str | None) -> None:
+    def __init__(self, store: Store, app: str, public_url: str | None, port: int = 8080) -> None:
         self._store, self.public_url = store, public_url and public_url.rstrip("/")
+        self.local_url = f"http://127.0.0.1:{port}"  # `reach serve` puts in where it really listens
         self._documents = Documents(app, "signing key", str)
         self._key = b""
 
@@ -35,7 +35,8 @@ class SignedUrls:
             self._key = (key or await self._store.db.write(get_or_make)).encode()
 
     def callback_url(self, task_id: str, call_id: str) -> str:
-        return f"{self.public_url or _LOCAL_URL}/agent/callback/{self._signed('callback', task_id, call_id)}"
+        token = self._signed("callback", task_id, call_id)
+        return f"{self.public_url or self.local_url}/agent/callback/{token}"
 
     def callback_of(self, token: str) -> tuple[str, str]:
         task_id, call_id = self._verified("callback", token)

@@ -77,7 +77,7 @@ class Catalogue:
             if name != "find_tools" or searches or len(usable) > MOST_UNROUTED
             if (found := self.find(name, visitor.principal))
         ]
-        for_writes = [reach_repeat_call] if any(map(may_write, usable)) else []
+        for_writes = [reach_repeat_call] if any(item.may_write for item in usable) else []
         return [*([reach_call_tool] if searches else usable), *builtins, reach_get_result, *for_writes]
 
     def _describe(self, item: Tool) -> types.Tool:
