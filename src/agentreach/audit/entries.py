@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Select, select
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError
@@ -17,11 +17,11 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import moment, readable, receipt_entry
 from agentreach.store import journal
 from agentreach.store.database import Query, Transaction
-from agentreach.store.listing import of_app_in_order
-from agentreach.store.schema import tasks
+from agentreach.store.overview import belongs
+from agentreach.store.schema import calls, tasks
 from agentreach.store.store import Store
 
-_TASKS_AT_A_TIME = 200
+_CALLS_AT_A_TIME = 200
 
 
 class AuditEntry(Struct, frozen=True):
@@ -57,6 +57,7 @@ class AuditFilter:
     risk: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    newest_first: bool = False
 
     def passes(self, entry: AuditEntry) -> bool:
         at = entry.time.timestamp()
@@ -72,43 +73,57 @@ class AuditFilter:
 async def audit_entries(
     store: Store, app: str, wanted: AuditFilter, after: str | None = None
 ) -> AsyncIterator[AuditEntry]:
-    """Oldest task first, and in the order of its calls."""
-    number, position = _place(after)
+    """Oldest task first, and in the order of its calls; or the reverse of that."""
+    step, place = -1 if wanted.newest_first else 1, _place(after) if after else None
+    number = place[0] if place else None
     while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
-        for task_number, state in batch:
-            for entry in _entries(state, task_number, position if task_number == number else 0):
-                if wanted.passes(entry):
+        for number, state in batch:
+            for position, call in list(enumerate(state.calls.values(), 1))[::step]:
+                if place and number == place[0] and (position - place[1]) * step <= 0:
+                    continue
+                if wanted.passes(entry := _entry(state, call, f"{number}.{position}")):
                     yield entry
-        number, position = batch[-1][0] + 1, 0
+        number = batch[-1][0] + step
 
 
-def _place(cursor: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", cursor or "0.0")
+def _place(cursor: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", cursor)
     if match is None:
         raise ReachError("`after` is not the `cursor` of an audit entry.")
     return int(match[1]), int(match[2])
 
 
-def _tasks_from(tx: Transaction, app: str, wanted: AuditFilter, number: int) -> list[tuple[int, TaskState]]:
-    conditions = [tasks.c.number >= number, of_app_in_order(app), tasks.c.pruned_at.is_(None)]
-    if wanted.task_id is not None:
-        conditions.append(tasks.c.id == wanted.task_id)
-    if wanted.principal is not None:
-        conditions.append(tasks.c.principal == wanted.principal)
-    if wanted.since:
-        conditions.append(tasks.c.updated_at >= wanted.since.timestamp())
+def _tasks_from(
+    tx: Transaction, app: str, wanted: AuditFilter, number: int | None
+) -> list[tuple[int, TaskState]]:
+    """The next tasks that may have such calls: those that the index names, and the running ones."""
+
+    def following(statement: Select[*tuple[Any, ...]], place: ColumnElement[int]) -> list[tuple[int, str]]:
+        if wanted.task_id is not None:
+            statement = statement.where(tasks.c.id == wanted.task_id)
+        if number is not None:
+            statement = statement.where(place <= number if wanted.newest_first else place >= number)
+        statement = statement.order_by(place.desc() if wanted.newest_first else place)
+        return [(row[0], row[1]) for row in tx.all(Query(statement.limit(_CALLS_AT_A_TIME)))]
+
+    lines = select(tasks.c.number, tasks.c.id)
+    indexed = lines.join_from(calls, tasks, calls.c.task == tasks.c.number).where(*_indexed(app, wanted))
+    running = lines.where(belongs(tasks, app, wanted.principal), tasks.c.status == "running")
+    found = following(indexed, calls.c.task) + following(running, tasks.c.number)
+    # Past this many, one of the two lists may have left tasks out.
+    certain = sorted(found, reverse=wanted.newest_first)[:_CALLS_AT_A_TIME]
+    return [(place, journal.load(tx, task_id)) for place, task_id in dict.fromkeys(certain)]
+
+
+def _indexed(app: str, wanted: AuditFilter) -> Iterator[ColumnElement[bool]]:
+    for name in ("tool", "status", "risk"):
+        if (value := getattr(wanted, name)) is not None:
+            yield calls.c[name] == value
+    if wanted.since:  # an entry's time is rounded to microseconds
+        yield calls.c.at >= wanted.since.timestamp() - 0.001
     if wanted.until:
-        conditions.append(tasks.c.created_at < wanted.until.timestamp())
-    statement = select(tasks.c.number, tasks.c.id).where(*conditions).order_by(tasks.c.number)
-    return [
-        (row["number"], journal.load(tx, row["id"]))
-        for row in tx.all(Query(statement.limit(_TASKS_AT_A_TIME)))
-    ]
-
-
-def _entries(state: TaskState, number: int, skipped: int) -> Iterator[AuditEntry]:
-    for position, call in enumerate(list(state.calls.values())[skipped:], skipped + 1):
-        yield _entry(state, call, f"{number}.{position}")
+        yield calls.c.at < wanted.until.timestamp() + 0.001
+    yield belongs(calls, app, wanted.principal) & ~calls.c.diverted
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:

@@ -23,7 +23,7 @@ from agentreach.core.events import (
     status_after,
 )
 from agentreach.core.state import TaskState, fold, session_key
-from agentreach.store import sessions
+from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import events, results, tasks, waits
 
@@ -31,11 +31,8 @@ _decode_event = msgspec.json.Decoder(Event).decode
 _this_task = tasks.c.id == bindparam("task_id")
 
 _HEAD = Query(
-    select(
-        *tasks.c[
-            "id", "app", "principal", "session", "root", "parent", "status", "owner", "epoch", "seq", "head"
-        ]
-    )
+    select(*tasks.c["id", "number", "app", "principal", "session", "root", "parent"])
+    .add_columns(*tasks.c["status", "owner", "epoch", "seq", "head"])
     .where(_this_task, tasks.c.pruned_at.is_(None))
     .with_for_update()
 )
@@ -151,6 +148,8 @@ def append(
     tx.run(_ADVANCE, task_id=task_id, seq=seq, head=last_hash, updated_at=new[-1].at)
     if status != task["status"]:
         tx.run(_SET_STATUS, task_id=task_id, status=status, owner=None)  # a waiting task holds no worker
+    if status != "running":
+        overview.index(tx, task, read(tx, task_id))
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
@@ -194,6 +193,7 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             id=wait.id,
             app=task["app"],
             principal=task["principal"],
+            kind=wait.kind,
             body=codec.to_text(wait),
             **times,
         )

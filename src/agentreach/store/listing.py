@@ -10,9 +10,11 @@ from agentreach.core.events import Status
 from agentreach.core.views import moment
 from agentreach.core.waits import Wait
 from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.schema import tasks, waits
+from agentreach.store.overview import belongs
+from agentreach.store.schema import calls, tasks, waits
 
 _decode_wait = msgspec.json.Decoder(Wait).decode
+_for_people = (waits.c.kind != "timer") & (waits.c.kind != "callback")
 _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
 _RUNNING = Query(select(tasks.c.id, tasks.c.owner).where(_running).order_by(tasks.c.number))
@@ -59,17 +61,30 @@ def task_lines(
     *,
     principal: str | None = None,
     status: str | None = None,
+    origin: str | None = None,
+    session: str | None = None,
+    text: str | None = None,
+    tool: str | None = None,
     before: int | None = None,
     limit: int,
 ) -> list[TaskLine]:
-    """Newest first."""
+    """Newest first. Each word of `text` is in the start of the request, or begins the id."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
     statement = select(*columns).where(of_app, tasks.c.pruned_at.is_(None))
-    if principal is not None:
-        statement = statement.where(tasks.c.principal == principal)
-    if status is not None:
-        statement = statement.where(tasks.c.status == status)
+    for name, value in {
+        "principal": principal,
+        "status": status,
+        "origin": origin,
+        "session": session,
+    }.items():
+        if value is not None:
+            statement = statement.where(tasks.c[name] == value)
+    for word in (text or "").split():
+        in_request = tasks.c.request.icontains(word, autoescape=True)
+        statement = statement.where(in_request | tasks.c.id.startswith(word, autoescape=True))
+    if tool is not None:
+        statement = statement.where(tasks.c.number.in_(select(calls.c.task).where(calls.c.tool == tool)))
     if before is not None:
         statement = statement.where(tasks.c.number < before)
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
@@ -82,16 +97,22 @@ def open_waits(
     *,
     principal: str | None = None,
     after: tuple[float, str] | None = None,
+    for_people: bool = False,
     limit: int,
 ) -> list[Wait]:
     """Oldest first. `after` is the `opened_at` and `id` of the last wait of the page before."""
-    statement = select(waits.c.body).where(waits.c.app == app)
-    if principal is not None:
-        statement = statement.where(waits.c.principal == principal)
+    statement = select(waits.c.body).where(belongs(waits, app, principal))
+    if for_people:
+        statement = statement.where(_for_people)
     if after is not None:
         statement = statement.where(tuple_(waits.c.opened_at, waits.c.id) > after)
     rows = tx.all(Query(statement.order_by(waits.c.opened_at, waits.c.id).limit(limit)))
     return [_decode_wait(row[0]) for row in rows]
+
+
+def waiting_for_people(tx: Transaction, app: str, principal: str | None) -> int:
+    count: int = tx.scalar(Query(select(func.count()).where(belongs(waits, app, principal), _for_people)))
+    return count
 
 
 def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:

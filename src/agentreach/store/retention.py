@@ -21,7 +21,8 @@ from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal
 from agentreach.store.database import Query, Row, StoreError, Transaction, connect
-from agentreach.store.schema import documents, events, results, tasks
+from agentreach.store.schema import calls as call_index
+from agentreach.store.schema import documents, events, results, task_totals, tasks
 from agentreach.store.schema import session_calls as calls
 from agentreach.store.store import Store
 
@@ -42,6 +43,7 @@ _remnant = (calls.c.task_id == "") & (calls.c.call_id == bindparam("key"))
 
 _NEXT = Query(
     select(*tasks.c["number", "id", "seq", "session", "root", "parent", "call_key", "updated_at"])
+    .add_columns(tasks.c.created_at)
     .where(tasks.c.number > bindparam("after"), _unpruned, ~_is_open)
     .where(tasks.c.updated_at < bindparam("before"), tasks.c.app.concat("") == bindparam("app"))
     .order_by(tasks.c.number)
@@ -68,7 +70,14 @@ _its_webhook = (
 )
 _UNDELIVERED = Query(select(documents.c.key).where(_its_webhook, documents.c.owner == "pending"))
 _OVERWRITE = Query(text("PRAGMA secure_delete=ON"))
+_its_totals = (
+    (task_totals.c.app == bindparam("app"))
+    & (task_totals.c.at == bindparam("created_at"))
+    & (task_totals.c.task == bindparam("number"))
+)
 _REMOVALS = [
+    Query(delete(call_index).where(call_index.c.task == bindparam("number"))),
+    Query(delete(task_totals).where(_its_totals)),
     Query(delete(events).where(events.c.task_id == _task_id)),
     Query(delete(documents).where(_its_webhook, documents.c.owner == "done")),
     Query(delete(results).where(results.c.task_id == _task_id)),
@@ -198,7 +207,7 @@ class _Pruning:
         if task["session"] not in (None, task["root"]):  # a family's own scope ends with it
             _remember(tx, task["session"], task["id"])
         for removal in _REMOVALS:
-            tx.run(removal, app=self._app, task_id=task["id"])
+            tx.run(removal, app=self._app, task_id=task["id"], **task)
         tx.run(_MARK, task_id=task["id"], pruned_at=self._now)
 
 

@@ -1,8 +1,9 @@
-"""The tables. `events` is the truth about tasks; `tasks`, `waits` and `session_calls` index it."""
+"""The tables. `events` is the truth about tasks; the others, but for `documents`, index it."""
 
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -69,6 +70,7 @@ waits = Table(
     Column("id", Text, primary_key=True),
     Column("app", Text, nullable=False),
     Column("principal", Text, nullable=False),
+    Column("kind", Text, nullable=False),
     Column("opened_at", Double, nullable=False),
     Column("deadline", Double),
     Column("body", Text, nullable=False),
@@ -108,6 +110,42 @@ session_calls = Table(
     Index("session_calls_by_tool", "session", "tool"),
     Index("session_calls_by_text", "session", "outside_text"),
     Index("session_calls_by_effect", "session", "unsettled_effect"),
+)
+
+# For reports. See overview.py.
+calls = Table(
+    "calls",
+    metadata,
+    Column("task", Integer, primary_key=True),  # its number
+    Column("position", Integer, primary_key=True),
+    Column("app", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("contract", Text, nullable=False),
+    Column("risk", Text),
+    Column("status", Text, nullable=False),
+    Column("code", Text),
+    Column("at", Double, nullable=False),
+    Column("seconds", Double),
+    Column("diverted", Boolean, nullable=False),  # the call went on to a fallback, which has its own row
+    Column("doubt", Text),  # why routing may have picked wrongly before this call served
+    Column("instead_of", Text),
+    Index("calls_by_tool", "tool", "task"),
+    sqlite_with_rowid=False,
+)
+
+task_totals = Table(
+    "task_totals",
+    metadata,
+    Column("app", Text, primary_key=True),
+    Column("at", Double, primary_key=True),  # when it began
+    Column("task", Integer, primary_key=True),
+    Column("principal", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("seconds", Double, nullable=False),  # without its waits
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # Small things kept by name, such as grants, API keys and memories. See documents.py.

@@ -1,7 +1,7 @@
 """The first schema."""
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Integer, LargeBinary, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text, text
 
 revision = "0001"
 down_revision = None
@@ -49,6 +49,7 @@ def upgrade() -> None:
         Column("id", Text, primary_key=True),
         Column("app", Text, nullable=False),
         Column("principal", Text, nullable=False),
+        Column("kind", Text, nullable=False),
         Column("opened_at", Double, nullable=False),
         Column("deadline", Double),
         Column("body", Text, nullable=False),
@@ -83,6 +84,37 @@ def upgrade() -> None:
     op.create_index("session_calls_by_root", "session_calls", ["root"])
     op.create_index("session_calls_by_text", "session_calls", ["session", "outside_text"])
     op.create_index("session_calls_by_tool", "session_calls", ["session", "tool"])
+    op.create_table(
+        "calls",
+        Column("task", Integer, primary_key=True),
+        Column("position", Integer, primary_key=True),
+        Column("app", Text, nullable=False),
+        Column("principal", Text, nullable=False),
+        Column("tool", Text, nullable=False),
+        Column("contract", Text, nullable=False),
+        Column("risk", Text),
+        Column("status", Text, nullable=False),
+        Column("code", Text),
+        Column("at", Double, nullable=False),
+        Column("seconds", Double),
+        Column("diverted", Boolean, nullable=False),
+        Column("doubt", Text),
+        Column("instead_of", Text),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("calls_by_tool", "calls", ["tool", "task"])
+    op.create_table(
+        "task_totals",
+        Column("app", Text, primary_key=True),
+        Column("at", Double, primary_key=True),
+        Column("task", Integer, primary_key=True),
+        Column("principal", Text, nullable=False),
+        Column("status", Text, nullable=False),
+        Column("seconds", Double, nullable=False),
+        Column("input_tokens", BigInteger, nullable=False),
+        Column("output_tokens", BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "documents",
         Column("app", Text, primary_key=True),
