@@ -101,7 +101,7 @@ def _print_answer(task: Task, commands: Commands) -> None:
         whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
         say("That is a summary. For all of it: ", (whole, "cyan"))
     if task.error:
-        say((f"Failed ({task.error['code']}): ", "bold red"), task.error["message"])
+        say((f"Failed ({task.error['code']}): ", "bold red"), task.error["message"], prose=True)
     if task.unverified:
         say(("Unverified: ", "bold yellow"), "; ".join(task.unverified))
     if task.sources:

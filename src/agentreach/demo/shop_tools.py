@@ -28,6 +28,14 @@ def in_stock(db: sqlite3.Connection, product: str) -> int:
     return stock[product.lower()]
 
 
+@tool(risk="L0")
+def get_stock() -> list[dict[str, Any]]:
+    """Tell how many of each product are in stock, lowest first. 查询库存、还有多少。"""
+    with transaction() as db:
+        rows = db.execute("SELECT product, quantity FROM stock ORDER BY quantity")
+        return [{"product": product, "quantity": quantity} for product, quantity in rows]
+
+
 def preview_stock(product: str, quantity: int) -> dict[str, Any]:
     with transaction() as db:
         return {"before": in_stock(db, product), "after": quantity}
