@@ -1,36 +1,99 @@
 """The credentials of an app, by name."""
 
-import inspect
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from agentreach.core.errors import ToolError
+from agentreach.core.errors import ConfigError, NotFound, ToolError, did_you_mean
 from agentreach.core.masking import Scrubber
 from agentreach.core.principal import Principal
-from agentreach.credentials.sources import Source
+from agentreach.credentials.base import Credential as Credential
+from agentreach.credentials.base import Source, usable
+from agentreach.credentials.keeper import Keeper, Shelf, StoredToken, Tokens
+from agentreach.credentials.oauth import UserSource
+from agentreach.credentials.sealing import given_key
 from agentreach.store.store import Store
-
-
-@dataclass(frozen=True)
-class Credential:
-    value: str = field(repr=False)
-    identity: str  # whom the upstream takes the caller for, in words
 
 
 class Vault:
     def __init__(self, sources: Mapping[str, Source], store: Store, scrubber: Scrubber, app: str) -> None:
         self._sources, self._scrubber = sources, scrubber
+        self._keepers = {name: Keeper(name, store, scrubber, app) for name in sources}
+        # Now, since a tool could read them from a .env file before any call needs them.
+        for secret in (given_key(), *(each for source in sources.values() for each in source.secrets())):
+            scrubber.learn(secret)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._sources)
 
     async def fetch(self, name: str, requester: Principal) -> Credential:
-        if name not in self._sources:
-            raise ToolError(f'No credential "{name}" is configured.', code="credential_unavailable")
-        value = self._sources[name](requester)
-        secret = await value if inspect.isawaitable(value) else value
-        self._scrubber.learn(secret)
-        return Credential(secret, f'"{requester.id}" (credential "{name}")')
+        try:
+            source, keeper = self._find(name)
+            value = usable(await source.fetch(keeper, requester), "The value")
+        except ToolError as error:
+            message = self._scrubber.text(f'The credential "{name}" is unavailable. {error}')
+            raise ToolError(message, code="credential_unavailable", retryable=error.retryable) from None
+        self._scrubber.learn(value, rotating=True)
+        keeper.issued(requester.id, value)
+        return Credential(value, f'{source.identity or source.acts_as(requester)} (credential "{name}")')
+
+    def refused(self, name: str, requester: Principal, used: Credential | None = None) -> None:
+        """The upstream turned a token down, so no cache may give it again. By default, the latest one."""
+        if name in self._keepers:
+            self._keepers[name].refused(requester.id, used.value if used else None)
+
+    async def check(self, name: str) -> str:
+        """For `reach doctor`: say what was found, or raise ConfigError with the fix."""
+        with self._for_operator():
+            source, keeper = self._find(name)
+            return await source.check(keeper)
+
+    async def set(self, name: str, user: str, token: str) -> None:
+        """Store a user's own token, or refresh token, in place of any earlier one."""
+        with self._for_operator():
+            shelf, token = self._shelf(name), usable(token, "The token")
+            if not user.strip():
+                raise ToolError("Name the user whose token it is.")
+            self._scrubber.learn(token, rotating=True)
+            async with shelf.locked(user):  # or a renewal under way would bring the old one back
+                await shelf.put(user, Tokens(token))
+
+    async def delete(self, name: str, user: str) -> None:
+        with self._for_operator():
+            shelf = self._shelf(name)
+            async with shelf.locked(user):
+                if not await shelf.delete(user):
+                    raise NotFound(f'"{user}" has no token for "{name}". See `reach credentials list`.')
+
+    async def stored(self) -> list[StoredToken]:
+        """Who has a token for which credential."""
+        return [token for keeper in self._keepers.values() for token in await keeper.of_users.listed()]
+
+    async def check_settable(self, name: str) -> None:
+        """Raises what `set` would, before anyone has typed a token."""
+        with self._for_operator():
+            self._shelf(name).seal("")
 
     async def close(self) -> None:
-        """Release connections."""
+        """Waits for exchanges under way, whose new refresh tokens must reach the store."""
+        for keeper in self._keepers.values():
+            await keeper.close()
 
-    def refused(self, name: str, requester: Principal) -> None:
-        """The upstream turned the credential down, so the next fetch must not come from a cache."""
+    def _find(self, name: str) -> tuple[Source, Keeper]:
+        if name not in self._sources:
+            others = f" {did_you_mean(name, self._sources)}" if self._sources else ""
+            raise ToolError(f"There is no such credential. Add it under [credentials] in reach.toml.{others}")
+        return self._sources[name], self._keepers[name]
+
+    def _shelf(self, name: str) -> Shelf:
+        source, keeper = self._find(name)
+        if not isinstance(source, UserSource):
+            raise ToolError(f'"{name}" holds no tokens of users. Give it type = "user" in reach.toml.')
+        return keeper.of_users
+
+    @contextmanager
+    def _for_operator(self) -> Iterator[None]:
+        try:
+            yield
+        except ToolError as error:
+            raise ConfigError(self._scrubber.text(str(error))) from None

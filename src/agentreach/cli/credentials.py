@@ -1,0 +1,76 @@
+"""`reach credentials`: each user's own tokens."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, print_table, with_reach
+from agentreach.cli.output import local_time, say
+from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach.credentials.vault import Vault
+
+T = TypeVar("T")
+
+app = typer.Typer()
+credentials = typer.Typer(
+    name="credentials", help="Store and remove users' own tokens.", no_args_is_help=True
+)
+app.add_typer(credentials)
+
+Name = Annotated[str, typer.Argument(help='A credential with type = "user".')]
+User = Annotated[str, typer.Option(help="The principal whose token it is.")]
+
+
+# Extra arguments are let in to be refused here: the standard refusal would print them.
+@credentials.command("set", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def set_token(context: typer.Context, name: Name, user: User, config: ConfigOption = None) -> None:
+    """Store a user's token, encrypted. Type it at the prompt, or pipe it in."""
+    if context.args:
+        raise ReachError(
+            "This takes NAME, --user and --config only. A token on the command line shows in the shell's "
+            "history and to other processes: type it at the prompt, or pipe it in."
+        )
+    _with_vault(config, lambda vault: vault.check_settable(name))
+    token = _read_token()
+    _with_vault(config, lambda vault: vault.set(name, user, token))
+    say(f'Stored the token of "{user}" for "{name}".')
+
+
+@credentials.command("list")
+def list_tokens(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List who has a token for which credential. Tokens are never shown."""
+    stored = _with_vault(config, lambda vault: vault.stored())
+    if as_json:
+        print_json(stored)
+        return
+    rows = [(token.credential, token.user, local_time(token.updated_at)) for token in stored]
+    print_table(
+        ["credential", "user", "updated"], rows, "No user has a token. `reach credentials set` stores one."
+    )
+
+
+@credentials.command()
+def delete(name: Name, user: User, config: ConfigOption = None) -> None:
+    """Remove a user's token. This does not revoke it where it was issued."""
+    _with_vault(config, lambda vault: vault.delete(name, user))
+    say(f'Removed the token of "{user}" for "{name}".')
+
+
+def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) -> T:
+    """With no tools, so that a token can be removed while a connector is down."""
+    return with_reach(
+        config, lambda reach: work(reach.runtime.vault), connectors={}, modules=[], agents={}, overrides={}
+    )
+
+
+def _read_token() -> str:
+    from agentreach.credentials.base import MOST_CHARACTERS
+
+    if sys.stdin.isatty():
+        return str(typer.prompt("Token", hide_input=True))
+    return sys.stdin.buffer.read(2 * MOST_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")

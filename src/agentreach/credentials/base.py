@@ -1,0 +1,54 @@
+"""What every source of a credential has in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, ConfigDict
+
+from agentreach.core.errors import ToolError
+from agentreach.core.principal import Principal
+from agentreach.credentials.keeper import Keeper
+
+MOST_CHARACTERS = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Credential:
+    value: str = field(repr=False)
+    identity: str  # whom the upstream takes the caller for, in words
+
+
+class Source(BaseModel):
+    """The fields are the keys of a `[credentials.NAME]` table."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True)
+
+    identity: str = ""
+
+    @abstractmethod
+    async def fetch(self, keeper: Keeper, requester: Principal) -> str:
+        """Raises a ToolError that holds no secret."""
+
+    @abstractmethod
+    def acts_as(self, requester: Principal) -> str: ...
+
+    @abstractmethod
+    async def check(self, keeper: Keeper) -> str:
+        """What was found. This spends no refresh token."""
+
+    def secrets(self) -> Iterable[str]:
+        """Those that are known before any call."""
+        return ()
+
+
+def usable(value: str, origin: str) -> str:
+    """Without the space and line ends that copying and editors add."""
+    value = value.strip()
+    if not value:
+        raise ToolError(f"{origin} is empty. Put the secret there.")
+    if len(value) > MOST_CHARACTERS:
+        raise ToolError(f"{origin} is over {MOST_CHARACTERS // 1024} KB. It must hold the secret alone.")
+    if not all(line.isprintable() for line in value.split()):
+        raise ToolError(f"{origin} is not plain UTF-8 text. Enter or save it again, as UTF-8.")
+    return value

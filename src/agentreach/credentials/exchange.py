@@ -1,0 +1,62 @@
+"""One request to an OAuth2 token endpoint. Of its reply, only the status and the error's code are told."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import aiohttp
+
+from agentreach.core import codec
+from agentreach.core.errors import ToolError
+
+_SECONDS = 20
+_MOST_BYTES = 1024**2
+_ADVICE = {
+    "invalid_client": "Check client_id, client_secret and client_auth.",
+    "invalid_grant": "The refresh token has expired or was revoked. Give a new one.",
+    "invalid_scope": "Check scope.",
+}
+
+
+async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of a reply that holds a token."""
+    try:
+        status, content = await _send(url, form, {"Accept": "application/json", **headers})
+    except (aiohttp.ClientError, OSError) as error:
+        message = (
+            f"The token endpoint did not answer ({type(error).__name__}). Check token_url, or try later."
+        )
+        raise ToolError(message, retryable=True) from None
+    fields = _fields(content)
+    if status == 200 and (fields.get("access_token") or fields.get("refresh_token")):
+        return fields
+    if 300 <= status < 400:
+        raise ToolError(f"The token endpoint redirects (HTTP {status}). Put its final address in token_url.")
+    code = str(fields.get("error"))
+    named = f" {code}" if re.fullmatch(r"[a-z]+(_[a-z]+){1,4}", code) else ""
+    is_passing = status in (408, 429) or status >= 500
+    advice = _ADVICE.get(code, "Try later." if is_passing else "Check token_url and the client's settings.")
+    raise ToolError(
+        f"The token endpoint gave no token (HTTP {status}{named}). {advice}", retryable=is_passing
+    )
+
+
+async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, bytes]:
+    timeout = aiohttp.ClientTimeout(total=_SECONDS)
+    async with aiohttp.request(
+        "POST", url, data=form, headers=headers, allow_redirects=False, timeout=timeout
+    ) as response:
+        content = bytearray()
+        async for chunk in response.content.iter_any():
+            content += chunk
+            if len(content) > _MOST_BYTES:
+                return response.status, b""
+        return response.status, bytes(content)
+
+
+def _fields(content: bytes) -> dict[str, Any]:
+    try:
+        fields = codec.decode(content)
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
