@@ -1,12 +1,40 @@
 """SQL over stored results."""
 
-from agentreach.registry.task_tools import TaskTool, task_tool
-from agentreach.results.reading import Results
+import asyncio
+from typing import Annotated
+
+from pydantic import Field
+
+from agentreach.core.errors import NotFound
+from agentreach.execution.threads import start_thread
+from agentreach.registry.task_tools import TaskContext, TaskTool, has_summaries, task_tool
+from agentreach.results import references
+from agentreach.results.reading import Results, StoredResult
+from agentreach.toolkit.table import Table
+
+SECONDS = 60
+_AT_ONCE = 4  # each may take two gigabytes
 
 
 def query_tool(results: Results) -> TaskTool:
-    @task_tool(lambda state: False, gives_handle=True, enabled=False)
-    async def query_result(sql: str) -> None:
-        """SQL over results."""
+    async def find(context: TaskContext, handle: str) -> StoredResult | str:
+        state = context.ledger.state
+        if handle == references.PREVIOUS:
+            before = state.calls[context.call_id].before()
+            handle = (before.handle if before else next(reversed(state.handles), None)) or handle
+        try:
+            return await results.find(state, handle)
+        except NotFound as error:  # which matters only if the query uses it as a table
+            return str(error)
+
+    @task_tool(has_summaries, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
+    async def query_result(sql: Annotated[str, Field(max_length=100_000)], context: TaskContext) -> Table:
+        """DuckDB SELECT over results, e.g. FROM r1."""
+        from agentreach.results.query import run_query
+        from agentreach.results.query_names import mentions
+
+        handles = {mention.handle for mention in mentions(sql)}
+        found = {handle: await find(context, handle) for handle in handles}
+        return await asyncio.wrap_future(start_thread(lambda: run_query(sql, found, context.stopped)))
 
     return query_result

@@ -1,0 +1,1 @@
+"""How long `query_result` takes over a million rows."""

@@ -1,0 +1,188 @@
+"""The process that runs one query.
+
+It is a process because DuckDB's own limits on memory and time do not hold inside a function such as
+`repeat` or `range`. The tables are attached first; then files, extensions and settings are locked away,
+and only then is the model's SQL looked at.
+"""
+
+import os
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import msgspec
+
+from agentreach.results import query_columns
+from agentreach.results.query_job import MOST_ROW_BYTES, Failure, Header, Job, Source, quoted
+
+Connection = duckdb.DuckDBPyConnection
+
+_MOST_THREADS = 4
+_BATCH_ROWS = 2048
+_TABLE_TYPES = {
+    **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "BIGNUM"), "integer"),
+    **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT", "UHUGEINT"), "integer"),
+    **dict.fromkeys(("FLOAT", "DOUBLE"), "number"),
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP WITH TIME ZONE"), "datetime"),
+    **dict.fromkeys(("TIME", "TIME WITH TIME ZONE"), "time"),
+    **dict.fromkeys(("JSON", "STRUCT", "TUPLE", "MAP", "VARIANT"), "json"),
+    "DECIMAL": "decimal",
+    "BOOLEAN": "boolean",
+    "DATE": "date",
+    '"NULL"': "null",
+}
+
+
+def main() -> None:
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _limit_memory(2 * job.memory_bytes)  # the second half is for what DuckDB does not count
+    tables: dict[str, dict[str, str]] = {}
+    try:
+        db = _connect(":memory:", job)
+        offsets: set[str] = set()
+        for number, source in enumerate(job.sources):
+            tables[source.name] = _add(db, f"source{number}", source, job, offsets)
+        _lock(db, offsets)
+        _answer(db, job.sql)
+    except (duckdb.Error, MemoryError, OSError) as error:
+        _send(Failure(type(error).__name__, str(error), tables))
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _limit_memory(size_bytes: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        allowed, _ = resource.getrlimit(resource.RLIMIT_DATA)
+        if allowed == resource.RLIM_INFINITY or allowed > size_bytes:
+            resource.setrlimit(resource.RLIMIT_DATA, (size_bytes, size_bytes))
+
+
+def _connect(path: str, job: Job) -> Connection:
+    return duckdb.connect(
+        path,
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "allow_community_extensions": False,
+            "allow_persistent_secrets": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "memory_limit": f"{job.memory_bytes}B",
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+        },
+    )
+
+
+def _add(db: Connection, place: str, source: Source, job: Job, offsets: set[str]) -> dict[str, str]:
+    """Makes a view with the source's name, and gives its columns with their types."""
+    if source.path:
+        _attach_cache(db, place, source, job)
+    else:
+        db.execute(f"ATTACH ':memory:' AS {place}")
+        _load(db, f"{place}.", source)
+    offsets.update(offset for (offset,) in db.execute(f"FROM {place}.offsets").fetchall())
+    columns = [
+        # An untyped NULL suits any function, so a sum over an empty table is no error.
+        f"{'NULL' if declared == 'null' else f'c{number}'} AS {quoted(job.aliases.get(name, name))}"
+        for number, (name, declared) in enumerate(source.types.items(), 1)
+    ]
+    db.execute(
+        f"CREATE VIEW {quoted(source.name)} AS SELECT {', '.join(columns) or 'NULL'} FROM {place}.data"
+    )
+    described = db.execute(f"DESCRIBE {quoted(source.name)}").fetchall()
+    return {name: row[1].strip('"') for name, row in zip(source.types, described, strict=False)}
+
+
+def _attach_cache(db: Connection, place: str, source: Source, job: Job) -> None:
+    cache = f"{source.path}.duckdb"
+    attach = f"ATTACH {_literal(cache)} AS {place} (TYPE duckdb, READ_ONLY)"
+    try:
+        db.execute(attach)
+    except duckdb.Error:  # there is none yet, or none that this version reads
+        with closing(_connect(source.draft, job)) as building:
+            _load(building, "", source)
+            building.execute("CHECKPOINT")  # which syncs it
+        Path(source.draft).replace(cache)
+        db.execute(attach)
+
+
+def _load(db: Connection, place: str, source: Source) -> None:
+    """Makes the table `data`, with columns c1, c2 and so on, and the table `offsets`."""
+    if source.path:
+        options = (
+            f"compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {MOST_ROW_BYTES}"
+        )
+        rows, given = f"read_ndjson_objects($1, {options})", _unglobbed(source.path)
+    else:
+        rows, given = "(FROM unnest(string_split($1, chr(10))) AS lines(json) WHERE json <> '')", source.lines
+    types = source.types or {"": "null"}
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in types]
+    texts = f"(SELECT json_extract_string(json, $2) AS cells FROM {rows})"
+    measured = dict(db.execute(query_columns.measuring(texts, types.values()), [given, pointers]).fetchall())
+    casts = [
+        f"cells[{number}]::{query_columns.sql_type(declared, measured.get(number, {}))} AS c{number}"
+        for number, declared in enumerate(types.values(), 1)
+    ]
+    db.execute(f"CREATE TABLE {place}data AS SELECT {', '.join(casts)} FROM {texts}", [given, pointers])
+    offsets = list(filter(None, map(query_columns.offset_of, measured.values())))
+    db.execute(f"CREATE TABLE {place}offsets AS FROM unnest($1::VARCHAR[])", [offsets])
+
+
+def _lock(db: Connection, offsets: set[str]) -> None:
+    # Days begin where the data's own times say, and never where this machine happens to stand.
+    zone = f"GMT{min(offsets)}" if len(offsets) == 1 else "UTC"
+    db.execute(f"SET TimeZone = {_literal(zone)}")
+    # x / 0 is NULL, as JSON has no infinity.
+    db.execute("SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false")
+    db.execute("SET enable_external_access = false")
+    db.execute("SET disabled_filesystems = 'LocalFileSystem'")  # or the attached files would stay readable
+    db.execute("SET lock_configuration = true")
+    db.execute("BEGIN TRANSACTION READ ONLY")
+
+
+def _answer(db: Connection, sql: str) -> None:
+    if [statement.type for statement in db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+        _send(Failure("NotOneSelect", "Send exactly one SELECT statement."))
+        return
+    relation = db.sql(sql)
+    types = [_table_type(str(kind)) for kind in relation.types]
+    # As text, since DuckDB's Python values lose nanoseconds, months and some time zones.
+    texts = [
+        f"to_json(#{n})::VARCHAR" if kind == "json" else f"#{n}::VARCHAR" for n, kind in enumerate(types, 1)
+    ]
+    header = Header(list(zip(relation.columns, types, strict=True)))
+    rows = db.execute(f"SELECT to_json([{', '.join(texts)}]) FROM query($1)", [sql])
+    batch = rows.fetchmany(_BATCH_ROWS)
+    _send(header)
+    while batch:
+        sys.stdout.buffer.write("".join(f"{row}\n" for (row,) in batch).encode())
+        batch = rows.fetchmany(_BATCH_ROWS)
+
+
+def _table_type(sql_type: str) -> str:
+    return "json" if sql_type.endswith("]") else _TABLE_TYPES.get(sql_type.partition("(")[0], "text")
+
+
+def _send(message: Header | Failure) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _unglobbed(path: str) -> str:
+    return "".join(f"[{character}]" if character in "*?[" else character for character in path)
+
+
+if __name__ == "__main__":
+    main()

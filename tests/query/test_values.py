@@ -1,0 +1,158 @@
+"""What goes into a query comes out of it unchanged."""
+
+import random
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+
+import pytest
+
+from agentreach import Table
+
+SHANGHAI = timezone(timedelta(hours=8))
+
+
+def awkward_rows(count):
+    dice = random.Random(7)
+    return [
+        {
+            "id": dice.randrange(-(2**63), 2**63),
+            "huge": dice.randrange(10**37),
+            "vast": dice.randrange(10**60),
+            "ratio": dice.random() * 10.0 ** dice.randrange(-300, 300),
+            "price": Decimal(dice.randrange(10**24)).scaleb(-4),
+            "paid": dice.choice([True, False, None]),
+            "day": date(2026, 1, 1) + timedelta(dice.randrange(400)),
+            "opens": time(9, 30, 0, dice.randrange(10**6)),
+            "local": datetime(2026, 3, 1) + timedelta(microseconds=dice.randrange(10**12)),
+            "zoned": datetime(2026, 3, 1, tzinfo=SHANGHAI) + timedelta(seconds=dice.randrange(10**6)),
+            "备注": "".join(dice.choices("华东 '\"\\\n\0\u2028😀$r1", k=dice.randrange(6))),
+            "code": dice.choice(["007", "1e3", "2026-01-01", "null", ""]),
+            "lines": [{"sku": 2**70, "share": dice.random()}],
+            "nothing": None,
+        }
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("count", [3, 100, 3000], ids=["in the journal", "in a row", "in a file"])
+async def test_every_value_and_type_survives_select_star(desk, count):
+    given = await desk.store(awkward_rows(count))
+    selected = await desk.result("SELECT * FROM r1")
+    assert selected.value() == given.value()
+    assert selected.stored.columns == given.stored.columns
+
+
+async def test_long_integers_and_decimals_are_compared_and_added_exactly(desk):
+    await desk.store(
+        [
+            {"id": 2**53 + 1, "big": 2**64 + 1, "price": Decimal("12345678901234567.01"), "odd": 2**53 + 1},
+            {"id": 2**53, "big": 2**64, "price": Decimal("1E-7"), "odd": 0.5},
+        ]
+    )
+    sql = f"FROM r1 SELECT sum(big) a, sum(price) b, sum(odd) c, count_if(id = {2**53}) d, list(price) e"
+    assert await desk.rows(sql) == [
+        {
+            "a": 2**65 + 1,
+            "b": "12345678901234567.0100001",
+            "c": "9007199254740993.5",
+            "d": 1,
+            "e": ["12345678901234567.0100000", 1e-7],
+        }
+    ]
+
+
+async def test_what_no_sql_type_holds_exactly_stays_text(desk):
+    rows = [
+        {
+            "n": "1.5",
+            "d": "1" * 30 + "." + "1" * 30,
+            "t": "2026-01-01T00:00:00.123456789",
+            "day": "2026-02-30",
+        }
+    ]
+    declared = {"n": "integer", "d": "decimal", "t": "datetime", "day": "date"}
+    await desk.store(Table(rows, list(declared), declared))
+    assert await desk.rows("FROM r1") == rows
+
+
+async def test_mixed_and_missing_fields_lose_nothing(desk):
+    rows = [{"qty": 9, "ref": 5}] * 4000 + [{"qty": "10", "ref": "007"}, {"ref": True, "late": "是"}, {}]
+    await desk.store(rows)
+    sql = "SELECT max(qty) most, count(*) n, max(late) late, list_sort(list(DISTINCT ref)) refs FROM r1"
+    assert await desk.rows(sql) == [{"most": 10, "n": 4003, "late": "是", "refs": ["007", "5", "true", None]}]
+
+
+@pytest.mark.parametrize("as_stored", [lambda moment: moment, datetime.isoformat], ids=["typed", "text"])
+async def test_a_day_begins_where_the_data_says(desk, monkeypatch, as_stored):
+    monkeypatch.setenv("TZ", "America/Chicago")
+    moment = datetime(2026, 3, 1, 0, 15, tzinfo=timezone(timedelta(hours=5, minutes=30)))
+    await desk.store([{"placed": as_stored(moment), "synced": moment.astimezone(UTC)}])
+    sql = "SELECT date_trunc('day', placed::TIMESTAMPTZ) AS day, placed::TIMESTAMPTZ = synced AS same FROM r1"
+    assert await desk.rows(sql) == [{"day": "2026-03-01T00:00:00+05:30", "same": True}]
+
+
+async def test_times_of_several_zones_are_ordered_as_instants(desk):
+    await desk.store(
+        [{"t": datetime(2026, 3, 1, 1, tzinfo=UTC)}, {"t": datetime(2026, 3, 1, 8, tzinfo=SHANGHAI)}]
+    )
+    assert await desk.rows("FROM r1 ORDER BY t") == [
+        {"t": "2026-03-01T00:00:00Z"},
+        {"t": "2026-03-01T01:00:00Z"},
+    ]
+
+
+async def test_odd_and_colliding_column_names_each_keep_their_values(desk):
+    names = [
+        "Name",
+        "name",
+        "NAME",
+        "",
+        " ",
+        'say "hi"',
+        "a.b",
+        "a/b~",
+        "金额（元）",
+        "select",
+        "r2",
+        "0",
+        "*",
+        "a\0b",
+    ]
+    row = {name: number for number, name in enumerate(names)}
+    await desk.store([row], [{"name": 1, "team": "ops"}])
+    assert await desk.rows("FROM r1") == [row]
+    sql = 'SELECT r1."name", "Name", "", "金额（元）", team FROM r1 JOIN r2 USING ("name") WHERE "NAME" = 2'
+    assert await desk.rows(sql) == [{"name": 1, "Name": 0, "": 3, "金额（元）": 8, "team": "ops"}]
+    message = await desk.refusal("SELECT name FROM r1", "bad_query")
+    assert '"Name" BIGINT, "name" BIGINT' in message and "⟨" not in message
+
+
+async def test_a_join_keeps_both_columns_of_one_name(desk):
+    await desk.store([{"id": 1, "id_2": 5}], [{"id": 2}])
+    assert await desk.rows("FROM r1, r2") == [{"id": 1, "id_2": 5, "id_3": 2}]
+
+
+async def test_values_that_only_sql_has_come_out_exact(desk):
+    sql = (
+        "SELECT INTERVAL 1 MONTH a, TIMESTAMP_NS '2026-01-01 00:00:00.123456789' b, 'infinity'::DATE c, "
+        "1 / 0 d, 0.1::FLOAT e, {'k': [1]} f, 'a'::BLOB g"
+    )
+    assert await desk.rows(sql) == [
+        {
+            "a": "1 month",
+            "b": "2026-01-01 00:00:00.123456789",
+            "c": "infinity",
+            "d": None,
+            "e": 0.1,
+            "f": {"k": [1]},
+            "g": "a",
+        }
+    ]
+
+
+async def test_empty_tables_can_be_counted_and_summed(desk):
+    await desk.store(Table([], ["amount", "region"]), [], Table([], ["amount"], {"amount": "decimal"}))
+    sql = """SELECT sum(amount) a, (SELECT count(*) FROM r2) b, (SELECT sum(amount) FROM r3) c
+             FROM r1 WHERE region = 'x';"""
+    assert await desk.rows(sql) == [{"a": None, "b": 0, "c": None}]
+    assert list((await desk.result("FROM r1")).stored.columns) == ["amount", "region"]
