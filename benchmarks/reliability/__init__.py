@@ -1,0 +1,1 @@
+"""Twenty-step tasks against an API that fails, stalls or drops requests."""

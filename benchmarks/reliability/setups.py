@@ -1,0 +1,89 @@
+"""The ways of reaching the API that are compared. Each gives the arguments of `Reach`."""
+
+import asyncio
+import dataclasses
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agentreach import Tool, ToolContext, ToolError, UnknownOutcome
+from benchmarks.reliability.model import MOST_TRIES, STEPS
+
+RETRIES = 7
+# Without these no such task ends unaided, even on a sound API: see `untouched`.
+LIMITS = {"max_rounds": STEPS * MOST_TRIES + 1, "max_calls": 100}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The defaults are the connector's own timeouts."""
+
+    read_seconds: float = 5
+    write_seconds: float = 60
+
+    @property
+    def stall_seconds(self) -> float:
+        return self.write_seconds + min(2, self.write_seconds / 2)
+
+
+Setup = Callable[[Tool, Tool, Timing], dict[str, Any]]
+
+
+def untouched(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    """Nothing is set, so a write is L2 and waits to be confirmed, and a task has 10 rounds."""
+    return {"tools": [read, write]}
+
+
+def default_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    """Policy and limits let the task run. Retries, timeouts and the breaker are as they come."""
+    tools = [
+        dataclasses.replace(read, outside_text=False),
+        dataclasses.replace(write, outside_text=False, risk="L1"),
+    ]
+    return {"tools": tools, "limits": LIMITS}
+
+
+def no_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    """As in a plain agent loop: one attempt, and any failure goes to the model as an error."""
+    return default_stages(_bare(read), _bare(write), timing)
+
+
+def more_retries(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    patient = [dataclasses.replace(each, retries=RETRIES) for each in (read, write)]
+    return default_stages(patient[0], patient[1], timing)
+
+
+def tuned(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    """More retries and no breaker. A write without a key is looked up when its outcome is unknown."""
+    reconcile = None if write.idempotent else _looking_up(read, timing)
+    return more_retries(
+        dataclasses.replace(read, breaker_failures=0),
+        dataclasses.replace(write, breaker_failures=0, reconcile=reconcile),
+        timing,
+    )
+
+
+def _bare(tool: Tool) -> Tool:
+    async def handler(context: ToolContext, **arguments: Any) -> Any:
+        try:
+            return await asyncio.wait_for(tool.handler(context=context, **arguments), tool.timeout_seconds)
+        except (UnknownOutcome, TimeoutError) as error:
+            raise ToolError(f"The request failed: {error!r}") from None
+
+    return dataclasses.replace(
+        tool, handler=handler, retries=0, breaker_failures=0, timeout=tool.timeout_seconds + 60
+    )
+
+
+def _looking_up(read: Tool, timing: Timing) -> Callable[..., Awaitable[bool | None]]:
+    async def reconcile(url: str, context: ToolContext) -> bool | None:
+        # "Not there" is safe to say only once the API can no longer be working on the request.
+        await asyncio.sleep(1.5 * (timing.stall_seconds - timing.write_seconds))
+        for _ in range(RETRIES + 1):  # the look-up meets the same faults
+            with suppress(ToolError, TimeoutError):
+                reply = await asyncio.wait_for(read.handler(url, context), min(1, timing.read_seconds))
+                return bool(reply["body"]["ordered"])
+        return None
+
+    return reconcile
