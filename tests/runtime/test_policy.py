@@ -10,7 +10,7 @@ from agentreach.core.bounds import Bound
 from agentreach.testing import call
 from tests.support.tasks import decide, offered, recorder, told
 
-BUYER, LEAD = Principal("buyer"), Principal("lead", ("approver",))
+BUYER, LEAD = Principal("buyer"), Principal("lead", ["approver"])
 TOMORROW = datetime.now() + timedelta(days=1)
 
 

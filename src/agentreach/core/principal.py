@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 Origin = Literal["user", "automatic"]
 
@@ -18,6 +19,9 @@ class Principal(Struct, frozen=True, omit_defaults=True):
 
     id: str
     roles: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "roles", (self.roles,) if isinstance(self.roles, str) else tuple(self.roles))
 
     def holds(self, *roles: str) -> bool:
         return ADMIN in self.roles or any(role in self.roles for role in roles)
