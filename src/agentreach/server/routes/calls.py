@@ -35,7 +35,8 @@ async def execute_tool(body: DirectCall, request: Request, who: Runner) -> Json:
         await service.webhooks.expect(accepted.task_id)
     state = await runtime.families.advance(accepted.task_id)
     outcome = plan_outcome(state)
-    outcome = outcome or (state.ended and refusal(state.ended.code, state.ended.message))
+    if state.ended and not outcome:
+        outcome = refusal(state.ended.code, state.ended.message)
     if outcome and not state.waits:  # at shutdown, a write ends and leaves the end of its task for later
         return Json({"task_id": state.id} | outcome_json(outcome))
     waits = [wait_json(wait) for wait in open_waits(await runtime.store.with_descendants(state))]
