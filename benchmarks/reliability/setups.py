@@ -78,8 +78,9 @@ def _bare(tool: Tool) -> Tool:
 
 def _looking_up(read: Tool, timing: Timing) -> Callable[..., Awaitable[bool | None]]:
     async def reconcile(url: str, context: ToolContext) -> bool | None:
-        # "Not there" is safe to say only once the API can no longer be working on the request.
-        await asyncio.sleep(1.5 * (timing.stall_seconds - timing.write_seconds))
+        # "Not there" is true only once the API can no longer be working on the request. Waiting is no
+        # proof of that: a request that was held up on its way for longer than the margin is doubled.
+        await asyncio.sleep(2.5 * (timing.stall_seconds - timing.write_seconds))
         for _ in range(RETRIES + 1):  # the look-up meets the same faults
             with suppress(ToolError, TimeoutError):
                 reply = await asyncio.wait_for(read.handler(url, context), min(1, timing.read_seconds))
