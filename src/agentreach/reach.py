@@ -41,7 +41,8 @@ from agentreach.store import listing
 from agentreach.store.listing import TaskLine
 from agentreach.store.store import Clock
 from agentreach.toolkit.tools import Tool
-from agentreach.triggers.cloud_events import parse_event
+from agentreach.triggers.cloud_events import parse_batch, parse_event
+from agentreach.triggers.engine import Trigger
 from agentreach.triggers.observers import Emitted
 from agentreach.triggers.schedules import Schedules
 
@@ -158,6 +159,13 @@ class Reach:
         access.require_role(self.principal(principal), EMITTER, "send events")
         return await self.runtime.triggers.observers.emit(parse_event(self.runtime.intake.plain(event)))
 
+    async def emit_all(self, events: Iterable[Any], *, principal: Who = OPERATOR) -> list[Emitted]:
+        """As `emit`, in fewer commits."""
+        access.require_role(self.principal(principal), EMITTER, "send events")
+        return await self.runtime.triggers.observers.emit_all(
+            parse_batch(self.runtime.intake.plain(list(events)))
+        )
+
     async def undo(self, task_id: str, *, dry_run: bool = False, principal: Who = OPERATOR) -> Undo:
         runtime, who = self.runtime, self.principal(principal)
         state = await self._state(task_id, who)
@@ -202,6 +210,7 @@ class Reach:
         """From now on, work on this app's tasks in the background, and start those that are due."""
         self.runtime.worker.start(concurrency, queue_size)
         self.runtime.triggers.start()
+        self.runtime.jobs.start()
 
     # Looking
 
@@ -240,6 +249,9 @@ class Reach:
         return await self.runtime.store.db.scan(
             lambda tx: listing.open_waits(tx, app, principal=own, after=after, limit=limit)
         )
+
+    async def triggers(self, *, principal: Who = OPERATOR) -> list[Trigger]:
+        return await self.runtime.triggers.list(principal=self.principal(principal))
 
     def tools(self, *, principal: Who = OPERATOR) -> list[Tool]:
         return list(self.runtime.registry.usable(self.principal(principal)).values())

@@ -45,8 +45,12 @@ from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.files import Folders
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers
+from agentreach.triggers.jobs import Jobs
 from agentreach.triggers.launching import Launcher
+from agentreach.triggers.notify.channels import Channel
 from agentreach.triggers.scheduling_tools import scheduling_tools
+from agentreach.triggers.sources.base import Inlet
+from agentreach.triggers.sources.catalog import Sources
 
 _SHORTEST_MODEL_KEY = 16  # shorter ones, such as "ollama", are placeholders that ordinary text may hold
 
@@ -85,7 +89,7 @@ class Runtime:
             self.vault,
             scrubber,
             folders,
-            SignedUrls(store, app, settings.public_url),
+            SignedUrls(store, app, settings.public_url, settings.server.get("port") or 8080),
         )
         self.pipeline = Pipeline(self.services)
         self.mind = Mind(
@@ -107,6 +111,12 @@ class Runtime:
         self.triggers = Triggers(
             settings.triggers, store, app, Launcher(self.intake, self.sequences), self.dispatcher
         )
+        self.sources = Sources(settings.sources, self._inlet, scrubber)
+        self.channels = [
+            Channel(name, table, app, self.services, self.intake, self.families)
+            for name, table in settings.notify.items()
+        ]
+        self.jobs = Jobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
         self.registry.add_builtins(
             [
                 *result_tools(self.results),
@@ -144,12 +154,17 @@ class Runtime:
     async def close(self) -> None:
         self.triggers.stop()
         self.worker.stop()
+        await self.jobs.stop()
         await self.dispatcher.close()
         await self.finder.close()
         await self.registry.close()
         await self.vault.close()
         for model in self._models.values():
             await model.close()
+
+    def _inlet(self, source: str) -> Inlet:
+        observers = self.triggers.observers
+        return Inlet(source, self.settings.app, self.store, observers, self.intake.plain, self.connectors)
 
     def _loop(self, ledger: Ledger, output_check: OutputCheck | None) -> Loop:
         return Loop(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
@@ -173,6 +188,8 @@ async def open_runtime(
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
+        for channel in runtime.channels:
+            channel.check()
         if connectors:
             stack.callback(asyncio.create_task(_follow_changes(runtime, own, changes)).cancel)
         yield runtime

@@ -20,6 +20,9 @@ OPEN_TO_ALL = {
     "/openapi.json",
     "/.well-known/oauth-protected-resource",
     "/.well-known/oauth-protected-resource/mcp",
+    "/agent/callback/{token}",  # these three check a signature
+    "/agent/link/{token}/{name}",
+    "/agent/hooks/{name}",
 }
 
 
@@ -61,6 +64,7 @@ async def shared(serve):
     waiting = await owner.call("delete", {"note": SECRET}, webhook="http://127.0.0.1:1/", **options)
     await owner.post("/agent/sequences", json={"name": "echo", "task_id": ended["task_id"]})
     grant = {"tool": "echo", "principal": "owner", "trigger": SECRET, "until": "2100-01-01T00:00:00Z"}
+    await owner.post("/agent/schedules", json={"name": "echo", "cron": "0 9 1 1 *", "task": SECRET})
     names = {
         "handle": ended["handle"],
         "wait_id": waiting["waits"][0]["id"],
@@ -72,9 +76,8 @@ async def shared(serve):
 
 
 async def belongings(owner):
-    return [
-        await owner.every(f"/agent/{kind}") for kind in ("tasks", "waits", "sequences", "memory", "grants")
-    ]
+    kinds = ("tasks", "waits", "sequences", "memory", "grants", "schedules")
+    return [await owner.every(f"/agent/{kind}") for kind in kinds]
 
 
 def attempts(names):
@@ -107,6 +110,12 @@ def attempts(names):
         "POST /agent/sequences": (404, {"name": "copy", "task_id": names["task_id"]}),
         "POST /agent/sequences/{name}/run": (404, None),
         "DELETE /agent/sequences/{name}": (404, None),
+        "POST /agent/events": (403, {"type": "a", "source": "b", "id": "c"}),
+        "GET /agent/triggers": (200, None),
+        "GET /agent/schedules": (200, None),
+        "GET /agent/schedules/preview": (400, None),
+        "POST /agent/schedules": (404, {"name": "copy", "cron": "0 9 * * *", "sequence": "echo"}),
+        "DELETE /agent/schedules/{name}": (404, None),
         "GET /agent/memory": (200, None),
         "DELETE /agent/memory": (200, None),
         "DELETE /agent/memory/{memory_id}": (404, None),

@@ -4,6 +4,7 @@ import itertools
 import pytest
 
 from agentreach import ConfigError, NotAllowed, ReachError, tool
+from agentreach.store.retention import prune
 from agentreach.testing import call
 from tests.support.tasks import recorder, until
 
@@ -120,3 +121,37 @@ async def test_only_an_emitter_may_send_and_only_real_events(open_reach):
 async def test_a_wrong_trigger_names_the_key_and_the_fix(open_reach, table, message):
     with pytest.raises(ConfigError, match=message):
         await open_reach(triggers={"t": table})
+
+
+async def test_a_steady_stream_that_looks_like_a_loop_is_not_stopped(open_reach):
+    gate, arrived = asyncio.Event(), []
+
+    @tool(risk="L0", timeout=100)
+    async def look(what: dict) -> None:
+        arrived.append(what)
+        await gate.wait()
+
+    reach = await open_reach(SCRIPT, [look], triggers=restock())
+    for number in range(13):  # each comes during a call of the task before, unless that was stopped
+        await reach.emit(event(number))
+        await until(lambda number=number: len(arrived) == number + 1 or reach.waits())
+    gate.set()
+    assert [(await reach.wait(line.id)).status for line in await reach.tasks()] == ["success"] * 13
+
+
+async def test_an_event_is_kept_while_its_trigger_is_broken(new_reach):
+    async with new_reach(triggers=restock()) as reach:  # with no model
+        assert (await reach.emit(event(1, sku="A"))).held_by == ["restock"]
+    look, runs = recorder("look", "L0")
+    async with new_reach(SCRIPT, [look], triggers=restock()) as reach:
+        reach.serve()
+        assert await until(lambda: runs) == [{"what": {"sku": "A"}}]
+
+
+async def test_pruning_forgets_debounced_events_only_after_a_week(open_reach, clock):
+    reach = await open_reach(SCRIPT, triggers=restock(debounce_seconds=30))
+    for number in range(2):
+        await reach.emit(event(number))
+        clock.advance(5 * 86400)
+    await prune(reach.runtime.store, reach.settings.app, 0)
+    assert [(await reach.emit(event(number))).duplicate for number in range(2)] == [False, True]

@@ -125,3 +125,10 @@ async def test_the_agent_makes_a_schedule_once_it_is_confirmed_with_a_preview(op
     assert task.waits[0].preview["next_runs"][0] == "2027-03-02T09:00:00+08:00"
     await decide(reach, task, "approve")
     assert [schedule.name for schedule in await reach.schedules.list()] == ["buyer/日报"]
+
+
+async def test_a_time_that_was_only_just_configured_has_missed_nothing(new_reach, clock):
+    await tasks_after_a_start_at("2027-03-01T02:00Z", new_reach, clock)
+    earlier = {"daily": DAILY["daily"] | {"cron": "0 11 * * *"}}
+    assert await tasks_after_a_start_at("2027-03-01T05:00Z", new_reach, clock, earlier) == []
+    assert len(await tasks_after_a_start_at("2027-03-02T05:00Z", new_reach, clock, earlier)) == 1

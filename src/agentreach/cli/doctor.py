@@ -52,6 +52,8 @@ class Doctor:
             await self._check(f"modules.{name}", partial(self._module, name))
         for name in settings.connectors:
             await self._check(f"connectors.{name}", partial(self._connector, name))
+        for name in settings.sources:
+            await self._check(f"sources.{name}", partial(self._source, name))
         await self._check("tools", self._assembled)
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
         for tool in self._tools:
@@ -114,12 +116,21 @@ class Doctor:
             self._tools += tools
             return f"{await connectors[name].check()}; {counted(len(tools), 'tool')}"
 
+    async def _source(self, name: str) -> str:
+        settings = self._settings()
+        source = settings.sources[name]
+        its_own = {key: it for key, it in settings.connectors.items() if key == source.get("connector")}
+        alone = Reach(folder=settings.folder, store=_NO_STORE, sources={name: source}, connectors=its_own)
+        async with alone as reach:
+            return await reach.runtime.sources.check(name)
+
     async def _assembled(self) -> str:
         """What only shows with all of them together: names that clash, and references between them."""
         settings, failed = self._settings(), self._has_failed
         sections: dict[str, Any] = self._sections | {
             "store": _NO_STORE,
             "credentials": {},
+            "sources": {},
             "modules": [name for name in settings.modules if not failed(f"modules.{name}")],
             "connectors": {
                 name: it for name, it in settings.connectors.items() if not failed(f"connectors.{name}")

@@ -19,7 +19,17 @@ from agentreach.server import tool_routes
 from agentreach.server.guard import Guard
 from agentreach.server.openapi import document
 from agentreach.server.responses import handle_error
-from agentreach.server.routes import about, calls, events, oversight, personal, results, tasks
+from agentreach.server.routes import (
+    about,
+    calls,
+    events,
+    oversight,
+    personal,
+    results,
+    signed,
+    tasks,
+    triggers,
+)
 from agentreach.server.service import Service
 
 
@@ -47,8 +57,9 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     )
     app.state.service = service
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
-    for module in (calls, tasks, events, results, oversight, personal, tool_routes, about):
+    for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tool_routes, about):
         app.include_router(module.router)
+    app.include_router(triggers.events_router)
     app.router.routes.append(Route("/mcp", service.mcp))
     app.add_middleware(Guard, service=service)
     if origins := service.settings.allowed_origins:

@@ -24,6 +24,7 @@ from agentreach.server.service import Service
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 PUBLIC_PATHS = {"/", "/healthz", "/openapi.json", "/docs", RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp"}
 PUBLIC_FILES = "/docs/files/"
+SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 
 
 class Guard:
@@ -31,6 +32,7 @@ class Guard:
         self._app, self._service, self._settings = app, service, service.settings
         self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
         public = urlsplit(service.reach.settings.public_url or "").hostname or "localhost"
+        public = public.encode("idna").decode()  # as clients send a name such as 例子.测试
         self._hosts = {"localhost", public, self._settings.host.lower(), *self._settings.allowed_hosts}
         self._is_our_host = lru_cache(256)(self._is_allowed_host)
 
@@ -54,6 +56,11 @@ class Guard:
         self._service.check_running()
         if path in PUBLIC_PATHS or path.startswith(PUBLIC_FILES):
             await self._app(scope, receive, send)
+            return
+        if path.startswith(SIGNED_PATHS):
+            with self._allowances.request(f"address {(scope.get('client') or '-')[0]}"):
+                body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
+                await self._app(scope, _replaying(body, receive), send)
             return
         token = bearer_token(headers.get("authorization"))
         caller = await self._caller(token, scope)

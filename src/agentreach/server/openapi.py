@@ -8,7 +8,7 @@ from fastapi.routing import RouteContext, iter_route_contexts
 
 from agentreach.server.caller import Scope
 from agentreach.server.dependencies import RequiredScope
-from agentreach.server.guard import PUBLIC_PATHS
+from agentreach.server.guard import PUBLIC_PATHS, SIGNED_PATHS
 from agentreach.server.shapes import COMPONENTS, Error, answer
 
 _TOKEN = {"type": "http", "scheme": "bearer", "description": "An API key, an OIDC JWT or the admin token."}
@@ -40,7 +40,7 @@ def _complete(operation: dict[str, Any], route: RouteContext, schemas: dict[str,
     for response in responses.values():
         schemas.update(response.pop(COMPONENTS, {}))
     operation["operationId"] = route.name
-    if route.path not in PUBLIC_PATHS:
+    if route.path not in PUBLIC_PATHS and not (route.path or "").startswith(SIGNED_PATHS):
         operation["security"] = [{"token": []}]
     if scope := required_scope(route):
         operation["description"] = f"{operation.get('description', '')}\n\nScope: `{scope}`.".strip()

@@ -21,6 +21,7 @@ from agentreach.telemetry.logs import configure_logs
 log = logging.getLogger("agentreach")
 
 _SHORTEST_PUBLIC_TOKEN = 16
+_OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _LINGER_SECONDS = 5  # for answers that are still being sent when the work has stopped
 _IDLE_SECONDS = 75  # longer than proxies and clients keep a connection, so that they close it first
 
@@ -37,8 +38,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        host, port = (sockets or [])[0].getsockname()[:2]
-        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        address = _url(*(sockets or [])[0].getsockname()[:2])
         source = self._service.authenticator.admin_token_file or "REACH_ADMIN_TOKEN"
         print(
             f"Serving on {address}, with the API's page at /docs. The admin token is in {source}", flush=True
@@ -71,6 +71,8 @@ async def serve(reach: Reach, **overrides: Any) -> None:
     )
     with _listening(settings) as listener:  # first, so that a server that cannot start takes no task
         async with service.running():
+            host, port = listener.getsockname()[:2]
+            reach.runtime.services.urls.local_url = _url(_OWN_ADDRESS.get(host, host), port)
             gc.freeze()  # or each full collection stalls requests while it walks all that was imported
             await Server(config, service).serve([listener])
 
@@ -103,6 +105,10 @@ def _next_interrupt_kills() -> None:
 def _configure_logs(service: Service) -> None:
     configure_logs(service.reach.runtime.scrubber, service.settings.log_level, service.settings.log_json)
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _listening(settings: ServerSettings) -> socket.socket:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from msgspec import Struct
-from sqlalchemy import Text, bindparam, delete, func, insert, null, or_, select, text, update
+from sqlalchemy import Double, Text, bindparam, cast, delete, func, insert, null, or_, select, text, update
 
 from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
@@ -28,6 +28,7 @@ from agentreach.store.store import Store
 
 # For this long an identical direct write counts as a re-send, and so its task must stay.
 RESEND_SECONDS = 3600
+SEEN_EVENT_SECONDS = 7 * 86400  # at the least, since senders retry for days
 QUICK_REWRITE_BYTES = 256 * 1024**2
 
 _BATCH_TASKS = 200
@@ -69,6 +70,8 @@ _its_webhook = (
     (documents.c.app == bindparam("app")) & (documents.c.kind == "webhook") & (documents.c.key == _task_id)
 )
 _UNDELIVERED = Query(select(documents.c.key).where(_its_webhook, documents.c.owner == "pending"))
+_seen_event = (documents.c.app == bindparam("app")) & (documents.c.kind == "seen event")
+_FORGET_EVENTS = Query(delete(documents).where(_seen_event, cast(documents.c.body, Double) < bindparam("at")))
 _OVERWRITE = Query(text("PRAGMA secure_delete=ON"))
 _its_totals = (
     (task_totals.c.app == bindparam("app"))
@@ -118,6 +121,8 @@ async def prune(
             await asyncio.sleep(0 if dry_run else time.monotonic() - began)  # the server's turn to write
         await store.db.scan(pruning.sweep_files)
         if not dry_run:
+            seen_at = store.clock() - max(older_than_seconds, SEEN_EVENT_SECONDS)
+            await store.db.write(lambda tx: tx.run(_FORGET_EVENTS, app=app, at=seen_at).rowcount)
             pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
             pruning.done.erased = await asyncio.to_thread(_erase, store.path, rewrite)
     return pruning.done

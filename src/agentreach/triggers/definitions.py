@@ -24,6 +24,9 @@ class Work(BaseModel):
             raise ValueError("give either `task`, a request, or `sequence`, the name of a saved one.")
         return self
 
+    def described(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
 
 class EventTrigger(Work):
     event: str  # a type, in which * stands for anything
@@ -53,7 +56,7 @@ class EventTrigger(Work):
 
 
 class Timing(Work):
-    cron: str | None = None
+    cron: str | None = Field(None, max_length=500)
     at: datetime | None = None
     timezone: str = Field("", validate_default=True)
     missed: Literal["run_once", "skip"] = "run_once"

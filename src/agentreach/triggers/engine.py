@@ -4,14 +4,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any, Literal
 
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
 
-from agentreach.core.errors import ConfigError, ReachError
-from agentreach.core.principal import Principal
+from agentreach.core.errors import Busy, ConfigError, ReachError
+from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.validation import validated
 from agentreach.dispatch.dispatcher import POLL_SECONDS, Dispatcher
+from agentreach.policy import access
 from agentreach.store.store import Store
 from agentreach.triggers.definitions import EventTrigger, Timing
 from agentreach.triggers.launching import Actor, Launcher
@@ -21,6 +26,16 @@ from agentreach.triggers.schedules import Schedules
 log = logging.getLogger("agentreach")
 
 _RETRY_SECONDS = 10
+
+
+class Trigger(Struct, frozen=True):
+    """`definition` has the keys of its table."""
+
+    name: str
+    kind: Literal["event", "schedule"]
+    definition: dict[str, Any]
+    principal: str
+    next_run: datetime | None = None
 
 
 class _Identity(BaseModel):
@@ -46,10 +61,12 @@ class Triggers:
             identity = validated(_Identity, table, where)
             actor = Actor(name, Principal(identity.principal or f"trigger:{name}", tuple(identity.roles)))
             if "event" in table:
-                observers[name] = Observer(validated(EventTrigger, identity.model_extra, where), actor)
+                trigger = validated(EventTrigger, identity.model_extra, where)
+                observers[name] = Observer(trigger, actor, store, app, launcher, dispatcher)
             else:
                 timed[name] = validated(Timing, identity.model_extra, where), actor
-        self.observers = Observers(store, app, launcher, dispatcher, observers)
+        self._has_held = asyncio.Event()
+        self.observers = Observers(observers, self._has_held)
         self.schedules = Schedules(store, app, launcher, timed)
         self._not_before: dict[str, float] = {}
         self._running: asyncio.Task[None] | None = None
@@ -63,27 +80,45 @@ class Triggers:
 
     async def start_due(self) -> float:
         """Returns how long until there may be more."""
-        for name in self.observers.by_name:
-            await self._try(name, self.observers.release)
-        for name in await self.schedules.due():
-            await self._try(name, self.schedules.start)
-        return self.schedules.due_in(skipping=self._not_before)
+        held_for = await asyncio.gather(
+            *[self._try(name, partial(self.schedules.start, name)) for name in await self.schedules.due()],
+            *[self._try(name, observer.release) for name, observer in self.observers.by_name.items()],
+        )
+        return min([self.schedules.due_in(skipping=self._not_before), *held_for])
+
+    async def list(self, *, principal: Principal = OPERATOR) -> list[Trigger]:
+        """Those whose tasks the principal may see."""
+        own = access.only_own(principal)
+        return [
+            Trigger(name, "event", it.trigger.described(), it.actor.principal.id)
+            for name, it in self.observers.by_name.items()
+            if own in (None, it.actor.principal.id)
+        ] + [
+            Trigger(it.name, "schedule", it.timing, it.principal, next(iter(it.next_runs), None))
+            for it in await self.schedules.list(principal=principal)
+        ]
 
     async def _run(self) -> None:
         while True:
+            self._has_held.clear()
             try:
                 due_in = await self.start_due()
             except ReachError as error:
                 log.error("Triggers cannot run for now: %s", error)
                 due_in = _RETRY_SECONDS
-            await asyncio.sleep(max(0.001, min(due_in, POLL_SECONDS)))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(0.001, min(due_in, POLL_SECONDS))):
+                    await self._has_held.wait()
 
-    async def _try(self, name: str, start: Callable[[str], Awaitable[None]]) -> None:
+    async def _try(self, name: str, start: Callable[[], Awaitable[float | None]]) -> float:
         """One trigger's trouble must not hold up the others. What it could not start stays due."""
         if self._not_before.get(name, 0) <= time.monotonic():
             self._not_before.pop(name, None)
             try:
-                await start(name)
-            except ReachError as error:
+                return POLL_SECONDS if (due_in := await start()) is None else due_in
+            except Busy:
+                self._not_before[name] = time.monotonic() + 1
+            except Exception as error:
                 log.error("Trigger %s cannot start its task: %s", name, error)
                 self._not_before[name] = time.monotonic() + _RETRY_SECONDS
+        return POLL_SECONDS

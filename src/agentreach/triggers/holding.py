@@ -1,4 +1,9 @@
-"""Events whose task starts later, because of debouncing or a rate cap. They are stored like tasks."""
+"""Events whose task starts later. They are stored like tasks, in a queue for each trigger.
+
+An entry never changes under its key, so a crash between starting its task and removing it loses nothing.
+"""
+
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -7,57 +12,61 @@ from agentreach.core.codec import digest
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 from agentreach.triggers.cloud_events import CloudEvent
+from agentreach.triggers.echoes import Chain
 
 _LONGEST_DEBOUNCE = 10  # times the quiet period, so that a storm that never ends still starts a task
 
 
 class Held(Struct, frozen=True):
-    """The latest of `count` events."""
+    """The latest of `count` events of one group."""
 
-    key: str
+    group: str
     event: CloudEvent
-    hops: int
+    chain: Chain
     first_at: float
     due_at: float
     count: int = 1
 
+    @property
+    def key(self) -> str:
+        return f"{self.due_at:020.6f} {digest(self.event.identity)}"
+
 
 class Holding:
-    def __init__(self, app: str) -> None:
-        self._seen = Documents(app, "seen event", float)
-        self._gathering = Documents(app, "gathering events", Held)
-        # These no longer change, so a crash between starting a task and removing its entry loses nothing.
-        self._ready = Documents(app, "ready event", Held)
+    def __init__(self, app: str, trigger: str) -> None:
+        self._trigger = trigger
+        self._seen = Documents(app, "seen event", float)  # `reach prune` drops the old ones
+        self._queue = Documents(app, "held event", Held)
+        self._latest_keys = Documents(app, "gathering events", str)  # by group
 
-    def add(self, tx: Transaction, trigger: str, held: Held, quiet_seconds: float) -> bool:
+    def add(self, tx: Transaction, held: Held, quiet_seconds: float) -> bool:
         """False for an event that came before."""
-        identity = digest([held.event.source, held.event.id])
-        if self._seen.get(tx, identity, trigger) is not None:
+        identity = digest(held.event.identity)
+        if self._seen.get(tx, identity, self._trigger) is not None:
             return False
-        self._seen.put(tx, identity, held.first_at, trigger)
-        if not quiet_seconds:
-            self._make_ready(tx, trigger, held)
-            return True
-        if earlier := self._gathering.get(tx, held.key, trigger):
-            held = replace(held, first_at=earlier.first_at, count=earlier.count + 1)
-        due_at = min(held.due_at + quiet_seconds, held.first_at + quiet_seconds * _LONGEST_DEBOUNCE)
-        self._gathering.put(tx, held.key, replace(held, due_at=due_at), trigger)
+        self._seen.put(tx, identity, held.first_at, self._trigger)
+        if quiet_seconds:
+            held = self._gathered(tx, held, quiet_seconds)
+            self._latest_keys.put(tx, held.group, held.key, self._trigger)
+        self._queue.put(tx, held.key, held, self._trigger)
         return True
 
-    def quiet(self, tx: Transaction, trigger: str, now: float) -> list[Held]:
-        return [held for held in self._gathering.of(tx, trigger) if held.due_at <= now]
+    def first(self, tx: Transaction, most: int) -> list[Held]:
+        """By the time that they are due."""
+        return self._queue.of(tx, self._trigger, most)
 
-    def release_quiet(self, tx: Transaction, trigger: str, now: float) -> None:
-        for held in self.quiet(tx, trigger, now):
-            self._gathering.delete(tx, held.key, trigger)
-            self._make_ready(tx, trigger, held)
+    def remove(self, tx: Transaction, started: Iterable[Held]) -> None:
+        for held in started:
+            self._queue.delete(tx, held.key, self._trigger)
+            if self._latest_keys.get(tx, held.group, self._trigger) == held.key:
+                self._latest_keys.delete(tx, held.group, self._trigger)
 
-    def ready(self, tx: Transaction, trigger: str, most: int) -> list[Held]:
-        return self._ready.of(tx, trigger, most)
-
-    def done(self, tx: Transaction, trigger: str, held: Held) -> None:
-        self._ready.delete(tx, held.key, trigger)
-
-    def _make_ready(self, tx: Transaction, trigger: str, held: Held) -> None:
-        key = f"{held.due_at:020.6f} {digest([held.event.source, held.event.id])}"
-        self._ready.put(tx, key, replace(held, key=key), trigger)
+    def _gathered(self, tx: Transaction, held: Held, quiet_seconds: float) -> Held:
+        now, key = held.first_at, self._latest_keys.get(tx, held.group, self._trigger)
+        earlier = self._queue.get(tx, key, self._trigger) if key else None
+        if earlier and earlier.due_at > now:
+            self._queue.delete(tx, earlier.key, self._trigger)
+            chain = max(held.chain, earlier.chain)
+            held = replace(held, chain=chain, first_at=earlier.first_at, count=earlier.count + 1)
+        longest = held.first_at + quiet_seconds * _LONGEST_DEBOUNCE
+        return replace(held, due_at=min(now + quiet_seconds, longest))

@@ -1,31 +1,32 @@
 """Events start tasks. An event is stored, as a task or as held, before `emit` returns."""
 
+import asyncio
 import logging
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+import math
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from agentreach.core.codec import digest
-from agentreach.core.errors import NotFound
-from agentreach.core.state import TaskState
-from agentreach.dispatch.dispatcher import Dispatcher, current_task
+from agentreach.core.errors import ConfigError, NotFound
+from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.intake import Accepted
 from agentreach.execution.limiting import Rate
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import parse_rate
 from agentreach.triggers.cloud_events import CloudEvent
 from agentreach.triggers.definitions import EventTrigger
+from agentreach.triggers.echoes import Echoes
 from agentreach.triggers.holding import Held, Holding
 from agentreach.triggers.launching import Actor, Launcher
 
 log = logging.getLogger("agentreach")
 
-_ECHO_SECONDS = 60
+T = TypeVar("T")
+
 _RELEASED_AT_A_TIME = 100
 
 
@@ -37,24 +38,81 @@ class Emitted(Struct):
     duplicate: bool = False
 
 
-@dataclass(slots=True)
 class Observer:
-    trigger: EventTrigger
-    actor: Actor
-    rate: Rate | None = field(init=False)
-    latest: tuple[str, str | None] | None = None  # its last task, and the subject of that task's event
-
-    def __post_init__(self) -> None:
-        rate = parse_rate(self.trigger.rate or "")
-        self.rate = rate and Rate(*rate)
+    def __init__(
+        self,
+        trigger: EventTrigger,
+        actor: Actor,
+        store: Store,
+        app: str,
+        launcher: Launcher,
+        dispatcher: Dispatcher,
+    ) -> None:
+        self.trigger, self.actor, self._store, self._launcher = trigger, actor, store, launcher
+        self._holding, self._echoes = Holding(app, actor.trigger), Echoes(store, dispatcher)
+        rate = parse_rate(trigger.rate or "")
+        self._rate = rate and Rate(*rate)
 
     def wants(self, event: CloudEvent) -> bool:
         trigger = self.trigger
         if not (fnmatchcase(event.type, trigger.event) and fnmatchcase(event.source, trigger.source)):
             return False
-        return not trigger.filter or bool(self.search(trigger.filter, event))
+        return not trigger.filter or bool(self._search(trigger.filter, event))
 
-    def search(self, expression: str, event: CloudEvent) -> Any:
+    async def take(self, event: CloudEvent) -> tuple[str | None, bool]:
+        """The event's task, unless it is held; and whether the event is new."""
+        by, now, doubted = self.trigger.debounce_by, self._store.clock(), self._echoes.doubted()
+        group = digest(self._search(by, event)) if by else ""
+        held = Held(group, event, await self._echoes.chain_of(event), now, now)
+        task_id, is_new = await self._launch_or_hold(held)
+        if doubted and is_new and not held.chain.hops:
+            await self._echoes.clear(doubted)
+        return task_id, is_new
+
+    async def release(self) -> float:
+        """Start the tasks of the held events whose time has come. Returns how long until the next's."""
+        db, rate, now = self._store.db, self._rate, self._store.clock()
+        if rate and (delay := rate.delay()):
+            return delay
+        first = await db.read(partial(self._holding.first, most=1))
+        if not first or first[0].due_at > now:
+            return first[0].due_at - now if first else math.inf
+        due = []
+        for held in await db.read(partial(self._holding.first, most=_RELEASED_AT_A_TIME)):
+            if held.due_at > now or (rate and rate.delay()):
+                break
+            due.append(held)
+            if rate:
+                rate.reserve(0)
+        await _together(map(self._launch, due))
+        await db.write(partial(self._holding.remove, started=due))
+        return 0
+
+    async def _launch_or_hold(self, held: Held) -> tuple[str | None, bool]:
+        if not (self.trigger.debounce_seconds or self._rate):
+            try:
+                accepted = await self._launch(held)
+                return accepted.task_id, accepted.is_new
+            except (ConfigError, NotFound) as error:  # our own fault, for which the sender would give up
+                log.error("Trigger %s keeps its event until this is mended: %s", self.actor.trigger, error)
+        add = partial(self._holding.add, held=held, quiet_seconds=self.trigger.debounce_seconds)
+        return None, await self._store.db.write(add)
+
+    async def _launch(self, held: Held) -> Accepted:
+        event = held.event
+        about = {"type": event.type, "source": event.source, "subject": event.subject, "time": event.time}
+        about |= {"data_base64": event.data_base64}
+        data = {key: value for key, value in about.items() if value} | {"data": event.data}
+        if held.count > 1:
+            data["latest_of"] = held.count
+        accepted = await self._launcher.launch(
+            self.trigger, self.actor, event.identity, data=data, hops=held.chain.hops
+        )
+        if accepted.is_new:
+            self._echoes.note_start(accepted.task_id, event, held.chain)
+        return accepted
+
+    def _search(self, expression: str, event: CloudEvent) -> Any:
         import jmespath
 
         try:
@@ -67,85 +125,30 @@ class Observer:
 
 
 class Observers:
-    def __init__(
-        self,
-        store: Store,
-        app: str,
-        launcher: Launcher,
-        dispatcher: Dispatcher,
-        observers: Mapping[str, Observer],
-    ) -> None:
-        self._store, self._launcher, self._dispatcher = store, launcher, dispatcher
-        self.by_name, self._holding = observers, Holding(app)
+    def __init__(self, by_name: Mapping[str, Observer], has_held: asyncio.Event) -> None:
+        self.by_name, self._has_held = by_name, has_held
 
     async def emit(self, event: CloudEvent) -> Emitted:
         emitted, were_new = Emitted(), []
         for name, observer in self.by_name.items():
-            if not observer.wants(event):
-                continue
-            trigger, now = observer.trigger, self._store.clock()
-            group = digest(observer.search(trigger.debounce_by, event)) if trigger.debounce_by else ""
-            held = Held(group, event, await self._hops(observer, event), now, now)
-            if trigger.debounce_seconds or observer.rate:
-                add = partial(
-                    self._holding.add, trigger=name, held=held, quiet_seconds=trigger.debounce_seconds
-                )
-                were_new.append(await self._store.db.write(add))
-                emitted.held_by.append(name)
-            else:
-                accepted = await self._launch(observer, held)
-                were_new.append(accepted.is_new)
-                emitted.task_ids.append(accepted.task_id)
+            if observer.wants(event):
+                task_id, is_new = await observer.take(event)
+                were_new.append(is_new)
+                if task_id:
+                    emitted.task_ids.append(task_id)
+                else:
+                    emitted.held_by.append(name)
+                    self._has_held.set()
         emitted.duplicate = bool(were_new) and not any(were_new)
         return emitted
 
-    async def release(self, name: str) -> None:
-        """Start the tasks of a trigger's held events, as far as their time has come."""
-        observer, db, holding, now = self.by_name[name], self._store.db, self._holding, self._store.clock()
-        if await db.read(partial(holding.quiet, trigger=name, now=now)):
-            await db.write(partial(holding.release_quiet, trigger=name, now=now))
-        if observer.rate and observer.rate.delay():
-            return
-        for held in await db.read(partial(holding.ready, trigger=name, most=_RELEASED_AT_A_TIME)):
-            if observer.rate:
-                if observer.rate.delay():
-                    return
-                observer.rate.reserve(0)
-            await self._launch(observer, held)
-            await db.write(partial(holding.done, trigger=name, held=held))
+    async def emit_all(self, events: Sequence[CloudEvent]) -> list[Emitted]:
+        """If this raises, some may be stored. Sent again, those count as duplicates."""
+        return await _together(map(self.emit, events))
 
-    async def _launch(self, observer: Observer, held: Held) -> Accepted:
-        event = held.event
-        about = {"type": event.type, "source": event.source, "subject": event.subject, "time": event.time}
-        about |= {"data_base64": event.data_base64}
-        data = {key: value for key, value in about.items() if value} | {"data": event.data}
-        if held.count > 1:
-            data["latest_of"] = held.count
-        accepted = await self._launcher.launch(
-            observer.trigger, observer.actor, [event.source, event.id], data=data, hops=held.hops
-        )
-        if accepted.is_new:
-            observer.latest = accepted.task_id, event.subject
-        return accepted
 
-    async def _hops(self, observer: Observer, event: CloudEvent) -> int:
-        with suppress(NotFound):
-            if cause := await self._cause(observer, event):
-                return cause.started.hops + 1
-        return 0
-
-    async def _cause(self, observer: Observer, event: CloudEvent) -> TaskState | None:
-        """The task that the event names or comes from, or the trigger's last one if this seems its echo."""
-        if task_id := event.reachtask or current_task.get(None):
-            return await self._store.load(task_id)
-        if observer.latest is None:
-            return None
-        task_id, subject = observer.latest
-        run = self._dispatcher.runs.get(task_id)
-        if run and any(call.running for call in run.ledger.state.unfinished()):
-            return run.ledger.state
-        if subject and subject == event.subject:
-            state, since = await self._store.load(task_id), self._store.clock() - _ECHO_SECONDS
-            if any(call.writes and (call.started_at or 0) > since for call in state.calls.values()):
-                return state
-        return None
+async def _together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """So that they share their commits. An error is raised once all have ended."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]

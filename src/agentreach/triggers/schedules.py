@@ -24,6 +24,7 @@ from agentreach.triggers.definitions import Timing
 from agentreach.triggers.launching import Actor, Launcher
 
 MOST_FOR_EACH_PRINCIPAL = 100
+MOST_PREVIEWED = 1000
 _ON_TIME_SECONDS = 300  # later than this, a run counts as missed
 
 
@@ -35,6 +36,7 @@ class _Stored(Struct, frozen=True):
 
 class _Progress(Struct, frozen=True):
     until: float  # every run up to this time has been started or passed over
+    times: str  # which these are the runs of
     task_id: str | None = None
 
 
@@ -63,10 +65,7 @@ class Schedules:
 
     def preview(self, count: int = 5, **timing: Any) -> list[datetime]:
         """The next runs of a `cron` or an `at`, in its `timezone`."""
-        return self._next_runs(
-            _checked(timing if timing.get("sequence") else timing | {"task": timing.get("task") or "-"}),
-            count,
-        )
+        return preview(self._store.clock(), count, timing)
 
     async def create(self, name: str, *, principal: Principal = OPERATOR, **timing: Any) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`."""
@@ -77,9 +76,7 @@ class Schedules:
             raise ReachError(f"{checked.at} has passed. Give a later time.")
         await self._launcher.check(checked, principal)
         # Under its owner's name, so that it cannot come under the grants of another's trigger.
-        stored = _Stored(
-            f"{principal.id}/{name}", checked.model_dump(mode="json", exclude_none=True), principal
-        )
+        stored = _Stored(f"{principal.id}/{name}", checked.described(), principal)
 
         def put(tx: Transaction) -> None:
             own = self._stored.of(tx, principal.id)
@@ -90,7 +87,7 @@ class Schedules:
                     f"A principal may have {MOST_FOR_EACH_PRINCIPAL} schedules. Delete one first."
                 )
             self._stored.put(tx, stored.name, stored, principal.id)
-            self._progress.put(tx, stored.name, _Progress(now))
+            self._progress.put(tx, stored.name, _Progress(now, _times(checked)))
             self._revision.put(tx, "", secrets.token_hex(8))
 
         await self._store.db.write(put)
@@ -122,29 +119,31 @@ class Schedules:
             return
         (timing, actor), db, now = self._all[name], self._store.db, self._store.clock()
         progress = await db.read(lambda tx: self._progress.get(tx, name))
-        due = progress and timing.latest_run(progress.until, now)
-        if (
-            progress
-            and due
-            and timing.overlap == "wait"
-            and await db.read(lambda tx: _is_open(tx, progress.task_id))
-        ):
+        task_id = progress.task_id if progress else None
+        # Times that were only just written into the config have missed nothing.
+        until = progress.until if progress and progress.times == _times(timing) else None
+        due = until and timing.latest_run(until, now)
+        if due and timing.overlap == "wait" and await db.read(lambda tx: _is_open(tx, task_id)):
             self._next_due[name] = now + 1
             return
-        if progress is None or due:
-            task_id = progress.task_id if progress else None
+        if until is None or due:
             if due and (timing.missed == "run_once" or now - due <= _ON_TIME_SECONDS):
                 task_id = (await self._launcher.launch(timing, actor, due)).task_id
-            await db.write(lambda tx: self._advance(tx, timing, actor, _Progress(now, task_id)))
+            await db.write(
+                lambda tx: self._advance(tx, timing, actor, _Progress(now, _times(timing), task_id))
+            )
         upcoming = next(timing.runs_after(now), None)
         self._next_due[name] = upcoming.timestamp() if upcoming else math.inf
 
     def _advance(self, tx: Transaction, timing: Timing, actor: Actor, progress: _Progress) -> None:
         name = actor.trigger
-        if name not in self._configured and timing.at:  # it has had its one run
-            self._remove(tx, name, actor.principal.id)
-        else:
+        if name in self._configured:
             self._progress.put(tx, name, progress)
+        elif (stored := self._progress.get(tx, name)) and stored.times == progress.times:  # or else deleted
+            if timing.at:  # it has had its one run
+                self._remove(tx, name, actor.principal.id)
+            else:
+                self._progress.put(tx, name, progress)
 
     def _remove(self, tx: Transaction, name: str, owner: str) -> None:
         self._stored.delete(tx, name, owner)
@@ -176,12 +175,11 @@ class Schedules:
         for name, (timing, actor) in self._all.items():
             if own in (None, actor.principal.id):
                 progress = await self._store.db.read(partial(self._progress.get, key=name))
-                described = timing.model_dump(mode="json", exclude_none=True)
                 last = progress.task_id if progress else None
                 schedules.append(
                     Schedule(
                         name,
-                        described,
+                        timing.described(),
                         actor.principal.id,
                         name in self._configured,
                         self._next_runs(timing),
@@ -189,6 +187,17 @@ class Schedules:
                     )
                 )
         return schedules
+
+
+def preview(now: float, count: int, timing: Mapping[str, Any]) -> list[datetime]:
+    if not 0 < count <= MOST_PREVIEWED:
+        raise ReachError(f"A preview shows 1 to {MOST_PREVIEWED} runs.")
+    work = {} if timing.get("sequence") or timing.get("task") else {"task": "-"}
+    return list(islice(_checked({**timing, **work}).runs_after(now), count))
+
+
+def _times(timing: Timing) -> str:
+    return f"{timing.cron or timing.at} {timing.timezone}"
 
 
 def _checked(timing: Mapping[str, Any]) -> Timing:

@@ -1,0 +1,192 @@
+"""`reach schedules`, `reach triggers` and `reach emit`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, given, with_reach
+from agentreach.cli.output import print_json, print_table, say, styled_status
+
+if TYPE_CHECKING:
+    from agentreach import Reach, Task
+    from agentreach.triggers.observers import Emitted
+    from agentreach.triggers.schedules import Schedule
+
+app = typer.Typer()
+schedules = typer.Typer(help="Run requests and sequences at set times.", no_args_is_help=True)
+triggers = typer.Typer(help="See what starts tasks by itself.", no_args_is_help=True)
+app.add_typer(schedules, name="schedules")
+app.add_typer(triggers, name="triggers")
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+CronOption = Annotated[str | None, typer.Option(metavar="FIELDS", help='Such as "0 9 * * 1-5", in quotes.')]
+AtOption = Annotated[str | None, typer.Option(metavar="TIME", help="Once, such as 2030-03-01T09:00.")]
+ZoneOption = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Such as Asia/Shanghai. The default is this host's.")
+]
+
+
+@schedules.command()
+def create(
+    name: NameArgument,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="The request.")] = None,
+    cron: CronOption = None,
+    at: AtOption = None,
+    timezone: ZoneOption = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Run it as this agent.")] = None,
+    sequence: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A saved sequence, in place of a request.")
+    ] = None,
+    parameter: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Of the sequence. Repeat for more.")
+    ] = None,
+    missed: Annotated[
+        Literal["run_once", "skip"], typer.Option(help="For runs that fell due while nothing was running.")
+    ] = "run_once",
+    overlap: Annotated[
+        Literal["wait", "allow"], typer.Option(help="For a run that falls due while the last is open.")
+    ] = "wait",
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a schedule, and show its next runs."""
+    from agentreach.cli.values import parse_arguments
+
+    keys = given(task=task, cron=cron, at=at, timezone=timezone, agent=agent, sequence=sequence)
+
+    async def work(reach: "Reach") -> "Schedule":
+        who = reach.principal(principal)
+        defaults = (await reach.runtime.sequences.get(sequence, who)).parameters if sequence else {}
+        values = parse_arguments(parameter, [key for key, it in defaults.items() if isinstance(it, str)])
+        return await reach.schedules.create(
+            name, principal=who, parameters=values, missed=missed, overlap=overlap, **keys
+        )
+
+    made = with_reach(config, work)
+    if as_json:
+        print_json(made)
+    else:
+        say(f"Made {made.name}. While `reach serve` or `reach worker` runs, it starts at:")
+        print_table([""], [[_time(run)] for run in made.next_runs], indent=2)
+
+
+@schedules.command("list")
+def list_schedules(
+    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the schedules, with their next runs."""
+    found = with_reach(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
+    if as_json:
+        print_json(found)
+    else:
+        rows = [
+            (it.name, _cause(it.timing), _time(*it.next_runs[:1]), it.last_task, _work(it.timing))
+            for it in found
+        ]
+        print_table(["name", "when", "next run", "last task", "work"], rows, "There are no schedules.")
+
+
+@schedules.command()
+def preview(
+    cron: CronOption = None,
+    at: AtOption = None,
+    timezone: ZoneOption = None,
+    count: Annotated[int, typer.Option(help="How many runs to show.")] = 5,
+    as_json: JsonOption = False,
+) -> None:
+    """Show when such a schedule would run."""
+    import time
+
+    from agentreach.triggers.schedules import preview
+
+    runs = preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
+    if as_json:
+        print_json(runs)
+    else:
+        print_table([""], [[_time(run)] for run in runs], "That time has passed.")
+
+
+@schedules.command()
+def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
+    """Delete a schedule. A run that has started goes on."""
+    with_reach(config, lambda reach: reach.schedules.delete(name, principal=reach.principal(principal)))
+    say(f"Deleted {name}.")
+
+
+@triggers.command("list")
+def list_triggers(
+    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the triggers: those of events, and the schedules."""
+    found = with_reach(config, lambda reach: reach.triggers(principal=principal))
+    if as_json:
+        print_json(found)
+    else:
+        rows = [
+            (it.name, it.kind, _cause(it.definition), _time(it.next_run), it.principal, _work(it.definition))
+            for it in found
+        ]
+        print_table(["name", "kind", "when", "next run", "runs as", "work"], rows, "There are no triggers.")
+
+
+@app.command()
+def emit(
+    kind: Annotated[str, typer.Argument(metavar="TYPE", help="The event's type, such as stock.low.")],
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DATA]...", help="NAME=VALUE pairs, a JSON object, or @FILE that holds one."),
+    ] = None,
+    source: Annotated[str, typer.Option(help="Where it comes from.")] = "cli",
+    event_id: Annotated[
+        str | None, typer.Option("--id", help="The same source and id count once. The default is a new one.")
+    ] = None,
+    subject: Annotated[str | None, typer.Option(help="What it is about.")] = None,
+    principal: AsOption = OPERATOR,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send an event, and run its tasks until they end or wait."""
+    import secrets
+
+    from agentreach.cli.output import stdout_kept_clear
+    from agentreach.cli.values import parse_arguments
+
+    event = {"type": kind, "source": source, "id": event_id or secrets.token_hex(8), "subject": subject}
+
+    async def work(reach: "Reach") -> tuple["Emitted", list["Task"]]:
+        with stdout_kept_clear():
+            emitted = await reach.emit(event | {"data": parse_arguments(data)}, principal=principal)
+            if emitted.duplicate:
+                return emitted, []
+            for task_id in emitted.task_ids:
+                await reach.runtime.families.advance(task_id)
+            return emitted, [await reach.get(task_id) for task_id in emitted.task_ids]
+
+    emitted, tasks = with_reach(config, work)
+    if as_json:
+        print_json(emitted)
+    elif emitted.duplicate:
+        say("An event with this source and id came before, so nothing new starts.")
+    else:
+        rows = [(task.id, styled_status(task.status), task.request) for task in tasks]
+        unwanted = "" if emitted.held_by else "No trigger wants this event. `reach triggers list` shows them."
+        print_table(["task", "status", "request"], rows, unwanted)
+        for name in emitted.held_by:
+            say(f"{name} holds the event, for `reach serve` or `reach worker` to start its task.")
+
+
+def _time(run: datetime | None = None) -> str:
+    return f"{run:%a %Y-%m-%d %H:%M:%S %z}" if run else ""
+
+
+def _cause(keys: dict[str, Any]) -> str:
+    if "event" in keys:
+        source = f" from {keys['source']}" if keys["source"] != "*" else ""
+        return f"{keys['event']}{source}" + (f" if {keys['filter']}" if "filter" in keys else "")
+    return f"{keys.get('cron') or keys['at']} {keys['timezone']}"
+
+
+def _work(keys: dict[str, Any]) -> str:
+    return keys.get("task") or f"sequence {keys['sequence']}"

@@ -1,0 +1,55 @@
+"""Routes that take a signature in place of a token: callbacks, links to files, and webhooks."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from msgspec import Struct
+
+from agentreach.server.dependencies import TheReach
+from agentreach.server.responses import Json, Refusal
+from agentreach.server.routes.results import _INERT
+from agentreach.server.shapes import ok
+from agentreach.triggers.cloud_events import payload_of
+from agentreach.triggers.sources.webhook import PATH, BadSignature
+
+router = APIRouter(tags=["Signed"], default_response_class=Json)
+
+_ANY_BODY: dict[str, object] = {
+    "requestBody": {"content": {"application/json": {"schema": {}}, "text/plain": {}}}
+}
+_BYTES = "application/octet-stream"
+
+
+class Received(Struct):
+    """It tells a caller without a token nothing of the tasks."""
+
+    received: bool = True
+
+
+@router.post("/agent/callback/{token}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)
+async def receive_callback(token: str, request: Request, reach: TheReach) -> Json:
+    """An outside job's result, as JSON or text. Answers 409 once the address is used or late."""
+    value = payload_of(request.headers.get("content-type", ""), await request.body())
+    await reach.receive_callback(token, value)
+    return Json(Received())
+
+
+@router.get(
+    "/agent/link/{token}/{name:path}",
+    response_class=Response,
+    responses={200: {"description": "An attachment.", "content": {_BYTES: {}}}},
+)
+async def download_link(token: str, name: str, reach: TheReach) -> Response:
+    """A file that a tool has linked to, for 24 hours."""
+    urls = reach.runtime.services.urls
+    await urls.load()
+    return FileResponse(urls.file_of(token, name), headers=_INERT, media_type=_BYTES, filename=name)
+
+
+@router.post(PATH + "{name:path}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)
+async def receive_webhook(name: str, request: Request, reach: TheReach) -> Json:
+    """An event from the sender that `[sources.NAME]` describes."""
+    try:
+        await reach.runtime.sources.receive(name, request.headers, await request.body())
+    except BadSignature as error:
+        raise Refusal(401, "bad_signature", str(error)) from None
+    return Json(Received())

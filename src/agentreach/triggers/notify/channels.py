@@ -1,0 +1,146 @@
+"""Sending notices. Each is a direct call under an idempotency key, so it is journalled and sent once."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from agentreach.core.errors import ConfigError, KeyReused, NotFound
+from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
+from agentreach.core.principal import Principal
+from agentreach.core.state import TaskState, fold
+from agentreach.core.validation import validated
+from agentreach.core.views import plan_outcome
+from agentreach.dispatch.families import Families
+from agentreach.dispatch.intake import Intake, TaskOptions
+from agentreach.execution.invocation import Services
+from agentreach.store import journal
+from agentreach.triggers.notify.notices import Notice, Topic, notices, text_of
+from agentreach.triggers.notify.watching import Watch
+
+log = logging.getLogger("agentreach")
+
+LOOK_SECONDS = 2.0  # how soon we notice what another process has done
+RETRY_SECONDS = (10, 60, 600, 3600)
+_REST_SECONDS = 0.1  # between looks, however busy the service is
+_NEWS_SECONDS = 86400
+_PREFIX = "notify:"
+
+
+class ChannelSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tool: str
+    to: list[str] | str | None = None
+    on: list[Topic] = Field(["approval", "outcome", "takeover", "input", "expired"], min_length=1)
+    principals: list[str] | None = None
+    triggers: list[str] | None = None
+    details: bool = False
+    roles: list[str] = []
+
+    def follows(self, started: TaskStarted) -> bool:
+        return all(
+            patterns is None or (name is not None and any(fnmatchcase(name, it) for it in patterns))
+            for name, patterns in ((started.principal.id, self.principals), (started.trigger, self.triggers))
+        )
+
+
+class Channel:
+    def __init__(
+        self, name: str, table: Any, app: str, services: Services, intake: Intake, families: Families
+    ) -> None:
+        self.where = f"notify.{name}"
+        self._settings = validated(ChannelSettings, table, self.where)
+        self._principal = Principal(_PREFIX + name, tuple(self._settings.roles))
+        self._services, self._store, self._intake, self._families = services, services.store, intake, families
+        self._watch, self._has_news = Watch(self._store, app, name), asyncio.Event()
+        self._store.watchers.append(self._on_commit)
+
+    def check(self) -> None:
+        """Refuse now what could never be sent."""
+        registry, name = self._services.registry, self._settings.tool
+        if (tool := registry.get(name)) is None:
+            raise ConfigError(f"{self.where}.tool: {registry.no_such_tool(name, self._principal)}")
+        if not self._principal.may_use(tool.roles):
+            raise ConfigError(f'{self.where}.roles: "{name}" needs one of {list(tool.roles)}. Add it.')
+        given = self._arguments("", "").keys()
+        if not given <= tool.parameters.get("properties", {}).keys():
+            raise ConfigError(
+                f'{self.where}: "{name}" does not take {", ".join(given)}. '
+                "Name a tool that takes `text`; or give `to`, for one that takes `to`, `subject` and `body`."
+            )
+
+    async def run(self) -> None:
+        while True:
+            self._has_news.clear()
+            await self.send_due()
+            await asyncio.sleep(_REST_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_SECONDS):
+                    await self._has_news.wait()
+
+    async def send_due(self) -> None:
+        """One at a time, which keeps to a chat's rate and passes over what is settled in the meantime."""
+        seen: dict[str, int | None] = {}
+        for task_id, before in (await self._watch.moved()).items():
+            if (after := await self._tell(task_id, before)) != before:
+                seen[task_id] = after
+            await asyncio.sleep(0)
+        await self._watch.move_on(seen)
+
+    async def _tell(self, task_id: str, seen: int) -> int | None:
+        """Returns how many of the task's events are dealt with, or None if all are that will ever be."""
+        if not (events := await self._store.db.read(lambda tx: journal.read(tx, task_id))):
+            return None  # pruned
+        state = fold(task_id, events)
+        if state.started.trigger == self._principal.id and not await self._is_finished_with(state):
+            return seen
+        if not _is_notification(state.started) and self._settings.follows(state.started):
+            since = max(self._watch.began_at, self._store.clock() - _NEWS_SECONDS)
+            for notice in notices(state, events, seen, since):
+                if notice.topic in self._settings.on:
+                    await self._send(notice, state)
+        return state.seq if state.is_open else None
+
+    async def _send(self, notice: Notice, state: TaskState) -> None:
+        text = text_of(notice, state, self._services.urls.public_url, self._settings.details)
+        await self._call(self._arguments(notice.headline, text), f"{notice.topic} {notice.about}")
+
+    async def _is_finished_with(self, sending: TaskState) -> bool:
+        """A notice that is known not to have gone out is sent again later. `hops` counts the tries."""
+        outcome, tries = plan_outcome(sending), sending.started.hops
+        if not (sending.status == "failed" and outcome and outcome.retryable and tries < len(RETRY_SECONDS)):
+            return True
+        if self._store.clock() < sending.updated_at + RETRY_SECONDS[tries]:
+            return False
+        await self._call(sending.calls["c1"].call.arguments or {}, f"again {sending.id}", tries + 1)
+        return True
+
+    async def _call(self, arguments: Mapping[str, Any], key: str, tries: int = 0) -> None:
+        # Its origin is "user": the operator asked for just this call in the config, and no model has a say.
+        options: TaskOptions = {"idempotency_key": key, "trigger": self._principal.id, "hops": tries}
+        try:
+            accepted = await self._intake.call(self._settings.tool, arguments, self._principal, options)
+        except KeyReused:  # sent before, in other words
+            return
+        with suppress(NotFound):  # sent before, and pruned
+            state = await self._families.advance(accepted.task_id)
+            if accepted.is_new and state.status in ("failed", "waiting"):
+                log.error("A notice of %s may not have gone out. See `reach show %s`.", self.where, state.id)
+
+    def _arguments(self, headline: str, text: str) -> dict[str, Any]:
+        if (to := self._settings.to) is None:
+            return {"text": text}
+        return {"to": to, "subject": headline, "body": text}
+
+    def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
+        if any(isinstance(event, WaitOpened | WaitSettled | TaskEnded) for event in new):
+            self._has_news.set()
+
+
+def _is_notification(started: TaskStarted) -> bool:
+    return started.trigger == started.principal.id and started.principal.id.startswith(_PREFIX)

@@ -1,0 +1,1 @@
+"""Where events come from, beside `POST /agent/events` and Python: the `[sources.NAME]` tables."""

@@ -1,0 +1,42 @@
+from tests.cli.conftest import desk, folder
+from tests.cli.desk import reach, reach_json
+
+__all__ = ["desk", "folder"]
+
+NINE = ("--cron", "0 9 * * *", "--timezone", "Asia/Shanghai")
+
+
+def test_a_schedule_is_previewed_made_listed_and_deleted(desk):
+    runs = reach_json("schedules", "preview", *NINE)
+    assert reach("schedules", "preview", *NINE, "--count", "2").stdout.count("09:00:00 +0800") == 2
+    assert reach_json("schedules", "create", "日报", "发日报", *NINE, "--as", "buyer")["next_runs"] == runs
+    assert "buyer/日报  0 9 * * * Asia/Shanghai" in reach("schedules", "list").stdout
+    assert "Bad hour" in reach("schedules", "create", "b", "Go.", "--cron", "0 25 * * *", code=2).stderr
+    reach("schedules", "delete", "buyer/日报")
+    assert reach_json("schedules", "list") == []
+
+
+def test_an_emitted_event_runs_its_task_once(desk):
+    done = reach_json("call", "stock", "sku=A1")
+    reach("sequence", "save", done["task_id"], "count", "sku=A1")
+    desk.add_config(
+        '[triggers.restock]\nevent = "stock.*"\nfilter = "left < `10`"\nsequence = "count"\n'
+        '[triggers.later]\nevent = "order.paid"\ndebounce_seconds = 5\ntask = "Thank them."'
+    )
+    assert "success  Sequence count" in reach("emit", "stock.low", "left=3", "--id", "1").stdout
+    assert reach_json("emit", "stock.low", "left=3", "--id", "1")["duplicate"]
+    assert "No trigger wants" in reach("emit", "stock.low", "left=30").stdout
+    assert "later holds the event" in reach("emit", "order.paid").stdout
+    made = reach_json("schedules", "create", "c", *NINE, "--sequence", "count", "--parameter", "sku=200")
+    assert made["timing"]["parameters"] == {"sku": "200"}
+    listed = reach("triggers", "list").stdout
+    assert "stock.* if left < `10`" in listed and "operator/c" in listed
+
+
+def test_doctor_checks_each_source_by_itself(desk):
+    desk.script("Hello.")
+    desk.add_config(
+        f'[sources.chat]\ntype = "webhook"\nsecret = "whsec_{"A" * 32}"\n[sources.inbox]\ntype = "mail"'
+    )
+    found = {it["part"]: it["status"] for it in reach_json("doctor", code=2)}
+    assert (found["sources.chat"], found["sources.inbox"], found["tools"]) == ("ok", "error", "ok")
