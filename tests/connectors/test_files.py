@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from agentreach import ConfigError, ToolContext
+from agentreach import ConfigError, File, Folders, ToolContext
 from agentreach.connectors import files as files_module
 from agentreach.connectors.common import saving
 
@@ -24,6 +24,11 @@ def docs(tmp_path):
 @pytest.fixture
 async def files(connect, docs):
     return await connect("files", folders=["docs"])
+
+
+def read(files, path, encoding=None):
+    located = Folders(files.connector.folders).locate(path)  # as the runtime does for a File
+    return files.read_file(File(located), ToolContext(), encoding)
 
 
 def listed(files, **arguments):
@@ -48,7 +53,7 @@ async def test_listed_paths_read_back_even_when_folders_share_a_name(connect, tm
         (tmp_path / team / "docs").mkdir(parents=True)
         (tmp_path / team / "docs/plan.txt").write_text(team)
     files = await connect("files", folders=["a/docs", "b/docs"])
-    assert [files.read_file(path) for path in listed(files)] == ["a", "b"]
+    assert [read(files, path) for path in listed(files)] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -57,8 +62,10 @@ async def test_listed_paths_read_back_even_when_folders_share_a_name(connect, tm
 def test_every_tool_is_confined(files, tmp_path, refused, path):
     path = path.format(tmp=tmp_path)
     for attempt in (
-        lambda: files.read_file(path),
+        lambda: read(files, path),
         lambda: listed(files, path=path),
+        lambda: files.search_file(path, "x", ToolContext()),
+        lambda: files.read_file_tail(path),
         lambda: files.write_file(path, "x"),
         lambda: files.overwrite_file(path, "x"),
         lambda: files.overwrite_file.preview(path, "x"),
@@ -71,27 +78,30 @@ def test_every_tool_is_confined(files, tmp_path, refused, path):
 @pytest.mark.parametrize("path", ["pipe", "logs", "missing.txt"])
 def test_only_regular_files_are_read_or_replaced(files, refused, path):
     with refused("not_found"):
-        files.read_file(path)
+        read(files, path)
     with refused("not_found"):
         files.overwrite_file(path, "x")
 
 
-def test_text_is_read_exactly_or_the_encoding_is_asked_for(files, docs, refused):
+def test_text_is_read_exactly_in_any_usual_encoding(files, docs, refused):
     (docs / "bom.txt").write_bytes("华东\r\n".encode("utf-8-sig"))
-    assert files.read_file("bom.txt") == "华东\r\n"
+    assert read(files, "bom.txt") == "华东\r\n"
     for encoding in ("gb18030", "utf-16"):
         (docs / "other.txt").write_bytes("订单明细".encode(encoding))
+        assert read(files, "other.txt") == read(files, "other.txt", encoding) == "订单明细"
         with refused("not_text", encoding):
-            files.read_file("other.txt")
-        assert files.read_file("other.txt", encoding) == "订单明细"
+            read(files, "other.txt", "utf-8")
+    (docs / "image.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
+    with refused("not_text"):
+        read(files, "image.png")
 
 
 def test_sizes_past_the_limits_are_refused(files, docs, refused, monkeypatch):
-    os.truncate(docs / "周报.txt", files_module.MAX_FILE_BYTES + 1)
+    os.truncate(docs / "周报.txt", files_module.MAX_TEXT_BYTES + 1)
     with refused("too_large", "20 MB"):
-        files.read_file("周报.txt")
+        read(files, "周报.txt")
     with refused("too_large"):
-        files.write_file("big.txt", "x" * (files_module.MAX_FILE_BYTES + 1))
+        files.write_file("big.txt", "x" * (files_module.MAX_TEXT_BYTES + 1))
     monkeypatch.setattr(files_module, "MAX_LISTED", 1)
     with refused("too_large"):
         listed(files)
@@ -124,10 +134,10 @@ def test_an_overwrite_is_previewed_and_can_be_undone(files, docs):
     preview = overwrite.preview("周报.txt", new)
     assert (preview["from_line"], preview["before"], preview["after"]) == (2, "第二行\n", "改过\n")
     result = overwrite("周报.txt", new)
-    assert files.read_file("周报.txt") == new
+    assert read(files, "周报.txt") == new
     assert {(docs / name).stat().st_mode & 0o777 for name in ("周报.txt", result["old_version"])} == {0o600}
     overwrite.undo("周报.txt", new, result)
-    assert files.read_file("周报.txt") == "第一行\n第二行\n"
+    assert read(files, "周报.txt") == "第一行\n第二行\n"
 
 
 def test_undo_leaves_later_edits_alone(files, docs, refused):
@@ -138,7 +148,7 @@ def test_undo_leaves_later_edits_alone(files, docs, refused):
         files.overwrite_file.undo("a.txt", "two", result)
     with refused("file_changed"):
         files.write_file.undo("a.txt", "one")
-    assert files.read_file("a.txt") == "edited"
+    assert read(files, "a.txt") == "edited"
 
 
 @pytest.mark.parametrize("call", ["write_file('new.txt'", "overwrite_file('logs/App.LOG'"])

@@ -53,8 +53,9 @@ class ExportConnector(Connector):
         return f"{self.folder} is writable, with {shutil.disk_usage(nearest).free / 1e9:.1f} GB free"
 
     def export_to_excel(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
-        """Save a table as an Excel file. Get the rows with another tool first. 导出 Excel、生成表格、报表。
-        It sends nothing: to mail the file, attach the handle that this returns.
+        """Save a table as an Excel file. 导出 Excel、生成表格、报表。
+        Use it when asked to export rows that another tool gave. It sends nothing: attach its handle.
+        Not for a file that a program will load (use export_to_csv).
 
         Args:
             rows: The handle of the table, such as $r1. Do not copy the rows.
@@ -63,8 +64,8 @@ class ExportConnector(Connector):
         return self._export(write_excel, rows, file_name(filename, ".xlsx"), context)
 
     def export_to_csv(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
-        """Save a table as a CSV file, when CSV is asked for. 导出 CSV、逗号分隔、数据文件。
-        Not for a file that people will open in Excel (use export_to_excel). It sends nothing.
+        """Save a table as a CSV file. 导出 CSV、逗号分隔、数据文件。
+        Use it when CSV is asked for. It sends nothing. Not for people's workbooks (use export_to_excel).
 
         Args:
             rows: The handle of the table, such as $r1. Do not copy the rows.
@@ -123,7 +124,7 @@ class ExportConnector(Connector):
 
 def file_name(wanted: str, suffix: str) -> str:
     """A name that every system takes, and that is neither hidden nor a path."""
-    stem = re.sub(r"\.(xlsx?|csv)\Z", "", wanted.strip(), flags=re.IGNORECASE)
+    stem = re.sub(r"\.(xlsx?|csv|zip)\Z", "", wanted.strip(), flags=re.IGNORECASE)
     stem = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]+', "_", stem).strip("._ ")
     return (stem.encode()[:MAX_STEM_BYTES].decode(errors="ignore") or "export") + suffix
 

@@ -1,0 +1,131 @@
+"""The type of each column. A column is converted whole, or else stays text, exactly as it was written."""
+
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, get_args
+
+from agentreach import ToolError
+from agentreach.connectors.files.dates import DateOrder, date_of
+from agentreach.connectors.files.numbers import DecimalMark, are_amounts, number_of
+
+Cell = str | int | float  # a number comes from a workbook, and is never in doubt
+Reading = dict[str, Any]  # the value of each text in a column
+
+_LONGEST_VALUE = 60
+_TRUTH = {"true": True, "false": False}
+# These mean "no value" only among numbers, dates or truth values.
+_MISSING = {"n/a", "na", "nan", "null", "none", "-", "--", "–", "—", "/", "\\n"} | {
+    f"#{error}" for error in ("n/a", "div/0!", "value!", "ref!", "name?", "num!", "null!")
+}
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Something that a file does in one of a few ways, and the option that says which."""
+
+    option: str
+    ways: Sequence[str]
+    read: Callable[[str, Any], Any]
+
+
+NUMBERS = Convention("decimal_mark", get_args(DecimalMark), number_of)
+DATES = Convention("date_order", get_args(DateOrder), date_of)
+
+
+def value_of(cell: Cell) -> Any:
+    """A number or a date, if the cell can be read as one in any way."""
+    if not isinstance(cell, str):
+        return cell
+    values = (_read(cell, convention, way) for convention in (NUMBERS, DATES) for way in convention.ways)
+    return next((value for value in values if value is not None), None)
+
+
+def is_missing(cell: Cell) -> bool:
+    return isinstance(cell, str) and (not cell or cell.lower() in _MISSING)
+
+
+def _read(text: str, convention: Convention, way: str) -> Any:
+    if len(text) > _LONGEST_VALUE:
+        return None
+    return convention.read(_narrow(text), way)
+
+
+def _narrow(text: str) -> str:
+    """Full-width digits and no-break spaces become plain ones. 10² and ① are left to stay text."""
+    if text.isascii() or any(unicodedata.category(character) == "No" for character in text):
+        return text
+    return unicodedata.normalize("NFKC", text)
+
+
+class Column:
+    def __init__(self, name: str, cells: list[Cell], *, as_text: bool) -> None:
+        self.name, self.cells = name, cells
+        self.convention: Convention | None = None
+        self.readings: dict[str, Reading] = {}  # for each way that can read every text
+        self._texts = [
+            cell for cell in dict.fromkeys(cells) if isinstance(cell, str) and not is_missing(cell)
+        ]
+        has_numbers = any(not isinstance(cell, str) for cell in cells)
+        if as_text or not (self._texts or has_numbers):
+            return
+        if not has_numbers and all(text.lower() in _TRUTH for text in self._texts):
+            self.readings = {"": {text: _TRUTH[text.lower()] for text in self._texts}}
+        elif (readings := self._readings(NUMBERS)) and are_amounts(list(map(_narrow, self._texts))):
+            self.convention, self.readings = NUMBERS, readings
+        elif not has_numbers and (readings := self._readings(DATES)):
+            self.convention, self.readings = DATES, readings
+
+    def _readings(self, convention: Convention) -> dict[str, Reading]:
+        readings = {}
+        for way in convention.ways:
+            reading: Reading = {}
+            for text in self._texts:
+                reading[text] = _read(text, convention, way)
+                if reading[text] is None:
+                    break
+            else:
+                readings[way] = reading
+        return readings
+
+    def settle(self, ways: Iterable[str], place: Callable[[int], str]) -> None:
+        """Keeps one reading. If the column itself allows several, `ways` must decide."""
+        left = {way: self.readings[way] for way in ways if way in self.readings} or self.readings
+        first, *others = left.values()
+        if doubt := next((text for text in first if any(it[text] != first[text] for it in others)), None):
+            assert self.convention
+            meanings = " or ".join(f'"{way}" for {reading[doubt]}' for way, reading in left.items())
+            raise ToolError(
+                f'{place(self.cells.index(doubt))}, column "{self.name}": "{doubt}" can be read in more than '
+                f"one way. Pass {self.convention.option} {meanings}, or list the column in text_columns.",
+                code="ambiguous",
+            )
+        self.readings = {"": first}
+
+    def values(self) -> list[Any]:
+        if not self.readings:
+            return [str(cell) or None for cell in self.cells]
+        (reading,) = self.readings.values()
+        values = [reading.get(cell) if isinstance(cell, str) else cell for cell in self.cells]
+        kinds = set(map(type, values))
+        if kinds & {Decimal, float}:
+            return [None if value is None else Decimal(str(value)) for value in values]
+        if {date, datetime} <= kinds:
+            return [datetime.combine(value, time()) if type(value) is date else value for value in values]
+        return values
+
+
+def settle(
+    columns: Sequence[Column],
+    convention: Convention,
+    place: Callable[[int], str],
+    given: str | None,
+    usual: str | None = None,
+) -> None:
+    """The caller's word comes first, then what the other columns show, then what is usual for the format."""
+    own = [column for column in columns if column.convention is convention]
+    shown = [way for way in convention.ways if all(way in column.readings for column in own)]
+    for column in own:
+        column.settle([given] if given else [usual] if usual in shown and usual else shown, place)

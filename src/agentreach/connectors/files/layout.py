@@ -1,0 +1,129 @@
+"""Where the table is among a file's rows: under titles, with a header, perhaps above a total."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import Decimal
+from itertools import count
+from typing import Any, NamedTuple
+
+from agentreach import ToolError
+from agentreach.connectors.common import excerpt
+from agentreach.connectors.files.columns import Cell, is_missing, value_of
+
+SAMPLE_ROWS = 60
+
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|[合总總小共]\s*[计計][:：]?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[Cell]
+
+    @property
+    def filled(self) -> set[int]:
+        return {at for at, cell in enumerate(self.cells) if cell != ""}
+
+    @property
+    def values(self) -> set[int]:
+        """Where it holds a number or a date."""
+        return {at for at, cell in enumerate(self.cells) if value_of(cell) is not None}
+
+    def cell(self, at: int) -> Cell:
+        return self.cells[at] if at < len(self.cells) else ""
+
+    def __str__(self) -> str:
+        text = " | ".join(str(cell) for cell in self.cells if cell != "")
+        return f'line {self.line} ("{excerpt(text, 100)}")'
+
+
+def find_header(rows: Sequence[Row]) -> Row:
+    """The first row that is about as wide as the table, unless something speaks against it."""
+    sample = rows[:SAMPLE_ROWS]
+    widest = max(len(row.filled) for row in sample)
+    wide = [at for at, row in enumerate(sample) if len(row.filled) * 2 > widest]
+    at = next((at for at in wide if not str(sample[at].cells[0]).endswith((":", "："))), wide[0])
+    above, header, below = sample[:at], sample[at], sample[at + 1 :]
+    if not _holds_names(header):
+        raise _unclear(f"{header} holds values and not names", "[] if there are none")
+    for row in above:
+        if len(row.filled) > 1 and not row.values and _lacks_names(header, row):
+            raise _unclear(f"{row} and {header} may both hold names", f"[{row.line}, {header.line}] for both")
+    for row in below[:10]:
+        is_next = row is below[0]
+        if (is_next and _holds_units(row, header, below[1:])) or _names_more(row, header, is_next):
+            raise _unclear(f"{header} and {row} may both hold names", f"[{header.line}, {row.line}] for both")
+    return header
+
+
+def _holds_names(row: Row) -> bool:
+    """A report may have years or dates for names, after a first column of labels."""
+    values = [value_of(row.cells[at]) for at in row.values]
+    periods = all(isinstance(it, date) or (isinstance(it, int) and 1990 <= it <= 2100) for it in values)
+    return not values or (periods and len(values) > 1 and 0 not in row.values)
+
+
+def _lacks_names(header: Row, above: Row) -> bool:
+    """Whether some columns could be told apart only with the row above."""
+    names = [header.cells[at] for at in header.filled]
+    return len(set(names)) < len(names) or bool(above.filled - header.filled)
+
+
+def _names_more(row: Row, header: Row, is_next: bool) -> bool:
+    unnamed = row.filled - header.filled - {0}  # a corner is often left empty
+    return bool(unnamed) and (is_next or len(row.filled) > len(header.filled)) and not row.values
+
+
+def _holds_units(row: Row, header: Row, rest: Sequence[Row]) -> bool:
+    """Words alone, above columns that hold only values."""
+    if row.values or len(rest) < 2:
+        return False
+    words = [at for at in row.filled if not is_missing(row.cells[at])]
+    above_values = [at for at in words if all(value_of(other.cell(at)) is not None for other in rest)]
+    return len(above_values) > (len(row.filled) >= len(header.filled))
+
+
+def _unclear(problem: str, choice: str) -> ToolError:
+    message = (
+        f"The header is unclear: {problem}. Pass header_lines, the lines with column names, or {choice}."
+    )
+    return ToolError(message, code="ambiguous")
+
+
+def column_names(header: Sequence[Row], width: int) -> dict[int, str]:
+    """Of the columns that have one. In an upper row, a name spans the empty cells to its right."""
+    names, spanning = {}, [""] * len(header)
+    for at in range(width):
+        own = [" ".join(str(row.cell(at)).split()) for row in header]
+        first = next((level for level, name in enumerate(own) if name), None)
+        if first is not None:
+            spanning[first:] = own[first:]
+            names[at] = " ".join(dict.fromkeys(filter(None, spanning)))
+    return names
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    taken, result = set(names), []
+    suffixes: dict[str, Iterator[int]] = {}
+    for name in names:
+        if name in suffixes:
+            name = next(it for number in suffixes[name] if (it := f"{name}_{number}") not in taken)
+            taken.add(name)
+        suffixes[name] = count(2)
+        result.append(name)
+    return result
+
+
+def is_total(row: Row) -> bool:
+    first = next(cell for cell in row.cells if cell != "")
+    return isinstance(first, str) and bool(_TOTAL.fullmatch(first)) and bool(row.values)
+
+
+def adds_up(total: Row, columns: dict[int, list[Any]]) -> bool:
+    """Whether one of its numbers is the sum of the column above."""
+    for at in total.values & columns.keys():
+        numbers = [value for value in columns[at] if isinstance(value, int | Decimal)]
+        stated = value_of(total.cells[at])
+        if numbers and not isinstance(stated, date) and abs(sum(numbers) - Decimal(stated)) < 0.006:
+            return True
+    return False

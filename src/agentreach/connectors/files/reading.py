@@ -1,0 +1,128 @@
+"""The tools of the `files` connector that read what is in a file."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from agentreach import File, Table, Tool, ToolContext, tool
+from agentreach.connectors.export import file_name
+from agentreach.connectors.files import logs
+from agentreach.connectors.files.archives import write_archive
+from agentreach.connectors.files.dates import DateOrder
+from agentreach.connectors.files.documents import Encoding, text_of
+from agentreach.connectors.files.folders import SharedFolders
+from agentreach.connectors.files.numbers import DecimalMark
+from agentreach.connectors.files.tables import TableReader, Totals
+
+
+@dataclass(frozen=True)
+class Reading:
+    folders: SharedFolders
+
+    def tools(self) -> list[Tool]:
+        make = partial(tool, category="files", risk="L0", timeout=120, retries=0)
+        judged = partial(make, result_policy="decision")
+        return [
+            make(self.read_file, purpose="Read text, PDF and Word files, shared or attached."),
+            make(self.read_table, purpose="Turn a spreadsheet into typed rows.", timeout=300),
+            judged(self.search_file, purpose="Find lines in a log of any size."),
+            judged(self.read_file_tail, purpose="Show the end of a log of any size.", timeout=10),
+            make(self.create_archive, purpose="Pack files for another tool to send.", timeout=600),
+        ]
+
+    def read_file(self, path: File, context: ToolContext, encoding: Encoding | None = None) -> str:
+        """Read a text, PDF or Word file as text. 读取文件、查看文档内容、合同。
+        Use it when asked what a file says. Not for Excel or CSV (use read_table), or to attach a file.
+
+        Args:
+            path: The file's path, or its handle, such as $r2.
+            encoding: Leave it out, unless the text comes out garbled.
+        """
+        return text_of(self.folders.admit(path), encoding, context.stopped)
+
+    def read_table(
+        self,
+        path: File,
+        context: ToolContext,
+        sheet: str = "",
+        header_lines: Sequence[int] | None = None,
+        text_columns: Sequence[str] = (),
+        date_order: DateOrder | None = None,
+        decimal_mark: DecimalMark | None = None,
+        totals: Totals | None = None,
+        encoding: Encoding | None = None,
+    ) -> Table:
+        """Read the rows of an Excel or CSV file, or of a table in Word. 读取表格、打开 Excel、导入 CSV 数据。
+        Use it when asked about a spreadsheet. Give only path, unless an error asks for more.
+        Not for prose or PDF (use read_file).
+
+        Args:
+            path: The file's path, or its handle, such as $r2.
+            sheet: A sheet's name, or a Word table's number.
+            header_lines: The lines that hold column names, from 1.
+            text_columns: Columns to leave as they are written.
+            date_order: How to read 01/02/2026.
+            decimal_mark: How to read 1.234.
+            totals: What to do with total rows.
+            encoding: Of a CSV file.
+        """
+        options = sheet, header_lines, text_columns, date_order, decimal_mark, totals, encoding
+        return TableReader(self.folders.admit(path), context.stopped, *options).read()
+
+    def search_file(
+        self,
+        path: str,
+        text: Annotated[str, Field(min_length=1, max_length=1000)],
+        context: ToolContext,
+        regex: bool = False,
+        limit: Annotated[int, Field(ge=1, le=1000)] = 20,
+        lines_after: Annotated[int, Field(ge=0, le=50)] = 0,
+        encoding: Encoding = "utf-8",
+    ) -> logs.Matches:
+        """Count and show the lines of a log or text file that hold a text. 搜索日志、查找报错、关键字。
+        Use it to grep a file of any size for errors or ids. Not for finding files by name (use list_files).
+
+        Args:
+            path: The file's path. It may be gzipped.
+            text: What to find, in any letter case.
+            regex: Whether text is a regular expression.
+            limit: How many of the last matches to show.
+            lines_after: Lines to show after each, as for a stack trace.
+            encoding: Leave it out, unless the text comes out garbled.
+        """
+        file = File(self.folders.locate(path))
+        return logs.search(file, text, regex, limit, lines_after, encoding, context.stopped)
+
+    def read_file_tail(
+        self, path: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 50, encoding: Encoding = "utf-8"
+    ) -> str:
+        """Read the last lines of a log of any size. 查看日志末尾、最后几行、最新日志。
+        Use it when asked for the latest entries. Not for finding a text (use search_file).
+
+        Args:
+            path: The file's path.
+            lines: How many.
+            encoding: Leave it out, unless the text comes out garbled.
+        """
+        return logs.tail(File(self.folders.locate(path)), lines, encoding)
+
+    def create_archive(
+        self,
+        files: Annotated[list[File], Field(min_length=1, max_length=1000)],
+        context: ToolContext,
+        filename: str = "archive",
+    ) -> File:
+        """Compress files into one zip archive. 压缩、打包文件、压缩包。
+        Use it when asked to zip or pack logs or exports. It sends nothing: attach the handle that it returns.
+
+        Args:
+            files: Paths of files, or their handles.
+            filename: A name for the archive, with no folder.
+        """
+        target = context.scratch() / secrets.token_hex(8)
+        names = write_archive(target, [self.folders.admit(file) for file in files], context.stopped)
+        return File(target, file_name(filename, ".zip"), {"path": None, "files": names})

@@ -1,0 +1,199 @@
+"""CSV files, sheets and Word tables as typed rows. A doubt is raised with the option that settles it."""
+
+import csv
+import io
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+from agentreach import File, Table, ToolError
+from agentreach.connectors.files import layout
+from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, settle
+from agentreach.connectors.files.dates import DateOrder, are_day_numbers, date_of_number
+from agentreach.connectors.files.documents import (
+    MAX_DOCUMENT_BYTES,
+    Encoding,
+    check_running,
+    kind_of,
+    parsed,
+    plain_text,
+)
+from agentreach.connectors.files.layout import Row
+from agentreach.connectors.files.numbers import DecimalMark
+from agentreach.connectors.files.parsers import MAX_CELLS
+
+MAX_COLUMNS = 16_384
+
+Totals = Literal["drop", "keep"]
+
+_SEPARATORS = "\t;,|"  # in a tie the comma loses, since it also occurs in numbers and names
+_SEPARATOR_LINE = re.compile(r'"?sep=([,;:|\t])"?(?=[\r\n])')
+_CODE_FENCE = re.compile(r"\A\s*```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
+_WEB_PAGE = re.compile(r"\s*<(!doctype|html|table|meta|\?xml)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class TableReader:
+    file: File
+    stopped: threading.Event
+    sheet: str = ""
+    header_lines: Sequence[int] | None = None
+    text_columns: Sequence[str] = ()
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
+    totals: Totals | None = None
+    encoding: Encoding | None = None
+
+    def read(self) -> Table:
+        rows, separator = self._rows()
+        if not rows:
+            raise ToolError(f'"{self.file.name}" is empty. Get it again.', code="bad_file")
+        header, body = self._split(rows)
+        if separator and header:
+            _check_widths(header[-1], body)
+        totals = [] if self.totals == "keep" else list(filter(layout.is_total, body))
+        left_out = {row.line for row in totals}
+        data = [row for row in body if row.line not in left_out]
+        columns = self._columns(header, data)
+
+        def place(index: int) -> str:
+            return f"Line {data[index].line}"
+
+        # Where the comma separates fields, the decimal mark is the point.
+        settle([*columns.values()], NUMBERS, place, self.decimal_mark, "." if separator == "," else None)
+        settle([*columns.values()], DATES, place, self.date_order)
+        values = {at: self._values(column, place) for at, column in columns.items()}
+        if totals and not self.totals:
+            _check_total(totals[0], body, values)
+        names = [column.name for column in columns.values()]
+        return Table(
+            (dict(zip(names, row, strict=True)) for row in zip(*values.values(), strict=True)), names
+        )
+
+    def _values(self, column: Column, place: Callable[[int], str]) -> list[Any]:
+        values = column.values()
+        if not are_day_numbers(column.name, values):
+            return values
+        if not self.date_order:
+            at = next(at for at, value in enumerate(values) if value)
+            raise ToolError(
+                f'{place(at)}, column "{column.name}": {values[at]} may be Excel\'s number for '
+                f'{date_of_number(values[at])}. Pass date_order "YMD" if so, or list it in text_columns.',
+                code="ambiguous",
+            )
+        return [value and date_of_number(value) for value in values]
+
+    def _rows(self) -> tuple[list[Row], str]:
+        """Those that are not empty, and the separator if the file is text."""
+        kind = kind_of(self.file)
+        if kind == "pdf":
+            raise ToolError(
+                f'"{self.file.name}" is a PDF, which has no cells. Use read_file.', code="not_table"
+            )
+        if kind == "text":
+            text, separator = _separated(plain_text(self.file, self.encoding, MAX_DOCUMENT_BYTES))
+            found = _csv_rows(text, separator)
+        else:
+            cells = parsed(self.file, f"{kind}_rows", self.stopped, self.sheet.replace("\0", ""))
+            found, separator = (Row(*numbered) for numbered in enumerate(cells, 1)), ""
+        rows, width = [], 0
+        for row in found:
+            if row.cells.count("") < len(row.cells):
+                rows.append(row)
+                width = max(width, len(row.cells))
+                if width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:
+                    message = f"The table is over {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it."
+                    raise ToolError(message, code="too_large")
+        return rows, separator
+
+    def _split(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+        if self.header_lines is None:
+            header = [layout.find_header(rows)]
+        else:
+            wanted = set(self.header_lines)
+            header = [row for row in rows if row.line in wanted]
+            if absent := wanted - {row.line for row in header}:
+                message = f"header_lines: line {min(absent)} is empty. The file starts at {rows[0]}."
+                raise ToolError(message, code="param_error")
+        return header, [row for row in rows if not header or row.line > header[-1].line]
+
+    def _columns(self, header: list[Row], data: list[Row]) -> dict[int, Column]:
+        """By their place in the file, without those that have neither a name nor a value."""
+        width = max(len(row.cells) for row in header + data or [Row(0, [])])
+        named = layout.column_names(header, width)
+        cells = {at: [row.cell(at) for row in data] for at in range(width)}
+        kept = [at for at in cells if at in named or cells[at].count("") < len(data)]
+        names = layout.distinct([named.get(at, f"column_{at + 1}") for at in kept])
+        if unknown := set(self.text_columns) - set(names):
+            message = f'text_columns: there is no "{min(unknown)}". The columns are: {", ".join(names)}.'
+            raise ToolError(message, code="param_error")
+        columns = {}
+        for at, name in zip(kept, names, strict=True):
+            check_running(self.stopped)
+            columns[at] = Column(name, cells[at], as_text=name in self.text_columns)
+        return columns
+
+
+def _separated(text: str) -> tuple[str, str]:
+    """The text with its line numbers unchanged, and the separator that splits most lines alike."""
+    if _WEB_PAGE.match(text):
+        raise ToolError("The file is HTML or XML. Open it in Excel, and save it as xlsx.", code="not_table")
+    if text.lstrip().startswith("```"):
+        text = _CODE_FENCE.sub("", text)
+    if declared := _SEPARATOR_LINE.match(text):
+        return text[declared.end() :], declared[1]
+
+    def lines_alike(separator: str) -> int:
+        rows = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
+        # A tab beside a comma is padding, with which exports keep Excel from rounding an id.
+        padded = re.compile(r"^,|,$" if separator == "\t" else "(?!)")
+        widths = Counter(len(row) for row in islice(rows, 200) if not any(map(padded.search, row)))
+        return max((lines for width, lines in widths.items() if width > 1), default=0)
+
+    best = max(_SEPARATORS, key=lines_alike)
+    return text, best if lines_alike(best) else ","
+
+
+def _csv_rows(text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    line = 1
+    try:
+        for fields in reader:
+            yield Row(line, list(map(_field, fields)))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ToolError(
+            f'Line {line} is not valid CSV ({error}). Close its quotes, and double each " inside a value.',
+            code="bad_file",
+        ) from None
+
+
+def _field(text: str) -> Cell:
+    text = text.strip().strip("\0")
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text  # ="007" keeps Excel's zeros
+
+
+def _check_widths(header: Row, body: list[Row]) -> None:
+    """A separator in a value that has no quotes would move the rest into the wrong columns."""
+    width = len(header.cells)
+    trailing = all(len(row.cells) > width for row in body)
+    for row in body:
+        if len(row.cells) > width and (max(row.filled) >= width or not trailing):
+            raise ToolError(
+                f"The header, {header}, has {width} fields, and {row} has {len(row.cells)}. Put quotes "
+                "around a value that holds the separator, or pass header_lines if the header is elsewhere.",
+                code="ambiguous",
+            )
+
+
+def _check_total(total: Row, body: list[Row], values: dict[int, list[Any]]) -> None:
+    """A row is left out unasked only where it is last, and provably the sum of the others."""
+    if total is not body[-1] or not layout.adds_up(total, values):
+        message = f'It is unclear whether {total} is data. Pass totals "drop" or "keep" for such rows.'
+        raise ToolError(message, code="ambiguous")

@@ -1,0 +1,264 @@
+import csv
+import io
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentreach import File, ToolContext, ToolError
+from agentreach.connectors.files import FilesConnector, documents, tables
+from agentreach.connectors.files.dates import DateOrder, date_of
+from agentreach.connectors.files.numbers import number_of
+from tests.connectors.office import word, workbook
+
+CLEAN = "单号,地区,金额,日期\n007,华东,1234.50,2026-03-01\n110101199001011234,华南,-5.25,2026-03-25\n"
+ROWS = [
+    {"单号": "007", "地区": "华东", "金额": Decimal("1234.50"), "日期": date(2026, 3, 1)},
+    {"单号": "110101199001011234", "地区": "华南", "金额": Decimal("-5.25"), "日期": date(2026, 3, 25)},
+]
+
+
+@pytest.fixture
+async def read(tmp_path):
+    """Reads tmp_path/t, after writing any content to it."""
+    tools = {tool.name: tool for tool in await FilesConnector(folders=[tmp_path]).open()}
+
+    def read(content=None, **options):
+        if content is not None:
+            (tmp_path / "t").write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(tools["read_table"](File(tmp_path / "t"), ToolContext(), **options))
+
+    return read
+
+
+def column(read, *texts, **options):
+    content = "".join(f"{name};{text}\n" for name, text in [("name", "v"), *(("x", it) for it in texts)])
+    return [row["v"] for row in read(content, **options)]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "gbk": CLEAN.encode("gbk"),
+    "unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "european": CLEAN.replace(",", ";").replace("1234.50", "1.234,50").replace("5.25", "5,25"),
+    "separator line": "sep=|\n" + CLEAN.replace(",", "|"),
+    "title": "三月订单,,,\n导出时间：,2026-04-01\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,\n \n"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "padded with tabs": CLEAN.replace(",", "\t,"),
+    "zeros kept for excel": CLEAN.replace("007", '="007"'),
+    "total": CLEAN + "合计,,1229.25,\n",
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_csv_as_people_save_it_reads_like_a_clean_one(read, name):
+    assert read(SAVED[name]) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_chinese_that_comes_only_late_in_a_file_is_read(read, encoding):
+    content = "name,note\n" + f"plain,{'x' * 999}\n" * 300 + "张伟,已发货\n"
+    assert read(content.encode(encoding))[-1] == {"name": "张伟", "note": "已发货"}
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["1,234.5", "(20)", "3-", "−4", "１２", "1.5E+03"], ["1234.5", "-20", "-3", "-4", "12", "1500"]),
+        (["1\u00a0234,5", "0,25"], ["1234.5", "0.25"]),
+        (["¥1,200.00", "-￥3", "5元"], ["1200.00", "-3", "5"]),
+        (["12.5%", "n/a", "#DIV/0!", ""], ["0.125", None, None, None]),
+    ],
+)
+def test_numbers_in_any_usual_spelling(read, texts, values):
+    assert column(read, *texts) == [value and Decimal(value) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["2026/3/1", "2026年3月25日", "1.3.2026"], [date(2026, 3, 1), date(2026, 3, 25), date(2026, 3, 1)]),
+        (["01/03/2026", "25/03/2026"], [date(2026, 3, 1), date(2026, 3, 25)]),
+        (["3/1/26", "3/25/65"], [date(2026, 3, 1), date(1965, 3, 25)]),
+        (["1-Mar-26", "March 25, 2026"], [date(2026, 3, 1), date(2026, 3, 25)]),
+        (["2026/3/1 12:05 AM", "2026-03-02"], [datetime(2026, 3, 1, 0, 5), datetime(2026, 3, 2)]),
+        (["2026-03-01T09:30:00+08:00"], [datetime(2026, 3, 1, 9, 30, tzinfo=timezone(timedelta(hours=8)))]),
+    ],
+)
+def test_dates_in_any_usual_spelling(read, texts, values):
+    assert column(read, *texts) == values
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["1", "02"],
+        ["1", "1234567890123456"],
+        ["1.10101E+17"],
+        ["+8613800138000"],
+        ["192.168.100.200"],
+        ["1.2.10"],
+        ["12E3"],
+        ["10²"],
+        ["(1)", "(2)"],
+        ["$5", "€5"],
+        ["12", "14A", "NA"],
+        ["2026-02-30"],
+    ],
+)
+def test_what_would_lose_something_as_a_number_or_date_stays_as_written(read, texts):
+    assert column(read, *texts) == texts
+
+
+def test_a_doubt_names_the_line_the_value_and_the_option(read, refused):
+    with refused("ambiguous", r'Line 3, column "v": "01/02/2026".*date_order "DMY" for 2026-02-01 or "MDY"'):
+        column(read, "01/01/2026", "01/02/2026")
+    assert column(read, "01/02/2026", date_order="MDY") == [date(2026, 1, 2)]
+    assert column(read, "01/02/2026", text_columns=["v"]) == ["01/02/2026"]
+    with refused("ambiguous", r'Line 2, column "v": "1.234".*decimal_mark'):
+        column(read, "1.234")
+    assert column(read, "1.234", decimal_mark=",") == [1234]
+
+
+def test_a_date_that_excel_saved_as_a_number_is_asked_about(read, refused):
+    with refused("ambiguous", "Line 2.*46082.*2026-03-01.*date_order"):
+        read("日期,金额\n46082,46082\n")
+    assert read(date_order="YMD") == [{"日期": date(2026, 3, 1), "金额": 46082}]
+
+
+def test_the_rest_of_a_file_settles_a_doubt(read):
+    assert read("a;b\n1.234;0,5\n") == [{"a": 1234, "b": Decimal("0.5")}]
+    assert read('a,b\n1.234,"1,234"\n') == [{"a": Decimal("1.234"), "b": 1234}]
+    assert read("a,b\n01/02/2026,25/02/2026\n")[0]["a"] == date(2026, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "lines", "first"),
+    [
+        ("姓名,成绩,\n,语文,数学\n甲,90,80\n", [1, 2], {"姓名": "甲", "成绩 语文": 90, "成绩 数学": 80}),
+        ("North,,South,\nQ1,Q2,Q1,Q2\n1,2,3,4\n", [1, 2], {"North Q1": 1, "North Q2": 2, "South Q1": 3}),
+        ("item,weight\n,kg\ntea,1\nrice,2\n", [1, 2], {"item": "tea", "weight kg": 1}),
+        ("tea,1\nrice,2\n", [], {"column_1": "tea", "column_2": 1}),
+        ("Exported,2026-04-01\nitem,n\ntea,1\n", [2], {"item": "tea", "n": 1}),
+    ],
+)
+def test_an_unclear_header_is_asked_for(read, refused, content, lines, first):
+    with refused("ambiguous", "line 1.*header_lines"):
+        read(content)
+    assert read(header_lines=lines)[0].items() >= first.items()
+
+
+def test_every_column_gets_a_name_of_its_own(read):
+    assert read(",a,a,a_2\n0,1,2,3\n") == [{"column_1": 0, "a": 1, "a_3": 2, "a_2": 3}]
+    assert read("地区,2025,2026\n华东,1,2\n") == [{"地区": "华东", "2025": 1, "2026": 2}]
+
+
+def test_a_total_that_is_not_the_sum_is_asked_about(read, refused):
+    with refused("ambiguous", "line 3.*Total.*totals"):
+        read("company,staff\nShell,5\nTotal,7\n")
+    assert (len(read(totals="keep")), len(read(totals="drop"))) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "said"),
+    [
+        ("name,n\ntea,1\ngreen, loose,2\nrice,3\n", "ambiguous", "line 3.*quotes"),
+        ('name,n\n"tea,1\nrice,3\n', "bad_file", "Line 2"),
+        ("\n", "bad_file", "empty"),
+        ("<html><table><tr><td>1", "not_table", "HTML"),
+        (b"PK\x03\x04 cut short", "bad_file", "damaged"),
+    ],
+)
+def test_a_broken_file_is_named_as_such(read, refused, content, code, said):
+    with refused(code, said):
+        read(content)
+
+
+def test_a_workbook_reads_like_the_csv(read, tmp_path):
+    rows = [[], [None, "三月订单"], [None, *ROWS[0]], [None, "007", "华东", 1234.5, date(2026, 3, 1)], []]
+    rows.append([None, "110101199001011234", "华南", "-5.25", "2026/3/25"])
+    workbook(tmp_path / "t", 说明=[["仅供内部使用"], ["金额单位为元"]], 订单=rows, 空=[])
+    assert read() == ROWS
+
+
+def test_a_workbooks_cells_are_what_excel_shows(read, tmp_path):
+    rows = [
+        ["地区", "n", "id", "ok"],
+        ["华东", 0.1 + 0.2, 110101199001011234, True],
+        [None, "#N/A", 7, False],
+    ]
+    book = workbook(tmp_path / "t", a=rows)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "t")
+    assert read() == [
+        {"地区": "华东", "n": Decimal("0.3"), "id": "1.10101199001011E+17", "ok": True},
+        {"地区": "华东", "n": None, "id": "7", "ok": False},
+    ]
+
+
+def test_a_formula_that_was_never_calculated_does_not_pass_for_an_empty_cell(read, tmp_path, refused):
+    workbook(tmp_path / "t", a=[["a", "b"], [1, "=A2*2"]])
+    with refused("bad_file", "B2.*save it"):
+        read()
+
+
+def test_one_of_several_tables_must_be_named(read, tmp_path, refused):
+    workbook(tmp_path / "t", 一月=[["a", "b"], [1, 2]], 二月=[["a", "b"], [3, 4]])
+    with refused("ambiguous", "一月.*二月.*sheet"):
+        read()
+    assert read(sheet="二月") == [{"a": 3, "b": 4}]
+
+
+def test_a_table_in_word_reads_like_the_csv(read, tmp_path):
+    word(tmp_path / "t", "# 订单", [line.split(",") for line in CLEAN.split()])
+    assert read() == ROWS
+
+
+def test_a_small_file_that_would_take_all_memory_is_refused(read, tmp_path, refused, monkeypatch):
+    book = workbook(tmp_path / "t", a=[["a", "b"]])
+    book.active["XFD1048576"] = 1
+    book.save(tmp_path / "t")
+    with refused("bad_file", "far cells"):
+        read()
+    monkeypatch.setattr(documents, "MAX_UNPACKED_BYTES", 1000)
+    with refused("too_large", "unpacks"):
+        read()
+    monkeypatch.setattr(tables, "MAX_CELLS", 5)
+    with refused("too_large", "cells"):
+        read(CLEAN)
+
+
+@given(
+    st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1),
+    st.sampled_from(",;\t"),
+)
+def test_any_text_comes_back_from_a_csv(read, texts, separator):
+    written = io.StringIO()
+    csv.writer(written, delimiter=separator).writerows([["n", "text"], *([1, f"<{it}>"] for it in texts)])
+    assert [row["text"] for row in read(written.getvalue())] == [f"<{it}>" for it in texts]
+
+
+@given(st.text('ab1.,;"\n\r\t/-%(合计 ', max_size=60) | st.binary(max_size=30))
+def test_any_content_gives_rows_or_a_message(read, content):
+    try:
+        assert len({tuple(row) for row in read(content)}) <= 1
+    except ToolError as error:
+        assert error.code in ("ambiguous", "bad_file", "not_text")
+
+
+@given(
+    st.decimals(-(10**12), 10**12, places=2), st.dates(date(1900, 1, 1)), st.sampled_from(get_args(DateOrder))
+)
+def test_numbers_and_dates_come_back_from_their_spellings(number, day, order):
+    assert number_of(f"{number:,}", ".") == number
+    assert number_of(f"{number:,}".translate(str.maketrans(",.", ".,")), ",") == number
+    assert (
+        date_of("/".join(str({"D": day.day, "M": day.month, "Y": day.year}[it]) for it in order), order)
+        == day
+    )
