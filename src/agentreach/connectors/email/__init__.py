@@ -1,19 +1,24 @@
-"""The `email` connector: sending over SMTP."""
+"""The `email` connector: sending over SMTP, and reading over IMAP."""
 
 import asyncio
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import excerpt, is_loopback, with_notes
-from agentreach.connectors.email.message import Mail, Mailbox
+from agentreach.connectors.email.imap import Account, Mark
+from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
+from agentreach.connectors.email.reading import NewMail, Reading, Term, as_new_mail
 from agentreach.connectors.email.smtp import Security, Server
 
+__all__ = ["EmailConnector", "Mark", "NewMail"]
+
 MAX_RECIPIENTS = 100
+MAX_REFERENCES = 20
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 
@@ -22,12 +27,15 @@ Recipients = list[str] | str
 
 
 class EmailConnector(Connector):
-    host: str
+    host: str = ""
     port: int | None = Field(default=None, gt=0, lt=65536)
     security: Security | None = None
     username: str | None = None
     password: SecretStr | None = None
-    sender: Address
+    sender: Address | None = None
+    imap_host: str = ""
+    imap_port: int | None = Field(default=None, gt=0, lt=65536)
+    imap_security: Security | None = None
     allowed_recipients: list[Annotated[str, Field(pattern="^[^@]+@[^@]+$")]] | None = None
     groups: dict[str, Annotated[list[Address], Field(min_length=1)]] = Field(default_factory=dict)
 
@@ -35,6 +43,10 @@ class EmailConnector(Connector):
     def _consistent(self) -> Self:
         if (self.username is None) != (self.password is None):
             raise ValueError("give both username and password, or neither")
+        if bool(self.host) != bool(self.sender) or not (self.host or self.imap_host):
+            raise ValueError("give host and sender to send mail, imap_host to read it, or all three")
+        if self.imap_host and not self.username:
+            raise ValueError("imap_host needs username and password")
         for group, members in self.groups.items():
             for member in members:
                 if not self._allows(Mailbox.parse(member)):
@@ -50,18 +62,51 @@ class EmailConnector(Connector):
         password = self.password.get_secret_value() if self.password else None
         return Server(self.host, self.port or _PORTS[security], security, self.username, password)
 
+    @cached_property
+    def _account(self) -> Account:
+        if not (self.imap_host and self.username and self.password):
+            raise ConfigError("This connector reads no mail. Set imap_host.")
+        is_local = is_loopback(self.imap_host) and self.imap_port != 993
+        usual: Security = "none" if is_local else "starttls" if self.imap_port == 143 else "tls"
+        security = self.imap_security or usual
+        port = self.imap_port or (993 if security == "tls" else 143)
+        return Account(self.imap_host, port, security, self.username, self.password.get_secret_value())
+
     async def open(self) -> list[Tool]:
-        purpose = "Mail results and files to people."
-        send = tool(self.send_email, purpose=purpose, category="email", risk="L1", preview=self._preview)
-        return [with_notes(send, self._group_names())]
+        make = partial(tool, category="email", risk="L1")
+        tools = Reading(self._account).tools() if self.imap_host else []
+        if self.host:
+            send = make(self.send_email, purpose="Mail results and files to people.", preview=self._preview)
+            tools.append(with_notes(send, self._group_names()))
+        if self.host and self.imap_host:
+            purpose = "Answer a mail in its thread."
+            tools.append(make(self.reply_to_email, purpose=purpose, preview=self._preview_reply))
+        return tools
 
     async def check(self) -> str:
+        found = []
         try:
-            await self._server.check()
+            if self.host:
+                await self._server.check()
+                login = f"logged in as {self.username}" if self.username else "no login"
+                found.append(f"{self._server} answers (security: {self._server.security}, {login})")
+            if self.imap_host:
+                total, _ = await asyncio.to_thread(self._account.search, "INBOX", [], 0)
+                found.append(f"{self._account} has {total:,} in INBOX (security: {self._account.security})")
         except ToolError as error:
             raise ConfigError(str(error)) from None
-        login = f"logged in as {self.username}" if self.username else "no login"
-        return f"{self._server} answers (security: {self._server.security}, {login})"
+        return ", ".join(found)
+
+    async def new_mail(
+        self, after: Mark | None, folder: str = "INBOX", limit: int = 100
+    ) -> tuple[Mark, list[NewMail]]:
+        """The oldest mail past a mark, and the mark to give next time. Raises ToolError if IMAP fails.
+
+        With no mark it lists nothing, and marks the folder's end. If the server has renumbered the folder,
+        the mark's `uid_validity` changes and all mail is listed again: tell it apart by `message_id`.
+        """
+        mark, stored = await asyncio.to_thread(self._account.after, folder, after and Mark(*after), limit)
+        return mark, list(map(as_new_mail, stored))
 
     async def send_email(
         self,
@@ -72,8 +117,8 @@ class EmailConnector(Connector):
         attachments: Sequence[File] = (),
         cc: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """Send an email, with or without attachments. 发送邮件、发给、通知、附件。
-        Use it only when asked to send one, and never guess an address. It cannot read mail.
+        """Send an email, with or without attachments. 发邮件给某人、发送邮件、发给、通知、附件。
+        Use it when asked to send one, and never guess an address. Not for answering a mail.
 
         Args:
             to: Addresses or group names, one to an item.
@@ -82,14 +127,35 @@ class EmailConnector(Connector):
             attachments: Handles of files, such as $r2, or their paths.
             cc: Addresses or group names that get a copy.
         """
-        mail = self._mail(to, subject, body, attachments, cc)
+        return await self._send(self._mail(to, subject, body, attachments, cc), context)
+
+    async def reply_to_email(
+        self,
+        id: Term,
+        body: str,
+        context: ToolContext,
+        attachments: Sequence[File] = (),
+        reply_all: bool = False,
+    ) -> dict[str, Any]:
+        """Reply to a mail, in its thread. 回复邮件、回信、答复。
+        Use it when asked to answer a mail that was received. Not for a new mail (use send_email).
+
+        Args:
+            id: From search_email.
+            body: Plain text.
+            attachments: Handles of files, such as $r2, or their paths.
+            reply_all: Whether the other recipients get a copy.
+        """
+        return await self._send(await self._reply(id, body, attachments, reply_all), context)
+
+    async def _send(self, mail: Mail, context: ToolContext) -> dict[str, Any]:
         message_id = mail.message_id(context.idempotency_key)
         message = await asyncio.to_thread(mail.render, message_id)
         recipients = list(dict.fromkeys(mailbox.address for mailbox in mail.to + mail.cc))
         refused = await self._server.send(mail.sender.address, recipients, message, message_id)
         result = {
             "sent_to": [address for address in recipients if address not in refused],
-            "attachments": [file.name for file in attachments],
+            "attachments": [file.name for file in mail.attachments],
             "message_id": message_id,
         }
         return {"not_sent_to": refused, **result} if refused else result
@@ -102,15 +168,27 @@ class EmailConnector(Connector):
         attachments: Sequence[File] = (),
         cc: Sequence[str] = (),
     ) -> dict[str, Any]:
-        mail = self._mail(to, subject, body, attachments, cc)
-        return {
-            "from": self.sender,
-            "to": list(map(str, mail.to)),
-            "cc": list(map(str, mail.cc)),
-            "subject": subject,
-            "body": excerpt(body, 5000),
-            "attachments": [{"file": file.name, "bytes": file.path.stat().st_size} for file in attachments],
-        }
+        return _shown(self._mail(to, subject, body, attachments, cc))
+
+    async def _preview_reply(
+        self, id: str, body: str, attachments: Sequence[File] = (), reply_all: bool = False
+    ) -> dict[str, Any]:
+        return _shown(await self._reply(id, body, attachments, reply_all))
+
+    async def _reply(self, id: str, body: str, attachments: Sequence[File], reply_all: bool) -> Mail:
+        """To bare addresses: the names beside them are a stranger's words."""
+        asked = (await asyncio.to_thread(self._account.fetch, id, whole=False)).mail
+        to = [address for _, address in asked.mailboxes("Reply-To") or asked.mailboxes("From")]
+        if not to or not all("@" in address for address in to):  # else it might name one of our groups
+            raise ToolError("The mail has no address to reply to. Use send_email.", code="param_error")
+        served = {it.lower() for it in (*to, self.username or "", Mailbox.parse(self.sender or "").address)}
+        others = [address for _, address in asked.mailboxes("To") + asked.mailboxes("Cc")] * reply_all
+        cc = [address for address in others if "@" in address and address.lower() not in served]
+        own = asked.message_ids("Message-ID")[:1]
+        earlier = asked.message_ids("References") or asked.message_ids("In-Reply-To")
+        thread = earlier[:1] + earlier[1:][-MAX_REFERENCES:] + own if own else []
+        mail = self._mail(to, reply_subject(asked.header("Subject")), body, attachments, cc)
+        return mail._replace(thread=thread, is_reply=True)
 
     def _mail(
         self, to: Recipients, subject: str, body: str, attachments: Sequence[File], cc: Sequence[str]
@@ -118,9 +196,8 @@ class EmailConnector(Connector):
         to = [to] if isinstance(to, str) else to
         if not to or len(to) + len(cc) > MAX_RECIPIENTS:
             raise ToolError(f"Give between 1 and {MAX_RECIPIENTS} recipients.", code="param_error")
-        mail = Mail(
-            Mailbox.parse(self.sender), self._expand(to), self._expand(cc), subject, body, [*attachments]
-        )
+        sender = Mailbox.parse(self.sender or "")
+        mail = Mail(sender, self._expand(to), self._expand(cc), subject, body, [*attachments])
         mail.check()
         return mail
 
@@ -143,3 +220,14 @@ class EmailConnector(Connector):
 
     def _group_names(self) -> str:
         return f"Groups, usable as recipients: {excerpt(', '.join(self.groups), 1000)}" if self.groups else ""
+
+
+def _shown(mail: Mail) -> dict[str, Any]:
+    return {
+        "from": str(mail.sender),
+        "to": list(map(str, mail.to)),
+        "cc": list(map(str, mail.cc)),
+        "subject": mail.subject,
+        "body": excerpt(mail.body, 5000),
+        "attachments": [{"file": file.name, "bytes": file.path.stat().st_size} for file in mail.attachments],
+    }

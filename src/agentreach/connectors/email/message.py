@@ -8,6 +8,7 @@ import hashlib
 import mimetypes
 import re
 import secrets
+from collections.abc import Sequence
 from email.encoders import encode_base64
 from email.header import Header
 from email.mime.base import MIMEBase
@@ -60,6 +61,8 @@ class Mail(NamedTuple):
     subject: str
     body: str
     attachments: list[File]
+    thread: Sequence[str] = ()  # Message-IDs, up to that of the mail that this one answers
+    is_reply: bool = False
 
     def check(self) -> None:
         if _BREAKS.search(self.subject) or len(self.subject) > MAX_SUBJECT_CHARACTERS:
@@ -90,7 +93,19 @@ class Mail(NamedTuple):
         message["Subject"] = Header(subject, charset, header_name="Subject").encode()
         message["Date"] = formatdate(localtime=True)
         message["Message-ID"] = message_id
+        if self.thread:
+            message["In-Reply-To"], message["References"] = self.thread[-1], " ".join(self.thread)
+        if self.is_reply:
+            message["Auto-Submitted"] = (
+                "auto-replied"  # so that two programs do not answer each other for ever
+            )
         return message.as_bytes(policy=compat32.clone(linesep="\r\n"))
+
+
+def reply_subject(subject: str) -> str:
+    subject = _BREAKS.sub(" ", subject)
+    is_reply = re.match(r"(re|回复|答复|回覆) ?[:：]", subject, re.IGNORECASE)
+    return (subject if is_reply else f"Re: {subject}")[:MAX_SUBJECT_CHARACTERS]
 
 
 def _attachment(file: File) -> MIMEBase:
