@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,12 @@ MAX_CELL_CHARACTERS = 32_767
 DIGITS = 15  # all that Excel keeps of a number
 FIRST_DAY = date(1900, 3, 1)  # Excel's calendar is wrong before this
 
+_DAY = timedelta(days=1)
+_DAY_ZERO = datetime(1899, 12, 30)
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 
-# Reads a string as a value and its number format, or gives None to keep it as text.
-Reader = Callable[[str], tuple[Any, str] | None]
+# Reads a string as a number and its number format, or gives None to keep it as text.
+Reader = Callable[[str], tuple[float, str] | None]
 
 
 def write_excel(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str, Any]:
@@ -83,8 +85,7 @@ class _Book:
             reader = self.readers[column]
             if not (reader and (typed := reader(value))):
                 return sheet.write_string(row, column, value)
-            write = sheet.write_number if isinstance(typed[0], float) else sheet.write_datetime
-            return write(row, column, typed[0], self.style(typed[1]))
+            return sheet.write_number(row, column, typed[0], self.style(typed[1]))
         if isinstance(value, bool):
             return sheet.write_boolean(row, column, value)
         if isinstance(value, float) and abs(value) < 1e308:
@@ -98,7 +99,8 @@ class _Book:
 def _readers(table: Table) -> list[Reader | None]:
     by_type: dict[str, Reader] = {"date": _moment, "datetime": _moment, "time": _time, "decimal": _decimal}
     types = table.types | dict.fromkeys(_dates_in_text(table), "date")
-    return [by_type.get(types.get(name, "")) for name in table.columns]
+    remembering = {kind: lru_cache(4096)(reader) for kind, reader in by_type.items()}  # values repeat
+    return [remembering.get(types.get(name, "")) for name in table.columns]
 
 
 def _dates_in_text(table: Table) -> list[str]:
@@ -111,21 +113,25 @@ def _dates_in_text(table: Table) -> list[str]:
     return names
 
 
-def _moment(text: str) -> tuple[datetime, str] | None:
+def _moment(text: str) -> tuple[float, str] | None:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
     if moment.date() < FIRST_DAY:
         return None
-    if len(text) == len("2000-01-01"):
-        return moment, "yyyy-mm-dd"
-    return moment.replace(tzinfo=None), "yyyy-mm-dd " + _clock_format(moment)
+    shown = "yyyy-mm-dd" if len(text) == len("2000-01-01") else "yyyy-mm-dd " + _clock_format(moment)
+    return _days(moment), shown
 
 
-def _time(text: str) -> tuple[time, str]:
+def _time(text: str) -> tuple[float, str]:
     clock = time.fromisoformat(text)
-    return clock.replace(tzinfo=None), _clock_format(clock)
+    return _days(datetime.combine(_DAY_ZERO, clock)), _clock_format(clock)
+
+
+def _days(moment: datetime) -> float:
+    """To Excel, a date is a number with a format."""
+    return ((moment.replace(tzinfo=None) if moment.tzinfo else moment) - _DAY_ZERO) / _DAY
 
 
 def _clock_format(clock: datetime | time) -> str:
