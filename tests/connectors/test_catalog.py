@@ -14,7 +14,29 @@ SETTINGS = {
     "files": {"folders": ["docs"]},
     "http": {"hosts": ["api.example.com"]},
     "export": {},
-    "email": {"host": "smtp.example.com", "sender": "reach@example.com"},
+    "email": {"host": "smtp.example.com", "sender": "reach@example.com"}
+    | {"imap_host": "imap.example.com", "username": "reach", "password": "s3cret-word"},
+    "knowledge": {"folders": ["wiki"]},
+}
+REQUESTS = {
+    "read_file": ("What does the contract PDF say?", "看看这份合同文档写了什么"),
+    "read_table": ("Load the rows of this spreadsheet", "读取这个 Excel 表格里的数据"),
+    "search_file": ("Grep the log for timeout errors", "在日志里查找超时的报错"),
+    "read_file_tail": ("Show the last 100 lines of the log", "看一下日志的最后几行"),
+    "create_archive": ("Compress three log files", "把三个日志文件压缩一下"),
+    "list_files": ("Which files are in the reports folder?", "文件夹里有哪些文件"),
+    "write_file": ("Save these notes as a new file", "把这段话保存成文件"),
+    "overwrite_file": ("Edit the config file", "修改配置文件的内容"),
+    "http_request": ("Fetch the status from the monitoring API", "调用监控接口获取状态"),
+    "http_write": ("Submit a ticket to the API", "通过接口创建一个工单"),
+    "export_to_excel": ("Export the orders to Excel", "把订单导出到 Excel"),
+    "export_to_csv": ("Export it as CSV", "导出成 CSV"),
+    "search_email": ("Is there unread mail in my inbox?", "有没有未读邮件"),
+    "read_email": ("What does that email say?", "这封邮件的内容是什么"),
+    "get_email_attachment": ("Download the attachment", "下载邮件里的附件"),
+    "send_email": ("Send an email to ops", "发邮件给运营部"),
+    "reply_to_email": ("Reply to the buyer's mail", "回复采购部的邮件"),
+    "search_knowledge": ("Who owns the payment service?", "支付服务的负责人是谁"),
 }
 
 
@@ -29,12 +51,22 @@ async def test_every_tool_is_described_for_models_and_people(connect, type_name,
     assert not list(tmp_path.iterdir()), "opening changes nothing"
 
 
-async def test_the_settings_in_the_manual_are_valid(connect):
-    manual = (Path(__file__).parents[2] / "docs/connectors.md").read_text(encoding="utf-8")
+async def test_the_tools_pass_lint_and_are_found_in_both_languages(open_reach):
+    connectors = {name: {"type": name, **it} for name, it in SETTINGS.items() if name != "sql"}
+    reach = await open_reach(connectors=connectors, routing={"keywords_only": True})
+    assert await reach.registry.lint() == []
+    assert {tool.name for tool in reach.tools()} == REQUESTS.keys()
+    for name, requests in REQUESTS.items():
+        for request in requests:
+            assert name in [tool.name for tool in await reach.find_tools(request, k=3)], request
+
+
+@pytest.mark.parametrize("type_name", sorted(SETTINGS.keys() - {"sql"}))
+async def test_the_settings_in_the_manual_are_valid(connect, type_name):
+    manual = (Path(__file__).parents[2] / f"docs/connector-{type_name}.md").read_text(encoding="utf-8")
     examples = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))["connectors"]
-    assert {settings["type"] for settings in examples.values()} == SETTINGS.keys()
     for settings in examples.values():
-        await connect(settings.pop("type"), **settings)
+        assert len(vars(await connect(settings.pop("type"), **settings))) > 1
 
 
 def test_an_unknown_type_names_the_nearest():

@@ -21,6 +21,9 @@ ContentType = Literal[
 ]
 Body = dict[str, Any] | list[Any] | str | None
 
+_ROWS = {"type": "array", "items": {"type": "object"}}
+_REPLY = {"type": "object", "properties": {"status": {"type": "integer"}, "body": {}}, "required": ["status"]}
+
 # Any other header may be a credential. These are left unscrubbed, since their values occur in data.
 _PUBLIC_HEADER = re.compile(
     r"accept.*|content-.*|user-agent|referer|origin|.*(version|(?<!session)-id)", re.I
@@ -72,6 +75,7 @@ class HttpConnector(Connector):
                 purpose="Read from HTTP APIs on the allowed hosts.",
                 risk="L0",
                 timeout=5,
+                returns={"anyOf": [_ROWS, _REPLY]},
             ),
             make(
                 self.http_write,
@@ -79,6 +83,7 @@ class HttpConnector(Connector):
                 risk="L2",
                 idempotent=self.idempotency_header is not None,
                 preview=self._preview,
+                returns=_REPLY,
             ),
         ]
         return [with_notes(each, f"Hosts: {self._client.hosts}", self.notes) for each in tools]
@@ -93,7 +98,7 @@ class HttpConnector(Connector):
         self, url: str, context: ToolContext, method: Literal["GET", "HEAD"] = "GET"
     ) -> Any:
         """Fetch data from a URL or an HTTP API. 调用接口、请求网址、获取数据。
-        Not for changing anything (use http_write).
+        Use it when asked for what an API below knows. Not for changing anything (use http_write).
 
         Args:
             url: The full URL, with its query.
@@ -123,7 +128,7 @@ class HttpConnector(Connector):
         content_type: ContentType = "application/json",
     ) -> Any:
         """Create, change or delete something through an HTTP API. 调用接口提交、创建、修改、删除。
-        Not for reading (use http_request).
+        Use it when asked to submit something to an API below. Not for reading (use http_request).
 
         Args:
             method: The HTTP method.
