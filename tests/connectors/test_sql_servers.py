@@ -209,9 +209,9 @@ async def test_nothing_but_reading_gets_through_even_for_an_administrator(shop, 
 
 @on_servers
 async def test_rows_are_streamed_and_a_dropped_result_frees_the_server(shop, connect):
-    endless = "SELECT a.id FROM " + ", ".join(f"orders {name}" for name in "abcdef")
-    table = (await connect("sql", url=shop.url)).run_sql_query(endless, ToolContext())
-    assert len(list(islice(table, 1200))) == 1200
+    gigabytes = "SELECT repeat('x', 1000) FROM orders a, orders b, orders c"
+    table = (await connect("sql", url=shop.url)).run_sql_query(gigabytes, ToolContext())
+    assert len(list(islice(table, 1200))) == 1200 and shop.running()
     del table
     await until(lambda: not shop.running())
 

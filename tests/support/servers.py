@@ -62,7 +62,7 @@ def mariadb():
         common += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
         _run([install, *common, "--auth-root-authentication-method=normal", "--skip-test-db"])
         server.url = f"mysql://root@127.0.0.1:{server.port}"
-        command = [daemon, *common, "--bind-address=127.0.0.1", f"--port={server.port}"]
+        command = [daemon, *common, "--bind-address=127.0.0.1", f"--port={server.port}", "--skip-ssl"]
         command += [
             f"--socket={server.folder}/socket",
             "--skip-name-resolve",

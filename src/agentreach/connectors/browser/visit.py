@@ -97,7 +97,13 @@ class Visit:
 
     async def click(self, page_code: str, ref: str) -> str:
         element = await self._element(page_code, ref)
-        await element.click(trial=True, timeout=READY_SECONDS * 1000)
+        try:
+            await element.click(trial=True, timeout=READY_SECONDS * 1000)
+        except PageTimeout:
+            message = (
+                "That element is disabled, hidden or covered, so it was not clicked. Read the page again."
+            )
+            raise ToolError(message, code="not_clickable") from None
         return await self._act(element.click)
 
     async def fill(self, page_code: str, ref: str, text: str) -> str:

@@ -12,12 +12,13 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from datetime import date, datetime, time
+from functools import cache, partial
 from typing import Any
 
 import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE
-from pymysql.converters import conversions, convert_time
+from pymysql.converters import conversions
 from pymysql.cursors import SSCursor
 
 from agentreach import ConfigError, ToolError, UnknownOutcome
@@ -39,11 +40,6 @@ from agentreach.connectors.sql.database import (
 from agentreach.connectors.sql.schema import about_column, quoted
 
 _OPTIONS = {"host", "port", "user", "password", "unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "charset"}
-_CONVERSIONS: dict[Any, Any] = conversions | {
-    FIELD_TYPE.TIME: convert_time,  # text, if it is no time of day
-    FIELD_TYPE.JSON: json.loads,
-    FIELD_TYPE.BIT: int.from_bytes,
-}
 # By default GROUP_CONCAT silently cuts its result at 1,024 bytes.
 _SETTINGS = (
     f"SET SESSION group_concat_max_len = {100 * MB}, sql_select_limit = 18446744073709551615, "
@@ -171,7 +167,7 @@ class Server:
             return _Connection(
                 connect_timeout=CONNECT_SECONDS,
                 read_timeout=CONNECT_SECONDS,
-                conv=_CONVERSIONS,
+                conv=_conversions(),
                 client_flag=CLIENT.FOUND_ROWS,  # count the rows matched, as the preview does
                 **self._login,
             )
@@ -183,6 +179,21 @@ class _Connection(pymysql.Connection):
     def _create_ssl_ctx(self, sslp: Any) -> Any:
         """With no TLS options the driver verifies nothing, yet would load every certificate each time."""
         return super()._create_ssl_ctx(sslp or _unverified())  # type: ignore[misc]
+
+
+def _conversions() -> dict[Any, Any]:
+    times = {FIELD_TYPE.DATE: date, FIELD_TYPE.TIME: time}
+    times |= dict.fromkeys([FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP], datetime)
+    own: dict[Any, Any] = {field: partial(_moment, kind) for field, kind in times.items()}
+    return conversions | own | {FIELD_TYPE.JSON: json.loads, FIELD_TYPE.BIT: int.from_bytes}
+
+
+def _moment(kind: Any, text: str) -> Any:
+    """Several times faster than the driver's own. Text for what Python cannot hold, such as 100:00:00."""
+    try:
+        return kind.fromisoformat(text)
+    except ValueError:
+        return text
 
 
 @cache
