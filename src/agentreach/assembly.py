@@ -176,7 +176,10 @@ def _connector(table: _ConnectorTable, where: str, settings: Settings) -> Connec
         kind = connector_class(table.type)
     except ConfigError as error:
         raise ConfigError(f"{where}.type: {error}") from None
-    return validated(kind, table.model_extra, where, folder=settings.folder)
+    # An endpoint that was chosen for tool descriptions does not get a connector's documents unasked.
+    inherits = "routing" in kind.model_fields and not settings.routing.base_url
+    shared = {"routing": settings.routing} if inherits else {}
+    return validated(kind, shared | (table.model_extra or {}), where, folder=settings.folder)
 
 
 def _prefixed(tools: list[Tool], prefix: str) -> list[Tool]:
@@ -202,11 +205,7 @@ def _prefixed(tools: list[Tool], prefix: str) -> list[Tool]:
 
 def _secrets_in(value: Any) -> Iterator[str]:
     if isinstance(value, SecretStr):
-        secret = value.get_secret_value()
-        yield secret
-        scheme, _, token = secret.partition(" ")
-        if token and scheme.lower() in ("bearer", "basic", "token"):  # a header's value
-            yield token
+        yield value.get_secret_value()
     elif isinstance(value, BaseModel | dict | list | tuple):
         for item in dict(value).values() if isinstance(value, BaseModel | dict) else value:
             yield from _secrets_in(item)
