@@ -20,17 +20,19 @@ OPEN_TO_ALL = {
     "/openapi.json",
     "/.well-known/oauth-protected-resource",
     "/.well-known/oauth-protected-resource/mcp",
+    "/.well-known/agent-card.json",
     "/agent/callback/{token}",  # these three check a signature
     "/agent/link/{token}/{name}",
     "/agent/hooks/{name}",
 }
+OWN_CHECKS = dict.fromkeys(["/mcp", "/a2a", "/a2a/{agent}"], "run")  # the scope for an empty body
 
 
 def guarded_routes(api):
     for route in iter_route_contexts(api.app.routes):
         if route.path_format not in OPEN_TO_ALL:
             for method in (route.methods or {"POST"}) - {"HEAD"}:
-                yield method, route.path_format, required_scope(route) or {"/mcp": "run"}[route.path]
+                yield method, route.path_format, required_scope(route) or OWN_CHECKS[route.path]
 
 
 async def test_every_route_needs_a_token_and_its_scope(serve):
@@ -69,6 +71,7 @@ async def shared(serve):
         "handle": ended["handle"],
         "wait_id": waiting["waits"][0]["id"],
         "name": "echo",
+        "agent": "echo",
         "memory_id": (await api.reach.memory.add("owner", SECRET)).id,
         "grant_id": (await api.admin.post("/agent/grants", json=grant)).json()["id"],
     }
@@ -132,6 +135,9 @@ def attempts(names):
         "POST /agent/tools/{name}/describe": (403, {"description": "Mine."}),
         "POST /agent/tools/{name}/release": (403, {"version": "1", "percent": 5}),
         "GET /metrics": (403, None),
+        "POST /a2a": (200, {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}),
+        "POST /a2a/{agent}": (404, {}),
+        "GET /a2a/{agent}/.well-known/agent-card.json": (404, None),
         "POST /mcp": (200, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": mcp_call(call)}),
     }
 
@@ -158,7 +164,8 @@ async def test_one_user_reaches_nothing_of_another_s_on_any_route(shared):
             method, path = route.format(**names).split()
             prying = {"asked_by": "owner", "task_id": names["task_id"], "session": "shared-name"}
             for query in ({"request": "echo"}, {"request": "echo"} | prying):
-                headers = MCP_HEADERS | ({"Idempotency-Key": "k"} if path == "/execute_tool" else {})
+                headers = MCP_HEADERS | {"A2A-Version": "1.0"}
+                headers |= {"Idempotency-Key": "k"} if path == "/execute_tool" else {}
                 response = await other.request(method, path, json=body, params=query, headers=headers)
                 assert response.status_code == status, (route, response.text)
                 assert SECRET not in response.text, route

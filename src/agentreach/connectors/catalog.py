@@ -8,6 +8,7 @@ from agentreach import ConfigError, Connector
 GROUP = "agentreach.connectors"
 
 _BUILT_IN = {
+    "a2a": "agentreach.connectors.a2a:A2aConnector",
     "browser": "agentreach.connectors.browser:BrowserConnector",
     "chat": "agentreach.connectors.chat:ChatConnector",
     "email": "agentreach.connectors.email:EmailConnector",

@@ -16,6 +16,7 @@ from starlette.routing import Route
 from agentreach.core.errors import ReachError
 from agentreach.reach import Reach
 from agentreach.server import tool_routes
+from agentreach.server.a2a import routes as a2a
 from agentreach.server.guard import Guard
 from agentreach.server.openapi import document
 from agentreach.server.responses import handle_error
@@ -60,6 +61,7 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tool_routes, about):
         app.include_router(module.router)
     app.include_router(triggers.events_router)
+    app.include_router(a2a.router)
     app.router.routes.append(Route("/mcp", service.mcp))
     app.add_middleware(Guard, service=service)
     if origins := service.settings.allowed_origins:

@@ -22,7 +22,9 @@ from agentreach.server.responses import Refusal, error_response
 from agentreach.server.service import Service
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
-PUBLIC_PATHS = {"/", "/healthz", "/openapi.json", "/docs", RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp"}
+AGENT_CARD = "/.well-known/agent-card.json"
+_WELL_KNOWN = (RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp", AGENT_CARD)
+PUBLIC_PATHS = {"/", "/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
 PUBLIC_FILES = "/docs/files/"
 SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 

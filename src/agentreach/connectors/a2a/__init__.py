@@ -1,0 +1,88 @@
+"""The `a2a` connector: a remote agent as a tool."""
+
+import hashlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, PrivateAttr, SecretStr, field_validator
+from yarl import URL
+
+from agentreach import ConfigError, Connector, Tool, ToolError, tool
+from agentreach.connectors.a2a.sdk import require_sdk
+from agentreach.connectors.http import HeaderName
+from agentreach.connectors.http.hosts import Hosts
+
+if TYPE_CHECKING:
+    from agentreach.connectors.a2a.remote import Remote
+
+_CARD_PATH = ".well-known/agent-card.json"
+_SENDING_SECONDS = 60
+
+
+class A2aConnector(Connector):
+    url: str
+    token: SecretStr | None = None
+    credential: str | None = None
+    credential_header: HeaderName = "Authorization"
+    hosts: list[str] = Field(default_factory=list)  # others that the card may name
+    description: str = ""  # in place of the card's
+    wait_seconds: float = Field(default=120, ge=0)
+
+    _hosts: Hosts = PrivateAttr()
+    _remote: "Remote | None" = PrivateAttr(None)
+
+    @field_validator("url")
+    @classmethod
+    def _of_the_card(cls, given: str) -> str:
+        with suppress(ValueError):
+            url = URL(given.strip())
+            if url.scheme in ("http", "https") and url.host and "@" not in url.raw_authority:
+                return str(url if url.name.endswith(".json") else url / _CARD_PATH)
+        raise ValueError("give the agent's address, such as https://agent.example.com, with no password")
+
+    def model_post_init(self, context: Any) -> None:
+        secret = bool(self.token or self.credential)
+        self._hosts = Hosts([str(URL(self.url).origin()), *self.hosts], secret=secret)
+
+    async def open(self) -> list[Tool]:
+        require_sdk()
+        from agentreach.connectors.a2a.delegation import Delegation
+        from agentreach.connectors.a2a.remote import Remote
+
+        token = self.token and self.token.get_secret_value().strip()
+        self._remote = Remote(self.url, self._hosts, token or None, self.credential_header)
+        delegation = Delegation(self._remote, self.wait_seconds)
+        description = self.description or await self._described()
+        shared = {
+            "category": "agents",
+            "credential": self.credential,
+            "outside_text": True,
+            "timeout": self.wait_seconds + _SENDING_SECONDS,
+        }
+        ask = tool(
+            delegation.ask_agent,
+            description=f"Hand a request to another agent, and get its answer.\n{description}",
+            purpose=f"Hand work to the agent at {URL(self.url).host}.",
+            # Grants and approvals are bound to the version, so they lapse when the agent is another.
+            version=hashlib.sha256(f"{self.url} {description}".encode()).hexdigest()[:16],
+            risk="L2",
+            reconcile=delegation.reconcile,
+            **shared,
+        )
+        purpose = "Fetch an answer that was not ready."
+        return [ask, tool(delegation.check_agent_task, purpose=purpose, risk="L0", **shared)]
+
+    async def check(self) -> str:
+        return (await self._described()).partition("\n")[0]
+
+    async def close(self) -> None:
+        if self._remote:
+            await self._remote.close()
+
+    async def _described(self) -> str:
+        assert self._remote
+        try:
+            return await self._remote.description()
+        except ToolError as error:
+            fix = "Give a token that may read it." if error.code in ("unauthorized", "forbidden") else ""
+            raise ConfigError(f"The agent card at {self.url} cannot be used. {error} {fix}".strip()) from None

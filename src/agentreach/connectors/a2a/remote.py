@@ -1,0 +1,131 @@
+"""One remote agent. The SDK speaks the protocol, and our HTTP client decides where a request may go."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+import msgspec
+from a2a import types
+from a2a.client import Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.utils import errors
+from google.protobuf.json_format import ParseError
+
+from agentreach import ToolError, UnknownOutcome
+from agentreach.connectors.a2a.sdk import portable
+from agentreach.connectors.common import excerpt
+from agentreach.connectors.http.client import HttpClient, Request
+from agentreach.connectors.http.hosts import Hosts
+
+_BINDINGS = ["JSONRPC", "HTTP+JSON"]
+_CARD_SECONDS = 15
+_MOST_DESCRIPTION_CHARACTERS = 4000
+_PASSED_HEADERS = ("content-type", "a2a-version")
+# An agent gives these before it starts on a message.
+_REFUSALS = (
+    errors.ContentTypeNotSupportedError,
+    errors.ExtensionSupportRequiredError,
+    errors.InvalidParamsError,
+    errors.InvalidRequestError,
+    errors.JSONParseError,
+    errors.MethodNotFoundError,
+    errors.TaskNotFoundError,
+    errors.UnsupportedOperationError,
+    errors.VersionNotSupportedError,
+)
+
+
+class Remote:
+    def __init__(self, card_url: str, hosts: Hosts, token: str | None, header: str) -> None:
+        self.card_url, self._token, self._header = card_url, token, header.lower()
+        self._http = HttpClient(hosts)
+        self._card: types.AgentCard | None = None
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def description(self) -> str:
+        """What the agent says of itself, to a caller with our token."""
+        card = self._card = await self._read_card(None)
+        if self._token and card.capabilities.extended_agent_card:
+            async with self.client(None) as client, asyncio.timeout(_CARD_SECONDS):
+                card = await client.get_extended_agent_card(types.GetExtendedAgentCardRequest())
+        skills = [it for it in card.skills if it.description != card.description]
+        lines = [f"{card.name}: {card.description}", *(f"- {it.name}: {it.description}" for it in skills)]
+        return excerpt("\n".join(lines), _MOST_DESCRIPTION_CHARACTERS)
+
+    @asynccontextmanager
+    async def client(self, credential: str | None, *, writes: bool = False) -> AsyncIterator[Client]:
+        """A failure inside is a ToolError, or UnknownOutcome where a write may have arrived."""
+        card = self._card = self._card or await self._read_card(credential)
+        transport = _Transport(self._http, self._headers(credential), writes)
+        async with httpx.AsyncClient(transport=transport, trust_env=False) as http:
+            config = ClientConfig(streaming=False, httpx_client=http, supported_protocol_bindings=_BINDINGS)
+            try:
+                client = ClientFactory(config).create(card)
+            except ValueError:
+                message = "The agent offers neither JSON-RPC nor HTTP+JSON, in A2A 0.3 or later."
+                raise ToolError(message, code="bad_response") from None
+            try:
+                yield client
+            except _REFUSALS as error:
+                raise ToolError(f"The agent refused: {excerpt(str(error), 800)}", code="refused") from None
+            except (errors.A2AError, ParseError, ValueError, TypeError, TimeoutError) as error:
+                message = f"The agent gave no usable reply: {excerpt(str(error) or 'it timed out', 800)}"
+                raise (
+                    UnknownOutcome(message) if writes else ToolError(message, code="bad_response")
+                ) from None
+
+    async def _read_card(self, credential: str | None) -> types.AgentCard:
+        request = Request(method="GET", url=self.card_url, writes=False, headers=self._headers(credential))
+        try:
+            reply = await asyncio.wait_for(self._http.send(request), _CARD_SECONDS)
+            card = parse_agent_card(msgspec.json.decode(reply.content))
+        except TimeoutError:
+            raise ToolError("The agent did not give its card in time.", code="unavailable") from None
+        except (ParseError, ValueError, RecursionError):
+            card = types.AgentCard()
+        if not card.supported_interfaces:
+            raise ToolError("That is not an agent card. Correct url.", code="bad_response")
+        self._keep_to_our_hosts(card)
+        return card
+
+    def _keep_to_our_hosts(self, card: types.AgentCard) -> None:
+        """The HTTP client would refuse another host anyway. This picks an address that it takes."""
+        named, allowed = [it.url for it in card.supported_interfaces], []
+        for interface in card.supported_interfaces:
+            with suppress(ToolError):
+                self._http.hosts.admit(interface.url)
+                allowed.append(interface)
+        if not allowed:
+            where = excerpt(", ".join(dict.fromkeys(named)), 300)
+            message = f"The card sends calls to {where}. If you trust that host, add it to hosts."
+            raise ToolError(message, code="host_denied")
+        card.ClearField("supported_interfaces")
+        card.supported_interfaces.extend(allowed)
+
+    def _headers(self, credential: str | None) -> dict[str, str]:
+        if not (secret := credential or self._token):
+            return {}
+        is_bare = self._header == "authorization" and " " not in secret
+        return {self._header: f"Bearer {secret}" if is_bare else secret}
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    def __init__(self, http: HttpClient, headers: dict[str, str], writes: bool) -> None:
+        self._http, self._headers, self._writes = http, headers, writes
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        passed = {name: request.headers[name] for name in _PASSED_HEADERS if name in request.headers}
+        ours = Request(
+            method=request.method,
+            url=str(request.url),
+            writes=self._writes,
+            headers=passed | self._headers,
+            body=request.content or None,
+            expects_json=True,
+            keyed=True,
+        )
+        reply = await self._http.send(ours)
+        return httpx.Response(reply.status, content=msgspec.json.encode(portable(reply.body)))

@@ -1,0 +1,169 @@
+"""The protocol's methods."""
+
+import base64
+import logging
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from a2a import types
+from a2a.server.events import Event
+from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.utils import errors
+from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+
+from agentreach.core import codec
+from agentreach.core.errors import Busy, NotFound, ReachError
+from agentreach.server.a2a import listing
+from agentreach.server.a2a.history import history
+from agentreach.server.a2a.views import (
+    ENDED,
+    INLINE_BYTES,
+    Family,
+    State,
+    artifacts_of,
+    context_of,
+    metadata_of,
+    state_of,
+    status_of,
+)
+from agentreach.server.a2a.visit import Visit
+from agentreach.server.paging import place_of
+from agentreach.server.responses import Refusal, retry_after
+from agentreach.store.database import StoreError
+
+log = logging.getLogger("agentreach")
+
+_AT_REST = {*ENDED.values(), State.TASK_STATE_INPUT_REQUIRED, State.TASK_STATE_AUTH_REQUIRED}
+_USUAL_PAGE_SIZE = 50
+
+
+class Handler(RequestHandler):
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._runtime = visit, visit.reach.runtime
+
+    @validate_request_params
+    async def on_message_send(self, params: types.SendMessageRequest, context: object) -> types.Task:
+        with self._translating():
+            family = await self._received(params)
+            if not params.configuration.return_immediately and state_of(family) not in _AT_REST:
+                changes = self._visit.changes(family, self._visit.request.is_disconnected)
+                async for family in changes:
+                    if state_of(family) in _AT_REST:
+                        break
+            return await self._task(family, params.configuration)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: object
+    ) -> AsyncGenerator[Event]:
+        with self._translating():
+            family = await self._received(params)
+            yield await self._task(family, params.configuration)
+            async for event in self._updates(family, until=_AT_REST):
+                yield event
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: object
+    ) -> AsyncGenerator[Event]:
+        with self._translating():
+            family = await self._visit.family(params.id)
+            if not family[0].is_open:
+                raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
+            yield await self._task(family)
+            async for event in self._updates(family, until=ENDED.values()):
+                yield event
+
+    @validate_request_params
+    async def on_get_task(self, params: types.GetTaskRequest, context: object) -> types.Task:
+        with self._translating():
+            return await self._task(await self._visit.family(params.id), params)
+
+    @validate_request_params
+    async def on_cancel_task(self, params: types.CancelTaskRequest, context: object) -> types.Task:
+        with self._translating():
+            await self._visit.family(params.id)
+            task = await self._visit.reach.cancel(params.id, principal=self._visit.principal)
+            if task.status in ("success", "failed"):
+                raise errors.TaskNotCancelableError(f"This task had ended, as {task.status}.")
+            return await self._task(await self._visit.family(params.id))
+
+    async def on_list_tasks(self, params: types.ListTasksRequest, context: object) -> types.ListTasksResponse:
+        size = params.page_size if params.HasField("page_size") else _USUAL_PAGE_SIZE
+        validate_page_size(size)
+        app, owner = self._visit.reach.settings.app, self._visit.principal.id
+        with self._translating():
+            before = place_of(params.page_token, listing.Place)
+            places, total = await self._runtime.store.db.scan(
+                lambda tx: listing.find(tx, app, owner, params, before, size + 1)
+            )
+            tasks = [await self._task(await self._visit.family(it), params, 0) for _, it in places[:size]]
+        token = (
+            base64.urlsafe_b64encode(codec.encode(places[size - 1])).decode() if len(places) > size else ""
+        )
+        return types.ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)
+
+    async def on_get_extended_agent_card(self, params: object, context: object) -> types.AgentCard:
+        return self._visit.card()
+
+    async def _no_push(self, params: object, context: object) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError("There are none. Subscribe to the task, or poll it.")
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    async def _received(self, params: types.SendMessageRequest) -> Family:
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            await self._no_push(params, None)
+        return await self._visit.family(await self._visit.receive(params.message))
+
+    async def _task(self, family: Family, wanted: Any = None, room: int = INLINE_BYTES) -> types.Task:
+        validate_history_length(wanted)
+        task = types.Task(
+            id=family[0].id,
+            context_id=context_of(family[0]),
+            status=status_of(family),
+            artifacts=await self._artifacts(family, room),
+            history=await history(self._runtime, family),
+            metadata=metadata_of(family),
+        )
+        return apply_history_length(task, wanted)
+
+    async def _artifacts(self, family: Family, room: int = INLINE_BYTES) -> list[types.Artifact]:
+        return await artifacts_of(self._runtime.results, family, self._visit.base_url, room)
+
+    async def _updates(self, first: Family, until: Collection[State]) -> AsyncGenerator[Event]:
+        """The answer comes whole, since the text that a model streams has yet to be checked."""
+        if state_of(first) in until:
+            return
+        ids: dict[str, Any] = {"task_id": first[0].id, "context_id": context_of(first[0])}
+        shown = status_of(first)
+        async for family in self._visit.changes(first):
+            status = status_of(family)
+            if (status.state, status.message.parts) == (shown.state, shown.message.parts):
+                continue
+            for artifact in await self._artifacts(family):
+                yield types.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
+            metadata = metadata_of(family) if status.state in _AT_REST else None
+            yield types.TaskStatusUpdateEvent(**ids, status=(shown := status), metadata=metadata)
+            if status.state in until:
+                return
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        """Our errors as the protocol's. The SDK would tell the caller the text of any other."""
+        try:
+            yield
+        except errors.A2AError:
+            raise
+        except NotFound as error:
+            raise errors.TaskNotFoundError(str(error)) from None
+        except Busy as error:
+            raise Refusal(429, "busy", str(error), retry_after(1)) from None
+        except Exception as error:
+            if isinstance(error, ReachError) and not isinstance(error, StoreError):
+                raise errors.InvalidParamsError(str(error)) from None
+            log.error("An A2A request failed:\n%s", self._runtime.scrubber.trace(error))
+            raise errors.InternalError("The server failed. Its log has the cause.") from None

@@ -1,0 +1,63 @@
+"""A task's messages, as its journal has them."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from a2a import types
+from msgspec import Struct
+
+from agentreach.core.state import TaskState
+from agentreach.core.views import calls_in_order
+from agentreach.runtime import Runtime
+from agentreach.server.a2a.views import Family, message_of, parts_of
+
+_PREFIX = "a2a:"
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    """What settles a question. With its id in the journal, a repeat of it cannot answer the next one."""
+
+    message_id: str
+    answer: str = ""
+    data: Any = None
+
+
+def key_of(message_id: str) -> str:
+    return _PREFIX + message_id
+
+
+def context_opened_by(message_id: str) -> str:
+    """A repeat of the message must get the same one."""
+    return key_of(message_id)
+
+
+async def answers(runtime: Runtime, family: Family) -> list[tuple[str, Answer]]:
+    """Each question that was answered, with its answer."""
+    found = []
+    for task, call in calls_in_order(family):
+        if call.tool == "ask_user" and call.succeeded and call.intent:
+            value = (await runtime.results.of_call(task.id, call)).value()
+            answer = Answer(f"{task.id}-{call.id}", data=value)  # from another door
+            with suppress(msgspec.ValidationError):
+                answer = msgspec.convert(value, Answer)
+            found.append((call.intent.arguments["question"], answer))
+    return found
+
+
+async def history(runtime: Runtime, family: Family) -> list[types.Message]:
+    root, user = family[0], types.Role.ROLE_USER
+    messages = [message_of(root, await _request_id(runtime, root), parts_of(root.started.request), user)]
+    for question, answer in await answers(runtime, family):
+        messages += [
+            message_of(root, f"{answer.message_id}-question", parts_of(question)),
+            message_of(root, answer.message_id, parts_of(answer.answer) + parts_of(answer.data), user),
+        ]
+    return messages
+
+
+async def _request_id(runtime: Runtime, task: TaskState) -> str:
+    """The journal keeps a hash of the id. Only the message that opened a context can be told from it."""
+    opener = (task.started.session or "").removeprefix(_PREFIX)
+    is_first = await runtime.intake.task_with_key(task.started.principal, key_of(opener)) == task.id
+    return opener if is_first else task.id

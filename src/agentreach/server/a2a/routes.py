@@ -1,0 +1,43 @@
+"""The addresses of the A2A door. The SDK is an extra and slow to import, so it loads at the first request."""
+
+import asyncio
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fastapi import APIRouter, Request, Response
+
+from agentreach.connectors.a2a.sdk import require_sdk
+from agentreach.core.errors import ConfigError
+from agentreach.server.dependencies import Reader
+from agentreach.server.guard import AGENT_CARD
+from agentreach.server.responses import Refusal
+
+if TYPE_CHECKING:
+    from agentreach.server.a2a.door import Door
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get(AGENT_CARD)
+async def public_card(request: Request) -> Response:
+    return (await _door(request)).public_card()
+
+
+@router.get("/a2a/{agent}" + AGENT_CARD)
+async def agent_card(request: Request, who: Reader) -> Response:
+    return await (await _door(request)).agent_card()
+
+
+@router.post("/a2a")
+@router.post("/a2a/{agent}")
+async def call(request: Request) -> Response:
+    return await (await _door(request)).call()
+
+
+async def _door(request: Request) -> "Door":
+    try:
+        require_sdk()
+    except ConfigError as error:
+        raise Refusal(501, "not_installed", str(error)) from None
+    door: type[Door] = (await asyncio.to_thread(import_module, "agentreach.server.a2a.door")).Door
+    return door(request)

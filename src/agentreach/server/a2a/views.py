@@ -1,0 +1,119 @@
+"""A task of ours in A2A's words."""
+
+import asyncio
+import mimetypes
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from a2a import types
+from a2a.helpers import new_data_part
+
+from agentreach.connectors.a2a.sdk import portable
+from agentreach.core import codec
+from agentreach.core.errors import NotFound
+from agentreach.core.state import TaskState
+from agentreach.core.views import calls_in_order, moment, open_waits, task_view, timestamp
+from agentreach.core.waits import Wait
+from agentreach.results.reading import Results
+
+Family = Sequence[TaskState]  # a task, then its descendants
+State = types.TaskState
+
+INLINE_BYTES = 4 * 1024**2  # of all of a task's files; the rest go as links
+ENDED = {
+    "success": State.TASK_STATE_COMPLETED,
+    "failed": State.TASK_STATE_FAILED,
+    "cancelled": State.TASK_STATE_CANCELED,
+}
+
+_FOR_A_PERSON = {
+    "approval": "{tool} has not run, and needs approval.",
+    "outcome": "It is not known whether {tool} happened.",
+    "takeover": "The task has stopped short.",
+}
+
+
+def context_of(task: TaskState) -> str:
+    return task.started.session or task.id
+
+
+def state_of(family: Family) -> State:
+    return ENDED.get(family[0].status) or open_state({wait.kind for wait in open_waits(family)})
+
+
+def open_state(wait_kinds: Collection[str]) -> State:
+    if "input" in wait_kinds:
+        return State.TASK_STATE_INPUT_REQUIRED
+    needs_a_person = any(kind in _FOR_A_PERSON for kind in wait_kinds)
+    return State.TASK_STATE_AUTH_REQUIRED if needs_a_person else State.TASK_STATE_WORKING
+
+
+def status_of(family: Family) -> types.TaskStatus:
+    root, text = family[0], status_text(family)
+    message = message_of(root, f"{root.id}-{sum(task.seq for task in family)}", parts_of(text))
+    return types.TaskStatus(
+        state=state_of(family), message=message if text else None, timestamp=moment(root.updated_at)
+    )
+
+
+def status_text(family: Family) -> str:
+    calls, waits = [call for _, call in calls_in_order(family)], open_waits(family)
+    if ended := family[0].ended:
+        doubts = [_FOR_A_PERSON["outcome"].format(tool=call.tool) for call in calls if call.in_doubt]
+        return " ".join(filter(None, [ended.message, *doubts]))
+    if question := next((wait for wait in waits if wait.kind == "input"), None):
+        return question.reason
+    running = dict.fromkeys(f"Calling {call.tool}." for call in calls if call.running)
+    return "\n".join([*map(_explained, waits), *running])
+
+
+def _explained(wait: Wait) -> str:
+    if wait.kind in _FOR_A_PERSON:
+        what = _FOR_A_PERSON[wait.kind].format(tool=wait.tool)
+        return f"{what} {wait.reason} No message can settle this: a person must, as wait {wait.id}."
+    return f"Waiting for a {wait.kind}" + (f", until {timestamp(wait.deadline)}." if wait.deadline else ".")
+
+
+def metadata_of(family: Family) -> dict[str, Any]:
+    task = task_view(*family).to_json()
+    fields = ("receipt", "sources", "unverified", "waits", "error")
+    return {field: portable(codec.decode(codec.encode(task[field]))) for field in fields}
+
+
+def message_of(
+    task: TaskState, message_id: str, parts: list[types.Part], role: types.Role = types.Role.ROLE_AGENT
+) -> types.Message:
+    return types.Message(
+        message_id=message_id, task_id=task.id, context_id=context_of(task), role=role, parts=parts
+    )
+
+
+def parts_of(value: Any) -> list[types.Part]:
+    if value in (None, ""):
+        return []
+    return [types.Part(text=value) if isinstance(value, str) else new_data_part(portable(value))]
+
+
+async def artifacts_of(results: Results, family: Family, base_url: str, room: int) -> list[types.Artifact]:
+    """Of a task that has ended: its answer and its files, of which `room` bytes may go inline."""
+    if not family[0].ended:
+        return []
+    answer = parts_of(family[0].ended.result)
+    artifacts = [types.Artifact(artifact_id="answer", name="answer", parts=answer)] if answer else []
+    for task, call in calls_in_order(family):
+        if not (call.stored and call.stored.kind == "file" and call.handle):
+            continue
+        name, handle = call.stored.name, call.handle.removeprefix("$")
+        kind, packing = mimetypes.guess_type(name)
+        part = types.Part(
+            url=f"{base_url}/agent/task/{task.id}/results/{handle}",
+            filename=name,
+            media_type=kind if kind and not packing else "application/octet-stream",
+        )
+        if call.stored.size_bytes <= room:
+            room -= call.stored.size_bytes
+            with suppress(NotFound):  # a lost file must not hide the task; its link says what happened
+                part.raw = await asyncio.to_thread(b"".join, (await results.of_call(task.id, call)).chunks())
+        artifacts.append(types.Artifact(artifact_id=handle, name=name, parts=[part]))
+    return artifacts
