@@ -317,7 +317,9 @@ class Reach:
     ) -> SavedSequence:
         """Keep a finished task's calls. `parameters` names the values in them that may vary."""
         who = self.principal(principal)
-        return await self.runtime.sequences.save(await self._state(task_id, who), name, parameters or {}, who)
+        state = await self._state(task_id, who)
+        access.check_controls(who, state, "save")
+        return await self.runtime.sequences.save(state, name, parameters or {}, who)
 
     async def sequences(self, *, principal: Who = OPERATOR) -> list[SavedSequence]:
         return await self.runtime.sequences.all(self.principal(principal))

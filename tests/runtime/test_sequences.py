@@ -1,6 +1,13 @@
 import pytest
 
-from agentreach import Conflict, NotFound, ReachError, Tool
+from agentreach import (
+    Conflict,
+    NotAllowed,
+    NotFound,
+    Principal,
+    ReachError,
+    Tool,
+)
 from agentreach.testing import call
 from tests.support.tasks import decide, endings, offered, recorder, told
 
@@ -99,3 +106,10 @@ async def test_a_parameter_cannot_break_out_of_the_text_around_it(saved, paramet
     with pytest.raises(ReachError):
         await reach.run_sequence("report", parameters)
     assert len(runs) == 1
+
+
+async def test_an_auditor_cannot_save_anothers_task_to_read_its_arguments(open_reach):
+    reach = await open_reach(tools=[recorder()[0]])
+    task = await reach.call("send", {"password": "hunter2"}, principal="buyer")
+    with pytest.raises(NotAllowed, match="another's task"):
+        await reach.save_sequence(task.id, "copy", principal=Principal("audit", ("auditor",)))
