@@ -7,7 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentreach import AlreadySettled, ConfigError, Reach, ReachError, Tool, ToolContext, ToolError
+from agentreach import (
+    AlreadySettled,
+    ConfigError,
+    Principal,
+    Reach,
+    ReachError,
+    Tool,
+    ToolContext,
+    ToolError,
+    tool,
+)
+from agentreach.core.messages import RawCall, Reply, Usage
 from agentreach.core.views import task_view
 from agentreach.core.waits import DECISIONS
 from agentreach.store import database, migrate
@@ -151,3 +162,46 @@ def test_whatever_the_model_and_people_do_the_promises_hold(turns, random):
         assert entry.status in ("success", "error", "denied", "unknown")
         assert runs.count(entry.call_id) == entry.attempts <= 1 + retries.count(entry.call_id)
         assert entry.tool != "drop" or not entry.attempts or entry.approved_by
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"principal": 42}, {"session": 42}, {"dry_run": None}, {"principal": Principal("buyer", (1,))}],
+)
+async def test_an_option_of_the_wrong_type_is_refused_before_it_can_spoil_a_journal(open_reach, options):
+    reach = await open_reach(["Hello."])
+    with pytest.raises(ReachError, match=next(iter(options))):
+        await reach.run("Go.", **options)
+    assert await reach.tasks() == []
+
+
+async def test_a_direct_calls_arguments_must_be_an_object(open_reach):
+    reach = await open_reach(tools=[recorder()[0]])
+    with pytest.raises(ReachError, match="arguments"):
+        await reach.call("send", '{"to": "ops"}')
+    assert await reach.tasks() == []
+
+
+async def test_a_tool_error_may_be_filled_straight_from_an_http_response(open_reach):
+    def fetch():
+        raise ToolError("Busy.", code=429, retryable=None, retry_after_seconds="5")
+
+    reach = await open_reach(tools=[tool(fetch, risk="L0")])
+    task = await reach.get((await reach.call("fetch")).id)
+    assert (task.status, task.outcome.code, task.outcome.retryable) == ("failed", "429", False)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda _: Reply(None, (call("send"),)),
+        lambda _: Reply(calls=(RawCall("1", "send", {"to": "ops"}),)),
+        lambda _: Reply("Hello.", stop="stop"),
+        lambda _: Reply("Hello.", usage=Usage(None)),
+    ],
+)
+async def test_a_malformed_reply_from_a_users_own_model_fails_the_task_and_runs_nothing(open_reach, reply):
+    send, runs = recorder()
+    reach = await open_reach([reply, "Finished."], [send])
+    task = await reach.get((await reach.run("Go.")).id)
+    assert (task.status, task.error["code"], runs) == ("failed", "model_rejected", [])

@@ -14,6 +14,7 @@ from agentreach.context.conversation import Conversation
 from agentreach.context.history import History, load_history
 from agentreach.context.memory import Memories
 from agentreach.context.prompt import system_text
+from agentreach.core import codec
 from agentreach.core.events import (
     AnswerReturned,
     Call,
@@ -122,6 +123,7 @@ class Thinker:
         began = time.perf_counter()
         try:
             reply = await self._ledger.unless_stopped(model.reply(request))
+            reply = reply if reply.wire_format else codec.read_back(reply)  # an adapter has checked its own
         except (ModelError, Interrupted):
             raise
         except Exception as error:  # from a user's own model class

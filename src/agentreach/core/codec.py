@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+
+S = TypeVar("S", bound=msgspec.Struct)
 
 
 def _plain(value: Any) -> Any:
@@ -32,6 +34,11 @@ decode_lines = _decoder.decode_lines
 
 def to_text(value: Any) -> str:
     return encode(value).decode()
+
+
+def read_back(struct: S) -> S:
+    """As a journal would give it back. Only reading checks types, and by then the entry is there for good."""
+    return msgspec.json.decode(encode(struct), type=type(struct))
 
 
 def digest(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Errors that callers and tools meet. Each message names the cause and the next move."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 
 
@@ -48,9 +49,11 @@ class ToolError(Exception):
         retry_after_seconds: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.code = code
-        self.retryable = retryable
-        self.retry_after_seconds = retry_after_seconds
+        # These often come straight from a response, as a status number or a header's text.
+        self.code, self.retryable = str(code), bool(retryable)
+        self.retry_after_seconds: float | None = None
+        with suppress(ValueError):
+            self.retry_after_seconds = None if retry_after_seconds is None else float(retry_after_seconds)
 
 
 class UnknownOutcome(Exception):

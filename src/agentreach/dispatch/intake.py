@@ -109,11 +109,11 @@ class Intake:
         for name in options.keys() - TaskOptions.__annotations__.keys():
             raise TypeError(f'There is no option "{name}". {did_you_mean(name, TaskOptions.__annotations__)}')
         for name in ("session", "trigger", "idempotency_key"):
-            if len(self.plain(options.get(name) or "")) > MOST_NAME_CHARACTERS:
+            if len(str(self.plain(options.get(name) or ""))) > MOST_NAME_CHARACTERS:
                 raise ReachError(f"`{name}` is over {MOST_NAME_CHARACTERS} characters. Shorten it.")
         if (origin := options.get("origin", "user")) not in ("user", "automatic"):
             raise ReachError('`origin` is "user" or "automatic".')
-        return TaskStarted(
+        started = TaskStarted(
             self.plain(request),
             self._app,
             principal,
@@ -128,6 +128,10 @@ class Intake:
             webhook=options.get("webhook"),
             at=self._services.store.clock(),
         )
+        try:
+            return codec.read_back(started)
+        except (TypeError, ValueError) as error:
+            raise ReachError(f"A part of the request has the wrong type. {error}") from None
 
     def plain(self, value: Any) -> Any:
         """A caller's value as JSON that can be stored."""
