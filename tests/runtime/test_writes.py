@@ -3,7 +3,16 @@ import threading
 
 import pytest
 
-from agentreach import AlreadySettled, Conflict, ReachError, Tool, ToolContext, ToolError
+from agentreach import (
+    Agent,
+    AlreadySettled,
+    Conflict,
+    ReachError,
+    Tool,
+    ToolContext,
+    ToolError,
+)
+from agentreach.core.errors import KeyReused
 from agentreach.testing import call
 from tests.support.tasks import decide, endings, recorder, told, until
 
@@ -204,3 +213,20 @@ async def test_an_idempotency_key_names_one_task_and_one_request(open_reach):
     assert (tasks[0].id, len(runs)) == (tasks[1].id, 1)
     with pytest.raises(Conflict, match="different request"):
         await reach.call("send", {"n": 2}, idempotency_key="k")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"data": {"sku": 2}},
+        {"agent": "writer"},
+        {"output": {"type": "object"}},
+        {"webhook": "http://127.0.0.1/"},
+    ],
+)
+async def test_an_idempotency_key_covers_all_that_was_asked(open_reach, other):
+    reach = await open_reach(["Hello."] * 2, [Agent("writer", description="Writes.")])
+    asked = {"idempotency_key": "k", "data": {"sku": 1}}
+    assert await reach.submit("Go.", **asked) == await reach.submit("Go.", **asked)
+    with pytest.raises(KeyReused):
+        await reach.submit("Go.", **asked | other)

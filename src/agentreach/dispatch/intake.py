@@ -254,6 +254,11 @@ def _asked(started: TaskStarted) -> object:
         started.request,
         started.session,
         started.dry_run,
+        started.data,
+        started.agent,
+        started.output,
+        started.force_tool,
+        started.webhook,
         [(c.tool, c.arguments) for c in started.plan or ()],
     )
 
