@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -11,6 +12,7 @@ from agentreach import (
     Tool,
     ToolContext,
     ToolError,
+    tool,
 )
 from agentreach.core.errors import KeyReused
 from agentreach.testing import call
@@ -230,3 +232,16 @@ async def test_an_idempotency_key_covers_all_that_was_asked(open_reach, other):
     assert await reach.submit("Go.", **asked) == await reach.submit("Go.", **asked)
     with pytest.raises(KeyReused):
         await reach.submit("Go.", **asked | other)
+
+
+async def test_a_write_in_doubt_is_never_put_up_for_an_approval_that_could_call_it_not_done(
+    open_reach, clock
+):
+    async def send():
+        clock.advance(7200)  # past the end of the grant
+        raise ConnectionResetError
+
+    reach = await open_reach(tools=[tool(send, idempotent=True)])
+    await reach.grants.create("send", principal="operator", until=datetime.fromtimestamp(clock() + 3600, UTC))
+    task = await reach.call("send")
+    assert ([wait.kind for wait in task.waits], task.outcome.status) == (["outcome"], "unknown")

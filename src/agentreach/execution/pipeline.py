@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import AttemptFailed, CallDiverted, Event, WaitOpened
-from agentreach.core.outcome import Outcome, refusal
+from agentreach.core.outcome import Outcome, denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import done_so_far
 from agentreach.core.waits import Wait, open_wait
@@ -126,6 +126,8 @@ class Pipeline:
 
     async def _conclude(self, invocation: Invocation, step: Step) -> None:
         ledger, call, tool = invocation.ledger, invocation.call, invocation.tool
+        if isinstance(step, Wait) and call.in_doubt:  # a denial or an expiry would say that it never ran
+            step = Ending(denial(step.rule, step.reason))
         if isinstance(step, Wait):
             await _unless_ended(ledger, call.id, WaitOpened(step))
         if not isinstance(step, Ending):
