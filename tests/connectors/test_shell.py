@@ -20,6 +20,20 @@ from tests.support.tasks import decide, until
 # It notes its own id and its child's. Both ignore SIGTERM.
 STUBBORN = ["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $! > pids.tmp; mv pids.tmp pids; wait"]
 TEXT = {"description": "Any text."}
+OWNER = """
+import asyncio, json, sys
+from agentreach.connectors.shell import ShellConnector
+
+async def main():
+    (tool,) = await ShellConnector(commands=json.loads(sys.argv[1])).open()
+    running = asyncio.create_task(tool())
+    for _ in range(50):  # starting a program takes a few turns of the loop
+        await asyncio.sleep(0)
+    print(flush=True)
+    await running
+
+asyncio.run(main())
+"""
 
 
 @pytest.fixture(scope="session")
@@ -168,16 +182,13 @@ async def test_a_cancel_ends_the_whole_process_group(declare, where, tmp_path):
 
 
 async def test_a_command_does_not_outlive_a_killed_process(tmp_path):
-    script = (
-        "import asyncio, json, sys\nfrom agentreach.connectors.shell import ShellConnector\n"
-        "(tool,) = asyncio.run(ShellConnector(commands=json.loads(sys.argv[1])).open())\nasyncio.run(tool())"
-    )
-    commands = json.dumps(table({"run": STUBBORN})["commands"])
-    with subprocess.Popen([sys.executable, "-c", script, commands], cwd=tmp_path) as owner:
+    owner = [sys.executable, "-c", OWNER, json.dumps(table({"run": STUBBORN})["commands"])]
+    with subprocess.Popen(owner, cwd=tmp_path, stdout=subprocess.PIPE) as running:
         try:
+            running.stdout.readline()
             pids = await started(tmp_path)
         finally:
-            owner.kill()
+            running.kill()
     await ended(pids)
 
 
