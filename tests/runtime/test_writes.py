@@ -245,3 +245,10 @@ async def test_a_write_in_doubt_is_never_put_up_for_an_approval_that_could_call_
     await reach.grants.create("send", principal="operator", until=datetime.fromtimestamp(clock() + 3600, UTC))
     task = await reach.call("send")
     assert ([wait.kind for wait in task.waits], task.outcome.status) == (["outcome"], "unknown")
+
+
+async def test_repeating_a_write_that_its_fallback_made_needs_confirmation(open_reach):
+    send, keys = flaky(ToolError("down", retryable=True), "ok", fallback="backup")
+    backup, runs = recorder("backup")
+    task = await (await open_reach([call("send"), call("send"), "Finished."], [send, backup])).run("Go.")
+    assert ([wait.rule for wait in task.waits], len(keys), len(runs)) == (["repeat"], 1, 1)

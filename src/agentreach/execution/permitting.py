@@ -1,6 +1,7 @@
 """The stages that ask policy, open an approval where it wants one, and stop writes in a dry run."""
 
 import inspect
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from agentreach.policy.policy import barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
+from agentreach.toolkit.tools import Tool
 
 _DRY_RUN = "Dry run: this write was not made. Go on as if it had been, with $REF_TO_PREV for its result."
 
@@ -78,11 +80,19 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         ):
             proposal.arguments[name] = list(arguments.values[name])
     if tool.writes or tool.cache_seconds:
-        proposal.effect = codec.digest(
-            [tool.name, invocation.call.call.undoes, _whole_numbers(tool.defaults | arguments.content)]
-        )
+        proposal.effects = list(_effects(invocation))
+        proposal.effect = proposal.effects[0]
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
     return proposal
+
+
+def _effects(invocation: Invocation) -> Iterator[str]:
+    """Of the call, and of the same call to each fallback, which does the same job."""
+    tool: Tool | None = invocation.tool
+    while tool:
+        content = _whole_numbers(tool.defaults | invocation.arguments.content)
+        yield codec.digest([tool.name, invocation.call.call.undoes, content])
+        tool = invocation.services.registry.get(tool.fallback, invocation.state) if tool.fallback else None
 
 
 def _whole_numbers(value: Any) -> Any:

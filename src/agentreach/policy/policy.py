@@ -106,12 +106,12 @@ class Policy:
 
     @staticmethod
     def _repeated(tx: Transaction, state: TaskState, call: ProposedCall) -> str | None:
-        if state.started.plan is None and (made := sessions.call_that_made(tx, state, call.effect)):
-            return f"The same write already succeeded in this task, as call {made}."
-        if state.session_key and (
-            task_id := sessions.task_with_unsettled(tx, state.session_key, call.effect)
-        ):
-            return f"The same write may already have happened, in task {task_id}."
+        session = state.session_key
+        for effect in call.effects:
+            if state.started.plan is None and (made := sessions.call_that_made(tx, state, effect)):
+                return f"The same write already succeeded in this task, as call {made}."
+            if session and (task_id := sessions.task_with_unsettled(tx, session, effect)):
+                return f"The same write may already have happened, in task {task_id}."
         return None
 
     def _is_manual(self, tx: Transaction, state: TaskState) -> bool:

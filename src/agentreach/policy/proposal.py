@@ -1,5 +1,6 @@
 """What policy is asked, and what it answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ class ProposedCall:
     call_id: str
     records: int = 0
     effect: str = ""
+    effects: Sequence[str] = ()  # its own, and those of its fallbacks
     binding: str = ""
 
 
