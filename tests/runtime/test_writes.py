@@ -252,3 +252,16 @@ async def test_repeating_a_write_that_its_fallback_made_needs_confirmation(open_
     backup, runs = recorder("backup")
     task = await (await open_reach([call("send"), call("send"), "Finished."], [send, backup])).run("Go.")
     assert ([wait.rule for wait in task.waits], len(keys), len(runs)) == (["repeat"], 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("contract", "status", "attempts"), [({"risk": "L0"}, "error", 1), ({"idempotent": True}, "unknown", 3)]
+)
+async def test_a_handlers_own_cancelled_error_is_a_failure_like_any_other(
+    open_reach, contract, status, attempts
+):
+    async def send():
+        raise asyncio.CancelledError
+
+    task = await (await open_reach(tools=[tool(send, **{"risk": "L1"} | contract)])).call("send", max_calls=5)
+    assert [(entry.status, entry.attempts) for entry in task.receipt] == [(status, attempts)]

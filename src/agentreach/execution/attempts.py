@@ -196,7 +196,10 @@ class Attempt:
                 return value
             self._has_returned = not is_lazy(value)
             return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise  # otherwise it comes from something that the handler awaited
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Ending:
