@@ -1,6 +1,15 @@
 import pytest
 
-from agentreach import AlreadySettled, File, NotFound, Principal, ReachError, Table, Tool, tool
+from agentreach import (
+    AlreadySettled,
+    File,
+    NotFound,
+    Principal,
+    ReachError,
+    Table,
+    Tool,
+    tool,
+)
 from agentreach.testing import call
 from tests.support.tasks import decide, recorder, told
 
@@ -149,3 +158,15 @@ async def test_a_batch_over_the_cap_can_be_approved_in_parts(open_reach, by_hand
     await decide(reach, task, "deny", "Enough for today.")
     assert shipped == [list(range(150)), list(range(150, 300))]
     assert [part["status"] for part in told(reach)[1]["then"]] == ["success", "denied"]
+
+
+@pytest.mark.parametrize(("decision", "value"), [("approve", {"ids": [1, 2]}), ("approve_part", 2)])
+async def test_an_approver_can_narrow_a_call_that_the_requester_has_already_confirmed(
+    open_reach, decision, value
+):
+    ship, runs = recorder("ship", "L2", affects=lambda ids: len(ids))
+    reach = await open_reach(tools=[ship])
+    task = await reach.call("ship", {"ids": [1]}, principal="buyer")
+    task = await decide(reach, task, "approve", {"ids": list(range(1, 200))}, principal="buyer")
+    await decide(reach, task, decision, value)
+    assert runs == [{"ids": [1, 2]}]

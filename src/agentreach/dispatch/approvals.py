@@ -18,6 +18,7 @@ async def approve(
     """Writes into `settled` what it binds, and returns the rest of a batch. It changes `state`, a copy."""
     assert wait.call_id is not None
     call, rest = state.calls[wait.call_id], None
+    call.approval = None  # this one takes the place of a requester's, which was not enough
     if settled.decision == "approve" and value is None:
         settled.binding, settled.records = wait.binding, wait.records or 0
         return None
