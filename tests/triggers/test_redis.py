@@ -34,7 +34,8 @@ async def test_new_entries_start_tasks_and_a_bad_one_blocks_nothing(open_reach, 
     reach.serve()
     await joined(redis)
     whole = {"type": "order.paid", "source": "shop", "id": "7", "data": json.dumps({"金额": 5})}
-    bad = [redis.client.xadd("orders", fields).decode() for fields in ({"n": b"\xff"}, whole | {"id": ""})]
+    wrong = ({"n": b"\xff"}, whole | {"id": ""}, {"data": "[" * 500 + "]" * 500})
+    bad = [redis.client.xadd("orders", fields).decode() for fields in wrong]
     for fields in (whole, whole, {"id": "007"}):
         redis.client.xadd("orders", fields)
     await until(lambda: len(runs) == 2 and not pending(redis))

@@ -14,6 +14,7 @@ from agentreach.core import codec
 from agentreach.core.errors import ReachError
 
 MOST_IN_A_BATCH = 1000
+MOST_NESTING = 100
 
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 
@@ -30,6 +31,15 @@ class CloudEvent(Struct, frozen=True, omit_defaults=True, kw_only=True):
     data: Any = None
     data_base64: str | None = None
     reachtask: str | None = None  # an extension: the id of the task whose action caused the event
+
+    def __post_init__(self) -> None:
+        """Data at the very edge of the parser's depth could be stored and not read, and block its queue."""
+        level = [self.data]
+        for _ in range(MOST_NESTING + 1):
+            if not (nested := [it for it in level if isinstance(it, dict | list)]):
+                return
+            level = [item for it in nested for item in (it.values() if isinstance(it, dict) else it)]
+        raise ValueError(f"its data is nested over {MOST_NESTING} levels deep. Flatten it.")
 
     @property
     def identity(self) -> list[str]:
