@@ -170,3 +170,15 @@ async def test_an_approver_can_narrow_a_call_that_the_requester_has_already_conf
     task = await decide(reach, task, "approve", {"ids": list(range(1, 200))}, principal="buyer")
     await decide(reach, task, decision, value)
     assert runs == [{"ids": [1, 2]}]
+
+
+@pytest.mark.parametrize("reference", ["$r2", "$REF_TO_PREV"])
+async def test_a_batch_is_not_split_where_a_later_step_would_then_get_the_wrong_result(open_reach, reference):
+    ship, shipped = recorder("ship", affects=lambda ids: len(ids))
+    reach = await open_reach(tools=[ship, recorder(risk="L0")[0]])
+    steps = [{"tool_name": "ship", "parameters": {"ids": list(range(200))}}]
+    steps += [{"tool_name": "send", "parameters": {}}] * (reference == "$r2")
+    task = await reach.run_sequence([*steps, {"tool_name": "send", "parameters": {"text": reference}}])
+    with pytest.raises(ReachError, match="later step"):
+        await reach.settle(task.waits[0].id, "approve_part", 150)
+    assert ((await decide(reach, task, "approve")).status, len(shipped)) == ("success", 1)

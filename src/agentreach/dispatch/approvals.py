@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError
 from agentreach.core.events import Call, WaitSettled
 from agentreach.core.state import TaskState
@@ -9,6 +10,7 @@ from agentreach.core.waits import Wait
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.resolving import parse_arguments
 from agentreach.execution.trying import Trial, try_call
+from agentreach.results import references
 from agentreach.toolkit.table import Table
 
 
@@ -35,6 +37,10 @@ async def approve(
         name, size = _batch_of(whole)
         if type(value) is not int or not 0 < value < size:
             raise ReachError(f"approve_part takes how many of the {size} {name} to approve: 1 to {size - 1}.")
+        if _is_counted_on(state, call):
+            raise ReachError(
+                "A later step would get the wrong result if this batch were split. Approve it whole, or edit it."
+            )
         start = call.part[1] if call.part else 0
         call.part = settled.part = (name, start, start + value)
         arguments = parse_arguments(call.arguments)
@@ -57,6 +63,14 @@ async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Trial:
     if trial.verdict.decision == "deny":
         raise ReachError(f"That cannot be approved, and the wait is still open. {trial.verdict.reason}")
     return trial
+
+
+def _is_counted_on(state: TaskState, call: CallState) -> bool:
+    """Each part takes a handle, so the results still to come would have other numbers."""
+    calls = call.turn.calls
+    later = [set(references.mentioned(str(other.arguments))) for other in calls[calls.index(call) + 1 :]]
+    numbered = set[str]().union(*later) - {references.PREVIOUS}
+    return bool(numbered - state.handles.keys() or (later and references.PREVIOUS in later[0]))
 
 
 def _batch_of(trial: Trial) -> tuple[str, int]:
