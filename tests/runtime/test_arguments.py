@@ -1,5 +1,6 @@
 import datetime
 import enum
+from datetime import datetime
 from typing import Annotated, Literal
 
 import pytest
@@ -7,7 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from agentreach import ConfigError, Table, Tool, ToolContext, ToolError, tool
+from agentreach import (
+    ConfigError,
+    Table,
+    Tool,
+    ToolContext,
+    ToolError,
+    tool,
+)
 from agentreach.core.messages import RawCall
 from agentreach.results import references
 from agentreach.testing import call
@@ -218,3 +226,22 @@ def test_any_path_gives_a_value_or_a_coded_error(path):
         assert references.follow(references.Reference("$r1", path), {"a": [{"订": 1}, 2]}) is not None
     except ToolError as error:
         assert error.code == "param_error"
+
+
+async def test_a_hook_or_handler_that_changes_its_arguments_changes_only_its_own_copy(open_reach):
+    seen = []
+
+    async def ship(order):
+        seen.append(order.pop("id"))
+        if len(seen) == 1:
+            raise ConnectionResetError
+
+    shipping = Tool(
+        name="ship", handler=ship, risk="L1", idempotent=True, affects=lambda order: order.pop("count")
+    )
+    task = await (await open_reach(tools=[shipping])).call("ship", {"order": {"id": 7, "count": 1}})
+    assert (task.status, seen, task.receipt[0].arguments) == (
+        "success",
+        [7, 7],
+        {"order": {"id": 7, "count": 1}},
+    )

@@ -40,7 +40,7 @@ class Signature:
         return frozenset(name for name in self._parameters if _mentions(self._hints.get(name), wanted))
 
     def bind(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
-        named = {k: v for k, v in arguments.items() if self.takes_any or k in self.names}
+        named = {k: _copied(v) for k, v in arguments.items() if self.takes_any or k in self.names}
         if self.context_name:
             named[self.context_name] = context
         return partial(self.function, **named)
@@ -102,6 +102,13 @@ class LeanSchema(GenerateJsonSchema):
         for part in (generated, *generated.get("$defs", {}).values()):
             part.pop("title", None)
         return generated
+
+
+def _copied(value: Any) -> Any:
+    """What a function does to its lists and dicts must not reach the next hook, a retry or the receipt."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if type(value) is list else value
 
 
 def _body_of(function: Any) -> Any:
