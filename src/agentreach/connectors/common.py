@@ -25,6 +25,14 @@ def excerpt(text: str, characters: int) -> str:
     return text[:characters].rstrip(string.ascii_letters + string.digits + "-._~+/=") + "…"
 
 
+def credential_header(name: str, credential: str | None) -> dict[str, str]:
+    """In Authorization, a credential with no scheme is a bearer token."""
+    if not credential:
+        return {}
+    is_bare = name.lower() == "authorization" and " " not in credential
+    return {name.lower(): f"Bearer {credential}" if is_bare else credential}
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from agentreach.connectors.common import credential_header
 from agentreach.connectors.http.client import HttpClient, Reply, Request
 from agentreach.connectors.http.hosts import Hosts
 from agentreach.core import codec
@@ -73,10 +74,8 @@ class HttpTools:
             headers[definition.idempotency_header.lower()] = context.idempotency_key
         if context.credential and definition.credential_query:
             url = url.extend_query({definition.credential_query: context.credential})
-        elif context.credential:
-            name = definition.credential_header.lower()
-            is_bare = name == "authorization" and " " not in context.credential
-            headers[name] = f"Bearer {context.credential}" if is_bare else context.credential
+        else:
+            headers |= credential_header(definition.credential_header, context.credential)
         request = Request(
             method=definition.method,
             url=url,

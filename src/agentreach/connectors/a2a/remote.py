@@ -14,7 +14,7 @@ from google.protobuf.json_format import ParseError
 
 from agentreach import ToolError, UnknownOutcome
 from agentreach.connectors.a2a.sdk import portable
-from agentreach.connectors.common import excerpt
+from agentreach.connectors.common import credential_header, excerpt
 from agentreach.connectors.http.client import HttpClient, Request
 from agentreach.connectors.http.hosts import Hosts
 
@@ -106,10 +106,7 @@ class Remote:
         card.supported_interfaces.extend(allowed)
 
     def _headers(self, credential: str | None) -> dict[str, str]:
-        if not (secret := credential or self._token):
-            return {}
-        is_bare = self._header == "authorization" and " " not in secret
-        return {self._header: f"Bearer {secret}" if is_bare else secret}
+        return credential_header(self._header, credential or self._token)
 
 
 class _Transport(httpx.AsyncBaseTransport):

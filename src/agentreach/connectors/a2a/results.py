@@ -8,6 +8,7 @@ from a2a.helpers import get_data_parts, get_message_text, get_text_parts
 
 from agentreach import File, ToolContext
 from agentreach.connectors.common import excerpt
+from agentreach.connectors.packing import file_name, packed
 
 _UNFINISHED = "It is not done yet. check_agent_task waits for it. Do not send the request again."
 _NEXT_MOVES = {
@@ -51,11 +52,9 @@ def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
 def _with_files(
     files: list[types.Part], standing: dict[str, Any], content: dict[str, Any], context: ToolContext
 ) -> File:
-    from agentreach.connectors.mcp.results import _named, _packed
-
     text = content.get("text", "") if content.keys() <= {"text"} else msgspec.json.encode(content).decode()
-    named = [(_named(part.filename, part.media_type), part.raw) for part in files]
-    file = _packed(named, text, context.scratch() / f".a2a-{context.call_id}")
+    named = [(file_name(part.filename, part.media_type), part.raw) for part in files]
+    file = packed(named, text, context.scratch() / f".a2a-{context.call_id}")
     file.facts = standing | (file.facts or {})
     return file
 

@@ -1,6 +1,5 @@
 """The `browser` connector: pages that need scripts, clicks or forms."""
 
-import asyncio
 import secrets
 from functools import partial
 from importlib.util import find_spec
@@ -10,8 +9,8 @@ from pydantic import Field, PositiveInt, PrivateAttr
 
 from agentreach import ConfigError, ConfigPath, Connector, File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import with_notes
-from agentreach.connectors.http import _probe
 from agentreach.connectors.http.hosts import Hosts
+from agentreach.connectors.http.probing import probe
 
 if TYPE_CHECKING:
     from agentreach.connectors.browser.chromium import Chromium
@@ -52,7 +51,7 @@ class BrowserConnector(Connector):
         ]
 
     async def check(self) -> str:
-        found = await asyncio.gather(*map(_probe, self._hosts.entries.items()))
+        found = await probe(self._hosts.entries)
         try:
             browser = await self._chromium.start()
         except ToolError as error:

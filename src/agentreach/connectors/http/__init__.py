@@ -1,6 +1,5 @@
 """The `http` connector: requests to configured hosts."""
 
-import asyncio
 import re
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -9,10 +8,11 @@ from urllib.parse import urlencode
 import msgspec
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
-from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import with_notes
-from agentreach.connectors.http.client import CONNECT_SECONDS, HttpClient, Reply, Request
-from agentreach.connectors.http.hosts import Hosts, Origin
+from agentreach import Connector, Table, Tool, ToolContext, ToolError, tool
+from agentreach.connectors.common import credential_header, with_notes
+from agentreach.connectors.http.client import HttpClient, Reply, Request
+from agentreach.connectors.http.hosts import Hosts
+from agentreach.connectors.http.probing import probe
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 WriteMethod = Literal["POST", "PUT", "PATCH", "DELETE"]
@@ -89,7 +89,7 @@ class HttpConnector(Connector):
         return [with_notes(each, f"Hosts: {self._client.hosts}", self.notes) for each in tools]
 
     async def check(self) -> str:
-        return ", ".join(await asyncio.gather(*map(_probe, self._client.hosts.entries.items())))
+        return ", ".join(await probe(self._client.hosts.entries))
 
     async def close(self) -> None:
         await self._client.close()
@@ -145,10 +145,7 @@ class HttpConnector(Connector):
         self, method: str, url: str, context: ToolContext, own: dict[str, str], body: bytes | None = None
     ) -> Reply:
         headers = {name.lower(): _plain(value) for name, value in self.headers.items()}
-        if credential := context.credential:
-            name = self.credential_header.lower()
-            needs_scheme = name == "authorization" and " " not in credential
-            headers[name] = f"Bearer {credential}" if needs_scheme else credential
+        headers |= credential_header(self.credential_header, context.credential)
         request = Request(
             method=method,
             url=url,
@@ -187,20 +184,3 @@ def _encode(body: Body, content_type: str) -> bytes | None:
 def _result(reply: Reply) -> dict[str, Any]:
     links = {"next_page": reply.next_page, "location": reply.headers.get("Location")}
     return {"status": reply.status, **{name: url for name, url in links.items() if url}, "body": reply.body}
-
-
-async def _probe(entry: tuple[str, list[Origin]]) -> str:
-    """Connects, with TLS where it applies, and sends no request."""
-    name, origins = entry
-    if origins[0].is_pattern:
-        return f"{name} (a pattern, not tried)"
-    for origin in origins:
-        try:
-            connecting = asyncio.open_connection(origin.host, origin.port, ssl=origin.scheme == "https")
-            _, writer = await asyncio.wait_for(connecting, CONNECT_SECONDS)
-        except OSError as error:
-            problem = str(error) or "timed out"
-        else:
-            writer.transport.abort()
-            return f"{name} is reachable"
-    raise ConfigError(f"No connection to {origin}: {problem}. Start the server, or correct hosts.")

@@ -1,20 +1,16 @@
 """Turns a server's content blocks into one result: a table, JSON, text or a file."""
 
 import base64
-import mimetypes
 import re
-import zipfile
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import mcp_types as types
 import msgspec
 
-from agentreach import File, Table, ToolContext
-from agentreach.connectors.common import excerpt
+from agentreach import Table, ToolContext
+from agentreach.connectors.packing import file_name, packed
 
-_SHOWN_CHARACTERS = 800  # of the text beside a file; even in Chinese, that fits among its facts
 _TELLING_KEY = re.compile("err|fail|warn|reject|skip|missing", re.IGNORECASE)  # such rows are not the answer
 
 
@@ -25,7 +21,7 @@ def value_of(result: types.CallToolResult, context: ToolContext) -> Any:
     if files:
         if data is not None and not any(_parsed(text) == data for text in texts):
             texts.append(msgspec.json.encode(data).decode())
-        return _packed(files, "\n".join(texts), context.scratch() / f".mcp-{context.call_id}")
+        return packed(files, "\n".join(texts), context.scratch() / f".mcp-{context.call_id}")
     if data is None:
         parsed = [_parsed(text) for text in texts]
         if not parsed or None in parsed:
@@ -75,30 +71,11 @@ def _text_in(block: types.ContentBlock) -> str | None:
 
 def _file_in(block: types.ContentBlock) -> tuple[str, bytes] | None:
     if isinstance(block, types.ImageContent | types.AudioContent):
-        return _named(block.type, block.mime_type), base64.b64decode(block.data)
+        return file_name(block.type, block.mime_type), base64.b64decode(block.data)
     if not isinstance(block, types.EmbeddedResource):
         return None
     resource = block.resource
-    name = _named(unquote(re.split("[?#]", resource.uri)[0]), resource.mime_type)
+    name = file_name(unquote(re.split("[?#]", resource.uri)[0]), resource.mime_type)
     if isinstance(resource, types.TextResourceContents):
         return name, resource.text.encode()
     return name, base64.b64decode(resource.blob)
-
-
-def _named(path: str, mime_type: str | None) -> str:
-    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", path)[-1]).strip(". ")[-100:] or "resource"
-    return name if "." in name else name + (mimetypes.guess_extension(mime_type or "") or "")
-
-
-def _packed(files: list[tuple[str, bytes]], text: str, path: Path) -> File:
-    """A result has one handle, so several files, or a file and a long text, make an archive."""
-    facts: dict[str, Any] = {"text": excerpt(text, _SHOWN_CHARACTERS)} if text else {}
-    if len(text) > _SHOWN_CHARACTERS:
-        files = [*files, ("text.txt", text.encode())]
-    if len(files) == 1:
-        path.write_bytes(files[0][1])
-        return File(path, files[0][0], facts)
-    with zipfile.ZipFile(path, "w") as archive:
-        for number, (name, content) in enumerate(files, 1):
-            archive.writestr(f"{number}-{name}", content)
-        return File(path, "result.zip", facts | {"files": archive.namelist()})

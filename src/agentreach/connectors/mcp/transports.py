@@ -17,7 +17,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentreach.connectors.common import MB, excerpt
+from agentreach.connectors.common import MB, credential_header, excerpt
 from agentreach.connectors.mcp.settings import ServerSettings
 
 REFUSALS = {401: "unauthorized", 403: "forbidden", 413: "too_large", 429: "rate_limited"}
@@ -61,9 +61,7 @@ async def process_streams(
 @asynccontextmanager
 async def http_streams(settings: ServerSettings, credential: str | None) -> AsyncIterator[Any]:
     headers = httpx2.Headers(settings.headers)
-    if credential:
-        is_bare = settings.credential_header.lower() == "authorization" and " " not in credential
-        headers[settings.credential_header] = f"Bearer {credential}" if is_bare else credential
+    headers.update(credential_header(settings.credential_header, credential))
     # The SDK waits for ever on a POST that fails in HTTP+SSE, so there the first GET has to tell.
     telling = "GET" if settings.is_sse else "POST"
 

@@ -9,8 +9,8 @@ from w3lib.encoding import html_to_unicode
 
 from agentreach import Connector, Tool, ToolError, tool
 from agentreach.connectors.common import with_notes
-from agentreach.connectors.http import _probe
 from agentreach.connectors.http.client import Reply, Request
+from agentreach.connectors.http.probing import probe
 from agentreach.connectors.web.fetching import Fetch, Sites
 from agentreach.connectors.web.text import read_html
 
@@ -43,7 +43,7 @@ class WebConnector(Connector):
         return [with_notes(read, f"Hosts: {self._sites}", self.notes)]
 
     async def check(self) -> str:
-        found = await asyncio.gather(*map(_probe, self._sites.entries.items()))
+        found = await probe(self._sites.entries)
         return ", ".join([*found, *["any public website (not tried)"] * self._sites.any_public])
 
     async def read_web_page(self, url: str, encoding: Encoding | None = None) -> dict[str, Any]:
