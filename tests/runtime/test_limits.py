@@ -1,7 +1,10 @@
 import asyncio
 import time
 
-from agentreach import Tool, ToolError
+from agentreach import (
+    Tool,
+    ToolError,
+)
 from agentreach.testing import call
 from tests.support.tasks import recorder, told
 
@@ -109,3 +112,9 @@ async def test_the_call_cap_counts_attempts_so_that_the_upstream_is_not_flooded(
     reach = await open_reach([[call("get", n=n) for n in range(3)]] * 9, [get])
     task = await reach.run("Go.", max_calls=7)
     assert (len(runs), task.waits[0].rule) == (7, "max_calls")
+
+
+async def test_a_caller_that_changes_its_result_leaves_the_cache_as_it_was(open_reach):
+    reach = await open_reach(tools=[Tool(name="stock", handler=lambda: [1, 2], risk="L0", cache_seconds=60)])
+    for _ in range(3):
+        assert (await reach.call("stock")).result.pop() == 2

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +38,16 @@ class Cache:
         if entry and entry.expires_at > store.clock() and _share(entry, folder):
             if not await record_intent(invocation):
                 return None
-            return Ending(replace(entry.ending.outcome, source="cache"), entry.ending.captured)
+            return Ending(replace(deepcopy(entry.ending.outcome), source="cache"), entry.ending.captured)
         self._flights[key] = asyncio.Event()
         try:
             step = await proceed(invocation)
         finally:
             self._flights.pop(key).set()
         if isinstance(step, Ending) and step.outcome.succeeded:
+            kept = Ending(deepcopy(step.outcome), step.captured)  # the caller may change what it is given
             self._entries.pop(key, None)
-            self._entries[key] = _Entry(step, folder, store.clock() + tool.cache_seconds)
+            self._entries[key] = _Entry(kept, folder, store.clock() + tool.cache_seconds)
             if len(self._entries) > _MOST_ENTRIES:
                 self._entries.popitem(last=False)
         return step
