@@ -1,12 +1,11 @@
 import datetime
 import enum
-from datetime import datetime
 from typing import Annotated, Literal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentreach import (
     ConfigError,
@@ -245,3 +244,13 @@ async def test_a_hook_or_handler_that_changes_its_arguments_changes_only_its_own
         [7, 7],
         {"order": {"id": 7, "count": 1}},
     )
+
+
+async def test_a_validator_that_raises_anything_refuses_the_call_and_the_task_goes_on(open_reach):
+    @tool(risk="L0")
+    def stock(region: Annotated[str, AfterValidator(lambda name: {"east": "E"}[name])]) -> str:
+        return region
+
+    reach = await open_reach([call("stock", region="mars"), "No such region."], [stock])
+    task = await reach.run("Go.")
+    assert (task.status, told(reach)[0]["code"]) == ("success", "param_error")

@@ -57,6 +57,11 @@ def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
     except ValidationError as error:
         _refuse([f"{field_path(list(problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5]])
         raise
+    except ToolError:
+        raise
+    except Exception as error:  # Pydantic passes on whatever else a validator raises
+        _refuse([f"Checking the arguments raised {type(error).__name__}: {error}"])
+        raise
     fields = tool.arguments_model.model_fields
     return {field.alias or key: getattr(model, key) for key, field in fields.items()} | (
         model.model_extra or {}
