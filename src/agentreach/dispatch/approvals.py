@@ -39,7 +39,7 @@ async def approve(
             raise ReachError(f"approve_part takes how many of the {size} {name} to approve: 1 to {size - 1}.")
         if _is_counted_on(state, call):
             raise ReachError(
-                "A later step would get the wrong result if this batch were split. Approve it whole, or edit it."
+                "Splitting this batch would give a later step the wrong result. Approve it whole or edit it."
             )
         start = call.part[1] if call.part else 0
         call.part = settled.part = (name, start, start + value)
