@@ -15,7 +15,7 @@ from agentreach import (
     ToolError,
     tool,
 )
-from agentreach.core.messages import RawCall
+from agentreach.core.messages import RawCall, Reply
 from agentreach.results import references
 from agentreach.testing import call
 from tests.support.tasks import recorder, told
@@ -254,3 +254,12 @@ async def test_a_validator_that_raises_anything_refuses_the_call_and_the_task_go
     reach = await open_reach([call("stock", region="mars"), "No such region."], [stock])
     task = await reach.run("Go.")
     assert (task.status, told(reach)[0]["code"]) == ("success", "param_error")
+
+
+@pytest.mark.parametrize("written", ["", "{}"])
+async def test_a_call_cut_off_before_its_arguments_does_not_run_on_defaults(open_reach, written):
+    send, runs = recorder()
+    cut = Reply(calls=(call("send", to="ops"), RawCall("", "send", written)), stop="length")
+    reach = await open_reach([cut, "Finished."], [send])
+    await reach.run("Go.")
+    assert (runs, told(reach)[1]["code"]) == ([{"to": "ops"}], "param_error")

@@ -60,8 +60,12 @@ class Resolver:
         self._services, self._state, self._call = services, state, call
 
     async def arguments(self, tool: Tool) -> Arguments:
-        arguments = Arguments()
-        for name, written in parse_arguments(self._call.arguments).items():
+        arguments, given = Arguments(), parse_arguments(self._call.arguments)
+        reply = self._call.turn.reply
+        if reply and reply.stop == "length" and self._call.raw is reply.calls[-1]:
+            # Some providers close the JSON for the model, so what is missing would take its default.
+            raise _bad("The reply was cut off at its output limit. Write this call again, complete.")
+        for name, written in given.items():
             try:
                 found = await self._argument(tool, name, written)
             except (ToolError, NotFound) as error:
