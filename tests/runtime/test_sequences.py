@@ -113,3 +113,12 @@ async def test_an_auditor_cannot_save_anothers_task_to_read_its_arguments(open_r
     task = await reach.call("send", {"password": "hunter2"}, principal="buyer")
     with pytest.raises(NotAllowed, match="another's task"):
         await reach.save_sequence(task.id, "copy", principal=Principal("audit", ("auditor",)))
+
+
+async def test_a_saved_task_that_waited_for_a_callback_runs_again(open_reach):
+    (start, _), (send, sent) = recorder("start", callback_seconds=60), recorder(risk="L0")
+    reach = await open_reach([call("start"), call("send", text="$r2"), "Finished."], [start, send])
+    task = await decide(reach, await reach.run("Go."), "answer", "first")
+    await reach.save_sequence(task.id, "job")
+    again = await decide(reach, await reach.run_sequence("job"), "answer", "second")
+    assert (again.status, sent) == ("success", [{"text": "first"}, {"text": "second"}])

@@ -14,6 +14,7 @@ from agentreach.core.principal import Principal
 from agentreach.core.sequences import Step, parse_steps
 from agentreach.core.state import TaskState
 from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
+from agentreach.execution.attempts import CALLBACK_TOOL
 from agentreach.execution.invocation import Services
 from agentreach.execution.resolving import parse_arguments
 from agentreach.registry.task_tools import TaskTool
@@ -114,10 +115,11 @@ class Sequences:
             raise ReachError(f"Task {state.id} made no call that could be run again.")
         renamed: dict[str, str] = {}  # failed and skipped calls leave no gaps in a sequence's handles
         steps = []
-        for call in calls:
+        for number, call in enumerate(calls, 1):
             arguments = _mapped(parse_arguments(call.arguments), lambda text: _renumbered(text, renamed))
-            steps.append(Step(tool_name=call.call.tool, parameters=arguments))
-            renamed[references.PREVIOUS] = renamed[call.handle or ""] = f"$r{len(steps)}"
+            if call.tool != CALLBACK_TOOL:  # its job adds it again, and it takes a handle again
+                steps.append(Step(tool_name=call.call.tool, parameters=arguments))
+            renamed[references.PREVIOUS] = renamed[call.handle or ""] = f"$r{number}"
         return steps
 
     def _is_step(self, state: TaskState, call: CallState) -> bool:
