@@ -3,7 +3,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agentreach import AlreadySettled, File, NotFound, ReachError, ToolContext, tool
+from agentreach import (
+    AlreadySettled,
+    File,
+    NotFound,
+    ReachError,
+    ToolContext,
+    tool,
+)
 from agentreach.core.messages import ToolMessage
 from agentreach.testing import call
 from tests.support.tasks import decide, endings, offered, recorder, told, until
@@ -136,3 +143,10 @@ async def test_a_link_serves_the_file_as_it_was_until_it_expires(open_reach, tmp
     for name in ("报表.html", "报表.txt"):
         with pytest.raises(NotFound):
             urls.file_of(token, name)
+
+
+async def test_a_wait_until_a_time_long_past_is_over_at_once(open_reach):
+    reach = await open_reach([call("wait", until="1970-01-01T00:00:00Z"), "Finished."])
+    task_id = await reach.submit("Wait.")
+    await until(lambda: reach.runtime.model().requests and not reach.runtime.dispatcher.runs)
+    assert endings(await reach.get(task_id)) == [("wait", "success")]

@@ -23,7 +23,7 @@ async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0,
     """Pause for some seconds, or until a time such as 2027-03-01T09:00+08:00."""
     now = context.ledger.store.clock()
     try:
-        deadline = datetime.fromisoformat(until).timestamp() if until else now + seconds
+        deadline = max(now, datetime.fromisoformat(until).timestamp()) if until else now + seconds
     except (ValueError, OverflowError):
         raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
     if bool(until) == bool(seconds) or deadline > now + MOST_SECONDS:
