@@ -26,10 +26,17 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._body = _body_of(function)
+        self.name: str = getattr(self._body, "__name__", "").replace("__call__", "")
         self.is_async = inspect.iscoroutinefunction(self._body) or inspect.isasyncgenfunction(self._body)
         declared = inspect.signature(function).parameters.values()
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in declared)
-        self._parameters = {p.name: p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        # What a partial has filled in, such as a tenant or a key, is not the caller's to see or change.
+        self._fixed = function.keywords if isinstance(function, partial) else {}
+        self._parameters = {
+            p.name: p
+            for p in declared
+            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._fixed
+        }
         self._hints = _hints_of(self._body)
         self.context_name = next(iter(self._naming(ToolContext)), None)
         self.names = self._parameters.keys() - {self.context_name}
@@ -43,7 +50,7 @@ class Signature:
         named = {k: _copied(v) for k, v in arguments.items() if self.takes_any or k in self.names}
         if self.context_name:
             named[self.context_name] = context
-        return partial(self.function, **named)
+        return partial(self.function, **named | self._fixed)
 
     def description(self) -> str:
         parsed = docstring_parser.parse(inspect.getdoc(self._body) or "")

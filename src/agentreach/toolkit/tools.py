@@ -182,7 +182,7 @@ def tool(handler: Callable[..., Any] | None = None, /, **contract: Any) -> Any:
         raise ConfigError(f'@tool has no option "{key}". {did_you_mean(key, Tool.__dataclass_fields__)}')
     signature = Signature(handler)
     derived: dict[str, Any] = {
-        "name": getattr(handler, "__name__", ""),
+        "name": getattr(handler, "__name__", signature.name),
         "description": signature.description(),
         "returns": signature.result_schema(),
     }
