@@ -37,6 +37,7 @@ class Signature:
             for p in declared
             if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._fixed
         }
+        self.awaits_self = next(iter(self._parameters), "") == "self"
         self._hints = _hints_of(self._body)
         self.context_name = next(iter(self._naming(ToolContext)), None)
         self.names = self._parameters.keys() - {self.context_name}

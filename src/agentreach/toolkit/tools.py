@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MethodType
 from typing import Any, Literal, get_args, overload
 
 from pydantic import BaseModel
@@ -180,7 +181,14 @@ def tool(handler: Callable[..., Any] | None = None, /, **contract: Any) -> Any:
         return lambda function: tool(function, **contract)
     for key in contract.keys() - Tool.__dataclass_fields__.keys():
         raise ConfigError(f'@tool has no option "{key}". {did_you_mean(key, Tool.__dataclass_fields__)}')
+    if not callable(handler):
+        raise ConfigError(
+            f"A tool is a function or the method of an instance, not a {type(handler).__name__}. "
+            'Give options by name, as in @tool(risk="L0").'
+        )
     signature = Signature(handler)
+    if signature.awaits_self:  # in a class body: each instance gets a tool of its own
+        return cached_property(lambda instance: tool(MethodType(handler, instance), **contract))
     derived: dict[str, Any] = {
         "name": getattr(handler, "__name__", signature.name),
         "description": signature.description(),
