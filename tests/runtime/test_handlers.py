@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import pytest
+from pydantic import BaseModel
 
 from agentreach import ConfigError, Tool, tool
 
@@ -40,3 +41,36 @@ async def test_a_decorated_method_is_a_tool_of_its_object(open_reach):
     assert await other.stock("TEA") == "TEA: 4"
     with pytest.raises(ConfigError, match="an instance"):
         await open_reach(tools=[Shop.stock])
+
+
+async def test_hints_may_name_types_that_are_local_to_a_function(open_reach):
+    from agentreach import Table, ToolContext
+
+    class Order(BaseModel):
+        sku: str
+
+    @tool(risk="L0")
+    def place(order: Order, rows: Table, context: ToolContext) -> str:
+        return f"{order.sku} {len(rows)} {context.call_id}"
+
+    task = await (await open_reach(tools=[place])).call("place", {"order": {"sku": "TEA"}, "rows": [{}]})
+    assert task.result == "TEA 1 c1"
+
+
+async def test_a_decorator_that_is_a_class_keeps_the_hints_and_the_description(open_reach):
+    class Logged:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+
+        def __call__(self, *args, **kwargs):
+            return self.__wrapped__(*args, **kwargs)
+
+    @tool(risk="L0")
+    @Logged
+    async def double(count: int) -> int:
+        """Double a count."""
+        return count * 2
+
+    reach = await open_reach(tools=[double])
+    assert (double.description, (await reach.call("double", {"count": 2})).result) == ("Double a count.", 4)
+    assert (await reach.call("double", {"count": "x"})).outcome.code == "param_error"

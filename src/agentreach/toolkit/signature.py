@@ -1,7 +1,8 @@
 """What a function's signature and docstring say about it as a tool."""
 
 import inspect
-from collections import abc
+import traceback
+from collections import ChainMap, abc
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import NoneType, UnionType
@@ -17,6 +18,8 @@ from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
 
+# Known even where they are imported for the type checker alone.
+_OUR_TYPES = {"ToolContext": ToolContext, "Table": Table, "File": File}
 _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 
 
@@ -27,7 +30,10 @@ class Signature:
         self.function = function
         self._body = _body_of(function)
         self.name: str = getattr(self._body, "__name__", "").replace("__call__", "")
-        self.is_async = inspect.iscoroutinefunction(self._body) or inspect.isasyncgenfunction(self._body)
+        self.is_async = any(
+            inspect.iscoroutinefunction(it) or inspect.isasyncgenfunction(it)
+            for it in (self._body, type(self._body).__call__)
+        )
         declared = inspect.signature(function).parameters.values()
         self.takes_any = any(p.kind is p.VAR_KEYWORD for p in declared)
         # What a partial has filled in, such as a tenant or a key, is not the caller's to see or change.
@@ -122,20 +128,32 @@ def _copied(value: Any) -> Any:
 def _body_of(function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
-    return function if inspect.isroutine(function) else type(function).__call__
+    is_described = inspect.isroutine(function) or hasattr(function, "__wrapped__")
+    return function if is_described else type(function).__call__
 
 
 def _hints_of(function: Any) -> dict[str, Any]:
     """Each hint on its own, so that one which cannot be resolved stays a string and spoils no other."""
     hints: dict[str, Any] = {}
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
-    for name, written in getattr(function, "__annotations__", {}).items():
+    body, annotations = inspect.unwrap(function), getattr(function, "__annotations__", {})
+    scope = ChainMap(_locals_around(body), getattr(body, "__globals__", {}), _OUR_TYPES)
+    for name, written in annotations.items():
         holder = type("Holder", (), {"__annotations__": {name: written}})
         try:
-            hints |= get_type_hints(holder, {}, scope, include_extras=True)
+            # Kept on the function too, since its surroundings are gone when it is next looked at.
+            hints[name] = annotations[name] = get_type_hints(holder, {}, scope, include_extras=True)[name]
         except NameError:
             hints[name] = str(written)
     return hints
+
+
+def _locals_around(function: Any) -> dict[str, Any]:
+    """Those of the function in which it was defined, while that still runs."""
+    outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
+    for frame, _ in traceback.walk_stack(inspect.currentframe()) if outer else ():
+        if frame.f_code.co_qualname == outer and frame.f_globals is getattr(function, "__globals__", None):
+            return frame.f_locals
+    return {}
 
 
 def _mentions(hint: Any, wanted: type) -> bool:
