@@ -4,10 +4,17 @@ import re
 import pytest
 from pydantic import BaseModel, field_validator
 
-from agentreach import ConfigError, ReachError, Tool, ToolContext, ToolError, tool
+from agentreach import (
+    ConfigError,
+    ReachError,
+    Tool,
+    ToolContext,
+    ToolError,
+    tool,
+)
 from agentreach.core.messages import RawCall, Reply, ToolMessage, Usage
 from agentreach.testing import call
-from tests.support.tasks import decide, endings, offered, recorder, told
+from tests.support.tasks import decide, endings, offered, recorder, told, until
 
 
 @tool(risk="L0")
@@ -263,3 +270,14 @@ async def test_saying_sent_when_no_write_succeeded_fails_as_ungrounded(open_reac
     tools = [Tool(name="send_email", handler=refuse, risk="L1")]
     task = await (await open_reach([call("send_email"), claim, claim], tools)).run("Send the email.")
     assert (task.status, task.error["code"]) == ("failed", "ungrounded")
+
+
+async def test_a_cancelled_error_from_a_hook_does_not_leave_its_task_running(open_reach):
+    async def affects():
+        raise asyncio.CancelledError
+
+    send, runs = recorder(affects=affects)
+    reach = await open_reach([call("send"), "Finished."], [send])
+    task_id = await reach.submit("Go.")
+    await until(lambda: not reach.runtime.dispatcher.runs)
+    assert ((await reach.get(task_id)).status, runs) == ("failed", [])

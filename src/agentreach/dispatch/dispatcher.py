@@ -15,6 +15,7 @@ from agentreach.core.errors import ReachError
 from agentreach.core.events import Event, TaskEnded
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
+from agentreach.execution.threads import cancels_us
 from agentreach.store import journal, listing
 from agentreach.store.database import StoreError, Transaction
 from agentreach.store.ledger import Ledger, OwnershipLost
@@ -128,7 +129,9 @@ class Dispatcher:
                 await loop.run()
             except (ReachError, OwnershipLost):
                 raise
-            except Exception as error:  # a fault of ours must not leave the task running for ever
+            except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever
+                if cancels_us(error):
+                    raise
                 log.error("Task %s failed:\n%s", task_id, self._scrubber.trace(error))
                 message = self._scrubber.text(f"{type(error).__name__}: {error}")
                 await loop.end(TaskEnded("failed", code="internal_error", message=message))

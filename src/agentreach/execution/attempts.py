@@ -197,9 +197,8 @@ class Attempt:
             self._has_returned = not is_lazy(value)
             return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-                raise  # otherwise it comes from something that the handler awaited
+            if threads.cancels_us(error):
+                raise
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Ending:

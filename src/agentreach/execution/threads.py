@@ -32,6 +32,12 @@ async def call(function: Callable[[], Any], is_async: bool, seconds: float) -> A
         return await value if inspect.isawaitable(value) else value
 
 
+def cancels_us(error: BaseException) -> bool:
+    """A CancelledError from something that a user's function awaited is only that function's failure."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
 def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
     """For a thread whose function turned out to wrap an async one."""
 
