@@ -129,8 +129,12 @@ class Reach:
         """Start a task and yield its progress, until it ends or waits."""
         task_id = await self.submit(request, **options)
         carrying = asyncio.create_task(self.runtime.families.wait(task_id))
+
+        def has_stopped(_: TaskState) -> bool:
+            return carrying.done() and bool(carrying.result())  # which raises what `run` would
+
         try:
-            async for progress in self.runtime.feed.follow(task_id, until=lambda _: carrying.done()):
+            async for progress in self.runtime.feed.follow(task_id, until=has_stopped):
                 yield progress
         finally:
             carrying.cancel()

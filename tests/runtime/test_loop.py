@@ -5,6 +5,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from agentreach import (
+    Agent,
     ConfigError,
     ReachError,
     Tool,
@@ -281,3 +282,10 @@ async def test_a_cancelled_error_from_a_hook_does_not_leave_its_task_running(ope
     task_id = await reach.submit("Go.")
     await until(lambda: not reach.runtime.dispatcher.runs)
     assert ((await reach.get(task_id)).status, runs) == ("failed", [])
+
+
+async def test_a_stream_raises_what_keeps_its_task_from_going_on(open_reach):
+    writer = Agent("writer", description="Writes.", model="nowhere:model")
+    reach = await open_reach([call("writer", task="Write."), "Finished."], [writer])
+    with pytest.raises(ConfigError, match="nowhere"):
+        _ = [progress async for progress in reach.stream("Go.")]

@@ -35,7 +35,7 @@ class Feed:
     ) -> AsyncIterator[Progress]:
         """All after event number `after`, with no gap and no repeat, until the task ends.
 
-        `until` can end it sooner, while the task waits.
+        `until` can end it sooner: by being true while the task waits, or by raising.
         """
         state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
         with self._listening(task_id) as news:
@@ -52,7 +52,7 @@ class Feed:
                     )
                     if state.seq > after and (progress := progress_of(family, event)):
                         yield progress
-                if not state.is_open or (state.status == "waiting" and until(state)):
+                if not state.is_open or (until(state) and state.status == "waiting"):
                     return
                 if text_so_far:
                     yield self._text_progress(text_so_far)
