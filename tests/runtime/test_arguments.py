@@ -263,3 +263,16 @@ async def test_a_call_cut_off_before_its_arguments_does_not_run_on_defaults(open
     reach = await open_reach([cut, "Finished."], [send])
     await reach.run("Go.")
     assert (runs, told(reach)[1]["code"]) == ([{"to": "ops"}], "param_error")
+
+
+async def test_a_list_of_tables_takes_a_handle_for_each(open_reach):
+    @tool(risk="L0")
+    def sizes(sheets: list[Table]) -> list[int]:
+        return [len(sheet) for sheet in sheets]
+
+    rows = Tool(name="rows", handler=lambda: [{"id": 1}, {"id": 2}], risk="L0")
+    reach = await open_reach(
+        [call("rows"), call("sizes", sheets=["$r1", [{"id": 3}]]), "Finished."], [rows, sizes]
+    )
+    await reach.run("Go.")
+    assert told(reach)[1].get("data") == [2, 1]

@@ -80,7 +80,9 @@ class Resolver:
 
     async def _argument(self, tool: Tool, name: str, written: Any) -> Resolved:
         has_dollar = _has_dollar(written, MOST_DEPTH)
-        if name in tool.signature.tables:
+        if name in tool.signature.table_lists and isinstance(written, list):
+            found = _gathered([await self._table(item) for item in written])
+        elif name in tool.signature.tables:
             found = await self._table(written)
         elif name in tool.signature.files:
             found = await self._files(written)

@@ -20,6 +20,8 @@ from agentreach.toolkit.table import Table
 
 # Known even where they are imported for the type checker alone.
 _OUR_TYPES = {"ToolContext": ToolContext, "Table": Table, "File": File}
+_ONE = (Annotated, Union, UnionType)
+_ONE_OR_MORE = (*_ONE, list, tuple, abc.Sequence)
 _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 
 
@@ -48,6 +50,7 @@ class Signature:
         self.context_name = next(iter(self._naming(ToolContext)), None)
         self.names = self._parameters.keys() - {self.context_name}
         self.tables = self._naming(Table)
+        self.table_lists = {name for name in self.tables if not _mentions(self._hints[name], Table, _ONE)}
         self.files = self._naming(File)
 
     def _naming(self, wanted: type) -> frozenset[str]:
@@ -156,7 +159,7 @@ def _locals_around(function: Any) -> dict[str, Any]:
     return {}
 
 
-def _mentions(hint: Any, wanted: type) -> bool:
-    if get_origin(hint) in (Annotated, Union, UnionType, list, tuple, abc.Sequence):
-        return any(_mentions(part, wanted) for part in get_args(hint) if part is not NoneType)
+def _mentions(hint: Any, wanted: type, inside: tuple[Any, ...] = _ONE_OR_MORE) -> bool:
+    if get_origin(hint) in inside:
+        return any(_mentions(part, wanted, inside) for part in get_args(hint) if part is not NoneType)
     return isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, wanted)
