@@ -1,5 +1,6 @@
 import dataclasses
 import datetime
+import enum
 import json
 import threading
 from collections.abc import Iterator
@@ -10,7 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from agentreach import File, Table, Tool, ToolError, tool
+from agentreach import (
+    File,
+    Table,
+    Tool,
+    ToolError,
+    tool,
+)
 from agentreach.core import codec
 from agentreach.core.masking import Scrubber
 from agentreach.results.capture import Capture
@@ -212,3 +219,18 @@ def test_any_result_is_stored_whole_and_shown_within_the_bounds(tmp_path_factory
         assert len(codec.encode(kept.summary)) <= 3300
     if path:
         path.unlink()
+
+
+async def test_a_summary_describes_the_values_as_they_are_stored(open_reach):
+    import numpy
+
+    paid = enum.Enum("Status", {"PAID": "paid"}).PAID
+    rows = [{"status": paid, "units": numpy.int64(units)} for units in range(9, 1009)]
+    task = await (await open_reach(tools=[Tool(name="rows", handler=lambda: rows, risk="L0")])).call("rows")
+    status, units = task.outcome.summary["columns"].values()
+    assert (status["counts"], units["type"], units["min"], units["max"]) == (
+        {"paid": 1000},
+        "integer",
+        9,
+        1008,
+    )

@@ -8,6 +8,8 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
+from agentreach.core import codec
+
 _TYPE_NAMES: dict[type, str] = {
     str: "text",
     int: "integer",
@@ -40,7 +42,10 @@ class Column:
 
     def add(self, values: Sequence[Any], measure: bool) -> None:
         types = set(map(type, values))
-        self._types.update(_type_name(kind) for kind in types if kind is not NoneType)
+        if types - _TYPE_NAMES.keys() - {NoneType}:  # such as enums and NumPy's numbers: go by what is stored
+            values = [it if type(it) in _TYPE_NAMES else codec.decode(codec.encode(it)) for it in values]
+            types = set(map(type, values))
+        self._types.update(_TYPE_NAMES[kind] for kind in types if kind is not NoneType)
         if not measure:
             return
         if NoneType in types or float in types or Decimal in types:
@@ -93,10 +98,6 @@ def _by_column(batch: Sequence[dict[Any, Any]]) -> Iterable[tuple[Any, Sequence[
         for name, value in row.items():
             columns[name].append(value)
     return columns.items()
-
-
-def _type_name(kind: type) -> str:
-    return _TYPE_NAMES.get(kind) or next((_TYPE_NAMES[k] for k in kind.__mro__ if k in _TYPE_NAMES), "text")
 
 
 def _tidy(number: Any, digits: int) -> Any:
