@@ -5,6 +5,9 @@ from collections import Counter
 
 import pytest
 
+from agentreach import (
+    NotAllowed,
+)
 from agentreach.store import journal
 from agentreach.store.ledger import Ledger, OwnershipLost
 from agentreach.testing import call
@@ -152,3 +155,13 @@ async def test_a_task_whose_tool_is_gone_or_changed_asks_for_takeover(new_reach,
         task = await decide(reach, task, "continue")
     assert task.receipt[0].code == ("unknown_tool" if rule == "tool_gone" else "approval_stale")
     assert runs == []
+
+
+async def test_only_an_approver_carries_an_automatic_task_past_a_changed_tool(new_reach):
+    async with new_reach(tools=[recorder()[0]]) as reach:
+        task = await reach.call("send", origin="automatic", principal="nightly")
+        await reach.settle(task.waits[0].id, "approve")
+    async with new_reach(tools=[recorder(version="2")[0]]) as reach:
+        [takeover] = (await reach.wait(task.id)).waits
+        with pytest.raises(NotAllowed):
+            await reach.settle(takeover.id, "continue", principal="nightly")

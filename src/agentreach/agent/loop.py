@@ -21,8 +21,7 @@ from agentreach.agent.thinking import Mind, OnText, Thinker
 from agentreach.core.events import Call, Event, ModelReplied, TaskEnded, TaskPaused, WaitOpened
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.state import TaskState
-from agentreach.core.views import done_so_far
-from agentreach.core.waits import open_wait
+from agentreach.core.views import takeover
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
@@ -68,8 +67,8 @@ class Loop:
                     await self.end(judged)
                 else:
                     ledger.record(judged)
-            case AskForTakeover():
-                self._ask_for_takeover(action)
+            case AskForTakeover(rule, reason):
+                ledger.record(WaitOpened(takeover(ledger.state, ledger.store.clock(), rule, reason)))
             case Pause():
                 await self._pause()
             case Finish():
@@ -96,20 +95,6 @@ class Loop:
     async def _run_and_save(self, call_id: str) -> None:
         await self._pipeline.run(self._ledger, call_id)
         await self._ledger.flush()
-
-    def _ask_for_takeover(self, action: AskForTakeover) -> None:
-        state = self._ledger.state
-        wait = open_wait(
-            state.id,
-            kind="takeover",
-            rule=action.rule,
-            reason=action.reason,
-            requested_by=state.started.principal.id,
-            settler="approver" if state.started.origin == "automatic" else "requester",
-            opened_at=self._ledger.store.clock(),
-            done=done_so_far(state),
-        )
-        self._ledger.record(WaitOpened(wait))
 
     async def _pause(self) -> None:
         state = self._ledger.state

@@ -32,7 +32,7 @@ from agentreach.core.events import (
     status_after,
 )
 from agentreach.core.messages import Usage
-from agentreach.core.waits import Wait
+from agentreach.core.waits import Settler, Wait
 
 
 @dataclass(slots=True)
@@ -93,6 +93,11 @@ class TaskState:
     @property
     def root(self) -> str:
         return self.started.root or self.id
+
+    @property
+    def overseer(self) -> Settler:
+        """Who decides when the task cannot go on by itself. An automatic one has no person behind it."""
+        return "approver" if self.started.origin == "automatic" else "requester"
 
     def unfinished(self) -> list[CallState]:
         return [call for call in self.turns[-1].calls if call.outcome is None] if self.turns else []

@@ -14,7 +14,7 @@ from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
-from agentreach.core.waits import DECISIONS, Wait
+from agentreach.core.waits import DECISIONS, Wait, open_wait
 
 
 class ReceiptEntry(Struct, frozen=True):
@@ -175,6 +175,21 @@ def one_line(call: CallState, characters: int = 80) -> str:
 def done_so_far(state: TaskState, most: int = 50) -> tuple[str, ...]:
     done = [call for call in state.calls.values() if call.succeeded][-most:]
     return tuple(f"{call.tool}: {brief(call, call.outcome)}" for call in done if call.outcome)
+
+
+def takeover(state: TaskState, now: float, rule: str, reason: str, call: CallState | None = None) -> Wait:
+    return open_wait(
+        state.id,
+        kind="takeover",
+        rule=rule,
+        reason=reason,
+        requested_by=state.started.principal.id,
+        settler=state.overseer,
+        opened_at=now,
+        call_id=call.id if call else None,
+        tool=call.tool if call else None,
+        done=done_so_far(state),
+    )
 
 
 def wait_json(wait: Wait) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import AttemptFailed, CallDiverted, Event, WaitOpened
 from agentreach.core.outcome import Outcome, denial, refusal
 from agentreach.core.state import TaskState
-from agentreach.core.views import done_so_far
+from agentreach.core.views import takeover
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import failures
 from agentreach.execution.attempts import attempt
@@ -222,17 +222,8 @@ def _skipped(call: CallState) -> Outcome | None:
 
 
 def _takeover(ledger: Ledger, call: CallState, tool: Tool | None) -> Wait:
-    return open_wait(
-        ledger.state.id,
-        kind="takeover",
-        rule="tool_changed" if tool else "tool_gone",
-        reason=f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.',
-        requested_by=ledger.state.started.principal.id,
-        opened_at=ledger.store.clock(),
-        call_id=call.id,
-        tool=call.tool,
-        done=done_so_far(ledger.state),
-    )
+    reason = f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.'
+    return takeover(ledger.state, ledger.store.clock(), "tool_changed" if tool else "tool_gone", reason, call)
 
 
 def _outcome_wait(ledger: Ledger, call: CallState) -> Wait:
@@ -244,7 +235,7 @@ def _outcome_wait(ledger: Ledger, call: CallState) -> Wait:
         rule=call.last_failure.code,
         reason=f"{call.last_failure.message} Check whether this {call.tool} call took effect.",
         requested_by=started.principal.id,
-        settler="approver" if started.origin == "automatic" else "requester",
+        settler=ledger.state.overseer,
         opened_at=ledger.store.clock(),
         call_id=call.id,
         tool=call.tool,

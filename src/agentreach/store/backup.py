@@ -18,8 +18,7 @@ from sqlalchemy import or_, select
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.core.events import Event, TaskPaused, WaitOpened
 from agentreach.core.state import TaskState
-from agentreach.core.views import done_so_far, timestamp
-from agentreach.core.waits import open_wait
+from agentreach.core.views import takeover, timestamp
 from agentreach.store import journal
 from agentreach.store.database import Query, Transaction, connect
 from agentreach.store.retention import sole_upkeep, task_folders
@@ -93,17 +92,11 @@ def _hold(tx: Transaction, task_id: str, now: float) -> bool:
     if not _could_write(state):
         return False
     if not any(wait.rule == _RULE for wait in state.waits.values()):
-        wait = open_wait(
-            task_id,
-            kind="takeover",
-            rule=_RULE,
-            reason=f"This task comes from a backup of {timestamp(now)}, and may have gone on after it. "
-            "Check what it did since. Continuing could make those writes again.",
-            requested_by=state.started.principal.id,
-            settler="approver" if state.started.origin == "automatic" else "requester",
-            opened_at=now,
-            done=done_so_far(state),
+        reason = (
+            f"This task comes from a backup of {timestamp(now)}, and may have gone on after it. "
+            "Check what it did since. Continuing could make those writes again."
         )
+        wait = takeover(state, now, _RULE, reason)
         events: list[Event] = [WaitOpened(wait, at=now), TaskPaused(at=now)]
         journal.append(tx, journal.head(tx, task_id), events)
     return True
