@@ -265,3 +265,13 @@ async def test_a_handlers_own_cancelled_error_is_a_failure_like_any_other(
 
     task = await (await open_reach(tools=[tool(send, **{"risk": "L1"} | contract)])).call("send", max_calls=5)
     assert [(entry.status, entry.attempts) for entry in task.receipt] == [(status, attempts)]
+
+
+async def test_a_late_result_leaves_the_result_that_a_person_gave_whole(open_reach):
+    release = threading.Event()
+    send = Tool(name="send", handler=lambda: release.wait(30) and "late " * 2000, risk="L1", timeout=0.05)
+    reach = await open_reach(tools=[send])
+    task = await decide(reach, await reach.call("send"), "done", "given " * 2000)
+    release.set()
+    await until(lambda: not reach.runtime.store.locks.is_held(f"{task.id}-c1"))
+    assert (await reach.result(task.id, "$r1")).value() == "given " * 2000

@@ -33,6 +33,8 @@ def follow_straggler(invocation: Invocation, attempt: "Future[Ending] | asyncio.
     def record(ending: Ending) -> None:
         def decide(state: TaskState) -> Sequence[Event]:
             call = state.calls[call_id]
+            if call.outcome and not call.in_doubt:  # a person or `reconcile` was first, and may have a result
+                return ()
             decision = "done" if ending.outcome.succeeded else "not_done"
             settled = [WaitSettled(call.wait.id, decision, "late result")] if call.wait else []
             return [*settled, finished(call, ending)]
