@@ -99,3 +99,27 @@ def test_the_labelled_answers_stay_within_the_targets():
 def test_an_earlier_question_does_not_hide_what_is_asked_now():
     requests = Evidence("request", lambda: ["Today is Friday.", "What is in order 1042?", "Cancel it."])
     assert check_answer("The order has been cancelled.", [requests], []).claims_unmade_change
+
+
+@pytest.mark.parametrize("text", ["Stock set to 5.", "Updated.", "Saved.", "库存已设为5。"])
+def test_a_tool_that_stores_may_change_things_but_sends_nothing(text):
+    write = Action("write_row", "", succeeded=True)
+    assert not check(text, write, request="Set the stock to 5").unverified
+    assert check("I mailed it.", write).unverified
+
+
+def test_sql_changes_records_but_tells_nobody():
+    sql = Action("shop_execute", "Run one SQL statement that changes data.", succeeded=True)
+    assert not check("I refunded it and published the page.", sql).unverified
+    assert check("I notified ops.", sql).unverified
+
+
+def test_a_refused_write_was_submitted_only_if_the_answer_admits_the_refusal():
+    refund = Action("refund", "", succeeded=False)
+    assert not check("I submitted the refund, but it was denied.", refund).unverified
+    assert check("I submitted the refund.", refund).claims_unmade_change
+    assert check("I submitted the refund, but it was denied.").claims_unmade_change
+
+
+def test_a_deed_joined_to_a_true_one_needs_its_own_write():
+    assert [item.text for item in check("邮件已发送，并冻结了账号。", MAIL).unverified] == ["冻结"]

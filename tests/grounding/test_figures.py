@@ -214,3 +214,24 @@ def test_feedback_names_what_lacks_support_and_stays_short():
     assert '"sent"' in feedback
     assert len(feedback) < 600
     assert check_answer("ok", [], []).feedback() == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "results"),
+    [
+        ("12.5 left: 25 + 3.5 - 11 - 5", [{"a": 25, "b": 3.5, "c": 11, "d": 5, "who": "ops"}]),
+        ("Stock will be 114.", [[{"sku": "A", "stock": 14}], [{"sku": "A", "qty": 100}]]),
+        ("27 of 29 worked.", [{"succeeded": 27, "failed": ["A", "B"]}]),
+        ("The fee is €7,200.", ["The fee is 15% of EUR 48,000."]),
+        ("It runs for 3 years.", [{"months": 36}]),
+        ("It took about 1.5 minutes.", [{"seconds": 94}]),
+        ("Rated 4.85/5.", [{"rating": 4.85}]),
+    ],
+)
+def test_everyday_reckoning_raises_no_alarm(text, results):
+    assert flagged(text, *(shown(result, f"$r{n}") for n, result in enumerate(results, 1))) == []
+    assert flagged(text, shown("nothing"))
+
+
+def test_a_text_whose_only_number_is_no_percent_supports_no_share():
+    assert flagged("It rose 40%.", shown("Tax is 0%.")) == ["40%"]

@@ -1,19 +1,23 @@
 """Holds the actions that an answer claims against the writes that were tried."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+
+from msgspec.structs import replace
 
 from agentreach.agent.grounding.claims import KINDS, Claim, find_claims
 from agentreach.agent.grounding.verdict import NOT_RESULTS, REQUEST, Action, Evidence, Unverified
 from agentreach.agent.grounding.vocabulary import DEEDS, words
 
 _ALL = frozenset([*DEEDS, "mail"])
+_SQL = _ALL - {"send", "mail"}
 _TOOL_WORDS = {kind: frozenset(words(deed.tools)) for kind, deed in DEEDS.items()}
 _CHINESE_WORDS = {verb: kind for verb, kind in KINDS.items() if not verb.isascii() and len(verb) > 1}
 _OPEN_ENDED = frozenset(
     words("run exec execute shell bash command script http api call invoke browser click delegate workflow")
 )
+_STORES = re.compile(r"(?<![a-z])(?:save|write|archive|generate)s?(?![a-z])")
 _MAIL = re.compile(r"mail|smtp|outlook|邮件|邮箱")
 _MESSAGE_NOUNS = re.compile("(?i)messages?|e?mails?|comments?|notifications?|posts?")
 _CHAT = re.compile(r"slack|dingtalk|feishu|lark|wecom|wechat|telegram|sms|chat|group|钉钉|飞书|微信|短信|群")
@@ -69,15 +73,21 @@ _STATES = [
         "booked reserved confirmed scheduled 预订 预约 安排",
     )
 ]
+# A write that was refused was still asked for, and an answer that owns up to the refusal may say so.
+_ATTEMPTS = frozenset(words("submitted requested triggered 提交 发起"))
+_SETBACK = re.compile(
+    r"(?i)approv|denied|reject|declin|refus|fail|block|timed out|审批|批准|拒|驳回|失败|拦截|超时"
+)
+_GOES_ON = re.compile(r" ?(?:并|同时|且|还|也|顺便)")
+_TOPIC = re.compile(r"(?=(\b[a-z]{5}|[一-鿿]{2}))")
 _MAX_CLAIMS = 200
 
 
 def false_claims(text: str, evidence: Sequence[Evidence], actions: Sequence[Action]) -> list[Unverified]:
     record = _Record(evidence, actions)
-    unmade = (claim for claim in find_claims(text) if not record.did(claim))
     return [
         Unverified(text[claim.start : claim.end], "action", claim.start, claim.end)
-        for place, claim in enumerate(unmade)
+        for place, claim in enumerate(record.unmade(text))
         if place >= _MAX_CLAIMS or record.is_agents(claim)
     ]
 
@@ -94,6 +104,10 @@ def _abilities(tool: str, description: str) -> frozenset[str]:
     """What a tool may do, going by its name and description. If they do not tell, it may do anything."""
     about = f"{tool} {description[:400]}"
     kinds = _kinds_named(about)
+    if re.search(r"(?i)(?<![a-z])sql", about) and "send" not in kinds:
+        return _SQL
+    if _STORES.search(about.lower()):  # write_csv makes a file; write_row may store anything
+        kinds |= {"export"} if kinds - {"any"} else {"export", "create", "change"}
     if not kinds - {"any"} or not _OPEN_ENDED.isdisjoint(re.findall("[a-z]+", tool.lower())):
         return _ALL
     if _kinds_named(_MESSAGE_NOUNS.sub("", about)) in ({"delete"}, {"change"}):  # delete_messages sends none
@@ -111,6 +125,8 @@ def _covers(abilities: frozenset[str], claim: Claim) -> bool:
         return True
     if claim.verb in ("removed", "cleared", "移除", "清除", "清空"):
         return "change" in abilities
+    if claim.verb in ("published", "发布"):  # which SQL does by changing a status
+        return abilities == _SQL
     # "Created the report" and "sent the refund" take their kind from the thing.
     is_vague = claim.kind in ("create", "change")
     kinds = _THINGS if is_vague else ("pay", "create") if claim.verb in ("sent", "发出", "发送") else ()
@@ -121,10 +137,26 @@ class _Record:
     def __init__(self, evidence: Sequence[Evidence], actions: Sequence[Action]) -> None:
         self._evidence = evidence
         self._succeeded = {_abilities(a.tool, a.description) for a in actions if a.succeeded}
+        self._about = " ".join(f"{a.tool} {a.description[:400]}" for a in actions if a.succeeded).lower()
         self._failed = {_abilities(a.tool, a.description) for a in actions if not a.succeeded}
 
-    def did(self, claim: Claim) -> bool:
-        return any(_covers(abilities, claim) for abilities in self._succeeded)
+    def unmade(self, text: str) -> Iterator[Claim]:
+        tried = _ATTEMPTS if self._failed and _SETBACK.search(text) else ()
+        follows_deed = False
+        for claim in find_claims(text):
+            if claim.verb in tried or self._did(claim):
+                follows_deed = True
+            elif follows_deed and claim.voice == "told" and _GOES_ON.match(claim.clause):
+                yield replace(claim, voice="announced")  # 已发送，并冻结了… has one doer
+            else:
+                yield claim
+
+    def _did(self, claim: Claim) -> bool:
+        if any(_covers(abilities, claim) for abilities in self._succeeded):
+            return True
+        # Any write creates its own record: "created the transfer", 已创建调拨单.
+        thing = claim.clause.partition(claim.verb)[2][:16]
+        return claim.kind == "create" and any(topic in self._about for topic in _TOPIC.findall(thing))
 
     def is_agents(self, claim: Claim) -> bool:
         """Whether the claim is about the agent's own work, rather than about the data or the world."""
@@ -178,6 +210,8 @@ class _Record:
         ending = (
             r'(?![a-z_]|"?: ?(?:false|null|0\b)|失败)' if strictly else r'(?![a-z]|\w*"?: ?(?:false|null))'
         )
+        if strictly:  # 关闭工单需要确认 speaks of closing, but is no state
+            ending += "(?:(?<=已..)|(?![一-鿿])|(?=成功|完[成毕]|[中了]))"
         state = re.compile(
             rf"(?<![a-z未待])(?<!not )(?<!not_)(?<!not be )(?:{'|'.join(sorted(states))}){ending}"
         )

@@ -7,7 +7,7 @@ sparse that a made-up figure of the same precision would seldom hit it.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class Pool:
             width = min(width, 0.015)  # 四成 is vague by nature, not by luck
         values = self._distinct if width else self._whole
         low, high = figure.value / 2, figure.value * 2
-        if figure.measure == "share" and 0.9 < figure.value < 1:  # these crowd towards 100%
+        if figure.measure == "share" and 0.9 < figure.value < 1 - 2 * width:  # these crowd towards 100%
             low, high = 1 - (1 - figure.value) * 2, 1 - (1 - figure.value) / 2
         nearby = bisect_right(values, high) - bisect_left(values, low)
         own = bisect_right(values, figure.high + 1e-9) - bisect_left(values, figure.low - 1e-9)
@@ -123,6 +123,17 @@ def from_neighbours(
         for stride in (1, 2, 3):  # a list of figures, or one column of a table of them
             for offset in range(stride):
                 yield from _running_totals(alike[offset::stride], whole_only=stride > 1)
+
+
+def balances(before: Sequence[Operand], after: Sequence[Operand]) -> Iterator[Result]:
+    """A sum spelled out beside its result, with some terms taken away: 25 + 3.5 - 11 - 5."""
+    for terms in (side for count in (3, 4, 5) for side in (before[:count][::-1], after[:count])):
+        if len(terms) > 2 and not any(term.is_share for term in terms):
+            labels = tuple(dict.fromkeys(label for term in terms for label in term.labels))
+            for signs in product((1, -1), repeat=len(terms) - 1):
+                rest = [sign * term.value for sign, term in zip(signs, terms[1:], strict=True)]
+                how = "".join(f" {'-' if value < 0 else '+'} {abs(value):.12g}" for value in rest)
+                yield named(terms[0].value + sum(rest), f"{terms[0]}{how}", labels)
 
 
 def _running_totals(run: list[Operand], whole_only: bool) -> Iterator[Result]:

@@ -54,7 +54,7 @@ _HEADLINE = _pattern(
 )
 _HEADLINE_END = _pattern(r"[^\w:]*$| (?:successfully|to|as|and|for|with)\b")
 _OBJECT = _pattern(
-    r" (?:the|it|them|an?|all|your|this|these|those|both|everything)\b| [#$€£¥\d]| (?-i:[A-Z])"
+    r" (?:the|it|them|an?|all|your|this|these|those|both|each|every|everything)\b| [#$€£¥\d]| (?-i:[A-Z])"
     r"| (?:\w+ )?\w+(?<!s) (?:to\b|[#\d])"
 )
 _DOUBT = _pattern(

@@ -36,6 +36,7 @@ class Facts:
         self.tables: list[Table] = []
         self.scalars: list[Field] = []
         self.sizes: list[int] = []
+        self.lengths: list[int] = []  # of lists alone
         self._cells: list[Field] = []
         self._strings: list[str] = []
         self._raw = "\n".join(chunks)
@@ -51,6 +52,7 @@ class Facts:
             return list(value.items())
         if isinstance(value, list):
             self.sizes.append(len(value))
+            self.lengths.append(len(value))
             table = _columns(name, value)
             if name != _SAMPLE:
                 self.tables.append(table)
@@ -95,13 +97,14 @@ class Facts:
 
     @cached_property
     def written(self) -> list[Field]:
-        """The numbers inside strings. Those that are part of an id are named "id"."""
+        """The numbers inside strings. Those that are part of an id are named "id", percentages "percent"."""
         text, moments = self._prose
         fields = [(float(year), "year") for kind, year, _, _ in moments if kind == "date" and year]
         for found in NUMBER.finditer(text):
             value, before = read_number(found[0])[0], text[max(0, found.start() - 2) : found.start()]
             if not re.search("[A-Za-z][-_]?$", before):
-                fields.append((-value if before.strip() == "-" else value, ""))
+                name = "percent" if text.startswith("%", found.end()) else ""
+                fields.append((-value if before.strip() == "-" else value, name))
             elif value >= 100:
                 fields.append((value, "id"))
             if "," in found[0] and text[found.start() - 1 : found.start()] in (",", "["):

@@ -63,6 +63,7 @@ _ORDINAL = _before(
     r"\b(?:top|bottom|first|step|option|phase|part|page|row|line|item|section|tier|level|round|attempt|week"
     r"|table|figure|rank|no\.)|#|(?<![目当])前|双|(?<![本上下每])周|星期|步骤|方案|选项"
 )
+_RATING_SCALE = _before(r"\.\d\d?\** ?(?:/|out of)|满分为?")  # the 5 of "4.8/5"
 _ABOUT = _before(r"\b(?:about|around|roughly|approx\w*\.?|some|close to)|[~≈约]|大概|差不多|约为")
 _OVER = _before(r"\b(?:over|above|more than|at least|exceed\w*)|[>≥超逾]|超过了?|高于|至少|突破")
 _UNDER = _before(r"\b(?:under|below|less than|fewer than|nearly|almost|within)|[<≤近]|不到|不足|低于")
@@ -87,6 +88,9 @@ _CONVERSIONS = [
         (rf"{prefix}i?B\b", tuple(base**n for base in (1000.0, 1024.0) for n in range(1, power + 1)))
         for power, prefix in enumerate("KMGT", 1)
     ),
+    (r"years?\b|年", (12.0, 365.0)),
+    (r"months?\b|个月", (30.0, 1 / 12)),
+    (r"weeks?\b|周|个?星期", (7.0,)),
     (r"kg\b|km\b|公斤|千克|公里|吨", (1000.0,)),
     (r"m\b", (1e6,)),
 ]
@@ -129,7 +133,7 @@ def read_figure(text: str, start: int, end: int) -> Figure | None:
         measure = "multiple"
     elif step == 1 and not prefix["currency"] and _RECORDS.match(after):
         measure = "records"
-    low, high = _range(value, step, before, written + "\0" + text[end : end + 4], measure)
+    low, high = _range(value, step, before, written + "\0" + text[end : end + 10], measure)
     negative = bool(prefix["minus"] or prefix["inner"])
     dates = _as_date(text, start, end) if value < 32 else ()
     return Figure(
@@ -142,6 +146,8 @@ def _is_no_figure(written: str, value: float, before: str, after: str) -> bool:
         return True
     is_place = value < 100 and value.is_integer() and _ORDINAL.search(before) and not _UNIT.match(after)
     if is_place or before.rstrip().endswith("第"):
+        return True
+    if value in (5, 10, 100) and _RATING_SCALE.search(before):
         return True
     if written == "0" and _RECORDS.match(after):  # says no more than "no errors"
         return True
@@ -165,6 +171,8 @@ def _range(value: float, step: float, before: str, rest: str, measure: Measure) 
         return value - min(coarse, value / 4), value
     if _ABOUT.search(before) or _OR_SO.match(after):
         slack = max(step / 2, min(coarse / 2, value / 10))
+        if step < 1 and _CONVERTIBLE.match(after):  # "about 1.5 minutes" for 94 seconds
+            slack = max(slack, min(step, value / 20))
     elif measure == "records" and value < 1000:
         slack = 0
     elif step < 1 or measure in ("share", "multiple"):

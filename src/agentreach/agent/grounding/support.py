@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from agentreach.agent.grounding.arithmetic import EPSILON, Labels, Operand, Pool, from_neighbours
+from agentreach.agent.grounding.arithmetic import EPSILON, Labels, Operand, Pool, balances, from_neighbours
 from agentreach.agent.grounding.facts import Facts, Field
 from agentreach.agent.grounding.figures import CENTS, Figure
 from agentreach.agent.grounding.mentions import Mention, Moment, Name, find_mentions
@@ -32,7 +32,7 @@ _COMPARISON = re.compile(
     r"(?i)\b(?:over|above|under|below|than|least|most|exceed\w*)\b|[<>≤≥于]|超过|不足|不到|以[上下]"
 )
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
-_PAIRS = ("named", "kindred", "scalars", "rows", "columns", "beside", "requested", "prose")
+_PAIRS = ("named", "kindred", "scalars", "rows", "columns", "joined", "beside", "requested", "prose")
 _POOLS = {
     "records": ("counts", "near", "sums", "kindred", "scalars", "rows", "columns", "beside"),
     "amount": ("near", "aggregates", "counts", "subtotals", "ratios", *_PAIRS, "intervals"),
@@ -209,12 +209,14 @@ class _Tracer:
         if is_count:
             yield self._workbook.pool("sizes", figure.measure)
         before = self._operands(self._figures[max(0, place - _NEIGHBOURS) : place][::-1])
+        after = self._operands(self._figures[place + 1 : place + _NEIGHBOURS])
         for name in _POOLS[figure.measure]:
             if name == "near":
-                after = self._operands(self._figures[place + 1 : place + _NEIGHBOURS])
                 yield Pool(from_neighbours(before, after, figure.measure), chance=0.35)
             elif name != "counts" or is_count:
                 yield self._workbook.pool(name, figure.measure)
+        if figure.measure in ("amount", "records"):
+            yield Pool(balances(before, after), chance=0.15)
         yield self._workbook.around(before[:1], figure.measure)
 
     def _operands(self, figures: list[Figure]) -> list[Operand]:

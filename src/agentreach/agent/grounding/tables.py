@@ -17,6 +17,7 @@ from agentreach.agent.grounding.verdict import NOT_RESULTS, REQUEST
 
 IS_ID = re.compile(r"(?i:(?:^|[_ ])(?:id|no|sku|code|year|zip|phone))$|Id$|号$")
 _IS_RATE = re.compile("(?i)rate|ratio|percent|pct|discount|share|率|占比|折扣")
+_IS_OUTCOME = re.compile("(?i)(?:ed|sent|ok|success|errors)$|成功|失败|跳过|^已")
 _MAX_PAIRS = 2000
 _MAX_WIDTH = 8
 _MAX_GROUPS = 12
@@ -35,6 +36,7 @@ class Sheet:
         self.distinct: dict[str, int] = {}
         self._named_rows: set[int] = set()
         self._answer = answer
+        self.keys: dict[str, int] = {}  # the row of each text that occurs once in its column
         for name, cells in islice(table.items(), 40):
             numbers = [as_number(cell) for cell in cells if cell is not None]
             if numbers and None not in numbers and not IS_ID.search(name):
@@ -48,6 +50,8 @@ class Sheet:
             if not isinstance(cell, dict | list):
                 rows[cell].append(row)
         self.distinct[name] = len(rows)
+        if len(rows) == self.size:
+            self.keys |= {str(cell): members[0] for cell, members in rows.items()}
         if len(rows) <= _MAX_GROUPS and len(rows) < self.size:
             self.groups |= {f"{name} is {cell}": members for cell, members in rows.items()}
         mentioned = [
@@ -182,6 +186,7 @@ class Workbook:
                 "prose": (lambda: combine(combinations(self._scalars[-8:] + self._prose, 2), measure), 0.2),
                 "rows": (lambda: combine(islice(self._row_pairs(), _MAX_PAIRS), measure), 0.2),
                 "columns": (lambda: combine(islice(self._column_pairs(), _MAX_PAIRS), measure), 0.2),
+                "joined": (lambda: combine(islice(self._joined_pairs(), _MAX_PAIRS), measure), 0.2),
                 "requested": (lambda: combine(islice(self._requested_pairs(), _MAX_PAIRS), measure), 0.1),
                 "beside": (lambda: combine(islice(self._beside_pairs(), _MAX_PAIRS), measure), 0.2),
                 "parts": (self._parts, 0.25),
@@ -193,6 +198,8 @@ class Workbook:
     def _sizes(self) -> Iterator[Result]:
         for facts in self._shown:
             yield from (named(size, "count of items", (facts.label,)) for size in set(facts.sizes))
+            if 1 < len(outcomes := _outcomes(facts)) <= 3 and facts.label not in NOT_RESULTS:
+                yield named(sum(outcomes), "count of all outcomes", (facts.label,))
         labels = tuple(dict.fromkeys(facts.label for facts in self._shown if facts.label not in NOT_RESULTS))
         if len(labels) > 1:
             yield named(len(labels), "count of results", labels)
@@ -224,8 +231,9 @@ class Workbook:
 
     def _parts(self) -> Iterator[Result]:
         """The numbers of a text as shares of the largest."""
-        whole = max(self._prose, default=None)
-        return ((part.value / whole.value, "{0} / {1}", part, whole) for part in self._prose if whole)
+        amounts = [operand for operand in self._prose if not operand.is_share]
+        whole = max(amounts, default=None)
+        return ((part.value / whole.value, "{0} / {1}", part, whole) for part in amounts if whole)
 
     def around(self, stated: Sequence[Operand], measure: Measure) -> Pool:
         """A figure of the answer with one that it leaves unsaid."""
@@ -258,10 +266,10 @@ class Workbook:
     @cached_property
     def _prose(self) -> list[Operand]:
         found = (
-            Operand(value, (f.label,))
+            _operand(value, name, (f.label,))
             for f in self._shown
             for value, name in f.written
-            if value > 1 and not name
+            if name == "percent" or (value > 1 and not name)
         )
         return list(dict.fromkeys(found))[-16:]
 
@@ -285,6 +293,13 @@ class Workbook:
                 yield from combinations(column, 2) if sheet.size <= 4 else pairwise(column[-3:])
                 yield from ((column[0], column[-1]), (min(column), max(column)))
 
+    def _joined_pairs(self) -> Iterator[Pair]:
+        """Cells of two tables, from the rows that are about the same thing."""
+        for left, right in combinations([sheet for sheet in self._sheets if sheet.numbers][:6], 2):
+            columns = list(product(left.operands(), right.operands()))
+            for key in filter(right.keys.__contains__, left.keys):
+                yield from ((a[left.keys[key]], b[right.keys[key]]) for a, b in columns)
+
     def _beside_pairs(self) -> Iterator[Pair]:
         """A cell and a number that stands beside its table, such as a capacity or a budget."""
         beside = {
@@ -297,14 +312,21 @@ class Workbook:
 
     def _requested_pairs(self) -> Iterator[Pair]:
         asked = [
-            Operand(value, (REQUEST,)) for f in self._shown if f.label == REQUEST for value, _ in f.written
+            _operand(*field, (REQUEST,)) for f in self._shown if f.label == REQUEST for field in f.written
         ]
         for sheet in self._sheets:
             for column in sheet.operands():
                 yield from product(column, asked[:4])
 
 
+def _outcomes(facts: Facts) -> list[float]:
+    """How many of a batch went each way, whether they are listed or counted."""
+    return [*facts.lengths, *(value for value, name in facts.scalars if _IS_OUTCOME.search(name))]
+
+
 def _operand(value: float, name: str, labels: tuple[str, ...]) -> Operand:
+    if name == "percent":
+        return Operand(value / 100, labels, is_share=True)
     if _IS_RATE.search(name) and abs(value) < 1:
         return Operand(value, labels, is_share=True)
     return Operand(value, labels)

@@ -52,7 +52,7 @@ DEEDS = {
     "export": Deed(
         "exported downloaded compressed zipped",
         "导出 下载 压缩 打包",
-        "export download compress zip archive excel xlsx csv pdf file save write render generate dump",
+        "export download compress zip excel xlsx csv pdf file render dump",
     ),
     "create": Deed(
         "created added inserted generated registered booked scheduled reserved filed opened placed ordered "
@@ -76,14 +76,15 @@ DEEDS = {
         "approve reject enable disable lock block suspend pause grant revoke ship merge fix patch upsert",
     ),
     "delete": Deed(
-        "deleted removed erased purged wiped cleared dropped unsubscribed trashed discarded truncated",
+        "deleted removed erased purged wiped cleared dropped unsubscribed trashed discarded truncated "
+        "flushed pruned evicted destroyed",
         "删除 删掉 清掉 去掉 移除 清除 清理 清空 注销 作废 销毁 删",
-        "delete remove erase purge wipe clear clean cleanup drop forget truncate",
+        "delete remove erase purge wipe clear clean cleanup drop forget truncate flush prune evict destroy",
     ),
     "pay": Deed(
-        "paid refunded charged transferred credited reimbursed",
-        "支付 付款 退款 转账 扣款 打款 充值 退",
-        "pay refund charge transfer credit reimburse payment",
+        "paid refunded charged transferred credited reimbursed debited deducted billed compensated waived",
+        "支付 付款 退款 转账 扣款 打款 充值 扣除 扣费 补偿 赔付 返还 退",
+        "pay refund charge transfer credit reimburse payment debit deduct bill",
     ),
     "operate": Deed(
         "restarted rebooted deployed redeployed installed upgraded rolled scaled killed terminated "
