@@ -13,7 +13,6 @@ from tests.support.tasks import recorder
 SCOPES = {"read", "run", "settle", "admin"}
 SECRET = "only-for-the-owner"
 OPEN_TO_ALL = {
-    "/",
     "/healthz",
     "/docs",
     "/docs/files/{name}",

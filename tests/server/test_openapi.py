@@ -12,7 +12,7 @@ EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "5")  # for each route; raise it for 
 
 async def test_the_page_loads_nothing_from_other_hosts(serve):
     api = await serve()
-    page = await api.stranger.get("/", follow_redirects=True)
+    page = await api.stranger.get("/docs")
     assert "//" not in page.text
     assert page.headers["content-security-policy"].startswith("default-src 'self'")
     addresses = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page.text)

@@ -249,7 +249,7 @@ async def test_mounted_in_another_app_it_starts_and_stops_with_that_app(new_reac
     async with listening(parent) as url, Client(base_url=f"{url}/reach", trust_env=False) as client:
         assert (await client.get(f"{url}/own")).json() == "mine"
         assert (await client.get("/agent/tasks")).status_code == 401
-        assert (await client.get("/", follow_redirects=True)).url.path == "/reach/docs"
+        assert (await client.get("/", follow_redirects=True)).url.path == "/reach/sign-in"
         assert (await client.fetch("/openapi.json"))["servers"] == [{"url": "/reach"}]
         client.headers["Authorization"] = f"Bearer {ADMIN_TOKEN}"
         assert (await client.run())["result"] == "Hello."

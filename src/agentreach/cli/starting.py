@@ -12,6 +12,8 @@ from agentreach.cli.common import (
     JsonOption,
     ModelOption,
     YesOption,
+    given,
+    with_reach,
 )
 from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
 from agentreach.core.errors import ConfigError, ReachError
@@ -30,6 +32,8 @@ def demo(
     scripted: Annotated[
         bool, typer.Option("--scripted", help="Play prepared model turns: no model, no download.")
     ] = False,
+    serve: Annotated[bool, typer.Option("--serve", help="Open the shop in the web console.")] = False,
+    port: Annotated[int | None, typer.Option(help="For --serve. The default is 8080.")] = None,
     yes: YesOption = False,
     model: ModelOption = None,
     as_json: JsonOption = False,
@@ -41,6 +45,8 @@ def demo(
 
     if scripted and (words or model):
         raise ReachError("--scripted plays a request of its own, with no model. Leave out one or the other.")
+    if (yes or as_json) if serve else port is not None:
+        raise ReachError("--port goes with --serve, and --yes and --json do not.")
     request = script.REQUEST if scripted else " ".join(words or [shop.REQUEST])
     name = SCRIPTED_MODEL if scripted else _demo_model(model)
     commands = Commands(shop.prepare(shop.FOLDER, name), name)
@@ -50,11 +56,28 @@ def demo(
     else:
         note((f"The model is {name}", "dim"))
     note(("\nRequest  ", "bold"), request)
+    if serve:
+        _serve(commands, request, port)
+        return
 
     async def work(driver: "Driver") -> "Task":
         return await driver.finish(await driver.reach.submit(request))
 
     drive(commands, work, yes, as_json, lambda task: _print_what_next(task, Commands(commands.config)))
+
+
+def _serve(commands: "Commands", request: str, port: int | None) -> None:
+    """The sign-in link leads to the Ask page, with the request typed in."""
+    from urllib.parse import urlencode
+
+    from agentreach.server import process
+
+    first_page = "/?" + urlencode({"request": request})
+    with_reach(
+        commands.config,
+        lambda reach: process.serve(reach, first_page, **given(port=port)),
+        model=commands.model,
+    )
 
 
 def _demo_model(named: str | None) -> str:

@@ -17,6 +17,7 @@ from agentreach.core.errors import ReachError
 from agentreach.core.masking import HIDDEN
 from agentreach.server.auth import ADMIN_CALLER, bearer_token
 from agentreach.server.caller import Caller
+from agentreach.server.console.app import Console
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, error_response
 from agentreach.server.service import Service
@@ -24,7 +25,7 @@ from agentreach.server.service import Service
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 AGENT_CARD = "/.well-known/agent-card.json"
 _WELL_KNOWN = (RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp", AGENT_CARD)
-PUBLIC_PATHS = {"/", "/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
+PUBLIC_PATHS = {"/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
 PUBLIC_FILES = "/docs/files/"
 SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 
@@ -33,6 +34,7 @@ class Guard:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service, self._settings = app, service, service.settings
         self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
+        self._console = Console(service, self._allowances)
         public = urlsplit(service.reach.settings.public_url or "").hostname or "localhost"
         public = public.encode("idna").decode()  # as clients send a name such as 例子.测试
         self._hosts = {"localhost", public, self._settings.host.lower(), *self._settings.allowed_hosts}
@@ -56,6 +58,9 @@ class Guard:
         if path != "/healthz":  # probes come under any name, and learn nothing
             self._check_host_and_origin(headers.get("host", ""), headers.get("origin"))
         self._service.check_running()
+        if Console.serves(path):  # it takes a session in place of a token
+            await self._console(scope, receive, send)
+            return
         if path in PUBLIC_PATHS or path.startswith(PUBLIC_FILES):
             await self._app(scope, receive, send)
             return

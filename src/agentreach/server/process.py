@@ -5,8 +5,10 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from types import FrameType
 from typing import Any
+from urllib.parse import urlencode
 
 import uvicorn
 
@@ -14,6 +16,7 @@ from agentreach.connectors.common import is_loopback
 from agentreach.core.errors import ConfigError
 from agentreach.reach import Reach
 from agentreach.server.auth import given_admin_token
+from agentreach.server.console.sessions import INVITATION_SECONDS, Sessions
 from agentreach.server.service import Service
 from agentreach.server.settings import ServerSettings
 from agentreach.telemetry.logs import configure_logs
@@ -27,9 +30,9 @@ _IDLE_SECONDS = 75  # longer than proxies and clients keep a connection, so that
 
 
 class Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, first_page: str) -> None:
         super().__init__(config)
-        self._service = service
+        self._service, self._first_page = service, first_page
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it leaves no signal to raise again, which would kill us before Reach closes."""
@@ -40,9 +43,17 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         address = _url(*(sockets or [])[0].getsockname()[:2])
         source = self._service.authenticator.admin_token_file or "REACH_ADMIN_TOKEN"
-        print(
-            f"Serving on {address}, with the API's page at /docs. The admin token is in {source}", flush=True
-        )
+        pages = "the console at / and the API's page at /docs"
+        print(f"Serving on {address}, with {pages}. The admin token is in {source}", flush=True)
+        if sys.stdout.isatty():  # a log must hold no way in
+            query, code = urlencode({"next": self._first_page}), await Sessions(self._service).invite()
+            print(
+                f"This link signs you in to the console, once and within {INVITATION_SECONDS // 60} minutes:"
+            )
+            print(
+                f"  {self._service.reach.runtime.services.urls.local_url}/sign-in?{query}#code={code}",
+                flush=True,
+            )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in self.servers:
@@ -51,7 +62,7 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-async def serve(reach: Reach, **overrides: Any) -> None:
+async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
     from agentreach.server.app import create_app
 
     app = create_app(reach, **overrides)
@@ -74,7 +85,7 @@ async def serve(reach: Reach, **overrides: Any) -> None:
             host, port = listener.getsockname()[:2]
             reach.runtime.services.urls.local_url = _url(_OWN_ADDRESS.get(host, host), port)
             gc.freeze()  # or each full collection stalls requests while it walks all that was imported
-            await Server(config, service).serve([listener])
+            await Server(config, service, first_page).serve([listener])
 
 
 async def work(reach: Reach, **overrides: Any) -> None:

@@ -65,6 +65,7 @@ def task_lines(
     session: str | None = None,
     text: str | None = None,
     tool: str | None = None,
+    requests_only: bool = False,
     before: int | None = None,
     limit: int,
 ) -> list[TaskLine]:
@@ -83,6 +84,8 @@ def task_lines(
     for word in (text or "").split():
         in_request = tasks.c.request.icontains(word, autoescape=True)
         statement = statement.where(in_request | tasks.c.id.startswith(word, autoescape=True))
+    if requests_only:  # no child, undo, direct write or change of a tool
+        statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
         statement = statement.where(tasks.c.number.in_(select(calls.c.task).where(calls.c.tool == tool)))
     if before is not None:

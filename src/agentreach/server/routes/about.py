@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastapi import Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import FileResponse, PlainTextResponse
 
 from agentreach.core.errors import NotFound
 from agentreach.core.principal import AUDITOR
@@ -34,11 +34,6 @@ async def read_metrics(request: Request, who: Reader) -> Response:
     """For Prometheus. They tell of everyone's tasks, so they take the role `auditor`."""
     require_role(who, AUDITOR, "read the metrics")
     return Response(await service_of(request).metrics.render(), media_type=CONTENT_TYPE)
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> Response:
-    return RedirectResponse("docs")
 
 
 @router.get("/docs", include_in_schema=False)

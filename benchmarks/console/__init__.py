@@ -1,0 +1,1 @@
+"""How long the console's pages take on a large store. Run `python -m benchmarks.console`."""

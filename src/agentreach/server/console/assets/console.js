@@ -1,0 +1,89 @@
+// Pages work without this script. It keeps them live, and makes them safer and quicker to use.
+
+const byId = (id) => document.getElementById(id);
+const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));
+
+const zone = encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone);
+document.cookie = `reach_zone=${zone}; path=${document.body.dataset.root}; max-age=31536000; samesite=lax`;
+
+// A sign-in link has its code in the fragment, which reaches no log.
+const code = new URLSearchParams(location.hash.slice(1)).get("code");
+if (code) {
+  history.replaceState(null, "", location.pathname + location.search);
+  if (byId("code")) {
+    byId("code").value = code;
+    byId("code").form.submit();
+  }
+}
+
+// The second half of a double click may land on the next page, and on another approval.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.target.hasAttribute("aria-busy")) event.preventDefault();
+  event.target.setAttribute("aria-busy", "true");
+  setTimeout(() => event.target.removeAttribute("aria-busy"), 5000);
+});
+
+addEventListener("keydown", (event) => {
+  const field = event.target.closest("input, select, textarea");
+  if (event.isComposing) return;
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && field) {
+    field.form.requestSubmit();
+  } else if (event.key === "/" && !field && document.querySelector("[data-shortcut]")) {
+    event.preventDefault();
+    document.querySelector("[data-shortcut]").focus();
+  }
+});
+
+// The server renders the page again, and its live region takes the place of ours.
+async function refresh() {
+  const response = await fetch(location.href);
+  if (response.status >= 429) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const [old, fresh] = [byId("live"), page.getElementById("live")];
+  if (!fresh) return location.reload(); // signed out, or the task is gone
+  byId("waiting").textContent = page.getElementById("waiting").textContent;
+  if (fresh.dataset.version === old.dataset.version) return;
+  const focused = document.activeElement;
+  const arrived = [...fresh.querySelectorAll(".wait")].find((card) => !byId(card.id));
+  for (const kept of old.querySelectorAll(".wait, details[id][open]")) {
+    const twin = page.getElementById(kept.id);
+    if (kept.matches(".wait")) twin?.replaceWith(kept); // with what was typed into it
+    else if (twin) twin.open = true;
+  }
+  old.replaceWith(fresh);
+  if (focused.isConnected) focused.focus({ preventScroll: true });
+  arrived?.scrollIntoView({ block: "nearest" });
+}
+
+// Shows the reply as the model writes it, until anything else happens to the task.
+function nextEvent(address) {
+  return new Promise((happened) => {
+    const events = new EventSource(address);
+    let text = "";
+    const end = () => happened(events.close());
+    events.onerror = end;
+    events.onmessage = (message) => {
+      const piece = JSON.parse(message.data).text;
+      if (piece === null || document.hidden) end();
+      else byId("draft").textContent = text += piece;
+    };
+    document.addEventListener("visibilitychange", end, { once: true });
+  });
+}
+
+async function stayLive() {
+  while (byId("live")?.dataset.refresh) {
+    const { events, refresh: pause } = byId("live").dataset;
+    // A hidden tab holds no stream, since a browser opens only six connections to a host.
+    if (events && !document.hidden && byId("offline").hidden) await Promise.all([nextEvent(events), sleep(250)]);
+    else await sleep(Number(pause));
+    if (document.hidden) continue;
+    byId("offline").hidden = await refresh().then(() => true, () => false);
+  }
+}
+
+stayLive();

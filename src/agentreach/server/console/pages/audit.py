@@ -1,0 +1,55 @@
+"""The audit log: filtered, a page at a time or as a file."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from agentreach.audit.entries import AuditEntry
+from agentreach.core import codec
+from agentreach.server.console import downloads
+from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+
+pages = Pages()
+
+_EXPORTED_AT_A_TIME = 500
+
+
+@pages.get("/audit")
+async def audit(visit: Visit) -> Response:
+    filters, entries, more = _filters(visit), list[AuditEntry](), None
+    after = visit.given("after") or None
+    async for entry in visit.reach.audit(principal=visit.who, after=after, newest_first=True, **filters):
+        if len(entries) == ROWS_ON_A_PAGE:
+            more = visit.url_with(after=entries[-1].cursor)
+            break
+        entries.append(entry)
+    asked = {name: visit.given(name) for name, value in filters.items() if value}
+    return await visit.render("audit.html", entries=entries, more=more, asked=asked)
+
+
+@pages.get("/audit/export")
+async def export(visit: Visit) -> Response:
+    """Oldest first, as `reach audit` writes it."""
+    batches = _batches(visit.reach.audit(principal=visit.who, **_filters(visit)))
+    if visit.given("format") == "jsonl":
+        return downloads.attachment("audit.jsonl", (codec.encode_lines(batch) async for batch in batches))
+    return downloads.attachment("audit.csv", downloads.as_csv(AuditEntry.__struct_fields__, batches))
+
+
+def _filters(visit: Visit) -> dict[str, Any]:
+    last_day = visit.day("until")
+    named = {name: visit.given(name) or None for name in ("task_id", "tool", "status", "risk", "asked_by")}
+    return named | {"since": visit.day("since"), "until": last_day and last_day + timedelta(days=1)}
+
+
+async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[downloads.Rows]:
+    batch = []
+    async for entry in entries:
+        batch.append(msgspec.to_builtins(entry))
+        if len(batch) == _EXPORTED_AT_A_TIME:
+            yield batch
+            batch = []
+    yield batch

@@ -1,0 +1,175 @@
+"""The catalogue, one tool, and changing or trying it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, cast
+
+from starlette.responses import Response
+
+from agentreach.core.errors import NotAllowed, NotFound, ReachError
+from agentreach.core.principal import AUDITOR
+from agentreach.dispatch.intake import TaskOptions
+from agentreach.registry import stats
+from agentreach.registry.lint import Finding, lint
+from agentreach.registry.registry import Registry
+from agentreach.server.console.fields import arguments_from, fields_of, read_number, read_object
+from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.toolkit.tools import Tool
+
+pages = Pages()
+
+CALLS_FOR_HEALTH = 100
+_MOST_SEARCH_WORDS = 10
+_DEFINITION_KEYS = ("name", "version", "description", "purpose", "method", "url", "risk", "credential")
+
+
+@dataclass
+class Health:
+    """Of a tool's latest calls. It takes the auditor's role, as the registry's reports do."""
+
+    usage: list[stats.ToolUsage] = field(default_factory=list)  # of each version
+    findings: list[Finding] = field(default_factory=list)
+
+
+async def visible_tools(visit: Visit) -> Sequence[Tool]:
+    """An auditor sees them all. Anyone else sees those that they may use."""
+    registry = visit.reach.runtime.registry
+    await registry.refresh()
+    return registry.tools if visit.who.holds(AUDITOR) else visit.reach.tools(principal=visit.who)
+
+
+@pages.get("/tools")
+async def catalogue(visit: Visit) -> Response:
+    found = every = await visible_tools(visit)
+    for word in visit.given("q").casefold().split()[:_MOST_SEARCH_WORDS]:
+        found = [
+            it for it in found if word in f"{it.name} {it.purpose} {it.category} {it.description}".casefold()
+        ]
+    if risk := visit.given("risk"):
+        found = [tool for tool in found if tool.risk == risk]
+    if state := visit.given("state"):
+        found = [tool for tool in found if tool.enabled == (state == "enabled")]
+    offset = visit.number("offset")
+    shown = sorted(found, key=lambda tool: tool.name)[offset : offset + ROWS_ON_A_PAGE]
+    return await visit.render(
+        "tools.html",
+        tools=shown,
+        health=await _health(visit, shown),
+        families=visit.reach.runtime.registry.families,
+        offset=offset,
+        most=ROWS_ON_A_PAGE,
+        total=len(found),
+        has_any=bool(every),
+        calls_for_health=CALLS_FOR_HEALTH,
+    )
+
+
+@pages.get("/tools/-/register")
+async def register_form(visit: Visit) -> Response:
+    may_register, settings = visit.can("admin", "admin"), visit.reach.settings
+    if not may_register:
+        raise NotAllowed("Registering a tool takes the admin role, and a key with the admin scope.")
+    return await visit.render(
+        "register.html", hosts=settings.registry.hosts, credentials=settings.credentials
+    )
+
+
+@pages.post("/tools/-/register", "admin", register_form)
+async def register(visit: Visit) -> Response:
+    definition: dict[str, Any] = {key: visit.given(key) for key in _DEFINITION_KEYS if visit.given(key)}
+    if parameters := read_object(visit.given("parameters"), "parameters"):
+        definition["parameters"] = parameters
+    definition |= read_object(visit.given("more"), "more")
+    return _to_tool(visit, (await visit.reach.registry.register(definition, by=visit.who)).name, "registered")
+
+
+@pages.get("/tools/{name:path}")
+async def show_tool(visit: Visit) -> Response:
+    tool, manager, sees_all = await _tool(visit), visit.reach.registry, visit.who.holds(AUDITOR)
+    return await visit.render(
+        "tool.html",
+        tool=tool,
+        view=await manager.show(tool.name, principal=visit.who) if sees_all else None,
+        changes=await manager.changes(tool.name, limit=10, principal=visit.who) if sees_all else [],
+        can_roll_back=bool(visit.reach.runtime.registry.family(tool.name).rollout.earlier),
+        health=(await _health(visit, [tool]))[tool.name],
+        fields=fields_of(tool.parameters, {}),
+        calls_for_health=CALLS_FOR_HEALTH,
+    )
+
+
+@pages.post("/tools/-/change", "admin", show_tool)
+async def change_tool(visit: Visit) -> Response:
+    manager, name, version, by = visit.reach.registry, visit.given("name"), visit.given("version"), visit.who
+    match visit.given("action"):
+        case "describe":
+            await manager.describe(name, visit.given("description"), by=by)
+        case "reset":
+            await manager.describe(name, None, by=by)
+        case "enable":
+            await manager.enable(name, by=by)
+        case "disable":
+            await manager.disable(name, by=by)
+        case "release":
+            await manager.release(name, version, read_number(visit.given("percent"), "percent"), by=by)
+        case "promote":
+            await manager.promote(name, version, by=by)
+        case "rollback":
+            await manager.rollback(name, by=by)
+        case _:
+            raise ReachError("The form cannot be read. Load its page again.")
+    return _to_tool(visit, name, "saved")
+
+
+@pages.post("/tools/-/try", "run", show_tool)
+async def try_tool(visit: Visit) -> Response:
+    """A direct call like any other, so policy may ask for approval."""
+    tool = await _tool(visit)
+    arguments = arguments_from(visit.values, fields_of(tool.parameters, {}), {})
+    arguments |= read_object(visit.given("more"), "more")
+    options: TaskOptions = {
+        "dry_run": bool(visit.given("dry_run")),
+        "idempotency_key": visit.idempotency_key(),
+    }
+    verdict = await visit.reach.explain(tool.name, arguments, principal=visit.who)
+    if verdict.rule == "param_error":  # said beside the form, which keeps what was typed
+        raise ReachError(verdict.reason)
+    accepted = await visit.reach.runtime.intake.call(tool.name, arguments, visit.who, options)
+    return visit.redirect(f"/tasks/{accepted.task_id}")
+
+
+def _to_tool(visit: Visit, name: str, done: str) -> Response:
+    return visit.redirect(f"/tools/{name}", done=done)
+
+
+async def _tool(visit: Visit) -> Tool:
+    visible, registry, name = await visible_tools(visit), visit.reach.runtime.registry, visit.given("name")
+    tool = registry.get(name)
+    if tool is None or tool not in visible:
+        raise NotFound(f'No tool named "{name[:100]}".')
+    return tool
+
+
+async def _health(visit: Visit, tools: Sequence[Tool]) -> dict[str, Health]:
+    health: dict[str, Health] = defaultdict(Health)
+    if visit.who.holds(AUDITOR):
+        registry = visit.reach.runtime.registry
+        versions = {tool.name: registry.family(tool.name).versions for tool in tools}
+        for finding in _lint(visit, tools, versions):
+            health[finding.tool].findings.append(finding)
+        for usage in await visit.scan(
+            lambda tx: stats.latest_usage(tx, visit.app, versions, CALLS_FOR_HEALTH)
+        ):
+            health[usage.tool].usage.append(usage)
+    return health
+
+
+def _lint(visit: Visit, tools: Sequence[Tool], versions: stats.Versions) -> list[Finding]:
+    """Of these tools alone, and so without `confusable`, which compares each with all the others."""
+    registry, connectors = visit.reach.runtime.registry, visit.reach.settings.connectors
+    families = {name: registry.families[name] for name in versions if name in registry.families}
+    part = SimpleNamespace(tools=tools, versions=lambda: versions, families=families, get=registry.get)
+    prefixes = [table.get("prefix", "") for table in connectors.values() if isinstance(table, dict)]
+    return lint(cast(Registry, part), [*connectors, *prefixes], ())

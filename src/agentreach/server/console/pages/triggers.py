@@ -1,0 +1,74 @@
+"""Schedules, event triggers and standing grants."""
+
+from datetime import timedelta
+
+from starlette.responses import Response
+
+from agentreach.core.errors import ReachError
+from agentreach.core.grants import Grant
+from agentreach.core.principal import APPROVER, AUDITOR
+from agentreach.policy import access
+from agentreach.server.console.fields import read_object
+from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+
+pages = Pages()
+
+
+@pages.get("/triggers")
+async def triggers(visit: Visit) -> Response:
+    reach, who, own = visit.reach, visit.who, access.only_own(visit.who)
+    await reach.runtime.registry.refresh()
+
+    def standing(grant: Grant) -> str:
+        tool, status = reach.runtime.registry.get(grant.tool), grant.status(visit.now)
+        return (
+            "outdated"
+            if status == "active" and not (tool and tool.contract_hash == grant.contract)
+            else status
+        )
+
+    sees_all, observers = who.holds(APPROVER, AUDITOR), reach.runtime.triggers.observers.by_name
+    grants = [(it, standing(it)) for it in await reach.grants.list() if sees_all or it.principal == who.id]
+    return await visit.render(
+        "triggers.html",
+        schedules=await reach.schedules.list(principal=who),
+        observers={name: it for name, it in observers.items() if own in (None, it.actor.principal.id)},
+        grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
+        offset=visit.number("offset"),
+        most=ROWS_ON_A_PAGE,
+    )
+
+
+@pages.post("/triggers/schedules", "run", triggers)
+async def create_schedule(visit: Visit) -> Response:
+    timing = {key: visit.given(key) for key in ("task", "cron", "timezone")}
+    await visit.reach.schedules.create(visit.given("name"), principal=visit.who, **timing)
+    return visit.redirect("/triggers", done="saved")
+
+
+@pages.post("/triggers/schedules/delete", "run", triggers)
+async def delete_schedule(visit: Visit) -> Response:
+    await visit.reach.schedules.delete(visit.given("schedule"), principal=visit.who)
+    return visit.redirect("/triggers", done="saved")
+
+
+@pages.post("/triggers/grants", "settle", triggers)
+async def create_grant(visit: Visit) -> Response:
+    if (last_day := visit.day("until")) is None:
+        raise ReachError("Give the grant its last day.")
+    await visit.reach.runtime.registry.refresh()
+    await visit.reach.grants.create(
+        visit.given("tool"),
+        until=last_day + timedelta(days=1),
+        trigger=visit.given("trigger"),
+        principal=visit.given("principal"),
+        bounds=read_object(visit.given("bounds"), "bounds"),
+        by=visit.who,
+    )
+    return visit.redirect("/triggers", done="saved")
+
+
+@pages.post("/triggers/grants/revoke", "settle", triggers)
+async def revoke_grant(visit: Visit) -> Response:
+    await visit.reach.grants.revoke(visit.given("grant"), by=visit.who)
+    return visit.redirect("/triggers", done="saved")

@@ -1,0 +1,110 @@
+"""The templates, and the filters that they show values with. Whatever is not Markup is escaped."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup, escape
+
+from agentreach.core import codec
+from agentreach.core.masking import mask
+from agentreach.core.views import moment, readable
+from agentreach.server.console.markdown import render_answer
+
+# They would hide a part of an argument from the person who approves it, or show it in another order.
+_UNSEEN = re.compile(
+    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+)
+_MOST_CELLS = 2000
+
+
+@cache
+def assets() -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in files(__package__).joinpath("assets").iterdir()}
+
+
+@cache
+def assets_version() -> str:
+    return codec.digest(assets())[:8]
+
+
+def text(value: Any) -> str:
+    """Text as it is, and anything else as JSON on one line."""
+    plain = value if isinstance(value, str) else msgspec.json.format(codec.to_text(value), indent=0)
+    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)
+
+
+def pretty(value: Any) -> str:
+    return text(msgspec.json.format(codec.to_text(value), indent=2))
+
+
+def with_code(message: str) -> Markup:
+    """The runtime's messages put names and commands in backticks."""
+    return Markup(re.sub(r"`([^`\n]{1,200})`", r"<code>\1</code>", str(escape(text(message)))))
+
+
+def masked(raw: str) -> str:
+    """Arguments as the model wrote them, unless they hold what views hide."""
+    value = readable(raw)
+    return raw if mask(value) == value else codec.to_text(mask(value))
+
+
+def columns(value: Any) -> list[str]:
+    """Of a list of objects that is small enough to draw as a table; else none."""
+    if not (isinstance(value, list) and all(isinstance(row, dict) for row in value)):
+        return []
+    names = list(dict.fromkeys(name for row in value for name in row))
+    return names if len(names) * len(value) <= _MOST_CELLS else []
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def percent(shares: Sequence[float]) -> str:
+    """Of a part and its whole. Only none shows as 0%, and only all as 100%."""
+    part, whole = shares
+    share = min(max(100 * part / whole, 0.1), 99.9) if 0 < part < whole else 100 * bool(part)
+    return f"{share:.1f}%".replace(".0%", "%") if whole else "–"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.1f}".removesuffix(".0") + f"\u00a0{unit}"
+    return f"{seconds * 1000:.0f}\u00a0ms" if seconds >= 0.001 else "<1\u00a0ms"
+
+
+def size(number: int) -> str:
+    for unit, least in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+        if number >= least:
+            return f"{number / least:.1f}\u00a0{unit}"
+    return f"{number}\u00a0B"
+
+
+@pass_context
+def local(context: Context, at: datetime | float) -> datetime:
+    return (at if isinstance(at, datetime) else moment(at)).astimezone(context["v"].zone)
+
+
+templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters |= {
+    it.__name__: it for it in (text, pretty, with_code, masked, columns, percent, duration, size, local)
+}
+templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
+templates.globals |= {"assets_version": assets_version}

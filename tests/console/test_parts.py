@@ -1,0 +1,133 @@
+"""Translations, answers as HTML, forms from schemas, and the index under the audit."""
+
+import asyncio
+import re
+from contextlib import suppress
+from html.parser import HTMLParser
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentreach import ReachError, Tool
+from agentreach.audit import entries
+from agentreach.registry.links import Link
+from agentreach.server import console
+from agentreach.server.console.charts import diagram_of, groups_of
+from agentreach.server.console.fields import arguments_from, fields_of
+from agentreach.server.console.language import language_for
+from agentreach.server.console.markdown import render_answer
+from agentreach.server.console.templating import text
+from tests.support.tasks import until
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
+    max_leaves=5,
+)
+SCHEMAS = st.sampled_from(
+    [
+        *({"type": kind} for kind in ("string", "integer", "boolean", "object", ["string", "null"])),
+        *({"type": "array", "items": {"type": "string"}}, {"enum": [1, "1"]}, {"$ref": "#/$defs/x"}, True),
+    ]
+)
+
+
+def test_chinese_has_every_text_and_word_and_no_other():
+    files = (file for file in Path(console.__file__).parent.rglob("*") if file.suffix in (".html", ".py"))
+    used = {
+        it[1] for file in files for it in re.findall(r"""\b_\((["'])(.+?)\1[,)]""", file.read_text("utf-8"))
+    }
+    english, chinese = language_for("fr, en;q=0.8, zh;q=0.5"), language_for("zh-CN,zh;q=0.9,en;q=0.8")
+    assert (set(chinese.texts), set(chinese.words)) == (used, set(english.words))
+    for source, translation in chinese.texts.items():
+        assert set(re.findall(r"{\w+}", source)) == set(re.findall(r"{\w+}", translation))
+    for sentence in chinese.messages:
+        assert chinese.retell(said := sentence.replace("{}", "{x}").rstrip("$")) != said
+
+
+async def test_a_choice_of_language_and_theme_is_kept(site, admin):
+    await site.reach.call("set_stock", {"quantity": 1})
+    page = await admin.send_form("/preferences", language="zh", theme="dark", next="/inbox")
+    assert "L2 调用属于敏感操作" in page.text and re.search(r'dark\.css.*media="all"', page.text)
+    assert "登录" in await site.stranger(**{"accept-language": "zh-CN"}).read("/")
+
+
+PIECES = [
+    "![a](",
+    "[a](",
+    "[a]: ",
+    "![a]",
+    ")",
+    "<",
+    ">",
+    '"',
+    "\n",
+    "`",
+    "|-:|",
+    "|a|",
+    "<img src=x>",
+    "&lt;",
+]
+ADDRESSES = ["http://example.test/", "javascript:x", "data:image/png;base64,x", "/inbox", "//example.test"]
+
+
+@given(st.lists(st.sampled_from(PIECES + ADDRESSES)).map("".join))
+def test_an_answer_has_no_markup_of_its_own(answer):
+    class Checker(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            assert re.fullmatch("p|a|br|code|pre|blockquote|table|thead|tbody|tr|th|td", tag)
+            assert dict(attributes).keys() <= {"href", "data-host", "rel", "target", "class"}
+            assert dict(attributes).get("href", "http://").startswith("http://")
+
+    Checker().feed(render_answer(answer))
+
+
+def test_characters_that_would_disguise_an_argument_are_spelled_out():
+    assert text({"to": "a\u202etxt.exe"}) == r'{"to": "a\u202etxt.exe"}'
+
+
+@given(SCHEMAS, JSON)
+def test_a_field_that_is_left_alone_keeps_its_value(schema, value):
+    fields = fields_of({"properties": {"a": schema}}, values := {"a": value})
+    sent = {field.key: re.sub("\r\n?", "\n", field.value) for field in fields}
+    assert arguments_from(sent, fields, values)["a"] is value
+
+
+@given(SCHEMAS, st.text() | st.sampled_from(["[" * 5000, "1e999", "9" * 5000, "NaN"]))
+def test_whatever_is_typed_gives_a_value_or_a_message(schema, typed):
+    with suppress(ReachError):
+        arguments = arguments_from({"argument.a": typed}, fields_of({"properties": {"a": schema}}, {}), {})
+        assert ("a" in arguments) == bool(typed.strip())
+
+
+def test_the_map_draws_a_fallback_that_requires_its_tool():
+    links = [Link("a", "fallback", "b"), Link("c", "requires", "d"), Link("a", "requires", "b")]
+    assert [sorted(diagram_of(group).nodes) for group in groups_of(links)] == [["a", "b"], ["c", "d"]]
+
+
+async def test_the_audit_reads_the_same_both_ways_and_has_running_calls(open_reach, monkeypatch):
+    monkeypatch.setattr(entries, "_CALLS_AT_A_TIME", 2)
+    release, held = asyncio.Event(), []
+
+    async def hold():
+        held.append(True)
+        await release.wait()
+
+    reach = await open_reach(
+        None, [Tool(name="hold", handler=hold, risk="L0"), Tool(name="go", handler=lambda: 1, risk="L0")]
+    )
+    steps = [{"tool_name": "go"}] * 3
+    await reach.run_sequence(steps)
+    holding = asyncio.create_task(reach.call("hold"))
+    await until(lambda: held)
+    await reach.run_sequence(steps)
+    forwards = [it async for it in reach.audit()]
+    assert [it.status for it in forwards] == ["success"] * 3 + ["running"] + ["success"] * 3
+    for at, entry in enumerate(forwards):
+        assert [it async for it in reach.audit(after=entry.cursor)] == forwards[at + 1 :]
+        assert [it async for it in reach.audit(after=entry.cursor, newest_first=True)] == forwards[:at][::-1]
+    assert [it.tool async for it in reach.audit(status="running")] == ["hold"]
+    release.set()
+    await holding
+    assert [it.status async for it in reach.audit(tool="hold")] == ["success"]
