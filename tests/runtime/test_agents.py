@@ -3,7 +3,13 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from agentreach import Agent, ConfigError, Table, Tool, tool
+from agentreach import (
+    Agent,
+    ConfigError,
+    Table,
+    Tool,
+    tool,
+)
 from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import decide, endings, recorder, told, until
 
@@ -181,3 +187,14 @@ async def test_an_agent_from_config_uses_the_apps_model_and_can_be_run_itself(op
     assert reach.runtime.model().requests[0].system.startswith("Be brief.")
     with pytest.raises(ConfigError, match='no tool "send"'):
         await open_reach(agents=agents)
+
+
+async def test_a_read_listed_after_an_agent_sees_what_the_agent_wrote(open_reach):
+    send, runs = recorder()
+    count = Tool(name="count", handler=lambda: len(runs), risk="L0")
+    sender = Agent(
+        "sender", description="Sends.", model=ScriptedModel(call("send"), "Finished."), tools=[send]
+    )
+    reach = await open_reach([[call("sender", task="Send."), call("count")], "Finished."], [sender, count])
+    await reach.run("Go.")
+    assert told(reach)[1]["data"] == 1

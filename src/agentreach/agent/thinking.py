@@ -32,6 +32,7 @@ from agentreach.registry.registry import written_for
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
 from agentreach.store.ledger import Interrupted, Ledger
+from agentreach.toolkit.tools import Tool
 
 OnText = Callable[[str | None], None]
 
@@ -141,15 +142,23 @@ class Thinker:
         return msgspec.convert(scrubber.json(msgspec.to_builtins(reply)), Reply)
 
     def _calls_of(self, state: TaskState, reply: Reply) -> Iterator[Call]:
-        follows_read, names = False, set[str]()
+        previous, names = "write", set[str]()
         for offset, raw in enumerate(reply.calls):
             tool = self._mind.services.registry.get(raw.name, state)
-            reads = tool is None or not (tool.writes or isinstance(tool, TaskTool))
-            needs_earlier = (tool and names.intersection(tool.requires)) or (
-                follows_read and not state.handles.keys() >= set(references.mentioned(raw.arguments))
+            kind = _kind_of(tool)
+            joins = (
+                kind == previous != "write"
+                and not (tool and names.intersection(tool.requires))
+                and state.handles.keys() >= set(references.mentioned(raw.arguments))
             )
-            joins = reads and follows_read and not needs_earlier
             call = written_for(tool, Call(state.next_call_id(offset), raw.name[:200], joins=joins))
             yield call
-            follows_read = reads
+            previous = kind
             names.add(call.tool)
+
+
+def _kind_of(tool: Tool | None) -> str:
+    """Reads run beside reads, and agents beside agents: an agent may write what a read should see."""
+    if tool and (tool.writes or isinstance(tool, TaskTool)):
+        return "write"
+    return "agent" if tool and tool.may_write else "read"
