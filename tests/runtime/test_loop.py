@@ -1,8 +1,9 @@
 import asyncio
 import re
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, field_validator
 
 from agentreach import (
     Agent,
@@ -14,7 +15,7 @@ from agentreach import (
     tool,
 )
 from agentreach.core.messages import RawCall, Reply, ToolMessage, Usage
-from agentreach.testing import call
+from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import decide, endings, offered, recorder, told, until
 
 
@@ -289,3 +290,18 @@ async def test_a_stream_raises_what_keeps_its_task_from_going_on(open_reach):
     reach = await open_reach([call("writer", task="Write."), "Finished."], [writer])
     with pytest.raises(ConfigError, match="nowhere"):
         _ = [progress async for progress in reach.stream("Go.")]
+
+
+async def test_a_typed_answers_validators_apply_when_a_worker_has_woken_its_task(open_reach):
+    def shouted(text):
+        if not text.isupper():
+            raise ValueError("use capitals")
+        return text
+
+    class Greeting(BaseModel):
+        text: Annotated[str, AfterValidator(shouted)]
+
+    helper = Agent("helper", description="Helps.", model=ScriptedModel("Hello."))
+    reach = await open_reach([call("helper", task="Help."), '{"text": "hi"}', '{"text": "HI"}'], [helper])
+    reach.serve()
+    assert (await reach.run("Go.", output=Greeting)).result == Greeting(text="HI")

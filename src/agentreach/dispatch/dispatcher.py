@@ -43,6 +43,7 @@ class Dispatcher:
         self.name = secrets.token_hex(8)
         self._presence = store.locks.hold(self.name)
         self.runs: dict[str, Run] = {}
+        self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claiming: set[str] = set()
         self._dropped: set[str] = set()  # ours in the store, which was failing when we let them go
@@ -60,15 +61,15 @@ class Dispatcher:
             self._watch = asyncio.create_task(self._watch_others())
         return run
 
-    async def take(self, task_id: str, output_check: OutputCheck | None = None) -> Run | None:
+    async def take(self, task_id: str) -> Run | None:
         """Our run of the task, which we claim if it can run and has no living owner."""
         if task_id in self.runs or task_id in self._claiming or self.is_closing:
             return self.runs.get(task_id)
         # Shielded: a task that is claimed but not driven would be stuck for as long as we live.
         self._claiming.add(task_id)
-        return await asyncio.shield(self._claim(task_id, output_check))
+        return await asyncio.shield(self._claim(task_id))
 
-    async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> TaskState:
+    async def wait(self, task_id: str) -> TaskState:
         """The task's state once it has ended or waits, whoever gets it there."""
         while True:
             if run := self.runs.get(task_id):
@@ -80,7 +81,7 @@ class Dispatcher:
             task = await self._store.db.read(lambda tx: journal.head(tx, task_id))
             if task["status"] != "running" or self.is_closing:
                 return await self._store.load(task_id)
-            if not (self.is_free(task["owner"], task_id) and await self.take(task_id, output_check)):
+            if not (self.is_free(task["owner"], task_id) and await self.take(task_id)):
                 await asyncio.sleep(POLL_SECONDS / 4)
 
     def is_free(self, owner: str | None, task_id: str) -> bool:
@@ -103,7 +104,7 @@ class Dispatcher:
             self._watch.cancel()
         self._presence.release()
 
-    async def _claim(self, task_id: str, output_check: OutputCheck | None) -> Run | None:
+    async def _claim(self, task_id: str) -> Run | None:
         def claim(tx: Transaction) -> tuple[TaskState, int] | None:
             task = journal.head(tx, task_id)
             if (
@@ -117,13 +118,18 @@ class Dispatcher:
         try:
             claimed = await self._store.db.write(claim)
             self._dropped.discard(task_id)
-            return claimed and self.drive(*claimed, output_check)
+            return claimed and self.drive(*claimed)
         finally:
             self._claiming.discard(task_id)
 
     async def _drive(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
-        current_task.set(ledger.state.id)
-        task_id, loop = ledger.state.id, self._make_loop(ledger, output_check)
+        current_task.set(task_id := ledger.state.id)
+
+        def check_of_caller(value: object) -> object:  # who may come after the worker that woke the task
+            check = self.output_checks.get(task_id)
+            return check(value) if check else None
+
+        loop = self._make_loop(ledger, output_check or check_of_caller)
         try:
             try:
                 await loop.run()

@@ -16,8 +16,17 @@ class Families:
 
     async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> list[TaskState]:
         """The task and its descendants, once it has ended or something waits for more than time."""
+        if output_check is None:
+            return await self._wait(task_id)
+        self._dispatcher.output_checks[task_id] = output_check
+        try:
+            return await self._wait(task_id)
+        finally:
+            self._dispatcher.output_checks.pop(task_id, None)
+
+    async def _wait(self, task_id: str) -> list[TaskState]:
         while True:
-            family = await self._store.with_descendants(await self.advance(task_id, output_check))
+            family = await self._store.with_descendants(await self.advance(task_id))
             waits = open_waits(family)
             if (
                 not family[0].is_open
@@ -27,10 +36,10 @@ class Families:
                 return family
             await self._sleep(family, min((wait.deadline or 0 for wait in waits), default=0))
 
-    async def advance(self, task_id: str, output_check: OutputCheck | None = None) -> TaskState:
+    async def advance(self, task_id: str) -> TaskState:
         """Run whatever can run now, in the task and below it."""
         while True:
-            state = await self._dispatcher.wait(task_id, output_check)
+            state = await self._dispatcher.wait(task_id)
             if state.status == "waiting":
                 state = await self._settler.expire(state)
             awaited = (
