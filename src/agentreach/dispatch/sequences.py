@@ -19,6 +19,7 @@ from agentreach.execution.invocation import Services
 from agentreach.execution.resolving import parse_arguments
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
+from agentreach.results.query_names import with_handles
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 
@@ -117,6 +118,8 @@ class Sequences:
         steps = []
         for number, call in enumerate(calls, 1):
             arguments = _mapped(parse_arguments(call.arguments), lambda text: _renumbered(text, renamed))
+            if call.tool == "query_result" and isinstance(arguments.get("sql"), str):
+                arguments["sql"] = with_handles(arguments["sql"], renamed)
             if call.tool != CALLBACK_TOOL:  # its job adds it again, and it takes a handle again
                 steps.append(Step(tool_name=call.call.tool, parameters=arguments))
             renamed[references.PREVIOUS] = renamed[call.handle or ""] = f"$r{number}"
