@@ -75,7 +75,8 @@ async def test_modules_rules_and_the_store_are_found_beside_the_file(configured,
         "from agentreach import tool\n@tool\ndef ping(): return 1\ndef never(call): return 'Not today.'\n"
     )
     (tmp_path / "configured_tools.py").write_text(module)
-    text = 'modules = ["configured_tools"]\n[policy]\nrules = ["configured_tools:never"]\n[tools.ping]\nrisk = "L0"'
+    text = 'modules = ["configured_tools"]\n[policy]\nrules = ["configured_tools:never"]\n'
+    text += '[tools.ping]\nrisk = "L0"'
     async with configured(text) as reach:
         assert [(tool.name, tool.risk) for tool in reach.tools()] == [("ping", "L0")]
         assert "Not today." in (await reach.call("ping")).outcome.message
