@@ -101,6 +101,23 @@ async def test_a_chat_link_leads_through_sign_in_to_an_unknown_outcome_on_a_phon
     assert site.shop.writes == [("pay_supplier", 4800)]
 
 
+async def test_the_reply_shows_as_it_is_written(visit, monkeypatch):
+    site, page = await visit([])
+    model, release = site.reach.runtime.model(), asyncio.Event()
+    whole_reply = model.reply
+
+    async def reply(request):
+        request.on_text("<b>库存")
+        await release.wait()
+        return await whole_reply(request)
+
+    monkeypatch.setattr(model, "reply", reply)
+    await enter(site, page, f"/ask/{await site.reach.submit(plan('Enough.'))}")
+    await expect(page.locator("#draft")).to_have_text("<b>库存")
+    release.set()
+    await expect(page.locator("#answer")).to_contain_text("Enough.")
+
+
 async def test_steps_come_live_and_their_markup_loads_nothing(visit):
     fetched, release = [], asyncio.Event()
 

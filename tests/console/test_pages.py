@@ -226,6 +226,27 @@ async def test_a_call_is_tried_from_its_schema_and_counts_for_its_health(site, a
     assert "does not say when to use it" in await admin.read("/tools/query_orders")
 
 
+async def test_a_tool_with_an_invalid_schema_has_a_page_that_says_so(open_site):
+    site = await open_site(tools=[recorder(parameters={"properties": {"a": {"enum": 5}}})[0]])
+    assert "is not a valid JSON Schema" in await (await site.person()).read("/tools/send")
+
+
+async def test_a_preview_of_rows_marks_the_cells_that_change(open_site):
+    before, after = [{"id": 1, "price": 5}], [{"id": 1, "price": 6}]
+    site = await open_site(
+        tools=[recorder("update", "L2", preview=lambda: {"before": before, "after": after, "rows": 1})[0]]
+    )
+    await site.reach.call("update")
+    assert "Before and after id price 1 5 → 6 rows 1" in await (await site.person()).read("/inbox")
+
+
+async def test_a_dry_run_shows_the_write_and_does_not_make_it(site, admin):
+    asked = await admin.send_form("/ask", request=plan(["set_stock", {"quantity": 3}], "Fine."), dry_run="on")
+    await site.reach.wait(asked.url.path.removeprefix("/ask/"))
+    assert "Before 12 After 3" in await admin.read(asked.url.path)
+    assert site.shop.writes == []
+
+
 async def test_a_wrong_pick_is_shown_and_corrected(site, admin):
     task = await site.reach.run(plan(["read_catalogue", {}], ["query_orders", {}], "Done."))
     assert "read_catalogue failed with tool_error, and then query_orders served" in await admin.read(

@@ -68,10 +68,12 @@ def demo(
 
 def _serve(commands: "Commands", request: str, port: int | None) -> None:
     """The sign-in link leads to the Ask page, with the request typed in."""
+    import logging
     from urllib.parse import urlencode
 
     from agentreach.server import process
 
+    logging.getLogger("mail.log").setLevel(logging.WARNING)  # the local mailbox would log each SMTP line
     first_page = "/?" + urlencode({"request": request})
     with_reach(
         commands.config,

@@ -1,5 +1,6 @@
 """Finding tasks and waits without reading their journals."""
 
+import re
 from datetime import datetime
 
 import msgspec
@@ -81,9 +82,7 @@ def task_lines(
     }.items():
         if value is not None:
             statement = statement.where(tasks.c[name] == value)
-    for word in (text or "").split():
-        in_request = tasks.c.request.icontains(word, autoescape=True)
-        statement = statement.where(in_request | tasks.c.id.startswith(word, autoescape=True))
+    statement = statement.where(*map(_mentions, (text or "").split()))
     if requests_only:  # no child, undo, direct write or change of a tool
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
@@ -92,6 +91,13 @@ def task_lines(
         statement = statement.where(tasks.c.number < before)
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
     return [TaskLine(*row[:-2], *map(moment, row[-2:])) for row in rows]
+
+
+def _mentions(word: str) -> ColumnElement[bool]:
+    """Every row may be read, so it folds case and looks at the id only where that can matter."""
+    request, has_case = tasks.c.request, word.lower() != word.upper()
+    found = (request.icontains if has_case else request.contains)(word, autoescape=True)
+    return found | tasks.c.id.startswith(word) if re.fullmatch("[0-9a-f]{6,}", word) else found
 
 
 def open_waits(

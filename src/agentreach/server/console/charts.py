@@ -91,19 +91,25 @@ def diagram_of(group: Sequence[Link]) -> Diagram:
             1 + filled[column] * (NODE_HEIGHT + _GAP_DOWN),
         )
         filled[column] += 1
-    arrows: list[tuple[str, str]] = []
-    for link in links:
-        (x1, y1), (x2, y2) = (nodes[name] for name in _ends(link))
-        x1, y1, y2, bend = x1 + NODE_WIDTH, y1 + NODE_HEIGHT // 2, y2 + NODE_HEIGHT // 2, _GAP_ACROSS // 2
-        arrows.append((link.kind, f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2} {y2}"))
+    arrows = [(str(link.kind), _path(*(nodes[name] for name in _ends(link)))) for link in links]
     width, height = (max(place) for place in zip(*nodes.values(), strict=True))
     return Diagram(
         nodes,
         arrows,
         width + NODE_WIDTH + _GAP_ACROSS // 2,
-        height + NODE_HEIGHT + 2,
+        height + NODE_HEIGHT + _GAP_DOWN,
         len(group) - len(links),
     )
+
+
+def _path(first: tuple[int, int], then: tuple[int, int]) -> str:
+    x1, y1, x2, y2 = first[0] + NODE_WIDTH, first[1] + NODE_HEIGHT // 2, then[0], then[1] + NODE_HEIGHT // 2
+    half = _GAP_ACROSS // 2
+    if x2 - x1 == _GAP_ACROSS:
+        return f"M{x1} {y1}C{x1 + half} {y1} {x2 - half} {y2} {x2} {y2}"
+    lane = y2 + (NODE_HEIGHT + _GAP_DOWN) // 2  # between two rows, so that it passes behind no tool
+    out = f"C{x1 + half} {y1} {x1} {lane} {x1 + half} {lane}"
+    return f"M{x1} {y1}{out}H{x2 - half}C{x2 - half // 2} {lane} {x2 - half} {y2} {x2} {y2}"
 
 
 def _ends(link: Link) -> tuple[str, str]:

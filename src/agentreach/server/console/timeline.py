@@ -71,7 +71,9 @@ class Timeline:
                     steps.append(Step(task, depth, event.at - event.seconds, event.at, event=event))
                 case e.WaitOpened(wait=wait) if wait.kind != "child":
                     settled = task.settled.get(wait.id)
-                    steps.append(Step(task, depth, wait.opened_at, settled.at if settled else None, wait=wait))
+                    steps.append(
+                        Step(task, depth, wait.opened_at, settled.at if settled else None, wait=wait)
+                    )
                 case e.AnswerReturned() | e.HistoryCompacted() | e.CancelRequested():
                     steps.append(Step(task, depth, event.at, None, event=event))
                 case e.AttemptFailed() | e.CallDiverted() | e.CallProgressed():

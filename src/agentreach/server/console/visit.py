@@ -152,11 +152,11 @@ class Visit:
 
     # Where it goes
 
-    def url(self, path: str, **query: Any) -> str:
+    def url(self, path: str, /, **query: Any) -> str:
         wanted = {name: value for name, value in query.items() if value}
         return self.prefix + quote(path) + (f"?{urlencode(wanted)}" if wanted else "")
 
-    def url_with(self, **changes: Any) -> str:
+    def url_with(self, /, **changes: Any) -> str:
         return self.url(self.path, **dict(self.request.query_params) | {"done": None} | changes)
 
     @property

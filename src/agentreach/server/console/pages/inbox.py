@@ -54,7 +54,9 @@ def card_of(visit: Visit, state: TaskState, wait: Wait) -> Card:
 async def inbox(visit: Visit) -> Response:
     runtime, own = visit.reach.runtime, access.only_own(visit.who, APPROVER)
     await runtime.settler.expire_overdue()
-    after = (read_number(visit.given("at"), "at") * 1.0, visit.given("id")) if visit.given("at") else None
+    after = (
+        (float(str(read_number(visit.given("at"), "at"))), visit.given("id")) if visit.given("at") else None
+    )
     waits = await runtime.store.db.read(
         lambda tx: open_waits(
             tx, visit.app, principal=own, after=after, for_people=True, limit=CARDS_ON_A_PAGE + 1

@@ -8,13 +8,13 @@ from typing import Any, cast
 
 from starlette.responses import Response
 
-from agentreach.core.errors import NotAllowed, NotFound, ReachError
+from agentreach.core.errors import ConfigError, NotAllowed, NotFound, ReachError
 from agentreach.core.principal import AUDITOR
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.registry import stats
 from agentreach.registry.lint import Finding, lint
 from agentreach.registry.registry import Registry
-from agentreach.server.console.fields import arguments_from, fields_of, read_number, read_object
+from agentreach.server.console.fields import Field, arguments_from, fields_of, read_number, read_object
 from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
 from agentreach.toolkit.tools import Tool
 
@@ -95,7 +95,7 @@ async def show_tool(visit: Visit) -> Response:
         changes=await manager.changes(tool.name, limit=10, principal=visit.who) if sees_all else [],
         can_roll_back=bool(visit.reach.runtime.registry.family(tool.name).rollout.earlier),
         health=(await _health(visit, [tool]))[tool.name],
-        fields=fields_of(tool.parameters, {}),
+        fields=_fields(tool),
         calls_for_health=CALLS_FOR_HEALTH,
     )
 
@@ -127,7 +127,7 @@ async def change_tool(visit: Visit) -> Response:
 async def try_tool(visit: Visit) -> Response:
     """A direct call like any other, so policy may ask for approval."""
     tool = await _tool(visit)
-    arguments = arguments_from(visit.values, fields_of(tool.parameters, {}), {})
+    arguments = arguments_from(visit.values, _fields(tool), {})
     arguments |= read_object(visit.given("more"), "more")
     options: TaskOptions = {
         "dry_run": bool(visit.given("dry_run")),
@@ -138,6 +138,14 @@ async def try_tool(visit: Visit) -> Response:
         raise ReachError(verdict.reason)
     accepted = await visit.reach.runtime.intake.call(tool.name, arguments, visit.who, options)
     return visit.redirect(f"/tasks/{accepted.task_id}")
+
+
+def _fields(tool: Tool) -> list[Field]:
+    try:
+        tool.arguments_schema  # noqa: B018 - it raises if the schema is invalid, which lint reports
+    except ConfigError:
+        return []
+    return fields_of(tool.parameters, {})
 
 
 def _to_tool(visit: Visit, name: str, done: str) -> Response:
