@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agentreach import ConfigError, ToolContext, ToolError
+from agentreach import ConfigError, Table, ToolContext, ToolError
 from agentreach.connectors import sql as sql_module
-from agentreach.connectors.sql import distinct, sqlite
+from agentreach.connectors.sql import sqlite
 from agentreach.connectors.sql.sqlite import strict_names
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
@@ -194,7 +194,7 @@ async def test_a_wrong_url_is_explained_without_being_echoed(connect, url):
 
 @given(st.lists(st.sampled_from(["a", "a_2", "a_3", "a_2_2", "b", ""])))
 def test_distinct_names_lose_no_column_and_keep_first_uses(names):
-    columns = distinct(names)
+    columns = Table.distinct(names)
     assert len(set(columns)) == len(names)
     assert all(columns[names.index(name)] == name for name in names)
 

@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach import tool
+from agentreach import Table, tool
 from agentreach.results import query_names
 from agentreach.testing import call
 from tests.support.tasks import offered, told
@@ -116,6 +116,6 @@ def test_a_string_literal_is_never_rewritten(pieces):
 
 @given(st.lists(st.sampled_from(["a", "A", "a_2", "a_3", "a_2_2", ""])))
 def test_output_names_are_distinct_and_the_first_of_each_is_kept(names):
-    made = query_names.distinct(names)
+    made = Table.distinct(names)
     assert len(set(made)) == len(names)
     assert all(made[names.index(name)] == name for name in names)

@@ -2,8 +2,11 @@ import dataclasses
 import datetime
 import enum
 import json
+import sqlite3
 import threading
+from collections import namedtuple
 from collections.abc import Iterator
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -78,6 +81,17 @@ async def test_long_integers_decimals_and_time_zones_are_kept_exactly(open_reach
     table = (await reach.result((await reach.call("get")).id, "$r1")).table()
     assert list(table) == [{"id": 2**70 + 1, "price": "0.10", "at": "2027-01-01T09:00:00+08:00"}]
     assert table.types == {"id": "integer", "price": "decimal", "at": "datetime"}
+
+
+async def test_database_rows_and_named_tuples_keep_their_column_names(open_reach):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.row_factory = sqlite3.Row
+        rows = [*connection.execute("SELECT 1 AS n"), namedtuple("Line", "n")(2)]
+
+    async def get():
+        return rows
+
+    assert (await (await open_reach(tools=[giving(get)])).call("get")).result == [{"n": 1}, {"n": 2}]
 
 
 async def test_an_empty_table_keeps_its_columns(open_reach):

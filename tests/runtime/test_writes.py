@@ -147,6 +147,25 @@ async def test_nothing_retries_a_thread_past_its_timeout_and_its_late_result_set
     assert told(reach)[0].get("data") == (late if status == "success" else None)
 
 
+async def test_a_thread_behind_an_async_write_is_waited_for_too(open_reach):
+    release = threading.Event()
+
+    async def handler():
+        return await asyncio.to_thread(release.wait, 30)
+
+    reach = await open_reach(tools=[Tool(name="send", handler=handler, risk="L1", timeout=0.05)])
+    task = await reach.call("send")
+    with pytest.raises(Conflict, match="still runs"):
+        await reach.settle(task.waits[0].id, "retry")
+    release.set()
+    await until(lambda: gives(reach.waits(), []))
+    assert (await reach.wait(task.id)).result is True
+
+
+async def gives(awaited, expected):
+    return await awaited == expected
+
+
 async def test_a_late_result_corrects_the_receipt_of_a_cancelled_task(open_reach):
     send, release, _ = straggler("ok")
     reach = await open_reach(tools=[send])

@@ -11,10 +11,10 @@ from agentreach.core.events import Event, TaskEnded
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.registry.registry import Registry
-from agentreach.registry.stats import is_empty
 from agentreach.registry.task_tools import TaskTool
 from agentreach.routing.settings import RoutingSettings
 from agentreach.store.database import StoreError
+from agentreach.store.overview import is_empty
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 

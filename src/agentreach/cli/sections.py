@@ -7,7 +7,7 @@ from typing import Any
 from agentreach import config
 from agentreach.core.errors import ConfigError
 from agentreach.core.validation import validated
-from agentreach.store.store import _file_of
+from agentreach.store.store import file_of
 
 _TABLES_OF_PARTS = ("connectors", "credentials")
 _FOR_THE_STORE = ("folder", "store", "app", "principals")
@@ -52,5 +52,5 @@ def missing_store(sections: dict[str, Any]) -> Path | None:
     settings = validated(config.Settings, {key: sections[key] for key in _FOR_THE_STORE if key in sections})
     if not settings.store.startswith("sqlite:///"):
         return None
-    file = _file_of(settings.store, settings.folder)
+    file = file_of(settings.store, settings.folder)
     return None if file.exists() else file

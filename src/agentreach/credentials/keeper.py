@@ -92,7 +92,7 @@ class Keeper:
         self.name, self.clock, self.scrubber = name, store.clock, scrubber
         self.of_users = Shelf(store, app, "user token", name)
         self.of_service = Shelf(store, app, "service token", name)
-        self.is_durable = store._temporary is None
+        self.is_durable = not store.is_temporary
         self.in_memory = Tokens()
         # By requester: the value they got last. And those that the upstream has turned down.
         self._issued: dict[str, str] = {}

@@ -93,6 +93,8 @@ class Intake:
     ) -> Accepted:
         """An identical write joins the one that is open, or that happened within `join_seconds`."""
         await self._services.registry.refresh()
+        for name in options.keys() & {"data", "agent", "output", "tool_choice"}:
+            raise ReachError(f"`{name}` is for a task with a model. A direct call has none, so leave it out.")
         found = self._services.registry.get(tool)
         if found is None:
             raise NotFound(self._services.registry.no_such_tool(tool, principal))

@@ -115,7 +115,7 @@ class Attempt:
         self._progress_count, self._progress_at = 0, 0.0
         context, signature = invocation.context, invocation.tool.signature
         context.attempt, context.progress = invocation.call.attempts, self._report
-        context.records = invocation.proposal.records
+        context.records = (invocation.call.approval or invocation.proposal).records
         context.link_to = partial(invocation.services.urls.link, context.task_id)
         if invocation.call.callback:
             context.callback_url = invocation.services.urls.callback_url(
@@ -152,9 +152,12 @@ class Attempt:
     async def _give_up(self) -> Ending:
         invocation, done = self._invocation, self._done
         stopped = invocation.ledger.is_stopped or done.cancelled()
-        self._stop()
-        if not self._thread:
-            await asyncio.wait([done], timeout=_UNWIND_SECONDS)
+        if invocation.tool.writes and threads.waits_for_thread(done):
+            invocation.context.stopped.set()  # a cancel would lose track of the thread, and not stop it
+        else:
+            self._stop()
+            if not self._thread:
+                await asyncio.wait([done], timeout=_UNWIND_SECONDS)
         if not done.done():
             invocation.straggler = done
             if invocation.tool.writes:

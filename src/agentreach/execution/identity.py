@@ -12,18 +12,19 @@ class Authenticator:
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> Step:
         tool, principal = invocation.tool, invocation.state.started.principal
         await invocation.authenticate()
+        credential = invocation.credential
+        identity = credential.identity if credential else "the account it is set up with"
+        # Asked before the attempt: calls that meet a revoked token together are not repeats of each other.
+        was_refused = (tool.name, identity) in self._refused
         step = await proceed(invocation)
         if not isinstance(step, Ending):
             return step
-        identity = (
-            invocation.credential.identity if invocation.credential else "the account it is set up with"
-        )
         if step.outcome.code not in ("unauthorized", "forbidden"):
             self._refused.discard((tool.name, identity))
             return step
         if tool.credential:
-            invocation.services.vault.refused(tool.credential, principal)
-        if (tool.name, identity) not in self._refused:
+            invocation.services.vault.refused(tool.credential, principal, credential)
+        if not was_refused:
             self._refused.add((tool.name, identity))
             stale_token = tool.credential is not None and step.outcome.code == "unauthorized"
             return Ending(replace(step.outcome, retryable=stale_token))

@@ -38,6 +38,16 @@ def cancels_us(error: BaseException) -> bool:
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
+def waits_for_thread(work: "asyncio.Future[Any]") -> bool:
+    """Whether a task is inside `asyncio.to_thread` or AnyIO's twin of it."""
+    awaited: Any = work.get_coro() if isinstance(work, asyncio.Task) else None
+    while hasattr(awaited, "cr_await"):
+        if awaited.__name__ in ("to_thread", "run_sync_in_worker_thread"):
+            return True
+        awaited = awaited.cr_await
+    return False
+
+
 def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
     """For a thread whose function turned out to wrap an async one."""
 

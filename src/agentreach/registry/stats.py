@@ -13,7 +13,6 @@ from agentreach.registry.history import key_of_changes
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.listing import of_app_in_order
 from agentreach.store.overview import belongs, has_ended
-from agentreach.store.overview import is_empty as is_empty
 from agentreach.store.schema import calls, tasks
 from agentreach.toolkit.tools import Tool
 

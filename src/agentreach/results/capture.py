@@ -5,7 +5,7 @@ import concurrent.futures
 import dataclasses
 import mimetypes
 import threading
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -62,10 +62,12 @@ class Capture:
         if isinstance(value, AsyncIterable):
             value = _pulled(value, asyncio.get_running_loop(), self._stopped)
         is_long = isinstance(value, list | tuple) and len(value) > 500
-        with _our_trouble():
-            encoded = (
-                None if is_long or is_lazy(value) or isinstance(value, File | bytes) else codec.encode(value)
-            )
+        encoded = None
+        if not (is_long or is_lazy(value) or isinstance(value, File | bytes)):
+            with suppress(
+                TypeError, ValueError, RecursionError
+            ):  # rows may still do, and `take` says why not
+                encoded = codec.encode(value)
         if encoded is None or len(encoded) > ROW_BYTES:
             return await asyncio.to_thread(self.take, value, encoded)
         return self.take(value, encoded)
@@ -204,11 +206,17 @@ def _our_trouble() -> Iterator[None]:
 
 
 def _is_row(item: Any) -> bool:
-    return isinstance(item, dict | Mapping) or hasattr(item, "model_dump") or dataclasses.is_dataclass(item)
+    if isinstance(item, dict):
+        return True
+    return any(hasattr(item, name) for name in ("keys", "_asdict", "model_dump")) or dataclasses.is_dataclass(
+        item
+    )
 
 
 def _as_dict(row: Any) -> dict[str, Any]:
-    if isinstance(row, Mapping):
+    if hasattr(row, "_asdict"):  # a named tuple, or a row from SQLAlchemy
+        return dict(row._asdict())
+    if hasattr(row, "keys") and hasattr(row, "__getitem__"):  # a mapping, or a row from sqlite3
         return dict(row)
     plain = codec.decode(codec.encode(row))
     if not isinstance(plain, dict):

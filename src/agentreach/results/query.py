@@ -39,7 +39,7 @@ def run_query(sql: str, found: Mapping[str, StoredResult | str], stopped: thread
     job = Job(sql, sources, aliases, MEMORY_BYTES)
     lines = _lines(job, stopped, lambda failure: query_errors.explained(failure, aliases, not_tables))
     header: Header = next(lines)
-    names = query_names.distinct(query_names.without_aliases(name, aliases) for name, _ in header.columns)
+    names = Table.distinct(query_names.without_aliases(name, aliases) for name, _ in header.columns)
     types = dict(zip(names, (kind for _, kind in header.columns), strict=True))
     return Table(_rows(lines, types), names, types)
 

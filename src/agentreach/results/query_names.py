@@ -99,20 +99,6 @@ def without_aliases(text: str, aliases: Mapping[str, str]) -> str:
     return text
 
 
-def distinct(names: Iterable[str]) -> list[str]:
-    """A row is an object, so the second `id` of a join becomes `id_2`."""
-    names = list(names)
-    taken, seen, result = set(names), set(), []
-    for name in names:
-        free, number = name, 1
-        while name in seen and free in taken:
-            free = f"{name}_{(number := number + 1)}"
-        seen.add(name)
-        taken.add(free)
-        result.append(free)
-    return result
-
-
 def _reference(token: re.Match[str]) -> Reference:
     handle = "$" + token["handle"].removeprefix("$")
     is_previous = handle.upper() == references.PREVIOUS

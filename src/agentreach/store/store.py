@@ -27,7 +27,7 @@ class Store:
         self._temporary = (
             tempfile.TemporaryDirectory() if url in ("sqlite://", "sqlite:///:memory:") else None
         )
-        self.path = Path(self._temporary.name, "reach.db") if self._temporary else _file_of(url, folder)
+        self.path = Path(self._temporary.name, "reach.db") if self._temporary else file_of(url, folder)
         self.folder = self.path.with_name(self.path.name + ".data")
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,6 +38,10 @@ class Store:
         self.scratch_root = self.folder / "scratch"
         self.locks = Locks(self.folder / "locks")
         self.db = Database(self.path)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self._temporary is not None
 
     def results_folder(self, task_id: str) -> Path:
         return self.folder.joinpath("results", task_id)
@@ -93,7 +97,7 @@ class Store:
             self._temporary.cleanup()
 
 
-def _file_of(url: str, folder: Path) -> Path:
+def file_of(url: str, folder: Path) -> Path:
     if not url.startswith("sqlite:///"):
         scheme = url.partition("://")[0] if "://" in url else url
         raise ConfigError(f'store: "{scheme}" is not a store this version opens. Use "sqlite:///PATH".')

@@ -33,9 +33,9 @@ _TASKS = Query(
     select(func.count()).where(tasks.c.app == bindparam("app"), tasks.c.status == bindparam("status"))
 )
 _WAITS = Query(
-    select(func.json_extract(waits.c.body, "$.kind").label("kind"), func.count(), func.min(waits.c.opened_at))
+    select(waits.c.kind, func.count(), func.min(waits.c.opened_at))
     .where(waits.c.app == bindparam("app"))
-    .group_by("kind")
+    .group_by(waits.c.kind)
 )
 
 

@@ -1,6 +1,7 @@
 """Rows that travel from tool to tool without passing through the model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import count
 from typing import Any
 
 from pydantic_core import CoreSchema, core_schema
@@ -25,6 +26,20 @@ class Table:
         self._rows = rows
         self.columns = list(columns)
         self.types = dict(types or {})
+
+    @staticmethod
+    def distinct(names: Iterable[str]) -> list[str]:
+        """`id, id` becomes `id, id_2`, so that no column hides another in a row."""
+        given = list(names)
+        taken, result = set(given), []
+        suffixes: dict[str, Iterator[int]] = {}
+        for name in given:
+            if name in suffixes:
+                name = next(it for number in suffixes[name] if (it := f"{name}_{number}") not in taken)
+                taken.add(name)
+            suffixes[name] = count(2)
+            result.append(name)
+        return result
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (row if type(row) is dict else dict(row) for row in self._rows)

@@ -1,10 +1,9 @@
 """Where the table is among a file's rows: under titles, with a header, perhaps above a total."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
-from itertools import count
 from typing import Any, NamedTuple
 
 from agentreach import ToolError
@@ -100,18 +99,6 @@ def column_names(header: Sequence[Row], width: int) -> dict[int, str]:
             spanning[first:] = own[first:]
             names[at] = " ".join(dict.fromkeys(filter(None, spanning)))
     return names
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    taken, result = set(names), []
-    suffixes: dict[str, Iterator[int]] = {}
-    for name in names:
-        if name in suffixes:
-            name = next(it for number in suffixes[name] if (it := f"{name}_{number}") not in taken)
-            taken.add(name)
-        suffixes[name] = count(2)
-        result.append(name)
-    return result
 
 
 def is_total(row: Row) -> bool:

@@ -127,7 +127,7 @@ class TableReader:
         named = layout.column_names(header, width)
         cells = {at: [row.cell(at) for row in data] for at in range(width)}
         kept = [at for at in cells if at in named or cells[at].count("") < len(data)]
-        names = layout.distinct([named.get(at, f"column_{at + 1}") for at in kept])
+        names = Table.distinct([named.get(at, f"column_{at + 1}") for at in kept])
         if unknown := set(self.text_columns) - set(names):
             message = f'text_columns: there is no "{min(unknown)}". The columns are: {", ".join(names)}.'
             raise ToolError(message, code="param_error")

@@ -128,7 +128,7 @@ class SqlConnector(Connector):
     def _stream(self, sql: str, context: ToolContext) -> Generator[Any]:
         """The column names, then the rows. Once started, it frees the connection however it ends."""
         with _advising(self._reader, sql), self._reader.select(sql, context.stopped) as (names, rows):
-            yield (columns := distinct(names))
+            yield (columns := Table.distinct(names))
             characters, max_rows = 0, self.max_rows
             for count, row in enumerate(rows, 1):
                 characters += sum(map(length_hint, row))
@@ -162,16 +162,3 @@ def _advising(database: Database, sql: str) -> Iterator[None]:
         advice = advise(_schema(database), sql, error, database.schema_query)
         message = f"{error}. Correct the query. Dialect: {database.dialect}\n{advice}"
         raise ToolError(message, code="sql_error") from None
-
-
-def distinct(names: list[str]) -> list[str]:
-    """`id, id` becomes `id, id_2`, so that no column hides another in a row."""
-    given = set(names)
-    columns: dict[str, None] = {}
-    for name in names:
-        column, number = name, 1
-        while column in columns or (number > 1 and column in given):
-            number += 1
-            column = f"{name}_{number}"
-        columns[column] = None
-    return list(columns)

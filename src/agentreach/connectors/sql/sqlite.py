@@ -107,7 +107,12 @@ class SQLite:
         if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
             return only_reads()
         match code:
-            case sqlite3.SQLITE_ERROR | sqlite3.SQLITE_MISMATCH | sqlite3.SQLITE_CONSTRAINT:
+            case (
+                sqlite3.SQLITE_ERROR
+                | sqlite3.SQLITE_SCHEMA
+                | sqlite3.SQLITE_MISMATCH
+                | sqlite3.SQLITE_CONSTRAINT
+            ):
                 return BadQuery(str(error), missing_table=str(error).partition("no such table: ")[2])
             case sqlite3.SQLITE_INTERRUPT:
                 return was_stopped()
