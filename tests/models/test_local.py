@@ -108,10 +108,11 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.asked = {}, []
         threading.Thread(target=partial(server.serve_forever, 0.005), daemon=True).start()
+        # First, since this import reads the variables once for the whole process.
+        monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "HF_ASSETS_CACHE"))
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         for variable in ("HF_HOME", "HF_HUB_CACHE", "HF_ASSETS_CACHE"):
             monkeypatch.setenv(variable, str(tmp_path / variable))
-        monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "HF_ASSETS_CACHE"))
         monkeypatch.setattr(local, "_engines", {})
         yield server
         server.shutdown()

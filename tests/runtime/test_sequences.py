@@ -66,6 +66,12 @@ async def test_the_model_can_submit_a_sequence_in_one_turn_where_that_is_switche
     assert "run_sequence" not in offered(default)
 
 
+async def test_a_parameter_keeps_the_type_that_it_had_in_the_task(open_reach):
+    reach = await open_reach(tools=[echo])
+    await reach.save_sequence((await reach.call("echo", {"sku": "100"})).id, "look", {"sku": 100})
+    assert (await reach.run_sequence("look")).result == {"sku": "100"}
+
+
 @pytest.fixture
 async def saved(open_reach):
     send, runs = recorder()

@@ -85,7 +85,10 @@ class Sequences:
         if not 0 < len(name) <= 128:
             raise ReachError("A sequence's name has 1 to 128 characters.")
         steps, values = self._steps_of(state), self._intake.plain(parameters)
+        written = codec.to_text(steps)
         for parameter, value in values.items():
+            if f'"{value}"' in written:  # an id such as "100", which a command line cannot tell from a number
+                values[parameter] = value = str(value)
             steps = _with_placeholder(steps, parameter, value)
         saved = SavedSequence(name, steps, values, state.started.request, self._services.store.clock())
 
