@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 
 from agentreach.cli import (
     audit,
+    credentials,
     mcp,
     memory,
     policy,
@@ -18,6 +19,7 @@ from agentreach.cli import (
     starting,
     tasks,
     tools,
+    triggers,
     upkeep,
     waits,
 )
@@ -25,7 +27,22 @@ from agentreach.cli.common import BAD_USAGE, EXIT_CODES, ConfigOption, JsonOptio
 from agentreach.cli.output import note
 from agentreach.core.errors import Busy, Conflict, NotAllowed, ReachError
 
-_MODULES = (starting, running, tasks, waits, tools, audit, policy, memory, sequences, serve, mcp, upkeep)
+_MODULES = (
+    starting,
+    running,
+    tasks,
+    waits,
+    tools,
+    triggers,
+    audit,
+    policy,
+    memory,
+    sequences,
+    credentials,
+    serve,
+    mcp,
+    upkeep,
+)
 
 
 class _Commands(TyperGroup):

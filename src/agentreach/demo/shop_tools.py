@@ -29,11 +29,10 @@ def in_stock(db: sqlite3.Connection, product: str) -> int:
 
 
 @tool(risk="L0")
-def get_stock() -> list[dict[str, Any]]:
-    """Tell how many of each product are in stock, lowest first. 查询库存、还有多少。"""
+def get_stock(product: str) -> dict[str, Any]:
+    """Tell the stock of one product. 查询库存。"""
     with transaction() as db:
-        rows = db.execute("SELECT product, quantity FROM stock ORDER BY quantity")
-        return [{"product": product, "quantity": quantity} for product, quantity in rows]
+        return {"product": product, "quantity": in_stock(db, product)}
 
 
 def preview_stock(product: str, quantity: int) -> dict[str, Any]:
