@@ -104,16 +104,20 @@ class Thinker:
 
     def _current(self) -> Conversation:
         ledger, registry = self._ledger, self._mind.services.registry
-        if new := toolbox.builtins_now_of_use(registry, ledger.state):
-            ledger.record(ToolsOffered(tuple(new)))
         state = ledger.state
-        made_for = (len(state.offered), len(state.granted_tools), state.compaction, registry.revision)
-        if self._conversation is None or made_for != self._made_for:
-            self._made_for = made_for
+        if self._conversation is None or self._shaped_by(state) != self._made_for:
+            if new := toolbox.builtins_now_of_use(registry, state):
+                ledger.record(ToolsOffered(tuple(new)))
+            self._made_for = self._shaped_by(state)
             self._conversation = Conversation(
                 self._system, toolbox.specs(registry, state), self._history, state.compaction
             )
         return self._conversation.catch_up(state)
+
+    def _shaped_by(self, state: TaskState) -> object:
+        """All that the tool list and the start of the prompt depend on, and that can change within a task."""
+        revision = self._mind.services.registry.revision
+        return len(state.offered), len(state.granted_tools), state.has_summaries, state.compaction, revision
 
     async def _ask_once(self, model: Model, on_text: OnText | None) -> ModelReplied:
         conversation, started = self._current(), self._ledger.state.started

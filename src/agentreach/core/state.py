@@ -49,7 +49,7 @@ class Spent:
 class TaskState:
     id: str
     started: TaskStarted
-    seq: int = 1  # how many events are folded in
+    events: list[Event] = field(default_factory=list)  # those that are folded in
     status: Status = "running"
     updated_at: float = 0
     ended: TaskEnded | None = None
@@ -76,11 +76,16 @@ class TaskState:
     _seen: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.events.append(self.started)
         self.updated_at, self.outside_text = self.started.at, self.started.outside_text
         if self.started.plan is not None:
             turn = Turn(None)
             self.turns.append(turn)
             self._add(turn, 0, [CallState(call, turn, self.started.at) for call in self.started.plan])
+
+    @property
+    def seq(self) -> int:
+        return len(self.events)
 
     @property
     def is_open(self) -> bool:
@@ -106,7 +111,7 @@ class TaskState:
         return f"c{len(self.calls) + offset + 1}"
 
     def apply(self, event: Event) -> None:
-        self.seq += 1
+        self.events.append(event)
         self.updated_at = event.at
         self.status = status_after(self.status, event)
         match event:

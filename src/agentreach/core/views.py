@@ -113,10 +113,17 @@ def plan_outcome(state: TaskState) -> Outcome | None:
     return deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
 
 
+def standing(call: CallState) -> tuple[str, Outcome | None]:
+    """A call's status in a receipt, and the outcome behind it."""
+    if call.wait and call.in_doubt:
+        return "unknown", call.last_failure
+    if call.outcome:
+        return call.outcome.status, call.outcome
+    return "waiting" if call.wait else "running" if call.running else "pending", None
+
+
 def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
-    unsettled = call.wait is not None and call.in_doubt
-    outcome = call.last_failure if unsettled else call.outcome
-    unended = "waiting" if call.wait else "running" if call.running else "pending"
+    status, outcome = standing(call)
     shown = outcome.data if outcome and call.rehearsed else {}
     granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
     return ReceiptEntry(
@@ -124,7 +131,7 @@ def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
         agent=state.started.agent,
         call_id=call.id,
         tool=call.tool,
-        status="unknown" if unsettled else outcome.status if outcome else unended,
+        status=status,
         code=outcome.code if outcome else None,
         risk=call.risk,
         arguments=mask(

@@ -1,7 +1,7 @@
 """The last stage: record the intent, run the handler, take in its result.
 
-The intent is committed and synced before the handler starts. After a crash, it is our only evidence
-that a write may have happened.
+The intent of a write is committed and synced before its handler starts. After a crash, it is our
+only evidence that the write may have happened.
 """
 
 import asyncio
@@ -71,7 +71,7 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
         call = state.calls[invocation.call_id]
         if state.cancelling or call.outcome or state.spent.calls >= state.started.limits.max_calls:
             return ()
-        if tool.writes and not invocation.services.registry.is_current(tx, tool):  # it may have been disabled
+        if not invocation.services.registry.is_current(tx, tool):  # it may have been disabled
             return ()
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":
@@ -98,7 +98,8 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
             return [intent, CallsAdded(call.id, (waiting,))]
         return [intent, *(also(tx, state) if also else ())]
 
-    return not ledger.is_stopped and bool(await ledger.commit(decide))
+    # A read can be run again, so its intent shares the sync of its outcome.
+    return not ledger.is_stopped and bool(await ledger.commit(decide, synced=tool.writes))
 
 
 def next_handle(tx: Transaction, state: TaskState) -> str:

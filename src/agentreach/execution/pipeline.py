@@ -79,8 +79,13 @@ class Pipeline:
 
     async def run(self, ledger: Ledger, call_id: str) -> None:
         """Returns when the call has ended or waits, or when the task may not go on."""
-        while await self._advance(ledger, call_id):
-            pass
+        registry, call = self.services.registry, ledger.state.calls[call_id]
+        tool = self.tool_of(ledger.state, call)
+        # For a new read, the look at the registry that comes with its intent is enough.
+        if not tool or tool.writes or not tool.enabled or call.attempts or _has_changed(call, tool):
+            await registry.refresh()
+        while await self._advance(ledger, call_id) and not ledger.state.calls[call_id].outcome:
+            await registry.refresh()
 
     async def ask_ahead(self, ledger: Ledger, call_id: str) -> None:
         """Open the approval of a call whose turn has not come, so that a person can decide all at once."""
@@ -95,7 +100,6 @@ class Pipeline:
                 ledger.record(WaitOpened(step))
 
     async def _advance(self, ledger: Ledger, call_id: str) -> bool:
-        await self.services.registry.refresh()
         state, call = ledger.state, ledger.state.calls[call_id]
         if call.outcome or call.wait or ledger.is_stopped:
             return False

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import lru_cache
 from typing import Any
 
 from agentreach.core.errors import ReachError, ToolError
@@ -58,11 +57,9 @@ def as_tool_error(code: str = "tool_error") -> Iterator[None]:
 
 
 def request_mentions(words: re.Pattern[str]) -> Callable[[TaskState], bool]:
-    @lru_cache(maxsize=1024)  # asked each round
-    def mentions(request: str, instructions: str | None) -> bool:
-        return words.search(f"{request} {instructions or ''}") is not None
-
-    return lambda state: mentions(state.started.request[:2000], state.started.instructions)
+    return lambda state: bool(
+        words.search(f"{state.started.request[:2000]} {state.started.instructions or ''}")
+    )
 
 
 def task_tool(

@@ -27,7 +27,7 @@ Row = sqlite3.Row
 
 DIALECT = sqlite.dialect(paramstyle="named")
 _BUSY_SECONDS = 60
-_QUICK_COMMIT_SECONDS = 0.004
+_QUICK_COMMIT_SECONDS = 0.008
 
 
 class StoreError(ReachError):
@@ -106,14 +106,18 @@ class Database:
         """A read that may take long. It sees one snapshot."""
         return await asyncio.to_thread(self._run_alone, work, "BEGIN")
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
-        """Returns once committed and synced. The work may be run twice, so it must only use the store."""
+    async def write(self, work: Callable[[Transaction], T], *, synced: bool = True) -> T:
+        """Returns once committed. The work may be run twice, so it must only use the store.
+
+        A commit that is not `synced` survives the process, and a power cut from the next synced one on.
+        """
         if self._closed:
             raise StoreError("The store is closed. Use Reach inside its `async with` block.")
-        job = _Job(work, self._loop.create_future())
-        self._jobs.append(job)
-        if len(self._jobs) == 1 and not self._flight:
-            self._loop.call_soon(self._flush)
+        job, is_idle = _Job(work, self._loop.create_future()), not (self._jobs or self._flight)
+        if synced or not is_idle or not self._commit_unsynced(job):
+            self._jobs.append(job)
+            if is_idle:
+                self._loop.call_soon(self._flush)
         result: T = await job.done
         return result
 
@@ -153,6 +157,17 @@ class Database:
 
         self._flight = self._loop.run_in_executor(self._thread, self._commit_patiently, batch)
         self._flight.add_done_callback(landed)
+
+    def _commit_unsynced(self, job: _Job) -> bool:
+        self._writer.execute("PRAGMA synchronous=NORMAL")
+        commit_seconds = self._commit_seconds  # this one says nothing about the disk
+        try:
+            if committed := self._commit([job], may_wait=False):
+                _deliver([job])
+            return committed
+        finally:
+            self._commit_seconds = commit_seconds
+            self._writer.execute("PRAGMA synchronous=FULL")
 
     def _commit_patiently(self, batch: list[_Job]) -> None:
         self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")

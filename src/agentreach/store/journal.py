@@ -132,9 +132,16 @@ def create(
 
 
 def append(
-    tx: Transaction, task: Row, new: Sequence[Event], bodies: Mapping[str, bytes] | None = None
+    tx: Transaction,
+    task: Row,
+    new: Sequence[Event],
+    bodies: Mapping[str, bytes] | None = None,
+    known: Sequence[Event] = (),
 ) -> None:
-    """Add events after `task`, a row from `head`. `bodies` are results to keep, by call id."""
+    """Add events after `task`, a row from `head`.
+
+    `bodies` are results to keep, by call id. `known` is the journal so far, if the caller has it.
+    """
     if not new:
         return
     task_id, seq, last_hash, status = task["id"], task["seq"], task["head"], task["status"]
@@ -149,7 +156,7 @@ def append(
     if status != task["status"]:
         tx.run(_SET_STATUS, task_id=task_id, status=status, owner=None)  # a waiting task holds no worker
     if status != "running":
-        overview.index(tx, task, read(tx, task_id))
+        overview.index(tx, task, [*known[: task["seq"]], *new] if known else read(tx, task_id))
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)

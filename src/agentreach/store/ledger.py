@@ -50,7 +50,7 @@ class Ledger:
         self._bodies.update(bodies or {})
         self._timer = self._timer or self._loop.call_later(_FLUSH_SECONDS, self.commit_soon)
 
-    async def commit(self, decide: Decision | None = None) -> Sequence[Event]:
+    async def commit(self, decide: Decision | None = None, *, synced: bool = True) -> Sequence[Event]:
         """Save what is recorded, then the events that `decide` gives, and return those.
 
         `decide` runs inside the transaction and sees the task as it is there.
@@ -64,7 +64,7 @@ class Ledger:
             self._unsaved, self._bodies, self._timer = [], {}, None
             try:
                 refolded, decided = await self.store.db.write(
-                    lambda tx: self._save(tx, saving, bodies, decide)
+                    lambda tx: self._save(tx, saving, bodies, decide), synced=synced
                 )
             except Exception as error:
                 self._broken = error  # the state is ahead of the journal now, so nothing may build on it
@@ -139,7 +139,7 @@ class Ledger:
         decided = decide(tx, refolded or self.state) if decide else ()
         for event in decided:
             event.at = self.store.clock()
-        journal.append(tx, task, [*saving, *decided], bodies)
+        journal.append(tx, task, [*saving, *decided], bodies, (refolded or self.state).events)
         return refolded, decided
 
     def _catch_up(self, refolded: TaskState | None, decided: Sequence[Event]) -> None:

@@ -16,7 +16,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.events import CallDiverted, Event, TaskStarted, ToolsOffered
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
-from agentreach.core.views import receipt_entry
+from agentreach.core.views import standing
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import calls, task_totals
 
@@ -56,14 +56,14 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
         if isinstance(event, CallDiverted):  # it counts against the tool that failed, too
             call, outcome = state.calls[event.call_id], event.outcome
             ending = {"status": outcome.status, "code": outcome.code, "diverted": True}
-            rows.append(_row(state, call, diverted_at.get(call.id), event.at) | ending)
+            rows.append(_row(call, diverted_at.get(call.id), event.at) | ending)
             diverted_at[call.id] = event.at
         working_seconds += event.at - state.updated_at if state.status == "running" else 0
         state.apply(event)
     routed = next((event.names for event in later if isinstance(event, ToolsOffered)), None)
     doubts = dict(_doubts(state, routed)) if started.plan is None else {}
     for call in state.calls.values():
-        rows.append(_row(state, call, diverted_at.get(call.id), call.finished_at) | doubts.get(call.id, {}))
+        rows.append(_row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(call.id, {}))
     whose = {"task": task["number"], "app": task["app"], "principal": task["principal"]}
     tx.run(_DROP_CALLS, task=task["number"])
     tx.run_many(_ADD_CALL, (row | whose | {"position": at} for at, row in enumerate(rows)))
@@ -72,14 +72,14 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
         tx.run(_ADD_TOTALS, **whose, **tokens, at=started.at, status=state.status, seconds=working_seconds)
 
 
-def _row(state: TaskState, call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:
-    receipt, began = receipt_entry(state, call), began or call.started_at
+def _row(call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:
+    (status, outcome), began = standing(call), began or call.started_at
     return {
         "tool": call.tool,
         "contract": "" if call.degraded else call.call.contract,
-        "risk": receipt.risk,
-        "status": receipt.status,
-        "code": receipt.code,
+        "risk": call.risk,
+        "status": status,
+        "code": outcome and outcome.code,
         "at": call.started_at or call.requested_at,
         "seconds": ended - began if began and ended else None,
         "diverted": False,

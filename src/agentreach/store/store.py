@@ -81,7 +81,7 @@ class Store:
         for event in new:
             event.at = self.clock()
             state.apply(event)
-        journal.append(tx, task, new, bodies)
+        journal.append(tx, task, new, bodies, state.events)
         return state, new
 
     def announce(self, state: TaskState, new: Sequence[Event]) -> None:
