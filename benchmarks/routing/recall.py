@@ -8,9 +8,9 @@ from typing import Any
 
 from sets import SETS, read_requests, read_tools
 
-from agentreach import Tool
+from agentreach import Reach, Tool
 from agentreach.routing.evaluation import Trial, evaluate
-from agentreach.routing.router import Example, Router
+from agentreach.routing.router import Example
 from agentreach.routing.settings import RoutingSettings
 
 Rows = list[dict[str, Any]]
@@ -19,9 +19,10 @@ Rows = list[dict[str, Any]]
 async def trials(
     settings: RoutingSettings, tools: list[Tool], rows: Rows, examples: list[Example]
 ) -> list[Trial]:
-    router = Router(settings)
-    await router.learn(examples)
-    ranked = [await router.rank(row["query"], tools) for row in rows]
+    async with Reach(tools=tools, store="sqlite://", routing=settings) as reach:
+        router = reach.runtime.finder.router
+        await router.learn(examples)
+        ranked = [await reach.find_tools(row["query"]) for row in rows]
     if "unavailable" in router.method:
         raise SystemExit(router.method)
     return [

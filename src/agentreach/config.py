@@ -69,13 +69,13 @@ class Settings(BaseModel):
 def read_config(path: Path | str | None = None) -> dict[str, Any]:
     """The file's keys, with `REACH_*` variables over them. Without a path, `reach.toml` if there is one."""
     file = Path(path or os.environ.get("REACH_CONFIG") or FILE_NAME).absolute()
-    given = _expanded(_read_toml(file), []) if path or file.exists() or "REACH_CONFIG" in os.environ else {}
+    given = expanded(read_toml(file), []) if path or file.exists() or "REACH_CONFIG" in os.environ else {}
     if isinstance(given.get("model"), str):
         given["model"] = {"name": given["model"]}  # so that REACH_MODEL__API can add to it
-    return {"folder": file.parent} | _with_environment(given)
+    return {"folder": file.parent} | with_environment(given)
 
 
-def _read_toml(file: Path) -> dict[str, Any]:
+def read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -89,12 +89,12 @@ def _read_toml(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file} is not valid TOML: {error}. {hint}") from None
 
 
-def _expanded(value: Any, place: list[str | int]) -> Any:
+def expanded(value: Any, place: list[str | int]) -> Any:
     """With the environment's value for each `${NAME}`, so that secrets can stay out of the file."""
     if isinstance(value, dict):
-        return {key: _expanded(item, [*place, key]) for key, item in value.items()}
+        return {key: expanded(item, [*place, key]) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item, [*place, index]) for index, item in enumerate(value)]
+        return [expanded(item, [*place, index]) for index, item in enumerate(value)]
     try:
         return _VARIABLE.sub(lambda match: os.environ[match[1]], value) if isinstance(value, str) else value
     except KeyError as unset:
@@ -103,7 +103,7 @@ def _expanded(value: Any, place: list[str | int]) -> Any:
         ) from None
 
 
-def _with_environment(given: dict[str, Any]) -> dict[str, Any]:
+def with_environment(given: dict[str, Any]) -> dict[str, Any]:
     """`REACH_STORE` sets `store`, and `REACH_POLICY__MAX_RECORDS` a key inside a table."""
     for name, text in sorted(os.environ.items()):
         *tables, key = name.lower().removeprefix("reach_").split("__")

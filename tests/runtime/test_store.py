@@ -101,6 +101,7 @@ async def test_a_disk_that_fills_during_a_write_loses_no_task_and_repeats_nothin
 
     async def send():
         runs.append(writer.execute("PRAGMA max_page_count = 1"))
+        await asyncio.sleep(0.05)
         return "x" * 60_000
 
     reach = await open_reach(tools=[Tool(name="send", handler=send, risk="L1")])

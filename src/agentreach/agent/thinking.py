@@ -128,7 +128,8 @@ class Thinker:
         began = time.perf_counter()
         try:
             reply = await self._ledger.unless_stopped(model.reply(request))
-            reply = reply if reply.wire_format else codec.read_back(reply)  # an adapter has checked its own
+            if not hasattr(model, "secrets"):  # our own adapters check the types themselves
+                reply = codec.read_back(reply)
         except (ModelError, Interrupted):
             raise
         except Exception as error:  # from a user's own model class

@@ -29,15 +29,15 @@ def read_sections(path: Path | None) -> tuple[dict[str, Any], dict[str, str]]:
         for key, value in table.items():
             try:
                 has_parts = not above and key in _TABLES_OF_PARTS and isinstance(value, dict)
-                kept[key] = expanded(value, key) if has_parts else config._expanded(value, [*above, key])
+                kept[key] = expanded(value, key) if has_parts else config.expanded(value, [*above, key])
             except ConfigError as error:
                 problems[".".join([*above, key])] = str(error)
         return kept
 
-    sections = expanded(config._read_toml(file)) if file else {}
+    sections = expanded(config.read_toml(file)) if file else {}
     if isinstance(sections.get("model"), str):
         sections["model"] = {"name": sections["model"]}
-    return {"folder": file.parent if file else Path.cwd()} | config._with_environment(sections), problems
+    return {"folder": file.parent if file else Path.cwd()} | config.with_environment(sections), problems
 
 
 def store_settings(path: Path | None) -> dict[str, Any]:

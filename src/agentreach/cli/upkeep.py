@@ -91,13 +91,15 @@ def _with_store(config: Path | None, work: Callable[["Store", str], Awaitable[T]
     import time
 
     from agentreach import Reach
+    from agentreach.cli.sections import missing_store, store_settings
     from agentreach.store.store import Store
 
+    sections = store_settings(config)
+    if path := missing_store(sections):  # or we would make an empty one
+        raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
+    settings = Reach(**sections).settings
+
     async def run() -> T:
-        settings = Reach.from_config(config).settings
-        path = settings.folder / Path(settings.store.removeprefix("sqlite:///")).expanduser()
-        if settings.store.startswith("sqlite:") and not path.exists():  # or we would make an empty one
-            raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
         store = Store(settings.store, settings.folder, time.time)
         try:
             return await work(store, settings.app)

@@ -57,6 +57,7 @@ class Dispatcher:
         if self.is_closing or state.cancelling:
             ledger.stop()
         run = self.runs[state.id] = Run(ledger, asyncio.create_task(self._drive(ledger, output_check)))
+        self._store.db.running_tasks = len(self.runs)
         if self._watch is None or self._watch.done():
             self._watch = asyncio.create_task(self._watch_others())
         return run
@@ -71,8 +72,9 @@ class Dispatcher:
 
     async def wait(self, task_id: str) -> TaskState:
         """The task's state once it has ended or waits, whoever gets it there."""
+        run = None
         while True:
-            if run := self.runs.get(task_id):
+            if run := run or self.runs.get(task_id):  # one that we took may be over already
                 await asyncio.shield(run.driver)
                 if run.error:
                     raise run.error
@@ -81,7 +83,8 @@ class Dispatcher:
             task = await self._store.db.read(lambda tx: journal.head(tx, task_id))
             if task["status"] != "running" or self.is_closing:
                 return await self._store.load(task_id)
-            if not (self.is_free(task["owner"], task_id) and await self.take(task_id)):
+            run = await self.take(task_id) if self.is_free(task["owner"], task_id) else None
+            if run is None:
                 await asyncio.sleep(POLL_SECONDS / 4)
 
     def is_free(self, owner: str | None, task_id: str) -> bool:
@@ -148,6 +151,7 @@ class Dispatcher:
             await self._let_go(task_id)
         finally:
             self.on_free(task_id, self.runs.pop(task_id).error)
+            self._store.db.running_tasks = len(self.runs)
         if not ledger.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
             shutil.rmtree(scratch, ignore_errors=True)
 

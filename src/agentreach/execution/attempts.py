@@ -6,6 +6,7 @@ only evidence that the write may have happened.
 
 import asyncio
 import inspect
+import threading
 import time
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
@@ -112,7 +113,7 @@ class Attempt:
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation, self._loop = invocation, asyncio.get_running_loop()
-        self._has_returned = False
+        self._loop_thread, self._has_returned = threading.get_ident(), False
         self._progress_count, self._progress_at = 0, 0.0
         context, signature = invocation.context, invocation.tool.signature
         context.attempt, context.progress = invocation.call.attempts, self._report
@@ -135,7 +136,10 @@ class Attempt:
         ledger, tool = invocation.ledger, invocation.tool
         deadline = self._loop.time() + tool.timeout_seconds
         try:
-            await ledger.wait_for(done, tool.timeout_seconds)
+            if not self._thread:
+                await asyncio.sleep(0)  # a handler that waits for nothing needs no timer
+            if not done.done():
+                await ledger.wait_for(done, tool.timeout_seconds)
             while tool.writes and not done.done() and self._loop.time() < deadline:
                 if ledger.state.cancelling:
                     deadline = min(deadline, self._loop.time() + _CANCEL_GRACE_SECONDS)
@@ -218,6 +222,9 @@ class Attempt:
             return
         self._progress_count, self._progress_at = self._progress_count + 1, now
         text = codec.clip(self._invocation.services.scrubber.text(str(message)), 500)
+        if threading.get_ident() == self._loop_thread:
+            self._record_progress(text)
+            return
         with suppress(RuntimeError):  # a straggler may outlive the loop
             self._loop.call_soon_threadsafe(self._record_progress, text)
 

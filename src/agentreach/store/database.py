@@ -94,6 +94,7 @@ class Database:
         self._flight: asyncio.Future[None] | None = None  # the batch that is in the thread
         self._commit_seconds = 0.0  # a moving average
         self._closed = False
+        self.running_tasks = 0
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """A look-up by index. In WAL mode it never waits for a writer, so it runs in place."""
@@ -114,7 +115,7 @@ class Database:
         if self._closed:
             raise StoreError("The store is closed. Use Reach inside its `async with` block.")
         job, is_idle = _Job(work, self._loop.create_future()), not (self._jobs or self._flight)
-        if synced or not is_idle or not self._commit_unsynced(job):
+        if not (is_idle and (self._commit_alone(job) if synced else self._commit_unsynced(job))):
             self._jobs.append(job)
             if is_idle:
                 self._loop.call_soon(self._flush)
@@ -157,6 +158,13 @@ class Database:
 
         self._flight = self._loop.run_in_executor(self._thread, self._commit_patiently, batch)
         self._flight.add_done_callback(landed)
+
+    def _commit_alone(self, job: _Job) -> bool:
+        """With a single task under way, there is nothing to wait for that could share the commit."""
+        is_quick = self.running_tasks == 1 and self._commit_seconds < _QUICK_COMMIT_SECONDS
+        if committed := is_quick and self._commit([job], may_wait=False):
+            _deliver([job])
+        return committed
 
     def _commit_unsynced(self, job: _Job) -> bool:
         self._writer.execute("PRAGMA synchronous=NORMAL")

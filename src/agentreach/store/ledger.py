@@ -48,7 +48,7 @@ class Ledger:
         self.state.apply(event)
         self._unsaved.append(event)
         self._bodies.update(bodies or {})
-        self._timer = self._timer or self._loop.call_later(_FLUSH_SECONDS, self.commit_soon)
+        self._timer = self._timer or self._loop.call_later(_FLUSH_SECONDS, self._on_timer)
 
     async def commit(self, decide: Decision | None = None, *, synced: bool = True) -> Sequence[Event]:
         """Save what is recorded, then the events that `decide` gives, and return those.
@@ -58,10 +58,8 @@ class Ledger:
         async with self._committing:
             if self._broken:
                 raise self._broken
-            if self._timer:
-                self._timer.cancel()
             saving, bodies = self._unsaved, self._bodies
-            self._unsaved, self._bodies, self._timer = [], {}, None
+            self._unsaved, self._bodies = [], {}
             try:
                 refolded, decided = await self.store.db.write(
                     lambda tx: self._save(tx, saving, bodies, decide), synced=synced
@@ -149,6 +147,11 @@ class Ledger:
         self.committed_seq = self.state.seq - len(self._unsaved)
         if self.state.cancelling:
             self.stop()
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._unsaved:
+            self.commit_soon()
 
     async def _commit_quietly(self) -> None:
         try:

@@ -85,8 +85,8 @@ async def running(
     """If the block is left before the program has exited, its whole group is killed."""
     with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, bufsize=0, env={}, start_new_session=True) as dog:
         assert dog.stdin
-        try:
-            transport, process = await asyncio.get_running_loop().subprocess_exec(
+        starting = asyncio.create_task(
+            asyncio.get_running_loop().subprocess_exec(
                 Process,
                 *words,
                 stdin=subprocess.PIPE if with_input else subprocess.DEVNULL,
@@ -94,6 +94,15 @@ async def running(
                 env=env,
                 start_new_session=True,
             )
+        )
+        try:
+            transport, process = await asyncio.shield(starting)
+        except asyncio.CancelledError:  # it may be running already, and asyncio would end its leader alone
+            with suppress(OSError):
+                transport, _ = await starting
+                _signal(transport.get_pid(), signal.SIGKILL)
+                transport.close()
+            raise
         except OSError as error:
             reason = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
             raise ToolError(f"{words[0]} was not started ({reason}).", code="not_started") from None
