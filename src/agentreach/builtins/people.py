@@ -30,7 +30,7 @@ _ABOUT_MEMORY = re.compile(
 
 @task_tool(lambda state: state.started.origin == "user", gives_handle=True)
 async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
-    """Ask the user for a fact that no tool has."""
+    """Ask for a missing fact."""
     return Pending("input", question)
 
 

@@ -29,7 +29,7 @@ def query_tool(results: Results) -> TaskTool:
 
     @task_tool(has_summaries, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
     async def query_result(sql: Annotated[str, Field(max_length=100_000)], context: TaskContext) -> Table:
-        """DuckDB SELECT over results, e.g. FROM r1."""
+        """DuckDB SELECT, e.g. FROM r1."""
         from agentreach.results.query import run_query
         from agentreach.results.query_names import mentions
 

@@ -98,10 +98,12 @@ def _dense(summary: Any) -> Any:
 def _column_facts(facts: Any) -> str:
     if isinstance(facts, str):
         return facts
-    # Elsewhere the values show their type.
-    parts = [facts["type"]] if facts["type"] not in ("text", "integer", "number") or len(facts) == 1 else []
-    parts += [f"{_cell(value)}×{count}" for value, count in facts.get("counts", {}).items()]
-    parts += [f"{_cell(facts['min'])} to {_cell(facts['max'])}"] if "min" in facts else []
+    parts = [f"{_cell(value)}×{count}" for value, count in facts.get("counts", {}).items()]
+    # The alphabetical range of names tells nothing, unlike that of dates or codes kept as text.
+    if "min" in facts and (facts["type"] != "text" or str(facts["min"])[:1].isdigit()):
+        parts.append(f"{_cell(facts['min'])} to {_cell(facts['max'])}")
+    if not parts or facts["type"] not in ("text", "integer", "number"):  # else the values show their type
+        parts.insert(0, facts["type"])
     return ",".join(parts) + "".join(
         f" {key}={facts[key]}" for key in ("sum", "mean", "nulls") if key in facts
     )
