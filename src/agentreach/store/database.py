@@ -146,8 +146,7 @@ class Database:
 
     def _flush(self) -> None:
         batch, self._jobs, self._flight = self._jobs, [], None
-        if self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit(batch, may_wait=False):
-            _deliver(batch)
+        if self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit_in_place(batch):
             return
 
         def landed(_: object) -> None:
@@ -162,20 +161,21 @@ class Database:
     def _commit_alone(self, job: _Job) -> bool:
         """With a single task under way, there is nothing to wait for that could share the commit."""
         is_quick = self.running_tasks == 1 and self._commit_seconds < _QUICK_COMMIT_SECONDS
-        if committed := is_quick and self._commit([job], may_wait=False):
-            _deliver([job])
-        return committed
+        return is_quick and self._commit_in_place([job])
 
     def _commit_unsynced(self, job: _Job) -> bool:
         self._writer.execute("PRAGMA synchronous=NORMAL")
         commit_seconds = self._commit_seconds  # this one says nothing about the disk
         try:
-            if committed := self._commit([job], may_wait=False):
-                _deliver([job])
-            return committed
+            return self._commit_in_place([job])
         finally:
             self._commit_seconds = commit_seconds
             self._writer.execute("PRAGMA synchronous=FULL")
+
+    def _commit_in_place(self, batch: list[_Job]) -> bool:
+        if committed := self._commit(batch, may_wait=False):
+            _deliver(batch)
+        return committed
 
     def _commit_patiently(self, batch: list[_Job]) -> None:
         self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
