@@ -3,13 +3,15 @@ import hashlib
 import tracemalloc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime, time
 from pathlib import Path
 
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from python_calamine import CalamineWorkbook
 
 from agentreach import ConfigError, Table, ToolContext
 from agentreach.connectors.export import excel, file_name
@@ -84,6 +86,29 @@ def test_text_stays_text_in_excel(export, text):
 def test_excel_keeps_each_type_or_else_the_exact_text(export, kind, value, expected, number_format):
     blank, cell = cells(export.export_to_excel(column([None, value], kind), ToolContext()))
     assert (blank.value, cell.value, cell.number_format) == (None, expected, number_format)
+
+
+def test_any_text_reads_back_the_same_in_another_reader(export):
+    @settings(max_examples=15)
+    @given(
+        st.lists(
+            st.text(st.characters(codec="utf-8") | st.sampled_from("&<{0}\r\n "), min_size=1), min_size=1
+        )
+    )
+    @example(["_x0041_", "_x005F_x0041_", "a\r\nb\0", "{1}", "]]>"])
+    def check(texts):
+        file = export.export_to_excel(column(texts, name="{}<"), ToolContext())
+        sheet = CalamineWorkbook.from_path(file.path).get_sheet_by_index(0, load_merged_cells=False)
+        assert [row[0] for row in sheet.to_python()] == ["{}<", *texts]
+
+    check()
+
+
+def test_rows_keep_their_places_across_batches_and_the_sheet_states_its_size(export):
+    rows = [{"n": n, "note": None if n % 300 else "x"} for n in range(600)]
+    file = export.export_to_excel(Table(rows, ["n", "note"]), ToolContext())
+    with closing(openpyxl.load_workbook(file.path, read_only=True)) as book:  # this mode trusts that size
+        assert list(book.active.values) == [("n", "note"), *(tuple(row.values()) for row in rows)]
 
 
 def test_text_that_only_sometimes_looks_like_a_date_stays_text(export):
@@ -170,7 +195,7 @@ def test_memory_does_not_grow_with_the_rows(either):
         return used
 
     peak(1)  # imports
-    assert peak(10_000) < peak(2000) + 400_000
+    assert peak(6000) < peak(2000) + 200_000
 
 
 def test_undo_removes_an_export_unless_it_was_edited(either, tmp_path, refused):

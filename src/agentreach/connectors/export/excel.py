@@ -1,12 +1,16 @@
-"""Rows as a workbook. A value that Excel cannot hold exactly in its own type is written as text."""
+"""Rows as a workbook. A value that Excel cannot hold exactly in its own type is written as text.
+
+XlsxWriter makes the workbook, its styles and its sheets. Its cell methods cost ten microseconds a cell,
+so we make the rows' XML, a batch at a time, and append it to the scratch file that it keeps for a sheet.
+"""
 
 import json
 import re
-from collections.abc import Callable, Iterable
-from datetime import date, datetime, time, timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
@@ -17,11 +21,19 @@ SHEET_ROWS = 1_048_575  # below the header
 MAX_COLUMNS = 16_384
 MAX_CELL_CHARACTERS = 32_767
 DIGITS = 15  # all that Excel keeps of a number
-FIRST_DAY = date(1900, 3, 1)  # Excel's calendar is wrong before this
+FIRST_DAY = 61  # 1 March 1900; Excel's calendar is wrong before this
 
+_BATCH_ROWS = 256
+_GENERAL_BELOW = 1e11  # the general format would show twelve digits or more as 1.23E+11
 _DAY = timedelta(days=1)
 _DAY_ZERO = datetime(1899, 12, 30)
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
+# What XML cannot hold as it is, and the start of a text that looks like Excel's escape for that.
+_SPECIAL = re.compile(r"[&<>\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+# What follows a cell's address, as in <c r="A1".
+_NUMBER = "><v>{}</v></c>"
+_TEXT = ' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>'
 
 # Reads a string as a number and its number format, or gives None to keep it as text.
 Reader = Callable[[str], tuple[float, str] | None]
@@ -34,7 +46,7 @@ def write_excel(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str
         raise ToolError(f"Excel holds {MAX_COLUMNS:,} columns at most. Use export_to_csv.", code="too_large")
     book = _Book(path, table)
     try:
-        book.fill(rows)
+        book.fill(iter(rows))
         book.workbook.close()
     except FileCreateError as error:
         raise error.args[0] from None
@@ -46,21 +58,32 @@ def write_excel(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str
 class _Book:
     def __init__(self, path: Path, table: Table) -> None:
         from xlsxwriter import Workbook
+        from xlsxwriter.utility import xl_col_to_name
 
         self.table = table
         self.workbook = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
-        self.style = cache(lambda number_format: self.workbook.add_format({"num_format": number_format}))
-        self.readers = _readers(table)
+        self.style = cache(
+            lambda key, value: f' s="{self.workbook.add_format({key: value})._get_xf_index()}"'
+        )
+        self.letters = list(map(xl_col_to_name, range(len(table.columns))))
+        by_type: dict[str, Reader] = {
+            "date": _moment,
+            "datetime": _moment,
+            "time": _time,
+            "decimal": _decimal,
+        }
+        types = table.types | dict.fromkeys(_dates_in_text(table), "date")
+        remembering = {kind: self._typed(reader) for kind, reader in by_type.items()}
+        self.typed = [remembering.get(types.get(name, "")) for name in table.columns]
 
-    def fill(self, rows: Iterable[list[Any]]) -> None:
-        sheet = self._add_sheet()
-        for index, values in enumerate(rows):
-            row = index % SHEET_ROWS + 1
-            if row == 1 and index:
+    def fill(self, rows: Iterator[list[Any]]) -> None:
+        sheet, done = self._add_sheet(), 0
+        while batch := list(islice(rows, min(_BATCH_ROWS, SHEET_ROWS - done % SHEET_ROWS))):
+            if done and not done % SHEET_ROWS:
                 sheet = self._add_sheet()
-            for column, value in enumerate(values):
-                if value is not None and self._write(sheet, row, column, value):
-                    raise _too_long(f'Row {index + 1:,}, column "{self.table.columns[column]}",')
+            columns = [self._column(at, values, done) for at, values in enumerate(zip(*batch, strict=True))]
+            self._append(sheet, done % SHEET_ROWS + 1, columns)
+            done += len(batch)
 
     def release(self) -> None:
         """XlsxWriter closes its scratch files only when all went well."""
@@ -68,48 +91,83 @@ class _Book:
             sheet.row_data_fh.close()
 
     def _add_sheet(self) -> Any:
-        sheet = self.workbook.add_worksheet()
-        bold = self.workbook.add_format({"bold": True})
+        sheet, names = self.workbook.add_worksheet(), self.table.columns
         sample = list(islice(self.table, 100))
-        for column, name in enumerate(self.table.columns):
+        for at, name in enumerate(names):
+            if _is_too_long(name):
+                raise _too_long(f"The name of column {at + 1}")
             widest = max(map(_width, [name, *(row.get(name) for row in sample)]))
-            sheet.set_column(column, column, max(widest + 2, 12))
-            if sheet.write_string(0, column, name, bold):
-                raise _too_long(f"The name of column {column + 1}")
+            sheet.set_column(at, at, max(widest + 2, 12))
         sheet.freeze_panes(1, 0)
+        self._append(sheet, 0, [(self.style("bold", True) + _TEXT, [_escaped(name)]) for name in names])
         return sheet
 
-    def _write(self, sheet: Any, row: int, column: int, value: Any) -> Any:
-        """Gives XlsxWriter's status, which is its only sign that a text was cut."""
-        if isinstance(value, str):
-            reader = self.readers[column]
-            if not (reader and (typed := reader(value))):
-                return sheet.write_string(row, column, value)
-            return sheet.write_number(row, column, typed[0], self.style(typed[1]))
+    def _append(self, sheet: Any, first_row: int, columns: list[tuple[str, Sequence[Any]]]) -> None:
+        if not columns:
+            return
+        cells = "".join(
+            f'<c r="{letter}{{0}}"' + template.replace("{}", f"{{{at}}}")
+            for at, (letter, (template, _)) in enumerate(zip(self.letters, columns, strict=True), 1)
+        )
+        row, numbers = f'<row r="{{0}}">{cells}</row>', map(str, count(first_row + 1))
+        sheet.row_data_fh.write("".join(map(row.format, numbers, *(values for _, values in columns))))
+        sheet._check_dimensions(0, 0)
+        sheet._check_dimensions(first_row + len(columns[0][1]) - 1, len(columns) - 1)
+
+    def _column(self, at: int, values: Sequence[Any], done: int) -> tuple[str, Sequence[Any]]:
+        """A template for these cells, and what each puts in it. Most columns need no work for each cell."""
+        kinds, typed = set(map(type, values)), self.typed[at]
+        if kinds <= {int, float} and all(map(_GENERAL_BELOW.__gt__, map(abs, values))):
+            return _NUMBER, values
+        if (
+            kinds == {str}
+            and max(map(len, values)) < 1000
+            and not (typed or _SPECIAL.search(" ".join(values)))
+        ):
+            return _TEXT, values
+        cells = [typed(it) if typed and isinstance(it, str) else self._cell(it) for it in values]
+        if None in cells:
+            raise _too_long(f'Row {done + cells.index(None) + 1:,}, column "{self.table.columns[at]}",')
+        return "{}", cells
+
+    def _typed(self, read: Reader) -> Callable[[str], str | None]:
+        @lru_cache(4096)  # values repeat
+        def cell(text: str) -> str | None:
+            found = read(text)
+            return (
+                self.style("num_format", found[1]) + _NUMBER.format(found[0]) if found else self._cell(text)
+            )
+
+        return cell
+
+    def _cell(self, value: Any) -> str | None:
+        """None if no cell can hold it."""
+        if value is None:
+            return "/>"
         if isinstance(value, bool):
-            return sheet.write_boolean(row, column, value)
+            return ' t="b"' + _NUMBER.format(int(value))
         if isinstance(value, float) and abs(value) < 1e308:
-            return sheet.write_number(row, column, value)
+            return _NUMBER.format(value)
         if isinstance(value, int) and abs(value) < 10**DIGITS:
-            # The general format would show twelve digits or more as 1.23E+11.
-            return sheet.write_number(row, column, value, self.style("0") if abs(value) >= 10**11 else None)
-        return sheet.write_string(row, column, json.dumps(value, ensure_ascii=False))
+            return self.style("num_format", "0") * (abs(value) >= _GENERAL_BELOW) + _NUMBER.format(value)
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return None if _is_too_long(text) else _TEXT.format(_escaped(text))
 
 
-def _readers(table: Table) -> list[Reader | None]:
-    by_type: dict[str, Reader] = {"date": _moment, "datetime": _moment, "time": _time, "decimal": _decimal}
-    types = table.types | dict.fromkeys(_dates_in_text(table), "date")
-    remembering = {kind: lru_cache(4096)(reader) for kind, reader in by_type.items()}  # values repeat
-    return [remembering.get(types.get(name, "")) for name in table.columns]
+def _is_too_long(text: str) -> bool:
+    return len(text) > MAX_CELL_CHARACTERS // 2 and len(text.encode("utf-16-le")) > 2 * MAX_CELL_CHARACTERS
+
+
+def _escaped(text: str) -> str:
+    return _SPECIAL.sub(lambda found: _ENTITIES.get(found[0]) or f"_x{ord(found[0]):04X}_", text)
 
 
 def _dates_in_text(table: Table) -> list[str]:
     """Text columns that hold nothing but ISO dates, which is how SQLite and JSON carry them."""
-    names = [name for name in table.columns if table.types.get(name) == "text"]
-    for row in table:
-        names = [name for name in names if not row.get(name) or _ISO_MOMENT.fullmatch(row[name])]
-        if not names:
-            break
+    names, rows = [name for name in table.columns if table.types.get(name) == "text"], iter(table)
+    while names and (batch := list(islice(rows, _BATCH_ROWS))):
+        texts = {name: {row.get(name) for row in batch} for name in names}
+        names = [name for name in names if all(map(_ISO_MOMENT.fullmatch, filter(None, texts[name])))]
     return names
 
 
@@ -118,10 +176,9 @@ def _moment(text: str) -> tuple[float, str] | None:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    if moment.date() < FIRST_DAY:
+    if (days := _days(moment)) < FIRST_DAY:
         return None
-    shown = "yyyy-mm-dd" if len(text) == len("2000-01-01") else "yyyy-mm-dd " + _clock_format(moment)
-    return _days(moment), shown
+    return days, "yyyy-mm-dd" if len(text) == len("2000-01-01") else "yyyy-mm-dd " + _clock_format(moment)
 
 
 def _time(text: str) -> tuple[float, str]:
