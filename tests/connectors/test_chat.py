@@ -261,7 +261,7 @@ async def test_the_check_connects_and_posts_nothing(robots, connect, closed_port
     chat = await connect("chat", **robots.settings("feishu", group="运营群"))
     assert re.match("运营群, Feishu.*reachable", await chat.connector.check()) and not robots.requests
     chat = await connect("chat", url=f"http://127.0.0.1:{closed_port}{PATHS['slack']}")
-    with pytest.raises(ConfigError, match="Check url"):
+    with pytest.raises(ConfigError, match="correct url"):
         await chat.connector.check()
 
 

@@ -96,6 +96,24 @@ def test_text_is_read_exactly_in_any_usual_encoding(files, docs, refused):
         read(files, "image.png")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "gb18030", "utf-16"])
+def test_an_overwritten_file_keeps_its_encoding_and_its_preview_is_legible(files, docs, encoding):
+    (docs / "stock.csv").write_bytes(old := "商品,数量\n螺丝,5\n".encode(encoding))
+    change = {"path": "stock.csv", "content": "商品,数量\n螺丝,9\n"}
+    assert files.overwrite_file.preview(**change)["before"] == "螺丝,5\n"
+    result = files.overwrite_file(**change)
+    assert (docs / "stock.csv").read_bytes() == change["content"].encode(encoding)
+    assert files.overwrite_file.reconcile(**change)
+    files.overwrite_file.undo(**change, result=result)
+    assert (docs / "stock.csv").read_bytes() == old
+
+
+def test_a_document_is_not_overwritten_with_text(files, docs, refused):
+    (docs / "contract.pdf").write_bytes(b"%PDF-1.4")
+    with refused("not_text"):
+        files.overwrite_file("contract.pdf", "the edited text")
+
+
 def test_sizes_past_the_limits_are_refused(files, docs, refused, monkeypatch):
     os.truncate(docs / "周报.txt", files_module.MAX_TEXT_BYTES + 1)
     with refused("too_large", "20 MB"):

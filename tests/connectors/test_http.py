@@ -161,12 +161,29 @@ async def test_only_headers_that_may_be_credentials_are_secret(connect):
         api.http_write.preview("POST", "http://api.example.com/")
 
 
-async def test_a_bearer_header_is_sent_whole_and_its_token_is_the_secret(connect, server):
-    api = await connect("http", hosts=[server.url], headers={"Authorization": "Bearer t0ken"})
-    await get(api, server.url)
+async def test_a_reply_labelled_gb2312_may_hold_any_gbk(api, server):
+    server.replies = [
+        {"body": "王堃".encode("gbk"), "headers": {"Content-Type": "text/plain; charset=GB2312"}}
+    ]
+    assert (await get(api, server.url))["body"] == "王堃"
+
+
+async def test_a_get_that_the_settings_call_a_write_is_not_sent_twice(open_reach, server):
+    server.replies = [b""]
+    api = {"type": "http", "hosts": [server.url], "tools": {"http_request": {"risk": "L1"}}}
+    task = await (await open_reach(connectors={"api": api})).call("http_request", {"url": server.url})
+    assert ([wait.kind for wait in task.waits], len(server.seen)) == (["outcome"], 1)
+
+
+async def test_a_bearer_header_is_sent_whole_and_its_token_alone_is_scrubbed(open_reach, server):
+    server.replies = [{"text": "you sent t0ken"}]
+    settings = {"type": "http", "hosts": [server.url], "headers": {"Authorization": "Bearer t0ken"}}
+    reach = await open_reach(connectors={"api": settings})
+    assert (await reach.call("http_request", {"url": server.url})).outcome.data[
+        "body"
+    ] == "you sent [redacted]"
     assert server.seen[0].headers["Authorization"] == "Bearer t0ken"
-    assert api.connector.headers["Authorization"].get_secret_value() == "t0ken"
-    assert "t0ken" not in repr(api.connector)
+    assert "t0ken" not in repr(reach.runtime.connectors["api"])
 
 
 async def test_an_empty_array_is_an_empty_table(api, server):

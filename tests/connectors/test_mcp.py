@@ -260,7 +260,7 @@ async def test_the_usual_json_file_is_read_as_editors_save_it(open_reach, tmp_pa
     assert [seen[name] for name in env] == ["[redacted]", "80", "UTC"]
 
 
-async def test_one_unreachable_server_is_named(open_reach, tmp_path, closed_port):
+async def test_unreachable_servers_are_named_and_the_others_work(open_reach, tmp_path, closed_port, caplog):
     listed = {
         "fine": {"command": STUB[0], "args": STUB[1:]},
         "absent": {"command": "no-such-mcp-server"},
@@ -268,29 +268,35 @@ async def test_one_unreachable_server_is_named(open_reach, tmp_path, closed_port
         "down": {"url": f"http://127.0.0.1:{closed_port}/s/private-path/mcp"},
     }
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": listed}))
+    reach = await open_reach(connectors={"all": {"type": "mcp", "file": "mcp.json", "trusted": True}})
+    assert (await reach.call("fine_echo")).status == "success"
+    assert [name for name in listed if f'"{name}" is unavailable' in caplog.text] == list(listed)[1:]
     with pytest.raises(ConfigError) as caught:
-        await open_reach(connectors={"all": {"type": "mcp", "file": "mcp.json"}})
+        await reach.runtime.connectors["all"].check()
     said = str(caught.value)
     assert (
         '"absent" cannot be reached: there is no such program' in said and '"down" cannot be reached' in said
     )
-    assert "SHOP_KEY is not set" in said and '"fine"' not in said and "private-path" not in said
-    assert (
-        await open_reach(connectors={"all": {"type": "mcp", "file": "mcp.json", "servers": ["fine"]}})
-    ).tools()
+    assert "SHOP_KEY is not set" in said and "private-path" not in said + caplog.text
+
+
+async def test_the_tools_of_a_server_that_was_down_come_when_it_is_back(open_reach, tmp_path, monkeypatch):
+    monkeypatch.setattr(servers, "FIRST_RETRY_SECONDS", 0.05)
+    command = ["sh", "-c", 'test -e up && exec "$@"', "sh", *STUB]
+    reach = await open_reach(connectors={"stub": {"type": "mcp", "command": command, "trusted": True}})
+    assert not reach.tools() and not reach.runtime.connectors["stub"].has_all_tools()
+    (tmp_path / "up").touch()
+    await until(reach.tools)
+    assert (await reach.call("echo")).status == "success" and reach.runtime.connectors["stub"].has_all_tools()
 
 
 async def test_a_server_that_never_answers_is_given_up_and_ended(open_reach, monkeypatch, tmp_path):
     monkeypatch.setattr(servers, "READY_SECONDS", 0.2)
-    mute = [
-        sys.executable,
-        "-S",
-        "-c",
-        "import os, sys; open('pid', 'w').write(str(os.getpid())); sys.stdin.read()",
-    ]
+    mute = ["sh", "-c", "echo $$ > pid; cat > /dev/null"]
+    reach = await open_reach(connectors={"mute": {"type": "mcp", "command": mute}})
+    await until(lambda: not is_alive(int((tmp_path / "pid").read_text())))
     with pytest.raises(ConfigError, match="did not answer"):
-        await open_reach(connectors={"mute": {"type": "mcp", "command": mute}})
-    assert not is_alive(int((tmp_path / "pid").read_text()))
+        await reach.runtime.connectors["mute"].check()
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ async def test_a_refused_write_is_an_error_and_one_that_met_a_504_is_unknown(sta
         await tools.place_order(ToolContext())
     shop.fault = lambda headers: Response(status_code=401)
     with pytest.raises(ConfigError, match="put a token that may list them in headers"):
-        await connect("mcp", url=shop.url)
+        await (await connect("mcp", url=shop.url)).connector.check()
     assert not shop.orders
 
 

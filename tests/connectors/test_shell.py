@@ -22,11 +22,12 @@ STUBBORN = ["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $! > pids.tmp; mv pid
 TEXT = {"description": "Any text."}
 OWNER = """
 import asyncio, json, sys
+from agentreach import ToolContext
 from agentreach.connectors.shell import ShellConnector
 
 async def main():
     (tool,) = await ShellConnector(commands=json.loads(sys.argv[1])).open()
-    running = asyncio.create_task(tool())
+    running = asyncio.create_task(tool(ToolContext()))
     for _ in range(50):  # starting a program takes a few turns of the loop
         await asyncio.sleep(0)
     print(flush=True)
@@ -228,3 +229,8 @@ async def test_a_write_that_found_no_trusted_host_did_not_run(declare, host, ssh
     ]:
         assert (await run(await declare({"run": ["touch", "ran"], "risk": "L1"}, host | change))).code == code
     assert not (tmp_path / "ran").exists()
+
+
+async def test_the_risk_set_in_the_settings_decides_what_a_failure_means(declare):
+    reach = await declare({"run": ["false"]}, tools={"run_it": {"risk": "L1"}})
+    assert [wait.kind for wait in (await reach.call("run_it")).waits] == ["outcome"]

@@ -67,6 +67,28 @@ def test_chinese_that_comes_only_late_in_a_file_is_read(read, encoding):
     assert read(content.encode(encoding))[-1] == {"name": "张伟", "note": "已发货"}
 
 
+@pytest.mark.parametrize("name", ["女", "袁霞", "韩伟", "姜丽", "何玥", "钱婷", "华东", "张伟"])
+def test_a_tiny_gbk_file_is_read_right_or_asked_about(read, name):
+    try:
+        rows = read(f"name,qty\r\n{name},7\r\n".encode("gbk"))
+    except ToolError as error:
+        assert error.code == "ambiguous" and f'"gb18030" for "{name}"' in str(error)
+        rows = read(encoding="gb18030")
+    assert rows == [{"name": name, "qty": 7}]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("é", "utf-8"), ("α", "utf-8"), ("Łódź", "utf-8"), ("Müller", "cp1252"), ("台中市已出貨", "big5")],
+)
+def test_a_tiny_file_in_another_encoding_is_not_taken_for_gbk(read, name, encoding):
+    assert read(f"name,qty\r\n{name},7\r\n".encode(encoding)) == [{"name": name, "qty": 7}]
+
+
+def test_a_very_long_cell_is_read_whole(read):
+    assert read(f"id,note\n1,{'x' * 200_000}\n") == [{"id": 1, "note": "x" * 200_000}]
+
+
 @pytest.mark.parametrize(
     ("texts", "values"),
     [

@@ -2,15 +2,26 @@
 
 import dataclasses
 import os
+import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Annotated
 
-from agentreach import Folders, Tool, ToolError
+from pydantic import Field, SecretStr
+
+from agentreach import ConfigError, Folders, Tool, ToolError
 
 MB = 1024 * 1024
+
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+# Any other header may be a credential. These are left unscrubbed, since their values occur in data.
+_PUBLIC_HEADER = re.compile(
+    r"accept.*|content-.*|user-agent|referer|origin|.*(version|(?<!session)-id)", re.I
+)
 
 
 def with_notes(tool: Tool, *notes: str) -> Tool:
@@ -31,6 +42,25 @@ def credential_header(name: str, credential: str | None) -> dict[str, str]:
         return {}
     is_bare = name.lower() == "authorization" and " " not in credential
     return {name.lower(): f"Bearer {credential}" if is_bare else credential}
+
+
+def secret_headers(headers: Mapping[str, str]) -> dict[str, SecretStr]:
+    return {name: SecretStr(it.strip()) for name, it in headers.items() if not _PUBLIC_HEADER.fullmatch(name)}
+
+
+def missing_extra(what: str, extra: str) -> ConfigError:
+    return ConfigError(
+        f'{what} is not installed. In the folder of Agent-Reach, run: pip install ".[{extra}]"'
+    )
+
+
+@contextmanager
+def as_config_error() -> Iterator[None]:
+    """For `check`: what would fail a call is a fault of the set-up."""
+    try:
+        yield
+    except ToolError as error:
+        raise ConfigError(str(error)) from None
 
 
 def is_loopback(host: str) -> bool:

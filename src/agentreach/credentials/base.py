@@ -25,6 +25,7 @@ class Source(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True)
 
     identity: str = ""
+    """The account's name, for reports that an API keeps refusing it."""
 
     @abstractmethod
     async def fetch(self, keeper: Keeper, requester: Principal) -> str:

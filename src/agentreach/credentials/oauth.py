@@ -21,11 +21,17 @@ _EARLY_SECONDS = 60  # a token must outlast the call that it is fetched for
 
 class _Client(Source):
     token_url: HttpUrl | None = None
+    """The token endpoint. With it, what is stored for a user is a refresh token."""
     client_id: str = ""
+    """The OAuth2 client."""
     client_secret: SecretStr | None = None
+    """The client's secret."""
     client_auth: Literal["basic", "body"] = "basic"
+    """Whether the id and secret go in a Basic header or as form fields."""
     scope: str | list[str] = ""
-    parameters: dict[str, str] = Field(default_factory=dict)  # such as `audience`
+    """The scopes to ask for."""
+    parameters: dict[str, str] = Field(default_factory=dict)
+    """More form fields, such as `audience`."""
 
     @model_validator(mode="after")
     def _check_client(self) -> Self:
@@ -98,8 +104,11 @@ class OAuthSource(_Client):
     """A service identity: client credentials, or a refresh token that stands for one account."""
 
     token_url: HttpUrl
+    """The token endpoint. Redirects are not followed."""
     client_id: str = Field(min_length=1)
+    """The OAuth2 client."""
     refresh_token: SecretStr | None = None
+    """The first refresh token, to use that grant in place of client credentials."""
 
     @model_validator(mode="after")
     def _check_grant(self) -> Self:

@@ -56,6 +56,7 @@ class _StaticSource(Source):
 
 class EnvSource(_StaticSource):
     variable: str
+    """The name of the environment variable that holds the secret."""
 
     @field_validator("variable")
     @classmethod
@@ -78,6 +79,7 @@ class EnvSource(_StaticSource):
 
 class FileSource(_StaticSource):
     path: ConfigPath
+    """A UTF-8 file that holds the secret alone. It is read at each call."""
 
     @property
     def origin(self) -> str:
@@ -95,6 +97,7 @@ class FunctionSource(Source):
     """It takes the requester, or nothing if it stands for a service."""
 
     function: ImportString[Callable[..., Any]]
+    """As `module:name`. It returns the secret, and may take the requester."""
 
     @cached_property
     def _takes_requester(self) -> bool:

@@ -1,6 +1,7 @@
 """The `a2a` connector: a remote agent as a tool."""
 
 import hashlib
+import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from yarl import URL
 
 from agentreach import ConfigError, Connector, Tool, ToolError, tool
 from agentreach.connectors.a2a.sdk import require_sdk
-from agentreach.connectors.http import HeaderName
+from agentreach.connectors.common import HeaderName
 from agentreach.connectors.http.hosts import Hosts
 
 if TYPE_CHECKING:
@@ -21,12 +22,19 @@ _SENDING_SECONDS = 60
 
 class A2aConnector(Connector):
     url: str
+    """The agent's address, or that of its card."""
     token: SecretStr | None = None
+    """A token that reads the card, and that calls unless there is a `credential`."""
     credential: str | None = None
+    """The name of a credential to call with."""
     credential_header: HeaderName = "Authorization"
-    hosts: list[str] = Field(default_factory=list)  # others that the card may name
-    description: str = ""  # in place of the card's
+    """The header of the token or credential."""
+    hosts: list[str] = Field(default_factory=list)
+    """Other hosts that the card may send calls to."""
+    description: str = ""
+    """What the model is told, in place of the card's text."""
     wait_seconds: float = Field(default=120, ge=0)
+    """How long a call waits for the agent's answer."""
 
     _hosts: Hosts = PrivateAttr()
     _remote: "Remote | None" = PrivateAttr(None)
@@ -52,7 +60,7 @@ class A2aConnector(Connector):
         token = self.token and self.token.get_secret_value().strip()
         self._remote = Remote(self.url, self._hosts, token or None, self.credential_header)
         delegation = Delegation(self._remote, self.wait_seconds)
-        description = self.description or await self._described()
+        description = self.description or await self._described(at_start=True)
         shared = {
             "category": "agents",
             "credential": self.credential,
@@ -79,10 +87,15 @@ class A2aConnector(Connector):
         if self._remote:
             await self._remote.close()
 
-    async def _described(self) -> str:
+    async def _described(self, *, at_start: bool = False) -> str:
+        """An agent that is down does not stop the app: its calls fail until it is back."""
         assert self._remote
         try:
             return await self._remote.description()
         except ToolError as error:
+            if at_start and (error.retryable or error.code == "unavailable"):
+                host = URL(self.url).host
+                logging.getLogger("agentreach").warning("The agent at %s is unavailable.", host)
+                return f"It is the agent at {host}."
             fix = "Give a token that may read it." if error.code in ("unauthorized", "forbidden") else ""
             raise ConfigError(f"The agent card at {self.url} cannot be used. {error} {fix}".strip()) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from agentreach import ConfigError
+from agentreach.connectors.common import missing_extra
 
 _MOST_EXACT = 2**53
 _MOST_DEPTH = 28  # protobuf takes 100 levels, and spends three on each of an object's
@@ -14,7 +14,7 @@ _MOST_DEPTH = 28  # protobuf takes 100 levels, and spends three on each of an ob
 
 def require_sdk() -> None:
     if not find_spec("a2a"):
-        raise ConfigError('A2A needs the a2a extra. In the folder of Agent-Reach, run: pip install ".[a2a]"')
+        raise missing_extra("The A2A SDK", "a2a")
     # Its deprecated tracing is on by default, and would export exceptions that the scrubber has not seen.
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt, PrivateAttr
 
-from agentreach import ConfigError, ConfigPath, Connector, File, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import with_notes
+from agentreach import ConfigPath, Connector, File, Tool, ToolContext, tool
+from agentreach.connectors.common import as_config_error, missing_extra, with_notes
 from agentreach.connectors.http.hosts import Hosts
 from agentreach.connectors.http.probing import probe
 
@@ -23,10 +23,15 @@ Ref = Annotated[str, Field(pattern=r"^\w{1,20}$", description="The element's ref
 
 class BrowserConnector(Connector):
     hosts: list[str] = Field(min_length=1)
-    notes: str = ""  # for the model: what these sites are for
+    """Where any request may go, including those for a site's scripts and images."""
+    notes: str = ""
+    """Shown to the model: what these sites are for."""
     chromium: ConfigPath | None = None
+    """The path of the browser. By default it is found on `PATH`."""
     max_sessions: PositiveInt = 8
+    """How many may be open at once. A new one closes the one that has been idle longest."""
     sandbox: bool = True
+    """Whether Chromium's own sandbox is on. Some containers cannot run it."""
 
     _hosts: Hosts = PrivateAttr()
     _started: "Chromium | None" = PrivateAttr(None)
@@ -36,8 +41,7 @@ class BrowserConnector(Connector):
 
     async def open(self) -> list[Tool]:
         if not find_spec("playwright"):
-            fix = 'In the folder of Agent-Reach, run: pip install ".[browser]"'
-            raise ConfigError(f"Playwright is not installed. {fix}")
+            raise missing_extra("Playwright", "browser")
         make = partial(tool, category="browser", outside_text=True, timeout=60, shown_characters=10_000)
         look = partial(make, risk="L0", retries=1)
         act = partial(make, preview=self._preview)
@@ -52,10 +56,8 @@ class BrowserConnector(Connector):
 
     async def check(self) -> str:
         found = await probe(self._hosts.entries)
-        try:
+        with as_config_error():
             browser = await self._chromium.start()
-        except ToolError as error:
-            raise ConfigError(str(error)) from None
         return ", ".join([f"Chromium {browser.version} starts", *found])
 
     async def close(self) -> None:

@@ -9,12 +9,12 @@ from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_valid
 from typing_extensions import TypedDict
 from yarl import URL
 
-from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, UnknownOutcome, tool
+from agentreach import Connector, File, Tool, ToolContext, ToolError, UnknownOutcome, tool
 from agentreach.connectors.chat.platforms import PLATFORMS, Body, PlatformName
 from agentreach.connectors.chat.robot import Robot
 from agentreach.connectors.chat.splitting import messages_of
 from agentreach.connectors.common import excerpt, with_notes
-from agentreach.connectors.http import HttpConnector
+from agentreach.connectors.http.probing import probe
 
 MAX_FILES = 10
 
@@ -38,10 +38,15 @@ class _Webhook(SecretStr):
 
 class ChatConnector(Connector):
     url: SecretStr
+    """The robot's webhook. Its token is treated as a secret."""
     secret: SecretStr | None = None
+    """The signing secret, on DingTalk and Feishu."""
     platform: PlatformName | None = None
-    group: str = ""  # for the model: what people call the group
+    """For a URL behind a relay. Otherwise the path of `url` tells."""
+    group: str = ""
+    """Shown to the model: what people call the group."""
     keyword: str = Field(default="", max_length=100)
+    """The word that the robot is set to require. It is added to each message that lacks it."""
 
     _robot: Robot = PrivateAttr()
     _turn: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)
@@ -89,10 +94,7 @@ class ChatConnector(Connector):
 
     async def check(self) -> str:
         """A robot can only be asked to post, so this stops at the connection."""
-        try:
-            found = await HttpConnector(hosts=[str(self._address.origin())]).check()
-        except ConfigError as error:
-            raise ConfigError(str(error).replace("Start the server, or correct hosts", "Check url")) from None
+        [found] = await probe(self._robot.hosts.entries, "url")
         return f"{self._title}: {found}, and messages are {'signed' if self.secret else 'not signed'}"
 
     async def close(self) -> None:

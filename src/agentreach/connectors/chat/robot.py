@@ -21,7 +21,8 @@ _MOST_PAUSE_SECONDS = 5
 class Robot:
     def __init__(self, platform: Platform, url: URL, secret: str | None) -> None:
         self.platform, self._url, self._secret = platform, url, secret
-        self._client = HttpClient(Hosts([str(url.origin())]))
+        self.hosts = Hosts([str(url.origin())])
+        self._client = HttpClient(self.hosts)
         self._posted_at: deque[float] = deque(maxlen=max(count for count, _ in platform.rates))
 
     async def close(self) -> None:

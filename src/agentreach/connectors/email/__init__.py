@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import excerpt, is_loopback, with_notes
+from agentreach.connectors.common import as_config_error, excerpt, is_loopback, with_notes
 from agentreach.connectors.email.imap import Account, Mark
 from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
 from agentreach.connectors.email.reading import NewMail, Reading, Term, as_new_mail
@@ -28,16 +28,27 @@ Recipients = list[str] | str
 
 class EmailConnector(Connector):
     host: str = ""
+    """The SMTP server. Without it, nothing can be sent."""
     port: int | None = Field(default=None, gt=0, lt=65536)
+    """By default 587, 465 or 25, as `security` has it."""
     security: Security | None = None
+    """By default `starttls`; `tls` on port 465, and `none` on loopback."""
     username: str | None = None
+    """The login, for both servers."""
     password: SecretStr | None = None
+    """The login's password."""
     sender: Address | None = None
+    """The From address, with or without a name."""
     imap_host: str = ""
+    """The IMAP server. Without it, nothing can be read."""
     imap_port: int | None = Field(default=None, gt=0, lt=65536)
+    """By default 993 for `tls`, else 143."""
     imap_security: Security | None = None
+    """By default `tls`; `starttls` on port 143, and `none` on loopback."""
     allowed_recipients: list[Annotated[str, Field(pattern="^[^@]+@[^@]+$")]] | None = None
+    """Patterns that every recipient must match, such as `*@example.com`. By default, anyone."""
     groups: dict[str, Annotated[list[Address], Field(min_length=1)]] = Field(default_factory=dict)
+    """Names that stand for lists of addresses. The model is shown the names."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -85,7 +96,7 @@ class EmailConnector(Connector):
 
     async def check(self) -> str:
         found = []
-        try:
+        with as_config_error():
             if self.host:
                 await self._server.check()
                 login = f"logged in as {self.username}" if self.username else "no login"
@@ -93,8 +104,6 @@ class EmailConnector(Connector):
             if self.imap_host:
                 total, _ = await asyncio.to_thread(self._account.search, "INBOX", [], 0)
                 found.append(f"{self._account} has {total:,} in INBOX (security: {self._account.security})")
-        except ToolError as error:
-            raise ConfigError(str(error)) from None
         return ", ".join(found)
 
     async def new_mail(

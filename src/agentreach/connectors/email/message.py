@@ -95,10 +95,8 @@ class Mail(NamedTuple):
         message["Message-ID"] = message_id
         if self.thread:
             message["In-Reply-To"], message["References"] = self.thread[-1], " ".join(self.thread)
-        if self.is_reply:
-            message["Auto-Submitted"] = (
-                "auto-replied"  # so that two programs do not answer each other for ever
-            )
+        if self.is_reply:  # so that two programs do not answer each other for ever
+            message["Auto-Submitted"] = "auto-replied"
         return message.as_bytes(policy=compat32.clone(linesep="\r\n"))
 
 

@@ -30,6 +30,7 @@ Writer = Callable[[Path, Table, Iterable[list[Any]]], dict[str, Any]]
 
 class ExportConnector(Connector):
     folder: ConfigPath = Path("exports")
+    """Where the files are saved."""
 
     async def open(self) -> list[Tool]:
         make = partial(tool, category="export", risk="L1", idempotent=True, timeout=600, undo=self._remove)

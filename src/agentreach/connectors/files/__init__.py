@@ -16,17 +16,20 @@ from pydantic import Field
 
 from agentreach import ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import excerpt, saving, with_notes
-from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, opened
+from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, encoding_of, kind_of, opened
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.reading import Reading
 
 MAX_LISTED = 100_000
 PREVIEW_CHARACTERS = 2000
 REPLACED = ".replaced"  # beside an overwritten file; hidden, so out of every tool's reach
+# An overwritten file keeps one of these, which hold any text, since other programs may count on it.
+_KEPT_ENCODINGS = ("utf-8", "utf-8-sig", "gb18030", "utf-16")
 
 
 class FilesConnector(Connector):
     folders: list[ConfigPath] = Field(min_length=1)
+    """The folders whose files may be read and written, with their subfolders."""
 
     @cached_property
     def _folders(self) -> SharedFolders:
@@ -114,8 +117,9 @@ class FilesConnector(Connector):
             path: The file's path, as list_files gives it.
             content: The whole new text.
         """
-        target, new = self._folders.locate(path), _encode(content)
-        old = _read(target)
+        target = self._folders.locate(path)
+        old, encoding = _old_text(target)
+        new = _encode(content, encoding if encoding in _KEPT_ENCODINGS else "utf-8")
         kept = target.parent / REPLACED / hashlib.sha256(old).hexdigest()[:32]
         with saving(kept, replace=True) as draft:
             draft.touch()
@@ -135,7 +139,7 @@ class FilesConnector(Connector):
     def _preview_change(self, path: str, content: str) -> dict[str, Any]:
         """From the first line that differs, so that a change deep in a long file is seen."""
         target = self._folders.locate(path)
-        old = _read(target).decode(errors="replace")
+        old = bytes.decode(*_old_text(target), errors="replace")
         same = os.path.commonprefix([old, content])  # noqa: RUF071 (texts, not paths)
         start = same.rfind("\n") + 1
         return {
@@ -150,7 +154,7 @@ class FilesConnector(Connector):
         target = self._folders.locate(path)
         if not target.exists():
             return False
-        return _read(target) == content.encode() or None  # other content may be a later edit
+        return _holds(target, content) or None  # other content may be a later edit
 
     def _remove(self, path: str, content: str) -> None:
         self._unchanged(path, content).unlink()
@@ -163,7 +167,7 @@ class FilesConnector(Connector):
 
     def _unchanged(self, path: str, content: str) -> Path:
         target = self._folders.locate(path)
-        if _read(target) != content.encode():
+        if not _holds(target, content):
             raise ToolError(f'"{path}" has been edited since, so it was left alone.', code="file_changed")
         return target
 
@@ -182,7 +186,23 @@ def _read(target: Path) -> bytes:
         return stream.read()
 
 
-def _encode(content: str) -> bytes:
-    encoded = content.encode()
+def _old_text(target: Path) -> tuple[bytes, str]:
+    """With its encoding."""
+    if kind_of(file := File(target)) != "text":
+        message = f'"{file.name}" is not a text file, and text would ruin it. Write a new file.'
+        raise ToolError(message, code="not_text")
+    content = _read(target)
+    try:
+        return content, encoding_of(file, content)
+    except ToolError:  # in doubt, the new text is UTF-8
+        return content, "utf-8"
+
+
+def _holds(target: Path, content: str) -> bool:
+    return _read(target) in map(content.encode, _KEPT_ENCODINGS)
+
+
+def _encode(content: str, encoding: str = "utf-8") -> bytes:
+    encoded = content.encode(encoding)
     check_size(len(encoded), MAX_TEXT_BYTES)
     return encoded

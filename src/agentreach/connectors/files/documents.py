@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple, get_args
 import msgspec
 
 from agentreach import File, ToolError
-from agentreach.connectors.common import MB
+from agentreach.connectors.common import MB, excerpt
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
@@ -26,6 +26,9 @@ Kind = Literal["text", "pdf", "word", "workbook"]
 
 _UNITS = {"pdf": "page", "word": "paragraph"}
 _NOT_ASCII = re.compile(rb"[A-Za-z]{0,8}+[\x80-\xff][0-9@-~\x80-\xff]*")
+# In a tiny file, GBK can pass for Big5, or for rare letters in UTF-8: 女 has the bytes of Ů.
+_RARE_IN_UTF8 = re.compile(rb"(?=.*[\xc4-\xcd\xcf-\xdf])(?:[\xc2-\xdf][\xa1-\xbf]| )+")
+_CHINESE = re.compile("[ -~\u3000-\u303f\u4e00-\u9fff\uff01-\uff5e]+")
 
 
 class Lines(NamedTuple):
@@ -83,15 +86,32 @@ def kind_of(file: File) -> Kind:
     raise ToolError(f'"{file.name}" is an archive or slides. Unpack it, or save it as PDF.', code="not_text")
 
 
-def plain_text(file: File, encoding: Encoding | None, most_bytes: int = MAX_TEXT_BYTES) -> str:
+def encoding_of(file: File, content: bytes) -> str:
+    """Raises where chardet's answer and GBK are both credible."""
+    if content.isascii():
+        return "utf-8"
     from chardet import detect
 
-    with opened(file, most_bytes) as stream:
-        content = stream.read()
     # chardet judges by the first 16 KB that it is given, and in those, English would outvote a few names.
     words = b" ".join(word[0] for word in islice(_NOT_ASCII.finditer(content), 2000))
-    known = [*get_args(Encoding), "utf-8-sig"]
-    codec = encoding or detect(words, include_encodings=known)["encoding"] or "utf-8"
+    codec = (
+        detect(words, include_encodings=[*get_args(Encoding), "utf-8-sig"])["encoding"] or "utf-8"
+    ).lower()
+    is_doubtful = codec.startswith("big5") or (codec == "utf-8" and _RARE_IN_UTF8.fullmatch(words))
+    if is_doubtful and _CHINESE.fullmatch(in_gbk := words.decode("gbk", errors="replace")):
+        other, name = words.decode(codec, errors="replace"), codec.removesuffix("hkscs")
+        raise ToolError(
+            f'"{file.name}" can be read in two ways. Pass encoding "gb18030" for "{excerpt(in_gbk, 20)}", '
+            f'or "{name}" for "{excerpt(other, 20)}".',
+            code="ambiguous",
+        )
+    return codec
+
+
+def plain_text(file: File, encoding: Encoding | None, most_bytes: int = MAX_TEXT_BYTES) -> str:
+    with opened(file, most_bytes) as stream:
+        content = stream.read()
+    codec = encoding or encoding_of(file, content)
     with suppress(UnicodeError):
         text = content.decode(codec).removeprefix("\ufeff")
         if text.count("\0") <= len(text) // 100:  # some exports pad a value with NUL

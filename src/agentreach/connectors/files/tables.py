@@ -35,6 +35,8 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([,;:|\t])"?(?=[\r\n])')
 _CODE_FENCE = re.compile(r"\A\s*```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _WEB_PAGE = re.compile(r"\s*<(!doctype|html|table|meta|\?xml)\b", re.IGNORECASE)
 
+csv.field_size_limit(MAX_DOCUMENT_BYTES)  # by default, a cell over 128 KB would make its file invalid
+
 
 @dataclass(frozen=True)
 class TableReader:

@@ -1,20 +1,20 @@
 """The `http` connector: requests to configured hosts."""
 
-import re
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from urllib.parse import urlencode
 
 import msgspec
 from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from agentreach import Connector, Table, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import credential_header, with_notes
+from agentreach.connectors.common import HeaderName, credential_header, secret_headers, with_notes
 from agentreach.connectors.http.client import HttpClient, Reply, Request
 from agentreach.connectors.http.hosts import Hosts
 from agentreach.connectors.http.probing import probe
 
-HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+__all__ = ["HeaderName", "HttpConnector"]
+
 WriteMethod = Literal["POST", "PUT", "PATCH", "DELETE"]
 ContentType = Literal[
     "application/json", "application/x-www-form-urlencoded", "application/xml", "text/plain"
@@ -24,38 +24,30 @@ Body = dict[str, Any] | list[Any] | str | None
 _ROWS = {"type": "array", "items": {"type": "object"}}
 _REPLY = {"type": "object", "properties": {"status": {"type": "integer"}, "body": {}}, "required": ["status"]}
 
-# Any other header may be a credential. These are left unscrubbed, since their values occur in data.
-_PUBLIC_HEADER = re.compile(
-    r"accept.*|content-.*|user-agent|referer|origin|.*(version|(?<!session)-id)", re.I
-)
-
-
-class _SecretHeader(SecretStr):
-    """In "Bearer abc" the secret is "abc", which a server may echo by itself."""
-
-    def __init__(self, whole: str) -> None:
-        super().__init__(re.sub(r"^(Bearer|Basic|Token) +", "", whole, flags=re.IGNORECASE))
-        self.whole = whole
-
 
 class HttpConnector(Connector):
     hosts: list[str] = Field(min_length=1)
-    notes: str = ""  # for the model: what the API is for, and its paths
+    """Where requests and redirects may go, each as `[scheme://]host[:port]`."""
+    notes: str = ""
+    """Shown to the model: what the API is for, and its paths."""
     headers: dict[HeaderName, str | SecretStr] = Field(default_factory=dict)
+    """Sent to any of the hosts. Most values are treated as secrets."""
     credential: str | None = None
+    """The name of a credential to send."""
     credential_header: HeaderName = "Authorization"
-    idempotency_header: HeaderName | None = None  # set only if the API honours it
+    """The credential's header. In `Authorization`, a value with no scheme gets `Bearer`."""
+    idempotency_header: HeaderName | None = None
+    """Set it only if the API honours such a key. Writes then carry one, and are retried."""
     trusted: bool = False
+    """Whether replies are free of text written by strangers."""
 
     _client: HttpClient = PrivateAttr()
 
     @field_validator("headers")
     @classmethod
     def _mark_secrets(cls, headers: dict[str, str | SecretStr]) -> dict[str, str | SecretStr]:
-        return {
-            name: value if _PUBLIC_HEADER.fullmatch(name) else _SecretHeader(_plain(value))
-            for name, value in headers.items()
-        }
+        plain = {name: _plain(value) for name, value in headers.items()}
+        return {**plain, **secret_headers(plain)}
 
     def model_post_init(self, context: Any) -> None:
         secret = bool(self.credential) or any(isinstance(value, SecretStr) for value in self.headers.values())
@@ -149,7 +141,7 @@ class HttpConnector(Connector):
         request = Request(
             method=method,
             url=url,
-            writes=method not in ("GET", "HEAD"),
+            writes=context.writes or method not in ("GET", "HEAD"),  # the settings may say that a GET acts
             headers=headers | own,
             body=body,
             expects_json="json" in headers.get("accept", ""),
@@ -162,8 +154,6 @@ class HttpConnector(Connector):
 
 
 def _plain(value: str | SecretStr) -> str:
-    if isinstance(value, _SecretHeader):
-        return value.whole
     return value if isinstance(value, str) else value.get_secret_value()
 
 

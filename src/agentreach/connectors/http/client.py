@@ -172,8 +172,9 @@ def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -
 
 
 def _text(response: aiohttp.ClientResponse, content: bytes) -> str | None:
-    try:
-        return content.decode(response.charset or "utf-8").removeprefix("\ufeff")
+    charset = (response.charset or "utf-8").lower()
+    try:  # as in a browser, GB2312 stands for its superset
+        return content.decode("gb18030" if charset in ("gb2312", "gbk") else charset).removeprefix("\ufeff")
     except (ValueError, LookupError):
         return None
 

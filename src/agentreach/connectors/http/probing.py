@@ -7,13 +7,13 @@ from agentreach.connectors.http.client import CONNECT_SECONDS
 from agentreach.connectors.http.hosts import Origin
 
 
-async def probe(entries: dict[str, list[Origin]]) -> list[str]:
-    return await asyncio.gather(*map(_probe, entries.items()))
+async def probe(entries: dict[str, list[Origin]], key: str = "hosts") -> list[str]:
+    """`key` is the setting to correct."""
+    return await asyncio.gather(*(_probe(name, origins, key) for name, origins in entries.items()))
 
 
-async def _probe(entry: tuple[str, list[Origin]]) -> str:
+async def _probe(name: str, origins: list[Origin], key: str) -> str:
     """Connects, with TLS where it applies, and sends no request."""
-    name, origins = entry
     if origins[0].is_pattern:
         return f"{name} (a pattern, not tried)"
     for origin in origins:
@@ -25,4 +25,4 @@ async def _probe(entry: tuple[str, list[Origin]]) -> str:
         else:
             writer.transport.abort()
             return f"{name} is reachable"
-    raise ConfigError(f"No connection to {origin}: {problem}. Start the server, or correct hosts.")
+    raise ConfigError(f"No connection to {origin}: {problem}. Start the server, or correct {key}.")

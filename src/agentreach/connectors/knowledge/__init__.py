@@ -38,9 +38,13 @@ class Found(TypedDict):
 
 class KnowledgeConnector(Connector):
     folders: list[ConfigPath] = Field(min_length=1)
-    notes: str = ""  # for the model: what the documents are about
+    """Searched, with their subfolders, for text, Markdown, PDF and Word files."""
+    notes: str = ""
+    """Shown to the model: what the documents are about."""
     index: ConfigPath = Path(".reach/knowledge.db")
+    """Where the passages are kept. It can be deleted at any time."""
     routing: RoutingSettings = Field(default_factory=RoutingSettings)
+    """The embedding keys of `[routing]`. By default the app's, unless those have a `base_url`."""
 
     _entries: dict[Path, Entry] | None = PrivateAttr(None)
     _search: "Search | None" = PrivateAttr(None)

@@ -9,8 +9,10 @@ from agentreach.connectors.files.documents import Lines
 PASSAGE_BYTES = 600  # about 100 English words or 200 Chinese characters
 
 _HEADING = re.compile(r"(#{1,6}) +(\S.*)")
-# Up to a sentence's end if there is one, or else a word's.
-_PIECE = re.compile(r"(?s).{1,200}\Z|.{50,200}(?:[。；！？]|[.;!?]\s)|.{50,200}[\s，、]|.{1,200}")
+# Up to a sentence's end if there is one, or else a word's: half a credential would escape scrubbing.
+_PIECE = re.compile(
+    r"(?s).{1,200}\Z|.{50,200}(?:[。；！？]|[.;!?]\s)|.{50,200}[\s，、]|.{1,200}[!-~]{0,4000}"
+)
 
 
 class Passage(NamedTuple):

@@ -18,7 +18,7 @@ from agentreach.connectors.knowledge.passages import Passage, passages_of
 SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".pdf", ".docx"}
 MAX_PASSAGES = 200_000
 
-_FORMAT = 1  # raise it when passages are cut differently
+_FORMAT = 2  # raise it when passages are cut differently
 
 
 class Entry(NamedTuple):

@@ -17,9 +17,12 @@ _FILE_KEYS = {"file", "servers", "trusted", "secrets"}
 
 
 class McpConnector(Connector, ServerSettings):
-    servers: list[str] | None = Field(default=None, min_length=1)  # those of `file` to use
-    file: dict[str, ServerSettings] | None = None  # given as a path
+    servers: list[str] | None = Field(default=None, min_length=1)
+    """Which servers of `file` to use. By default, all that are not disabled."""
+    file: dict[str, ServerSettings] | None = None
+    """The path of an `mcpServers` JSON file, in place of `command` or `url`."""
     trusted: bool | list[str] = False
+    """Whether to believe the tools' annotations, or the servers of `file` whose annotations count."""
 
     _servers: dict[str, Server] = PrivateAttr(default_factory=dict)
     _made: dict[tuple[str, str, str], Tool | str] = PrivateAttr(default_factory=dict)  # or why it is skipped
@@ -50,25 +53,31 @@ class McpConnector(Connector, ServerSettings):
     async def open(self) -> list[Tool]:
         for name, settings in (self.file or {"": self}).items():
             self._servers[name] = Server(name, settings, self._publish)
-        starts = await asyncio.gather(*map(_start, self._servers.values()))
-        if problems := list(filter(None, starts)):
-            hint = ["To go on without a server, list the others in servers."] if self.file else []
-            raise ConfigError("\n".join(problems + hint))
+        await asyncio.gather(*(server.start() for server in self._servers.values()))
         self._opened_with = self._tools()
         return self._opened_with
 
+    def has_all_tools(self) -> bool:
+        return all(server.has_answered for server in self._servers.values())
+
     async def check(self) -> str:
-        lines = []
-        for name, server in self._servers.items():
-            try:
-                protocol = await server.refresh()
-            except ToolError as error:
-                raise ConfigError(str(error)) from None
-            flaws = {tool.name: flaw for tool in server.tools.values() if (flaw := flaw_of(tool))}
-            trust = "trusted" if self._trusts(name) else "not trusted, so each is L2"
-            lines.append(f"{server.title} speaks {protocol}: {len(server.tools) - len(flaws)} tools, {trust}")
-            lines += [f"skipped {tool}: {flaw}" for tool, flaw in flaws.items()]
-        return "\n".join(lines)
+        found = await asyncio.gather(*map(self._check, self._servers))
+        report = "\n".join(text for _, text in sorted(found))
+        if not all(is_up for is_up, _ in found):
+            raise ConfigError(report)
+        return report
+
+    async def _check(self, name: str) -> tuple[bool, str]:
+        server = self._servers[name]
+        try:
+            protocol = await server.refresh()
+        except ToolError as error:
+            fix = " Tools are listed as no user, so put a token that may list them in headers."
+            return False, str(error) + fix * (error.code in ("unauthorized", "forbidden"))
+        skipped = [f"skipped {it.name}: {flaw}" for it in server.tools.values() if (flaw := flaw_of(it))]
+        trust = "trusted" if self._trusts(name) else "not trusted, so each is L2"
+        offered = f"{server.title} speaks {protocol}: {len(server.tools) - len(skipped)} tools, {trust}"
+        return True, "\n".join([offered, *skipped])
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))
@@ -114,14 +123,3 @@ class McpConnector(Connector, ServerSettings):
 
     def _trusts(self, name: str) -> bool:
         return name in self.trusted if isinstance(self.trusted, list) else self.trusted
-
-
-async def _start(server: Server) -> str | None:
-    """The problem, if there is one."""
-    try:
-        await server.start()
-    except ToolError as error:
-        if error.code not in ("unauthorized", "forbidden"):
-            return str(error)
-        return f"{error} Tools are listed as no user, so put a token that may list them in headers."
-    return None

@@ -6,6 +6,7 @@ noticed while it is still certain that nothing was sent.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -24,9 +25,13 @@ from agentreach.connectors.mcp.transports import Refused
 
 READY_SECONDS = 30  # well inside a call's timeout, so "never sent" can still be reported
 MAX_IDLE_CONNECTIONS = 16
+FIRST_RETRY_SECONDS = 2  # for a server that is down at the start; the pause doubles
+LAST_RETRY_SECONDS = 60
 
 _READ_LIST_SECONDS = 60  # how old a list may be for a read
 _NOTICE_SECONDS = 0.1  # a burst of notices costs one listing
+
+_log = logging.getLogger("agentreach")
 
 
 class Server:
@@ -34,13 +39,21 @@ class Server:
         self.settings, self._on_change = settings, on_change
         self.title = f'MCP server "{name or settings.title}"'
         self.tools: dict[str, types.Tool] = {}  # as listed without a user's credential
+        self.has_answered = False
         self._current: dict[str | None, Connection] = {}  # by credential, the last used last
         self._alive: set[Connection] = set()
         self._noticed = asyncio.Event()
         self._watcher: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        await self.refresh()
+        """A server that is down has no tools until it answers. Why is left to `check`, which is scrubbed."""
+        try:
+            await self.refresh()
+        except ToolError:
+            _log.warning(
+                "%s is unavailable, so its tools are missing until it answers. `reach doctor` says why.",
+                self.title,
+            )
         self._watcher = asyncio.create_task(self._watch())
 
     async def refresh(self) -> str:
@@ -107,7 +120,7 @@ class Server:
                 self._stop_unwanted()
 
     def _adopt(self, tools: dict[str, types.Tool]) -> None:
-        before, self.tools = self.tools, tools
+        before, self.tools, self.has_answered = self.tools, tools, True
         if tools != before:
             self._on_change()
 
@@ -131,6 +144,13 @@ class Server:
                 connection.stop()
 
     async def _watch(self) -> None:
+        pause: float = FIRST_RETRY_SECONDS
+        while not self.has_answered:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LAST_RETRY_SECONDS)
+            with suppress(ToolError):
+                await self.refresh()
+                _log.warning("%s now answers, and its tools are offered.", self.title)
         while await self._noticed.wait():
             await asyncio.sleep(_NOTICE_SECONDS)
             self._noticed.clear()

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from agentreach import ConfigPath
-from agentreach.connectors.http import HeaderName, HttpConnector
+from agentreach.connectors.common import HeaderName, secret_headers
 
 # Other values are left unscrubbed, since a folder's name or a time zone occurs in data.
 _SECRET_NAME = re.compile(
@@ -25,15 +25,25 @@ class ServerSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True, hide_input_in_errors=True)
 
     command: list[str] = Field(default_factory=list, repr=False)
+    """The program and its arguments. It is looked for on `PATH`, then beside the running Python."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The program's variables, beside a few of ours such as `PATH` and `HOME`."""
     cwd: ConfigPath = Path()
+    """Where the program runs."""
     url: str = Field(default="", repr=False)
+    """The server's address, in place of `command`."""
     headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
+    """Sent with each request to `url`."""
     transport: Literal["http", "sse"] | None = None
+    """By default `sse` if `url` ends in `/sse`, else `http`."""
     credential: str | None = None
+    """The name of a credential to call with."""
     credential_header: HeaderName = "Authorization"
+    """The credential's header, with `url`."""
     credential_env: str | None = None
-    secrets: list[SecretStr] = Field(default_factory=list)  # those found in the other keys are added
+    """The credential's variable, with `command`."""
+    secrets: list[SecretStr] = Field(default_factory=list)
+    """Values to scrub, beside those that are recognised in the other keys."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -45,8 +55,7 @@ class ServerSettings(BaseModel):
             raise ValueError("env and credential_env go with command; a url takes headers")
         if self.command and bool(self.credential) != bool(self.credential_env):
             raise ValueError("give both credential and credential_env, the variable that the server reads")
-        headers = HttpConnector.model_validate({"hosts": ["localhost"], "headers": self.headers}).headers
-        self.secrets += [value for value in headers.values() if isinstance(value, SecretStr)]
+        self.secrets += secret_headers(self.headers).values()
         self.secrets += map(SecretStr, self._secret_values())
         return self
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError, UnknownOutcome
-from agentreach.connectors.common import excerpt
+from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolContext, ToolError, UnknownOutcome
+from agentreach.connectors.common import as_config_error, excerpt
 from agentreach.connectors.shell.commands import Command
 from agentreach.connectors.shell.process import Process, running
 from agentreach.connectors.shell.ssh import LOST, Host
@@ -31,11 +31,17 @@ _RESULT = {
 
 class ShellConnector(Connector):
     commands: dict[str, Command] = Field(min_length=1)
+    """The tools, by name."""
     hosts: dict[str, Host] = Field(default_factory=dict)
+    """Machines that commands may run on over SSH, by name."""
     folder: ConfigPath = Path()
+    """Where local commands run."""
     env: dict[VariableName, str] = Field(default_factory=dict)
+    """Variables for every command."""
     secret_env: dict[VariableName, SecretStr] = Field(default_factory=dict)
+    """Variables for every command, whose values are treated as secrets."""
     encoding: str = "utf-8"
+    """The encoding of the output, such as `gb18030`."""
 
     @field_validator("encoding")
     @classmethod
@@ -70,10 +76,8 @@ class ShellConnector(Connector):
     async def _find(self, host: str | None, programs: list[str]) -> str:
         if host:
             script = 'for name; do command -v "$name" >/dev/null || echo "$name"; done'
-            try:
+            with as_config_error():
                 _, process = await self.hosts[host].run(["sh", "-c", script, "sh", *programs], self.env)
-            except ToolError as error:
-                raise ConfigError(str(error)) from None
             missing = process.stdout.text(self.encoding).splitlines()
         else:
             path = self.env.get("PATH")
@@ -91,8 +95,9 @@ class ShellConnector(Connector):
         def words(values: dict[str, Any]) -> list[str]:
             return command.words(values, None if command.host else self.folder)
 
-        async def run(**values: Any) -> dict[str, Any]:
-            return self._result(command, *await self._run(command, words(values)))
+        # The underscores leave the name `context` free for an argument.
+        async def run(_context_: ToolContext, **values: Any) -> dict[str, Any]:
+            return self._result(command, _context_.writes, *await self._run(command, words(values)))
 
         def preview(**values: Any) -> dict[str, str]:
             where = (
@@ -123,7 +128,7 @@ class ShellConnector(Connector):
         async with running(words, self.folder, inherited | env) as process:
             return await process.finish(), process
 
-    def _result(self, command: Command, code: int, process: Process) -> dict[str, Any]:
+    def _result(self, command: Command, writes: bool, code: int, process: Process) -> dict[str, Any]:
         stdout, stderr = (output.text(self.encoding) for output in (process.stdout, process.stderr))
         is_lost = bool(command.host) and code == LOST
         if code in command.success_codes and not is_lost:
@@ -132,6 +137,6 @@ class ShellConnector(Connector):
         ending += ", or its connection broke" if is_lost else ""
         last_words = excerpt((stderr.strip() or stdout.strip())[::-1], 1000)[::-1]
         message = f"{command.program} {ending}. {last_words}".strip()
-        if command.risk != "L0" and (is_lost or code not in command.unchanged_codes):
+        if writes and (is_lost or code not in command.unchanged_codes):
             raise UnknownOutcome(f"It may have done part of its work: {message}")
         raise ToolError(message, code="command_failed", retryable=is_lost)

@@ -27,15 +27,25 @@ class Argument(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     description: str
+    """What the model is told of it."""
     type: Literal["string", "path", "integer", "number", "boolean"] = "string"
+    """A `path` must stay inside the folder."""
     many: bool = False
+    """Whether it takes a list. Its word is then repeated for each item."""
     enum: list[str | int] | None = None
+    """The values that are allowed."""
     pattern: re.Pattern[str] | None = None
+    """A regular expression that the whole value must match."""
     minimum: int | float | None = None
+    """The lowest value."""
     maximum: int | float | None = None
-    flag: str | None = None  # the word that a true boolean stands for
+    """The highest value."""
+    flag: str | None = None
+    """The word that a true `boolean` stands for."""
     default: Any = None
+    """The value when none is given."""
     optional: bool = False
+    """Whether it may be left out, with the inner list of `run` that holds it."""
 
     @model_validator(mode="after")
     def _flags_are_booleans(self) -> Self:
@@ -71,16 +81,27 @@ class Command(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     description: str
-    run: list[str | list[str]] = Field(min_length=1)  # an inner list is left out if a value in it is
+    """What the model is told: when to use it, and when not to."""
+    run: list[str | list[str]] = Field(min_length=1)
+    """The program and its words, with `{name}` for an argument. An inner list goes if a value in it does."""
     arguments: dict[Annotated[str, Field(pattern=r"^[^\W_]\w*$")], Argument] = {}
+    """What the model may fill in, by name."""
     purpose: str = ""
+    """Why the team has this tool."""
     risk: Literal["L0", "L1", "L2"] = "L2"
+    """L0 only reads, L1 is an ordinary action, and L2 is sensitive."""
     idempotent: bool = False
+    """Whether running it twice is as good as once, so that it may be retried."""
     timeout: PositiveFloat | None = None
+    """In seconds. By default 10 for a read and 60 for a write."""
     trusted: bool = False
+    """Whether the output is free of text written by strangers."""
     host: str | None = None
+    """A name under `hosts`. By default it runs on this machine."""
     success_codes: list[int] = [0]
-    unchanged_codes: list[int] = []  # failures that prove a write changed nothing
+    """Exit codes that mean success."""
+    unchanged_codes: list[int] = []
+    """Exit codes with which a write has certainly changed nothing."""
 
     @model_validator(mode="after")
     def _values_stay_data(self) -> Self:

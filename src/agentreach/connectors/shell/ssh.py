@@ -47,11 +47,17 @@ class Host(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     address: str = Field(pattern=r"^\w[\w.:@-]*$")
+    """A host name, or an alias from `~/.ssh/config`."""
     user: str | None = None
+    """The account. By default, the one that `ssh` would take."""
     port: int | None = None
-    key: ConfigPath | None = None  # with it, neither ~/.ssh/config nor the agent is asked
+    """By default, the one that `ssh` would take."""
+    key: ConfigPath | None = None
+    """A private key with no passphrase. With it, `~/.ssh/config` and the agent are not used."""
     known_hosts: ConfigPath | None = None
+    """A file that holds the host's key. By default, those of `ssh`."""
     folder: str = "."
+    """Where commands run. By default, the account's home."""
 
     async def run(self, words: Sequence[str], env: Mapping[str, str]) -> tuple[int, Process]:
         ready, missing = secrets.token_hex(8), secrets.token_hex(8)

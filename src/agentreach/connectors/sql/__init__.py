@@ -27,10 +27,15 @@ Url = Annotated[Address, PlainValidator(parse_address)]
 
 class SqlConnector(Connector):
     url: Url
-    notes: str = ""  # for the model: what the data is, its units and codes
+    """The database, as `sqlite:///shop.db`, `postgresql://…` or `mysql://…`."""
+    notes: str = ""
+    """Shown to the model: what the schema does not say, such as units and codes."""
     max_rows: PositiveInt = 2_000_000
+    """The largest result."""
     allow_changes: bool = False
-    change_url: Url | None = None  # an account that may write, so that `url` need not
+    """Whether to add the tool `submit_db_change`."""
+    change_url: Url | None = None
+    """The account for changes, so that the one in `url` can be SELECT-only."""
 
     _reader: Database = PrivateAttr()
     _writer: Database = PrivateAttr()
@@ -80,12 +85,12 @@ class SqlConnector(Connector):
             _schema(self._writer)
         with stopping_after(LOOK_SECONDS) as stopped:
             statements = self._reader.safer_account(stopped)
-        if statements:
-            keep = ", and keep this one in change_url" if self.allow_changes else ""
-            found += f". The account can write. For url, make one that cannot{keep}:\n" + "\n".join(
-                statements
-            )
-        return found
+        if not statements:
+            return found
+        keep = ", and keep this one in change_url" if self.allow_changes else ""
+        return "\n".join(
+            [f"{found}. The account can write. For url, make one that cannot{keep}:", *statements]
+        )
 
     def run_sql_query(self, sql: str, context: ToolContext) -> Table:
         """Look up, count or total records in the database. 用于查询数据库、统计、明细、报表。

@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import SecretStr, TypeAdapter, ValidationInfo
 
-from agentreach import ConfigError, ConfigPath
+from agentreach import ConfigPath
+from agentreach.connectors.common import missing_extra
 from agentreach.connectors.sql.database import Database
 from agentreach.connectors.sql.sqlite import SQLite
 
@@ -37,8 +38,7 @@ class Address(SecretStr):
         try:
             module = import_module(f"agentreach.connectors.sql.{self.engine}")
         except ImportError:
-            fix = f'In the folder of Agent-Reach, run: pip install ".[{self.engine}]"'
-            raise ConfigError(f"The database's driver is not installed. {fix}") from None
+            raise missing_extra("The database's driver", self.engine) from None
         database: Database = module.Server(self.database, self.login)
         return database
 

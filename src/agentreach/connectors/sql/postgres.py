@@ -205,9 +205,8 @@ def _one_statement(connection: Connection, sql: str) -> psycopg.Cursor[Any]:
 
 def _explain(error: psycopg.Error) -> Exception:
     said = error.diag
-    message = " ".join(filter(None, [said.message_primary, said.message_detail, said.message_hint])) or str(
-        error
-    )
+    parts = said.message_primary, said.message_detail, said.message_hint
+    message = " ".join(filter(None, parts)) or str(error)
     match error:
         case errors.ReadOnlySqlTransaction():
             return ToolError(f"This connection only reads: {message}.", code="read_only")

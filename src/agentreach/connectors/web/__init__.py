@@ -22,7 +22,9 @@ _TEXT_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(json|xml)\b")
 
 class WebConnector(Connector):
     hosts: list[str] = Field(min_length=1)
-    notes: str = ""  # for the model: what is to be found on these sites
+    """The sites that may be read. `"*"` allows any public address."""
+    notes: str = ""
+    """Shown to the model: what is to be found on these sites."""
 
     _sites: Sites = PrivateAttr()
 
