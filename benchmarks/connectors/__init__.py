@@ -1,0 +1,1 @@
+"""What each connector's tools cost, at a usual size and at ten times that."""
