@@ -6,6 +6,7 @@ Creating and overwriting are separate tools, because only the second can destroy
 import hashlib
 import os
 import shutil
+import stat
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -172,7 +173,8 @@ class FilesConnector(Connector):
         return target
 
     def _entry(self, path: Path) -> dict[str, Any]:
-        status, is_folder = path.stat(), path.is_dir()
+        status = path.stat()
+        is_folder = stat.S_ISDIR(status.st_mode)
         return {
             "path": self._folders.label(path),
             "type": "folder" if is_folder else "file",

@@ -1,5 +1,6 @@
 """The type of each column. A column is converted whole, or else stays text, exactly as it was written."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -29,17 +30,19 @@ class Convention:
     option: str
     ways: Sequence[str]
     read: Callable[[str, Any], Any]
+    matters: re.Pattern[str]  # finds the texts that the ways may read differently
 
 
-NUMBERS = Convention("decimal_mark", get_args(DecimalMark), number_of)
-DATES = Convention("date_order", get_args(DateOrder), date_of)
+NUMBERS = Convention("decimal_mark", get_args(DecimalMark), number_of, re.compile("[.,]"))
+DATES = Convention("date_order", get_args(DateOrder), date_of, re.compile(r"\A\d\d?[-/]\d"))
 
 
 def value_of(cell: Cell) -> Any:
     """A number or a date, if the cell can be read as one in any way."""
     if not isinstance(cell, str):
         return cell
-    values = (_read(cell, convention, way) for convention in (NUMBERS, DATES) for way in convention.ways)
+    text = _narrow(cell) if len(cell) <= _LONGEST_VALUE else ""
+    values = (convention.read(text, way) for convention in (NUMBERS, DATES) for way in convention.ways)
     return next((value for value in values if value is not None), None)
 
 
@@ -47,15 +50,18 @@ def is_missing(cell: Cell) -> bool:
     return isinstance(cell, str) and (not cell or cell.lower() in _MISSING)
 
 
-def _read(text: str, convention: Convention, way: str) -> Any:
-    if len(text) > _LONGEST_VALUE:
-        return None
-    return convention.read(_narrow(text), way)
+def _read_all(texts: Iterable[str], convention: Convention, way: str) -> Reading | None:
+    reading = {}
+    for text in texts:
+        if len(text) > _LONGEST_VALUE or (value := convention.read(_narrow(text), way)) is None:
+            return None
+        reading[text] = value
+    return reading
 
 
 def _narrow(text: str) -> str:
     """Full-width digits and no-break spaces become plain ones. 10² and ① are left to stay text."""
-    if text.isascii() or any(unicodedata.category(character) == "No" for character in text):
+    if unicodedata.is_normalized("NFKC", text) or "No" in map(unicodedata.category, text):
         return text
     return unicodedata.normalize("NFKC", text)
 
@@ -68,7 +74,7 @@ class Column:
         self._texts = [
             cell for cell in dict.fromkeys(cells) if isinstance(cell, str) and not is_missing(cell)
         ]
-        has_numbers = any(not isinstance(cell, str) for cell in cells)
+        has_numbers = bool(set(map(type, cells)) - {str})
         if as_text or not (self._texts or has_numbers):
             return
         if not has_numbers and all(text.lower() in _TRUTH for text in self._texts):
@@ -79,22 +85,21 @@ class Column:
             self.convention, self.readings = DATES, readings
 
     def _readings(self, convention: Convention) -> dict[str, Reading]:
-        readings = {}
-        for way in convention.ways:
-            reading: Reading = {}
-            for text in self._texts:
-                reading[text] = _read(text, convention, way)
-                if reading[text] is None:
-                    break
-            else:
-                readings[way] = reading
-        return readings
+        if all(_read_all(self._texts[:1], convention, way) is None for way in convention.ways):
+            return {}
+        varying = dict.fromkeys(text for text in self._texts if convention.matters.search(_narrow(text)))
+        certain = _read_all((it for it in self._texts if it not in varying), convention, convention.ways[0])
+        if certain is None:
+            return {}
+        readings = {way: _read_all(varying, convention, way) for way in convention.ways}
+        return {way: certain | reading for way, reading in readings.items() if reading is not None}
 
     def settle(self, ways: Iterable[str], place: Callable[[int], str]) -> None:
         """Keeps one reading. If the column itself allows several, `ways` must decide."""
         left = {way: self.readings[way] for way in ways if way in self.readings} or self.readings
         first, *others = left.values()
-        if doubt := next((text for text in first if any(it[text] != first[text] for it in others)), None):
+        if other := next((it for it in others if it != first), None):
+            doubt = next(text for text in first if other[text] != first[text])
             assert self.convention
             meanings = " or ".join(f'"{way}" for {reading[doubt]}' for way, reading in left.items())
             raise ToolError(

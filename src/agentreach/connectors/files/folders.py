@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from agentreach import ConfigError, File, Folders, ToolError
@@ -23,21 +24,38 @@ class SharedFolders(Folders):
             if not start.is_dir():
                 message = f'"{self.label(start)}" is not a folder. Leave path out to see what there is.'
                 raise ToolError(message, code="not_found")
-            for parent, folders, names in os.walk(start):
-                folders[:] = sorted(name for name in folders if not name.startswith("."))
-                entries = (Path(parent, name) for name in folders + sorted(names) if not name.startswith("."))
-                yield from filter(self._reachable, entries)
-                if not deep:
-                    break
+            yield from self._inside(start, deep)
 
     def label(self, path: Path) -> str:
         """The spelling that `locate` takes back: from its folder's name, if no other has that name."""
-        root = next(root for root in self.roots if path.is_relative_to(root))
-        if root.name and sum(other.name == root.name for other in self.roots) == 1:
-            path = path.relative_to(root.parent)
-        return os.fsencode(path.as_posix()).decode(errors="replace")
+        text = path.as_posix()
+        cut = next(cut for start, cut in self._starts if f"{text}/".startswith(start))
+        return os.fsencode(text[cut:]).decode(errors="replace")
 
-    def _reachable(self, path: Path) -> bool:
-        if not (path.is_file() or path.is_dir()):
+    @cached_property
+    def _starts(self) -> list[tuple[str, int]]:
+        """How the paths in each folder start, and how much of that a label leaves out."""
+        names, starts = [root.name for root in self.roots], []
+        for root in self.roots:
+            is_named = root.name and names.count(root.name) == 1
+            start = root.as_posix().removesuffix("/")
+            starts.append((f"{start}/", len(start) - len(root.name) if is_named else 0))
+        return starts
+
+    def _inside(self, folder: Path, deep: bool) -> Iterator[Path]:
+        """Its folders, its files, and then what its folders hold. Links to folders are not entered."""
+        try:
+            with os.scandir(folder) as found:
+                entries = sorted(filter(self._reachable, found), key=lambda it: (not it.is_dir(), it.name))
+        except OSError:
+            return
+        yield from (folder / entry.name for entry in entries)
+        for entry in entries if deep else ():
+            if entry.is_dir(follow_symlinks=False):
+                yield from self._inside(folder / entry.name, deep)
+
+    def _reachable(self, entry: os.DirEntry[str]) -> bool:
+        target = Path(entry) if entry.is_symlink() else entry  # a Path takes a loop of links for nothing
+        if entry.name.startswith(".") or not (target.is_file() or target.is_dir()):
             return False
-        return not path.is_symlink() or self.contains(path.resolve())
+        return not isinstance(target, Path) or self.contains(target.resolve())

@@ -59,15 +59,16 @@ def tail(file: File, count: int, encoding: Encoding) -> str:
     with opened(file) as stream:
         if stream.read(2) == _GZIP:
             raise ToolError(f'"{file.name}" is compressed. Use search_file.', code="not_text")
-        start = max(stream.seek(0, os.SEEK_END) - TAIL_BYTES, 0) // 2 * 2  # UTF-16 comes in pairs
-        stream.seek(start)
-        with io.TextIOWrapper(io.BytesIO(stream.read(TAIL_BYTES + 1)), _codec(encoding), "replace") as ending:
-            lines = ending.read().removeprefix("\ufeff").removesuffix("\n").split("\n")
-    if start and len(lines) <= count:
-        message = (
-            f"The last {count:,} lines are over {TAIL_BYTES // MB} MB. Ask for fewer, or use search_file."
-        )
-        raise ToolError(message, code="too_large")
+        size = stream.seek(0, os.SEEK_END)
+        for window in (TAIL_BYTES // 64, TAIL_BYTES):
+            stream.seek(start := max(size - window, 0) // 2 * 2)  # UTF-16 comes in pairs
+            with io.TextIOWrapper(io.BytesIO(stream.read(window + 1)), _codec(encoding), "replace") as ending:
+                lines = ending.read().removeprefix("\ufeff").removesuffix("\n").split("\n")
+            if not start or len(lines) > count:
+                break
+        else:
+            message = f"The last {count:,} lines are over {TAIL_BYTES // MB} MB. Ask for fewer."
+            raise ToolError(message, code="too_large")
     text = "\n".join(lines[-count:])
     _check_decoded(text, file, encoding, strictly=False)
     return text

@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, Literal
 
 from agentreach import File, Table, ToolError
@@ -127,7 +127,8 @@ class TableReader:
         """By their place in the file, without those that have neither a name nor a value."""
         width = max(len(row.cells) for row in header + data or [Row(0, [])])
         named = layout.column_names(header, width)
-        cells = {at: [row.cell(at) for row in data] for at in range(width)}
+        padded = zip_longest(range(width), *(row.cells for row in data), fillvalue="")
+        cells: dict[Any, list[Any]] = {at: column for at, *column in padded}
         kept = [at for at in cells if at in named or cells[at].count("") < len(data)]
         names = Table.distinct([named.get(at, f"column_{at + 1}") for at in kept])
         if unknown := set(self.text_columns) - set(names):
@@ -164,10 +165,10 @@ def _csv_rows(text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
     )
-    line = 1
+    line, clean = 1, _field if "\0" in text or '="' in text else str.strip
     try:
         for fields in reader:
-            yield Row(line, list(map(_field, fields)))
+            yield Row(line, list(map(clean, fields)))
             line = reader.line_num + 1
     except csv.Error as error:
         raise ToolError(
