@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import venv
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,3 +27,9 @@ def python_with(name: str, packages: Sequence[str]) -> Path:
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], stdout=sys.stderr, check=True)
     stamp.write_text(wanted)  # Last, so that an interrupted install is never reused.
     return python
+
+
+def import_from(name: str, packages: Sequence[str]) -> None:
+    """Let this process import the packages of the named environment, after its own."""
+    folder = str(python_with(name, packages).parent.parent)
+    sys.path.append(sysconfig.get_path("purelib", "venv", {"base": folder}))
