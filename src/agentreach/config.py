@@ -1,4 +1,7 @@
-"""Settings: the keys of `reach.toml`, which `Reach(...)` takes as keywords too."""
+"""Settings: the keys of `reach.toml`, which `Reach(...)` takes as keywords too.
+
+The docstring under a key, here and in the other settings models, goes into docs/configuration.md.
+"""
 
 import json
 import os
@@ -9,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from agentreach.core.errors import ConfigError
+from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.schemas import field_path
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
@@ -17,6 +20,7 @@ from agentreach.registry.settings import RegistrySettings
 from agentreach.routing.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
+MOST_DEPTH = 100
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -24,18 +28,26 @@ class LimitSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     max_rounds: PositiveInt = 10
+    """Turns of the model in a task that names no cap of its own. Then it asks for a takeover."""
     max_calls: PositiveInt = 25
+    """The same for attempts at calls, so retries count."""
     max_tokens: PositiveInt | None = None
+    """The same for input and output tokens together."""
     max_idle_rounds: PositiveInt = 4
-    context_tokens: PositiveInt | None = None  # the model's window, where it does not say
+    """The same for rounds in a row that only repeat earlier calls."""
+    context_tokens: PositiveInt | None = None
+    """The window that compaction keeps to, in place of the model's."""
 
 
 class AgentSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     ask_user: bool = True
+    """Whether the model may ask the user for a missing fact."""
     memory: bool = True
+    """Whether it may save and forget memories."""
     sequences: bool = False
+    """Whether it may submit several steps in one turn."""
 
 
 class Settings(BaseModel):
@@ -43,13 +55,21 @@ class Settings(BaseModel):
 
     folder: Path = Field(default_factory=Path.cwd)  # relative paths count from here
     app: str = Field("default", min_length=1)
+    """A process sees and runs only its own app's tasks. Give programs that share a store different names."""
     model: ModelSettings | None = None
+    """A name such as `"openai:NAME"`, or a table."""
     store: str = "sqlite:///.reach/reach.db"
+    """A file on a local disk. Large results go in a folder beside it."""
     instructions: str = ""
-    public_url: str | None = Field(None, pattern="^https?://")  # of the service, for callbacks and links
+    """The start of the system text."""
+    public_url: str | None = Field(None, pattern="^https?://")
+    """Where others reach the service, for callbacks and links."""
     modules: list[str] = []
+    """Python modules in the file's folder. Their tools, lists of tools and agents are registered."""
     folders: list[Path] = []
+    """Where a `File` argument may be given by path."""
     principals: dict[str, list[str]] = {}
+    """Names with their roles, such as `lead = ["approver"]`, for `--as` and `principal=`."""
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()
@@ -77,24 +97,33 @@ def read_config(path: Path | str | None = None) -> dict[str, Any]:
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        given = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. `reach init` writes one.") from None
     except UnicodeDecodeError:
         raise ConfigError(
             f"{file} is not UTF-8, as TOML must be. Save it again with that encoding."
         ) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         hint = "Text goes in straight quotes (\"…\"), and a Windows path in single ones ('C:\\data')."
         raise ConfigError(f"{file} is not valid TOML: {error}. {hint}") from None
+    # Here, since `Reach` would take a key such as `folder` or `clock` for an argument of its own.
+    keys = [key for key in Settings.model_fields if key != "folder"]
+    for key in given.keys() & {"folder", "clock", "overrides", "self"}:
+        raise ConfigError(f"{key}: there is no such key. {did_you_mean(key, keys, len(keys))}")
+    return given
 
 
 def expanded(value: Any, place: list[str | int]) -> Any:
     """With the environment's value for each `${NAME}`, so that secrets can stay out of the file."""
+    if len(place) > MOST_DEPTH:
+        raise ConfigError(f"{place[0]}: it is nested over {MOST_DEPTH} deep. Flatten it.")
     if isinstance(value, dict):
         return {key: expanded(item, [*place, key]) for key, item in value.items()}
     if isinstance(value, list):
         return [expanded(item, [*place, index]) for index, item in enumerate(value)]
+    if isinstance(value, str) and "\0" in value:
+        raise ConfigError(f"{field_path(place)}: it holds a NUL character. Remove it.")
     try:
         return _VARIABLE.sub(lambda match: os.environ[match[1]], value) if isinstance(value, str) else value
     except KeyError as unset:
@@ -121,5 +150,5 @@ def with_environment(given: dict[str, Any]) -> dict[str, Any]:
 def _value_of(name: str, text: str) -> Any:
     try:
         return json.loads(text) if text.startswith(("[", "{")) else text
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{name} starts like JSON but is not: {error}") from None

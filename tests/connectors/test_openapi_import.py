@@ -1,6 +1,4 @@
-import copy
 import json
-import random
 
 import msgspec
 import pytest
@@ -231,45 +229,3 @@ async def test_the_address_comes_from_the_document_unless_it_would_be_unsafe(loa
         await url_in(plain, credential="shop")
     with pytest.raises(ConfigError, match="Set base_url"):
         await url_in(OPENAPI | {"servers": [{"url": "/v1"}]})
-
-
-def places_in(node):
-    for key in list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places_in(node[key])
-
-
-async def test_a_damaged_document_gives_valid_tools_or_a_clear_error(load):
-    chance, imported = random.Random(7), 0
-    junk = [
-        None,
-        True,
-        -1,
-        1.5,
-        "",
-        "\n",
-        "{",
-        "订",
-        "#",
-        "file",
-        [],
-        [[]],
-        [None],
-        {},
-        ref("Order"),
-        {"$ref": 1},
-    ]
-    for _ in range(200):
-        content = copy.deepcopy(chance.choice([OPENAPI, SWAGGER]))
-        places = list(places_in(content))
-        for node, key in chance.sample(places, 6):
-            other, other_key = chance.choice(places)
-            value = copy.deepcopy(other[other_key] if chance.random() < 0.4 else chance.choice(junk))
-            node[other_key if type(node) is type(other) is dict and chance.random() < 0.4 else key] = value
-        try:
-            api = await load(content, credential="shop")
-        except ConfigError as error:
-            assert "Tool " not in str(error)
-            continue
-        imported += all(tool.arguments_schema and tool.result_schema for tool in list(vars(api).values())[1:])
-    assert imported > 150

@@ -16,7 +16,7 @@ from agentreach.models.base import ModelError, ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, UnmarkedEnd, reported_failure
 from agentreach.models.remote import Json, RemoteModel, without
-from agentreach.models.replies import Stop, Watcher, is_json_object, settle_calls, without_thinking
+from agentreach.models.replies import Stop, Watcher, counted, is_json_object, settle_calls, without_thinking
 from agentreach.models.settings import ModelSettings
 
 _STOPS: dict[str, Stop] = {
@@ -29,6 +29,7 @@ _BROKEN_OFF = {"error", "abort", "network_error", "insufficient_system_resource"
 _MESSAGE_FIELDS = {"role", "content", "tool_calls", "function_call", "refusal", "annotations", "index"}
 _CALL_FIELDS = {"id", "type", "function", "index"}
 _STREAMED_TEXT_FIELDS = {"reasoning_content", "reasoning"}
+_MOST_CHECKS = 100  # each reads all of a call's arguments so far
 _FOREIGN_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -128,6 +129,7 @@ class _Call:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     added: Json = field(default_factory=dict)
+    checks: int = 0  # of whether its arguments are whole
 
 
 class ChatReader:
@@ -206,7 +208,7 @@ class ChatReader:
         self._open[index] = self._open[None] = call
         call.id = call.id or call_id
         if function.name and function.name != call.name:  # it may come in pieces, or whole each time
-            call.name += function.name
+            call.name = (call.name + function.name)[:256]
         if arguments:
             call.pieces.append(arguments)
         call.added.update(without(piece, _CALL_FIELDS))
@@ -239,10 +241,11 @@ def _starts_another(call: _Call, call_id: str, name: str | None, arguments: str)
     # With no id to go by, the same name again is a new call only once the arguments so far are whole.
     if not (arguments.startswith("{") and call.pieces and call.pieces[-1].rstrip().endswith("}")):
         return False
-    return is_json_object("".join(call.pieces))
+    call.checks += 1
+    return call.checks <= _MOST_CHECKS and is_json_object("".join(call.pieces))
 
 
 def _usage_of(usage: _Usage) -> Usage:
-    detailed = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
+    detailed = (usage.prompt_tokens_details or _Details()).cached_tokens
     cached = detailed or usage.prompt_cache_hit_tokens or usage.cached_tokens
-    return Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached or 0)
+    return counted(usage.prompt_tokens, usage.completion_tokens, cached)

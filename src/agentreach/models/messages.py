@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from agentreach.core.messages import Reply, ToolMessage, Usage
+from agentreach.core.messages import Reply, ToolMessage
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
-from agentreach.models.remote import Json, RemoteModel, without
-from agentreach.models.replies import Stop, Watcher, settle_calls
+from agentreach.models.remote import Json, RemoteModel, kept_parts
+from agentreach.models.replies import Stop, Watcher, counted, settle_calls
 from agentreach.models.settings import ModelSettings
 
 _DEFAULT_OUTPUT_TOKENS = 8192  # the API demands a limit
@@ -34,7 +34,11 @@ class MessagesModel(RemoteModel):
         super().__init__(settings, endpoint, path, {"anthropic-version": "2023-06-01"})
 
     def fixed_fields(self, request: ModelRequest) -> Json:
-        thinking_tokens = (self.settings.extra.get("thinking") or {}).get("budget_tokens", 0)
+        match self.settings.extra:
+            case {"thinking": {"budget_tokens": int(thinking_tokens)}}:
+                pass
+            case _:
+                thinking_tokens = 0
         # Two cache points: tasks share the tools and system text, and the other moves with the conversation.
         system = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
         return {
@@ -147,9 +151,9 @@ def _reply(blocks: list[Json], stop_reason: str | None, counts: dict[str, Any]) 
     calls = settle_calls(((block.get("id"), block["name"], block.get("input")) for block in written), stop)
     wire = None
     if stop == "done" and any(block["type"] in _THINKING for block in blocks):
-        wire = [without(block, _CALL_FIELDS if block["type"] == "tool_use" else ()) for block in blocks]
+        wire = kept_parts(blocks, "tool_use", _CALL_FIELDS)
     fresh, cached, stored, output = (
         int(counts.get(f"{kind}_tokens") or 0)
         for kind in ("input", "cache_read_input", "cache_creation_input", "output")
     )
-    return Reply(text, calls, stop, Usage(fresh + cached + stored, output, cached), wire=wire)
+    return Reply(text, calls, stop, counted(fresh + cached + stored, output, cached), wire=wire)

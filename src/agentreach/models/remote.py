@@ -25,6 +25,7 @@ from agentreach.models.transport import MAX_REPLY_BYTES, Transport, refuse_above
 Json = dict[str, Any]
 
 FIRST_BACKOFF_SECONDS = 0.5
+MAX_DEPTH = 100
 _MAX_WAIT_SECONDS = 120
 _MIN_SECRET_LENGTH = 8  # a shorter key is a stand-in such as "EMPTY", and a word that data may hold
 _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -141,14 +142,14 @@ class RemoteModel(ABC):
     async def _attempt(self, body: bytes, reader: Reader) -> Reply:
         try:
             whole = await self._transport.post(body, reader.event)
-            if whole is not None:
-                return reader.whole(whole)
-            reply = reader.streamed()
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            reply = reader.streamed() if whole is None else reader.whole(whole)
+            _check_depth(reply.wire, MAX_DEPTH)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise Failure(
                 f"its answer is not a model's reply ({error}). Check the base URL and api"
             ) from None
-        refuse_above(MAX_REPLY_BYTES, len(encode(reply)))
+        if whole is None:
+            refuse_above(MAX_REPLY_BYTES, len(encode(reply)))
         return reply
 
     def _body(self, request: ModelRequest, transcript: Transcript) -> bytes:
@@ -229,7 +230,8 @@ class RemoteModel(ABC):
         may_pass = failure.verdict == "unavailable" and wait <= _MAX_WAIT_SECONDS
         if may_pass and failures <= self.settings.retries:
             return wait
-        said = " ".join(self._scrub(str(failure)).split())
+        # A header that is not UTF-8 reaches us with surrogates, which could not be stored.
+        said = " ".join(self._scrub(str(failure)).split()).encode(errors="replace").decode()
         tries = f" after {failures} tries" if failures > 1 else ""
         message = f"{self.name} at {self._address} failed{tries}: {clip(said, 600).rstrip('.')}."
         raise ModelError(message + self._advice(failure), failure.verdict) from None
@@ -257,6 +259,20 @@ class RemoteModel(ABC):
 def without(fields: Json, names: Collection[str] = ()) -> Json:
     """The fields that are set and not named."""
     return {name: value for name, value in fields.items() if value is not None and name not in names}
+
+
+def kept_parts(parts: list[Json], call_type: str, call_fields: Collection[str]) -> list[Json]:
+    """A reply's typed parts as its `wire`, less what its calls hold already."""
+    return [without(part, call_fields if part["type"] == call_type else ()) for part in parts if part["type"]]
+
+
+def _check_depth(value: Any, levels_left: int) -> None:
+    """What only just decodes here would fail to decode from the journal, further down the stack."""
+    if isinstance(value, dict | list):
+        if not levels_left:
+            raise ValueError(f"it is nested over {MAX_DEPTH} deep")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, levels_left - 1)
 
 
 def _user_item(text: str) -> Json:

@@ -7,12 +7,13 @@ from typing import Any, Literal
 from msgspec import convert
 
 from agentreach.core.codec import decode, to_text
-from agentreach.core.messages import RawCall
+from agentreach.core.messages import RawCall, Usage
 
 Stop = Literal["done", "length", "refusal"]
 
 # No JSON text can end like this, so a call that bears it fails validation.
 CUT_OFF = " [cut off by the output limit]"
+_MOST_TOKENS = 10**8
 _THINK, _END_THINK = "<think>", "</think>"
 
 
@@ -31,6 +32,11 @@ def settle_calls(written: Iterable[tuple[str | None, str | None, Any]], stop: St
         fields = {"id": call_id, "name": name or "", "arguments": text if text.strip() else "{}"}
         calls[call_id] = convert(fields, RawCall)  # checks the types: the journal could not read others back
     return tuple(calls.values())
+
+
+def counted(*tokens: int | None) -> Usage:
+    """Input, output and cached tokens. A count that cannot be true is dropped, lest it spoil the totals."""
+    return Usage(*[count if count and 0 < count < _MOST_TOKENS else 0 for count in tokens])
 
 
 def is_json_object(text: str) -> bool:
@@ -62,6 +68,8 @@ class Watcher:
     def feed(self, piece: str | None) -> None:
         if piece is None:
             self.settle("")
+        elif not isinstance(piece, str):
+            raise TypeError("a piece of its text is no string")
         elif self._shown:
             self._show(piece)
         else:

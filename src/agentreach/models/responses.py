@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from agentreach.core.messages import RawCall, Reply, ToolMessage, Usage
+from agentreach.core.messages import RawCall, Reply, ToolMessage
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
-from agentreach.models.remote import Json, RemoteModel, without
-from agentreach.models.replies import Stop, Watcher, settle_calls
+from agentreach.models.remote import Json, RemoteModel, kept_parts
+from agentreach.models.replies import Stop, Watcher, counted, settle_calls
 from agentreach.models.settings import ModelSettings
 
 _CALL_FIELDS = ("call_id", "name", "arguments")
@@ -150,12 +150,11 @@ def _reply(response: _Response, items: list[Json]) -> Reply:
     )
     wire = None
     if stop == "done" and any(item["type"] == "reasoning" or item.get("phase") for item in items):
-        wire = [without(item, _CALL_FIELDS if item["type"] == "function_call" else ()) for item in items]
+        wire = kept_parts(items, "function_call", _CALL_FIELDS)
     usage = response.usage or _Usage()
-    cached = usage.input_tokens_details and usage.input_tokens_details.cached_tokens
-    return Reply(
-        text or refusal, calls, stop, Usage(usage.input_tokens, usage.output_tokens, cached or 0), wire=wire
-    )
+    cached = (usage.input_tokens_details or _Details()).cached_tokens
+    tokens = counted(usage.input_tokens, usage.output_tokens, cached)
+    return Reply(text or refusal, calls, stop, tokens, wire=wire)
 
 
 def _text_of(message: Json, kind: str) -> str:

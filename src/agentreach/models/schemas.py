@@ -39,7 +39,7 @@ def _plain_root(schema: Schema) -> Schema:
             if not isinstance(branch, dict):
                 continue
             group, _, name = branch.get("$ref", "").removeprefix("#/").partition("/")
-            branch = schema.get(group, {}).get(name, branch)
+            branch = schema.get(group, {}).get(name, branch) if group in _NAMED_CHILDREN else branch
             fields = dict(root["properties"])
             for field, own in branch.get("properties", {}).items():
                 fields[field] = own if fields.get(field, own) == own else {"anyOf": [fields[field], own]}

@@ -21,20 +21,32 @@ _RESERVED_FIELDS = {
 class ModelSettings(BaseModel):
     """A bare string such as "openai:NAME" stands for settings with only a name."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     name: str
+    """`provider:NAME`."""
     api: Literal["chat", "responses", "messages", "text"] | None = None
+    """The wire format, in place of the provider's usual one. `text` is for models without tool calls."""
     base_url: str | None = None
+    """The address, in place of the provider's variable or its usual one."""
     api_key: SecretStr | None = None
+    """The key, in place of the provider's variable."""
     profile: str | None = None
+    """Whose rules to follow, where the prefix and the host do not show it: a prefix, or `compatible`."""
     timeout_seconds: float = Field(default=600, gt=0)
+    """For one attempt, to the end of the reply."""
     retries: int = Field(default=3, ge=0)
+    """Attempts after the first."""
     max_output_tokens: int | None = Field(default=None, gt=0)
+    """Unset, it is the provider's; 8,192 plus any thinking budget at Anthropic; 1,024 for `local:`."""
     temperature: float | None = Field(default=None, ge=0)
+    """Unset, it is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
     context_tokens: int | None = Field(default=None, gt=0)
-    extra: dict[str, Any] = Field(default_factory=dict)  # added to each request's body
+    """The window. Unset, it is 8,192 for `local:`, and 4,096 for Ollama, which cuts prompts silently."""
+    extra: dict[str, Any] = Field(default_factory=dict)
+    """Fields added to each request, such as `thinking`, `reasoning` or `enable_thinking`."""
     fallback: "ModelSettings | None" = None
+    """A model that takes a turn when this one fails, unless the window is full."""
 
     @model_validator(mode="before")
     @classmethod

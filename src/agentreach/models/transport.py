@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -38,7 +38,9 @@ class Transport:
                     raise http_failure(response.status, response.headers, await _whole(response))
                 if "event-stream" not in response.headers.get("Content-Type", ""):
                     return await _whole(response)
-                await _read_events(response, on_event)
+                events = EventReader(on_event)
+                await _read(response, MAX_STREAM_BYTES, events.feed)
+                events.feed(b"\n\n")  # some servers leave the last event open
                 return None
         except (aiohttp.ClientError, HttpProcessingError, TimeoutError) as error:
             raise self._failure(error) from None
@@ -87,12 +89,12 @@ def _proxy_for(url: URL) -> URL | None:
     return proxy
 
 
-async def _chunks(response: aiohttp.ClientResponse, limit_bytes: int) -> AsyncIterator[bytes]:
+async def _read(response: aiohttp.ClientResponse, limit_bytes: int, take: Callable[[bytes], None]) -> None:
     size = 0
     while chunk := await response.content.readany():
         size += len(chunk)
         refuse_above(limit_bytes, size)
-        yield chunk
+        take(chunk)
 
 
 def refuse_above(limit_bytes: int, size: int) -> None:
@@ -101,14 +103,9 @@ def refuse_above(limit_bytes: int, size: int) -> None:
 
 
 async def _whole(response: aiohttp.ClientResponse) -> bytes:
-    return b"".join([chunk async for chunk in _chunks(response, MAX_REPLY_BYTES)])
-
-
-async def _read_events(response: aiohttp.ClientResponse, on_event: Callable[[bytes], None]) -> None:
-    reader = EventReader(on_event)
-    async for chunk in _chunks(response, MAX_STREAM_BYTES):
-        reader.feed(chunk)
-    reader.feed(b"\n\n")  # some servers leave the last event open
+    chunks: list[bytes] = []
+    await _read(response, MAX_REPLY_BYTES, chunks.append)
+    return b"".join(chunks)
 
 
 class EventReader:

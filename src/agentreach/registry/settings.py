@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict, field_validator
 class RegistrySettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    hosts: list[str] = []  # that HTTP tools registered at run time may call
+    hosts: list[str] = []
+    """The hosts that HTTP tools registered at run time may call."""
 
     @field_validator("hosts")
     @classmethod

@@ -1,12 +1,14 @@
 """The syntax of a reference: `$r1`, `$REF_TO_PREV`, or either with a path, as in `$r2.items[0].id`."""
 
+import math
 import re
 from typing import Any, NamedTuple
 
-from agentreach.core.codec import clip
+from agentreach.core.codec import clip, encode
 from agentreach.core.errors import ToolError
 
 PREVIOUS = "$REF_TO_PREV"
+MOST_COPIES = 100
 
 _REFERENCE = re.compile(r"(\$(?:r[1-9]\d{0,8}|REF_TO_PREV))((?:\[|\.[^\s.]).{0,500})?")
 _MENTION = re.compile(r"\$(?:r\d+|REF_TO_PREV)")
@@ -53,15 +55,33 @@ def follow(reference: Reference, value: Any) -> Any:
     # JMESPath wants quotes around a name such as 订单.
     path = _QUOTED_OR_NAME.sub(lambda m: m[0] if m[1] or m[0].isascii() else f'"{m[0]}"', reference.path)
     try:
-        found = jmespath.search(path.removeprefix("."), value)
-    except (ValueError, TypeError, RecursionError) as error:
-        problem = f"is not a path ({clip(str(error).splitlines()[0], 120)}). Write one like $r1.items[0].id"
-        raise ToolError(f"{reference} {problem}", code="param_error") from None
+        compiled = jmespath.compile(path.removeprefix("."))
+        if _copies(compiled.parsed) > MOST_COPIES:
+            raise ValueError(f"it could copy a value over {MOST_COPIES} times")
+        found = compiled.search(value)
+        encode(found)  # a path can also give what is no JSON, such as `&name`
+    except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+        reason = clip(str(error).partition("\n")[0], 120).encode(errors="replace").decode()
+        message = f"{reference} is not a path ({reason}). Write one like $r1.items[0].id"
+        raise ToolError(message, code="param_error") from None
     if found is None:
         raise ToolError(
             f"{reference} leads to nothing. {reference.handle} {_shape(value)}.", code="param_error"
         )
     return found
+
+
+def _copies(node: Any) -> float:
+    """By how much a part of a path can multiply its input. Each `[@, @]` in a row would double it."""
+    if not isinstance(node, dict):  # a bound of a slice
+        return 1
+    inner = [_copies(child) for child in node["children"]]
+    if node["type"] in ("multi_select_list", "multi_select_dict"):
+        return sum(inner)
+    function = node["value"] if node["type"] == "function_expression" else None
+    if function == "join" and inner and node["children"][0]["type"] != "literal":
+        return math.inf  # a separator from the data is repeated for each item
+    return math.prod(inner) * (4 if function in ("to_string", "join") else 1)
 
 
 def _shape(value: Any) -> str:

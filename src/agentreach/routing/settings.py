@@ -11,17 +11,22 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 
 
 class RoutingSettings(BaseModel):
-    """See docs/routing.md. A model is a name on the Hugging Face hub or at `base_url`, or a folder."""
-
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     keywords_only: bool = False
+    """Rank by keywords alone, with no embedding model."""
     model: str | None = None
+    """The embedding model, in place of the built-in ones: a name on the hub or at `base_url`, or a folder."""
     multilingual_model: str | None = None
+    """The model for requests or tools that are not in English, in place of `model`."""
     base_url: HttpUrl | None = None
+    """An OpenAI-compatible embeddings endpoint, in place of a local model."""
     api_key: SecretStr | None = None
+    """The key for `base_url`."""
     cache: Path = Field(default_factory=lambda: user_cache_path("agentreach") / "routing")
-    wait_seconds: float = Field(default=60, gt=0)  # for a model's first download
+    """Where vectors and converted models are kept. Unset, it is in the user's cache folder."""
+    wait_seconds: float = Field(default=60, gt=0)
+    """How long a search waits for a model's first download."""
 
     @model_validator(mode="after")
     def _endpoint_is_complete(self) -> Self:

@@ -39,19 +39,32 @@ _READ_SECONDS = 5
 
 
 class OpenApiConnector(Connector):
-    spec: str = Field(repr=False)  # a path or a URL
+    spec: str = Field(repr=False)
+    """A JSON or YAML file, or a URL that is fetched at each start."""
     base_url: str | None = None
+    """Replaces the whole address of the document's first server, including its path."""
     tags: list[str] | None = Field(default=None, min_length=1)
+    """Take only the operations with one of these tags."""
     exclude_tags: list[str] = Field(default_factory=list)
-    notes: str = ""  # for the model, under each description
-    auth: dict[str, SecretStr] = Field(default_factory=dict)  # by security scheme
+    """Leave out those with one of these."""
+    notes: str = ""
+    """Shown to the model under each description, such as the API's subject in your users' words."""
+    auth: dict[str, SecretStr] = Field(default_factory=dict)
+    """A fixed secret for each security scheme, by its name."""
     credential: str | None = None
+    """The name of a credential to send, such as each user's own token."""
     credential_scheme: str | None = None
-    credential_header: HeaderName | None = None  # in place of what the document says
+    """The scheme that the credential is for, in place of the first that fits."""
+    credential_header: HeaderName | None = None
+    """The credential's header, in place of what the document says."""
     headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
-    secrets: list[SecretStr] = Field(default_factory=list)  # those found in the other keys are added
-    idempotency_header: HeaderName | None = None  # set only if the API honours it
+    """Sent with each call, and with the request for `spec` if that has the origin of `base_url`."""
+    secrets: list[SecretStr] = Field(default_factory=list)
+    """Values to scrub, beside those found in the other keys."""
+    idempotency_header: HeaderName | None = None
+    """Set it only if the API honours such a key. Writes then carry one, and are retried."""
     trusted: bool = False
+    """Whether replies are free of text written by strangers."""
 
     _clients: dict[URL, HttpClient] = PrivateAttr(default_factory=dict)  # by origin
     _findings: list[str] = PrivateAttr(default_factory=list)

@@ -33,7 +33,7 @@ class Arguments:
 
     def add_to(self, operation: Operation) -> None:
         declared = self._declared(operation)
-        in_path = VARIABLE.findall(operation.path.partition("#")[0])
+        in_path = dict.fromkeys(VARIABLE.findall(operation.path.partition("#")[0]))
         for name in in_path:
             declared.setdefault(("path", name), {"schema": {"type": "string"}})
         for (location, name), given in declared.items():
@@ -61,7 +61,7 @@ class Arguments:
                 self._document.omit(f"a parameter of {operation}", error)
         return declared
 
-    def _is_argument(self, operation: Operation, location: str, name: str, in_path: list[str]) -> bool:
+    def _is_argument(self, operation: Operation, location: str, name: str, in_path: Collection[str]) -> bool:
         if location == "path" and name not in in_path:
             self._document.omit(f"the parameter {name} of {operation}", "the path has no place for it")
             return False
@@ -133,6 +133,10 @@ class Arguments:
     def _add_form(self, operation: Operation, content: Node, description: str, required: bool) -> None:
         schema = content.get("schema")
         shape = self._shapes.of(schema)
+        needed = set(shape.required)
+        self._document.count(
+            "fields", len(needed) + len(shape.properties) + len(as_dict(content.get("encoding")))
+        )
         for name, given in as_dict(content.get("encoding")).items():
             media_type = as_text(as_dict(given).get("contentType"))
             style, explode = self._style(as_dict(given), "json" if is_json(media_type) else "form")
@@ -142,7 +146,7 @@ class Arguments:
         files = {name: it for name, it in shape.properties.items() if is_multipart and self._is_file(it)}
         for name, file in files.items():
             media_type = operation.fields[name].media_type if name in operation.fields else ""
-            parameter, is_needed = Parameter(name, "file", media_type=media_type), name in shape.required
+            parameter, is_needed = Parameter(name, "file", media_type=media_type), name in needed
             self._add_file(operation, parameter, self._is_list(file), self._description({}, file), is_needed)
         if files:
             others = {name: it for name, it in shape.properties.items() if name not in files}

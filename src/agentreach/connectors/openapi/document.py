@@ -1,5 +1,6 @@
 """A parsed document and its `$ref`s. Any value in it may be of the wrong type, so all are read leniently."""
 
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -9,8 +10,12 @@ from agentreach.connectors.common import MB, excerpt
 from agentreach.connectors.openapi.parsing import parse
 
 MAX_BYTES = 100 * MB
+# Counted at each use, since a `$ref` lets a small document stand for a huge one.
+MAX_USES = {"parameters": 250_000, "fields": 2_000_000}
 
 _MOST_HOPS = 50
+_INDEX = re.compile("[0-9]{1,9}")
+_SUFFIXES = (".json", ".yaml", ".yml")
 
 Node = dict[str, Any]
 
@@ -59,9 +64,17 @@ class Document:
         self._path = path.resolve() if path else None
         self._files: dict[Path | None, Any] = {self._path: self.root}
         self._targets: Node = {}
+        self._uses_left = dict(MAX_USES)
 
     def omit(self, what: str, reason: object) -> None:
         self.omissions[f"{excerpt(what, 200)}: {reason}"] = None
+
+    def count(self, kind: str, uses: int) -> None:
+        self._uses_left[kind] -= uses
+        if self._uses_left[kind] < 0:
+            raise ConfigError(
+                f"With its $refs written out, spec has over {MAX_USES[kind]:,} {kind}. Use a part of it."
+            )
 
     def resolved(self, node: Any) -> Node:
         """What a parameter, body, response or path stands for. Keys beside a `$ref` win."""
@@ -71,6 +84,7 @@ class Document:
                 return found
             beside = {key: value for key, value in found.items() if key != "$ref"}
             found = as_dict(self.target(as_text(found["$ref"])))
+            self.count("fields", len(found))
             found = found | beside if beside else found
         raise Unusable("its $ref goes in a circle")
 
@@ -86,9 +100,10 @@ class Document:
             raise Unusable(f'$ref "{excerpt(reference, 200)}" is no JSON pointer')
         for step in pointer.split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
-            if isinstance(node, list):
-                node = {str(place): item for place, item in enumerate(node)}
-            node = as_dict(node).get(key, as_dict(node).get(unquote(key)))
+            if isinstance(node, list) and _INDEX.fullmatch(key) and int(key) < len(node):
+                node = node[int(key)]
+            else:
+                node = as_dict(node).get(key, as_dict(node).get(unquote(key)))
         if node is None:
             raise Unusable(f'$ref "{excerpt(reference, 200)}" names nothing')
         return node
@@ -100,11 +115,7 @@ class Document:
         try:
             path = (self._path.parent / name).resolve()
             if path not in self._files:
-                if not path.is_relative_to(self._path.parent) or path.suffix not in (
-                    ".json",
-                    ".yaml",
-                    ".yml",
-                ):
+                if not path.is_relative_to(self._path.parent) or path.suffix not in _SUFFIXES:
                     raise Unusable(f'"{excerpt(name, 200)}" is no JSON or YAML file in the folder of spec')
                 self._files[path] = None  # a broken file is read once
                 self._files[path] = _rebased(read(path), path)

@@ -4,6 +4,7 @@ import keyword
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from agentreach.connectors.openapi.document import Document, Node, Unusable, as_dict, as_list, as_text
@@ -37,7 +38,16 @@ class Operation:
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 
-    @property
+    @cached_property
+    def pattern(self) -> str:
+        """The path in lower case, with a * for each variable."""
+        return VARIABLE.sub("*", re.split("[?#]", self.path)[0]).lower().rstrip("/")
+
+    @cached_property
+    def steps(self) -> list[str]:
+        return [step for step in self.pattern.split("/") if step]
+
+    @cached_property
     def tags(self) -> list[str]:
         return list(filter(None, map(as_text, as_list(self.given.get("tags")))))
 
@@ -74,11 +84,12 @@ def operations_in(document: Document) -> Iterator[Operation]:
             try:
                 if not isinstance(given, dict):
                     raise Unusable("it is not an object")
-                own = {"servers": shared.get("servers")} | document.resolved(given)
+                own: Node = {"servers": shared.get("servers")} | document.resolved(given)
             except Unusable as error:
                 document.omit(f"{method.upper()} {path}", error)
                 continue
             own["parameters"] = [*as_list(shared.get("parameters")), *as_list(own.get("parameters"))]
+            document.count("parameters", len(own["parameters"]))
             names.add(name := _name(as_text(own.get("operationId")), method, path, names))
             yield Operation(name, method.upper(), "/" + path.strip().removeprefix("/"), own)
     for name in as_dict(document.root.get("webhooks")):

@@ -18,6 +18,7 @@ from agentreach import ConfigError
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 2_000_000  # counted as if each alias were written out
 
+_CHARACTERS_IN_A_VALUE = 100  # a longer text counts as several
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {"true": True, "false": False, "null": None}
 _CONSTANTS = {"": None, "~": None} | {
@@ -66,7 +67,8 @@ def _built(parser: Any) -> Any:
             is_key = top.key is None and type(top.value) is dict
             is_text = is_key or event.style or (event.tag or "").endswith(":str")
             value, anchor = event.value if is_text else _plain(event.value), event.anchor
-            count += 1
+            size += len(event.value) // _CHARACTERS_IN_A_VALUE
+            count += size
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             stack.append(_Open({} if kind is yaml.MappingStartEvent else [], event.anchor, count))
             count += 1

@@ -30,21 +30,16 @@ def filled_path(operation: Operation, values: Mapping[str, str], others: Sequenc
 
 def _leads_to(steps: list[str], other: Operation, own: Operation) -> bool:
     """Of two templates that fit, a server takes the one with more fixed text."""
-    wanted = [step for step in _pattern(other).split("/") if step]
-    if len(wanted) != len(steps) or _fixed_length(other) <= _fixed_length(own):
+    if len(other.steps) != len(steps) or _fixed_length(other) <= _fixed_length(own):
         return False
     return all(
         fnmatchcase(step.lower(), it) if "*" in it else step.lower() == it
-        for step, it in zip(steps, wanted, strict=True)
+        for step, it in zip(steps, other.steps, strict=True)
     )
 
 
-def _pattern(operation: Operation) -> str:
-    return VARIABLE.sub("*", re.split("[?#]", operation.path)[0]).lower().rstrip("/")
-
-
 def _fixed_length(operation: Operation) -> int:
-    return len(_pattern(operation).replace("*", ""))
+    return len(operation.pattern.replace("*", ""))
 
 
 def _refusal(problem: str) -> ToolError:

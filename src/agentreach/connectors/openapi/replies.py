@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import EmailMessage
+from itertools import islice
 from typing import Any
 
 from agentreach import File, Table, ToolContext
@@ -39,7 +40,8 @@ def promise_of(operation: Operation, document: Document, shapes: Shapes) -> Prom
     media_types = [name for name in content if name and name.isascii() and name.isprintable()]
     in_json = [name for name in media_types if is_json(name)]
     shape = shapes.of(as_dict(content[(in_json or media_types)[0]]).get("schema") if media_types else None)
-    fields = ", ".join((shapes.of(shape.inner["items"]) if "items" in shape.inner else shape).properties)
+    row = shapes.of(shape.inner["items"]) if "items" in shape.inner else shape
+    fields = ", ".join(islice(row.properties, 100))
     about = "\n".join(filter(None, [as_text(response.get("description")), fields and f"Fields: {fields}"]))
     return Promise(
         accept=", ".join([*(in_json or media_types)[:3], "*/*;q=0.1"]),

@@ -44,25 +44,29 @@ class Security:
             raise ConfigError(f'The document has no security scheme "{name}". It has: {known}.')
         free = [name for name in self.schemes if name not in fixed]
         free.sort(key=lambda name: self.schemes[name].prefix == "Basic")
-        self._for_credential = ([credential_scheme] if credential_scheme else free) if has_credential else []
+        for_credential = ([credential_scheme] if credential_scheme else free) if has_credential else []
+        self._ranks = {name: rank for rank, name in enumerate(for_credential)}
         self._has_credential = has_credential
         self._is_silent = not any(map(self._requirements, operations))
 
     def login_of(self, operation: Operation) -> Login:
         if self._is_silent:  # the document never says what is needed, so all that is configured goes
             login: Login = [(self.schemes[name], secret) for name, secret in self._fixed.items()]
-            scheme = self.schemes[self._for_credential[0]] if self._for_credential else _BEARER
+            scheme = self.schemes[next(iter(self._ranks))] if self._ranks else _BEARER
             return [*login, (scheme, None)] if self._has_credential else login
         ways = [list(as_dict(way)) for way in self._requirements(operation)]
+        self._document.count("fields", len(ways) + sum(map(len, ways)))
         # A user's own identity comes before a shared one.
-        for own in [*self._for_credential, None]:
-            for way in ways:
-                if (
-                    way
-                    and [name for name in way if name == own or name not in self._fixed] == [own][: bool(own)]
-                ):
-                    return [(self.schemes[name], None if name == own else self._fixed[name]) for name in way]
-        return []
+        possible = [found for way in ways if way and (found := self._ranked(way))]
+        _, own, way = min(possible, key=lambda found: found[0], default=(0, None, []))
+        return [(self.schemes[name], None if name == own else self._fixed[name]) for name in way]
+
+    def _ranked(self, way: list[str]) -> tuple[int, str | None, list[str]] | None:
+        """If we have all its secrets: its rank, and the scheme that the credential is for."""
+        own = min((name for name in way if name in self._ranks), key=self._ranks.__getitem__, default=None)
+        if any(name != own and name not in self._fixed for name in way):
+            return None
+        return (len(self._ranks) if own is None else self._ranks[own]), own, way
 
     def needs_login(self, operation: Operation) -> bool:
         ways = self._requirements(operation)

@@ -114,7 +114,7 @@ class Shapes:
         if len(parts) == 1 and all(key in _OWN_KEYS for key in schema):
             shape = parts[0]
         else:
-            shape = _merged([*parts, _own(schema)]) if parts else _own(schema)
+            shape = _merged([*parts, _own(schema)], self._document) if parts else _own(schema)
             shape.finished = _finished(shape)
             shape.size = len(msgspec.json.encode(shape.finished))
         if reference and not shape.name:
@@ -169,8 +169,10 @@ def _keywords(schema: Node) -> Node:
 
 
 def _is_plain(values: list[Any]) -> bool:
-    is_flat = not any(isinstance(value, dict | list) for value in values)
-    return is_flat and len(msgspec.json.encode(values)) <= _VALUES_BYTES
+    if len(values) > _VALUES_BYTES or any(isinstance(value, dict | list) for value in values):
+        return False
+    characters = sum(len(value) for value in values if isinstance(value, str))  # cheaper than encoding them
+    return characters <= _VALUES_BYTES and len(msgspec.json.encode(values)) <= _VALUES_BYTES
 
 
 @lru_cache(maxsize=4096)
@@ -183,23 +185,27 @@ def _is_usable(pattern: str) -> bool:
     return False
 
 
-def _merged(parts: list[Shape]) -> Shape:
+def _merged(parts: list[Shape], document: Document) -> Shape:
     """allOf as its authors mean it: one object with the fields of all, even if a part forbids others."""
     merged = Shape()
     for part in parts:
         merged.keywords |= part.keywords
+        merged.choices, merged.format = part.choices or merged.choices, part.format or merged.format
+        merged.nullable |= part.nullable
+        merged.read_only |= part.read_only
+    structured = [part for part in parts if part.has_children or part.required]
+    if len(structured) == 1:
+        only = merged.structure = structured[0].structure or structured[0]
+        merged.properties, merged.inner, merged.required = only.properties, only.inner, only.required
+        return merged
+    document.count(
+        "fields", sum(len(it.properties) + len(it.required) + len(it.choices) for it in structured)
+    )
+    for part in structured:
         for own, theirs in ((merged.properties, part.properties), (merged.inner, part.inner)):
             for name, schema in theirs.items():
                 own[name] = schema if own.get(name, schema) is schema else {"allOf": [own[name], schema]}
-        merged.required = list(dict.fromkeys([*merged.required, *part.required]))
-        merged.choices, merged.format = part.choices or merged.choices, part.format or merged.format
-        merged.nullable, merged.read_only = (
-            merged.nullable or part.nullable,
-            merged.read_only or part.read_only,
-        )
-    structured = [part for part in parts if part.has_children or part.required]
-    if len(structured) == 1:
-        merged.structure = structured[0].structure or structured[0]
+    merged.required = list(dict.fromkeys(name for part in structured for name in part.required))
     return merged
 
 
