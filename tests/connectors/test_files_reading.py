@@ -3,12 +3,15 @@ import tracemalloc
 import zipfile
 
 import pytest
+from docx.opc.constants import CONTENT_TYPE, RELATIONSHIP_TYPE
+from docx.opc.packuri import PackURI
+from docx.opc.part import Part
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach import File, ToolContext, tool
+from agentreach import File, ToolContext, ToolError, tool
 from agentreach.connectors.files import logs
 from agentreach.testing import call
 from tests.connectors.office import pdf, word, workbook
@@ -52,10 +55,25 @@ def test_a_word_file_is_read_in_order_with_its_tracked_changes_accepted(files, t
     assert text == "# 合同\n\n| 品名 | 数量 |\n| 龙井 | 5 |\n\n期限60 天"
 
 
+def test_a_word_files_footnotes_follow_its_text(files, tmp_path):
+    document = word(tmp_path / "a", "单价 5 元")
+    notes = (
+        f'<w:footnotes {nsdecls("w")}><w:footnote w:type="separator" w:id="0"><w:p/></w:footnote>'
+        '<w:footnote w:id="1"><w:p><w:r><w:t>不含税</w:t></w:r></w:p></w:footnote></w:footnotes>'
+    )
+    part = Part(PackURI("/word/footnotes.xml"), CONTENT_TYPE.WML_FOOTNOTES, notes.encode())
+    document.part.relate_to(part, RELATIONSHIP_TYPE.FOOTNOTES)
+    document.save(tmp_path / "a")
+    assert files.read_file(File(tmp_path / "a"), ToolContext()) == "单价 5 元\n\nNote: 不含税"
+
+
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), max_size=9))
 def test_utf8_is_never_taken_for_another_encoding(files, tmp_path, text):
     (tmp_path / "a").write_bytes(text.encode())
-    assert files.read_file(File(tmp_path / "a"), ToolContext()) == text
+    try:
+        assert files.read_file(File(tmp_path / "a"), ToolContext()) == text
+    except ToolError as error:  # its bytes are also Chinese in GBK
+        assert error.code == "ambiguous" and text.encode().decode("gb2312")
 
 
 def test_a_workbook_is_sent_to_the_tool_for_tables(files, tmp_path, refused):
@@ -91,12 +109,17 @@ def test_no_pattern_can_stall_a_search(files, tmp_path, refused):
 
 
 @pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
-def test_a_log_in_another_encoding_never_seems_to_hold_no_match(files, tmp_path, refused, encoding):
+def test_a_log_in_another_encoding_reads_like_any_other(files, tmp_path, encoding):
     (tmp_path / "log").write_bytes(LOG.encode(encoding))
-    with refused("not_text", encoding):
+    assert search(files, "超时") == (1, [(2, "[ERROR] 支付超时")])
+    assert files.read_file_tail("log", 99) == LOG.replace("\r", "")
+
+
+def test_a_log_that_turns_to_gbk_late_never_seems_to_hold_no_match(files, tmp_path, refused):
+    (tmp_path / "log").write_bytes(b"INFO start\n" * 7000 + LOG.encode("gbk"))
+    with refused("not_text", "gb18030"):
         search(files, "超时")
-    assert search(files, "超时", encoding=encoding)[0] == 1
-    assert files.read_file_tail("log", 99, encoding) == LOG.replace("\r", "")
+    assert search(files, "超时", encoding="gb18030")[0] == 1
 
 
 def test_a_large_log_is_searched_and_tailed_in_little_memory(files, tmp_path, monkeypatch):

@@ -49,6 +49,7 @@ SAVED = {
     "separator line": "sep=|\n" + CLEAN.replace(",", "|"),
     "title": "三月订单,,,\n导出时间：,2026-04-01\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n,,,\n \n"),
+    "ruled line": CLEAN.replace("\n", "\n----,,-,--\n", 1),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "padded with tabs": CLEAN.replace(",", "\t,"),
     "zeros kept for excel": CLEAN.replace("007", '="007"'),

@@ -110,7 +110,7 @@ class BrowserConnector(Connector):
             await visit.page.screenshot(
                 path=path, full_page=whole_page, clip={"x": 0, "y": 0, "width": most, "height": most}
             )
-            return File(path, "screenshot.png", {"url": visit.page.url})
+            return File(path, "screenshot.png", {"path": None, "url": visit.page.url})
 
     async def fill_in_browser(self, page: PageCode, ref: Ref, text: str, context: ToolContext) -> str:
         """Type into a form field of the open page, or choose from a drop-down. 填写表单、输入框，选择下拉框。

@@ -1,5 +1,6 @@
 """Searching a text file of any size, and reading its end, in bounded memory."""
 
+import codecs
 import gzip
 import io
 import os
@@ -7,18 +8,20 @@ import threading
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from agentreach import File, ToolError
 from agentreach.connectors.common import MB, excerpt
-from agentreach.connectors.files.documents import Encoding, check_running, opened
+from agentreach.connectors.files.documents import check_running, encoding_of, opened
 
 CHUNK_CHARACTERS = MB
 MAX_LINE_CHARACTERS = 16 * MB
 SHOWN_CHARACTERS = 2000  # of one line
 TAIL_BYTES = 4 * MB
+SAMPLE_BYTES = 64 * 1024
 
 _GZIP = b"\x1f\x8b"
 
@@ -34,14 +37,16 @@ class Matches(TypedDict):
 
 
 def search(
-    file: File, text: str, regex: bool, most: int, after: int, encoding: Encoding, stopped: threading.Event
+    file: File, text: str, regex: bool, most: int, after: int, encoding: str | None, stopped: threading.Event
 ) -> Matches:
-    pattern = _compiled(text, regex)
+    pattern, encoding = _compiled(text, regex), encoding or _encoding(file)
     total, first_line = 0, 1
     kept: deque[tuple[int, list[str]]] = deque(maxlen=most)
     for chunk in _chunks(file, encoding):
         check_running(stopped)
-        _check_decoded(chunk, file, encoding, strictly=not text.isascii())
+        if not text.isascii() and _is_garbled(chunk):  # the search would find nothing, and seem right
+            message = f'"{file.name}" is not all {encoding} text. Pass its encoding, such as "gb18030".'
+            raise ToolError(message, code="not_text")
         if kept:  # what follows a match may lie in the next chunk
             head = chunk.removesuffix("\n").split("\n", after)[:after]
             for _, shown in kept:
@@ -55,12 +60,13 @@ def search(
     return Matches(matching_lines=total, last_matches=[Match(line=n, text="\n".join(it)) for n, it in kept])
 
 
-def tail(file: File, count: int, encoding: Encoding) -> str:
+def tail(file: File, count: int, encoding: str | None) -> str:
+    encoding = encoding or _encoding(file)
     with opened(file) as stream:
         if stream.read(2) == _GZIP:
             raise ToolError(f'"{file.name}" is compressed. Use search_file.', code="not_text")
         size = stream.seek(0, os.SEEK_END)
-        for window in (TAIL_BYTES // 64, TAIL_BYTES):
+        for window in (SAMPLE_BYTES, TAIL_BYTES):
             stream.seek(start := max(size - window, 0) // 2 * 2)  # UTF-16 comes in pairs
             with io.TextIOWrapper(io.BytesIO(stream.read(window + 1)), _codec(encoding), "replace") as ending:
                 lines = ending.read().removeprefix("\ufeff").removesuffix("\n").split("\n")
@@ -69,12 +75,20 @@ def tail(file: File, count: int, encoding: Encoding) -> str:
         else:
             message = f"The last {count:,} lines are over {TAIL_BYTES // MB} MB. Ask for fewer."
             raise ToolError(message, code="too_large")
-    text = "\n".join(lines[-count:])
-    _check_decoded(text, file, encoding, strictly=False)
-    return text
+    return "\n".join(lines[-count:])
 
 
-def _codec(encoding: Encoding) -> str:
+def _encoding(file: File) -> str:
+    """Judged by its start. A stray byte is common in a log, and does not make it another encoding."""
+    with _unpacked(file) as stream:
+        start = stream.read(SAMPLE_BYTES)
+    if start.startswith(codecs.BOM_UTF16_LE) or start.count(b"\n\0") > start.count(b"\n") // 2:
+        return "utf-16"
+    lines = start.rpartition(b"\n")[0] or start
+    return encoding_of(file, lines) if _is_garbled(lines.decode(errors="replace")) else "utf-8"
+
+
+def _codec(encoding: str) -> str:
     return "utf-16-le" if encoding == "utf-16" else encoding  # as Windows writes it; the end has no BOM
 
 
@@ -93,24 +107,26 @@ def _compiled(text: str, regex: bool) -> Any:
         raise ToolError(message, code="param_error") from None
 
 
-def _chunks(file: File, encoding: Encoding) -> Iterator[str]:
-    """Whole lines, each ending in \\n, of a plain or gzipped file."""
+@contextmanager
+def _unpacked(file: File) -> Iterator[Any]:
     with opened(file) as raw:
         is_gzip = raw.read(2) == _GZIP
         raw.seek(0)
-        stream: Any = gzip.GzipFile(fileobj=raw) if is_gzip else raw
-        with io.TextIOWrapper(stream, _codec(encoding), "replace") as text:
-            try:
-                while chunk := text.read(CHUNK_CHARACTERS):
-                    rest = text.readline(MAX_LINE_CHARACTERS)
-                    if len(rest) == MAX_LINE_CHARACTERS:
-                        message = (
-                            f"A line is over {MAX_LINE_CHARACTERS:,} characters. Split the file's lines."
-                        )
-                        raise ToolError(message, code="too_large")
-                    yield (chunk + rest).removeprefix("\ufeff").removesuffix("\n") + "\n"
-            except (EOFError, zlib.error) as error:
-                raise ToolError(f'"{file.name}" is damaged: {error}.', code="bad_file") from None
+        try:
+            yield gzip.GzipFile(fileobj=raw) if is_gzip else raw
+        except (EOFError, zlib.error) as error:
+            raise ToolError(f'"{file.name}" is damaged: {error}.', code="bad_file") from None
+
+
+def _chunks(file: File, encoding: str) -> Iterator[str]:
+    """Whole lines, each ending in \\n."""
+    with _unpacked(file) as stream, io.TextIOWrapper(stream, _codec(encoding), "replace") as text:
+        while chunk := text.read(CHUNK_CHARACTERS):
+            rest = text.readline(MAX_LINE_CHARACTERS)
+            if len(rest) == MAX_LINE_CHARACTERS:
+                message = f"A line is over {MAX_LINE_CHARACTERS:,} characters. Split the file's lines."
+                raise ToolError(message, code="too_large")
+            yield (chunk + rest).removeprefix("\ufeff").removesuffix("\n") + "\n"
 
 
 def _matching_lines(pattern: Any, content: bytes) -> Iterator[int]:
@@ -130,13 +146,7 @@ def _shown(line: str, pattern: Any = None) -> str:
     return excerpt(line, SHOWN_CHARACTERS)
 
 
-def _check_decoded(text: str, file: File, encoding: Encoding, *, strictly: bool) -> None:
-    """A stray byte is common in a log. In the wrong encoding, a search would find nothing and seem right."""
-    is_wide = text.count("\n\0") > text.count("\n") // 2  # UTF-16, read byte by byte
-    lost = text.count("\ufffd") if strictly else 0
-    if is_wide or (lost > 2 and lost * 4 > len(text) - len(text.encode("ascii", errors="ignore"))):
-        raise ToolError(
-            f'"{file.name}" is not {encoding} text. Pass its encoding: "gb18030" for a file from Chinese '
-            'Windows, "utf-16" for one from PowerShell.',
-            code="not_text",
-        )
+def _is_garbled(text: str) -> bool:
+    """Whether much of what is not ASCII was lost in decoding."""
+    lost = text.count("\ufffd")
+    return lost > 2 and lost * 4 > len(text) - len(text.encode("ascii", errors="ignore"))

@@ -138,6 +138,19 @@ def word_lines(path: str) -> Iterator[tuple[int, str]]:
             continue
         number += 1
         yield from ((number, line) for line in lines)
+    yield from enumerate(_word_notes(document), number + 1)
+
+
+def _word_notes(document: Any) -> Iterator[str]:
+    """Footnotes and endnotes, which python-docx keeps as bare XML. Those with a type are only rules."""
+    from docx.oxml import parse_xml
+    from docx.oxml.ns import qn
+
+    for link in document.part.rels.values():
+        if link.reltype.endswith(("/footnotes", "/endnotes")):
+            for note in parse_xml(link.target_part.blob):
+                if note.get(qn("w:type"), "normal") == "normal":
+                    yield "Note: " + " ".join(map(_word_text, note.iter(qn("w:p"))))
 
 
 def _table_rows(table: Any) -> list[list[str]]:

@@ -81,7 +81,7 @@ class Reading:
         regex: bool = False,
         limit: Annotated[int, Field(ge=1, le=1000)] = 20,
         lines_after: Annotated[int, Field(ge=0, le=50)] = 0,
-        encoding: Encoding = "utf-8",
+        encoding: Encoding | None = None,
     ) -> logs.Matches:
         """Count and show the lines of a log or text file that hold a text. 搜索日志、查找报错、关键字。
         Use it to grep a file of any size for errors or ids. Not for finding files by name (use list_files).
@@ -98,7 +98,7 @@ class Reading:
         return logs.search(file, text, regex, limit, lines_after, encoding, context.stopped)
 
     def read_file_tail(
-        self, path: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 50, encoding: Encoding = "utf-8"
+        self, path: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 50, encoding: Encoding | None = None
     ) -> str:
         """Read the last lines of a log of any size. 查看日志末尾、最后几行、最新日志。
         Use it when asked for the latest entries. Not for finding a text (use search_file).

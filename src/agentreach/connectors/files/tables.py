@@ -31,6 +31,7 @@ MAX_COLUMNS = 16_384
 Totals = Literal["drop", "keep"]
 
 _SEPARATORS = "\t;,|"  # in a tie the comma loses, since it also occurs in numbers and names
+_BLANK = {"", "–", "—", *("-" * length for length in range(1, 100))}  # a row of dashes is a ruled line
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;:|\t])"?(?=[\r\n])')
 _CODE_FENCE = re.compile(r"\A\s*```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _WEB_PAGE = re.compile(r"\s*<(!doctype|html|table|meta|\?xml)\b", re.IGNORECASE)
@@ -104,7 +105,7 @@ class TableReader:
             found, separator = (Row(*numbered) for numbered in enumerate(cells, 1)), ""
         rows, width = [], 0
         for row in found:
-            if row.cells.count("") < len(row.cells):
+            if not _BLANK.issuperset(row.cells):
                 rows.append(row)
                 width = max(width, len(row.cells))
                 if width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:

@@ -52,7 +52,8 @@ class Hosts:
             origin = None
         if not origin or not origin.host or not origin.scheme or len(str(url)) > MAX_URL_CHARACTERS:
             raise ToolError(
-                f"That is not a full URL of up to {MAX_URL_CHARACTERS:,} characters. Allowed hosts: {self}.",
+                f"That is not a full URL, from http:// or https:// on, of up to {MAX_URL_CHARACTERS:,} "
+                f"characters. Allowed hosts: {self}.",
                 code="param_error",
             )
         if url.raw_user is not None or url.raw_password is not None:
