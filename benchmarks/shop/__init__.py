@@ -1,0 +1,1 @@
+"""Shop tasks on a real model, through Agent-Reach and through a plain tool loop."""
