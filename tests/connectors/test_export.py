@@ -126,6 +126,10 @@ def test_rows_past_a_sheet_go_on_to_the_next(export, monkeypatch, count, sheets)
     assert (file.facts["rows"], file.facts["sheets"]) == (count, sheets)
 
 
+def test_a_table_with_no_columns_is_an_empty_sheet(export):
+    assert cells(export.export_to_excel(Table([]), ToolContext())) == []
+
+
 def test_what_excel_would_cut_is_refused(export, tmp_path, refused):
     for text in ("x" * 32_768, "😀" * 16_384):
         with refused("too_large", 'Row 2, column "值".*export_to_csv'):

@@ -1,11 +1,13 @@
 """Rows as a workbook. A value that Excel cannot hold exactly in its own type is written as text.
 
-XlsxWriter makes the workbook, its styles and its sheets. Its cell methods cost ten microseconds a cell,
-so we make the rows' XML, a batch at a time, and append it to the scratch file that it keeps for a sheet.
+XlsxWriter makes the workbook, with its styles and empty sheets. Its methods for cells are slow,
+so we make the rows' XML a batch at a time, in scratch files, and put it into those sheets.
 """
 
+import io
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -14,6 +16,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 from unicodedata import east_asian_width
+from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile
 
 from agentreach import Table, ToolError
 
@@ -24,6 +27,7 @@ DIGITS = 15  # all that Excel keeps of a number
 FIRST_DAY = 61  # 1 March 1900; Excel's calendar is wrong before this
 
 _BATCH_ROWS = 256
+_COMPRESSION_LEVEL = 3  # much quicker than the usual 6, for a file that is a little larger
 _GENERAL_BELOW = 1e11  # the general format would show twelve digits or more as 1.23E+11
 _DAY = timedelta(days=1)
 _DAY_ZERO = datetime(1899, 12, 30)
@@ -37,31 +41,27 @@ _TEXT = ' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>'
 
 # Reads a string as a number and its number format, or gives None to keep it as text.
 Reader = Callable[[str], tuple[float, str] | None]
+_Cells = tuple[str, Sequence[Any]]  # a template for a column's cells, and what each puts in it
 
 
 def write_excel(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str, Any]:
-    from xlsxwriter.exceptions import FileCreateError
-
     if len(table.columns) > MAX_COLUMNS:
         raise ToolError(f"Excel holds {MAX_COLUMNS:,} columns at most. Use export_to_csv.", code="too_large")
-    book = _Book(path, table)
-    try:
-        book.fill(iter(rows))
-        book.workbook.close()
-    except FileCreateError as error:
-        raise error.args[0] from None
-    finally:
-        book.release()
-    return {"sheets": len(book.workbook.worksheets())}
+    book, remaining = _Book(table), iter(rows)
+    for done in range(0, max(len(table), 1), SHEET_ROWS):
+        book.add_sheet(path.with_name(f".rows-{done}"), islice(remaining, SHEET_ROWS), done)
+    book.save(path)
+    return {"sheets": len(book.sheets)}
 
 
 class _Book:
-    def __init__(self, path: Path, table: Table) -> None:
+    def __init__(self, table: Table) -> None:
         from xlsxwriter import Workbook
         from xlsxwriter.utility import xl_col_to_name
 
-        self.table = table
-        self.workbook = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
+        self.table, self.empty = table, io.BytesIO()
+        self.workbook = Workbook(self.empty, {"in_memory": True})
+        self.sheets: dict[str, tuple[Path, int]] = {}  # by the name of its part: its rows, and how many
         self.style = cache(
             lambda key, value: f' s="{self.workbook.add_format({key: value})._get_xf_index()}"'
         )
@@ -76,46 +76,55 @@ class _Book:
         remembering = {kind: self._typed(reader) for kind, reader in by_type.items()}
         self.typed = [remembering.get(types.get(name, "")) for name in table.columns]
 
-    def fill(self, rows: Iterator[list[Any]]) -> None:
-        sheet, done = self._add_sheet(), 0
-        while batch := list(islice(rows, min(_BATCH_ROWS, SHEET_ROWS - done % SHEET_ROWS))):
-            if done and not done % SHEET_ROWS:
-                sheet = self._add_sheet()
-            columns = [self._column(at, values, done) for at, values in enumerate(zip(*batch, strict=True))]
-            self._append(sheet, done % SHEET_ROWS + 1, columns)
-            done += len(batch)
+    def add_sheet(self, scratch: Path, rows: Iterator[list[Any]], done: int) -> None:
+        """`done` rows are in the sheets before it."""
+        header, height = self._header(self.workbook.add_worksheet()), 1
+        with scratch.open("wb") as file:
+            file.write(self._rows(1, header))
+            while batch := list(islice(rows, _BATCH_ROWS)):
+                columns = [
+                    self._column(at, it, done + height) for at, it in enumerate(zip(*batch, strict=True))
+                ]
+                file.write(self._rows(height + 1, columns))
+                height += len(batch)
+        self.sheets[f"xl/worksheets/sheet{len(self.sheets) + 1}.xml"] = scratch, height
 
-    def release(self) -> None:
-        """XlsxWriter closes its scratch files only when all went well."""
-        for sheet in self.workbook.worksheets():
-            sheet.row_data_fh.close()
+    def save(self, path: Path) -> None:
+        self.workbook.close()
+        with ZipFile(self.empty) as empty, ZipFile(path, "w", ZIP_DEFLATED, True, _COMPRESSION_LEVEL) as book:
+            for name in empty.namelist():
+                if name not in self.sheets:
+                    book.writestr(name, empty.read(name))
+                    continue
+                scratch, height = self.sheets[name]
+                extent = f'<dimension ref="A1:{(self.letters or "A")[-1]}{height}"/>'.encode()
+                before, after = re.sub(b"<dimension [^>]*>", extent, empty.read(name)).split(b"<sheetData/>")
+                is_large = scratch.stat().st_size > ZIP64_LIMIT * 0.9
+                with scratch.open("rb") as rows, book.open(name, "w", force_zip64=is_large) as part:
+                    part.write(before + b"<sheetData>")
+                    shutil.copyfileobj(rows, part)
+                    part.write(b"</sheetData>" + after)
 
-    def _add_sheet(self) -> Any:
-        sheet, names = self.workbook.add_worksheet(), self.table.columns
+    def _header(self, sheet: Any) -> list[_Cells]:
         sample = list(islice(self.table, 100))
-        for at, name in enumerate(names):
+        for at, name in enumerate(self.table.columns):
             if _is_too_long(name):
                 raise _too_long(f"The name of column {at + 1}")
             widest = max(map(_width, [name, *(row.get(name) for row in sample)]))
             sheet.set_column(at, at, max(widest + 2, 12))
         sheet.freeze_panes(1, 0)
-        self._append(sheet, 0, [(self.style("bold", True) + _TEXT, [_escaped(name)]) for name in names])
-        return sheet
+        return [(self.style("bold", True) + _TEXT, [_escaped(name)]) for name in self.table.columns]
 
-    def _append(self, sheet: Any, first_row: int, columns: list[tuple[str, Sequence[Any]]]) -> None:
-        if not columns:
-            return
+    def _rows(self, first: int, columns: list[_Cells]) -> bytes:
         cells = "".join(
             f'<c r="{letter}{{0}}"' + template.replace("{}", f"{{{at}}}")
             for at, (letter, (template, _)) in enumerate(zip(self.letters, columns, strict=True), 1)
         )
-        row, numbers = f'<row r="{{0}}">{cells}</row>', map(str, count(first_row + 1))
-        sheet.row_data_fh.write("".join(map(row.format, numbers, *(values for _, values in columns))))
-        sheet._check_dimensions(0, 0)
-        sheet._check_dimensions(first_row + len(columns[0][1]) - 1, len(columns) - 1)
+        row, numbers = f'<row r="{{0}}">{cells}</row>', map(str, count(first))
+        return "".join(map(row.format, numbers, *(it for _, it in columns))).encode() if columns else b""
 
-    def _column(self, at: int, values: Sequence[Any], done: int) -> tuple[str, Sequence[Any]]:
-        """A template for these cells, and what each puts in it. Most columns need no work for each cell."""
+    def _column(self, at: int, values: Sequence[Any], first_row: int) -> _Cells:
+        """Most columns need no work for each cell."""
         kinds, typed = set(map(type, values)), self.typed[at]
         if kinds <= {int, float} and all(map(_GENERAL_BELOW.__gt__, map(abs, values))):
             return _NUMBER, values
@@ -127,7 +136,7 @@ class _Book:
             return _TEXT, values
         cells = [typed(it) if typed and isinstance(it, str) else self._cell(it) for it in values]
         if None in cells:
-            raise _too_long(f'Row {done + cells.index(None) + 1:,}, column "{self.table.columns[at]}",')
+            raise _too_long(f'Row {first_row + cells.index(None):,}, column "{self.table.columns[at]}",')
         return "{}", cells
 
     def _typed(self, read: Reader) -> Callable[[str], str | None]:
