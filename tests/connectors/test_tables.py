@@ -68,7 +68,7 @@ def test_chinese_that_comes_only_late_in_a_file_is_read(read, encoding):
     assert read(content.encode(encoding))[-1] == {"name": "张伟", "note": "已发货"}
 
 
-@pytest.mark.parametrize("name", ["女", "袁霞", "韩伟", "姜丽", "何玥", "钱婷", "华东", "张伟"])
+@pytest.mark.parametrize("name", ["女", "箱", "袁霞", "韩伟", "姜丽", "何玥", "钱婷", "华东", "张伟"])
 def test_a_tiny_gbk_file_is_read_right_or_asked_about(read, name):
     try:
         rows = read(f"name,qty\r\n{name},7\r\n".encode("gbk"))

@@ -26,8 +26,12 @@ Kind = Literal["text", "pdf", "word", "workbook"]
 
 _UNITS = {"pdf": "page", "word": "paragraph"}
 _NOT_ASCII = re.compile(rb"[A-Za-z]{0,8}+[\x80-\xff][0-9@-~\x80-\xff]*")
-# In a tiny file, GBK can pass for Big5, or for rare letters in UTF-8: 女 has the bytes of Ů.
-_RARE_IN_UTF8 = re.compile(rb"(?=.*[\xc4-\xcd\xcf-\xdf])(?:[\xc2-\xdf][\xa1-\xbf]| )+")
+# What a tiny GBK file can pass for, and by which bytes: in UTF-8, those of 女 are the rare letter Ů.
+_LIKE_GBK = {
+    "utf-8": rb"(?=.*[\xc4-\xcd\xcf-\xdf])(?:[\xc2-\xdf][\xa1-\xbf]| )+",
+    "cp1252": rb"(?:[\xb0-\xf7][\xa1-\xfe]| )+",
+    "big5": rb".+",
+}
 _CHINESE = re.compile("[ -~\u3000-\u303f\u4e00-\u9fff\uff01-\uff5e]+")
 
 
@@ -93,18 +97,17 @@ def encoding_of(file: File, content: bytes) -> str:
     from chardet import detect
 
     # chardet judges by the first 16 KB that it is given, and in those, English would outvote a few names.
-    words = b" ".join(word[0] for word in islice(_NOT_ASCII.finditer(content), 2000))
+    words = b"".join(word[0] + b" " for word in islice(_NOT_ASCII.finditer(content), 2000))
     codec = (
         detect(words, include_encodings=[*get_args(Encoding), "utf-8-sig"])["encoding"] or "utf-8"
     ).lower()
-    is_doubtful = codec.startswith("big5") or (codec == "utf-8" and _RARE_IN_UTF8.fullmatch(words))
-    if is_doubtful and _CHINESE.fullmatch(in_gbk := words.decode("gbk", errors="replace")):
-        other, name = words.decode(codec, errors="replace"), codec.removesuffix("hkscs")
-        raise ToolError(
-            f'"{file.name}" can be read in two ways. Pass encoding "gb18030" for "{excerpt(in_gbk, 20)}", '
-            f'or "{name}" for "{excerpt(other, 20)}".',
-            code="ambiguous",
-        )
+    name = codec.removesuffix("hkscs").replace("windows-", "cp")
+    if name in _LIKE_GBK and re.fullmatch(_LIKE_GBK[name], words):
+        readings = {it: words.decode(it, errors="replace").strip() for it in ("gb18030", name, "cp1252")}
+        if _CHINESE.fullmatch(readings["gb18030"]):
+            choices = " or ".join(f'"{it}" for "{excerpt(text, 20)}"' for it, text in readings.items())
+            message = f'"{file.name}" can be read in more than one way. Pass encoding {choices}.'
+            raise ToolError(message, code="ambiguous")
     return codec
 
 
