@@ -222,6 +222,7 @@ async def test_cards_show_agents_only_to_those_who_may_use_them(serve):
     seen = ["写手" in (await rpc(http, "GetExtendedAgentCard")).text for http in (editor, buyer)]
     statuses = [(await http.get(f"/a2a/写手{CARD}")).status_code for http in (buyer, api.stranger)]
     assert (seen, statuses) == ([True, False], [404, 401])
+    assert standing(await send(await client_of(buyer, "/a2a")))[0] == "COMPLETED"
     task = await send(await client_of(editor, "/a2a/写手"))
     assert get_data_parts(task.artifacts[0].parts) == [{"title": "茶"}]
 

@@ -3,21 +3,16 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 from typer.testing import CliRunner
 
 from agentreach.cli.main import app
 from tests.support.processes import noted
 
-REACH = str(Path(sys.executable).with_name("reach"))
-
 TOOLS = '''
 import subprocess, sys, time
 from pathlib import Path
-from agentreach import Tool, ToolError, tool
+from agentreach import Table, Tool, ToolError, tool
 
 HERE = Path(__file__).parent
 print("noise from an import")
@@ -57,6 +52,10 @@ def pay(to: str, amount: int = 1) -> str:
 def ship(ids: list[int], carrier: str = "post") -> str:
     effect(f"ship {ids} {carrier}")
     return "shipped"
+
+@tool(risk="L2", affects=lambda rows: len(rows))
+def archive(rows: Table, shelf: str = "a") -> None:
+    effect(f"archive {len(rows)} from {next(iter(rows))['id']} on {shelf}")
 
 @tool(risk="L1")
 def notify(text: str) -> str:
@@ -106,8 +105,3 @@ def reach_json(*words, code=0):
 def printed_command(output, name):
     """The words of a command that the output suggests."""
     return shlex.split(re.search(rf"reach ({name} .*)", output)[1], comments=True)
-
-
-def start(*words):
-    pipe = subprocess.PIPE
-    return subprocess.Popen([REACH, *words], stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True)

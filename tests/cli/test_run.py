@@ -5,10 +5,14 @@ import sys
 
 import pytest
 
+from agentreach.cli.conversation import Conversation
+from agentreach.cli.driver import Driver
+from agentreach.cli.report import Commands
 from agentreach.testing import call
-from tests.cli.desk import printed_command, reach, reach_json, start
+from tests.cli.desk import printed_command, reach, reach_json
+from tests.cli.forked import REACH, Forked
 from tests.models.providers import Canned
-from tests.support.tasks import until
+from tests.support.tasks import recorder, until
 
 HOSTILE = "[bold]a[/] [/oops] :smile: \x1b[2J\x1b]0;title\x07 \x9b31m \u202eb"
 
@@ -33,7 +37,9 @@ def test_an_invented_figure_is_sent_back_and_then_listed(desk):
 
 def test_json_is_alone_on_stdout_whatever_the_tools_print(desk):
     desk.script([call("stock", sku="a"), call("child")], "There are 742.")
-    out, errors = start("run", "How many?", "--json").communicate()
+    command = [REACH, "run", "How many?", "--json"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    out, errors = done.stdout, done.stderr
     task = json.loads(out)
     assert task["result"] == "There are 742."
     assert errors.count("noise from") == 3
@@ -120,7 +126,7 @@ def test_config_and_json_may_come_before_the_command(desk, folder, monkeypatch):
 
 async def test_ctrl_c_lets_the_write_finish_and_says_how_to_resume(desk, folder):
     desk.script(call("notify", text="slow"), "The notice went out.")
-    process = start("run", "Notify.")
+    process = Forked("run", "Notify.")
     await until(lambda: desk.effects, 100)
     process.send_signal(signal.SIGINT)
     assert any("finishes first" in line for line in process.stderr)
@@ -128,18 +134,18 @@ async def test_ctrl_c_lets_the_write_finish_and_says_how_to_resume(desk, folder)
     out, _ = process.communicate()
     assert process.returncode == 130
     assert "notify  L1  success" in out
-    assert start(*printed_command(out, "resume")).communicate()[0].startswith("The notice went out.")
+    assert Forked(*printed_command(out, "resume")).communicate()[0].startswith("The notice went out.")
     assert desk.effects == ["notify slow"]
 
 
 async def test_a_second_ctrl_c_leaves_at_once_and_resume_does_not_repeat_the_write(desk):
-    process = start("call", "notify", "text=slow")
+    process = Forked("call", "notify", "text=slow")
     await until(lambda: desk.effects, 100)
     process.send_signal(signal.SIGINT)
     assert any("Ctrl-C again" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
     process.communicate()
-    resuming = start("resume")
+    resuming = Forked("resume")
     assert "Unknown outcome" in resuming.communicate()[0]
     assert resuming.returncode == 3
     assert desk.effects == ["notify slow"]
@@ -157,6 +163,29 @@ def test_chat_can_undo_its_last_write(desk):
     desk.script(call("pay", to="ops"), "Paid.")
     reach("chat", "--yes", input="Pay ops.\n/undo\n")
     assert desk.effects == ["pay ops 1", "unpay ops"]
+
+
+def test_each_undo_in_a_chat_goes_one_task_further_back(desk):
+    desk.script(call("pay", to="ops"), "Paid.", call("pay", to="buyer"), "Paid.")
+    result = reach("chat", "--yes", input="Pay ops.\nPay the buyer.\n/undo\n/undo\n/undo\n")
+    assert desk.effects == ["pay ops 1", "pay buyer 1", "unpay buyer", "unpay ops"]
+    assert "nothing that is left to undo" in result.stderr
+    assert reach("audit").stdout.count("undo pay") == 2
+
+
+async def test_chat_recalls_whole_requests_and_no_direct_call(open_reach):
+    opened, long = (
+        await open_reach(["Noted."], [recorder("look", "L0")[0]]),
+        "Do this. " * 30 + "But not that.",
+    )
+    await opened.run(long)
+    await opened.call("look")
+    assert await Conversation(Driver(opened, Commands()), None).earlier_requests() == [long]
+
+
+def test_mcp_in_a_folder_with_no_config_says_so_and_leaves_nothing(folder):
+    assert "Add --config" in reach("mcp", code=2).stderr
+    assert list(folder.iterdir()) == []
 
 
 def test_help_loads_nothing_heavy():

@@ -52,6 +52,13 @@ def test_the_audit_filters_and_its_csv_runs_nothing(desk, folder):
     assert [entry["tool"] for entry in reach_json("audit", "--status", "denied")] == ["ledger"]
     assert [entry["tool"] for entry in reach_json("audit", "--by", "@buyer", "--since", "1h")] == ["echo"]
     assert reach_json("audit", "--until", "1h") == []
+    assert [entry["tool"] for entry in reach_json("audit")] == ["echo", "ledger"]
+    latest = reach("audit", "--limit", "1")
+    assert ("ledger" in latest.stdout, "echo" in latest.stdout, "--limit" in latest.stderr) == (
+        True,
+        False,
+        True,
+    )
     first, _ = csv.DictReader(io.StringIO(reach("audit", "--format", "csv").stdout.lstrip("\ufeff")))
     assert (first["asked_by"], first["summary"]) == ("'@buyer", "'=cmd()")
     reach("audit", "-o", "all.jsonl")

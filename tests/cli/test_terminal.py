@@ -10,7 +10,8 @@ import pyte
 import pytest
 
 from agentreach.testing import call
-from tests.cli.desk import REACH, reach_json
+from tests.cli.desk import reach_json
+from tests.cli.forked import REACH
 
 MENU = "[l]ater:"
 

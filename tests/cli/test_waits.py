@@ -1,3 +1,5 @@
+import pytest
+
 from agentreach.testing import call
 from tests.cli.desk import printed_command, reach, reach_json
 
@@ -51,6 +53,15 @@ def test_editing_the_rest_of_a_batch_does_not_repeat_its_first_part(desk):
     reach("approve", task_id, "--part", "2", code=3)
     reach("approve", task_id, "carrier=rail")
     assert desk.effects == ["ship [1, 2] post", "ship [3] rail"]
+
+
+@pytest.mark.parametrize(("rows", "first"), [("$r1", 2), ("$r1[?id > `9`]", 12)])
+def test_the_rest_of_a_large_batch_behind_a_handle_can_be_edited(desk, rows, first):
+    reach("call", "rows", "count=300", "--session", "s")
+    task_id = waiting("call", "archive", f"rows={rows}", "--session", "s")
+    reach("approve", task_id, "--part", "2", code=3)
+    reach("approve", task_id, "shelf=b")
+    assert desk.effects[1:] == [f"archive {300 - first} from {first} on b"]
 
 
 def test_the_model_reads_the_reason_for_a_denial(desk):

@@ -116,14 +116,15 @@ async def test_the_requester_of_an_automatic_task_may_only_withdraw(site):
     await buyer.send_form(link, 403, decision="approve")
 
 
-async def test_a_batch_is_approved_in_part_and_its_rest_cannot_be_edited(open_site):
+async def test_a_batch_is_approved_in_part_and_an_edit_of_its_rest_leaves_the_first_part_out(open_site):
     delete, runs = recorder("delete", "L2", affects=lambda ids: len(ids))
     site = await open_site(tools=[delete])
-    admin, task = await site.person(), await site.reach.call("delete", {"ids": [1, 2, 3]})
+    admin, task = await site.person(), await site.reach.call("delete", {"ids": [1, 2, 3], "why": "old"})
     await admin.send_form(f"/inbox/{task.waits[0].id}", decision="approve_part", approve_part="2")
     [rest] = (await site.reach.wait(task.id)).waits
-    await admin.send_form(f"/inbox/{rest.id}", 400, decision="edit")
-    assert runs == [{"ids": [1, 2]}]
+    await admin.send_form(f"/inbox/{rest.id}", decision="edit", **{"argument.why": "sold"})
+    await site.reach.wait(task.id)
+    assert runs == [{"ids": [1, 2], "why": "old"}, {"ids": [3], "why": "sold"}]
 
 
 async def test_questions_and_takeovers_are_settled_and_timers_stay_out(site, admin):
@@ -183,6 +184,8 @@ async def test_undo_says_what_it_leaves(site, admin):
     task = await decide(site.reach, await site.reach.run(request), "approve")
     assert "send_report Its tool has no undo hook" in words(await admin.send_form(f"/tasks/{task.id}/undo"))
     [wait] = await site.reach.waits()
+    for path in ("/inbox", "/audit", f"/tasks/{wait.task_id}"):
+        assert "Undo set_stock" in await admin.read(path)
     await admin.send_form(f"/inbox/{wait.id}", decision="approve")
     await site.reach.wait(wait.task_id)
     assert site.shop.stock == 12

@@ -85,6 +85,8 @@ def test_an_answer_has_no_markup_of_its_own(answer):
 
 def test_characters_that_would_disguise_an_argument_are_spelled_out():
     assert text({"to": "a\u202etxt.exe"}) == r'{"to": "a\u202etxt.exe"}'
+    assert text("pay\u200dee\u200f 1\r0\U000e0041") == r"pay\u200dee\u200f 1\u000d0\udb40\udc41"
+    assert text("华东\r\n👩\u200d💻") == "华东\n👩\u200d💻"
 
 
 @given(SCHEMAS, JSON)

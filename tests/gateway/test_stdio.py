@@ -8,6 +8,7 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests.cli.forked import Forked
 from tests.gateway.serving import LEGACY, MODERN, Person, call
 from tests.support.processes import noted
 from tests.support.tasks import until
@@ -56,29 +57,31 @@ async def start(tmp_path):
     (tmp_path / "reach.toml").write_text('modules = ["own_tools"]\n[principals]\nclerk = ["finance"]')
     started = []
 
-    async def start_with(tool, *options):
-        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
-        started.append(
-            process := await asyncio.create_subprocess_exec(*COMMAND, *options, cwd=tmp_path, **pipes)
-        )
-        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "_meta": META}}
-        process.stdin.write(json.dumps(request).encode() + b"\n")
+    def start_with(tool):
+        started.append(process := Forked("mcp", folder=tmp_path))
+        process.stdin.write(request_for(tool))
         return process
 
     yield start_with
     for process in started:
-        if process.returncode is None:
-            process.kill()
+        process.kill()
         await process.wait()
 
 
-async def told_by(process):
-    return json.loads(await process.stdout.readline())["result"]["structuredContent"]
+def request_for(tool):
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "_meta": META}}
+    return json.dumps(request) + "\n"
 
 
-async def test_stdout_carries_nothing_but_the_protocol(start):
-    process = await start("noisy", "--as", "clerk")
-    told = await told_by(process)
+def told_in(line):
+    return json.loads(line)["result"]["structuredContent"]
+
+
+async def test_stdout_carries_nothing_but_the_protocol(start, tmp_path):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*COMMAND, "--as", "clerk", cwd=tmp_path, **pipes)
+    process.stdin.write(request_for("noisy").encode())
+    told = told_in(await process.stdout.readline())
     rest, errors = await process.communicate(b"")
     assert (told["data"], rest, process.returncode) == ("你好 clerk ('finance',)", b"", 0)
     for stray in (b"on import", b"from Python", b"to the descriptor", b"from a child", b"at exit"):
@@ -86,22 +89,22 @@ async def test_stdout_carries_nothing_but_the_protocol(start):
 
 
 async def test_sigterm_lets_a_write_finish_and_the_resend_gets_its_result(start, tmp_path):
-    process = await start("send")
+    process = start("send")
     await until(lambda: noted(tmp_path), 120)
     process.send_signal(signal.SIGTERM)
     await asyncio.sleep(0.2)
     (tmp_path / "may-end").touch()
     assert await process.wait() == 0
-    told = await told_by(await start("send"))
+    told = told_in(await start("send").read_line())
     assert (told["data"], told["replayed"], noted(tmp_path)) == ("sent", True, ["began", "ended"])
 
 
 async def test_a_resend_after_kill_9_is_unknown_and_not_run(start, tmp_path):
-    process = await start("send")
+    process = start("send")
     await until(lambda: noted(tmp_path), 120)
     process.kill()
     await process.wait()
-    assert (await told_by(await start("send")))["status"] == "unknown"
+    assert told_in(await start("send").read_line())["status"] == "unknown"
     assert noted(tmp_path) == ["began"]
 
 

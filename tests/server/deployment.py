@@ -4,11 +4,12 @@ import asyncio
 import json
 import os
 import re
-import sys
 from contextlib import asynccontextmanager
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+
+from tests.cli.forked import Forked
 
 ADMIN_TOKEN = "admin-token-for-the-tests"
 
@@ -84,8 +85,7 @@ class Deployment:
                 yield self
             finally:
                 for process in self._processes:
-                    if process.returncode is None:
-                        process.kill()
+                    process.kill()
                     await process.wait()
 
     def write_tools(self, source):
@@ -94,33 +94,19 @@ class Deployment:
     def configure(self, toml):
         (self.folder / "reach.toml").write_text(f'model = "openai:scripted"\nmodules = ["shop"]\n{toml}')
 
-    async def start(self, *arguments):
-        with self.log.open("a") as log:
-            process = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-B",
-                    "-c",
-                    "from agentreach.cli.main import main; main()",
-                    *arguments,
-                ),
-                cwd=self.folder,
-                env=self.environment,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=log,
-            )
-        self._processes.append(process)
-        return process
+    async def start(self, *words):
+        self._processes.append(Forked(*words, folder=self.folder, environment=self.environment, log=self.log))
+        return self._processes[-1]
 
-    async def command(self, *arguments):
-        process = await self.start(*arguments)
-        output = await process.stdout.read()
-        return await process.wait(), output.decode()
+    async def command(self, *words):
+        process = await self.start(*words)
+        output = await asyncio.to_thread(process.stdout.read)
+        return await process.wait(), output
 
     async def serve(self):
         """The process, and the operator's client."""
         process = await self.start("serve", "--port", "0")
-        self.greeting = (await process.stdout.readline()).decode()
+        self.greeting = await process.read_line()
         assert self.greeting, self.log.read_text()
         self.url = re.search(r"http://[\d.:]+", self.greeting)[0]
         return process, self.client(self.url, ADMIN_TOKEN)

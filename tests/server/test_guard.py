@@ -68,6 +68,8 @@ async def test_no_token_reaches_the_store_even_when_it_is_pasted_into_a_request(
         ({"Host": "a.corp.test:9", "Origin": "https://a.corp.test:9"}, None),
         ({"Origin": "https://app.example.com"}, None),
         ({"Host": "public.test"}, None),
+        ({"Host": "10.0.0.5:8080", "Origin": "https://public.test"}, None),
+        ({"Origin": "https://public.test:8443"}, "origin_not_allowed"),
         ({"Host": "other.test"}, "host_not_allowed"),
         ({"Host": "localhost.other.test"}, "host_not_allowed"),
         ({"Host": "["}, "host_not_allowed"),
@@ -77,7 +79,7 @@ async def test_no_token_reaches_the_store_even_when_it_is_pasted_into_a_request(
     ],
 )
 async def test_host_and_origin_are_checked(serve, headers, code):
-    hosts, origins = ["https://reach.example.com:8443", "*.corp.test"], ["https://App.example.com/"]
+    hosts, origins = ["https://reach.example.com:8443", "*.corp.test"], ["https://App.example.com:443/"]
     api = await serve(
         server={"allowed_hosts": hosts, "allowed_origins": origins}, public_url="https://public.test/reach"
     )

@@ -24,7 +24,7 @@ OPEN_TO_ALL = {
     "/agent/link/{token}/{name}",
     "/agent/hooks/{name}",
 }
-OWN_CHECKS = dict.fromkeys(["/mcp", "/a2a", "/a2a/{agent}"], "run")  # the scope for an empty body
+OWN_CHECKS = dict.fromkeys(["/mcp", "/mcp/", "/a2a", "/a2a/{agent}"], "run")  # the scope for an empty body
 
 
 def guarded_routes(api):
@@ -136,8 +136,10 @@ def attempts(names):
         "GET /metrics": (403, None),
         "POST /a2a": (200, {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}),
         "POST /a2a/{agent}": (404, {}),
+        "GET /a2a/.well-known/agent-card.json": (200, None),
         "GET /a2a/{agent}/.well-known/agent-card.json": (404, None),
         "POST /mcp": (200, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": mcp_call(call)}),
+        "POST /mcp/": (200, {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": mcp_call(call)}),
     }
 
 

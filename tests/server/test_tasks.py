@@ -151,6 +151,23 @@ async def test_undo_runs_the_hooks(serve):
     assert (undo["task"]["status"], undo["left"], undone) == ("success", [], ["ops"])
 
 
+async def test_a_grant_follows_a_change_that_another_process_made_to_its_tool(serve, open_reach):
+    tools = [
+        Tool(name="delete", handler=lambda: None),
+        Tool(name="delete", handler=lambda **_: 2, version="2"),
+    ]
+    api, other = await serve(tools=tools), await open_reach(tools=tools)
+    wanted = {"tool": "delete", "principal": "operator", "until": "2100-01-01T00:00:00Z"}
+    await api.admin.post("/agent/grants", json=wanted)
+    await other.registry.promote("delete", "2")
+    await api.admin.post("/agent/grants", json=wanted)
+    assert sorted(grant["status"] for grant in await api.admin.every("/agent/grants")) == [
+        "active",
+        "outdated",
+    ]
+    assert (await api.admin.call("delete"))["data"] == 2
+
+
 async def test_a_grant_lets_a_call_through_until_it_is_revoked(serve):
     delete, runs = recorder("delete", "L2")
     api = await serve(tools=[delete])

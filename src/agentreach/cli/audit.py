@@ -1,6 +1,5 @@
 """`reach audit`."""
 
-from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -57,27 +56,30 @@ def audit(
     filters = given(task_id=task, tool=tool, asked_by=by, status=status, risk=risk)
     filters |= given(since=parse_time(since, "--since") if since else None)
     filters |= given(until=parse_time(until, "--until", day_end=True) if until else None)
-    entries: deque[AuditEntry] = deque(maxlen=limit or (_ROWS_IN_A_TABLE if chosen == "table" else None))
+    most = limit or (_ROWS_IN_A_TABLE if chosen == "table" else None)
+    entries: list[AuditEntry] = []
 
-    async def collect(reach: "Reach") -> int:
-        total = 0
-        async for entry in reach.audit(principal=principal, **filters):
+    async def collect(reach: "Reach") -> bool:
+        """From the newest back, until there are enough. Says whether there are more."""
+        async for entry in reach.audit(principal=principal, newest_first=True, **filters):
+            if len(entries) == most:
+                return True
             entries.append(entry)
-            total += 1
-        return total
+        return False
 
-    total = with_store(config, collect)
+    has_more = with_store(config, collect)
+    entries.reverse()
     if chosen == "table":
         columns = ["time", "task", "by", "tool", "status", "approved", "arguments"]
         print_table(columns, map(_row, entries), "No call matches.")
     else:
         deliver(_exported(entries, chosen), output)
-    if total > len(entries):
-        note((f"These are the last {len(entries):,} of {total:,}. Raise --limit to see more.", "dim"))
+    if has_more:
+        note((f"These are the last {len(entries):,}. Raise --limit to see more.", "dim"))
 
 
 def _row(it: "AuditEntry") -> list[Any]:
-    about = [local_time(it.time), it.task_id, it.asked_by, it.tool[:60]]
+    about = [local_time(it.time), it.task_id, it.asked_by, "undo " * bool(it.undoes) + it.tool[:60]]
     arguments = it.raw_arguments if it.arguments is None else it.arguments
     return [*about, styled_status(it.status), it.approved_by, arguments]
 
@@ -86,13 +88,13 @@ def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
     import msgspec
 
     from agentreach.audit.entries import AuditEntry
-    from agentreach.cli import files
     from agentreach.core.codec import encode
+    from agentreach.server.formats import csv_chunks, json_array
 
     if form == "csv":
-        return files.as_csv(AuditEntry.__struct_fields__, map(msgspec.to_builtins, entries))
+        return csv_chunks(AuditEntry.__struct_fields__, map(msgspec.to_builtins, entries))
     lines = (encode(entry) + b"\n" for entry in entries)
-    return lines if form == "jsonl" else files.as_json_array(lines)
+    return lines if form == "jsonl" else json_array(lines)
 
 
 @app.command()

@@ -11,11 +11,13 @@ from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
 from agentreach.cli.values import decoded
 from agentreach.core.errors import did_you_mean
+from agentreach.store import journal
+from agentreach.store.listing import task_lines
 
 _HELP = {
     "/tools": "List the tools.",
     "/show": "Show the last task in full.",
-    "/undo": "Undo the last task that wrote something.",
+    "/undo": "Undo the last task that wrote something; again, the one before.",
     "/memory": "List what is remembered of you.",
     "/new": "Start a new session.",
     "/help": "List these commands.",
@@ -28,6 +30,7 @@ class Conversation:
         self._driver, self._reach, self._principal = driver, driver.reach, driver.principal
         self._session = session or _new_session()
         self._tasks: list[Task] = []
+        self._undone: set[str] = set()
 
     async def hold(self) -> None:
         model = self._reach.runtime.model()
@@ -50,11 +53,9 @@ class Conversation:
 
         from agentreach.cli.prompts import new_session
 
-        # The store has the earlier requests, with credentials scrubbed, so no history file is needed.
-        earlier = await self._reach.tasks(limit=200, principal=self._principal)
-        own = [line.request for line in reversed(earlier) if line.principal == self._principal.id]
         commands = WordCompleter(list(_HELP), sentence=True)
-        editor = new_session(history=InMemoryHistory(own), completer=commands, complete_while_typing=False)
+        history = InMemoryHistory(await self.earlier_requests())
+        editor = new_session(history=history, completer=commands, complete_while_typing=False)
 
         async def from_terminal() -> str:
             try:
@@ -66,6 +67,16 @@ class Conversation:
                 return "/exit"
 
         return from_terminal
+
+    async def earlier_requests(self) -> list[str]:
+        """From the store, which has them with credentials scrubbed, so no history file is needed."""
+        store, app, who = self._reach.runtime.store, self._reach.settings.app, self._principal.id
+        lines = await store.db.scan(
+            lambda tx: task_lines(tx, app, principal=who, origin="user", requests_only=True, limit=200)
+        )
+        # A list has only the start of a request.
+        starts = await store.db.scan(lambda tx: [journal.first_event(tx, line.id) for line in lines])
+        return [started.request for started in reversed(starts) if not started.plan]
 
     async def _take(self, line: str) -> None:
         match line:
@@ -104,17 +115,15 @@ class Conversation:
         return task
 
     async def _undo(self) -> None:
-        wrote = [
-            task
-            for task in self._tasks
-            if any(entry.risk != "L0" and entry.status == "success" for entry in task.receipt)
-        ]
-        if not wrote:
-            raise ReachError("No task of this conversation has written anything.")
-        done = await self._reach.undo(wrote[-1].id, principal=self._principal)
-        if done.task:
-            await self._turn(done.task.id)
-        print_left(done.left)
+        for task in reversed(self._tasks):
+            receipt = (await self._reach.get(task.id)).receipt  # it may have gone on elsewhere
+            wrote = any(entry.risk != "L0" and entry.status == "success" for entry in receipt)
+            if wrote and task.id not in self._undone:
+                done = await self._reach.undo(task.id, principal=self._principal)
+                if done.task is None or (await self._turn(done.task.id)).status == "success":
+                    self._undone.add(task.id)
+                return print_left(done.left)
+        raise ReachError("This conversation has written nothing that is left to undo.")
 
 
 async def _from_pipe() -> str:

@@ -14,7 +14,7 @@ from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_task, print_wait
-from agentreach.core.views import readable
+from agentreach.server.deciding import arguments_to_edit
 
 T = TypeVar("T")
 
@@ -76,13 +76,9 @@ class Driver:
         return (await self.reach.runtime.store.load(task_id)).seq
 
     async def arguments_of(self, wait: Wait) -> dict[str, Any]:
-        """As they were written, with handles in place: what an edit starts from."""
         if wait.kind != "approval" or wait.call_id is None:
             return {}
-        call = (await self.reach.runtime.store.load(wait.task_id)).calls[wait.call_id]
-        written: dict[str, Any] = readable(call.arguments) or {}
-        # The rest of a batch is written as the whole, whose first part has run.
-        return written | {call.part[0]: wait.arguments[call.part[0]]} if call.part else written
+        return arguments_to_edit((await self.reach.runtime.store.load(wait.task_id)).calls[wait.call_id])
 
     async def _stop(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,10 +1,12 @@
 """`reach mcp`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentreach.cli.common import ConfigOption, with_reach
+from agentreach.cli.common import OPERATOR, ConfigOption, with_reach
+from agentreach.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -14,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def mcp(
-    principal: Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who calls.")] = "operator",
+    principal: Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who calls.")] = OPERATOR,
     session: Annotated[str, typer.Option(help="Calls in one session share their handles.")] = "",
     tools: Annotated[
         Literal["auto", "all", "search"], typer.Option(help="List all tools, or only a search for them.")
@@ -24,10 +26,18 @@ def mcp(
     config: ConfigOption = None,
 ) -> None:
     """Serve the tools to another agent, over MCP on standard input and output."""
+    from agentreach.cli.sections import config_file
+    from agentreach.config import read_config
     from agentreach.server.gateway.stdio import serve_stdio, take_standard_streams
     from agentreach.server.gateway.visitor import DEFAULT_SESSION, Visitor
     from agentreach.telemetry.logs import configure_logs
 
+    # A client starts us in a folder of its own choice.
+    if not config_file(config) and read_config(None).keys() == {"folder"}:
+        raise ConfigError(
+            f"There is no reach.toml in {Path.cwd()}, so there are no tools to serve. "
+            "Add --config and its full path to the command in the client's settings."
+        )
     streams = take_standard_streams()  # before the user's modules are imported
 
     async def serve(reach: "Reach") -> None:

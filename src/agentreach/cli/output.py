@@ -1,7 +1,6 @@
 """Writing to the terminal. Whatever a model or a tool wrote stays text: no markup, no escape sequences."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -9,28 +8,18 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from agentreach.server.printable import printable as printable
+
 if TYPE_CHECKING:
     from rich.console import Console
 
 Piece = str | tuple[str, str]  # text, or text and its style
 
-# Controls, and the characters that hide text or turn it around.
-_UNSEEN = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
-    r"\ud800-\udfff\U000e0000-\U000e007f]"
-)
 _STATUS_STYLES = {
     **dict.fromkeys(("success", "active", "ok"), "green"),
     **dict.fromkeys(("waiting", "running", "unknown", "denied", "warning"), "yellow"),
     **dict.fromkeys(("failed", "error", "timeout"), "red"),
 }
-
-
-def printable(text: str) -> str:
-    """With those characters spelled out as JSON does, so that JSON keeps its meaning."""
-    import json
-
-    return _UNSEEN.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", r"\u007f"), text)
 
 
 def as_text(value: Any, indent: int = 0) -> str:
@@ -68,12 +57,14 @@ def console(stderr: bool) -> "Console":
 
 def say(*pieces: Piece, stderr: bool = False, prose: bool = False) -> None:
     """Only prose is wrapped, and only in a terminal, so that a command or a path can be copied whole."""
+    parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
+    parts, out = [(printable(text), style) for text, style in parts], console(stderr)
+    if not out.is_terminal:  # where Rich would be slow, and add nothing
+        print("".join(text for text, _ in parts), file=out.file, flush=True)
+        return
     from rich.text import Text
 
-    parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
-    line = Text.assemble(*((printable(text.replace("\r\n", "\n")), style) for text, style in parts))
-    out = console(stderr)
-    out.print(line, soft_wrap=not (prose and out.is_terminal))
+    out.print(Text.assemble(*parts), soft_wrap=not prose)
 
 
 def note(*pieces: Piece) -> None:
@@ -103,7 +94,7 @@ def print_table(
     if any(columns):
         lines.insert(0, [(name.upper(), "bold") for name in columns])
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
-    out = console(False)
+    out, shown = console(False), []
     for cells in lines:
         line = Text(" " * indent)
         for (text, style), width in zip(cells, widths, strict=True):
@@ -111,8 +102,10 @@ def print_table(
         line.rstrip()
         if out.is_terminal:
             line.truncate(max(out.width, sum(widths[:-1]) + 2 * len(widths) + 8), overflow="ellipsis")
-        out.print(line, soft_wrap=True)
-    return None
+        shown.append(line)
+    if out.is_terminal:
+        return out.print(Text("\n").join(shown), soft_wrap=True)
+    return say("\n".join(line.plain for line in shown))
 
 
 def _cell(value: Any) -> tuple[str, str]:

@@ -148,13 +148,9 @@ def _print_one(grant: "Grant", as_json: bool) -> None:
 
 
 def _as_json(grant: "Grant") -> dict[str, Any]:
-    import msgspec
+    from agentreach.server.deciding import grant_json
 
-    from agentreach.core.views import timestamp
-
-    fields = msgspec.structs.asdict(grant)
-    times = {name: value and timestamp(value) for name, value in fields.items() if name.endswith("_at")}
-    return fields | times | {"status": grant.status(time.time())}
+    return grant_json(grant, grant.status(time.time()))
 
 
 def _print_grants(found: Iterable["Grant"]) -> None:

@@ -194,4 +194,4 @@ def print_fields(value: Any, stderr: bool = False) -> None:
         if len(text) > 200 and isinstance(item, list) and isinstance(item[0], dict):
             text = "\n".join([counted(len(item), "item"), *(as_text([part])[1:-1] for part in item)])
         label: Piece = (f"  {one_line(name)}: " if name else "  ", "dim")
-        say(label, text.replace("\r\n", "\n").replace("\n", "\n    │ "), stderr=stderr)
+        say(label, text.replace("\n", "\n    │ "), stderr=stderr)

@@ -93,11 +93,11 @@ def result(
 
 
 def _table_bytes(found: "StoredResult", as_csv: bool, as_json: bool) -> Iterable[bytes]:
-    from agentreach.cli import files
+    from agentreach.server.formats import csv_chunks, json_array
 
     if as_csv:
-        return files.as_csv(list(found.stored.columns), found)
-    return files.as_json_array(found.chunks()) if as_json else found.chunks()
+        return csv_chunks(list(found.stored.columns), found)
+    return json_array(found.chunks()) if as_json else found.chunks()
 
 
 def _other_bytes(found: "StoredResult", as_json: bool, to_terminal: bool) -> Iterable[bytes]:

@@ -29,11 +29,9 @@ def manage(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -
 
 
 def _act(config: Path | None, who: str, work: Work[T]) -> T:
-    from agentreach.agent.managing import ToolManager
-
     async def run(reach: "Reach") -> T:
         with tools_text.indexing() as reach.runtime.finder.on_progress:
-            return await work(ToolManager(reach.runtime), reach.principal(who))
+            return await work(reach.registry, reach.principal(who))
 
     return with_reach(config, run)
 

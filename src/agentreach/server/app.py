@@ -15,9 +15,8 @@ from starlette.routing import Route
 
 from agentreach.core.errors import ReachError
 from agentreach.reach import Reach
-from agentreach.server import tool_routes
 from agentreach.server.a2a import routes as a2a
-from agentreach.server.guard import Guard
+from agentreach.server.guard import MCP_PATHS, Guard
 from agentreach.server.openapi import document
 from agentreach.server.responses import handle_error
 from agentreach.server.routes import (
@@ -29,6 +28,7 @@ from agentreach.server.routes import (
     results,
     signed,
     tasks,
+    tools,
     triggers,
 )
 from agentreach.server.service import Service
@@ -58,11 +58,13 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     )
     app.state.service = service
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
-    for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tool_routes, about):
+    app.router.routes += [
+        Route(path, service.mcp) for path in MCP_PATHS
+    ]  # first, since routes are tried in turn
+    for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tools, about):
         app.include_router(module.router)
     app.include_router(triggers.events_router)
     app.include_router(a2a.router)
-    app.router.routes.append(Route("/mcp", service.mcp))
     app.add_middleware(Guard, service=service)
     if origins := service.settings.allowed_origins:
         exposed = ["Retry-After", "Content-Disposition", "WWW-Authenticate", "Mcp-Session-Id"]

@@ -21,11 +21,13 @@ from agentreach.server.console.app import Console
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, error_response
 from agentreach.server.service import Service
+from agentreach.server.settings import host_name, origin_of
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 AGENT_CARD = "/.well-known/agent-card.json"
 _WELL_KNOWN = (RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp", AGENT_CARD)
 PUBLIC_PATHS = {"/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
+MCP_PATHS = ("/mcp", "/mcp/")
 PUBLIC_FILES = "/docs/files/"
 SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 
@@ -35,9 +37,11 @@ class Guard:
         self._app, self._service, self._settings = app, service, service.settings
         self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
         self._console = Console(service, self._allowances)
-        public = urlsplit(service.reach.settings.public_url or "").hostname or "localhost"
-        public = public.encode("idna").decode()  # as clients send a name such as 例子.测试
-        self._hosts = {"localhost", public, self._settings.host.lower(), *self._settings.allowed_hosts}
+        self._hosts = {"localhost", self._settings.host.lower(), *self._settings.allowed_hosts}
+        self._origins = set(self._settings.allowed_origins)
+        if urlsplit(public := service.reach.settings.public_url or "").hostname:  # a proxy may rewrite Host
+            self._hosts.add(host_name(public))
+            self._origins.add(origin_of(public))
         self._is_our_host = lru_cache(256)(self._is_allowed_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -89,7 +93,7 @@ class Guard:
     def _challenge(self, token: str, scope: Scope) -> str:
         parts = ['Bearer realm="Agent-Reach"', *(['error="invalid_token"'] if token else [])]
         if self._settings.oidc:
-            resource = "/mcp" if _own_path(scope) == "/mcp" else ""
+            resource = "/mcp" if _own_path(scope) in MCP_PATHS else ""
             parts.append(f'resource_metadata="{base_url(scope, self._service)}{RESOURCE_METADATA}{resource}"')
         return ", ".join(parts)
 
@@ -97,7 +101,7 @@ class Guard:
         if not self._is_our_host(host):
             message = f'The host "{clip(host, 100)}" is not ours. Add it to `allowed_hosts` under [server].'
             raise Refusal(403, "host_not_allowed", message)
-        if origin is None or origin in self._settings.allowed_origins:
+        if origin is None or origin in self._origins:
             return
         if origin.partition("://")[2] != host.lower():
             message = (

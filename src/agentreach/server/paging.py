@@ -1,7 +1,8 @@
 """Pages of a list, with cursors that mean nothing to the caller."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,14 +16,22 @@ T = TypeVar("T")
 
 
 def page(
-    found: Sequence[T], limit: int, place: Callable[[T], Any], shown: Callable[[T], Any] | None = None
+    found: Sequence[T], limit: int, place: Callable[[T], Any], shown: Callable[[T], Any] = lambda item: item
 ) -> Json:
-    """`found` holds one item more than `limit` if there is another page."""
-    items = list(found[:limit])
-    cursor = base64.urlsafe_b64encode(codec.encode(place(items[-1]))) if len(found) > limit else None
-    return Json(
-        Page(list(map(shown, items)) if shown else items, (cursor and cursor.decode().rstrip("=")) or None)
-    )
+    """`found` holds more items than `limit` if there is another page."""
+    cursor = cursor_of(place(found[limit - 1])) if len(found) > limit else None
+    return Json(Page(list(map(shown, found[:limit])), cursor))
+
+
+def page_by_name(
+    every: Iterable[Any], cursor: str | None, limit: int, shown: Callable[[Any], Any] = lambda item: item
+) -> Json:
+    after, name = place_of(cursor, str) or "", attrgetter("name")
+    return page(sorted((item for item in every if item.name > after), key=name), limit, name, shown)
+
+
+def cursor_of(place: Any) -> str:
+    return base64.urlsafe_b64encode(codec.encode(place)).decode().rstrip("=")
 
 
 def place_of(cursor: str | None, shape: Any) -> Any:

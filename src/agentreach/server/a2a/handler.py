@@ -1,6 +1,5 @@
 """The protocol's methods."""
 
-import base64
 import logging
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from a2a.server.request_handlers.request_handler import RequestHandler, validate
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
-from agentreach.core import codec
 from agentreach.core.errors import Busy, NotFound, ReachError
 from agentreach.server.a2a import listing
 from agentreach.server.a2a.history import history
@@ -28,7 +26,7 @@ from agentreach.server.a2a.views import (
     status_of,
 )
 from agentreach.server.a2a.visit import Visit
-from agentreach.server.paging import place_of
+from agentreach.server.paging import cursor_of, place_of
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.store.database import StoreError
 
@@ -99,9 +97,7 @@ class Handler(RequestHandler):
                 lambda tx: listing.find(tx, app, owner, params, before, size + 1)
             )
             tasks = [await self._task(await self._visit.family(it), params, 0) for _, it in places[:size]]
-        token = (
-            base64.urlsafe_b64encode(codec.encode(places[size - 1])).decode() if len(places) > size else ""
-        )
+        token = cursor_of(places[size - 1]) if len(places) > size else ""
         return types.ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)
 
     async def on_get_extended_agent_card(self, params: object, context: object) -> types.AgentCard:

@@ -24,12 +24,8 @@ class Answer(Struct, frozen=True, omit_defaults=True):
 
 
 def key_of(message_id: str) -> str:
+    """Its idempotency key, and the name of the context that it opens: a repeat must get the same one."""
     return _PREFIX + message_id
-
-
-def context_opened_by(message_id: str) -> str:
-    """A repeat of the message must get the same one."""
-    return key_of(message_id)
 
 
 async def answers(runtime: Runtime, family: Family) -> list[tuple[str, Answer]]:

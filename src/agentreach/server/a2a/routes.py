@@ -23,6 +23,7 @@ async def public_card(request: Request) -> Response:
     return (await _door(request)).public_card()
 
 
+@router.get("/a2a" + AGENT_CARD)
 @router.get("/a2a/{agent}" + AGENT_CARD)
 async def agent_card(request: Request, who: Reader) -> Response:
     return await (await _door(request)).agent_card()

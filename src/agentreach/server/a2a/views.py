@@ -1,7 +1,6 @@
 """A task of ours in A2A's words."""
 
 import asyncio
-import mimetypes
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +15,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view, timestamp
 from agentreach.core.waits import Wait
 from agentreach.results.reading import Results
+from agentreach.server.formats import media_type
 
 Family = Sequence[TaskState]  # a task, then its descendants
 State = types.TaskState
@@ -105,12 +105,8 @@ async def artifacts_of(results: Results, family: Family, base_url: str, room: in
         if not (call.stored and call.stored.kind == "file" and call.handle):
             continue
         name, handle = call.stored.name, call.handle.removeprefix("$")
-        kind, packing = mimetypes.guess_type(name)
-        part = types.Part(
-            url=f"{base_url}/agent/task/{task.id}/results/{handle}",
-            filename=name,
-            media_type=kind if kind and not packing else "application/octet-stream",
-        )
+        url = f"{base_url}/agent/task/{task.id}/results/{handle}"
+        part = types.Part(url=url, filename=name, media_type=media_type(name))
         if call.stored.size_bytes <= room:
             room -= call.stored.size_bytes
             with suppress(NotFound):  # a lost file must not hide the task; its link says what happened

@@ -18,7 +18,7 @@ from agentreach.dispatch.dispatcher import POLL_SECONDS
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.policy import access
 from agentreach.server.a2a import cards
-from agentreach.server.a2a.history import Answer, answers, context_opened_by, key_of
+from agentreach.server.a2a.history import Answer, answers, key_of
 from agentreach.server.a2a.views import Family, context_of, status_text
 from agentreach.server.auth import bearer_token
 from agentreach.server.dependencies import service_of
@@ -81,7 +81,7 @@ class Visit:
 
     async def _start(self, message: types.Message, text: str, data: Any) -> str:
         options: TaskOptions = {
-            "session": message.context_id or context_opened_by(message.message_id),
+            "session": message.context_id or key_of(message.message_id),
             "idempotency_key": key_of(message.message_id),
             "agent": self._agent.name if self._agent else None,
             "data": data if text else None,

@@ -16,11 +16,8 @@ from agentreach.core import codec
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
 from agentreach.server.console.markdown import render_answer
+from agentreach.server.printable import printable
 
-# They would hide a part of an argument from the person who approves it, or show it in another order.
-_UNSEEN = re.compile(
-    "[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
-)
 _MOST_CELLS = 2000
 
 
@@ -36,8 +33,7 @@ def assets_version() -> str:
 
 def text(value: Any) -> str:
     """Text as it is, and anything else as JSON on one line."""
-    plain = value if isinstance(value, str) else msgspec.json.format(codec.to_text(value), indent=0)
-    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), plain)
+    return printable(value if isinstance(value, str) else msgspec.json.format(codec.to_text(value), indent=0))
 
 
 def pretty(value: Any) -> str:

@@ -108,7 +108,8 @@ class Visit:
 
     def _cookie_name(self, name: str) -> str:
         """Browsers share cookies between ports, where two consoles would sign each other out."""
-        return f"reach_{name}_{codec.digest([self.request.headers.get('host'), self.prefix])[:6]}"
+        place = self.reach.settings.public_url or [self.request.headers.get("host"), self.prefix]
+        return f"reach_{name}_{codec.digest(place)[:6]}"
 
     # What it brings
 

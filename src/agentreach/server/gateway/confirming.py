@@ -5,7 +5,6 @@ It is the requester's word alone, whatever roles they hold: an approver decides 
 """
 
 import json
-import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +16,7 @@ from agentreach.core.principal import Principal
 from agentreach.core.waits import Wait
 from agentreach.reach import Reach
 from agentreach.server.gateway.visitor import Visitor
+from agentreach.server.printable import printable
 
 MOST_CHARACTERS = 20_000
 INPUT_KEY = "approval"
@@ -66,9 +66,4 @@ async def settle(reach: Reach, wait: Wait, answer: types.ElicitResult) -> bool:
 
 
 def _shown(value: Any) -> str:
-    """JSON, in which no character can hide or reorder the others."""
-    text = json.dumps(value, ensure_ascii=False, indent=2)[: MOST_CHARACTERS + 1]
-    return "".join(
-        json.dumps(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp") else c
-        for c in text
-    )
+    return printable(json.dumps(value, ensure_ascii=False, indent=2)[: MOST_CHARACTERS + 1])

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import mimetypes
 import re
 from contextlib import suppress
 from urllib.parse import quote
@@ -13,6 +12,7 @@ from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.state import TaskState
 from agentreach.results.reading import Results, StoredResult
 from agentreach.results.summaries import WHOLE_BYTES
+from agentreach.server.formats import media_type
 
 MOST_MEDIA_BYTES = 1024**2
 MOST_READ_BYTES = 16 * 1024**2  # a resource travels as one message, in base64
@@ -46,7 +46,7 @@ async def contents(result: StoredResult, uri: str) -> types.TextResourceContents
             f"{result.stored.name} is over {MOST_READ_BYTES // 1024**2} MB. "
             f"Pass {result.handle} to a tool, or download it over the HTTP API."
         )
-    content, kind = await _read(result), _type_of(result)
+    content, kind = await _read(result), media_type(result.stored.name)
     if _is_text(kind):
         with suppress(UnicodeDecodeError):
             return types.TextResourceContents(uri=uri, mime_type=kind, text=content.decode())
@@ -54,7 +54,7 @@ async def contents(result: StoredResult, uri: str) -> types.TextResourceContents
 
 
 async def _blocks(result: StoredResult, uri: str, version: str) -> list[types.ContentBlock]:
-    kind, size = _type_of(result), result.stored.size_bytes
+    kind, size = media_type(result.stored.name), result.stored.size_bytes
     if _is_text(kind) and size < WHOLE_BYTES:
         return [types.EmbeddedResource(resource=await contents(result, uri))]
     blocks: list[types.ContentBlock] = []
@@ -69,11 +69,6 @@ async def _blocks(result: StoredResult, uri: str, version: str) -> list[types.Co
 
 async def _read(result: StoredResult) -> bytes:
     return await asyncio.to_thread(b"".join, result.chunks())
-
-
-def _type_of(result: StoredResult) -> str:
-    kind, packing = mimetypes.guess_type(result.stored.name)
-    return kind.replace("audio/x-wav", "audio/wav") if kind and not packing else "application/octet-stream"
 
 
 def _is_text(kind: str) -> bool:

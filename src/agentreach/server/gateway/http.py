@@ -1,4 +1,4 @@
-"""The gateway as an ASGI app. The app around it checks the token, Host and Origin."""
+"""The gateway as an ASGI app. The app around it checks the token and its scope, Host and Origin."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -57,11 +57,7 @@ async def http_gateway(reach: Reach) -> AsyncIterator[HttpGateway]:
 
 
 def _visitor(scope: Scope) -> Visitor:
-    caller: Caller | None = scope.get("state", {}).get("caller")
-    if caller is None:
-        raise HTTPException(401, "Send a token, as `Authorization: Bearer …`.")
-    if "run" not in caller.scopes:
-        raise HTTPException(403, 'MCP needs a token with the scope "run".')
+    caller: Caller = scope["state"]["caller"]
     query = QueryParams(scope["query_string"])
     session = query.get("session") or DEFAULT_SESSION
     listing: Any = query.get("tools", "auto")

@@ -1,5 +1,6 @@
 """Who is at the other end of a request, and what they chose when they set up their client."""
 
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -24,17 +25,9 @@ class Visitor(Struct, frozen=True):
 
     async def own_task(self, store: Store, app: str, task_id: str) -> TaskState:
         """A direct call of this session. No role widens that: outside text must not change sessions."""
-        try:
-            state = await store.load(task_id)
-        except NotFound:
-            pass
-        else:
-            started = state.started
-            is_own = (started.app, started.principal.id, started.session) == (
-                app,
-                self.principal.id,
-                self.session,
-            )
-            if is_own and started.plan and len(started.plan) == 1:
+        with suppress(NotFound):
+            started = (state := await store.load(task_id)).started
+            is_own = (started.app, started.principal.id) == (app, self.principal.id)
+            if is_own and started.session == self.session and len(started.plan or ()) == 1:
                 return state
         raise NotFound(f'This session has no call with the task_id "{task_id[:40]}". Copy it from a result.')

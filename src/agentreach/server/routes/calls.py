@@ -8,7 +8,7 @@ from agentreach.policy.proposal import Verdict
 from agentreach.server import shapes
 from agentreach.server.bodies import TAKES_KEY, Cursor, DirectCall, Limit
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
-from agentreach.server.paging import page, place_of
+from agentreach.server.paging import page_by_name
 from agentreach.server.responses import Json
 from agentreach.server.shapes import answer, ok
 from agentreach.toolkit.tools import Tool
@@ -56,13 +56,7 @@ async def explain_call(body: DirectCall, request: Request, who: Runner) -> Json:
 async def list_tools(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """The tools that your roles allow."""
     await reach.runtime.registry.refresh()
-    after = place_of(cursor, str) or ""
-    found = sorted((tool for tool in reach.tools(principal=who) if tool.name > after), key=_name)
-    return page(found, limit, _name, _contract)
-
-
-def _name(tool: Tool) -> str:
-    return tool.name
+    return page_by_name(reach.tools(principal=who), cursor, limit, _contract)
 
 
 def _contract(tool: Tool) -> shapes.ToolContract:

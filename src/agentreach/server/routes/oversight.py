@@ -1,19 +1,15 @@
 """What people decide and review: waits, standing grants and the audit log."""
 
-from typing import Any
-
-from msgspec.structs import asdict
 from pydantic import AwareDatetime
 
 from agentreach.audit.entries import AuditEntry
 from agentreach.audit.verification import Verification
 from agentreach.core.grants import Grant
-from agentreach.core.principal import APPROVER, AUDITOR
-from agentreach.core.views import moment, wait_json
+from agentreach.core.views import wait_json
 from agentreach.core.waits import task_of
-from agentreach.reach import Reach
 from agentreach.server import shapes
 from agentreach.server.bodies import Cursor, Decision, Limit, NewGrant
+from agentreach.server.deciding import grant_json, grants_seen_by
 from agentreach.server.dependencies import Reader, Settler, TheReach, json_router
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
@@ -40,21 +36,21 @@ async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: Settle
 @router.get("/agent/grants", responses=ok(shapes.Page[shapes.Grant], "Oldest first."))
 async def list_grants(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """The grants that name you, or all for an approver or an auditor."""
-    after, sees_all = place_of(cursor, tuple[float, str]) or (0, ""), who.holds(APPROVER, AUDITOR)
-    grants = (grant for grant in await reach.grants.list() if sees_all or grant.principal == who.id)
-    found = sorted((grant for grant in grants if _place(grant) > after), key=_place)
-    return page(found, limit, _place, lambda grant: _shown(grant, reach))
+    after = place_of(cursor, tuple[float, str]) or (0, "")
+    found = sorted((pair for pair in await grants_seen_by(reach, who) if _place(pair) > after), key=_place)
+    return page(found, limit, _place, lambda pair: grant_json(*pair))
 
 
 @router.post("/agent/grants", responses=ok(shapes.Grant, "The new grant."))
 async def create_grant(body: NewGrant, reach: TheReach, who: Settler) -> Json:
     """Approve calls ahead, within bounds and until a date. For approvers."""
-    return Json(_shown(await reach.grants.create(**dict(body), by=who), reach))
+    await reach.runtime.registry.refresh()  # a grant is bound to the tool's contract
+    return Json(grant_json(await reach.grants.create(**dict(body), by=who), "active"))
 
 
 @router.delete("/agent/grants/{grant_id}", responses=ok(shapes.Grant, "The revoked grant."))
 async def revoke_grant(grant_id: str, reach: TheReach, who: Settler) -> Json:
-    return Json(_shown(await reach.grants.revoke(grant_id, by=who), reach))
+    return Json(grant_json(await reach.grants.revoke(grant_id, by=who), "revoked"))
 
 
 @router.get("/agent/audit", responses=ok(shapes.Page[AuditEntry], "Oldest task first."))
@@ -72,16 +68,10 @@ async def list_audit_entries(
     limit: Limit = 100,
 ) -> Json:
     """One entry for each call of your tasks, or of everyone's for an auditor."""
-    filters = {
-        "task_id": task_id,
-        "tool": tool,
-        "status": status,
-        "risk": risk,
-        "since": since,
-        "until": until,
-    }
+    filters = {"task_id": task_id, "tool": tool, "status": status, "risk": risk, "asked_by": asked_by}
+    after = place_of(cursor, str)
     found = []
-    async for entry in reach.audit(after=place_of(cursor, str), principal=who, asked_by=asked_by, **filters):
+    async for entry in reach.audit(after=after, principal=who, since=since, until=until, **filters):
         found.append(entry)
         if len(found) > limit:
             break
@@ -94,11 +84,5 @@ async def verify_audit(reach: TheReach, who: Reader) -> Json:
     return Json(await reach.verify_audit(principal=who))
 
 
-def _place(grant: Grant) -> tuple[float, str]:
-    return grant.created_at, grant.id
-
-
-def _shown(grant: Grant, reach: Reach) -> dict[str, Any]:
-    fields = asdict(grant)
-    times = {name: at and moment(at) for name, at in fields.items() if name.endswith("_at")}
-    return fields | times | {"status": grant.status(reach.runtime.store.clock())}
+def _place(pair: tuple[Grant, str]) -> tuple[float, str]:
+    return pair[0].created_at, pair[0].id

@@ -10,7 +10,7 @@ from agentreach.dispatch.sequences import SavedSequence
 from agentreach.server import shapes
 from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewSequence, SequenceRun, SequenceToSave
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
-from agentreach.server.paging import page, place_of
+from agentreach.server.paging import page_by_name
 from agentreach.server.responses import Json
 from agentreach.server.routes.tasks import STORED, acknowledge
 from agentreach.server.shapes import ok
@@ -34,9 +34,7 @@ async def save_sequence(body: SequenceToSave, reach: TheReach, who: Runner) -> J
 
 @router.get("/agent/sequences", responses=ok(shapes.Page[shapes.SavedSequence], "By name."))
 async def list_sequences(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
-    after = place_of(cursor, str) or ""
-    found = [saved for saved in await reach.sequences(principal=who) if saved.name > after]
-    return page(found, limit, lambda saved: saved.name, _shown)
+    return page_by_name(await reach.sequences(principal=who), cursor, limit, _shown)
 
 
 @router.post("/agent/sequences/{name:path}/run", responses=STORED, openapi_extra=TAKES_KEY)

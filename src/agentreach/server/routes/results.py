@@ -1,7 +1,6 @@
 """Whole results, by handle. They are streamed from the store, and never shown by a browser."""
 
 import asyncio
-from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -12,6 +11,7 @@ from agentreach.core.errors import ReachError
 from agentreach.results.reading import StoredResult
 from agentreach.server import shapes
 from agentreach.server.dependencies import Reader, TheReach, json_router
+from agentreach.server.formats import BYTES, json_array
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
 
@@ -19,8 +19,8 @@ router = json_router("Results")
 
 Handle = Annotated[str, Path(description="Such as `$r1` or `r1`, of this task or of its session.")]
 
-_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "file": "application/octet-stream"}
-_INERT = {
+_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "file": BYTES}
+INERT = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "sandbox; default-src 'none'",
     "Cache-Control": "private, no-store",
@@ -49,10 +49,11 @@ async def download_result(
         _require_table(result)
     if result.stored.kind == "file":
         file = result.file()
-        return FileResponse(file.path, headers=_INERT, media_type=_MEDIA_TYPES["file"], filename=file.name)
-    chunks = _as_array(result) if result.stored.kind == "table" and format == "json" else result.chunks()
+        return FileResponse(file.path, headers=INERT, media_type=BYTES, filename=file.name)
+    is_array = result.stored.kind == "table" and format == "json"
+    chunks = json_array(result.chunks()) if is_array else result.chunks()
     disposition = f'attachment; filename="{result.handle.removeprefix("$")}.{format}"'
-    return StreamingResponse(chunks, 200, _INERT | {"Content-Disposition": disposition}, _MEDIA_TYPES[format])
+    return StreamingResponse(chunks, 200, INERT | {"Content-Disposition": disposition}, _MEDIA_TYPES[format])
 
 
 @router.get("/agent/task/{task_id}/results/{handle}/rows", responses=ok(shapes.Rows, "Some of its rows."))
@@ -75,11 +76,3 @@ async def read_rows(
 def _require_table(result: StoredResult) -> None:
     if result.stored.kind != "table":
         raise ReachError(f"{result.handle} is {result.stored.kind}, so it has no rows. Download it whole.")
-
-
-def _as_array(table: StoredResult) -> Iterator[bytes]:
-    """JSON lines hold no other line breaks, so they become an array without being parsed."""
-    yield b"["
-    for number, lines in enumerate(table.chunks()):
-        yield (b"," if number else b"") + lines.rstrip(b"\n").replace(b"\n", b",")
-    yield b"]"

@@ -5,8 +5,9 @@ from fastapi.responses import FileResponse
 from msgspec import Struct
 
 from agentreach.server.dependencies import TheReach
+from agentreach.server.formats import BYTES
 from agentreach.server.responses import Json, Refusal
-from agentreach.server.routes.results import _INERT
+from agentreach.server.routes.results import INERT
 from agentreach.server.shapes import ok
 from agentreach.triggers.cloud_events import payload_of
 from agentreach.triggers.sources.webhook import PATH, BadSignature
@@ -16,7 +17,6 @@ router = APIRouter(tags=["Signed"], default_response_class=Json)
 _ANY_BODY: dict[str, object] = {
     "requestBody": {"content": {"application/json": {"schema": {}}, "text/plain": {}}}
 }
-_BYTES = "application/octet-stream"
 
 
 class Received(Struct):
@@ -36,13 +36,13 @@ async def receive_callback(token: str, request: Request, reach: TheReach) -> Jso
 @router.get(
     "/agent/link/{token}/{name:path}",
     response_class=Response,
-    responses={200: {"description": "An attachment.", "content": {_BYTES: {}}}},
+    responses={200: {"description": "An attachment.", "content": {BYTES: {}}}},
 )
 async def download_link(token: str, name: str, reach: TheReach) -> Response:
     """A file that a tool has linked to, for 24 hours."""
     urls = reach.runtime.services.urls
     await urls.load()
-    return FileResponse(urls.file_of(token, name), headers=_INERT, media_type=_BYTES, filename=name)
+    return FileResponse(urls.file_of(token, name), headers=INERT, media_type=BYTES, filename=name)
 
 
 @router.post(PATH + "{name:path}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)

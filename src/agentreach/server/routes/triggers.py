@@ -9,7 +9,7 @@ from pydantic import Field
 from agentreach.server import shapes
 from agentreach.server.bodies import Body, Cursor, Limit
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router
-from agentreach.server.paging import page, place_of
+from agentreach.server.paging import page_by_name
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
 from agentreach.triggers.cloud_events import from_request
@@ -65,7 +65,7 @@ async def emit_events(request: Request, reach: TheReach, who: Runner) -> Json:
 @router.get("/agent/triggers", responses=ok(shapes.Page[Trigger], "By name."))
 async def list_triggers(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """Those that run as you. The role `auditor` sees all."""
-    return _by_name(await reach.triggers(principal=who), cursor, limit)
+    return page_by_name(await reach.triggers(principal=who), cursor, limit)
 
 
 @router.post("/agent/schedules", responses=ok(Schedule, "The schedule, with its next runs."))
@@ -77,7 +77,7 @@ async def create_schedule(body: NewSchedule, reach: TheReach, who: Runner) -> Js
 @router.get("/agent/schedules", responses=ok(shapes.Page[Schedule], "By name."))
 async def list_schedules(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """Yours, with their next runs. The role `auditor` sees all."""
-    return _by_name(await reach.schedules.list(principal=who), cursor, limit)
+    return page_by_name(await reach.schedules.list(principal=who), cursor, limit)
 
 
 @router.get("/agent/schedules/preview", responses=ok(shapes.Page[datetime], "In the time zone."))
@@ -97,9 +97,3 @@ async def preview_schedule(
 async def delete_schedule(name: str, reach: TheReach, who: Runner) -> Response:
     await reach.schedules.delete(name, principal=who)
     return Response(status_code=204)
-
-
-def _by_name(found: list[Trigger] | list[Schedule], cursor: str | None, limit: int) -> Json:
-    after = place_of(cursor, str) or ""
-    later: list[Any] = [it for it in found if it.name > after]
-    return page(sorted(later, key=lambda it: it.name), limit, lambda it: it.name)

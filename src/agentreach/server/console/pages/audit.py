@@ -1,7 +1,9 @@
 """The audit log: filtered, a page at a time or as a file."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,8 +11,9 @@ from starlette.responses import Response
 
 from agentreach.audit.entries import AuditEntry
 from agentreach.core import codec
-from agentreach.server.console import downloads
+from agentreach.server.console.downloads import attachment
 from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.formats import csv_chunks
 
 pages = Pages()
 
@@ -35,8 +38,8 @@ async def export(visit: Visit) -> Response:
     """Oldest first, as `reach audit` writes it."""
     batches = _batches(visit.reach.audit(principal=visit.who, **_filters(visit)))
     if visit.given("format") == "jsonl":
-        return downloads.attachment("audit.jsonl", (codec.encode_lines(batch) async for batch in batches))
-    return downloads.attachment("audit.csv", downloads.as_csv(AuditEntry.__struct_fields__, batches))
+        return attachment("audit.jsonl", (codec.encode_lines(batch) async for batch in batches))
+    return attachment("audit.csv", _as_csv(batches))
 
 
 def _filters(visit: Visit) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def _filters(visit: Visit) -> dict[str, Any]:
     return named | {"since": visit.day("since"), "until": last_day and last_day + timedelta(days=1)}
 
 
-async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[downloads.Rows]:
+async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[list[Any]]:
     batch = []
     async for entry in entries:
         batch.append(msgspec.to_builtins(entry))
@@ -53,3 +56,10 @@ async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[download
             yield batch
             batch = []
     yield batch
+
+
+async def _as_csv(batches: AsyncIterator[list[Any]]) -> AsyncIterator[bytes]:
+    columns = AuditEntry.__struct_fields__
+    yield next(csv_chunks(columns, []))
+    async for rows in batches:
+        yield await asyncio.to_thread(b"".join, islice(csv_chunks(columns, rows), 1, None))

@@ -11,11 +11,11 @@ from agentreach.core.errors import AlreadySettled, NotAllowed, NotFound, ReachEr
 from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER
 from agentreach.core.state import TaskState
-from agentreach.core.views import readable
 from agentreach.core.waits import Wait, task_of
 from agentreach.policy import access
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_json, read_number
 from agentreach.server.console.visit import Pages, Visit
+from agentreach.server.deciding import arguments_to_edit
 from agentreach.store import journal
 from agentreach.store.listing import open_waits
 
@@ -43,9 +43,8 @@ def card_of(visit: Visit, state: TaskState, wait: Wait) -> Card:
         may_agree = True
     call, written, fields = state.calls.get(wait.call_id or ""), dict[str, Any](), []
     tool = visit.reach.runtime.registry.get(wait.tool or "", state)
-    # The rest of a batch is written as the whole, so an edit of it would run its first part again.
-    if wait.kind == "approval" and call and tool and not (call.part or call.call.undoes):
-        written = readable(call.arguments) or {}
+    if wait.kind == "approval" and call and tool and not call.call.undoes:
+        written = arguments_to_edit(call)
         fields = fields_of(tool.parameters, written)
     return Card(wait, state, sees_task, may_agree, written, fields)
 

@@ -1,7 +1,6 @@
 """One call: what the model wrote, what it was shown, and the whole result."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from itertools import islice
 from typing import Any
 
@@ -15,9 +14,10 @@ from agentreach.core.messages import ToolMessage
 from agentreach.core.state import TaskState
 from agentreach.core.views import receipt_entry
 from agentreach.results.reading import StoredResult
-from agentreach.server.console import downloads
+from agentreach.server.console.downloads import attachment
 from agentreach.server.console.templating import pretty
 from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.formats import csv_chunks
 from agentreach.server.routes.results import download_result
 
 pages = Pages()
@@ -56,14 +56,8 @@ async def download(visit: Visit) -> Response:
     result = await visit.reach.result(task_id, handle, principal=visit.who)
     if visit.given("format") != "csv" or result.stored.kind != "table":
         return await download_result(task_id, handle, visit.reach, visit.who)
-
-    async def batches() -> AsyncIterator[downloads.Rows]:
-        rows = result.rows()
-        while batch := await asyncio.to_thread(lambda: list(islice(rows, 5000))):
-            yield batch
-
     name = f"{result.handle.removeprefix('$')}.csv"
-    return downloads.attachment(name, downloads.as_csv(list(result.stored.columns), batches()))
+    return attachment(name, csv_chunks(list(result.stored.columns), result))
 
 
 def _shown_to_the_model(state: TaskState, call: CallState) -> Any:

@@ -5,11 +5,10 @@ from datetime import timedelta
 from starlette.responses import Response
 
 from agentreach.core.errors import ReachError
-from agentreach.core.grants import Grant
-from agentreach.core.principal import APPROVER, AUDITOR
 from agentreach.policy import access
 from agentreach.server.console.fields import read_object
 from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.deciding import grants_seen_by
 
 pages = Pages()
 
@@ -17,18 +16,7 @@ pages = Pages()
 @pages.get("/triggers")
 async def triggers(visit: Visit) -> Response:
     reach, who, own = visit.reach, visit.who, access.only_own(visit.who)
-    await reach.runtime.registry.refresh()
-
-    def standing(grant: Grant) -> str:
-        tool, status = reach.runtime.registry.get(grant.tool), grant.status(visit.now)
-        return (
-            "outdated"
-            if status == "active" and not (tool and tool.contract_hash == grant.contract)
-            else status
-        )
-
-    sees_all, observers = who.holds(APPROVER, AUDITOR), reach.runtime.triggers.observers.by_name
-    grants = [(it, standing(it)) for it in await reach.grants.list() if sees_all or it.principal == who.id]
+    grants, observers = await grants_seen_by(reach, who), reach.runtime.triggers.observers.by_name
     return await visit.render(
         "triggers.html",
         schedules=await reach.schedules.list(principal=who),

@@ -25,7 +25,7 @@ _TOOL = "/agent/tools/{name:path}"
 
 
 async def _manager(reach: TheReach) -> ToolManager:
-    return ToolManager(reach.runtime)
+    return reach.registry
 
 
 Tools = Annotated[ToolManager, Depends(_manager)]

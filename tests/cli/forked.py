@@ -1,0 +1,90 @@
+"""`reach` in a real process that starts quickly, because it forks from one that has done the imports."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from tests.support.processes import context
+
+REACH = str(Path(sys.executable).with_name("reach"))
+
+context.set_forkserver_preload(
+    [
+        *("agentreach.reach", "agentreach.testing", "agentreach.models.chat", "aiohttp", "structlog"),
+        *(
+            "agentreach.cli.main",
+            "agentreach.cli.driver",
+            "agentreach.server.app",
+            "agentreach.server.process",
+        ),
+    ]
+)
+
+
+def _main(words, folder, environment, streams):
+    from agentreach.cli.main import main
+
+    for number, stream in enumerate(streams):
+        os.dup2(stream.fileno(), number)
+        stream.close()
+    sys.stdin, sys.stdout, sys.stderr = (
+        os.fdopen(number, mode, 1, encoding="utf-8", closefd=False) for number, mode in enumerate("rww")
+    )
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = [REACH, *words]
+    main()
+
+
+class Forked:
+    """A part of `subprocess.Popen`, with text pipes. Errors go to the file `log` if one is named."""
+
+    def __init__(self, *words, folder=None, environment=os.environ, log=None):
+        (their_in, our_in), (our_out, their_out), (our_errors, their_errors) = os.pipe(), os.pipe(), os.pipe()
+        if log:
+            os.close(their_errors)
+            their_errors = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        streams = [Connection(descriptor) for descriptor in (their_in, their_out, their_errors)]
+        arguments = (words, folder or Path.cwd(), dict(environment), streams)
+        self._process = context.Process(target=_main, args=arguments, daemon=True)
+        self._process.start()
+        for stream in streams:
+            stream.close()
+        self.stdin = os.fdopen(our_in, "w", buffering=1, encoding="utf-8")
+        self.stdout, self.stderr = (os.fdopen(it, encoding="utf-8") for it in (our_out, our_errors))
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def send_signal(self, number):
+        with suppress(ProcessLookupError):
+            if self.returncode is None:
+                os.kill(self._process.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    async def wait(self):
+        while self.returncode is None:
+            await asyncio.sleep(0.01)
+        return self.returncode
+
+    async def read_line(self):
+        return await asyncio.to_thread(self.stdout.readline)
+
+    def communicate(self):
+        """For output that fits in a pipe."""
+        self.stdin.close()
+        with self.stdout, self.stderr:
+            output = self.stdout.read(), self.stderr.read()
+        self._process.join()
+        return output
