@@ -1,0 +1,16 @@
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_each_message_and_code_that_troubleshooting_quotes_is_in_the_source():
+    source = "".join(file.read_text("utf-8") for file in ROOT.glob("src/**/*.py"))
+    source = re.sub(r"""["']\n\s*f?["']""", "", source)  # a message may go over several lines
+    symptoms = " ".join(
+        re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/troubleshooting.md").read_text("utf-8"))
+    )
+    messages = [part for quoted in re.findall('"(.*?)"', symptoms) for part in quoted.split(" … ")]
+    codes = [f'"{code}"' for code in re.findall(r"`(\w+)`", symptoms)]
+    assert len(messages) > 20 and len(codes) > 20
+    assert [text for text in messages + codes if text not in source] == []
