@@ -31,6 +31,8 @@ def _main(words, folder, environment, streams):
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
+    if os.isatty(0):
+        os.login_tty(0)  # or Ctrl-C would not reach us
     sys.stdin, sys.stdout, sys.stderr = (
         os.fdopen(number, mode, 1, encoding="utf-8", closefd=False) for number, mode in enumerate("rww")
     )
@@ -42,14 +44,18 @@ def _main(words, folder, environment, streams):
 
 
 class Forked:
-    """A part of `subprocess.Popen`, with text pipes. Errors go to the file `log` if one is named."""
+    """A part of `subprocess.Popen`, with text pipes.
 
-    def __init__(self, *words, folder=None, environment=os.environ, log=None):
+    Errors go to the file `log` if one is named. A `terminal` takes the place of all three pipes.
+    """
+
+    def __init__(self, *words, folder=None, environment=os.environ, log=None, terminal=None):
         (their_in, our_in), (our_out, their_out), (our_errors, their_errors) = os.pipe(), os.pipe(), os.pipe()
-        if log:
-            os.close(their_errors)
-            their_errors = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         streams = [Connection(descriptor) for descriptor in (their_in, their_out, their_errors)]
+        if log:
+            streams[2] = Connection(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
+        if terminal:
+            streams = [Connection(os.dup(terminal)) for _ in streams]
         arguments = (words, folder or Path.cwd(), dict(environment), streams)
         self._process = context.Process(target=_main, args=arguments, daemon=True)
         self._process.start()

@@ -1,6 +1,7 @@
 """The real command in a pseudo-terminal, judged by what is on the screen."""
 
 import os
+import termios
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -8,10 +9,11 @@ from contextlib import ExitStack, suppress
 import pexpect
 import pyte
 import pytest
+from pexpect.fdpexpect import fdspawn
 
 from agentreach.testing import call
 from tests.cli.desk import reach_json
-from tests.cli.forked import REACH
+from tests.cli.forked import Forked
 
 MENU = "[l]ater:"
 
@@ -21,35 +23,41 @@ class Terminal:
         self._screen = pyte.Screen(100, 200)
         self._stream = pyte.ByteStream(self._screen)
         environment = os.environ | {"TERM": "xterm", "LANG": "C.UTF-8"}
-        self.process = pexpect.spawn(REACH, list(words), dimensions=(200, 100), env=environment)
-
-    @property
-    def text(self):
-        return "\n".join(line.rstrip() for line in self._screen.display).rstrip()
+        ours, theirs = os.openpty()
+        termios.tcsetwinsize(theirs, (200, 100))
+        self._process, self.keyboard = Forked(*words, environment=environment, terminal=theirs), fdspawn(ours)
+        os.close(theirs)
+        self.text = ""
 
     def wait_until(self, condition):
         deadline = time.monotonic() + 100
         while not condition(self.text):
             assert time.monotonic() < deadline, self.text
             with suppress(pexpect.TIMEOUT):
-                self._stream.feed(self.process.read_nonblocking(65536, 0.2))
+                self._stream.feed(self.keyboard.read_nonblocking(65536, 0.2))
+                self.text = "\n".join(line.rstrip() for line in self._screen.display).rstrip()
 
     def answer(self, prompt, keys):
         self.wait_until(lambda text: text.endswith(prompt))
-        self.process.send(keys)
+        self.keyboard.send(keys)
         before = self.text
         self.wait_until(lambda text: text != before)
 
     def exit_code(self):
         with suppress(pexpect.EOF):
             self.wait_until(lambda text: False)
-        return self.process.wait()
+        self._process.communicate()
+        return self._process.returncode
+
+    def close(self):
+        self._process.kill()
+        self.keyboard.close()
 
 
 @pytest.fixture
 def terminal():
     with ExitStack() as stack:
-        yield lambda *words: (made := Terminal(*words), stack.callback(made.process.close, force=True))[0]
+        yield lambda *words: (made := Terminal(*words), stack.callback(made.close))[0]
 
 
 def test_every_kind_of_wait_is_asked_in_place(desk, terminal):
@@ -108,7 +116,7 @@ def test_chat_edits_chinese_recalls_it_and_survives_ctrl_c(desk, terminal):
     screen = terminal("chat")
     screen.answer(">", "华东区错\x7f的订单\r")
     screen.wait_until(lambda text: asked.is_set())
-    screen.process.sendintr()
+    screen.keyboard.send("\x03")
     screen.wait_until(lambda text: "cancelled" in text)
     released.set()
     screen.answer(">", "\x1b[A")

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import re
-import sys
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from agentreach.demo.script import REQUEST
+from tests.cli.forked import Forked
 from tests.console.conftest import Person, words
 
 pty = pytest.importorskip("pty", reason="There are no pseudo-terminals here")
@@ -16,15 +16,7 @@ pty = pytest.importorskip("pty", reason="There are no pseudo-terminals here")
 
 async def test_the_link_on_the_terminal_leads_into_the_demo_with_its_request_typed_in(tmp_path):
     screen, terminal = pty.openpty()
-    command = (
-        "-c",
-        "from agentreach.cli.main import main; main()",
-        "demo",
-        "--scripted",
-        "--serve",
-        "--port=0",
-    )
-    process = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=tmp_path, stdout=terminal)
+    process = Forked("demo", "--scripted", "--serve", "--port=0", folder=tmp_path, terminal=terminal)
     os.close(terminal)
     try:
         printed = ""
