@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from agentreach import Reach
 from agentreach.testing import ScriptedModel
+from tests.support import servers, stores
 from tests.support.clock import Clock
 
 settings.register_profile(
@@ -25,6 +26,31 @@ def _own_environment(monkeypatch):
     for name in os.environ:
         if name.startswith("REACH_") or name.endswith(("_API_KEY", "_BASE_URL", "_MODEL")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgresql_server():
+    with servers.postgresql() as server:
+        yield server
+
+
+@pytest.fixture
+def postgresql(postgresql_server):
+    """The URL of an empty store."""
+    yield stores.database_for(postgresql_server.url, "named by the test")
+    stores.empty_all(postgresql_server.url)
+
+
+@pytest.fixture(autouse=True)
+def _chosen_store(request, monkeypatch):
+    if request.config.getoption("--store") == "sqlite":
+        yield
+        return
+    url = request.getfixturevalue("postgresql_server").url
+    monkeypatch.setenv(stores.SERVER, url)
+    stores.install()
+    yield
+    stores.empty_all(url)
 
 
 @pytest.fixture
@@ -52,6 +78,14 @@ async def open_reach(new_reach):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+    parser.addoption(
+        "--store", choices=["sqlite", "postgresql"], default="sqlite", help="Run the tests on it."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--store") != "sqlite":
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -40,6 +40,7 @@ class _ConnectorTable(BaseModel):
 
     type: str
     prefix: str = ""
+    queue: str | None = None
     tools: dict[str, dict[str, Any]] = {}
 
 
@@ -136,6 +137,8 @@ def _together(offered: Mapping[str, tuple[_ConnectorTable, list[Tool]]]) -> list
     together = []
     for name, (table, tools) in offered.items():
         clashes = any(taken[table.prefix + item.name] > 1 for item in tools)
+        if table.queue:
+            tools = [dataclasses.replace(item, queue=table.queue) for item in tools]
         changed = overridden(tools, table.tools, f"connectors.{name}.tools")
         together += _prefixed(changed, f"{name}_" if clashes else table.prefix)
     return together

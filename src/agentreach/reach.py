@@ -210,9 +210,9 @@ class Reach:
         """Finish the tasks that were interrupted or woken, and that no living process has."""
         return [await self._view(state) for state in await self.runtime.worker.catch_up()]
 
-    def serve(self, concurrency: int = 64, queue_size: int = 10_000) -> None:
+    def serve(self, concurrency: int = 64, queue_size: int = 10_000, queues: Sequence[str] = ()) -> None:
         """From now on, work on this app's tasks in the background, and start those that are due."""
-        self.runtime.worker.start(concurrency, queue_size)
+        self.runtime.worker.start(concurrency, queue_size, queues)
         self.runtime.triggers.start()
         self.runtime.jobs.start()
 

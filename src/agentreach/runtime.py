@@ -27,6 +27,8 @@ from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.feed import Feed
 from agentreach.dispatch.intake import Intake
+from agentreach.dispatch.local_worker import LocalWorker
+from agentreach.dispatch.queues import QueuedLoop
 from agentreach.dispatch.sequences import Sequences
 from agentreach.dispatch.settling import Settler
 from agentreach.dispatch.worker import Worker
@@ -52,7 +54,9 @@ from agentreach.triggers.scheduling_tools import scheduling_tools
 from agentreach.triggers.sources.base import Inlet
 from agentreach.triggers.sources.catalog import Sources
 
-_SHORTEST_MODEL_KEY = 16  # shorter ones, such as "ollama", are placeholders that ordinary text may hold
+_SHORTEST_KEY = (
+    16  # shorter ones, such as "ollama" or "postgres", are placeholders that ordinary text may hold
+)
 
 
 class Runtime:
@@ -82,6 +86,7 @@ class Runtime:
         folders = Folders([*(settings.folder / folder for folder in settings.folders), *shared])
         policy = Policy(settings.policy, self.grants, store.clock)
         self.services = Services(
+            app,
             store,
             self.registry,
             policy,
@@ -104,7 +109,7 @@ class Runtime:
         self.settler = Settler(self.pipeline, app)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber)
         self.families = Families(store, self.dispatcher, self.settler)
-        self.worker = Worker(store, app, self.dispatcher, self.settler, self.families)
+        self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
         self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
         self.sequences = Sequences(self.services, self.intake, app)
@@ -147,15 +152,13 @@ class Runtime:
     def _loaded(self, settings: Any) -> Model:
         model = load_model(settings)
         for secret in model.secrets:
-            if len(secret) >= _SHORTEST_MODEL_KEY:
-                self.scrubber.learn(secret)
+            _learn(self.scrubber, secret)
         return model
 
     async def close(self) -> None:
         self.triggers.stop()
-        self.worker.stop()
         await self.jobs.stop()
-        await self.dispatcher.close()
+        await self.worker.drain()
         await self.finder.close()
         await self.registry.close()
         await self.vault.close()
@@ -167,7 +170,21 @@ class Runtime:
         return Inlet(source, self.settings.app, self.store, observers, self.intake.plain, self.connectors)
 
     def _loop(self, ledger: Ledger, output_check: OutputCheck | None) -> Loop:
-        return Loop(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
+        kind = QueuedLoop if self.store.spans_machines else Loop
+        return kind(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
+
+
+def _learn(scrubber: Scrubber, key: str) -> None:
+    if len(key) >= _SHORTEST_KEY:
+        scrubber.learn(key)
+
+
+def _worker_type(store: Store) -> type[Worker]:
+    if not store.spans_machines:
+        return LocalWorker
+    from agentreach.dispatch.cluster_worker import ClusterWorker
+
+    return ClusterWorker
 
 
 @asynccontextmanager
@@ -183,6 +200,7 @@ async def open_runtime(
         assembly.check_agents(own + offered)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
+        _learn(scrubber, store.db.password)
         telemetry.observe(store)
         tools = assembly.overridden(own + offered, settings.tools, "tools")
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)

@@ -2,7 +2,6 @@ import asyncio
 import os
 import random
 import threading
-from functools import partial
 
 import pytest
 from sqlalchemy import select, update
@@ -10,8 +9,9 @@ from sqlalchemy import select, update
 from agentreach import Agent, Tool, tool
 from agentreach.core.errors import Conflict, NotFound
 from agentreach.server.webhooks import Webhooks
-from agentreach.store import retention
-from agentreach.store.database import Query, Transaction
+from agentreach.store import sqlite
+from agentreach.store.database import Query
+from agentreach.store.nodes import is_locked
 from agentreach.store.retention import prune, sole_upkeep
 from agentreach.store.schema import documents, session_calls
 from agentreach.testing import ScriptedModel, call
@@ -93,7 +93,7 @@ async def test_pruned_text_leaves_every_file_while_the_store_is_open(open_reach,
 
 
 async def test_a_large_database_is_rewritten_only_when_asked(open_reach, prune_all, monkeypatch):
-    monkeypatch.setattr(retention, "QUICK_REWRITE_BYTES", 0)
+    monkeypatch.setattr(sqlite, "QUICK_REWRITE_BYTES", 0)
     reach = await open_reach(None, [echo])
     await reach.call("echo", {"text": "机密", "times": 5000})
     assert not (await prune_all(reach)).erased
@@ -114,7 +114,7 @@ async def test_a_family_goes_whole_once_its_webhook_is_delivered(open_reach, pru
     )
     assert (await prune_all(reach)).tasks == 2
     for rest in (select(session_calls), select(documents).where(documents.c.key == task.id)):
-        assert await store.db.read(partial(Transaction.all, query=Query(rest))) == []
+        assert await store.db.read(lambda tx: tx.all(Query(rest))) == []
 
 
 async def test_an_idempotency_key_is_still_not_run_again(open_reach, prune_all):
@@ -217,7 +217,7 @@ async def test_leftovers_of_dead_processes_and_of_a_cut_short_prune_are_swept(op
         os.utime(lock, (0, 0))
     assert (await prune_all(reach)).locks == 1
     assert not store.scratch_folder(task.id).exists()
-    assert store.locks.is_held(reach.runtime.dispatcher.name)
+    assert is_locked(store.folder / "locks" / store.nodes.own)
 
 
 async def test_tasks_run_undisturbed_beside_a_prune_of_many_batches(open_reach, prune_all):
@@ -234,5 +234,6 @@ async def test_tasks_run_undisturbed_beside_a_prune_of_many_batches(open_reach, 
 
 async def test_only_one_prune_or_backup_runs_at_a_time(open_reach, prune_all):
     reach = await open_reach()
-    with sole_upkeep(reach.runtime.store), pytest.raises(Conflict, match="is running"):
-        await prune_all(reach)
+    async with sole_upkeep(reach.runtime.store):
+        with pytest.raises(Conflict, match="is running"):
+            await prune_all(reach)

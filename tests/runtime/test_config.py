@@ -33,7 +33,7 @@ def configured(tmp_path):
         ('[tools.nope]\nrisk = "L0"', "tools.nope: there is no such tool"),
         ('modules = ["missing_tools"]', "Put missing_tools.py in"),
         ('store = "${UNSET_IN_THIS_TEST}"', "store: the variable UNSET_IN_THIS_TEST is not set"),
-        ('store = "mysql://user:secret@host/db"', 'store: "mysql" is not a store'),
+        ('store = "mysql://user:secret@host/db"', 'store: "mysql" is not a kind of store'),
         ("model = “openai:x”", "straight quotes"),
     ],
 )

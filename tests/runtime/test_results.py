@@ -26,6 +26,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.results.capture import Capture
 from agentreach.results.reading import StoredResult
 from agentreach.results.spool import Spool
+from agentreach.store.files import Files
 from agentreach.testing import call
 from tests.support.tasks import offered, told
 
@@ -222,7 +223,7 @@ tables = st.builds(list.__mul__, st.lists(rows, min_size=1, max_size=3), st.samp
 @given(values | tables, st.sampled_from(["auto", "decision", "process", "large"]))
 def test_any_result_is_stored_whole_and_shown_within_the_bounds(tmp_path_factory, value, policy):
     folder = tmp_path_factory.getbasetemp() / "results"
-    spool = Spool(lambda: folder, "c1")
+    spool = Spool(Files(folder.parent), folder.name, "c1")
     kept = Capture(giving(None, result_policy=policy), Scrubber(), spool, threading.Event()).take(value)
     path = folder / kept.stored.file if kept.stored.file else None
     assert StoredResult("$r1", kept.stored, kept.data, kept.body, path).value() == json.loads(

@@ -21,7 +21,7 @@ from agentreach import (
 from agentreach.core.messages import RawCall, Reply, Usage
 from agentreach.core.views import task_view
 from agentreach.core.waits import DECISIONS
-from agentreach.store import database, migrate
+from agentreach.store import migrate, sqlite
 from agentreach.store.documents import Documents
 from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import recorder
@@ -37,15 +37,17 @@ def schema_of(path):
         ).fetchall()
 
 
+@pytest.mark.sqlite
 async def test_the_migrations_give_the_schema_of_a_new_store(open_reach, tmp_path):
-    migrate.upgrade(tmp_path / "migrated.db")
+    migrate.upgrade_file(tmp_path / "migrated.db")
     assert schema_of(tmp_path / "migrated.db") == schema_of((await open_reach()).runtime.store.path)
 
 
+@pytest.mark.sqlite
 async def test_a_store_is_private_and_synced(open_reach):
     store = (await open_reach()).runtime.store
     assert [stat.S_IMODE(path.stat().st_mode) for path in (store.path, store.folder)] == [0o600, 0o700]
-    with closing(database.connect(store.path)) as connection:
+    with closing(sqlite.connect(store.path)) as connection:
         assert [
             connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")
         ] == ["wal", 2]
@@ -85,9 +87,10 @@ async def test_a_write_that_fails_half_way_takes_none_of_its_batch_along(open_re
     )
 
 
+@pytest.mark.sqlite
 async def test_the_loop_stays_free_while_another_process_holds_the_lock(open_reach):
     reach = await open_reach(tools=[recorder()[0]])
-    with closing(database.connect(reach.runtime.store.path)) as other:
+    with closing(sqlite.connect(reach.runtime.store.path)) as other:
         other.execute("BEGIN IMMEDIATE")
         calling = asyncio.create_task(reach.call("send"))
         await asyncio.sleep(0.1)
@@ -96,6 +99,7 @@ async def test_the_loop_stays_free_while_another_process_holds_the_lock(open_rea
     assert (await calling).status == "success"
 
 
+@pytest.mark.sqlite
 async def test_a_disk_that_fills_during_a_write_loses_no_task_and_repeats_nothing(open_reach):
     runs = []
 
@@ -110,7 +114,7 @@ async def test_a_disk_that_fills_during_a_write_loses_no_task_and_repeats_nothin
         await reach.call("send")
     writer.execute("PRAGMA max_page_count = 1000000")
     (task,) = await reach.resume()
-    assert (task.waits[0].kind, len(runs)) == ("outcome", 1)
+    assert (task.status, len(runs)) == ("success", 1)  # the process lived, and so did the outcome
 
 
 KINDS = {

@@ -5,7 +5,7 @@ import itertools
 from contextlib import suppress
 
 from agentreach import AlreadySettled, Reach, ToolContext, tool
-from agentreach.store import database
+from agentreach.store import sqlite
 from agentreach.testing import ScriptedModel, call
 from tests.support.processes import die, note
 
@@ -48,18 +48,25 @@ def bank(folder, script=SCRIPT, **settings):
 
 async def run_and_die(folder, boundary):
     """Boundary 2n is just before commit n, and 2n + 1 just after it."""
-    commit, boundaries = database._run_together, itertools.count()
+    boundaries = itertools.count()
 
-    def commit_or_die(connection, batch):
-        if next(boundaries) == boundary:
-            die()
-        committed = commit(connection, batch)
-        if next(boundaries) == boundary:
-            die()
-        return committed
+    def or_die(commit):
+        def commit_or_die(*arguments):
+            if next(boundaries) == boundary:
+                die()
+            committed = commit(*arguments)
+            if next(boundaries) == boundary:
+                die()
+            return committed
+
+        return commit_or_die
 
     async with bank(folder) as reach:
-        database._run_together = commit_or_die
+        if reach.runtime.store.spans_machines:
+            tasks_lane = reach.runtime.store.db._named
+            tasks_lane._run = or_die(tasks_lane._run)
+        else:
+            sqlite._run_together = or_die(sqlite._run_together)
         task_id = await reach.submit("Settle the accounts.")
         note(folder, f"accepted {task_id}")
         task = await reach.wait(task_id)

@@ -6,17 +6,24 @@ import os
 import signal
 from pathlib import Path
 
+from tests.support import stores
+
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["agentreach.reach", "agentreach.testing"])
 
 
-def _main(function, arguments):
+def _main(function, arguments, server):
+    if server:
+        os.environ[stores.SERVER] = server
+        stores.install()
     asyncio.run(function(*arguments))
 
 
 def spawn(function, *arguments):
     """Run an async function of an importable module in a process of its own."""
-    process = context.Process(target=_main, args=(function, arguments), daemon=True)
+    process = context.Process(
+        target=_main, args=(function, arguments, os.environ.get(stores.SERVER)), daemon=True
+    )
     process.start()
     return process
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
-from sqlalchemy import bindparam, column, select, table
+from sqlalchemy import bindparam, select
 
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.journal import link
-from agentreach.store.schema import events, tasks
+from agentreach.store.schema import events, numbering, tasks
 
 _TASKS = Query(select(*tasks.c["number", "id", "seq", "head", "pruned_at"]).order_by(tasks.c.number))
 _EVENTS = Query(
@@ -15,8 +15,7 @@ _EVENTS = Query(
     .where(events.c.task_id == bindparam("task_id"))
     .order_by(events.c.seq)
 )
-_counters = table("sqlite_sequence", column("name"), column("seq"))
-_LAST_NUMBER = Query(select(_counters.c.seq).where(_counters.c.name == "tasks"))
+_LAST_NUMBER = Query(select(numbering.c.last))
 _MOST_PROBLEMS = 100
 
 
@@ -34,7 +33,7 @@ class Verification(Struct):
 def verify(tx: Transaction) -> Verification:
     """Over the whole store, whatever the app."""
     found, last_number = Verification(), 0
-    for task in tx.run(_TASKS):
+    for task in tx.each(_TASKS):
         entries = tx.all(_EVENTS, task_id=task["id"])
         found.problems += _missing_tasks(last_number, task["number"])
         if task["pruned_at"] is None or entries:

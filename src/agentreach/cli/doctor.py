@@ -87,7 +87,7 @@ class Doctor:
                 raise ConfigError(f"{nearest} is not a folder that can be written to. Correct `store`.")
             return f"the first task will create {path}"
         async with Reach(**settings) as reach:
-            return f"{reach.runtime.store.path}, with {counted(len(await reach.waits()), 'open wait')}"
+            return f"{reach.runtime.store.db.place}, with {counted(len(await reach.waits()), 'open wait')}"
 
     async def _model(self) -> None:
         settings = self._settings().model

@@ -41,11 +41,20 @@ def serve(
 
 
 @app.command()
-def worker(concurrency: Concurrency = None, config: ConfigOption = None) -> None:
+def worker(
+    concurrency: Concurrency = None,
+    queue: Annotated[
+        list[str] | None,
+        typer.Option(help="Work on this queue only. Repeat for more. The default is the queue `default`."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
     """Work on tasks and send their webhooks, with no HTTP API."""
     from agentreach.server import process
 
-    with_reach(config, lambda reach: process.work(reach, **given(concurrency=concurrency)))
+    with_reach(
+        config, lambda reach: process.work(reach, **given(concurrency=concurrency, queues=_names(queue)))
+    )
 
 
 @keys.command()

@@ -1,4 +1,4 @@
-"""`reach prune` and `reach backup`."""
+"""`reach prune`, `reach backup` and `reach store copy`."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -11,11 +11,14 @@ from agentreach.cli.common import ConfigOption, JsonOption, print_json
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
+    from agentreach.config import Settings
     from agentreach.store.store import Store
 
 T = TypeVar("T")
 
 app = typer.Typer()
+store_commands = typer.Typer(help="Move the store to PostgreSQL.", no_args_is_help=True)
+app.add_typer(store_commands, name="store")
 
 _AGE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(\w+)")
 _UNITS = {
@@ -55,7 +58,7 @@ def prune(
     if done.kept:
         typer.echo(f"Kept {done.kept} that are still needed, or that wrote within the last hour.")
     if not (done.erased or dry_run):
-        typer.echo("The database is large or busy, so scraps of text may remain. --rewrite removes them.")
+        typer.echo("Scraps of the pruned text may remain in the database. --rewrite removes them.")
 
 
 @app.command()
@@ -78,6 +81,30 @@ def backup(
         )
 
 
+@store_commands.command()
+def copy(
+    url: Annotated[
+        str, typer.Argument(help="A PostgreSQL database with no tasks: postgresql://USER@HOST/NAME.")
+    ],
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the SQLite store to PostgreSQL, open tasks included. From then on, only the copy opens."""
+    import asyncio
+
+    from agentreach.store.copying import move_to_postgresql
+
+    settings = _settings(config)
+    done = asyncio.run(move_to_postgresql(settings.store, settings.folder, url))
+    if as_json:
+        print_json(done)
+        return
+    typer.echo(
+        f"Copied {done.tasks} tasks, {done.open_tasks} of them open, and {done.files} files to {done.place}."
+    )
+    typer.echo("Now set `store` to that URL, and start the servers and workers.")
+
+
 def seconds_of(age: str) -> float:
     match = _AGE.fullmatch(age.strip().lower())
     if match is None or match[2] not in _SECONDS:
@@ -85,19 +112,24 @@ def seconds_of(age: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def _with_store(config: Path | None, work: Callable[["Store", str], Awaitable[T]]) -> T:
-    """The store alone, and the app's name: a backup must not fail because a connector is down."""
-    import asyncio
-    import time
-
+def _settings(config: Path | None) -> "Settings":
+    """Those of the store alone: a backup must not fail because a connector is down."""
     from agentreach import Reach
     from agentreach.cli.sections import missing_store, store_settings
-    from agentreach.store.store import Store
 
     sections = store_settings(config)
     if path := missing_store(sections):  # or we would make an empty one
         raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
-    settings = Reach(**sections).settings
+    return Reach(**sections).settings
+
+
+def _with_store(config: Path | None, work: Callable[["Store", str], Awaitable[T]]) -> T:
+    import asyncio
+    import time
+
+    from agentreach.store.store import Store
+
+    settings = _settings(config)
 
     async def run() -> T:
         store = Store(settings.store, settings.folder, time.time)

@@ -11,6 +11,7 @@ from agentreach.core.waits import Wait
 
 Status = Literal["running", "waiting", "success", "failed", "cancelled"]
 OPEN: tuple[Status, ...] = ("running", "waiting")
+DEFAULT_QUEUE = "default"
 
 
 class Limits(Struct, frozen=True):

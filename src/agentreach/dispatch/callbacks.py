@@ -36,7 +36,7 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
 
         return store.amend_in(tx, task_id, decide, bodies(call_id, ending))
 
-    store.announce(*await store.db.write(receive))
+    store.announce(*await store.db.write(receive, task_id=task_id))
     return task_id
 
 

@@ -1,29 +1,33 @@
-"""Advancing tasks in this process. One worker owns a task at a time; a waiting task has none."""
+"""Advancing tasks in this process. One node owns a task at a time; a waiting task has none."""
 
 import asyncio
 import logging
-import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
 from agentreach.agent.answering import OutputCheck
 from agentreach.agent.loop import Loop
-from agentreach.core.errors import ReachError
-from agentreach.core.events import Event, TaskEnded
+from agentreach.core.errors import NotFound, ReachError
+from agentreach.core.events import TaskEnded
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
+from agentreach.dispatch.queues import NeededElsewhere
+from agentreach.execution import stragglers
 from agentreach.execution.threads import cancels_us
 from agentreach.store import journal, listing
-from agentreach.store.database import StoreError, Transaction
+from agentreach.store.database import Row, StoreError, Transaction
 from agentreach.store.ledger import Ledger, OwnershipLost
+from agentreach.store.news import halts_of
 from agentreach.store.store import Store
 
 log = logging.getLogger("agentreach")
 
-POLL_SECONDS = 0.2  # how soon we notice what another process has done
+POLL_SECONDS = 0.2
+RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model is configured
 
 current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls
 
@@ -40,16 +44,15 @@ class Run:
 class Dispatcher:
     def __init__(self, store: Store, app: str, make_loop: MakeLoop, scrubber: Scrubber) -> None:
         self._store, self._app, self._make_loop, self._scrubber = store, app, make_loop, scrubber
-        self.name = secrets.token_hex(8)
-        self._presence = store.locks.hold(self.name)
+        self.name = store.nodes.own
         self.runs: dict[str, Run] = {}
         self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
-        self._claiming: set[str] = set()
-        self._dropped: set[str] = set()  # ours in the store, which was failing when we let them go
+        self._claims: dict[str, asyncio.Task[Run | None]] = {}
+        self._dropped: dict[str, Ledger] = {}  # ours in the store, which was failing when we let them go
         self.is_closing = False
         self._watch: asyncio.Task[None] | None = None
-        store.watchers.append(self._on_commit)
+        store.news.listen(self.name, self._on_append_by_another)
 
     def drive(self, state: TaskState, epoch: int, output_check: OutputCheck | None = None) -> Run:
         """Advance, in the background, a task that we own."""
@@ -57,127 +60,156 @@ class Dispatcher:
         if self.is_closing or state.cancelling:
             ledger.stop()
         run = self.runs[state.id] = Run(ledger, asyncio.create_task(self._drive(ledger, output_check)))
-        self._store.db.running_tasks = len(self.runs)
         if self._watch is None or self._watch.done():
-            self._watch = asyncio.create_task(self._watch_others())
+            self._watch = asyncio.create_task(self._watch_store())
         return run
 
     async def take(self, task_id: str) -> Run | None:
         """Our run of the task, which we claim if it can run and has no living owner."""
-        if task_id in self.runs or task_id in self._claiming or self.is_closing:
+        if task_id in self.runs or task_id in self._claims or self.is_closing:
             return self.runs.get(task_id)
         # Shielded: a task that is claimed but not driven would be stuck for as long as we live.
-        self._claiming.add(task_id)
-        return await asyncio.shield(self._claim(task_id))
+        claim = self._claims[task_id] = asyncio.create_task(self._claim(task_id))
+        return await asyncio.shield(claim)
+
+    async def take_anew(self, task_id: str) -> Run | None:
+        """For a wake-up, which a run that is just ending would miss."""
+        while earlier := self.runs[task_id].driver if task_id in self.runs else self._claims.get(task_id):
+            await asyncio.wait([earlier])
+        return await self.take(task_id)
 
     async def wait(self, task_id: str) -> TaskState:
         """The task's state once it has ended or waits, whoever gets it there."""
+
+        def look(tx: Transaction) -> tuple[str, bool]:
+            task = journal.head(tx, task_id)
+            return task["status"], self.is_free(tx, task)
+
         run = None
         while True:
             if run := run or self.runs.get(task_id):  # one that we took may be over already
                 await asyncio.shield(run.driver)
                 if run.error:
                     raise run.error
-                if not run.ledger.state.is_open:
+                if run.ledger.is_saved and not run.ledger.state.is_open:
                     return run.ledger.state
-            task = await self._store.db.read(lambda tx: journal.head(tx, task_id))
-            if task["status"] != "running" or self.is_closing:
-                return await self._store.load(task_id)
-            run = await self.take(task_id) if self.is_free(task["owner"], task_id) else None
-            if run is None:
-                await asyncio.sleep(POLL_SECONDS / 4)
+            with self._store.news.alarm(halts_of(task_id)) as alarm:
+                status, is_free = await self._store.db.read(look)
+                if status != "running" or self.is_closing:
+                    return await self._store.load(task_id)
+                run = await self.take(task_id) if is_free else None
+                if run is None:
+                    await alarm.wait(self._store.news.poll_seconds / 4)
 
-    def is_free(self, owner: str | None, task_id: str) -> bool:
-        return (
-            owner is None
-            or (owner != self.name and not self._store.locks.is_held(owner))
-            or task_id in self._dropped
-        )
+    def is_free(self, tx: Transaction, task: Row) -> bool:
+        """Whether this node may take a running task."""
+        return self._store.serves(task["queue"]) and (task["owner"] is None or self.is_orphan(tx, task))
+
+    def is_orphan(self, tx: Transaction, task: Row) -> bool:
+        if task["owner"] == self.name:
+            return task["id"] in self._dropped
+        return self._store.nodes.life(tx, task["owner"]) != "alive"
+
+    def disown(self, tx: Transaction, task: Row, state: TaskState) -> None:
+        """Before a task leaves its owner unasked."""
+        if task["owner"] not in (None, self.name) and self._store.nodes.life(tx, task["owner"]) != "gone":
+            stragglers.hold_for(tx, task["owner"], state)
+            tx.tell(task["owner"], task["id"])
 
     async def close(self) -> None:
         """Writes in flight finish; everything else stops where it is, for the next worker to resume."""
         self.is_closing = True
-        while self.runs or self._claiming:
+        while self.runs or self._claims:
             for run in self.runs.values():
                 run.ledger.stop()
-            await asyncio.wait(
-                [run.driver for run in self.runs.values()] or [asyncio.create_task(asyncio.sleep(0.01))]
-            )
+            await asyncio.wait([*(run.driver for run in self.runs.values()), *self._claims.values()])
         if self._watch:
             self._watch.cancel()
-        self._presence.release()
 
     async def _claim(self, task_id: str) -> Run | None:
         def claim(tx: Transaction) -> tuple[TaskState, int] | None:
             task = journal.head(tx, task_id)
-            if (
-                task["app"] != self._app
-                or task["status"] != "running"
-                or not self.is_free(task["owner"], task_id)
-            ):
+            if task["app"] != self._app or task["status"] != "running" or not self.is_free(tx, task):
                 return None
-            return journal.load(tx, task_id), journal.set_owner(tx, task, self.name)
+            self.disown(tx, task, state := journal.load(tx, task_id))
+            return state, journal.set_owner(tx, task, self.name)
 
         try:
-            claimed = await self._store.db.write(claim)
-            self._dropped.discard(task_id)
+            if dropped := self._dropped.get(task_id):
+                await self._let_go(dropped)
+            claimed = await self._store.db.write(claim, task_id=task_id)
+            if claimed:
+                self._dropped.pop(task_id, None)
             return claimed and self.drive(*claimed)
         finally:
-            self._claiming.discard(task_id)
+            del self._claims[task_id]
 
     async def _drive(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
         current_task.set(task_id := ledger.state.id)
+        try:
+            await self._run_loop(ledger, output_check)
+            if ledger.state.status == "running":  # we are closing
+                await self._let_go(ledger)
+        except NeededElsewhere as needed:
+            await self._let_go(ledger, needed.queue)
+        except OwnershipLost:
+            log.info("Task %s has moved to another worker.", task_id)
+            await self._let_go(ledger)
+        except Exception as error:
+            self.runs[task_id].error = error
+            await self._let_go(ledger, after_seconds=RETRY_SECONDS)
+        finally:
+            self.on_free(task_id, self.runs.pop(task_id).error)
+        if not ledger.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
+            shutil.rmtree(scratch, ignore_errors=True)
 
+    async def _run_loop(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
         def check_of_caller(value: object) -> object:  # who may come after the worker that woke the task
-            check = self.output_checks.get(task_id)
+            check = self.output_checks.get(ledger.state.id)
             return check(value) if check else None
 
         loop = self._make_loop(ledger, output_check or check_of_caller)
         try:
-            try:
-                await loop.run()
-            except (ReachError, OwnershipLost):
+            await loop.run()
+        except (ReachError, OwnershipLost, NeededElsewhere):
+            raise
+        except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever
+            if cancels_us(error):
                 raise
-            except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever
-                if cancels_us(error):
-                    raise
-                log.error("Task %s failed:\n%s", task_id, self._scrubber.trace(error))
-                message = self._scrubber.text(f"{type(error).__name__}: {error}")
-                await loop.end(TaskEnded("failed", code="internal_error", message=message))
-        except OwnershipLost:
-            log.info("Task %s has moved to another worker.", task_id)
-        except Exception as error:
-            self.runs[task_id].error = error
-            await self._let_go(task_id)
-        finally:
-            self.on_free(task_id, self.runs.pop(task_id).error)
-            self._store.db.running_tasks = len(self.runs)
-        if not ledger.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
-            shutil.rmtree(scratch, ignore_errors=True)
+            log.error("Task %s failed:\n%s", ledger.state.id, self._scrubber.trace(error))
+            message = self._scrubber.text(f"{type(error).__name__}: {error}")
+            await loop.end(TaskEnded("failed", code="internal_error", message=message))
 
-    async def _let_go(self, task_id: str) -> None:
-        def release(tx: Transaction) -> None:
-            if (task := journal.head(tx, task_id))["owner"] == self.name:
-                journal.set_owner(tx, task, None)
+    async def _let_go(self, ledger: Ledger, queue: str | None = None, after_seconds: float = 0) -> None:
+        task_id = ledger.state.id
+
+        def release(tx: Transaction) -> list[stragglers.Amended]:
+            amended = stragglers.hand_in(tx, ledger)
+            if (task := journal.head(tx, task_id))["owner"] == self.name and task["epoch"] == ledger.epoch:
+                journal.release(tx, task, queue, after_seconds)
+            return amended
 
         try:
-            await self._store.db.write(release)
+            with suppress(NotFound):  # finished by others, and pruned
+                for amended in await self._store.db.write(release, task_id=task_id):
+                    self._store.announce(*amended)
+            self._dropped.pop(task_id, None)
         except StoreError:
-            self._dropped.add(task_id)
+            self._dropped[task_id] = ledger
 
-    def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
-        run = self.runs.get(state.id)
-        if run and state.seq > run.ledger.committed_seq and state is not run.ledger.state:
+    def _on_append_by_another(self, task_id: str) -> None:
+        """A cancel must reach a task that is in the middle of a call."""
+        if run := self.runs.get(task_id):
             run.ledger.commit_soon()
 
-    async def _watch_others(self) -> None:
-        """A cancel from another process must reach a task that is in the middle of a call."""
-        while self.runs:
-            await asyncio.sleep(POLL_SECONDS)
+    async def _watch_store(self) -> None:
+        """For what the news has missed."""
+        while self.runs or self._dropped:
+            await asyncio.sleep(self._store.news.poll_seconds)
+            await asyncio.gather(*map(self._let_go, self._dropped.values()))
             with suppress(StoreError):
                 for task in await self._store.db.read(
-                    lambda tx: listing.owned_tasks(tx, self._app, self.name)
+                    partial(listing.owned_tasks, app=self._app, owner=self.name)
                 ):
-                    run = self.runs.get(task["id"])
-                    if run and task["seq"] > run.ledger.state.seq:
+                    if (run := self.runs.get(task["id"])) and task["seq"] > run.ledger.state.seq:
                         run.ledger.commit_soon()

@@ -5,7 +5,7 @@ import asyncio
 from agentreach.agent.answering import OutputCheck
 from agentreach.core.state import TaskState
 from agentreach.core.views import open_waits
-from agentreach.dispatch.dispatcher import POLL_SECONDS, Dispatcher
+from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.settling import Settler
 from agentreach.store.store import Store
 
@@ -55,7 +55,8 @@ class Families:
 
     async def _sleep(self, family: list[TaskState], deadline: float) -> None:
         """Until the deadline, or until someone else has changed one of the tasks."""
-        while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
-            await asyncio.sleep(min(left, POLL_SECONDS))
-            if any([await self._store.has_moved(state) for state in family if state.is_open]):
-                return
+        with self._store.news.alarm(*(state.id for state in family)) as alarm:
+            while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
+                if any([await self._store.has_moved(state) for state in family if state.is_open]):
+                    return
+                await alarm.wait(left)

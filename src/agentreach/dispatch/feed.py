@@ -5,18 +5,22 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import Any
 
 from agentreach.agent.thinking import OnText
 from agentreach.core.events import Event, ModelReplied, TaskEnded
 from agentreach.core.masking import Scrubber
 from agentreach.core.progress import Progress, progress_of
 from agentreach.core.state import TaskState
-from agentreach.dispatch.dispatcher import POLL_SECONDS
 from agentreach.store import journal
 from agentreach.store.store import Store
 
 # The journal has grown to this length; or a piece of text; or None, which takes the text back.
 News = int | str | None
+
+
+_TEXT = "text"  # the topic. Its items are a task's id, and text, None, or True when the reply is stored
+_MOST_CHARACTERS = 1000  # in an item
 
 
 class Feed:
@@ -26,8 +30,11 @@ class Feed:
         self._listeners: dict[str, list[asyncio.Queue[News]]] = defaultdict(list)
         self._text: dict[str, list[str]] = {}  # of replies in the making
         store.watchers.append(self._on_commit)
+        store.news.listen(_TEXT, self._on_news)
 
     def listener(self, task_id: str) -> OnText | None:
+        if task_id in self._text:  # from a worker that has died
+            self._on_text(task_id, None)
         return partial(self._on_text, task_id) if self.always_stream or task_id in self._listeners else None
 
     async def follow(
@@ -38,6 +45,7 @@ class Feed:
         `until` can end it sooner: by being true while the task waits, or by raising.
         """
         state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
+        poll_seconds = self._store.news.poll_seconds
         with self._listening(task_id) as news:
             text_so_far, length = "".join(self._text.get(task_id, ())), None
             unseen = await self._read(state)
@@ -58,7 +66,7 @@ class Feed:
                     yield self._text_progress(text_so_far)
                 text_so_far, length = "", None
                 with suppress(TimeoutError):  # the task may be in another process
-                    while not isinstance(item := await asyncio.wait_for(news.get(), POLL_SECONDS), int):
+                    while not isinstance(item := await asyncio.wait_for(news.get(), poll_seconds), int):
                         yield self._text_progress(item)
                     length = item
                 unseen = await self._read(state)
@@ -79,25 +87,30 @@ class Feed:
         news: asyncio.Queue[News] = asyncio.Queue()
         self._listeners[task_id].append(news)
         try:
-            yield news
+            with self._store.news.listening(task_id, news.put_nowait):
+                yield news
         finally:
             self._listeners[task_id].remove(news)
             if not self._listeners[task_id]:
                 del self._listeners[task_id]
 
     def _on_text(self, task_id: str, text: str | None) -> None:
-        if text is None:
-            self._text.pop(task_id, None)
-        else:
-            text = self._scrubber.text(text)
-            self._text.setdefault(task_id, []).append(text)
-        self._tell(task_id, text)
+        for piece in [None] if text is None else _pieces(self._scrubber.text(text)):
+            self._store.news.tell(_TEXT, [task_id, piece])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
-        if self._text and any(isinstance(event, ModelReplied | TaskEnded) for event in new):
-            self._text.pop(state.id, None)
-        self._tell(state.id, state.seq)
+        if state.id in self._text and any(isinstance(event, ModelReplied | TaskEnded) for event in new):
+            self._store.news.tell(_TEXT, [state.id, True])
 
-    def _tell(self, task_id: str, item: News) -> None:
-        for news in self._listeners.get(task_id, ()):
-            news.put_nowait(item)
+    def _on_news(self, item: list[Any]) -> None:
+        task_id, text = item
+        if isinstance(text, str):
+            self._text.setdefault(task_id, []).append(text)
+        else:
+            self._text.pop(task_id, None)
+        for news in () if text is True else self._listeners.get(task_id, ()):
+            news.put_nowait(text)
+
+
+def _pieces(text: str) -> list[str]:
+    return [text[start : start + _MOST_CHARACTERS] for start in range(0, len(text), _MOST_CHARACTERS)]

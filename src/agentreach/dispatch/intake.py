@@ -201,7 +201,7 @@ class Intake:
             return Accepted(found, False)
         at_once, stored = not queued or self._worker.admit(task_id), None
         try:
-            stored = await store.db.write(create)
+            stored = await store.db.write(create, lock=call_key or key or task_id)
         finally:
             if queued and stored != task_id:
                 self._worker.withdraw(task_id)

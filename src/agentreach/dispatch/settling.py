@@ -19,7 +19,7 @@ from agentreach.dispatch.approvals import approve
 from agentreach.execution.endings import bodies, finished, given_value
 from agentreach.execution.invocation import Ending
 from agentreach.execution.pipeline import Pipeline
-from agentreach.execution.stragglers import is_straggling
+from agentreach.execution.stragglers import life_of_attempt
 from agentreach.policy import access
 from agentreach.store import listing
 
@@ -40,6 +40,8 @@ class Settler:
         access.check_settles(by, wait, decision)
         settled = WaitSettled(wait.id, decision, by.id, by_approver=by.holds(APPROVER))
         call = state.calls[wait.call_id] if wait.call_id else None
+        if call and decision in ("retry", "not_done"):
+            await self._check_attempt_ended(state.id, call.id)
         ending = await self._ending(state, call, settled, value) if call else None
         if decision in ("deny", "continue", "stop") and value is not None:
             settled.value = codec.clip(value if isinstance(value, str) else codec.to_text(value), 4000)
@@ -51,10 +53,6 @@ class Settler:
 
         def decide(state: TaskState) -> Sequence[Event]:
             self._check_open(state, wait)
-            if call and decision in ("retry", "not_done") and is_straggling(self._store, state.id, call.id):
-                raise Conflict(
-                    "That attempt still runs, and its result will settle this. Wait, or end its process."
-                )
             if call and ending:
                 return [settled, finished(call, ending)]
             if call and rest:
@@ -87,6 +85,13 @@ class Settler:
         )
         for task_id in dict.fromkeys(map(task_of, overdue)):
             await self.expire(await self._store.load(task_id))
+
+    async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
+        """Where nobody can tell whether its node is still there, the person's word counts."""
+        if await life_of_attempt(self._store, task_id, call_id) in ("alive", "stalled"):
+            raise Conflict(
+                "That attempt still runs, and its result will settle this. Wait, or end its process."
+            )
 
     def _check_open(self, state: TaskState, wait: Wait) -> None:
         if wait.id not in state.waits:

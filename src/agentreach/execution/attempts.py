@@ -138,6 +138,9 @@ class Attempt:
         try:
             if not self._thread:
                 await asyncio.sleep(0)  # a handler that waits for nothing needs no timer
+            if started := invocation.on_start:
+                invocation.on_start = None
+                started()
             if not done.done():
                 await ledger.wait_for(done, tool.timeout_seconds)
             while tool.writes and not done.done() and self._loop.time() < deadline:
@@ -166,7 +169,7 @@ class Attempt:
         if not done.done():
             invocation.straggler = done
             if invocation.tool.writes:
-                follow_straggler(invocation, self._thread or done)
+                await follow_straggler(invocation, self._thread or done)
         elif not done.cancelled() and (invocation.tool.writes or done.result().outcome.succeeded):
             ending: Ending = done.result()
             return ending

@@ -21,13 +21,13 @@ _ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
 
 def capture_for(invocation: Invocation) -> Capture:
     services = invocation.services
-    spool = Spool(lambda: services.store.results_folder(invocation.state.id), invocation.call_id)
+    spool = Spool(services.store.files, invocation.state.id, invocation.call_id)
     return Capture(invocation.tool, services.scrubber, spool, invocation.context.stopped)
 
 
 async def given_value(services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any) -> Ending:
     """An ending whose result comes from a person, a callback or a child, and not from a handler."""
-    spool = Spool(lambda: services.store.results_folder(task_id), call_id)
+    spool = Spool(services.store.files, task_id, call_id)
     captured = await Capture(_ON_DEFAULTS, services.scrubber, spool, threading.Event()).take_async(value)
     return Ending(replace(outcome, data=captured.data, summary=captured.summary), captured)
 

@@ -34,6 +34,7 @@ signature_of = lru_cache(maxsize=4096)(Signature)
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    app: str
     store: Store
     registry: Registry
     policy: Policy
@@ -73,6 +74,7 @@ class Invocation:
     credential: Credential | None = None
     proposal: ProposedCall = field(init=False)
     straggler: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
+    on_start: Callable[[], None] | None = None  # called, and cleared, once the handler has started
 
     @property
     def state(self) -> TaskState:

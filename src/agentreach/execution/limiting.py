@@ -1,106 +1,86 @@
-"""The stage that protects an upstream: rate, concurrency and the circuit breaker, for each tool."""
+"""The stage that protects an upstream: rate, concurrency and the circuit breaker of each tool.
+
+All three hold across every node that shares the store.
+"""
 
 import asyncio
-import time
-from collections import deque
+import secrets
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
 
 from agentreach.core.errors import ToolError
+from agentreach.execution.breakers import Breakers
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Step
-from agentreach.toolkit.tools import Tool
+from agentreach.store.store import Store
 
 MOST_QUEUE_SECONDS = 300
-
-
-class Rate:
-    """No window of one period ever holds more starts than the rate allows."""
-
-    def __init__(self, calls: int, period_seconds: float) -> None:
-        self._starts: deque[float] = deque(maxlen=calls)
-        self._period_seconds = period_seconds
-
-    def delay(self) -> float:
-        if len(self._starts) != self._starts.maxlen:
-            return 0
-        return max(0, self._starts[0] + self._period_seconds - time.monotonic())
-
-    def reserve(self, delay: float) -> None:
-        self._starts.append(time.monotonic() + delay)
-
-
-class Breaker:
-    """Opens after failures in a row. After the pause one call goes through, and decides for the rest."""
-
-    def __init__(self, failures: int, pause_seconds: float) -> None:
-        self._most_failures, self._pause_seconds = failures, pause_seconds
-        self._failures, self._reopens_at = 0, 0.0
-
-    def closed_for(self, now: float) -> float:
-        if not self._most_failures or self._failures < self._most_failures:
-            return 0
-        if now < self._reopens_at:
-            return self._reopens_at - now
-        self._reopens_at = now + self._pause_seconds
-        return 0
-
-    def note(self, failed: bool, now: float) -> None:
-        self._failures = self._failures + 1 if failed else 0
-        if failed:
-            self._reopens_at = now + self._pause_seconds
-
-
-class Gate:
-    def __init__(self, tool: Tool) -> None:
-        self.rate = Rate(*tool.calls_per_period) if tool.calls_per_period else None
-        self.slots = asyncio.Semaphore(tool.concurrency) if tool.concurrency else None
-        self.breaker = Breaker(tool.breaker_failures, tool.breaker_seconds)
+_MOST_START_SECONDS = 10  # between a turn and its handler's start, unless the node has died
 
 
 class Limiter:
-    def __init__(self) -> None:
-        self._gates: dict[tuple[str, str], Gate] = {}
+    def __init__(self, store: Store, app: str) -> None:
+        self._store, self._app, self._breakers = store, app, Breakers(store, app)
 
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> Step:
-        tool, clock = invocation.tool, invocation.services.store.clock
-        key = tool.name, tool.version
-        gate = self._gates.get(key) or self._gates.setdefault(key, Gate(tool))
-        if seconds := gate.breaker.closed_for(clock()):
+        tool = invocation.tool
+        if seconds := await self._breakers.closed_for(tool):
             message = (
                 f"{tool.name} keeps failing, and is not called for the next {seconds:.0f} s. Use another way."
             )
             raise ToolError(message, code="circuit_open")
-        if gate.slots:
-            await _take_slot(invocation, gate.slots)
-        try:
-            if gate.rate:
-                await _take_turn(invocation, gate.rate)
-            step = await proceed(invocation)
-        finally:
-            if gate.slots:
-                _free_slot(invocation, gate.slots)
+        if tool.rate:
+            proceed = partial(self._in_turn, proceed=proceed)
+        step = await (self._in_slot(invocation, proceed) if tool.concurrency else proceed(invocation))
         if isinstance(step, Ending) and step.outcome.source == "tool":
-            gate.breaker.note(step.outcome.retryable or step.outcome.status == "unknown", clock())
+            self._breakers.note(tool, step.outcome.retryable or step.outcome.status == "unknown")
         return step
 
+    async def _in_slot(self, invocation: Invocation, proceed: Proceed) -> Step:
+        tool, holds, (name, key) = invocation.tool, self._store.holds, self._place("slot", invocation)
+        assert tool.concurrency is not None
+        await _queued(invocation, holds.take(name, key, tool.concurrency), "tool_busy")
+        try:
+            return await proceed(invocation)
+        finally:
+            if invocation.straggler:  # a thread past its timeout still loads the upstream
+                invocation.straggler.add_done_callback(lambda _: holds.release(name, key))
+            else:
+                holds.release(name, key)
 
-async def _take_slot(invocation: Invocation, slots: asyncio.Semaphore) -> None:
+    async def _in_turn(self, invocation: Invocation, proceed: Proceed) -> Step:
+        """A turn is free again one period after its handler really started, so no window holds too many."""
+        tool, holds, (name, key) = invocation.tool, self._store.holds, self._place("turn", invocation)
+        assert tool.calls_per_period is not None
+        calls, period = tool.calls_per_period
+        line_seconds = holds.waiting[name] // calls * period
+        if line_seconds > MOST_QUEUE_SECONDS:
+            raise _over_rate(invocation, line_seconds)
+        turn = (name, key, calls, period + _MOST_START_SECONDS)
+        if delay := (holds.waiting[name] and period / calls) or await holds.try_to_take(*turn):
+            if tool.over_rate == "degrade" or min(delay, period) + line_seconds > MOST_QUEUE_SECONDS:
+                raise _over_rate(invocation, min(delay, period))
+            await _queued(invocation, holds.take(*turn), "rate_limited")
+        invocation.on_start = partial(holds.release_after, name, key, period)
+        try:
+            return await proceed(invocation)
+        finally:
+            if invocation.on_start:  # it never did
+                holds.release(name, key)
+
+    def _place(self, kind: str, invocation: Invocation) -> tuple[str, str]:
+        return f"{kind} {self._app} {invocation.tool.name} {invocation.tool.version}", secrets.token_hex(8)
+
+
+async def _queued(invocation: Invocation, taking: Coroutine[Any, Any, None], code: str) -> None:
     try:
-        await invocation.ledger.unless_stopped(asyncio.wait_for(slots.acquire(), MOST_QUEUE_SECONDS))
+        async with asyncio.timeout(MOST_QUEUE_SECONDS):
+            await invocation.ledger.unless_stopped(taking)
     except TimeoutError:
         message = f"{invocation.tool.name} has been busy for {MOST_QUEUE_SECONDS} s. Try later."
-        raise ToolError(message, code="tool_busy") from None
+        raise ToolError(message, code=code) from None
 
 
-def _free_slot(invocation: Invocation, slots: asyncio.Semaphore) -> None:
-    if invocation.straggler:  # a thread past its timeout still loads the upstream
-        invocation.straggler.add_done_callback(lambda _: slots.release())
-    else:
-        slots.release()
-
-
-async def _take_turn(invocation: Invocation, rate: Rate) -> None:
-    tool, delay = invocation.tool, rate.delay()
-    if delay and (tool.over_rate == "degrade" or delay > MOST_QUEUE_SECONDS):
-        raise ToolError(f"{tool.name} is limited to {tool.rate}. Try in {delay:.0f} s.", code="rate_limited")
-    rate.reserve(delay)
-    if delay:
-        await invocation.ledger.unless_stopped(asyncio.sleep(delay))
+def _over_rate(invocation: Invocation, seconds: float) -> ToolError:
+    tool = invocation.tool
+    return ToolError(f"{tool.name} is limited to {tool.rate}. Try in {seconds:.0f} s.", code="rate_limited")

@@ -13,7 +13,7 @@ from agentreach.core.views import readable
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import threads
 from agentreach.execution.invocation import HOOK_SECONDS, Ending, Invocation, Proceed, Step
-from agentreach.policy.policy import barred, out_of_bounds
+from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
@@ -60,6 +60,8 @@ async def judge(invocation: Invocation) -> Verdict:
     if refused := out_of_bounds(proposal) or await _count_records(invocation) or await _own_rules(invocation):
         return refused
     services = invocation.services
+    if not invocation.tool.writes:
+        return READ
     return await services.store.db.read(lambda tx: services.policy.verdict(tx, invocation.state, proposal))
 
 

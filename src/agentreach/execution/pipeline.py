@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError, ToolError
-from agentreach.core.events import AttemptFailed, CallDiverted, Event, WaitOpened
+from agentreach.core.events import DEFAULT_QUEUE, AttemptFailed, CallDiverted, Event, WaitOpened
 from agentreach.core.outcome import Outcome, denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
@@ -26,7 +26,7 @@ from agentreach.execution.invocation import Ending, Invocation, Proceed, Service
 from agentreach.execution.limiting import Limiter
 from agentreach.execution.permitting import admit, permit, rehearse
 from agentreach.execution.resolving import resolve
-from agentreach.execution.stragglers import is_straggling
+from agentreach.execution.stragglers import life_of_attempt
 from agentreach.execution.undoing import swap_in_undo, undoing
 from agentreach.results import references
 from agentreach.store.database import StoreError
@@ -61,8 +61,8 @@ class Pipeline:
                 require_prerequisites,
                 permit,
                 delegate,
-                Cache(),
-                Limiter(),
+                Cache(services.store, services.app),
+                Limiter(services.store, services.app),
                 Authenticator(),
                 swap_in_undo,
             ],
@@ -76,6 +76,10 @@ class Pipeline:
         if tool and call.call.undoes:
             return undoing(tool) if tool.undo else None
         return tool
+
+    def queue_of(self, state: TaskState, call_id: str) -> str:
+        tool = self.services.registry.get(state.calls[call_id].tool, state)
+        return tool.queue if tool else DEFAULT_QUEUE
 
     async def run(self, ledger: Ledger, call_id: str) -> None:
         """Returns when the call has ended or waits, or when the task may not go on."""
@@ -94,7 +98,9 @@ class Pipeline:
         depends = (
             call.call.chained or not set(references.mentioned(str(call.arguments))) <= state.handles.keys()
         )
-        if tool and tool.writes and not (depends or call.wait or call.approval or _has_changed(call, tool)):
+        if not (tool and tool.writes and self.services.store.serves(tool.queue)):
+            return
+        if not (depends or call.wait or call.approval or _has_changed(call, tool)):
             step = await _guarded(self._screen, Invocation(self.services, ledger, call_id, tool))
             if isinstance(step, Wait):
                 ledger.record(WaitOpened(step))
@@ -105,12 +111,14 @@ class Pipeline:
             return False
         tool = self.tool_of(state, call)
         has_allowance = state.spent.calls < state.started.limits.max_calls
+        if not self.services.store.serves(self.queue_of(state, call_id)):
+            return False
         if call.child:
             ending = await ending_of_child(self.services, state.id, call.id, call.child)
             ledger.record(finished(call, ending), bodies(call.id, ending))
         elif call.running:  # its worker died
             ledger.record(AttemptFailed(call.id, failures.interrupted(call.writes)))
-        elif call.in_doubt and not (tool and has_allowance and self._may_repeat(state, call, tool)):
+        elif call.in_doubt and not (tool and has_allowance and await self._may_repeat(state, call, tool)):
             await self._settle_doubt(ledger, call, tool)
         elif skipped := _skipped(call):
             ledger.record(finished(call, Ending(skipped)))
@@ -158,14 +166,16 @@ class Pipeline:
         else:
             ledger.record(finished(call, step))
 
-    def _may_repeat(self, state: TaskState, call: CallState, tool: Tool) -> bool:
+    async def _may_repeat(self, state: TaskState, call: CallState, tool: Tool) -> bool:
         retryable = call.last_failure is not None and call.last_failure.retryable
         is_safe = tool.idempotent and not _has_changed(call, tool)
-        return retryable and is_safe and not is_straggling(self.services.store, state.id, call.id)
+        return (
+            retryable and is_safe and await life_of_attempt(self.services.store, state.id, call.id) == "gone"
+        )
 
     async def _settle_doubt(self, ledger: Ledger, call: CallState, tool: Tool | None) -> None:
         """The hook decides, or else a person. The model gets no turn in which to send the write again."""
-        straggling = is_straggling(self.services.store, ledger.state.id, call.id)
+        straggling = await life_of_attempt(self.services.store, ledger.state.id, call.id) != "gone"
         happened = None
         if tool and tool.reconcile and not _has_changed(call, tool):
             happened = await self._reconcile(Invocation(self.services, ledger, call.id, tool))

@@ -1,7 +1,7 @@
-"""Writes that outlive their timeout.
+"""Writes that go on out of their task's sight: a thread past its timeout, or a write on a stalled worker.
 
-A thread cannot be stopped. While it lives it holds a lock, so that no process retries the write or
-declares it not done. When it ends, its result goes into the journal, even if its task has moved on.
+While such an attempt may be alive its node holds it, so that nothing retries the write or declares it
+not done. When it ends, its result goes into the journal, even if its task has moved on.
 """
 
 import asyncio
@@ -9,52 +9,89 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
-from agentreach.core.events import Event, WaitSettled
+from agentreach.core.events import CallFinished, Event, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.execution.endings import bodies, finished
 from agentreach.execution.invocation import Ending, Invocation
-from agentreach.store.database import StoreError
+from agentreach.execution.threads import start_thread
+from agentreach.store import holds
+from agentreach.store.database import StoreError, Transaction
+from agentreach.store.ledger import Ledger
+from agentreach.store.nodes import Life
 from agentreach.store.store import Store
 
 log = logging.getLogger("agentreach")
 
-
-def is_straggling(store: Store, task_id: str, call_id: str) -> bool:
-    return store.locks.is_held(f"{task_id}-{call_id}")
+Amended = tuple[TaskState, Sequence[Event]]
 
 
-def follow_straggler(invocation: Invocation, attempt: "Future[Ending] | asyncio.Future[Ending]") -> None:
+async def life_of_attempt(store: Store, task_id: str, call_id: str) -> Life:
+    name = holds.attempts_of(task_id)
+    return (await store.db.read(lambda tx: store.holds.lives(tx, name))).get(call_id, "gone")
+
+
+async def follow_straggler(
+    invocation: Invocation, attempt: "Future[Ending] | asyncio.Future[Ending]"
+) -> None:
     store, task_id, call_id = invocation.services.store, invocation.state.id, invocation.call_id
-    presence = store.locks.hold(f"{task_id}-{call_id}")
+    name, attempts = holds.attempts_of(task_id), invocation.call.attempts
     earlier_doubt, loop = invocation.call.in_doubt, asyncio.get_running_loop()
 
-    def record(ending: Ending) -> None:
-        def decide(state: TaskState) -> Sequence[Event]:
-            call = state.calls[call_id]
-            if call.outcome and not call.in_doubt:  # a person or `reconcile` was first, and may have a result
-                return ()
-            decision = "done" if ending.outcome.succeeded else "not_done"
-            settled = [WaitSettled(call.wait.id, decision, "late result")] if call.wait else []
-            return [*settled, finished(call, ending)]
+    def close(tx: Transaction) -> Amended | None:
+        holds.drop(tx, name, call_id)  # whoever finds the hold gone finds the result too
+        ending = None if attempt.cancelled() else attempt.result()
+        if ending and (ending.outcome.succeeded or (ending.outcome.status == "error" and not earlier_doubt)):
+            late = finished(invocation.call, ending)
+            return store.amend_in(tx, task_id, lambda it: _late(it, late, attempts), bodies(call_id, ending))
+        return None
 
-        amended = store.db.write_blocking(
-            lambda tx: store.amend_in(tx, task_id, decide, bodies(call_id, ending))
-        )
-        with suppress(RuntimeError):  # the loop is gone
-            loop.call_soon_threadsafe(store.announce, *amended)
-
-    def on_done(_: Any) -> None:
+    def record() -> None:
         try:
-            ending = None if attempt.cancelled() else attempt.result()
-            if ending and (
-                ending.outcome.succeeded or (ending.outcome.status == "error" and not earlier_doubt)
-            ):
-                record(ending)
+            if amended := store.db.write_blocking(close):
+                with suppress(RuntimeError):  # the loop is gone
+                    loop.call_soon_threadsafe(store.announce, *amended)
         except StoreError as error:
             log.error("The late result of call %s in task %s is lost: %s", call_id, task_id, error)
         finally:
-            presence.release()  # only now: whoever finds the lock free must find the result too
+            store.stragglers.discard((task_id, call_id))
+            store.nodes.leave()
 
-    attempt.add_done_callback(on_done)
+    store.nodes.stay()
+    store.stragglers.add((task_id, call_id))
+    try:
+        await store.db.write(lambda tx: holds.put(tx, name, call_id, node=store.nodes.own), task_id=task_id)
+    finally:
+        attempt.add_done_callback(lambda _: start_thread(record))
+
+
+def hold_for(tx: Transaction, owner: str, state: TaskState) -> None:
+    """The task is being taken from a node that may still be making its writes."""
+    for call in state.unfinished():
+        if call.running and call.writes:
+            holds.put(tx, holds.attempts_of(state.id), call.id, node=owner)
+
+
+def hand_in(tx: Transaction, ledger: Ledger) -> list[Amended]:
+    """The outcomes of writes that we made and could not commit as the task's owner."""
+    store, ours, amended = ledger.store, ledger.state, []
+    for late, body in ledger.unsaved_endings():
+        if (call := ours.calls[late.call_id]).writes and late.outcome.status in ("success", "error"):
+            decide = partial(_late, late=late, attempts=call.attempts)
+            amended.append(store.amend_in(tx, ours.id, decide, None if body is None else {call.id: body}))
+    name = holds.attempts_of(ours.id)
+    for call_id, node in holds.holders(tx, name).items():
+        if node == store.nodes.own and (ours.id, call_id) not in store.stragglers:
+            holds.drop(tx, name, call_id)
+    return amended
+
+
+def _late(state: TaskState, late: CallFinished, attempts: int) -> Sequence[Event]:
+    call = state.calls.get(late.call_id)
+    if call is None or not call.may_have_happened:  # a person or `reconcile` was first
+        return ()
+    if call.attempts != attempts and not late.outcome.succeeded:  # it says nothing about the others
+        return ()
+    decision = "done" if late.outcome.succeeded else "not_done"
+    return [*([WaitSettled(call.wait.id, decision, "late result")] if call.wait else []), late]

@@ -12,7 +12,7 @@ from agentreach.store.database import Transaction
 from agentreach.store.store import Clock
 from agentreach.toolkit.tools import Tool
 
-_READ = Verdict("run", "risk", "L0 calls only read, and run unasked.")
+READ = Verdict("run", "risk", "L0 calls only read, and run unasked.")
 _ORDINARY = Verdict("run", "risk", "L1 calls that a user asked for run unasked.")
 
 
@@ -46,7 +46,7 @@ class Policy:
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         """Who has to agree, given what the task and its session have done. Asked again with the intent."""
         if not call.tool.writes:
-            return _READ
+            return READ
         known = state.calls[call.call_id]
         if known.approval and (
             known.approval.binding != call.binding or known.approval.records < call.records

@@ -47,7 +47,8 @@ def write(
     arguments = {"tool": tool, "before": before, "after": after}
     plan = (Call("c1", name, arguments=arguments),)
     started = TaskStarted(f"{name} {tool}", app, by, "user", Limits(), plan=plan, at=now)
-    journal.create(tx, task_id, started, None, call_key=key_of_changes(app))
+    # It ends in this transaction, so it needs no worker.
+    journal.create(tx, task_id, started, owner=task_id, call_key=key_of_changes(app))
     ending: list[Event] = [
         CallStarted("c1", name, "L2", arguments, at=now),
         CallFinished("c1", Outcome("success", source="runtime"), at=now),

@@ -62,7 +62,7 @@ class _Tally:
 def gather(tx: Transaction, app: str, versions: Versions, principal: str | None, since: float) -> Stats:
     """Of the tools in `versions`, in the tasks of one principal or of all."""
     ended = _ENDED.where(belongs(calls, app, principal), calls.c.at >= since)
-    usage = sorted(_usage(tx.run(Query(ended)), versions), key=lambda usage: (-usage.calls, usage.tool))
+    usage = sorted(_usage(tx.each(Query(ended)), versions), key=lambda usage: (-usage.calls, usage.tool))
     used = {each.tool for each in usage}
     return Stats(
         tasks=tx.scalar(_count_of_tasks(app, principal, since)),
@@ -89,7 +89,7 @@ def wrong_picks(
         .order_by(calls.c.task.desc(), calls.c.position.desc())
     )
     picks: dict[int, tuple[str | None, str, str]] = {}
-    for number, tool, picked, doubt in tx.run(Query(doubts)):
+    for number, tool, picked, doubt in tx.each(Query(doubts)):
         if len(picks) == MOST_WRONG_PICKS and number not in picks:
             break
         if tool in known and picked is None:

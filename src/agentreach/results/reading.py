@@ -106,9 +106,9 @@ class Results:
             if stored.in_row
             else None
         )
-        path = self._store.results_folder(task_id) / stored.file if stored.file else None
-        if path and not path.exists():
+        path = await self._store.files.fetch(task_id, stored.file) if stored.file else None
+        if stored.file and path is None:
             raise NotFound(
-                f"The file that held {outcome.handle} is gone from {path.parent}. Make the call again."
+                f"The file that held {outcome.handle} is gone from the store. Make the call again."
             )
         return StoredResult(outcome.handle or call.id, stored, outcome.data, body, path)

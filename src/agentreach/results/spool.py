@@ -3,11 +3,12 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+from agentreach.store.database import StoreError
+from agentreach.store.files import Files
 from agentreach.toolkit.files import sync_folder
 
 ROW_BYTES = 64 * 1024
@@ -19,8 +20,8 @@ class ResultError(Exception):
 
 
 class Spool:
-    def __init__(self, folder: Callable[[], Path], call_id: str) -> None:
-        self._find_folder, self._call_id = folder, call_id
+    def __init__(self, files: Files, task_id: str, call_id: str) -> None:
+        self._files, self._task_id, self._call_id = files, task_id, call_id
         self._hash = hashlib.sha256()
         self._file: BinaryIO | None = None
         self.size_bytes = 0
@@ -29,7 +30,7 @@ class Spool:
 
     @cached_property
     def _folder(self) -> Path:
-        return self._find_folder()
+        return self._files.folder(self._task_id)
 
     @property
     def sha256(self) -> str:
@@ -62,6 +63,10 @@ class Spool:
                 os.fsync(self._file.fileno())
             sync_folder(self._folder)
             sync_folder(self._folder.parent)
+            try:
+                self._files.share(self._folder / self.file_name)
+            except StoreError as error:
+                raise ResultError(f"it could not be stored: {error}") from error
 
     def discard(self) -> None:
         if self._file:

@@ -1,6 +1,6 @@
 """What runs behind the routes, and in `reach worker` without them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -20,7 +20,8 @@ class Service:
     webhooks: Webhooks
     metrics: Metrics
 
-    def __init__(self, reach: Reach, **overrides: Any) -> None:
+    def __init__(self, reach: Reach, queues: Sequence[str] = (), **overrides: Any) -> None:
+        self._queues = queues
         self.reach, self.mcp = reach, McpDoor(reach)
         self.settings = validated(ServerSettings, reach.settings.server | overrides, "server")
         self._has_started = self._is_running = False
@@ -38,7 +39,7 @@ class Service:
             self.metrics = Metrics(reach.runtime)
             stack.push_async_callback(self.mcp.close)
             reach.runtime.feed.always_stream = settings.stream_text
-            reach.serve(settings.concurrency, settings.queue_size)
+            reach.serve(settings.concurrency, settings.queue_size, self._queues)
             self._has_started = self._is_running = True
             try:
                 yield
@@ -48,8 +49,7 @@ class Service:
     async def drain(self) -> None:
         """Take no more work, and return when the writes in flight have finished."""
         self._is_running = False
-        self.reach.runtime.worker.stop()
-        await self.reach.runtime.dispatcher.close()
+        await self.reach.runtime.worker.drain()
         self.mcp.end_subscriptions()
 
     def check_running(self) -> None:

@@ -19,10 +19,12 @@ from agentreach.core.errors import Conflict, ReachError
 from agentreach.core.events import Event, TaskPaused, WaitOpened
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover, timestamp
-from agentreach.store import journal
-from agentreach.store.database import Query, Transaction, connect
+from agentreach.store import journal, migrate
+from agentreach.store.copying import copy_tables
+from agentreach.store.database import Query, Transaction
 from agentreach.store.retention import sole_upkeep, task_folders
 from agentreach.store.schema import tasks
+from agentreach.store.sqlite import connect, transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.files import sync_folder
 
@@ -39,52 +41,61 @@ class Backup(Struct):
 
 
 async def back_up(store: Store, folder: Path) -> Backup:
-    """Of the whole store, whatever the app, into a folder that is new or empty."""
-    with sole_upkeep(store):
+    """Of the whole store, whatever the app, into a folder that is new or empty. A backup is SQLite."""
+    folder = folder.expanduser().resolve()
+    if folder.is_relative_to(store.folder):
+        raise ReachError(f"{folder} is inside the store's own folder. Choose one outside it.")
+    async with sole_upkeep(store):
         try:
-            return await asyncio.to_thread(_back_up, store, folder.expanduser().resolve())
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                raise Conflict(f"{folder} is not empty, and a backup never overwrites. Name a new folder.")
+            with TemporaryDirectory(prefix=".partial-", dir=folder) as draft:
+                database = Path(draft, "reach.db" if store.spans_machines else store.path.name)
+                await _snapshot(store, database)
+                return await asyncio.to_thread(_complete, store, database, folder)
         except (OSError, sqlite3.Error) as error:
             message = f"Cannot back up to {folder}: {error}. Check the path and the free space."
             raise ReachError(message) from None
 
 
-def _back_up(store: Store, folder: Path) -> Backup:
-    if folder.is_relative_to(store.folder):
-        raise ReachError(f"{folder} is inside the store's own folder. Choose one outside it.")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if any(folder.iterdir()):
-        raise Conflict(f"{folder} is not empty, and a backup never overwrites. Name a new folder.")
-    done = Backup(folder / store.path.name)
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as draft:
-        database, data = Path(draft, store.path.name), Path(draft, store.folder.name)
-        task_ids, done.held = _copy_database(store, database)
-        data.mkdir(mode=0o700)
-        # After the snapshot: a file is on disk before the event that names it, and never changes.
-        for source in task_folders(store):
-            if source.name in task_ids:
-                done.files += _copy_files(source, data / source.relative_to(store.folder))
-        for inner, _, _ in os.walk(data):
-            sync_folder(Path(inner))
-        data.rename(folder / data.name)
-        database.rename(done.path)  # last, so that a folder with a database in it is a whole backup
-    sync_folder(folder)
-    done.tasks = len(task_ids)
-    return done
+async def _snapshot(store: Store, copy: Path) -> None:
+    """Writers go on."""
 
+    def by_sqlite() -> None:
+        with closing(connect(store.path)) as source:
+            source.execute("VACUUM INTO ?", [str(copy)])
 
-def _copy_database(store: Store, copy: Path) -> tuple[set[str], int]:
+    def row_by_row(source: Transaction) -> None:
+        migrate.prepare_file(copy)
+        with transaction(copy) as target:
+            copy_tables(source, target)
+
     copy.touch(mode=0o600)
-    now = store.clock()
-    with closing(connect(store.path)) as source:
-        source.execute("VACUUM INTO ?", [str(copy)])  # one snapshot, and writers go on
-    with closing(connect(copy)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        tx = Transaction(connection)
-        held = sum(_hold(tx, row["id"], now) for row in tx.all(_OPEN))
-        task_ids = {row["id"] for row in tx.run(_TASKS)}
-        connection.execute("COMMIT")
-    _sync(copy)
-    return task_ids, held
+    migrate.data_folder(copy).mkdir(mode=0o700)
+    await (store.db.scan(row_by_row) if store.spans_machines else asyncio.to_thread(by_sqlite))
+
+
+def _complete(store: Store, database: Path, folder: Path) -> Backup:
+    done, data, now = Backup(folder / database.name), migrate.data_folder(database), store.clock()
+    with transaction(database) as tx:
+        done.held = sum(_hold(tx, row["id"], now) for row in tx.all(_OPEN))
+        task_ids = {row["id"] for row in tx.each(_TASKS)}
+    _sync(database)
+    # After the snapshot: a file is stored before the event that names it, and never changes.
+    done.tasks, done.files = (
+        len(task_ids),
+        sum(1 for _ in store.files.fetch_all(data / store.files.root.name)),
+    )
+    for source in () if store.spans_machines else task_folders(store):
+        if source.name in task_ids:
+            done.files += _copy_files(source, data / source.relative_to(store.folder))
+    for inner, _, _ in os.walk(data):
+        sync_folder(Path(inner))
+    data.rename(folder / data.name)
+    database.rename(done.path)  # last, so that a folder with a database in it is a whole backup
+    sync_folder(folder)
+    return done
 
 
 def _hold(tx: Transaction, task_id: str, now: float) -> bool:

@@ -43,8 +43,10 @@ class Documents(Generic[T]):
         return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]
 
     def put(self, tx: Transaction, key: str, document: T, owner: str = "") -> None:
-        self.delete(tx, key, owner)
+        tx.run(_DROP, **self._where, owner=owner, key=key)
         tx.run(_ADD, **self._where, owner=owner, key=key, body=codec.to_text(document))
 
     def delete(self, tx: Transaction, key: str, owner: str = "") -> bool:
-        return tx.run(_DROP, **self._where, owner=owner, key=key).rowcount > 0
+        if found := tx.first(_GET, **self._where, owner=owner, key=key) is not None:
+            tx.run(_DROP, **self._where, owner=owner, key=key)
+        return found

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.events import (
+    DEFAULT_QUEUE,
     CallDiverted,
     CallFinished,
     CallStarted,
@@ -25,17 +26,19 @@ from agentreach.core.events import (
 from agentreach.core.state import TaskState, fold, session_key
 from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.schema import events, results, tasks, waits
+from agentreach.store.news import DEADLINES, halts_of
+from agentreach.store.schema import events, numbering, results, tasks, waits
 
 _decode_event = msgspec.json.Decoder(Event).decode
 _this_task = tasks.c.id == bindparam("task_id")
 
-_HEAD = Query(
+HEADS = (
     select(*tasks.c["id", "number", "app", "principal", "session", "root", "parent"])
-    .add_columns(*tasks.c["status", "owner", "epoch", "seq", "head"])
-    .where(_this_task, tasks.c.pruned_at.is_(None))
-    .with_for_update()
+    .add_columns(*tasks.c["status", "owner", "queue", "epoch", "seq", "head"])
+    .where(tasks.c.pruned_at.is_(None))
 )
+
+HEAD = Query(HEADS.where(_this_task))
 _EVENTS = Query(
     select(events.c.body)
     .where(events.c.task_id == bindparam("task_id"), events.c.seq > bindparam("after"))
@@ -47,11 +50,15 @@ _OPEN_CHILDREN = Query(
         tasks.c.parent == bindparam("task_id"), (tasks.c.status == "running") | (tasks.c.status == "waiting")
     )
 )
-_ADD_TASK = Query(insert(tasks), *(column.name for column in tasks.c if column.name != "number"))
+_COUNT_TASK = Query(update(numbering).values(last=numbering.c.last + 1))
+_ADD_TASK = Query(
+    insert(tasks).values(number=select(numbering.c.last).scalar_subquery()).inline(),
+    *(column.name for column in tasks.c if column.name != "number"),
+)
 _ADD_EVENT = Query(insert(events))
 _ADVANCE = Query(update(tasks).where(_this_task), "seq", "head", "updated_at")
-_SET_STATUS = Query(update(tasks).where(_this_task), "status", "owner")
-_SET_OWNER = Query(update(tasks).where(_this_task), "owner", "epoch")
+_SET_STATUS = Query(update(tasks).where(_this_task), "status", "owner", "queue")
+_SET_OWNER = Query(update(tasks).where(_this_task), "owner", "epoch", "queue")
 _ADD_WAIT = Query(insert(waits))
 _DROP_WAIT = Query(delete(waits).where(waits.c.id == bindparam("id")))
 _this_result = (results.c.task_id == bindparam("task_id")) & (results.c.call_id == bindparam("call_id"))
@@ -67,10 +74,16 @@ def link(previous_hash: str, body: bytes) -> str:
 
 def head(tx: Transaction, task_id: str) -> Row:
     """The task's row, which no other transaction can change until this one ends."""
-    row = tx.first(_HEAD, task_id=task_id)
+    row = tx.heads.pop(task_id, None) or tx.first(HEAD, task_id=task_id)
     if row is None:
         raise no_such_task(task_id)
-    return row
+    return head(tx, task_id) if tx.lock(lock_of(row)) else row
+
+
+def lock_of(task: Row) -> str:
+    """The tasks of a session, or of a family, read each other's calls. So they share a lock."""
+    name: str = task["session"] or task["id"]
+    return name
 
 
 def read(tx: Transaction, task_id: str, after: int = 0) -> list[Event]:
@@ -105,6 +118,7 @@ def create(
 ) -> None:
     body = codec.encode(started)
     first_hash = link(task_id, body)
+    tx.run(_COUNT_TASK)
     tx.run(
         _ADD_TASK,
         id=task_id,
@@ -117,6 +131,7 @@ def create(
         request=codec.clip(started.request, 200),
         status="running",
         owner=owner,
+        queue=DEFAULT_QUEUE,
         epoch=1,
         seq=1,
         head=first_hash,
@@ -127,6 +142,8 @@ def create(
         pruned_at=None,
     )
     tx.run(_ADD_EVENT, task_id=task_id, seq=1, body=body.decode(), hash=first_hash)
+    if owner is None:
+        tx.wake(task_id, started.app, DEFAULT_QUEUE, is_new=started.parent is None)
     if started.outside_text and (session := session_key(started)):
         sessions.mark_outside_text(tx, session, task_id, started.at)
 
@@ -137,6 +154,7 @@ def append(
     new: Sequence[Event],
     bodies: Mapping[str, bytes] | None = None,
     known: Sequence[Event] = (),
+    by_owner: bool = False,
 ) -> None:
     """Add events after `task`, a row from `head`.
 
@@ -153,8 +171,11 @@ def append(
         _index(tx, task, event)
     tx.run_many(_ADD_EVENT, rows)
     tx.run(_ADVANCE, task_id=task_id, seq=seq, head=last_hash, updated_at=new[-1].at)
-    if status != task["status"]:
-        tx.run(_SET_STATUS, task_id=task_id, status=status, owner=None)  # a waiting task holds no worker
+    tx.tell(task_id, seq)
+    if task["owner"] and not by_owner:
+        tx.tell(task["owner"], task_id)
+    if status != task["status"] or (isinstance(new[-1], CancelRequested) and _is_queued_apart(task)):
+        _set_status(tx, task, status)
     if status != "running":
         overview.index(tx, task, [*known[: task["seq"]], *new] if known else read(tx, task_id))
     for call_id, result in (bodies or {}).items():
@@ -162,6 +183,19 @@ def append(
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
     if task["session"]:  # every task of a family has one
         _tell_family(tx, task, new[-1])
+
+
+def _is_queued_apart(task: Row) -> bool:
+    """Its queue may have no worker, and that must not hold up a cancel."""
+    return task["owner"] is None and task["queue"] != DEFAULT_QUEUE
+
+
+def _set_status(tx: Transaction, task: Row, status: str) -> None:
+    # A waiting task holds no worker.
+    tx.run(_SET_STATUS, task_id=task["id"], status=status, owner=None, queue=DEFAULT_QUEUE)
+    tx.tell(halts_of(task["id"]))
+    if status == "running":
+        tx.wake(task["id"], task["app"], DEFAULT_QUEUE, is_new=False)
 
 
 def _tell_family(tx: Transaction, task: Row, last: Event) -> None:
@@ -184,11 +218,19 @@ def _tell_family(tx: Transaction, task: Row, last: Event) -> None:
             )
 
 
-def set_owner(tx: Transaction, task: Row, owner: str | None) -> int:
+def set_owner(tx: Transaction, task: Row, owner: str) -> int:
     """Returns the new epoch. Appends that carry an older one fail from now on."""
     epoch: int = task["epoch"] + 1
-    tx.run(_SET_OWNER, task_id=task["id"], owner=owner, epoch=epoch)
+    tx.run(_SET_OWNER, task_id=task["id"], owner=owner, epoch=epoch, queue=task["queue"])
     return epoch
+
+
+def release(tx: Transaction, task: Row, queue: str | None = None, after_seconds: float = 0) -> None:
+    """Leave a running task to the next worker, of its own queue or of another."""
+    queue = queue or task["queue"]
+    tx.run(_SET_OWNER, task_id=task["id"], owner=None, epoch=task["epoch"] + 1, queue=queue)
+    tx.tell(halts_of(task["id"]))
+    tx.wake(task["id"], task["app"], queue, is_new=False, after_seconds=after_seconds)
 
 
 def _index(tx: Transaction, task: Row, event: Event) -> None:
@@ -204,6 +246,8 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             body=codec.to_text(wait),
             **times,
         )
+        if wait.deadline:
+            tx.tell(DEADLINES, wait.deadline)
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
     elif task["session"] and isinstance(event, CallStarted | CallDiverted | CallFinished):

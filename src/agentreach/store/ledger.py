@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from agentreach.core.events import Event
+from agentreach.core.events import CallFinished, Event
 from agentreach.core.state import TaskState, fold
 from agentreach.store import journal
 from agentreach.store.database import Transaction
@@ -30,8 +30,8 @@ class Interrupted(Exception):
 
 class Ledger:
     def __init__(self, store: Store, state: TaskState, epoch: int) -> None:
-        self.store, self.state, self._epoch = store, state, epoch
-        self.committed_seq = state.seq
+        self.store, self.state, self.epoch = store, state, epoch
+        self._committed_seq = state.seq
         self._loop = asyncio.get_running_loop()
         self.is_stopped = False
         self._interrupts: set[Callable[[], None]] = set()
@@ -41,6 +41,10 @@ class Ledger:
         self._timer: asyncio.TimerHandle | None = None
         self._flushes: set[asyncio.Task[None]] = set()
         self._broken: Exception | None = None
+
+    @property
+    def is_saved(self) -> bool:
+        return not self._unsaved
 
     def record(self, event: Event, bodies: Mapping[str, bytes] | None = None) -> None:
         """Apply an event now. It is saved with the next commit, which comes within moments."""
@@ -62,10 +66,11 @@ class Ledger:
             self._unsaved, self._bodies = [], {}
             try:
                 refolded, decided = await self.store.db.write(
-                    lambda tx: self._save(tx, saving, bodies, decide), synced=synced
+                    lambda tx: self._save(tx, saving, bodies, decide), task_id=self.state.id, synced=synced
                 )
             except Exception as error:
                 self._broken = error  # the state is ahead of the journal now, so nothing may build on it
+                self._unsaved, self._bodies = saving + self._unsaved, bodies | self._bodies
                 self.stop()
                 raise
             self._catch_up(refolded, decided)
@@ -76,6 +81,10 @@ class Ledger:
         """Returns once all that is recorded is on disk."""
         if self._unsaved or self._committing.locked() or self._broken:
             await self.commit()
+
+    def unsaved_endings(self) -> list[tuple[CallFinished, bytes | None]]:
+        """What only we know, once a commit has failed: how calls ended, each with its result."""
+        return [(it, self._bodies.get(it.call_id)) for it in self._unsaved if isinstance(it, CallFinished)]
 
     def commit_soon(self) -> None:
         """Commit in the background, which also brings in what others have appended."""
@@ -130,21 +139,21 @@ class Ledger:
         self, tx: Transaction, saving: list[Event], bodies: dict[str, bytes], decide: Decision | None
     ) -> tuple[TaskState | None, Sequence[Event]]:
         task = journal.head(tx, self.state.id)
-        if task["epoch"] != self._epoch:
+        if task["epoch"] != self.epoch:
             raise OwnershipLost(self.state.id)
-        moved = task["seq"] != self.committed_seq
+        moved = task["seq"] != self._committed_seq
         refolded = fold(self.state.id, [*journal.read(tx, self.state.id), *saving]) if moved else None
         decided = decide(tx, refolded or self.state) if decide else ()
         for event in decided:
             event.at = self.store.clock()
-        journal.append(tx, task, [*saving, *decided], bodies, (refolded or self.state).events)
+        journal.append(tx, task, [*saving, *decided], bodies, (refolded or self.state).events, by_owner=True)
         return refolded, decided
 
     def _catch_up(self, refolded: TaskState | None, decided: Sequence[Event]) -> None:
         self.state = refolded or self.state
         for event in (*decided, *self._unsaved) if refolded else decided:
             self.state.apply(event)
-        self.committed_seq = self.state.seq - len(self._unsaved)
+        self._committed_seq = self.state.seq - len(self._unsaved)
         if self.state.cancelling:
             self.stop()
 

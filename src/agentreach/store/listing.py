@@ -1,5 +1,6 @@
 """Finding tasks and waits without reading their journals."""
 
+import math
 import re
 from datetime import datetime
 
@@ -18,7 +19,8 @@ _decode_wait = msgspec.json.Decoder(Wait).decode
 _for_people = (waits.c.kind != "timer") & (waits.c.kind != "callback")
 _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
-_RUNNING = Query(select(tasks.c.id, tasks.c.owner).where(_running).order_by(tasks.c.number))
+_RUNNING = Query(select(*tasks.c["id", "owner", "queue"]).where(_running).order_by(tasks.c.number))
+_OWNERS = Query(select(tasks.c.owner, func.count()).where(_running).group_by(tasks.c.owner))
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
 _BY_KEY = Query(select(tasks.c.id).where(tasks.c.idempotency_key == bindparam("key")))
 _BY_CALL = Query(
@@ -128,13 +130,17 @@ def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:
     return [row[0] for row in tx.all(_OVERDUE, app=app, now=now)]
 
 
-def next_deadline(tx: Transaction, app: str) -> float | None:
-    deadline: float | None = tx.scalar(_NEXT_DEADLINE, app=app)
-    return deadline
+def next_deadline(tx: Transaction, app: str) -> float:
+    return tx.scalar(_NEXT_DEADLINE, app=app) or math.inf
 
 
 def running_tasks(tx: Transaction, app: str) -> list[Row]:
     return tx.all(_RUNNING, app=app)
+
+
+def owners(tx: Transaction, app: str) -> dict[str | None, int]:
+    """How many running tasks each node has, and how many have none."""
+    return {owner: count for owner, count in tx.all(_OWNERS, app=app)}  # noqa: C416
 
 
 def owned_tasks(tx: Transaction, app: str, owner: str) -> list[Row]:

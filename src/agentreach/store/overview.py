@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Table, bindparam, case, delete, func, insert, select
+from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, case, cast, delete, func, insert, select
 
 from agentreach.core.calls import CallState
 from agentreach.core.events import CallDiverted, Event, TaskStarted, ToolsOffered
@@ -75,7 +75,7 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
 def _row(call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:
     (status, outcome), began = standing(call), began or call.started_at
     return {
-        "tool": call.tool,
+        "tool": call.tool[:200],  # a model may make up any name, and this one is indexed
         "contract": "" if call.degraded else call.call.contract,
         "risk": call.risk,
         "status": status,
@@ -128,13 +128,15 @@ def periods(tx: Transaction, app: str, principal: str | None, edges: Sequence[fl
     it = task_totals.c
     within = belongs(task_totals, app, principal) & (it.at >= bindparam("start")) & (it.at < bindparam("end"))
     counts = (func.count(case((it.status == status, 1))) for status in ("success", "failed"))
-    tokens = (func.coalesce(func.sum(column), 0) for column in (it.input_tokens, it.output_tokens))
+    tokens = (
+        cast(func.coalesce(func.sum(column), 0), BigInteger) for column in (it.input_tokens, it.output_tokens)
+    )
     totals = Query(select(func.count(), *counts, *tokens).where(within))
     sample = Query(select(it.seconds).where(within).order_by(it.at.desc()).limit(SAMPLE))
     found = []
     for start, end in pairwise(edges):
         ((count, succeeded, failed, read, written),) = tx.all(totals, start=start, end=end)
-        seconds = sorted(row[0] for row in tx.run(sample, start=start, end=end))
+        seconds = sorted(row[0] for row in tx.all(sample, start=start, end=end))
         found.append(Period(start, count, succeeded, failed, read, written, seconds))
     return found
 

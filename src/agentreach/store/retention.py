@@ -6,34 +6,48 @@ idempotency key, and a session keeps its last handle number, its outside-text ma
 
 import asyncio
 import shutil
-import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from msgspec import Struct
-from sqlalchemy import Double, Text, bindparam, cast, delete, func, insert, null, or_, select, text, update
+from sqlalchemy import (
+    Double,
+    Integer,
+    Text,
+    bindparam,
+    case,
+    cast,
+    delete,
+    func,
+    insert,
+    null,
+    or_,
+    select,
+    update,
+)
 
 from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal
-from agentreach.store.database import Query, Row, StoreError, Transaction, connect
+from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.holds import attempts_of
+from agentreach.store.nodes import is_locked
+from agentreach.store.schema import cache, documents, events, holds, results, task_totals, tasks
 from agentreach.store.schema import calls as call_index
-from agentreach.store.schema import documents, events, results, task_totals, tasks
 from agentreach.store.schema import session_calls as calls
 from agentreach.store.store import Store
 
 # For this long an identical direct write counts as a re-send, and so its task must stay.
 RESEND_SECONDS = 3600
 SEEN_EVENT_SECONDS = 7 * 86400  # at the least, since senders retry for days
-QUICK_REWRITE_BYTES = 256 * 1024**2
 
 _BATCH_TASKS = 200
 _BATCH_EVENTS = 2000
-_YOUNG_LOCK_SECONDS = 60  # its owner may be between creating and locking it
+_YOUNG_LOCK_SECONDS = 60
 
 _unpruned = tasks.c.pruned_at.is_(None)
 _is_open = or_(tasks.c.status == "running", tasks.c.status == "waiting")
@@ -59,7 +73,7 @@ _OPEN_CHILD = Query(select(tasks.c.id).where(tasks.c.parent == _task_id, _is_ope
 _SENSITIVE = Query(select(calls.c.call_id).where(_of_task, calls.c.risk == "L2").limit(1))
 _PRUNED_AT = Query(select(tasks.c.pruned_at).where(tasks.c.id == _task_id))
 _TO_REMEMBER = Query(
-    select(func.max(calls.c.handle), func.max(calls.c.outside_text)).where(_of_task | _remnant)
+    select(func.max(calls.c.handle), func.max(cast(calls.c.outside_text, Integer))).where(_of_task | _remnant)
 )
 _DROP_REMNANT = Query(delete(calls).where(_remnant))
 _ADD_REMNANT = Query(
@@ -71,8 +85,12 @@ _its_webhook = (
 )
 _UNDELIVERED = Query(select(documents.c.key).where(_its_webhook, documents.c.owner == "pending"))
 _seen_event = (documents.c.app == bindparam("app")) & (documents.c.kind == "seen event")
-_FORGET_EVENTS = Query(delete(documents).where(_seen_event, cast(documents.c.body, Double) < bindparam("at")))
-_OVERWRITE = Query(text("PRAGMA secure_delete=ON"))
+_seen_at = case((_seen_event, cast(documents.c.body, Double)))  # other kinds hold no number
+_LAPSED = [
+    Query(delete(documents).where(_seen_event, _seen_at < bindparam("seen_at"))),
+    Query(delete(cache).where(cache.c.expires_at < bindparam("now"))),
+    Query(delete(holds).where(holds.c.until < bindparam("now"))),
+]
 _its_totals = (
     (task_totals.c.app == bindparam("app"))
     & (task_totals.c.at == bindparam("created_at"))
@@ -83,6 +101,8 @@ _REMOVALS = [
     Query(delete(task_totals).where(_its_totals)),
     Query(delete(events).where(events.c.task_id == _task_id)),
     Query(delete(documents).where(_its_webhook, documents.c.owner == "done")),
+    Query(delete(cache).where(cache.c.task_id == _task_id)),
+    Query(delete(holds).where(holds.c.name == bindparam("attempts"))),
     Query(delete(results).where(results.c.task_id == _task_id)),
     Query(delete(calls).where(_of_task, calls.c.unsettled_effect.is_(None))),
     Query(update(calls).where(_of_task).values(handle=null())),
@@ -108,7 +128,7 @@ async def prune(
     """Safe while serving: each batch is chosen and removed in one short transaction."""
     if not older_than_seconds >= 0:
         raise ReachError("The age to prune at must be 0 or more.")
-    with sole_upkeep(store):
+    async with sole_upkeep(store):
         pruning, after = _Pruning(store, app, store.clock() - older_than_seconds, dry_run), 0
         run = store.db.scan if dry_run else store.db.write
         while True:
@@ -122,24 +142,26 @@ async def prune(
         await store.db.scan(pruning.sweep_files)
         if not dry_run:
             seen_at = store.clock() - max(older_than_seconds, SEEN_EVENT_SECONDS)
-            await store.db.write(lambda tx: tx.run(_FORGET_EVENTS, app=app, at=seen_at).rowcount)
+            for removal in _LAPSED:
+                await store.db.write(
+                    methodcaller("run", removal, app=app, seen_at=seen_at, now=store.clock())
+                )
             pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
-            pruning.done.erased = await asyncio.to_thread(_erase, store.path, rewrite)
+            pruning.done.erased = await asyncio.to_thread(store.db.erase, rewrite)
     return pruning.done
 
 
-@contextmanager
-def sole_upkeep(store: Store) -> Iterator[None]:
+@asynccontextmanager
+async def sole_upkeep(store: Store) -> AsyncIterator[None]:
     """A prune must not remove files that a backup has yet to copy."""
-    lock = FileLock(store.folder / "upkeep.lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise Conflict("A prune or a backup of this store is running. Try again when it has ended.") from None
-    try:
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(store.holds.alone("upkeep", patience_seconds=0))
+        except TimeoutError:
+            raise Conflict(
+                "A prune or a backup of this store is running. Try again when it has ended."
+            ) from None
         yield
-    finally:
-        lock.release()
 
 
 class _Pruning:
@@ -151,13 +173,12 @@ class _Pruning:
 
     def batch(self, tx: Transaction, after: int) -> list[tuple[Row, bool]]:
         """The next old tasks, each with whether it went."""
-        tx.run(_OVERWRITE)
         seen: list[tuple[Row, bool]] = []
         old = tx.all(_NEXT, app=self._app, after=after, before=self._before)
         needed_until = self._last_readers(tx, {task["session"] for task in old})
-        straggling, room = self._straggling(), _BATCH_EVENTS
+        room = _BATCH_EVENTS
         for task in old:
-            stays = task["number"] < needed_until.get(task["session"], 0) or task["id"] in straggling
+            stays = task["number"] < needed_until.get(task["session"], 0) or self._straggles(tx, task["id"])
             goes = not (stays or self._is_needed(tx, task))
             seen.append((task, goes))
             if goes:
@@ -197,10 +218,9 @@ class _Pruning:
         # Re-sends are matched against recent writes, and a burst of L2 calls is counted from them.
         return is_recent and bool(task["call_key"] or tx.first(_SENSITIVE, task_id=task["id"]))
 
-    def _straggling(self) -> set[str]:
-        """Tasks with a write that has outlived them. Its late result needs their journal."""
-        names = (path.name for path in (self._store.folder / "locks").glob("*-*"))
-        return {name.partition("-")[0] for name in names if _is_alive(self._store, name)}
+    def _straggles(self, tx: Transaction, task_id: str) -> bool:
+        """A write has outlived the task. Its late result needs the journal."""
+        return any(life != "gone" for life in self._store.holds.lives(tx, attempts_of(task_id)).values())
 
     def _is_pruned(self, tx: Transaction, task_id: str) -> bool:
         return task_id in self._as_if_pruned or tx.scalar(_PRUNED_AT, task_id=task_id) is not None
@@ -212,7 +232,8 @@ class _Pruning:
         if task["session"] not in (None, task["root"]):  # a family's own scope ends with it
             _remember(tx, task["session"], task["id"])
         for removal in _REMOVALS:
-            tx.run(removal, app=self._app, task_id=task["id"], **task)
+            tx.run(removal, app=self._app, task_id=task["id"], attempts=attempts_of(task["id"]), **task)
+        self._store.files.forget(tx, task["id"])
         tx.run(_MARK, task_id=task["id"], pruned_at=self._now)
 
 
@@ -227,12 +248,12 @@ def _remember(tx: Transaction, session: str, task_id: str) -> None:
     ((handle, outside_text),) = tx.all(_TO_REMEMBER, task_id=task_id, key=session)
     if handle or outside_text:
         tx.run(_DROP_REMNANT, key=session)
-        tx.run(_ADD_REMNANT, call_id=session, session=session, handle=handle, outside_text=outside_text)
+        tx.run(_ADD_REMNANT, call_id=session, session=session, handle=handle, outside_text=bool(outside_text))
 
 
 def task_folders(store: Store) -> list[Path]:
     """Those of results and of scratch files. Each has its task's id for a name."""
-    roots = (store.results_folder("_").parent, store.scratch_folder("_").parent)
+    roots = (store.files.root, store.scratch_root)
     return [folder for root in roots for folder in root.glob("*")]
 
 
@@ -247,46 +268,10 @@ def _remove_folder(folder: Path) -> None:
         raise ReachError(f"Cannot remove {folder}: {error}. Put that right, and prune again.") from None
 
 
-def _is_alive(store: Store, lock: str) -> bool:
-    """Asking removes the file of a dead owner."""
-    with suppress(FileNotFoundError):
-        age = time.time() - (store.folder / "locks" / lock).stat().st_mtime
-        return age < _YOUNG_LOCK_SECONDS or store.locks.is_held(lock)
-    return False
-
-
 def _sweep_locks(store: Store) -> int:
-    names = [path.name for path in (store.folder / "locks").iterdir() if path.name != "schema"]
-    return sum(not _is_alive(store, name) for name in names)
-
-
-def _erase(path: Path, whatever_size: bool) -> bool:
-    """Deleted rows are overwritten, but SQLite leaves scraps of them behind when it moves rows between pages.
-
-    Only a rewrite removes those, and writers wait for it.
-    """
-    try:
-        with closing(connect(path)) as connection:
-            pages, free, page_bytes = (
-                connection.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("page_count", "freelist_count", "page_size")
-            )
-            rewrites = whatever_size or (pages - free) * page_bytes <= QUICK_REWRITE_BYTES
-            if rewrites:
-                connection.execute("VACUUM")
-            return _empty_log(connection) and rewrites
-    except sqlite3.Error as error:
-        message = (
-            f"The tasks are pruned, but rewriting {path} failed: {error}. Free some space and prune again."
-        )
-        raise StoreError(message) from None
-
-
-def _empty_log(connection: sqlite3.Connection) -> bool:
-    """The write-ahead log still holds the old pages. Writers wait while we try, so tries are short."""
-    connection.execute("PRAGMA busy_timeout=200")
-    for _ in range(20):
-        if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            return True
-        time.sleep(0.2)
-    return False
+    """A young one's owner may be between creating and locking it."""
+    swept = 0
+    for path in store.folder.glob("locks/*"):
+        with suppress(FileNotFoundError):
+            swept += path.stat().st_mtime < time.time() - _YOUNG_LOCK_SECONDS and not is_locked(path)
+    return swept

@@ -53,6 +53,7 @@ class SignedUrls:
             path = self._store.results_folder(task_id) / f"link-{secrets.token_hex(8)}"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(file.read_bytes())
+            self._store.files.share(path)
         expires = str(int(self._store.clock() + LINK_SECONDS))
         token = self._signed(f"file {file.name}", path.parent.name, path.name, expires)
         return f"{self.public_url}/agent/link/{token}/{quote(file.name, safe='')}"

@@ -1,4 +1,4 @@
-"""A store: one SQLite file, and beside it a folder for large results and locks."""
+"""A store: a database, and a folder for large results and scratch files."""
 
 import logging
 import tempfile
@@ -8,11 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from agentreach.core.errors import ConfigError, NotFound
-from agentreach.core.events import Event
+from agentreach.core.events import DEFAULT_QUEUE, Event
 from agentreach.core.state import TaskState
 from agentreach.store import journal, migrate
 from agentreach.store.database import Database, Transaction
-from agentreach.store.locks import Locks
+from agentreach.store.files import Files
+from agentreach.store.holds import Holds
+from agentreach.store.nodes import LocalNodes, Nodes
+from agentreach.store.sqlite import SqliteDatabase
 
 Clock = Callable[[], float]
 # Hears of each commit made in this process: the task's state after it, and the new events.
@@ -21,30 +24,63 @@ Amendment = Callable[[TaskState], Sequence[Event]]
 
 
 class Store:
+    db: Database
+    nodes: Nodes
+    files: Files
+    folder: Path
+    path: Path  # of a SQLite store
+
     def __init__(self, url: str, folder: Path, clock: Clock) -> None:
-        self.clock = clock
+        self.clock, self.spans_machines = clock, is_postgresql(url)
         self.watchers: list[Watcher] = []
+        self.queues = {DEFAULT_QUEUE}  # those that this node works on
+        self.stragglers: set[tuple[str, str]] = (
+            set()
+        )  # tasks and calls whose writes outlive their timeouts here
         self._temporary = (
             tempfile.TemporaryDirectory() if url in ("sqlite://", "sqlite:///:memory:") else None
         )
-        self.path = Path(self._temporary.name, "reach.db") if self._temporary else file_of(url, folder)
-        self.folder = self.path.with_name(self.path.name + ".data")
-        try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.folder / "locks").mkdir(exist_ok=True)
-        except OSError as error:
-            raise ConfigError(f"Cannot create {self.folder}: {error.strerror}. Check `store`.") from None
-        migrate.prepare(self.path, self.folder / "locks" / "schema")
+        if self.spans_machines:
+            self._open_postgresql(url, folder)
+        else:
+            self._open_sqlite(
+                Path(self._temporary.name, "reach.db") if self._temporary else file_of(url, folder)
+            )
+        self.news, self.holds = self.db.news, Holds(self.db, self.nodes, clock)
         self.scratch_root = self.folder / "scratch"
-        self.locks = Locks(self.folder / "locks")
-        self.db = Database(self.path)
+
+    def _open_sqlite(self, path: Path) -> None:
+        self.path, self.folder = path, _made(migrate.data_folder(path))
+        self.nodes = LocalNodes(
+            _made(self.folder / "locks")
+        )  # first, so that `reach store copy` sees us or we see its mark
+        try:
+            migrate.prepare_file(path)
+        except BaseException:
+            self.nodes.leave()
+            raise
+        self.db, self.files = SqliteDatabase(path), Files(self.folder / "results")
+
+    def _open_postgresql(self, url: str, folder: Path) -> None:
+        try:
+            from agentreach.store.postgres import opening
+        except ImportError as error:
+            fix = 'Run: pip install "/path/to/agent-reach[postgres]"'
+            raise ConfigError(f"A PostgreSQL store needs the extra `postgres` ({error}). {fix}") from None
+        server, store_id = opening.prepared(url)
+        self.folder = _made(folder / ".reach" / f"postgresql-{store_id[:8]}.data")
+        self.db, self.nodes, self.files = opening.parts(server, store_id, self.folder)
 
     @property
     def is_temporary(self) -> bool:
         return self._temporary is not None
 
+    def serves(self, queue: str) -> bool:
+        """Queues tell machines apart, so on one machine every node serves them all."""
+        return queue in self.queues or not self.spans_machines
+
     def results_folder(self, task_id: str) -> Path:
-        return self.folder.joinpath("results", task_id)
+        return self.files.folder(task_id)
 
     def scratch_folder(self, task_id: str) -> Path:
         return self.scratch_root / task_id
@@ -67,9 +103,8 @@ class Store:
         self, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None
     ) -> TaskState:
         """Append to a task that we need not own. `decide` sees its state inside the transaction."""
-        state, new = await self.db.write(
-            partial(self.amend_in, task_id=task_id, decide=decide, bodies=bodies)
-        )
+        work = partial(self.amend_in, task_id=task_id, decide=decide, bodies=bodies)
+        state, new = await self.db.write(work, task_id=task_id)
         self.announce(state, new)
         return state
 
@@ -93,13 +128,28 @@ class Store:
 
     async def close(self) -> None:
         await self.db.close()
+        self.nodes.leave()
         if self._temporary:
             self._temporary.cleanup()
 
 
+def is_postgresql(url: str) -> bool:
+    return url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://"))
+
+
 def file_of(url: str, folder: Path) -> Path:
     if not url.startswith("sqlite:///"):
-        scheme = url.partition("://")[0] if "://" in url else url
-        raise ConfigError(f'store: "{scheme}" is not a store this version opens. Use "sqlite:///PATH".')
+        scheme = url.partition("://")[0] if "://" in url else url.partition("password")[0]
+        raise ConfigError(
+            f'store: "{scheme}" is not a kind of store. Use "sqlite:///PATH" or "postgresql://USER@HOST/NAME".'
+        )
     # Links are followed, so that every process finds the same locks.
     return (folder / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()
+
+
+def _made(folder: Path) -> Path:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot create {folder}: {error.strerror}. Check `store`.") from None
+    return folder

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from agentreach.core.bounds import Bound, parse_bounds
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.schemas import Schema
 from agentreach.toolkit.signature import LeanSchema, Signature
 
@@ -27,6 +28,12 @@ def parse_rate(rate: str) -> tuple[int, int] | None:
     """A rate such as 20/min, as a count and a period in seconds."""
     match = _RATE.fullmatch(rate)
     return (int(match[1]), _SECONDS[match[2][0]]) if match else None
+
+
+def queue_problem(queue: str) -> str | None:
+    if queue == DEFAULT_QUEUE or (re.fullmatch(r"[\w-]+", queue) and len(queue.encode()) <= 30):
+        return None
+    return f'queue is "{queue[:40]}". Give it a name of letters, digits, - and _, of at most 30 bytes.'
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +59,7 @@ class Tool:
     needs_approver: bool = False  # the requester's own confirmation is not enough
     enabled: bool = True
 
+    queue: str = DEFAULT_QUEUE  # in a cluster, only this queue's workers run it
     timeout: float | None = None
     retries: int = 2
     concurrency: int | None = None
@@ -106,7 +114,7 @@ class Tool:
             self.checked_bounds  # noqa: B018
         except ValueError as error:
             return str(error)
-        return None
+        return queue_problem(self.queue)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The plain function, past the pipeline, as in a unit test."""

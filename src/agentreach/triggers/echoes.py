@@ -78,10 +78,12 @@ class Echoes:
 
     async def _guess(self, latest: _Started, event: CloudEvent) -> TaskState | None:
         run = self._dispatcher.runs.get(latest.task_id)
-        if run and any(it.running and it.tool != read_input.name for it in run.ledger.state.unfinished()):
-            return run.ledger.state
-        if latest.subject and latest.subject == event.subject:
-            state, since = await self._store.load(latest.task_id), self._store.clock() - _ECHO_SECONDS
-            if any(call.writes and (call.started_at or 0) > since for call in state.calls.values()):
-                return state
-        return None
+        has_subject = latest.subject and latest.subject == event.subject
+        if not (run or has_subject or self._store.spans_machines):
+            return None
+        state = run.ledger.state if run else await self._store.load(latest.task_id)
+        if any(it.running and it.tool != read_input.name for it in state.unfinished()):
+            return state
+        since = self._store.clock() - _ECHO_SECONDS
+        has_written = any(call.writes and (call.started_at or 0) > since for call in state.calls.values())
+        return state if has_subject and has_written else None

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal
@@ -15,8 +15,9 @@ from pydantic import BaseModel, ConfigDict
 from agentreach.core.errors import Busy, ConfigError, ReachError
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.validation import validated
-from agentreach.dispatch.dispatcher import POLL_SECONDS, Dispatcher
+from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.policy import access
+from agentreach.store.news import TRIGGERS
 from agentreach.store.store import Store
 from agentreach.triggers.definitions import EventTrigger, Timing
 from agentreach.triggers.launching import Actor, Launcher
@@ -65,8 +66,8 @@ class Triggers:
                 observers[name] = Observer(trigger, actor, store, app, launcher, dispatcher)
             else:
                 timed[name] = validated(Timing, identity.model_extra, where), actor
-        self._has_held = asyncio.Event()
-        self.observers = Observers(observers, self._has_held)
+        self._news = store.news
+        self.observers = Observers(observers)
         self.schedules = Schedules(store, app, launcher, timed)
         self._not_before: dict[str, float] = {}
         self._running: asyncio.Task[None] | None = None
@@ -99,26 +100,23 @@ class Triggers:
         ]
 
     async def _run(self) -> None:
-        while True:
-            self._has_held.clear()
-            try:
-                due_in = await self.start_due()
-            except ReachError as error:
-                log.error("Triggers cannot run for now: %s", error)
-                due_in = _RETRY_SECONDS
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(0.001, min(due_in, POLL_SECONDS))):
-                    await self._has_held.wait()
+        with self._news.alarm(TRIGGERS) as alarm:
+            while True:
+                try:
+                    await alarm.wait(await self.start_due())
+                except ReachError as error:
+                    log.error("Triggers cannot run for now: %s", error)
+                    await alarm.wait()
 
     async def _try(self, name: str, start: Callable[[], Awaitable[float | None]]) -> float:
         """One trigger's trouble must not hold up the others. What it could not start stays due."""
         if self._not_before.get(name, 0) <= time.monotonic():
             self._not_before.pop(name, None)
             try:
-                return POLL_SECONDS if (due_in := await start()) is None else due_in
+                return math.inf if (due_in := await start()) is None else due_in
             except Busy:
                 self._not_before[name] = time.monotonic() + 1
             except Exception as error:
                 log.error("Trigger %s cannot start its task: %s", name, error)
                 self._not_before[name] = time.monotonic() + _RETRY_SECONDS
-        return POLL_SECONDS
+        return 1

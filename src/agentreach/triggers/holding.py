@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agentreach.core.codec import digest
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
+from agentreach.store.news import TRIGGERS
 from agentreach.triggers.cloud_events import CloudEvent
 from agentreach.triggers.echoes import Chain
 
@@ -49,6 +50,7 @@ class Holding:
             held = self._gathered(tx, held, quiet_seconds)
             self._latest_keys.put(tx, held.group, held.key, self._trigger)
         self._queue.put(tx, held.key, held, self._trigger)
+        tx.tell(TRIGGERS)
         return True
 
     def first(self, tx: Transaction, most: int) -> list[Held]:

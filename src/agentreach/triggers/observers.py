@@ -14,7 +14,6 @@ from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, NotFound
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.intake import Accepted
-from agentreach.execution.limiting import Rate
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import parse_rate
 from agentreach.triggers.cloud_events import CloudEvent
@@ -50,8 +49,7 @@ class Observer:
     ) -> None:
         self.trigger, self.actor, self._store, self._launcher = trigger, actor, store, launcher
         self._holding, self._echoes = Holding(app, actor.trigger), Echoes(store, dispatcher)
-        rate = parse_rate(trigger.rate or "")
-        self._rate = rate and Rate(*rate)
+        self._rate, self._turns = parse_rate(trigger.rate or ""), f"trigger {app} {actor.trigger}"
 
     def wants(self, event: CloudEvent) -> bool:
         trigger = self.trigger
@@ -71,22 +69,23 @@ class Observer:
 
     async def release(self) -> float:
         """Start the tasks of the held events whose time has come. Returns how long until the next's."""
-        db, rate, now = self._store.db, self._rate, self._store.clock()
-        if rate and (delay := rate.delay()):
-            return delay
+        db, now = self._store.db, self._store.clock()
         first = await db.read(partial(self._holding.first, most=1))
         if not first or first[0].due_at > now:
             return first[0].due_at - now if first else math.inf
-        due = []
+        due, delay = [], 0.0
         for held in await db.read(partial(self._holding.first, most=_RELEASED_AT_A_TIME)):
-            if held.due_at > now or (rate and rate.delay()):
+            if held.due_at > now or (delay := await self._delay_of(held)):
                 break
             due.append(held)
-            if rate:
-                rate.reserve(0)
-        await _together(map(self._launch, due))
-        await db.write(partial(self._holding.remove, started=due))
-        return 0
+        if due:
+            await _together(map(self._launch, due))
+            await db.write(partial(self._holding.remove, started=due))
+        return delay
+
+    async def _delay_of(self, held: Held) -> float:
+        """By the event's key, so that two nodes which release the same one use a single turn."""
+        return await self._store.holds.try_to_take(self._turns, held.key, *self._rate) if self._rate else 0
 
     async def _launch_or_hold(self, held: Held) -> tuple[str | None, bool]:
         if not (self.trigger.debounce_seconds or self._rate):
@@ -125,8 +124,8 @@ class Observer:
 
 
 class Observers:
-    def __init__(self, by_name: Mapping[str, Observer], has_held: asyncio.Event) -> None:
-        self.by_name, self._has_held = by_name, has_held
+    def __init__(self, by_name: Mapping[str, Observer]) -> None:
+        self.by_name = by_name
 
     async def emit(self, event: CloudEvent) -> Emitted:
         emitted, were_new = Emitted(), []
@@ -138,7 +137,6 @@ class Observers:
                     emitted.task_ids.append(task_id)
                 else:
                     emitted.held_by.append(name)
-                    self._has_held.set()
         emitted.duplicate = bool(were_new) and not any(were_new)
         return emitted
 

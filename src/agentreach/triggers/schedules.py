@@ -19,6 +19,7 @@ from agentreach.policy import access
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
+from agentreach.store.news import TRIGGERS
 from agentreach.store.store import Store
 from agentreach.triggers.definitions import Timing
 from agentreach.triggers.launching import Actor, Launcher
@@ -89,6 +90,7 @@ class Schedules:
             self._stored.put(tx, stored.name, stored, principal.id)
             self._progress.put(tx, stored.name, _Progress(now, _times(checked)))
             self._revision.put(tx, "", secrets.token_hex(8))
+            tx.tell(TRIGGERS)
 
         await self._store.db.write(put)
         return Schedule(stored.name, stored.timing, principal.id, False, self._next_runs(checked), None)

@@ -7,7 +7,7 @@ are open tasks. The reader moves on only after it has acted, so after a crash it
 from collections.abc import Mapping
 
 from msgspec import Struct
-from sqlalchemy import Integer, bindparam, cast, func, or_, select
+from sqlalchemy import Integer, bindparam, case, cast, func, or_, select
 
 from agentreach.core.events import OPEN
 from agentreach.store.database import Query, Transaction
@@ -25,7 +25,7 @@ _NEW = Query(
     .where(tasks.c.app.concat("") == bindparam("app"))  # by number, not by the index on app
     .where(or_(tasks.c.updated_at >= bindparam("since"), *(tasks.c.status == status for status in OPEN)))
 )
-_seen = cast(documents.c.body, Integer)
+_seen = case((documents.c.kind == _KIND, cast(documents.c.body, Integer)))  # other kinds hold no number
 _MOVED = Query(
     select(tasks.c.id, _seen)
     .join_from(documents, tasks, tasks.c.id == documents.c.key)

@@ -1,0 +1,136 @@
+"""A worker on PostgreSQL, where Procrastinate is the queue.
+
+A job only says that a task may be able to run. Who runs it is settled by the task's owner and epoch, so a
+job that comes twice does no harm. Procrastinate rescues nothing by itself: every worker does that here.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
+
+from agentreach.core.errors import ConfigError, NotFound, ReachError
+from agentreach.dispatch.worker import Worker
+from agentreach.store import journal, listing
+from agentreach.store.database import Transaction
+from agentreach.store.postgres import jobs, nodes
+from agentreach.store.postgres.database import PostgresDatabase
+from agentreach.toolkit.tools import queue_problem
+
+if TYPE_CHECKING:
+    from procrastinate import App
+
+log = logging.getLogger("agentreach")
+
+LOOK_SECONDS = 1.0  # for orphans, and for jobs that come with no notification: delayed and retried ones
+
+
+class ClusterWorker(Worker):
+    _queued = 0  # in the whole cluster at the last look, and admitted here since
+
+    @property
+    def queued(self) -> int:
+        return self._queued
+
+    def admit(self, task_id: str) -> bool:
+        self._check_room(self._queued)
+        self._queued += 1
+        return False
+
+    def withdraw(self, task_id: str) -> None:
+        self._queued -= 1
+
+    def _work(self, queues: Sequence[str]) -> list[Coroutine[Any, Any, None]]:
+        for problem in filter(None, map(queue_problem, queues)):
+            raise ConfigError(f"The {problem}")
+        self._store.queues = set(queues) or self._store.queues
+        return [self._rescue_for_ever(), *([self._work_for_ever()] if self._concurrency else [])]
+
+    async def _work_for_ever(self) -> None:
+        """Procrastinate's worker ends when the server goes away. The tasks that it has begun go on."""
+        while self._concurrency:
+            try:
+                async with self._procrastinate.open_async() as app:
+                    await self._take_jobs(app)
+            except Exception as error:
+                log.warning(
+                    "Taking tasks has stopped, and starts again: %s", str(error.__cause__ or error)[:200]
+                )
+            await asyncio.sleep(0.5 if self._concurrency else 0)
+
+    async def _take_jobs(self, app: "App") -> None:
+        retrying = asyncio.create_task(self._retry_stalled_jobs(app))
+        try:
+            await app.run_worker_async(
+                queues=[jobs.queue_name(self._app, queue) for queue in self._store.queues],
+                concurrency=self._concurrency,
+                fetch_job_polling_interval=LOOK_SECONDS,
+                abort_job_polling_interval=3600,  # a cancel is an event in the journal
+                update_heartbeat_interval=2 * nodes.BEAT_SECONDS,
+                stalled_worker_timeout=6 * nodes.STALL_SECONDS,
+                shutdown_graceful_timeout=0,
+                delete_jobs="always",
+                install_signal_handlers=False,
+            )
+        finally:
+            retrying.cancel()
+
+    @cached_property
+    def _procrastinate(self) -> "App":
+        from procrastinate import App, PsycopgConnector, RetryStrategy
+
+        if (logger := logging.getLogger("procrastinate")).level == logging.NOTSET:
+            logger.setLevel(logging.CRITICAL)  # the journal tells all that its lines would
+        server = cast(PostgresDatabase, self._store.db).server
+        app = App(connector=PsycopgConnector(pool_factory=server.pool_for_jobs))
+        app.task(name=jobs.JOB, retry=RetryStrategy())(self._advance)
+        return app
+
+    async def _advance(self, task_id: str) -> None:
+        """If this raises, the job goes back to the queue."""
+        with suppress(NotFound):
+            if run := await self._dispatcher.take_anew(task_id):
+                await asyncio.shield(run.driver)
+                if run.error:
+                    log.error("Task %s cannot go on for now: %s", task_id, run.error)
+            elif self._dispatcher.is_closing:
+                await asyncio.Future()  # until Procrastinate, which is stopping too, aborts the job
+
+    async def _retry_stalled_jobs(self, app: "App") -> None:
+        """A worker may die between taking a job and claiming its task."""
+        from procrastinate.exceptions import ConnectorException
+
+        while True:
+            await asyncio.sleep(2 * LOOK_SECONDS)
+            with suppress(ConnectorException):  # another worker was first
+                for job in await app.job_manager.get_stalled_jobs(
+                    seconds_since_heartbeat=nodes.STALL_SECONDS
+                ):
+                    await app.job_manager.retry_job(job)
+
+    async def _rescue_for_ever(self) -> None:
+        db, cluster = self._store.db, cast(nodes.ClusterNodes, self._store.nodes)
+        while True:
+            with suppress(ReachError):  # a failing store shows in the tasks' own errors
+                if orphans := await db.read(self._orphans):
+                    log.warning("Taking over %d tasks from a worker that has died or stalled.", len(orphans))
+                    await asyncio.gather(
+                        *(db.write(partial(self._rescue, task_id=it), task_id=it) for it in orphans)
+                    )
+                if dead := await db.read(cluster.dead):
+                    await db.write(partial(cluster.forget, names=dead))
+            await asyncio.sleep(LOOK_SECONDS)
+
+    def _orphans(self, tx: Transaction) -> list[str]:
+        owners = listing.owners(tx, self._app)
+        self._queued = owners.pop(None, 0)
+        absent = [owner for owner in owners if owner and self._store.nodes.life(tx, owner) != "alive"]
+        return [task["id"] for owner in absent for task in listing.owned_tasks(tx, self._app, owner)]
+
+    def _rescue(self, tx: Transaction, task_id: str) -> None:
+        task = journal.head(tx, task_id)
+        if task["owner"] and self._dispatcher.is_orphan(tx, task):
+            self._dispatcher.disown(tx, task, journal.load(tx, task_id))
+            journal.release(tx, task)

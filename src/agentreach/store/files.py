@@ -1,0 +1,31 @@
+"""The files that hold large results, in a folder for each task. A file never changes once it is named."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentreach.store.database import Transaction
+
+
+class Files:
+    """On one machine, every node sees the same folder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, task_id: str) -> Path:
+        return self.root / task_id
+
+    def share(self, path: Path) -> None:
+        """Put a finished file within every node's reach. This blocks."""
+
+    async def fetch(self, task_id: str, name: str) -> Path | None:
+        """None if the file is gone."""
+        path = self.folder(task_id) / name
+        return path if path.exists() else None
+
+    def fetch_all(self, root: Path) -> Iterator[Path]:
+        """Write what was shared into another root, and yield each file. This blocks."""
+        return iter(())
+
+    def forget(self, tx: Transaction, task_id: str) -> None:
+        """Remove what was shared of a task. Its folder is swept apart from that."""

@@ -1,0 +1,1 @@
+"""The store on PostgreSQL, which nodes on any number of machines share."""

@@ -1,0 +1,145 @@
+"""Transactions on PostgreSQL.
+
+Writes take turns by advisory locks, and a lost connection costs them nothing: they are run again. If it
+was lost during a commit, the writer's mark tells whether that went through. So an intent is never
+stored without its handler starting, and no outcome is stored twice.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+from sqlalchemy import bindparam
+from sqlalchemy.dialects.postgresql import insert
+
+from agentreach.store import schema
+from agentreach.store.database import Database, Job, Lane, Query, StoreError, T, Transaction, run_jobs
+from agentreach.store.postgres.news import SharedNews
+from agentreach.store.postgres.schema import chunks, now, writers
+from agentreach.store.postgres.server import Connection, Server
+from agentreach.store.postgres.transaction import PostgresTransaction
+
+_THE_REST = "the rest"  # the lock of the writes that name none
+_SNAPSHOT = (
+    b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
+)
+_MOST_SCANS = 3
+
+_marking = insert(writers).values(name=bindparam("name"), mark=bindparam("mark"), at=now)
+_MARK = Query(
+    _marking.on_conflict_do_update(
+        index_elements=[writers.c.name], set_={"mark": _marking.excluded.mark, "at": now}
+    )
+)
+# As an update, it waits for a transaction that has yet to learn that its connection is lost.
+_LAST_MARK = Query(
+    _marking.on_conflict_do_update(index_elements=[writers.c.name], set_={"at": now}).returning(
+        writers.c.mark
+    )
+)
+
+
+class PostgresDatabase(Database):
+    news: SharedNews
+
+    def __init__(self, server: Server, channel: str) -> None:
+        super().__init__()
+        self.server, self.place, self.news = server, server.place, SharedNews(server, channel, self.read)
+        self.password = server.password
+        server.pool.open()
+        self._reads = Lane(self.news, self._read_together)
+        # Apart, so that steps never queue behind a lock that the whole cluster shares.
+        self._named, self._rest = (
+            Lane(self.news, partial(self._commit, secrets.token_hex(8))) for _ in range(2)
+        )
+        self._scans = ThreadPoolExecutor(_MOST_SCANS, "reach-scan")
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        result: T = await self._reads.add(self._job(work, None, None))
+        return result
+
+    async def scan(self, work: Callable[[Transaction], T]) -> T:
+        def scan(connection: Connection) -> T:
+            return work(PostgresTransaction(connection, _SNAPSHOT))  # the pool ends it
+
+        return await self._loop.run_in_executor(self._scans, self.server.reliably, scan)
+
+    def write_blocking(self, work: Callable[[Transaction], T]) -> T:
+        job = Job(work, asyncio.Future(loop=self._loop))
+        self._commit(secrets.token_hex(8), [job])
+        if job.error:
+            raise job.error
+        for topic, item in job.news:
+            with suppress(RuntimeError):  # the loop is gone
+                self._loop.call_soon_threadsafe(self.news.tell, topic, item)
+        result: T = job.result
+        return result
+
+    def erase(self, whatever_size: bool) -> bool:
+        """A full vacuum stops every node while it runs, so it is done only when asked for."""
+        tables = ", ".join([*schema.metadata.tables, chunks.name])
+        self.server.reliably(lambda it: it.execute(f"VACUUM (FULL {whatever_size}) {tables}"))
+        return whatever_size
+
+    async def close(self) -> None:
+        for lane in (self._named, self._rest):
+            await lane.close()
+        await self.news.close()
+        self._closed = True
+        await self._reads.close()
+        self._scans.shutdown(wait=False)
+        self.server.pool.close()
+
+    def _submit(self, job: Job, synced: bool) -> "asyncio.Future[Any]":
+        """Always synced: the server may crash and forget a commit, while we live on and build on it."""
+        return (self._named if job.task_id or job.lock else self._rest).add(job)
+
+    def _read_together(self, batch: list[Job]) -> None:
+        self._or_apart(
+            batch, lambda it: run_jobs(PostgresTransaction(it), batch, psycopg.Error), self._read_together
+        )
+
+    def _commit(self, writer: str, batch: list[Job]) -> None:
+        mark, is_in_doubt = secrets.token_hex(8), False
+
+        def commit(connection: Connection) -> None:
+            nonlocal is_in_doubt
+            if (
+                is_in_doubt
+                and PostgresTransaction(connection).scalar(_LAST_MARK, name=writer, mark="") == mark
+            ):
+                return
+            is_in_doubt = False
+            while jobs := [job for job in batch if job.error is None]:
+                tx = PostgresTransaction(connection, b"BEGIN", may_write=True)
+                tx.send_first(_MARK, name=writer, mark=mark)
+                locks = {job.lock or _THE_REST for job in jobs if job.lock or not job.task_id}
+                tx.lock_ahead({job.task_id for job in jobs if job.task_id}, locks)
+                if run_jobs(tx, jobs, psycopg.Error):
+                    is_in_doubt = True
+                    tx.commit()
+                    return
+                connection.rollback()
+
+        self._or_apart(batch, commit, partial(self._commit, writer))
+
+    def _or_apart(
+        self, batch: list[Job], run: Callable[[Connection], object], run_apart: Callable[[list[Job]], None]
+    ) -> None:
+        """If the server refuses a statement, we cannot tell whose it was."""
+        try:
+            self.server.patiently(run)
+        except psycopg.Error as error:
+            for job in batch:
+                if len(batch) > 1 and job.error is None:
+                    run_apart([job])
+                elif len(batch) == 1:
+                    job.error = self.server.failure(error)
+        except StoreError as error:
+            for job in batch:
+                job.error = error

@@ -1,0 +1,131 @@
+"""Reaching the server, and riding out the times when it is away."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+from agentreach.core.errors import ConfigError
+from agentreach.store.database import StoreError, T
+
+Connection = psycopg.Connection[Any]
+
+SCHEMA = "reach"
+OUTAGE_SECONDS = 60  # a restart or a failover takes less, and then costs no task anything
+
+# A node that freezes, or whose machine vanishes, must not keep its locks or back up the notifications.
+_SETTINGS = f"""
+    SET search_path = {SCHEMA}; SET jit = off; SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '30s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_UNLESS_GIVEN: dict[str, Any] = {
+    "application_name": "agent-reach",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
+_MOST_CONNECTIONS = 8
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        given = _parsed(url)
+        self.conninfo = make_conninfo(**_UNLESS_GIVEN | given | {"client_encoding": "UTF8"})
+        self.password = str(given.get("password", ""))
+        address = ":".join(str(given[key]) for key in ("host", "port") if key in given)
+        self.place = f"postgresql://{address}/{given.get('dbname', '')}"
+        self.pool: ConnectionPool[Connection] = ConnectionPool(
+            self.conninfo,
+            kwargs={"autocommit": True},
+            configure=_configure,
+            min_size=0,
+            max_size=_MOST_CONNECTIONS,
+            open=False,
+            num_workers=1,
+            reconnect_timeout=1,  # we try again ourselves, with no growing pause
+        )
+
+    def connect(self) -> Connection:
+        connection = psycopg.connect(self.conninfo, autocommit=True)
+        _configure(connection)
+        return connection
+
+    async def configure(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        await connection.set_autocommit(True)
+        await connection.execute(_SETTINGS)
+
+    def pool_for_jobs(self, **_: Any) -> AsyncConnectionPool[Any]:
+        """Procrastinate's. Its commits need no sync: one that is lost only makes a job come again."""
+
+        async def configure(connection: psycopg.AsyncConnection[Any]) -> None:
+            await self.configure(connection)
+            await connection.execute("SET synchronous_commit = off")
+
+        return AsyncConnectionPool(
+            self.conninfo,
+            configure=configure,
+            min_size=1,
+            max_size=2,
+            open=False,
+            timeout=2,
+            reconnect_timeout=1,
+        )
+
+    def patiently(self, work: Callable[[Connection], T]) -> T:
+        """Runs it again after a lost connection or a deadlock. Other errors are raised as they are."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            connection = None
+            try:
+                with self.connect() if self.pool.closed else self.pool.connection(timeout=1) as connection:
+                    return work(connection)
+            except psycopg.Error as error:
+                if connection and not (
+                    connection.broken or isinstance(error, psycopg.errors.DeadlockDetected)
+                ):
+                    raise
+                if time.monotonic() > deadline:
+                    raise self.failure(error) from error
+                time.sleep(0.05)
+
+    def reliably(self, work: Callable[[Connection], T]) -> T:
+        try:
+            return self.patiently(work)
+        except psycopg.Error as error:
+            raise self.failure(error) from error
+
+    def failure(self, error: psycopg.Error) -> StoreError:
+        return StoreError(f"The store {self.place} failed: {cause_of(error)}. Check the server.")
+
+
+def cause_of(error: psycopg.Error) -> str:
+    """Without the lines that quote the statement, and with it a task's data."""
+    return str(error).partition("\n")[0].rstrip(". ")
+
+
+def _configure(connection: Connection) -> None:
+    connection.execute(_SETTINGS)
+
+
+def _parsed(url: str) -> dict[str, Any]:
+    """A misread URL has parts of its password in other fields, so no error quotes any."""
+    try:
+        given = conninfo_to_dict(url.replace("postgresql+psycopg://", "postgresql://", 1))
+    except psycopg.Error:
+        given = {"port": "?"}
+    if (
+        re.fullmatch(r"[\d,]*", str(given.get("port", "")))
+        and "@" not in f"{given.get('host')}{given.get('dbname')}"
+    ):
+        return given
+    raise ConfigError(
+        'store: this is not a PostgreSQL URL. Write "postgresql://USER:PASSWORD@HOST:PORT/NAME", '
+        "with %40 for an @ in the password, %2F for a / and %25 for a %."
+    )
