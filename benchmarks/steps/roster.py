@@ -26,6 +26,8 @@ _OPENAI = "openai==3.77.0"
 _LANGGRAPH = (
     "langgraph==1.3.6",
     "langgraph-checkpoint-sqlite==3.2.0",
+    "langgraph-checkpoint-postgres==3.3.1",
+    "psycopg[binary,pool]==3.3.11",
     "langchain==1.7.1",
     "langchain-openai==1.8.11",
     _OPENAI,

@@ -39,6 +39,12 @@ class Model:
     url: str
     log: IO[str]
 
+    def environment(self) -> dict[str, str]:
+        """For a process that is to use this model."""
+        inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        own = {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]), "OPENAI_BASE_URL": self.url}
+        return inherited | OFFLINE | own | {"OPENAI_API_KEY": "unused"}
+
     def new_requests(self) -> list[tuple[float, int]]:
         """The arrival time and size in bytes of each request since the last look."""
         return [(float(at), int(size)) for at, size in map(str.split, self.log.readlines())]
@@ -70,6 +76,7 @@ class Trial:
     contender: Contender
     model: Model
     folder: Path
+    postgresql_url: str | None = None
 
     def run(self, workload: Workload) -> Observation:
         python = self.contender.python()
@@ -82,12 +89,9 @@ class Trial:
         return Observation(Usage(*json.loads(output.splitlines()[-1])), times[0] - started, list(sizes))
 
     def _output_of(self, command: list[str]) -> str:
-        environment = {name: os.environ[name] for name in INHERITED if name in os.environ} | OFFLINE
-        environment |= {
-            "PYTHONPATH": str(ROOT),
-            "OPENAI_BASE_URL": self.model.url,
-            "OPENAI_API_KEY": "unused",
-        }
+        environment = self.model.environment() | (
+            {"POSTGRESQL_URL": url} if (url := self.postgresql_url) else {}
+        )
         try:
             process = subprocess.run(
                 command,

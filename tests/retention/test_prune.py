@@ -2,6 +2,7 @@ import asyncio
 import os
 import random
 import threading
+from operator import methodcaller
 
 import pytest
 from sqlalchemy import select, update
@@ -114,7 +115,7 @@ async def test_a_family_goes_whole_once_its_webhook_is_delivered(open_reach, pru
     )
     assert (await prune_all(reach)).tasks == 2
     for rest in (select(session_calls), select(documents).where(documents.c.key == task.id)):
-        assert await store.db.read(lambda tx: tx.all(Query(rest))) == []
+        assert await store.db.read(methodcaller("all", Query(rest))) == []
 
 
 async def test_an_idempotency_key_is_still_not_run_again(open_reach, prune_all):

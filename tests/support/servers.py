@@ -8,7 +8,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Server:
     port: int
     folder: Path  # the server may read and write here
     url: str = ""  # of its administrator, who needs no password; add "/DATABASE"
+    restart: Callable[..., None] | None = None
 
 
 def program(name, package):
@@ -33,7 +35,7 @@ def program(name, package):
 
 
 @contextmanager
-def postgresql():
+def postgresql(synced=False):
     """Its first database is `postgres`. Accounts that a test adds need their passwords."""
     psycopg = pytest.importorskip("psycopg")
     initdb = Path(program("initdb", "postgresql")).resolve()
@@ -48,8 +50,19 @@ def postgresql():
         )
         server.url = f"postgresql://postgres@127.0.0.1:{server.port}"
         command = [initdb.with_name("postgres"), "-D", data, "-h", "127.0.0.1", "-p", str(server.port)]
-        command += ["-F", "-k", ""]  # no fsync, and no Unix socket
-        with _running(command, server, lambda: psycopg.connect(server.url), signal.SIGQUIT, **options):
+        command += ["-k", "", *([] if synced else ["-F"])]  # no Unix socket
+        with ExitStack() as stack:
+
+            def restart(pause_seconds=0):
+                """As after a crash: the server is given no time to shut down."""
+                stack.close()
+                time.sleep(pause_seconds)
+                stack.enter_context(
+                    _running(command, server, lambda: psycopg.connect(server.url), signal.SIGQUIT, **options)
+                )
+
+            server.restart = restart
+            restart()
             yield server
 
 

@@ -1,11 +1,11 @@
-"""Agent-Reach on its SQLite store."""
+"""Agent-Reach as a library."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from agentreach import Reach, tool
-from benchmarks.steps.contenders import MAX_STEPS, MODEL, Run
+from benchmarks.steps.contenders import MAX_STEPS, MODEL, POSTGRESQL_URL, Run
 from benchmarks.steps.tools import WRITES, Function
 
 
@@ -14,7 +14,7 @@ async def start(tools: list[Function], database: Path) -> AsyncIterator[Run]:
     async with Reach(
         model=f"openai:{MODEL}",
         tools=[tool(function, risk="L1" if function in WRITES else "L0") for function in tools],
-        store=f"sqlite:///{database}",
+        store=POSTGRESQL_URL or f"sqlite:///{database}",
         policy={"max_records": MAX_STEPS},
     ) as reach:
 

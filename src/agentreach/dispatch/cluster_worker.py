@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agentreach")
 
-LOOK_SECONDS = 1.0  # for orphans, and for jobs that come with no notification: delayed and retried ones
+LOOK_SECONDS = 1.0  # for orphans
+POLL_SECONDS = 1.0  # for the jobs that come with no notification: delayed and retried ones
 
 
 class ClusterWorker(Worker):
@@ -66,7 +67,7 @@ class ClusterWorker(Worker):
             await app.run_worker_async(
                 queues=[jobs.queue_name(self._app, queue) for queue in self._store.queues],
                 concurrency=self._concurrency,
-                fetch_job_polling_interval=LOOK_SECONDS,
+                fetch_job_polling_interval=POLL_SECONDS,
                 abort_job_polling_interval=3600,  # a cancel is an event in the journal
                 update_heartbeat_interval=2 * nodes.BEAT_SECONDS,
                 stalled_worker_timeout=6 * nodes.STALL_SECONDS,

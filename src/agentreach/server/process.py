@@ -99,7 +99,8 @@ async def work(reach: Reach, **overrides: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     async with service.running():
-        print(f'Working on the tasks of app "{reach.settings.app}".', flush=True)
+        node = reach.runtime.dispatcher.name
+        print(f'Working on the tasks of app "{reach.settings.app}". This is node {node}.', flush=True)
         await stop.wait()
         await _drain(service)
 

@@ -162,7 +162,7 @@ def _tuple_with(names: tuple[bytes, ...]) -> Any:
         __slots__ = ()
 
         def __getitem__(self, key: Any) -> Any:
-            return tuple.__getitem__(self, places[key] if type(key) is str else key)
+            return tuple.__getitem__(self, places[key] if isinstance(key, str) else key)
 
         def keys(self) -> list[str]:
             return list(places)

@@ -1,0 +1,190 @@
+"""Workers that die, freeze or are told to stop, and a server that goes away."""
+
+import asyncio
+import os
+import signal
+from contextlib import asynccontextmanager
+
+import pytest
+
+from agentreach import Conflict, tool
+from agentreach.store.database import StoreError
+from agentreach.testing import call
+from tests.cluster import workers
+from tests.support.processes import exit_code, noted, spawn
+from tests.support.tasks import endings, recorder, until
+
+
+@pytest.fixture
+async def begun(postgresql, tmp_path, impatient):
+    """A worker's process in the middle of a task's first call, and an idle worker in this process."""
+
+    @asynccontextmanager
+    async def begin(*script):
+        worker = spawn(workers.work, tmp_path, postgresql, script)
+        try:
+            async with workers.shop(tmp_path, postgresql, script) as idle:
+                async with workers.shop(tmp_path, postgresql, script) as front:
+                    front.serve(concurrency=0)
+                    task_id = await front.submit("Go.")
+                await until(lambda: noted(tmp_path) or not worker.is_alive(), 100)
+                idle.serve()
+                yield worker, idle, task_id
+        finally:
+            worker.kill()
+
+    return begin
+
+
+async def once_it_is(reach, task_id, status):
+    async def look():
+        return (task := await reach.get(task_id)).status == status and task
+
+    return await until(look)
+
+
+async def test_a_killed_workers_task_and_its_slot_go_to_another(begun, tmp_path):
+    async with begun("look") as (worker, idle, task_id):
+        worker.kill()
+        await until(lambda: noted(tmp_path) == ["look", "look"])
+        (tmp_path / "go").touch()
+        await once_it_is(idle, task_id, "success")
+
+
+async def test_a_killed_workers_write_is_left_to_reconcile(begun, tmp_path):
+    async with begun("pay") as (worker, idle, task_id):
+        worker.kill()
+        task = await once_it_is(idle, task_id, "success")
+    assert ([entry.code for entry in task.receipt], noted(tmp_path)) == (["not_done"], ["paying"])
+
+
+async def test_a_frozen_worker_is_fenced_and_its_late_result_settles_the_wait(begun, tmp_path):
+    async with begun("pay", "look") as (worker, idle, task_id):
+        os.kill(worker.pid, signal.SIGSTOP)
+        [wait] = (await once_it_is(idle, task_id, "waiting")).waits  # although `reconcile` says no
+        for decision in ("retry", "not_done"):
+            with pytest.raises(Conflict, match="still runs"):
+                await idle.settle(wait.id, decision)
+        (tmp_path / "go").touch()
+        os.kill(worker.pid, signal.SIGCONT)
+        task = await once_it_is(idle, task_id, "success")
+        assert (await idle.result(task_id, "$r1")).value() == "receipt 7"
+        assert (await idle.verify_audit()).ok
+    assert (endings(task), noted(tmp_path)) == (
+        [("pay", "success"), ("look", "success")],
+        ["paying", "paid", "look"],
+    )
+
+
+async def test_a_worker_that_is_frozen_through_a_restart_is_not_taken_for_dead(
+    begun, tmp_path, postgresql_server
+):
+    async with begun("pay") as (worker, idle, task_id):
+        os.kill(worker.pid, signal.SIGSTOP)
+        await asyncio.to_thread(postgresql_server.restart)
+        assert [wait.kind for wait in (await once_it_is(idle, task_id, "waiting")).waits] == ["outcome"]
+        (tmp_path / "go").touch()
+        os.kill(worker.pid, signal.SIGCONT)
+        task = await once_it_is(idle, task_id, "success")
+    assert (endings(task), noted(tmp_path)) == ([("pay", "success")], ["paying", "paid"])
+
+
+async def test_on_sigterm_a_worker_finishes_its_write_and_hands_the_task_on(begun, tmp_path):
+    async with begun("pay", "look") as (worker, idle, task_id):
+        worker.terminate()
+        await asyncio.sleep(0.3)
+        (tmp_path / "go").touch()
+        assert await exit_code(worker) == 0
+        await once_it_is(idle, task_id, "success")
+        assert len(idle.runtime.model().requests) == 2
+    assert noted(tmp_path) == ["paying", "paid", "look"]
+
+
+async def test_a_restart_of_the_server_costs_running_tasks_nothing(node, postgresql_server):
+    runs = []
+
+    @tool(risk="L1")
+    async def pay(step: int) -> None:
+        runs.append(step)
+        await asyncio.sleep(0.05)
+
+    reach = await node([*(call("pay", step=step) for step in range(6)), "Finished."], [pay])
+    reach.serve(concurrency=10)
+    task_ids = await asyncio.gather(*(reach.submit("Go.") for _ in range(30)))
+    await until(lambda: len(runs) > 25)
+    await asyncio.to_thread(postgresql_server.restart)
+    for task_id in task_ids:
+        assert endings(await once_it_is(reach, task_id, "success")) == [("pay", "success")] * 6
+    assert (len(runs), (await reach.verify_audit()).ok) == (180, True)
+
+
+@asynccontextmanager
+async def cutting_every_other_commit(port, delivers):
+    """A proxy. The server gets the COMMIT or not, and the client never hears."""
+    commits = []
+
+    async def relay(client_reader, client_writer):
+        server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
+
+        async def answers():
+            while data := await server_reader.read(2**16):
+                client_writer.write(data)
+
+        answering = asyncio.create_task(answers())
+        while data := await client_reader.read(2**20):
+            if b"INSERT INTO events" in data and (commits.append(data) or len(commits) % 2):
+                answering.cancel()
+                server_writer.write(data if delivers else b"")
+                break
+            server_writer.write(data)
+        answering.cancel()
+        client_writer.close()
+        server_writer.close()
+
+    proxy = await asyncio.start_server(relay, "127.0.0.1", 0)
+    yield proxy.sockets[0].getsockname()[1], commits
+    proxy.close()
+
+
+@pytest.mark.parametrize("delivers", [True, False])
+def test_a_commit_whose_answer_is_lost_happens_once(new_reach, postgresql, postgresql_server, delivers):
+    send, runs = recorder()
+
+    async def run(port):
+        url = postgresql.replace(str(postgresql_server.port), str(port))
+        async with new_reach([call("send"), "Finished."], [send], store=url) as reach:
+            task = await reach.run("Go.")
+            return (
+                endings(task),
+                task.receipt[0].attempts,
+                len(await reach.tasks()),
+                (await reach.verify_audit()).ok,
+            )
+
+    async def through_proxy():
+        async with cutting_every_other_commit(postgresql_server.port, delivers) as (port, commits):
+            return await asyncio.to_thread(asyncio.run, run(port)), len(commits)
+
+    seen, commits = asyncio.run(through_proxy())
+    assert (seen, runs, commits >= 4) == (([("send", "success")], 1, 1, True), [{}], True)
+
+
+async def test_a_long_outage_fails_the_caller_and_the_outcome_is_stored_afterwards(
+    node, postgresql_server, monkeypatch
+):
+    monkeypatch.setattr("agentreach.store.postgres.server.OUTAGE_SECONDS", 0)
+    restarts = []
+
+    @tool(risk="L1")
+    async def pay() -> str:
+        restarts.append(asyncio.create_task(asyncio.to_thread(postgresql_server.restart, 2)))
+        await asyncio.sleep(0.5)
+        return "paid"
+
+    reach = await node(tools=[pay])
+    with pytest.raises(StoreError, match=r"postgresql://127.0.0.1.* failed"):
+        await reach.call("pay")
+    monkeypatch.setattr("agentreach.store.postgres.server.OUTAGE_SECONDS", 60)
+    await restarts[0]
+    task = await reach.wait((await reach.tasks())[0].id)
+    assert (task.result, len(restarts)) == ("paid", 1)
