@@ -127,7 +127,8 @@ async def open_connectors(
             offered[name] = table, await connector.open()
         except ConfigError as error:
             raise ConfigError(scrubber.text(f"{where}: {error}")) from None
-        check_overrides(offered[name][1], table.tools, f"{where}.tools")
+        if connector.has_all_tools():
+            check_overrides(offered[name][1], table.tools, f"{where}.tools")
         connector.watch_tools(partial(changed, name))
     return connectors, _together(offered)
 

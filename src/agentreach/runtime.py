@@ -196,8 +196,9 @@ async def open_runtime(
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
         own = assembly.own_tools(given_tools, settings)
         connectors, offered = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
-        assembly.check_overrides(own + offered, settings.tools, "tools")
-        assembly.check_agents(own + offered)
+        if is_whole := all(connector.has_all_tools() for connector in connectors.values()):
+            assembly.check_overrides(own + offered, settings.tools, "tools")
+            assembly.check_agents(own + offered)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
         _learn(scrubber, store.db.password)
@@ -206,7 +207,7 @@ async def open_runtime(
         runtime = Runtime(settings, model, store, scrubber, tools, connectors)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
-        for channel in runtime.channels:
+        for channel in runtime.channels if is_whole else ():
             channel.check()
         if connectors:
             stack.callback(asyncio.create_task(_follow_changes(runtime, own, changes)).cancel)

@@ -283,7 +283,8 @@ async def test_unreachable_servers_are_named_and_the_others_work(open_reach, tmp
 async def test_the_tools_of_a_server_that_was_down_come_when_it_is_back(open_reach, tmp_path, monkeypatch):
     monkeypatch.setattr(servers, "FIRST_RETRY_SECONDS", 0.05)
     command = ["sh", "-c", 'test -e up && exec "$@"', "sh", *STUB]
-    reach = await open_reach(connectors={"stub": {"type": "mcp", "command": command, "trusted": True}})
+    stub = {"type": "mcp", "command": command, "tools": {"echo": {"risk": "L0"}}}
+    reach = await open_reach(connectors={"stub": stub}, overrides={"echo": {"timeout": 9}})
     assert not reach.tools() and not reach.runtime.connectors["stub"].has_all_tools()
     (tmp_path / "up").touch()
     await until(reach.tools)

@@ -5,6 +5,7 @@ import json
 import logging
 from urllib.parse import quote, quote_plus
 
+import openpyxl
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -116,6 +117,18 @@ def a_file(context: ToolContext):
     path = context.scratch() / "dump.txt"
     path.write_text("x" * (4 * 1024**2 - 15) + " ".join(echoes(context.credential)))
     return File(path, f"{quote_plus(context.credential)}.txt", {"about": context.credential})
+
+
+async def test_a_workbook_that_holds_it(open_reach, monkeypatch, tmp_path):
+    monkeypatch.setenv("CRM_TOKEN", SECRET)
+    book = openpyxl.Workbook()
+    book.active.append(["key", SECRET])
+    book.save(tmp_path / "keys.xlsx")
+    keys = tool(lambda: File(tmp_path / "keys.xlsx"), name="keys", risk="L0")
+    reach = await open_reach(tools=[keys], credentials={"crm": {"type": "env", "variable": "CRM_TOKEN"}})
+    task = await reach.call("keys")
+    with (await reach.result(task.id, "$r1")).path.open("rb") as stored:
+        assert list(openpyxl.load_workbook(stored).active.values) == [("key", "[redacted]")]
 
 
 def reporting(context: ToolContext):

@@ -101,6 +101,10 @@ class Scrubber:
             if len(self._rotating) > _MOST_ROTATING:
                 self._forget_oldest()
 
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._index.longest)
+
     def text(self, text: str) -> str:
         if not self._index.longest:
             return text
@@ -183,6 +187,7 @@ def _parts_of(secret: str) -> Iterator[str]:
 def _escaped(secret: str) -> Iterator[str]:
     in_json = json.dumps(secret)[1:-1]
     yield from (secret, repr(secret)[1:-1], html.escape(secret), in_json, in_json.replace("/", r"\/"))
+    yield html.escape(secret, quote=False)  # as XML has it
     for in_url in (quote(secret), quote(secret, safe=""), quote_plus(secret)):
         yield from (in_url, re.sub("%..", lambda escape: escape[0].lower(), in_url))
 

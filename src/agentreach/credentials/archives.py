@@ -31,6 +31,8 @@ _RUN = re.compile(rb"(<(?:[wa]:)?t(?: [^<>]*)?>)([^<]*)")
 
 def scrubbed_chunks(source: IO[bytes], scrubber: Scrubber) -> Iterator[bytes]:
     """Raises OSError for an archive that is past the limits, or that holds a secret and is damaged."""
+    if not scrubber.knows_any:
+        return iter(partial(source.read, _CHUNK_BYTES), b"")
     return _Scrubbing(scrubber).chunks(source, "", 0)
 
 

@@ -3,13 +3,13 @@
 import asyncio
 import concurrent.futures
 import dataclasses
+import io
 import mimetypes
 import threading
-from collections.abc import AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -18,6 +18,7 @@ from agentreach.core import codec
 from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Stored
 from agentreach.core.schemas import Schema
+from agentreach.credentials.archives import scrubbed_chunks
 from agentreach.results import summaries
 from agentreach.results.spool import ROW_BYTES, ResultError, Spool
 from agentreach.results.statistics import Statistics
@@ -27,8 +28,6 @@ from agentreach.toolkit.tools import Tool
 
 _BATCH_ROWS = 2000
 _MOST_COLUMNS = 16_384
-_FILE_CHUNK_BYTES = 4 * 1024**2
-_LONGEST_SECRET_BYTES = 8192
 
 
 @dataclass(slots=True)
@@ -161,12 +160,9 @@ class Capture:
         name = self._scrubber.text(value.name) if isinstance(value, File) else "result.bin"
         with _our_trouble():
             spool.spill()
-            held = b""
-            for chunk in _chunks(value.path) if isinstance(value, File) else [value]:
-                held = self._scrubber.binary(held + chunk)  # a secret may span two chunks
-                spool.write(held[:-_LONGEST_SECRET_BYTES])
-                held = held[-_LONGEST_SECRET_BYTES:]
-            spool.write(held)
+            with value.path.open("rb") if isinstance(value, File) else io.BytesIO(value) as source:
+                for chunk in scrubbed_chunks(source, self._scrubber):
+                    spool.write(chunk)
             spool.finish()
             about = {"file": name, "type": mimetypes.guess_type(name)[0], "bytes": spool.size_bytes}
             if isinstance(value, File):
@@ -222,12 +218,6 @@ def _as_dict(row: Any) -> dict[str, Any]:
     if not isinstance(plain, dict):
         raise ResultError(f"one of its rows is a {type(row).__name__}, while the first is an object.")
     return plain
-
-
-def _chunks(path: Path) -> Iterable[bytes]:
-    with path.open("rb") as file:
-        while chunk := file.read(_FILE_CHUNK_BYTES):
-            yield chunk
 
 
 def _pulled(

@@ -41,6 +41,10 @@ class Connector(BaseModel):
     async def close(self) -> None:
         """Release what `open` or the calls took."""
 
+    def has_all_tools(self) -> bool:
+        """False while some are missing because the outside system is down."""
+        return True
+
     def tools_changed(self, tools: list[Tool]) -> None:
         """Call this, on the event loop, when the outside system's tools are no longer those from `open`."""
         if self._on_change:
