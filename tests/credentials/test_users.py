@@ -87,6 +87,7 @@ async def test_neither_token_nor_key_is_in_the_store_or_a_backup(
 
 
 @pytest.mark.parametrize("change", ["key = 'ops'", "owner = 'crm'", "app = 'default'"])
+@pytest.mark.sqlite
 async def test_a_token_moved_to_another_user_name_or_app_does_not_open(open_reach, with_source, change):
     app_name, name, user = (
         "other" if "app" in change else "default",

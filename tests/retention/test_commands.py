@@ -18,6 +18,7 @@ def command(tmp_path):
     return lambda *words: asyncio.to_thread(CliRunner().invoke, app, [*words, *options])
 
 
+@pytest.mark.sqlite
 async def test_prune_and_backup_work_on_a_store_in_use(open_reach, clock, command, tmp_path):
     reach = await open_reach(None, [recorder()[0]])
     clock.advance(-31 * 86400)

@@ -73,6 +73,7 @@ async def test_old_ended_tasks_go_and_the_rest_stay_and_verify(open_reach, clock
     assert (await decide(reach, waiting, "approve")).status == "success"
 
 
+@pytest.mark.sqlite
 async def test_pruned_text_leaves_every_file_while_the_store_is_open(open_reach, prune_all):
     reach = await open_reach(
         [call("echo", text="机密"), "机密"],
@@ -93,6 +94,7 @@ async def test_pruned_text_leaves_every_file_while_the_store_is_open(open_reach,
     assert stored_bytes(reach).count("机密".encode()) == 0
 
 
+@pytest.mark.sqlite
 async def test_a_large_database_is_rewritten_only_when_asked(open_reach, prune_all, monkeypatch):
     monkeypatch.setattr(sqlite, "QUICK_REWRITE_BYTES", 0)
     reach = await open_reach(None, [echo])
@@ -208,6 +210,7 @@ async def test_a_write_that_outlives_its_task_can_still_record_its_result(open_r
     await until(is_recorded)
 
 
+@pytest.mark.sqlite
 async def test_leftovers_of_dead_processes_and_of_a_cut_short_prune_are_swept(open_reach, prune_all):
     reach = await open_reach(None, [echo])
     store, task = reach.runtime.store, await reach.call("echo", {"text": "a"})

@@ -1,11 +1,12 @@
-import sqlite3
 from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 
 from agentreach import Conflict, NotAllowed, Principal, ToolError, tool
+from agentreach.store.sqlite import connect
 from agentreach.testing import call
+from tests.support import stores
 from tests.support.tasks import decide, endings, recorder
 
 
@@ -74,8 +75,13 @@ FIRST = "(SELECT id FROM tasks WHERE number = 1)"
 )
 async def test_verify_finds_an_edited_or_missing_entry(reach, tampering, problem):
     assert (await reach.verify_audit()).ok
-    with closing(sqlite3.connect(reach.runtime.store.path)) as connection, connection:
-        connection.execute(tampering)
+    store = reach.runtime.store
+    with (
+        stores.connect(store.db.server.conninfo)
+        if store.spans_machines
+        else closing(connect(store.path)) as db
+    ):
+        db.execute("SET search_path = reach;" * store.spans_machines + tampering)
     assert problem in (await reach.verify_audit()).problems[0]
 
 

@@ -69,6 +69,7 @@ def test_variables_override_the_file(configured, monkeypatch):
     assert (settings.policy.max_records, settings.policy.burst_calls) == (7, 9)
 
 
+@pytest.mark.sqlite
 async def test_modules_rules_and_the_store_are_found_beside_the_file(configured, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     module = (

@@ -31,6 +31,7 @@ async def finish_truthfully(reach, task, folder):
     return task
 
 
+@pytest.mark.timeout(600)
 async def test_a_kill_at_any_commit_boundary_loses_no_task_and_repeats_no_write(tmp_path):
     unknowns = 0
     for boundary in itertools.count():

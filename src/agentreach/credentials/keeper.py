@@ -6,11 +6,10 @@ share, outlives a caller who gives up, and commits the new refresh token before 
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import msgspec
-from filelock import AsyncFileLock, Timeout
 from msgspec import Struct
 
 from agentreach.core import codec
@@ -75,14 +74,14 @@ class Shelf:
 
     @asynccontextmanager
     async def locked(self, holder: str) -> AsyncIterator[None]:
-        path = self._store.folder / "locks" / f"token-{codec.digest([*self._place, holder])}"
-        try:
-            async with AsyncFileLock(path, timeout=_LOCK_SECONDS, run_in_executor=False):
-                yield
-        except Timeout:
-            raise ToolError(
-                "Another process is still renewing the token. Try later.", retryable=True
-            ) from None
+        async with AsyncExitStack() as stack:
+            try:
+                name = f"token {codec.digest([*self._place, holder])}"
+                await stack.enter_async_context(self._store.holds.alone(name, _LOCK_SECONDS))
+            except TimeoutError:
+                message = "Another process is still renewing the token. Try later."
+                raise ToolError(message, retryable=True) from None
+            yield
 
 
 class Keeper:

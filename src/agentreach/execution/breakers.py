@@ -3,6 +3,7 @@
 The counts are in the store. Each node works from a copy, so a tool that does not fail costs no look-up.
 """
 
+import asyncio
 import time
 from typing import Any
 
@@ -28,13 +29,12 @@ class Breakers:
             f"breakers {app}",
         )
         self._known: dict[str, _Failures] = {}
-        self._stale_at = 0.0
+        self._stale_at, self._refreshing = 0.0, asyncio.Lock()
         store.news.listen(self._topic, self._on_news)
 
     async def closed_for(self, tool: Tool) -> float:
-        if time.monotonic() > self._stale_at:
-            self._stale_at = time.monotonic() + self._store.news.poll_seconds
-            self._known = {it.tool: it for it in await self._store.db.read(self._documents.all)}
+        if time.monotonic() > self._stale_at or self._refreshing.locked():
+            await self._refresh()
         known = self._known.get(_key(tool)) if self._known else None
         if known is None or not 0 < tool.breaker_failures <= known.in_a_row:
             return 0
@@ -58,6 +58,12 @@ class Breakers:
         self._store.db.write_soon(
             lambda tx: self._put(tx, after(self._documents.get(tx, key))), lock=self._topic
         )
+
+    async def _refresh(self) -> None:
+        async with self._refreshing:  # which also keeps calls in their order
+            if time.monotonic() > self._stale_at:
+                self._known = {it.tool: it for it in await self._store.db.read(self._documents.all)}
+                self._stale_at = time.monotonic() + self._store.news.poll_seconds
 
     def _probe(self, tx: Transaction, tool: Tool) -> float:
         """0 for the one call that may try."""

@@ -159,9 +159,12 @@ class Database(ABC):
     def _submit(self, job: Job, synced: bool) -> "asyncio.Future[Any]": ...
 
     def _job(self, work: Callable[[Transaction], Any], task_id: str | None, lock: str | None) -> Job:
+        self._check_open()
+        return Job(work, self._loop.create_future(), task_id, lock)
+
+    def _check_open(self) -> None:
         if self._closed:
             raise StoreError("The store is closed. Use Reach inside its `async with` block.")
-        return Job(work, self._loop.create_future(), task_id, lock)
 
 
 class Lane:

@@ -67,6 +67,7 @@ class PostgresDatabase(Database):
         def scan(connection: Connection) -> T:
             return work(PostgresTransaction(connection, _SNAPSHOT))  # the pool ends it
 
+        self._check_open()
         return await self._loop.run_in_executor(self._scans, self.server.reliably, scan)
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
