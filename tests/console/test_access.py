@@ -3,9 +3,12 @@
 import re
 
 import pytest
+from sqlalchemy import select
 
 from agentreach.server.console.app import PAGES
 from agentreach.server.console.sessions import INVITATION_SECONDS, SESSION_SECONDS, Sessions
+from agentreach.store.database import Query
+from agentreach.store.schema import documents
 from tests.console.conftest import words
 from tests.console.shop import plan
 from tests.server.deployment import ADMIN_TOKEN
@@ -93,9 +96,11 @@ async def test_a_session_ends_with_its_key_its_time_or_a_sign_out(site, clock):
     revoked, expired, left = site.stranger(), await site.person(), await site.person()
     cookie = (await revoked.sign_in(f" {token}\n")).history[0].headers["set-cookie"]
     assert "HttpOnly" in cookie and "SameSite=lax" in cookie and token not in cookie
-    stored = b"".join(
-        path.read_bytes() for path in site.reach.runtime.store.path.parent.glob("reach.db*") if path.is_file()
-    )
+    store = site.reach.runtime.store
+    stored = repr(
+        [tuple(row) for row in await store.db.read(lambda tx: tx.all(Query(select(documents))))]
+    ).encode()
+    stored += b"".join(path.read_bytes() for path in store.folder.parent.glob("reach.db*") if path.is_file())
     assert not any(it.encode() in stored for it in (token, *revoked.cookies.values()))
     assert (await revoked.get("/tasks")).url.path == "/tasks"
 

@@ -3,11 +3,13 @@
 import hmac
 import os
 import secrets
+from copy import copy
 from pathlib import Path
 from typing import get_args
 
 from filelock import FileLock
 
+from agentreach.core import codec
 from agentreach.core.errors import ConfigError
 from agentreach.core.principal import OPERATOR
 from agentreach.reach import Reach
@@ -15,6 +17,7 @@ from agentreach.server.caller import Caller, Scope
 from agentreach.server.keys import KEY_PREFIX, Keys
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
+from agentreach.store import holds
 
 ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
 
@@ -29,6 +32,11 @@ class Authenticator:
         if not (self.admin_token.isascii() and self.admin_token.isprintable()):
             raise ConfigError("The admin token goes in an HTTP header, so it must be ASCII. Choose another.")
         reach.runtime.scrubber.learn(self.admin_token)
+        # Each machine makes its own. Its hash opens the others too, for as long as its server lives.
+        self._shares_tokens = store.spans_machines and not given
+        if self._shares_tokens:
+            name, node = self._hold_of(self.admin_token), store.nodes.own
+            store.db.write_blocking(lambda tx: holds.put(tx, name, node, node=node))
         self._oidc = None
         if oidc:
             from agentreach.server.oidc import Oidc
@@ -42,6 +50,10 @@ class Authenticator:
             )
         if hmac.compare_digest(token.encode(), self.admin_token.encode()):
             return ADMIN_CALLER
+        if self._shares_tokens and token.isalnum():  # as no key or JWT is
+            store, name = self._reach.runtime.store, self._hold_of(token)
+            if "alive" in (await store.db.read(lambda tx: store.holds.lives(tx, name))).values():
+                return copy(ADMIN_CALLER)  # not itself, since our scrubber does not know this token
         if self._oidc and not token.startswith(KEY_PREFIX):
             return await self._oidc.caller(token)
         key = await self._keys.find(token)
@@ -49,6 +61,9 @@ class Authenticator:
         if key is None or status != "active":
             raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
         return Caller(key.holder(self._reach), key.scopes)
+
+    def _hold_of(self, token: str) -> str:
+        return f"admin token {codec.digest([self._reach.settings.app, token])}"
 
 
 def given_admin_token() -> str:
