@@ -98,6 +98,7 @@ class Job:
     done: "asyncio.Future[Any]"
     task_id: str | None = None
     lock: str | None = None
+    synced: bool = True
     result: Any = None
     error: Exception | None = None
     news: list[tuple[str, Any]] = field(default_factory=list)
@@ -137,13 +138,13 @@ class Database(ABC):
 
         A commit that is not `synced` survives the process, and a power cut from the next synced one on.
         """
-        result: T = await self._submit(self._job(work, task_id, lock), synced)
+        result: T = await self._submit(self._job(work, task_id, lock, synced))
         return result
 
     def write_soon(self, work: Callable[[Transaction], object], *, lock: str) -> None:
         """For bookkeeping that nobody waits for."""
         if not self._closed:
-            self._submit(self._job(work, None, lock), synced=False).add_done_callback(_log_failure)
+            self._submit(self._job(work, None, lock, synced=False)).add_done_callback(_log_failure)
 
     @abstractmethod
     def write_blocking(self, work: Callable[[Transaction], T]) -> T: ...
@@ -156,11 +157,17 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    def _submit(self, job: Job, synced: bool) -> "asyncio.Future[Any]": ...
+    def _submit(self, job: Job) -> "asyncio.Future[Any]": ...
 
-    def _job(self, work: Callable[[Transaction], Any], task_id: str | None, lock: str | None) -> Job:
+    def _job(
+        self,
+        work: Callable[[Transaction], Any],
+        task_id: str | None = None,
+        lock: str | None = None,
+        synced: bool = True,
+    ) -> Job:
         self._check_open()
-        return Job(work, self._loop.create_future(), task_id, lock)
+        return Job(work, self._loop.create_future(), task_id, lock, synced)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -179,16 +186,16 @@ class Lane:
         self._news, self._run, self._run_in_place = news, run, run_in_place
         self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
         self._jobs: list[Job] = []
-        self.is_idle = True
+        self._is_idle = True
 
     def add(self, job: Job) -> "asyncio.Future[Any]":
         self._jobs.append(job)
-        if self.is_idle:
-            self.is_idle = False
+        if self._is_idle:
+            self._is_idle = False
             self._loop.call_soon(self._next)
         return job.done
 
-    def deliver(self, batch: list[Job]) -> None:
+    def _deliver(self, batch: list[Job]) -> None:
         for job in batch:
             for topic, item in () if job.error else job.news:
                 self._news.tell(topic, item)
@@ -200,7 +207,7 @@ class Lane:
                 job.done.set_result(job.result)
 
     async def close(self) -> None:
-        while not self.is_idle:
+        while not self._is_idle:
             await asyncio.sleep(0.001)
         self._thread.shutdown()
 
@@ -210,8 +217,8 @@ class Lane:
         def landed(flight: "asyncio.Future[None] | None" = None) -> None:
             for job in batch if flight and flight.exception() else ():
                 job.error = StoreError(f"The store failed: {flight and flight.exception()!r}")
-            self.deliver(batch)
-            self.is_idle = not self._jobs
+            self._deliver(batch)
+            self._is_idle = not self._jobs
             if self._jobs:
                 self._loop.call_soon(self._next)
 

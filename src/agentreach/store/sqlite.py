@@ -56,6 +56,7 @@ class SqliteDatabase(Database):
         self._reader, self._writer = SqliteTransaction(connect(path)), connect(path, busy_seconds=0)
         self._lane = Lane(self.news, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
+        self._is_synced = True
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """In WAL mode it never waits for a writer, so it runs in place."""
@@ -93,11 +94,8 @@ class SqliteDatabase(Database):
         self._reader._connection.close()
         self._writer.close()
 
-    def _submit(self, job: Job, synced: bool) -> "asyncio.Future[Any]":
-        if synced or not (self._lane.is_idle and self._commit_unsynced(job)):
-            return self._lane.add(job)
-        self._lane.deliver([job])
-        return job.done
+    def _submit(self, job: Job) -> "asyncio.Future[Any]":
+        return self._lane.add(job)
 
     def _run_alone(self, work: Callable[[Transaction], T], begin: str) -> T:
         try:
@@ -113,15 +111,6 @@ class SqliteDatabase(Database):
     def _commit_if_quick(self, batch: list[Job]) -> bool:
         return self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit(batch, may_wait=False)
 
-    def _commit_unsynced(self, job: Job) -> bool:
-        self._writer.execute("PRAGMA synchronous=NORMAL")
-        commit_seconds = self._commit_seconds  # this one says nothing about the disk
-        try:
-            return self._commit([job], may_wait=False)
-        finally:
-            self._commit_seconds = commit_seconds
-            self._writer.execute("PRAGMA synchronous=FULL")
-
     def _commit_patiently(self, batch: list[Job]) -> None:
         self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
         self._commit(batch, may_wait=True)
@@ -130,9 +119,13 @@ class SqliteDatabase(Database):
     def _commit(self, batch: list[Job], may_wait: bool) -> bool:
         """False if nothing was done, because another connection is writing."""
         try:
+            if (synced := any(job.synced for job in batch)) != self._is_synced:
+                self._writer.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+                self._is_synced = synced
             while batch and (seconds := _run_together(self._writer, batch)) is None:
                 batch = [job for job in batch if job.error is None]
-            self._commit_seconds += ((seconds or 0) - self._commit_seconds) / 8
+            if synced:  # the others say nothing about the disk
+                self._commit_seconds += ((seconds or 0) - self._commit_seconds) / 8
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):
                 self._writer.rollback()

@@ -60,7 +60,7 @@ class PostgresDatabase(Database):
         self._scans = ThreadPoolExecutor(_MOST_SCANS, "reach-scan")
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
-        result: T = await self._reads.add(self._job(work, None, None))
+        result: T = await self._reads.add(self._job(work))
         return result
 
     async def scan(self, work: Callable[[Transaction], T]) -> T:
@@ -96,7 +96,7 @@ class PostgresDatabase(Database):
         self._scans.shutdown(wait=False)
         self.server.pool.close()
 
-    def _submit(self, job: Job, synced: bool) -> "asyncio.Future[Any]":
+    def _submit(self, job: Job) -> "asyncio.Future[Any]":
         """Always synced: the server may crash and forget a commit, while we live on and build on it."""
         return (self._named if job.task_id or job.lock else self._rest).add(job)
 
