@@ -80,17 +80,11 @@ class ClusterWorker(Worker):
 
     @cached_property
     def _procrastinate(self) -> "App":
-        from procrastinate import App, PsycopgConnector, RetryStrategy
+        from agentreach.store.postgres.queue import new_app
 
-        if (logger := logging.getLogger("procrastinate")).level == logging.NOTSET:
-            logger.setLevel(logging.CRITICAL)  # the journal tells all that its lines would
-        server = cast(PostgresDatabase, self._store.db).server
-        app = App(connector=PsycopgConnector(pool_factory=server.pool_for_jobs))
-        app.task(name=jobs.JOB, retry=RetryStrategy())(self._advance)
-        return app
+        return new_app(cast(PostgresDatabase, self._store.db).server, self._advance)
 
     async def _advance(self, task_id: str) -> None:
-        """If this raises, the job goes back to the queue."""
         with suppress(NotFound):
             if run := await self._dispatcher.take_anew(task_id):
                 await asyncio.shield(run.driver)
@@ -105,7 +99,7 @@ class ClusterWorker(Worker):
 
         while True:
             await asyncio.sleep(2 * LOOK_SECONDS)
-            with suppress(ConnectorException):  # another worker was first
+            with suppress(ConnectorException):
                 for job in await app.job_manager.get_stalled_jobs(
                     seconds_since_heartbeat=nodes.STALL_SECONDS
                 ):

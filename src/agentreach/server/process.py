@@ -124,6 +124,8 @@ def _next_interrupt_kills() -> None:
 def _configure_logs(service: Service) -> None:
     configure_logs(service.reach.runtime.scrubber, service.settings.log_level, service.settings.log_json)
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
+    for name in ("procrastinate", "psycopg.pool"):  # lines for each job and each try; ours say as much
+        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _url(host: str, port: int) -> str:

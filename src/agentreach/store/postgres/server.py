@@ -1,5 +1,7 @@
 """Reaching the server, and riding out the times when it is away."""
 
+import logging
+import math
 import re
 import time
 from collections.abc import Callable
@@ -41,6 +43,7 @@ class Server:
         self.password = str(given.get("password", ""))
         address = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.place = f"postgresql://{address}/{given.get('dbname', '')}"
+        self._warned_at = -math.inf
         self.pool: ConnectionPool[Connection] = ConnectionPool(
             self.conninfo,
             kwargs={"autocommit": True},
@@ -93,6 +96,9 @@ class Server:
                     raise
                 if time.monotonic() > deadline:
                     raise self.failure(error) from error
+                if not connection and time.monotonic() > self._warned_at + OUTAGE_SECONDS:
+                    self._warned_at = time.monotonic()
+                    logging.getLogger("agentreach").warning("Waiting for the store %s.", self.place)
                 time.sleep(0.05)
 
     def reliably(self, work: Callable[[Connection], T]) -> T:
