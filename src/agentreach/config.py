@@ -21,6 +21,8 @@ from agentreach.routing.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
 MOST_DEPTH = 100
+# tomllib takes quadratic memory for a key of many parts, so one is refused before it gets there.
+_DEEP_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -97,7 +99,10 @@ def read_config(path: Path | str | None = None) -> dict[str, Any]:
 
 def read_toml(file: Path) -> dict[str, Any]:
     try:
-        given = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        if text.count(".") > MOST_DEPTH and re.search(_DEEP_KEY, text):
+            raise ConfigError(f"{file} has a key that is nested over {MOST_DEPTH} deep. Flatten it.")
+        given = tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. `reach init` writes one.") from None
     except UnicodeDecodeError:

@@ -85,7 +85,8 @@ async def test_a_damaged_file_opens_or_gets_a_clear_error(opened):
         ('folder = "data"', 'folder: there is no such key. Did you mean "folders"'),
         ("clock = 1", "clock: there is no such key"),
         ("app = " + "9" * 5000, "not valid TOML"),
-        ("server" + ".a" * 1000 + " = 1", "server: it is nested over 100 deep"),
+        ("server" + ".a" * 150 + " = 1", "server: it is nested over 100 deep"),
+        ("server = {a" + ' . "b"' * 1000 + " = 1}", "a key that is nested over 100 deep"),
         ('folders = ["\\u0000"]', r"folders\[0\]: it holds a NUL"),
         (
             'model = { name = "vllm:a", timeout_seconds = inf }',
