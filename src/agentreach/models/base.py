@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 
 from agentreach.core.messages import Message, Reply
 
+Verdict = Literal["unavailable", "rejected", "overflow"]
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -36,7 +38,7 @@ class ModelRequest:
 class ModelError(Exception):
     """The model gave no usable reply, and the adapter has used up its retries."""
 
-    def __init__(self, message: str, code: Literal["unavailable", "rejected", "overflow"]) -> None:
+    def __init__(self, message: str, code: Verdict) -> None:
         super().__init__(message)
         self.code = code
 

@@ -4,11 +4,10 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any, Literal
+from typing import Any
 
 from agentreach.core.codec import decode, to_text
-
-Verdict = Literal["unavailable", "rejected", "overflow"]
+from agentreach.models.base import Verdict
 
 # Providers share no code for a full window, only these phrases.
 _OVERFLOW = re.compile(
@@ -17,9 +16,8 @@ _OVERFLOW = re.compile(
     r"|exceed context limit|maximum model length|\"code\":\s*\"?1261\b",
     re.I,
 )
-_LASTING = re.compile(
-    r"insufficient_quota|exceeded_current_quota|invalid_request_error|authentication_error|invalid_prompt"
-)
+_NO_CREDIT = re.compile("insufficient_quota|exceeded_current_quota")
+_LASTING = re.compile(f"{_NO_CREDIT.pattern}|invalid_request_error|authentication_error|invalid_prompt")
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 _NUMBER = re.compile(r"\d+(\.\d*)?")
 
@@ -72,7 +70,7 @@ def _worth_retrying(status: int, headers: Mapping[str, str], text: str) -> bool:
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         return advice == "true"
     if status == 429:
-        return not re.search("insufficient_quota|exceeded_current_quota", text)
+        return not _NO_CREDIT.search(text)
     return status in (408, 409) or status >= 500
 
 
