@@ -1,6 +1,7 @@
 """The tools that a visitor is shown and may call."""
 
 from bisect import bisect_right
+from functools import lru_cache
 from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,7 @@ from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
 from agentreach.server.gateway.schemas import with_handles
-from agentreach.server.gateway.visitor import Visitor
+from agentreach.server.gateway.visitor import Listing, Visitor
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import Tool, tool
 
@@ -54,6 +55,7 @@ class Catalogue:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._described: WeakKeyDictionary[Tool, types.Tool] = WeakKeyDictionary()
+        self._in_order = lru_cache(32)(self._listed)  # or each page would sort them all
 
     def find(self, name: str, principal: Principal) -> Tool | None:
         """To the principal, a tool that it may not use does not exist."""
@@ -66,31 +68,37 @@ class Catalogue:
         """In the order of their names, and a cursor is a name: a change between pages skips no other tool."""
         if cursor is not None and not cursor.startswith(_CURSOR):
             raise MCPError(types.INVALID_PARAMS, "That is not one of our cursors. List from the start.")
-        listed = {wire_name(item.name): item for item in self._listed(visitor)}
-        names = sorted(listed)
-        start = bisect_right(names, (cursor or "").removeprefix(_CURSOR))
-        page = names[start : start + PAGE_SIZE]
+        listed = self._in_order(self._registry.revision, visitor.principal.roles, visitor.listing)
+        start = bisect_right(listed, (cursor or "").removeprefix(_CURSOR), key=_name)
+        page = listed[start : start + PAGE_SIZE]
         return types.ListToolsResult(
-            tools=[self._describe(listed[name]) for name in page],
-            next_cursor=_CURSOR + page[-1] if start + PAGE_SIZE < len(names) else None,
+            tools=list(map(self._describe, page)),
+            next_cursor=_CURSOR + _name(page[-1]) if start + PAGE_SIZE < len(listed) else None,
         )
 
-    def _listed(self, visitor: Visitor) -> list[Tool]:
-        usable = list(self._registry.usable(visitor.principal).values())
-        searches = visitor.listing == "search" or (visitor.listing == "auto" and len(usable) > MOST_LISTED)
+    def _listed(self, revision: int, roles: tuple[str, ...], listing: Listing) -> list[Tool]:
+        """In order. `revision` is there to end the life of what is cached."""
+        principal = Principal("", roles)
+        usable = list(self._registry.usable(principal).values())
+        searches = listing == "search" or (listing == "auto" and len(usable) > MOST_LISTED)
         builtins = [
             found
             for name in _BUILTINS
             if name != "find_tools" or searches or len(usable) > MOST_UNROUTED
-            if (found := self.find(name, visitor.principal))
+            if (found := self.find(name, principal))
         ]
         for_writes = [reach_repeat_call] if any(item.may_write for item in usable) else []
-        return [*([reach_call_tool] if searches else usable), *builtins, reach_get_result, *for_writes]
+        listed = [*([reach_call_tool] if searches else usable), *builtins, reach_get_result, *for_writes]
+        return sorted({_name(item): item for item in listed}.values(), key=_name)
 
     def _describe(self, item: Tool) -> types.Tool:
         if item not in self._described:
             self._described[item] = _described(item)
         return self._described[item]
+
+
+def _name(item: Tool) -> str:
+    return wire_name(item.name)
 
 
 def _described(item: Tool) -> types.Tool:
