@@ -20,10 +20,9 @@ import aiohttp
 
 from benchmarks.environments import python_with
 from benchmarks.gateway.client import HANDSHAKE, MODERN, Client
-from benchmarks.service.servers import Server, _running
+from benchmarks.service.servers import REACH, Server, _running
 
 FASTMCP = ["fastmcp==4.2.12", "httptools"]  # uvicorn's faster HTTP parser, which we have too
-REACH = [sys.executable, "-c", "from agentreach.cli.main import main; main()"]
 
 
 @contextmanager
