@@ -1,5 +1,8 @@
 """Agent-Reach: the action layer for LLM agents."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -60,9 +63,27 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_MODULES)
 
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports leave little garbage, and looking for it takes a sixth of their time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # to count all that they made as old, with no look at it
+            gc.freeze()
+            gc.unfreeze()
+        if was_on:
+            gc.enable()
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'agentreach' has no attribute {name!r}")
-        return getattr(import_module(f"agentreach.{_MODULES[name]}"), name)
+        with _without_collecting():
+            found = globals()[name] = getattr(import_module(f"agentreach.{_MODULES[name]}"), name)
+        return found

@@ -25,7 +25,8 @@ Number = BigInteger().with_variant(Integer(), "sqlite")  # 64 bits in both
 
 
 def _where(condition: str) -> dict[str, Any]:
-    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+    """postgres/schema.py gives PostgreSQL the same. Naming its dialect here would load it, for every user."""
+    return {"sqlite_where": text(condition)}
 
 
 tasks = Table(

@@ -2,9 +2,12 @@
 
 from sqlalchemy import Column, Double, Integer, LargeBinary, MetaData, Table, Text, cast, extract, func
 
-from agentreach.store.schema import Name
+from agentreach.store.schema import Name, tasks
 
 metadata = MetaData()
+
+for index in tasks.indexes:
+    index.dialect_options["postgresql"]["where"] = index.dialect_options["sqlite"]["where"]
 
 # By the server's clock, so that the nodes' clocks need not agree on who is alive.
 now = cast(extract("epoch", func.clock_timestamp()), Double)
