@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.steps.chart import svg
 from benchmarks.steps.measures import MEASURES, Measure
 from benchmarks.steps.report import Report
 from benchmarks.steps.roster import CONTENDERS, Contender
@@ -33,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(option, metavar="NAMES", type=partial(pick, choices), default=choices, help=names)
     parser.add_argument("--repeats", metavar="N", type=int, default=3, help="of each timing (default: 3)")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write every sample to this file")
+    parser.add_argument("--chart", metavar="FILE", type=Path, help="also draw `read` and `throughput` as SVG")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
         parser.error("--repeats must be 1 or more.")
@@ -65,6 +67,8 @@ def main() -> int:
     print(report.markdown())
     if arguments.json:
         arguments.json.write_text(json.dumps(report.json(), indent=2) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(svg(report))
     return 1 if report.failures else 0
 
 

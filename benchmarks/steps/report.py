@@ -10,7 +10,7 @@ from benchmarks.steps.measures import Figures, Row
 from benchmarks.steps.roster import REACH, Contender
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -41,8 +41,8 @@ class Report:
         lines.append(["---"] + ["---:"] * (len(columns) + 1))
         for row in self.samples:
             medians, lead = self.medians(row), self.lead(row)
-            cells = [_number(medians[each]) if each in medians else "" for each in columns]
-            lines.append([row.title, *cells, f"{_number(lead)}x" if lead else ""])
+            cells = [number(medians[each]) if each in medians else "" for each in columns]
+            lines.append([row.title, *cells, f"{number(lead)}x" if lead else ""])
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return "\n\n".join([table, *(f"Failed: {failure}" for failure in self.failures)])
 

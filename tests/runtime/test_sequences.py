@@ -128,3 +128,10 @@ async def test_a_saved_task_that_waited_for_a_callback_runs_again(open_reach):
     await reach.save_sequence(task.id, "job")
     again = await decide(reach, await reach.run_sequence("job"), "answer", "second")
     assert (again.status, sent) == ("success", [{"text": "first"}, {"text": "second"}])
+
+
+async def test_a_dry_run_gives_each_step_the_handle_that_a_real_run_would(open_reach):
+    reach = await open_reach(tools=[recorder()[0], echo])
+    steps = [step("send"), step("echo", n=1), step("echo", n=2), step("echo", n="$r2.n")]
+    task = await reach.run_sequence(steps, dry_run=True)
+    assert ([entry.handle for entry in task.receipt], task.result) == ([None, "$r2", "$r3", "$r4"], {"n": 1})

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from agentreach import telemetry
@@ -105,6 +106,11 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
 
 def next_handle(tx: Transaction, state: TaskState) -> str:
     last = sessions.last_handle(tx, state.session_key) if state.session_key else state.last_handle
+    if state.started.dry_run and state.started.plan:  # later steps count on the handles of its writes
+        rehearsed = takewhile(
+            lambda call: call.rehearsed, (it for it in reversed(state.calls.values()) if it.outcome)
+        )
+        last += len(list(rehearsed))
     return f"$r{last + 1}"
 
 
