@@ -32,7 +32,8 @@ def _panel(report: Report, row: Row, titles: list[str], place: int) -> Iterator[
     for line, title in enumerate(titles, 1):
         length = _BAR_WIDTH * values[title] / max(values.values())
         colour = "#0969da" if title == REACH.title else "#afb8c1"
-        yield f'<rect x="{left}" y="{line * _LINE_HEIGHT + 14}" width="{length:.0f}" height="18" fill="{colour}"/>'
+        top = line * _LINE_HEIGHT + 14
+        yield f'<rect x="{left}" y="{top}" width="{length:.0f}" height="18" fill="{colour}"/>'
         yield _text(left + length + 6, line, number(values[title]))
 
 

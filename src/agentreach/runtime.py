@@ -27,6 +27,7 @@ from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.feed import Feed
 from agentreach.dispatch.intake import Intake
+from agentreach.dispatch.jobs import Jobs
 from agentreach.dispatch.local_worker import LocalWorker
 from agentreach.dispatch.queues import QueuedLoop
 from agentreach.dispatch.sequences import Sequences
@@ -47,7 +48,6 @@ from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.files import Folders
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers
-from agentreach.triggers.jobs import Jobs
 from agentreach.triggers.launching import Launcher
 from agentreach.triggers.notify.channels import Channel
 from agentreach.triggers.scheduling_tools import scheduling_tools
@@ -109,7 +109,7 @@ class Runtime:
         self.settler = Settler(self.pipeline, app)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber)
         self.families = Families(store, self.dispatcher, self.settler)
-        self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families)
+        self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families, scrubber)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
         self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
         self.sequences = Sequences(self.services, self.intake, app)

@@ -5,6 +5,7 @@ import pytest
 pytest.importorskip("procrastinate")
 
 from agentreach.store.postgres import news, nodes
+from tests.support import stores
 
 
 @pytest.fixture
@@ -14,9 +15,11 @@ def node(postgresql, open_reach, tmp_path, monkeypatch):
     monkeypatch.setattr("agentreach.dispatch.cluster_worker.POLL_SECONDS", 1000)
     numbers = itertools.count()
 
-    def open_node(*arguments, **settings):
-        (folder := tmp_path / f"machine-{next(numbers)}").mkdir()
-        return open_reach(*arguments, **{"store": postgresql, "folder": folder} | settings)
+    async def open_node(*arguments, **settings):
+        (folder := tmp_path / f"machine-{(number := next(numbers))}").mkdir()
+        reach = await open_reach(*arguments, **{"store": postgresql, "folder": folder} | settings)
+        await stores.listeners(postgresql, "reach", number + 1)
+        return reach
 
     return open_node
 

@@ -1,6 +1,7 @@
 """Workers that die, freeze or are told to stop, and a server that goes away."""
 
 import asyncio
+import itertools
 import os
 import signal
 from contextlib import asynccontextmanager
@@ -11,6 +12,7 @@ from agentreach import Conflict, tool
 from agentreach.store.database import StoreError
 from agentreach.testing import call
 from tests.cluster import workers
+from tests.cluster.network import link_to
 from tests.support.processes import exit_code, noted, spawn
 from tests.support.tasks import endings, recorder, until
 
@@ -20,10 +22,10 @@ async def begun(postgresql, tmp_path, impatient):
     """A worker's process in the middle of a task's first call, and an idle worker in this process."""
 
     @asynccontextmanager
-    async def begin(*script):
+    async def begin(*script, seconds=60):
         worker = spawn(workers.work, tmp_path, postgresql, script)
         try:
-            async with workers.shop(tmp_path, postgresql, script) as idle:
+            async with workers.shop(tmp_path, postgresql, script, seconds) as idle:
                 async with workers.shop(tmp_path, postgresql, script) as front:
                     front.serve(concurrency=0)
                     task_id = await front.submit("Go.")
@@ -52,7 +54,7 @@ async def test_a_killed_workers_task_and_its_slot_go_to_another(begun, tmp_path)
 
 
 async def test_a_killed_workers_write_is_left_to_reconcile(begun, tmp_path):
-    async with begun("pay") as (worker, idle, task_id):
+    async with begun("pay", seconds=1) as (worker, idle, task_id):
         worker.kill()
         task = await once_it_is(idle, task_id, "success")
     assert ([entry.code for entry in task.receipt], noted(tmp_path)) == (["not_done"], ["paying"])
@@ -100,7 +102,8 @@ async def test_on_sigterm_a_worker_finishes_its_write_and_hands_the_task_on(begu
     assert noted(tmp_path) == ["paying", "paid", "look"]
 
 
-async def test_a_restart_of_the_server_costs_running_tasks_nothing(node, postgresql_server):
+async def test_a_restart_of_the_server_costs_running_tasks_nothing(node, postgresql_server, monkeypatch):
+    monkeypatch.setattr("agentreach.dispatch.cluster_worker.POLL_SECONDS", 0.5)
     runs = []
 
     @tool(risk="L1")
@@ -118,55 +121,57 @@ async def test_a_restart_of_the_server_costs_running_tasks_nothing(node, postgre
     assert (len(runs), (await reach.verify_audit()).ok) == (180, True)
 
 
-@asynccontextmanager
-async def cutting_every_other_commit(port, delivers):
-    """A proxy. The server gets the COMMIT or not, and the client never hears."""
-    commits = []
-
-    async def relay(client_reader, client_writer):
-        server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
-
-        async def answers():
-            while data := await server_reader.read(2**16):
-                client_writer.write(data)
-
-        answering = asyncio.create_task(answers())
-        while data := await client_reader.read(2**20):
-            if b"INSERT INTO events" in data and (commits.append(data) or len(commits) % 2):
-                answering.cancel()
-                server_writer.write(data if delivers else b"")
-                break
-            server_writer.write(data)
-        answering.cancel()
-        client_writer.close()
-        server_writer.close()
-
-    proxy = await asyncio.start_server(relay, "127.0.0.1", 0)
-    yield proxy.sockets[0].getsockname()[1], commits
-    proxy.close()
+@pytest.fixture
+def link(postgresql, postgresql_server):
+    with link_to(postgresql, postgresql_server.port) as link:
+        yield link
 
 
 @pytest.mark.parametrize("delivers", [True, False])
-def test_a_commit_whose_answer_is_lost_happens_once(new_reach, postgresql, postgresql_server, delivers):
-    send, runs = recorder()
+async def test_a_commit_whose_answer_is_lost_happens_once(link, node, delivers):
+    (send, runs), commits = recorder(), itertools.count(1)
+    reach = await node([call("send"), "Finished."], [send], store=link.url)
+    link.breaks_at, link.delivers = lambda it: b"INSERT INTO events" in it and next(commits) % 2, delivers
+    task = await reach.run("Go.")
+    assert (endings(task), task.receipt[0].attempts, runs) == ([("send", "success")], 1, [{}])
+    assert (len(await reach.tasks()), (await reach.verify_audit()).ok, next(commits) > 4) == (1, True, True)
 
-    async def run(port):
-        url = postgresql.replace(str(postgresql_server.port), str(port))
-        async with new_reach([call("send"), "Finished."], [send], store=url) as reach:
-            task = await reach.run("Go.")
-            return (
-                endings(task),
-                task.receipt[0].attempts,
-                len(await reach.tasks()),
-                (await reach.verify_audit()).ok,
-            )
 
-    async def through_proxy():
-        async with cutting_every_other_commit(postgresql_server.port, delivers) as (port, commits):
-            return await asyncio.to_thread(asyncio.run, run(port)), len(commits)
+async def test_a_worker_that_is_only_cut_off_does_not_have_its_write_repeated(link, impatient, node):
+    paid, began, may_pay = [], asyncio.Event(), asyncio.Event()
 
-    seen, commits = asyncio.run(through_proxy())
-    assert (seen, runs, commits >= 4) == (([("send", "success")], 1, 1, True), [{}], True)
+    @tool(risk="L1", reconcile=lambda: bool(paid))
+    async def pay() -> None:
+        began.set()
+        await may_pay.wait()
+        paid.append(1)
+
+    script = [call("pay"), "Finished."]
+    cut_off, other = await node(script, [pay], store=link.url), await node(script, [pay])
+    task_id = await cut_off.submit("Go.")
+    await began.wait()
+    other.serve()
+    link.go_down()
+    await until(
+        lambda: (run := other.runtime.dispatcher.runs.get(task_id)) and run.ledger.state.calls["c1"].in_doubt
+    )
+    await asyncio.sleep(0.3)
+    link.is_down = False
+    may_pay.set()
+    assert (endings(await once_it_is(other, task_id, "success")), paid) == ([("pay", "success")], [1])
+
+
+async def test_a_task_whose_storing_outlasts_our_patience_is_not_left_with_an_idle_owner(
+    link, node, monkeypatch
+):
+    monkeypatch.setattr("agentreach.store.postgres.server.OUTAGE_SECONDS", 0)
+    monkeypatch.setattr("agentreach.store.postgres.news.SharedNews.poll_seconds", 0.1)
+    reach, other = await node(["Finished."], store=link.url), await node(["Finished."])
+    link.breaks_at = lambda message: b"INSERT INTO tasks" in message
+    with pytest.raises(StoreError):
+        await reach.submit("Go.")
+    [line] = await until(other.tasks)
+    assert (await other.wait(line.id)).status == "success"
 
 
 async def test_a_long_outage_fails_the_caller_and_the_outcome_is_stored_afterwards(
@@ -175,8 +180,10 @@ async def test_a_long_outage_fails_the_caller_and_the_outcome_is_stored_afterwar
     monkeypatch.setattr("agentreach.store.postgres.server.OUTAGE_SECONDS", 0)
     restarts = []
 
-    @tool(risk="L1")
-    async def pay() -> str:
+    @tool(risk="L1", concurrency=1)
+    async def pay(again: bool = False) -> str:
+        if again:
+            return "its slot was freed"
         restarts.append(asyncio.create_task(asyncio.to_thread(postgresql_server.restart, 2)))
         await asyncio.sleep(0.5)
         return "paid"
@@ -188,3 +195,4 @@ async def test_a_long_outage_fails_the_caller_and_the_outcome_is_stored_afterwar
     await restarts[0]
     task = await reach.wait((await reach.tasks())[0].id)
     assert (task.result, len(restarts)) == ("paid", 1)
+    assert (await reach.call("pay", {"again": True})).status == "success"

@@ -7,6 +7,7 @@ import pytest
 
 from agentreach import ConfigError, File, Table, Tool, ToolContext, ToolError, tool
 from agentreach.testing import call
+from tests.support import stores
 from tests.support.tasks import endings, recorder, until
 
 
@@ -18,10 +19,15 @@ async def ended(reach, task_id):
     return await reach.get(task_id)
 
 
+async def serve(reach, **options):
+    reach.serve(**options)
+    await stores.listeners(reach.settings.store, "procrastinate", 1)
+
+
 async def front_and_worker(node, *arguments, **settings):
     front, worker = await node(*arguments, **settings), await node(*arguments, **settings)
     front.serve(concurrency=0)
-    worker.serve()
+    await serve(worker)
     return front, worker
 
 
@@ -203,7 +209,7 @@ async def test_a_tool_with_a_queue_runs_on_that_queues_worker_and_the_rest_does_
 
     script = [[call("look"), call("print"), call("look")], "Finished."]
     front, office = await node(script, tools("front")), await node(script, tools("office"))
-    office.serve(queues=["打印"])
+    await serve(office, queues=["打印"])
     task = await front.run("Go.")
     assert (task.status, places) == ("success", ["front", "office", "front"])
     assert office.runtime.model().requests == []

@@ -70,6 +70,7 @@ async def test_nodes_may_create_or_migrate_a_store_at_once_and_both_ways_give_on
         ("postgresql://app:x@hunter2@{address}/postgres", "%40 for an @"),
         ("postgresql://app:hunter2/x@{address}/postgres", "%2F for a /"),
         ("postgresql://app:hunter2%@{address}/postgres", "%25 for a %"),
+        ("postgresql:/app:hunter2@db/postgres", "is mistyped"),
         ("host=db password=hunter2", "is not a kind of store"),
     ],
 )
@@ -111,6 +112,7 @@ async def test_a_copy_takes_everything_along_and_the_old_store_opens_no_more(
     new_reach, node, postgresql, tmp_path
 ):
     send, runs = recorder(risk="L2")
+    await (await node()).memory.add("operator", "Was here first.")
     old = {"store": "sqlite:///old.db", "tools": [orders, send]}
     async with new_reach(SCRIPT, **old) as reach:
         waiting, woken = await reach.run("First.", session="s"), await reach.run("Second.")
@@ -138,6 +140,7 @@ async def test_a_copy_takes_everything_along_and_the_old_store_opens_no_more(
 
     reach = await node(SCRIPT, [orders, send])
     assert (await reach.tasks(), reach.tools()[0].description) == (before, "所有订单")
+    assert [it.text for it in await reach.memory.list("operator")] == ["Was here first."]
     reach.serve()
     assert [it.type async for it in reach.events(woken.id)][-1] == "task_ended"
     assert ((await decide(reach, waiting, "approve")).status, len(runs)) == ("success", 2)

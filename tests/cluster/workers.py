@@ -10,7 +10,7 @@ from agentreach.testing import ScriptedModel, call
 from tests.support.processes import note, noted
 
 
-def shop(folder, url, script):
+def shop(folder, url, script, seconds=60):
     async def gate():
         while not Path(folder, "go").exists():
             await asyncio.sleep(0.02)
@@ -20,7 +20,7 @@ def shop(folder, url, script):
         note(folder, "look")
         await gate()
 
-    @tool(risk="L1", reconcile=lambda: "paid" in noted(folder))
+    @tool(risk="L1", timeout=seconds, reconcile=lambda: "paid" in noted(folder))
     async def pay() -> str:
         note(folder, "paying")
         await gate()

@@ -6,6 +6,7 @@ from pathlib import Path
 from agentreach import runtime
 from agentreach.store import schema
 from agentreach.store.store import Store, file_of
+from tests.support.tasks import until
 
 SERVER = "TEST_POSTGRESQL"  # the variable by which a test's own processes find the server
 
@@ -42,6 +43,13 @@ def empty_all(server_url):
             with connect(f"{server_url}/store_{number}") as store:
                 if store.execute("SELECT to_regclass('reach.procrastinate_jobs')").fetchone() != (None,):
                     store.execute(f"SET search_path = reach; {emptying} UPDATE numbering SET last = 0")
+
+
+async def listeners(url, channel, count):
+    """Returns once so many listen on a channel that begins like this."""
+    with connect(url) as connection:
+        query = "SELECT FROM pg_stat_activity WHERE query LIKE %s AND state = 'idle'"
+        await until(lambda: connection.execute(query, [f'LISTEN "{channel}%']).rowcount >= count)
 
 
 def store_for_tests(url, folder, clock):

@@ -6,14 +6,15 @@ job that comes twice does no harm. Procrastinate rescues nothing by itself: ever
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from agentreach.core.errors import ConfigError, NotFound, ReachError
+from agentreach.dispatch.jobs import Job
 from agentreach.dispatch.worker import Worker
-from agentreach.store import journal, listing
+from agentreach.store import journal, listing, retention
 from agentreach.store.database import Transaction
 from agentreach.store.postgres import jobs, nodes
 from agentreach.store.postgres.database import PostgresDatabase
@@ -26,6 +27,7 @@ log = logging.getLogger("agentreach")
 
 LOOK_SECONDS = 1.0  # for orphans
 POLL_SECONDS = 1.0  # for the jobs that come with no notification: delayed and retried ones
+_SWEEP_SECONDS = 600
 
 
 class ClusterWorker(Worker):
@@ -43,23 +45,27 @@ class ClusterWorker(Worker):
     def withdraw(self, task_id: str) -> None:
         self._queued -= 1
 
-    def _work(self, queues: Sequence[str]) -> list[Coroutine[Any, Any, None]]:
+    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
         for problem in filter(None, map(queue_problem, queues)):
             raise ConfigError(f"The {problem}")
         self._store.queues = set(queues) or self._store.queues
-        return [self._rescue_for_ever(), *([self._work_for_ever()] if self._concurrency else [])]
+        loops: dict[str, Job] = {
+            "Rescuing tasks": self._rescue_for_ever,
+            "Sweeping files": self._sweep_for_ever,
+        }
+        return loops | {"Taking tasks": self._work_for_ever} if self._concurrency else loops
 
     async def _work_for_ever(self) -> None:
         """Procrastinate's worker ends when the server goes away. The tasks that it has begun go on."""
+        from procrastinate.exceptions import ConnectorException
+
+        from agentreach.store.postgres.queue import opened_app
+
         while self._concurrency:
-            try:
-                async with self._procrastinate.open_async() as app:
+            with suppress(ConnectorException):
+                async with opened_app(cast(PostgresDatabase, self._store.db).server, self._advance) as app:
                     await self._take_jobs(app)
-            except Exception as error:
-                log.warning(
-                    "Taking tasks has stopped, and starts again: %s", str(error.__cause__ or error)[:200]
-                )
-            await asyncio.sleep(0.5 if self._concurrency else 0)
+            await asyncio.sleep(0.2)
 
     async def _take_jobs(self, app: "App") -> None:
         retrying = asyncio.create_task(self._retry_stalled_jobs(app))
@@ -78,20 +84,20 @@ class ClusterWorker(Worker):
         finally:
             retrying.cancel()
 
-    @cached_property
-    def _procrastinate(self) -> "App":
-        from agentreach.store.postgres.queue import new_app
-
-        return new_app(cast(PostgresDatabase, self._store.db).server, self._advance)
-
     async def _advance(self, task_id: str) -> None:
-        with suppress(NotFound):
-            if run := await self._dispatcher.take_anew(task_id):
-                await asyncio.shield(run.driver)
-                if run.error:
-                    log.error("Task %s cannot go on for now: %s", task_id, run.error)
-            elif self._dispatcher.is_closing:
-                await asyncio.Future()  # until Procrastinate, which is stopping too, aborts the job
+        """If the store fails, the job goes back to the queue."""
+        try:
+            run = await self._dispatcher.take_anew(task_id)
+        except NotFound:
+            return
+        except Exception as error:
+            self._report(task_id, error)
+            raise
+        if run:
+            await asyncio.shield(run.driver)
+            self._report(task_id, run.error)
+        elif self._dispatcher.is_closing:
+            await asyncio.Future()  # until Procrastinate, which is stopping too, aborts the job
 
     async def _retry_stalled_jobs(self, app: "App") -> None:
         """A worker may die between taking a job and claiming its task."""
@@ -111,12 +117,20 @@ class ClusterWorker(Worker):
             with suppress(ReachError):  # a failing store shows in the tasks' own errors
                 if orphans := await db.read(self._orphans):
                     log.warning("Taking over %d tasks from a worker that has died or stalled.", len(orphans))
-                    await asyncio.gather(
-                        *(db.write(partial(self._rescue, task_id=it), task_id=it) for it in orphans)
-                    )
+                    rescues = (db.write(partial(self._rescue, task_id=it), task_id=it) for it in orphans)
+                    for task_id, error in zip(
+                        orphans, await asyncio.gather(*rescues, return_exceptions=True), strict=True
+                    ):
+                        self._report(task_id, error)
                 if dead := await db.read(cluster.dead):
                     await db.write(partial(cluster.forget, names=dead))
             await asyncio.sleep(LOOK_SECONDS)
+
+    async def _sweep_for_ever(self) -> None:
+        """A prune removes only the files of the node on which it runs."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            await retention.sweep_files(self._store, self._app)
 
     def _orphans(self, tx: Transaction) -> list[str]:
         owners = listing.owners(tx, self._app)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 
 from agentreach.agent.answering import OutputCheck
 from agentreach.agent.loop import Loop
@@ -49,7 +50,7 @@ class Dispatcher:
         self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claims: dict[str, asyncio.Task[Run | None]] = {}
-        self._dropped: dict[str, Ledger] = {}  # ours in the store, which was failing when we let them go
+        self._dropped: dict[str, Ledger | None] = {}  # perhaps ours in the store, which was failing
         self.is_closing = False
         self._watch: asyncio.Task[None] | None = None
         store.news.listen(self.name, self._on_append_by_another)
@@ -60,9 +61,13 @@ class Dispatcher:
         if self.is_closing or state.cancelling:
             ledger.stop()
         run = self.runs[state.id] = Run(ledger, asyncio.create_task(self._drive(ledger, output_check)))
-        if self._watch is None or self._watch.done():
-            self._watch = asyncio.create_task(self._watch_store())
+        self._keep_watch()
         return run
+
+    def drop(self, task_id: str, ledger: Ledger | None = None) -> None:
+        """The store has failed, and may have us down as the owner. We let go as soon as we can."""
+        self._dropped[task_id] = ledger or self._dropped.get(task_id)
+        self._keep_watch()
 
     async def take(self, task_id: str) -> Run | None:
         """Our run of the task, which we claim if it can run and has no living owner."""
@@ -113,7 +118,7 @@ class Dispatcher:
     def disown(self, tx: Transaction, task: Row, state: TaskState) -> None:
         """Before a task leaves its owner unasked."""
         if task["owner"] not in (None, self.name) and self._store.nodes.life(tx, task["owner"]) != "gone":
-            stragglers.hold_for(tx, task["owner"], state)
+            stragglers.hold_for(tx, self._store, task["owner"], state)
             tx.tell(task["owner"], task["id"])
 
     async def close(self) -> None:
@@ -135,12 +140,15 @@ class Dispatcher:
             return state, journal.set_owner(tx, task, self.name)
 
         try:
-            if dropped := self._dropped.get(task_id):
-                await self._let_go(dropped)
+            if task_id in self._dropped:
+                await self._let_go(task_id, self._dropped[task_id])
             claimed = await self._store.db.write(claim, task_id=task_id)
             if claimed:
                 self._dropped.pop(task_id, None)
             return claimed and self.drive(*claimed)
+        except StoreError:
+            self.drop(task_id)
+            raise
         finally:
             del self._claims[task_id]
 
@@ -149,15 +157,15 @@ class Dispatcher:
         try:
             await self._run_loop(ledger, output_check)
             if ledger.state.status == "running":  # we are closing
-                await self._let_go(ledger)
+                await self._let_go(task_id, ledger)
         except NeededElsewhere as needed:
-            await self._let_go(ledger, needed.queue)
+            await self._let_go(task_id, ledger, needed.queue)
         except OwnershipLost:
             log.info("Task %s has moved to another worker.", task_id)
-            await self._let_go(ledger)
+            await self._let_go(task_id, ledger)
         except Exception as error:
             self.runs[task_id].error = error
-            await self._let_go(ledger, after_seconds=RETRY_SECONDS)
+            await self._let_go(task_id, ledger, after_seconds=RETRY_SECONDS)
         finally:
             self.on_free(task_id, self.runs.pop(task_id).error)
         if not ledger.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
@@ -180,33 +188,38 @@ class Dispatcher:
             message = self._scrubber.text(f"{type(error).__name__}: {error}")
             await loop.end(TaskEnded("failed", code="internal_error", message=message))
 
-    async def _let_go(self, ledger: Ledger, queue: str | None = None, after_seconds: float = 0) -> None:
-        task_id = ledger.state.id
-
+    async def _let_go(
+        self, task_id: str, ledger: Ledger | None, queue: str | None = None, after_seconds: float = 0
+    ) -> None:
         def release(tx: Transaction) -> list[stragglers.Amended]:
-            amended = stragglers.hand_in(tx, ledger)
-            if (task := journal.head(tx, task_id))["owner"] == self.name and task["epoch"] == ledger.epoch:
+            amended = stragglers.hand_in(tx, ledger) if ledger else []
+            task, run = journal.head(tx, task_id), self.runs.get(task_id)
+            if task["owner"] == self.name and (run is None or run.ledger is ledger):
                 journal.release(tx, task, queue, after_seconds)
             return amended
 
         try:
-            with suppress(NotFound):  # finished by others, and pruned
+            with suppress(NotFound):  # never stored, or finished by others and pruned
                 for amended in await self._store.db.write(release, task_id=task_id):
                     self._store.announce(*amended)
             self._dropped.pop(task_id, None)
         except StoreError:
-            self._dropped[task_id] = ledger
+            self.drop(task_id, ledger)
 
     def _on_append_by_another(self, task_id: str) -> None:
         """A cancel must reach a task that is in the middle of a call."""
         if run := self.runs.get(task_id):
             run.ledger.commit_soon()
 
+    def _keep_watch(self) -> None:
+        if not self.is_closing and (self._watch is None or self._watch.done()):
+            self._watch = asyncio.create_task(self._watch_store())
+
     async def _watch_store(self) -> None:
         """For what the news has missed."""
         while self.runs or self._dropped:
             await asyncio.sleep(self._store.news.poll_seconds)
-            await asyncio.gather(*map(self._let_go, self._dropped.values()))
+            await asyncio.gather(*starmap(self._let_go, self._dropped.items()))
             with suppress(StoreError):
                 for task in await self._store.db.read(
                     partial(listing.owned_tasks, app=self._app, owner=self.name)

@@ -23,7 +23,7 @@ from agentreach.dispatch.worker import Worker
 from agentreach.execution.delegating import as_agent
 from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
-from agentreach.store.database import Transaction
+from agentreach.store.database import StoreError, Transaction
 from agentreach.toolkit.agents import AgentTool
 
 MOST_REQUEST_BYTES = 8 * 1024**2
@@ -202,6 +202,9 @@ class Intake:
         at_once, stored = not queued or self._worker.admit(task_id), None
         try:
             stored = await store.db.write(create, lock=call_key or key or task_id)
+        except StoreError:
+            self._dispatcher.drop(task_id)
+            raise
         finally:
             if queued and stored != task_id:
                 self._worker.withdraw(task_id)

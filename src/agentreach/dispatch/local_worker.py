@@ -1,9 +1,8 @@
 """A worker on SQLite, where the table of tasks is the queue."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +10,8 @@ from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.dispatch.dispatcher import RETRY_SECONDS
+from agentreach.dispatch.jobs import Job
 from agentreach.dispatch.worker import Worker
-
-log = logging.getLogger("agentreach")
 
 
 class LocalWorker(Worker):
@@ -43,12 +41,12 @@ class LocalWorker(Worker):
         self._arriving.discard(task_id)
         self._on_free(task_id, None)
 
-    def _work(self, queues: Sequence[str]) -> list[Coroutine[Any, Any, None]]:
+    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
         if queues:
             raise ConfigError("Queues need a PostgreSQL store. On SQLite, every tool runs on this machine.")
         self._dispatcher.on_free = self._on_free
         self._store.watchers.append(self._on_commit)
-        return [self._sweep_for_ever()]
+        return {"Looking for tasks": self._sweep_for_ever}
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
         for event in new:
@@ -70,7 +68,7 @@ class LocalWorker(Worker):
     def _on_free(self, task_id: str, error: Exception | None) -> None:
         self._active.discard(task_id)
         if error:
-            log.error("Task %s cannot go on for now: %s", task_id, error)
+            self._report(task_id, error)
             self._not_before[task_id] = time.monotonic() + RETRY_SECONDS
         self._fill()
 
@@ -87,7 +85,7 @@ class LocalWorker(Worker):
         try:
             if not await self._dispatcher.take(task_id):
                 self._on_free(task_id, None)
-        except ReachError as error:
+        except Exception as error:
             self._on_free(task_id, error)
 
     async def _sweep_for_ever(self) -> None:

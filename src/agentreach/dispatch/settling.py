@@ -22,6 +22,7 @@ from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stragglers import life_of_attempt
 from agentreach.policy import access
 from agentreach.store import listing
+from agentreach.store.nodes import LIVING
 
 
 class Settler:
@@ -88,7 +89,7 @@ class Settler:
 
     async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
         """Where nobody can tell whether its node is still there, the person's word counts."""
-        if await life_of_attempt(self._store, task_id, call_id) in ("alive", "stalled"):
+        if await life_of_attempt(self._store, task_id, call_id) in LIVING:
             raise Conflict(
                 "That attempt still runs, and its result will settle this. Wait, or end its process."
             )

@@ -4,35 +4,45 @@ Where the tasks come from depends on the store: see local_worker.py and cluster_
 """
 
 import asyncio
+import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from agentreach.core.errors import Busy, ReachError
+from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.families import Families
+from agentreach.dispatch.jobs import Job, Jobs
 from agentreach.dispatch.settling import Settler
 from agentreach.store import listing
 from agentreach.store.database import Transaction
 from agentreach.store.news import DEADLINES
 from agentreach.store.store import Store
 
+log = logging.getLogger("agentreach")
+
 
 class Worker(ABC):
     def __init__(
-        self, store: Store, app: str, dispatcher: Dispatcher, settler: Settler, families: Families
+        self,
+        store: Store,
+        app: str,
+        dispatcher: Dispatcher,
+        settler: Settler,
+        families: Families,
+        scrubber: Scrubber,
     ) -> None:
         self._store, self._app, self._dispatcher, self._settler = store, app, dispatcher, settler
-        self._families = families
+        self._families, self._scrubber = families, scrubber
         self._concurrency = self._queue_size = 0
-        self._loops: list[asyncio.Task[None]] = []
+        self._loops: Jobs | None = None
 
     @property
     def is_serving(self) -> bool:
-        return bool(self._loops)
+        return self._loops is not None
 
     @property
     @abstractmethod
@@ -47,23 +57,21 @@ class Worker(ABC):
         """The task was not stored after all."""
 
     @abstractmethod
-    def _work(self, queues: Sequence[str]) -> list[Coroutine[Any, Any, None]]:
+    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
         """The loops that find tasks."""
 
     def start(self, concurrency: int, queue_size: int, queues: Sequence[str] = ()) -> None:
         self._concurrency, self._queue_size = concurrency, queue_size
-        if not self._loops:
-            self._loops = [
-                asyncio.create_task(loop) for loop in (*self._work(queues), self._keep_deadlines())
-            ]
+        if self._loops is None:
+            self._loops = Jobs(
+                self._work(queues) | {"Keeping deadlines": self._keep_deadlines}, self._scrubber
+            )
+            self._loops.start()
 
     async def drain(self) -> None:
         """Take no more tasks, and return when the writes in flight have finished."""
         self._concurrency = 0
-        for loop in self._loops:
-            loop.cancel()
-        await self._dispatcher.close()
-        await asyncio.gather(*self._loops, return_exceptions=True)
+        await asyncio.gather(self._dispatcher.close(), *([self._loops.stop()] if self._loops else []))
 
     async def catch_up(self, concurrency: int = 64) -> list[TaskState]:
         """One pass over what needs a worker now."""
@@ -82,6 +90,10 @@ class Worker(ABC):
         return [
             await self._store.load(root) for root in dict.fromkeys(task.result().root for task in finishing)
         ]
+
+    def _report(self, task_id: str, error: BaseException | None) -> None:
+        if error:
+            log.error("Task %s cannot go on for now: %s", task_id, error)
 
     def _check_room(self, queued: int) -> None:
         if queued >= self._queue_size:

@@ -4,7 +4,6 @@ All three hold across every node that shares the store.
 """
 
 import asyncio
-import secrets
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
@@ -12,7 +11,10 @@ from typing import Any
 from agentreach.core.errors import ToolError
 from agentreach.execution.breakers import Breakers
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Step
+from agentreach.store.holds import Place
+from agentreach.store.nodes import LIVING
 from agentreach.store.store import Store
+from agentreach.toolkit.tools import Tool
 
 MOST_QUEUE_SECONDS = 300
 _MOST_START_SECONDS = 10  # between a turn and its handler's start, unless the node has died
@@ -37,39 +39,44 @@ class Limiter:
         return step
 
     async def _in_slot(self, invocation: Invocation, proceed: Proceed) -> Step:
-        tool, holds, (name, key) = invocation.tool, self._store.holds, self._place("slot", invocation)
+        tool, holds = invocation.tool, self._store.holds
         assert tool.concurrency is not None
-        await _queued(invocation, holds.take(name, key, tool.concurrency), "tool_busy")
+        # A stalled worker's read is made again elsewhere, and must not wait for itself.
+        slot = Place(
+            self._name("slot", tool), tool.concurrency, kept_while=LIVING if tool.writes else ("alive",)
+        )
+        await _queued(invocation, holds.take(slot), "tool_busy")
         try:
             return await proceed(invocation)
         finally:
             if invocation.straggler:  # a thread past its timeout still loads the upstream
-                invocation.straggler.add_done_callback(lambda _: holds.release(name, key))
+                invocation.straggler.add_done_callback(lambda _: holds.release(slot))
             else:
-                holds.release(name, key)
+                holds.release(slot)
 
     async def _in_turn(self, invocation: Invocation, proceed: Proceed) -> Step:
         """A turn is free again one period after its handler really started, so no window holds too many."""
-        tool, holds, (name, key) = invocation.tool, self._store.holds, self._place("turn", invocation)
+        tool, holds = invocation.tool, self._store.holds
         assert tool.calls_per_period is not None
         calls, period = tool.calls_per_period
-        line_seconds = holds.waiting[name] // calls * period
-        if line_seconds > MOST_QUEUE_SECONDS:
-            raise _over_rate(invocation, line_seconds)
-        turn = (name, key, calls, period + _MOST_START_SECONDS)
-        if delay := (holds.waiting[name] and period / calls) or await holds.try_to_take(*turn):
-            if tool.over_rate == "degrade" or min(delay, period) + line_seconds > MOST_QUEUE_SECONDS:
-                raise _over_rate(invocation, min(delay, period))
-            await _queued(invocation, holds.take(*turn), "rate_limited")
-        invocation.on_start = partial(holds.release_after, name, key, period)
+        turn = Place(self._name("turn", tool), calls, period + _MOST_START_SECONDS)
+        ahead = holds.waiting[turn.name]
+        if delay := period / calls if ahead else min(await holds.try_to_take(turn), period):
+            delay += ahead // calls * period
+            if tool.over_rate == "degrade" or delay > MOST_QUEUE_SECONDS:
+                raise ToolError(
+                    f"{tool.name} is limited to {tool.rate}. Try in {delay:.0f} s.", code="rate_limited"
+                )
+            await _queued(invocation, holds.take(turn), "rate_limited")
+        invocation.on_start = partial(holds.release_after, turn, period)
         try:
             return await proceed(invocation)
         finally:
             if invocation.on_start:  # it never did
-                holds.release(name, key)
+                holds.release(turn)
 
-    def _place(self, kind: str, invocation: Invocation) -> tuple[str, str]:
-        return f"{kind} {self._app} {invocation.tool.name} {invocation.tool.version}", secrets.token_hex(8)
+    def _name(self, kind: str, tool: Tool) -> str:
+        return f"{kind} {self._app} {tool.name} {tool.version}"
 
 
 async def _queued(invocation: Invocation, taking: Coroutine[Any, Any, None], code: str) -> None:
@@ -79,8 +86,3 @@ async def _queued(invocation: Invocation, taking: Coroutine[Any, Any, None], cod
     except TimeoutError:
         message = f"{invocation.tool.name} has been busy for {MOST_QUEUE_SECONDS} s. Try later."
         raise ToolError(message, code=code) from None
-
-
-def _over_rate(invocation: Invocation, seconds: float) -> ToolError:
-    tool = invocation.tool
-    return ToolError(f"{tool.name} is limited to {tool.rate}. Try in {seconds:.0f} s.", code="rate_limited")

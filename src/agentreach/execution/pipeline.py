@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial, reduce
 
 from msgspec.structs import replace
@@ -26,11 +27,12 @@ from agentreach.execution.invocation import Ending, Invocation, Proceed, Service
 from agentreach.execution.limiting import Limiter
 from agentreach.execution.permitting import admit, permit, rehearse
 from agentreach.execution.resolving import resolve
-from agentreach.execution.stragglers import life_of_attempt
+from agentreach.execution.stragglers import life_of_attempt, seconds_it_may_last
 from agentreach.execution.undoing import swap_in_undo, undoing
 from agentreach.results import references
 from agentreach.store.database import StoreError
 from agentreach.store.ledger import Ledger
+from agentreach.store.nodes import LIVING
 from agentreach.toolkit.tools import Tool
 
 log = logging.getLogger("agentreach")
@@ -170,7 +172,9 @@ class Pipeline:
         retryable = call.last_failure is not None and call.last_failure.retryable
         is_safe = tool.idempotent and not _has_changed(call, tool)
         return (
-            retryable and is_safe and await life_of_attempt(self.services.store, state.id, call.id) == "gone"
+            retryable
+            and is_safe
+            and await life_of_attempt(self.services.store, state.id, call.id) not in LIVING
         )
 
     async def _settle_doubt(self, ledger: Ledger, call: CallState, tool: Tool | None) -> None:
@@ -184,6 +188,9 @@ class Pipeline:
                 call, Ending(Outcome("success", message="It was checked: done.", source="reconcile"))
             )
         elif happened is False and not straggling:
+            if tool and (seconds := seconds_it_may_last(ledger.store, call, tool)) > 0:
+                await ledger.unless_stopped(_until_ended(ledger, call.id, seconds))
+                return  # to ask again
             outcome = Outcome(
                 "error", "not_done", "It was checked: the write did not happen.", True, "reconcile"
             )
@@ -200,6 +207,14 @@ class Pipeline:
         except Exception as error:
             log.warning("`reconcile` of %s failed: %s", invocation.tool.name, invocation.explain(error))
             return None
+
+
+async def _until_ended(ledger: Ledger, call_id: str, seconds: float) -> None:
+    await ledger.flush()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not ledger.state.calls[call_id].outcome:
+                await asyncio.sleep(0.1)
 
 
 async def _unless_ended(ledger: Ledger, call_id: str, event: Event) -> None:

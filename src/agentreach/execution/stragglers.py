@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from agentreach.core.events import CallFinished, Event, WaitSettled
+from agentreach.core.calls import CallState
+from agentreach.core.events import CallFinished, CallProgressed, Event, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.execution.endings import bodies, finished
 from agentreach.execution.invocation import Ending, Invocation
@@ -19,8 +20,9 @@ from agentreach.execution.threads import start_thread
 from agentreach.store import holds
 from agentreach.store.database import StoreError, Transaction
 from agentreach.store.ledger import Ledger
-from agentreach.store.nodes import Life
+from agentreach.store.nodes import LIVING, Life
 from agentreach.store.store import Store
+from agentreach.toolkit.tools import Tool
 
 log = logging.getLogger("agentreach")
 
@@ -30,6 +32,15 @@ Amended = tuple[TaskState, Sequence[Event]]
 async def life_of_attempt(store: Store, task_id: str, call_id: str) -> Life:
     name = holds.attempts_of(task_id)
     return (await store.db.read(lambda tx: store.holds.lives(tx, name))).get(call_id, "gone")
+
+
+def seconds_it_may_last(store: Store, call: CallState, tool: Tool) -> float:
+    """A node that seems dead may only be cut off from the store, and still be making the write."""
+    if not (
+        store.spans_machines and call.intent and call.last_failure and call.last_failure.code == "interrupted"
+    ):
+        return 0
+    return call.intent.at + tool.timeout_seconds - store.clock()
 
 
 async def follow_straggler(
@@ -49,7 +60,7 @@ async def follow_straggler(
 
     def record() -> None:
         try:
-            if amended := store.db.write_blocking(close):
+            if amended := store.db.write_until_done(close):
                 with suppress(RuntimeError):  # the loop is gone
                     loop.call_soon_threadsafe(store.announce, *amended)
         except StoreError as error:
@@ -66,11 +77,12 @@ async def follow_straggler(
         attempt.add_done_callback(lambda _: start_thread(record))
 
 
-def hold_for(tx: Transaction, owner: str, state: TaskState) -> None:
+def hold_for(tx: Transaction, store: Store, owner: str, state: TaskState) -> None:
     """The task is being taken from a node that may still be making its writes."""
+    lives = store.holds.lives(tx, name := holds.attempts_of(state.id))
     for call in state.unfinished():
-        if call.running and call.writes:
-            holds.put(tx, holds.attempts_of(state.id), call.id, node=owner)
+        if call.running and call.writes and lives.get(call.id) not in LIVING:  # else an earlier owner is
+            holds.put(tx, name, call.id, node=owner)
 
 
 def hand_in(tx: Transaction, ledger: Ledger) -> list[Amended]:
@@ -89,6 +101,9 @@ def hand_in(tx: Transaction, ledger: Ledger) -> list[Amended]:
 
 def _late(state: TaskState, late: CallFinished, attempts: int) -> Sequence[Event]:
     call = state.calls.get(late.call_id)
+    if call and call.outcome and call.outcome.code == "not_done" and late.outcome.succeeded:
+        log.error("Call %s of task %s was settled as not done, but it did happen.", call.id, state.id)
+        return [CallProgressed(call.id, "A late result shows that this write did happen.")]
     if call is None or not call.may_have_happened:  # a person or `reconcile` was first
         return ()
     if call.attempts != attempts and not late.outcome.succeeded:  # it says nothing about the others

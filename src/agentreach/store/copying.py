@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
-from sqlalchemy import Boolean, Table, delete, func, insert, select, true
+from sqlalchemy import Boolean, Table, bindparam, delete, func, insert, select
 
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal, migrate, schema, sqlite
@@ -23,6 +23,10 @@ _tasks, _documents = schema.tasks, schema.documents
 _OF_NO_LASTING_USE = (schema.holds, schema.cache)
 _ROWS_AT_A_TIME = 1000
 
+_of_apps = _documents.c.app != ""
+_DOCUMENT_KEYS = Query(select(*_documents.primary_key).where(_of_apps))
+_ANY_DOCUMENT = Query(select(_documents.c.app).where(_of_apps).limit(1))
+_DROP_DOCUMENT = Query(delete(_documents).where(*(it == bindparam(it.name) for it in _documents.primary_key)))
 _ANY_TASK = Query(select(_tasks.c.id).limit(1))
 _COUNT = Query(
     select(func.count(), func.count().filter((_tasks.c.status == "running") | (_tasks.c.status == "waiting")))
@@ -38,17 +42,15 @@ class Copied(Struct):
 
 
 def copy_tables(source: Transaction, target: Transaction) -> None:
-    """In place of what the target holds."""
-    for table in schema.metadata.sorted_tables:
-        of_apps = _documents.c.app != "" if table is _documents else true()
-        target.run(Query(delete(table).where(of_apps)))
-        if table not in _OF_NO_LASTING_USE:
-            adding, rows = (
-                Query(insert(table)),
-                _typed(table, source.each(Query(select(table).where(of_apps)))),
-            )
-            while batch := list(islice(rows, _ROWS_AT_A_TIME)):
-                target.run_many(adding, batch)
+    """Into a store with no tasks. Its keys, grants and other documents stay, unless the source has them."""
+    target.run(Query(delete(schema.numbering)))
+    for row in source.each(_DOCUMENT_KEYS) if target.first(_ANY_DOCUMENT) else ():
+        target.run(_DROP_DOCUMENT, **row)
+    for table in (it for it in schema.metadata.sorted_tables if it not in _OF_NO_LASTING_USE):
+        every_row = select(table).where(_of_apps) if table is _documents else select(table)
+        adding, rows = Query(insert(table)), _typed(table, source.each(Query(every_row)))
+        while batch := list(islice(rows, _ROWS_AT_A_TIME)):
+            target.run_many(adding, batch)
 
 
 def _typed(table: Table, rows: Iterator[Row]) -> Iterator[dict[str, object]]:
@@ -59,7 +61,8 @@ def _typed(table: Table, rows: Iterator[Row]) -> Iterator[dict[str, object]]:
 async def move_to_postgresql(url: str, folder: Path, target_url: str) -> Copied:
     if is_postgresql(url) or not is_postgresql(target_url):
         raise ReachError("This copies the SQLite store of reach.toml to a postgresql:// URL.")
-    path = file_of(url, folder)
+    if not (path := file_of(url, folder)).exists():
+        raise ReachError(f"There is no store at {path}. Check `store` in reach.toml.")
     target = Store(target_url, folder, time.time)
     try:
         if await target.db.read(lambda tx: tx.first(_ANY_TASK)):

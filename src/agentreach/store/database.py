@@ -5,10 +5,11 @@ together are committed together.
 """
 
 import asyncio
-import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -20,6 +21,7 @@ from agentreach.store.news import News
 T = TypeVar("T")
 
 _MOST_JOBS_AT_ONCE = 256
+_RETRY_SECONDS = 1
 
 
 class StoreError(ReachError):
@@ -142,9 +144,24 @@ class Database(ABC):
         return result
 
     def write_soon(self, work: Callable[[Transaction], object], *, lock: str) -> None:
-        """For bookkeeping that nobody waits for."""
+        """For bookkeeping that nobody waits for. It is tried until it is done, or the store closes."""
+
+        def check(done: "asyncio.Future[Any]") -> None:
+            if isinstance(done.exception(), StoreError):
+                self._loop.call_later(_RETRY_SECONDS, lambda: self.write_soon(work, lock=lock))
+            else:
+                done.result()
+
         if not self._closed:
-            self._submit(self._job(work, None, lock, synced=False)).add_done_callback(_log_failure)
+            self._submit(self._job(work, None, lock, synced=False)).add_done_callback(check)
+
+    def write_until_done(self, work: Callable[[Transaction], T]) -> T:
+        """This blocks. Once the store is closed, it has one more try."""
+        while not self._closed:
+            with suppress(StoreError):
+                return self.write_blocking(work)
+            time.sleep(_RETRY_SECONDS)
+        return self.write_blocking(work)
 
     @abstractmethod
     def write_blocking(self, work: Callable[[Transaction], T]) -> T: ...
@@ -244,8 +261,3 @@ def run_jobs(tx: Transaction, batch: list[Job], of_the_database: type[Exception]
             if tx.has_written:
                 return False
     return True
-
-
-def _log_failure(done: "asyncio.Future[Any]") -> None:
-    if error := done.exception():
-        logging.getLogger("agentreach").warning("%s", error)

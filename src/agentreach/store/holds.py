@@ -9,13 +9,14 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
 from sqlalchemy import bindparam, delete, func, insert, select
 
 from agentreach.store.database import Database, Query, Transaction
-from agentreach.store.nodes import Life, Nodes
+from agentreach.store.nodes import LIVING, Life, Nodes
 from agentreach.store.schema import holds
 
 _of_name = holds.c.name == bindparam("name")
@@ -31,6 +32,15 @@ _HOLDERS = Query(
     .group_by(holds.c.node)
 )
 _ALL_HOLDERS = Query(select(holds.c.key, holds.c.node).where(_of_name))
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    among: int  # how many there are of this name
+    seconds: float | None = None  # after which it lapses. Without, it is ours until we release it
+    kept_while: tuple[Life, ...] = LIVING
+    key: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 def attempts_of(task_id: str) -> str:
@@ -62,64 +72,62 @@ class Holds:
         """Of the node that holds each key."""
         return {key: self._nodes.life(tx, node) for key, node in holders(tx, name).items()}
 
-    async def try_to_take(self, name: str, key: str, most: int, seconds: float | None = None) -> float:
-        """0 if the place is ours now, for `seconds` or else until we release it. If not, when one lapses."""
+    async def try_to_take(self, place: Place) -> float:
+        """0 if the place is ours now. If not, how long until one lapses."""
         try:
-            work = partial(self._take, name=name, key=key, most=most, seconds=seconds)
-            return await self._db.write(work, lock=name, synced=False)
-        except asyncio.CancelledError:  # the write goes ahead without us
-            self.release(name, key)
+            return await self._db.write(partial(self._take, place=place), lock=place.name, synced=False)
+        except BaseException:  # the write may have gone ahead without us
+            self.release(place)
             raise
 
-    async def take(self, name: str, key: str, most: int, seconds: float | None = None) -> None:
-        """Waits for a place. Of those that wait in this process, only the first keeps asking."""
-        if not self.waiting[name] and not await self.try_to_take(name, key, most, seconds):
+    async def take(self, place: Place) -> None:
+        """Waits for the place. Of those that wait in this process, only the first keeps asking."""
+        if not self.waiting[place.name] and not await self.try_to_take(place):
             return
-        line = self._lines.setdefault(name, asyncio.Lock())
-        self.waiting[name] += 1
+        line = self._lines.setdefault(place.name, asyncio.Lock())
+        self.waiting[place.name] += 1
         try:
             async with line:
-                with self._db.news.alarm(name) as alarm:
-                    while delay := await self.try_to_take(name, key, most, seconds):
+                with self._db.news.alarm(place.name) as alarm:
+                    while delay := await self.try_to_take(place):
                         await alarm.wait(delay)
         finally:
-            self.waiting[name] -= 1
+            self.waiting[place.name] -= 1
 
-    def release(self, name: str, key: str) -> None:
-        self._db.write_soon(partial(drop, name=name, key=key), lock=name)
+    def release(self, place: Place) -> None:
+        self._db.write_soon(partial(drop, name=place.name, key=place.key), lock=place.name)
 
-    def release_after(self, name: str, key: str, seconds: float) -> None:
+    def release_after(self, place: Place, seconds: float) -> None:
         def shorten(tx: Transaction) -> None:
-            put(tx, name, key, until=self._clock() + seconds)
-            tx.tell(name)
+            put(tx, place.name, place.key, until=self._clock() + seconds)
+            tx.tell(place.name)
 
-        self._db.write_soon(shorten, lock=name)
+        self._db.write_soon(shorten, lock=place.name)
 
     @asynccontextmanager
     async def alone(self, name: str, patience_seconds: float) -> AsyncIterator[None]:
         """A lock. Raises TimeoutError if another keeps it for that long."""
-        key = secrets.token_hex(8)
-        if await self.try_to_take(name, key, 1):
+        if await self.try_to_take(place := Place(name, 1)):
             async with asyncio.timeout(patience_seconds):
-                await self.take(name, key, 1)
+                await self.take(place)
         try:
             yield
         finally:
-            self.release(name, key)
+            self.release(place)
 
-    def _take(self, tx: Transaction, name: str, key: str, most: int, seconds: float | None) -> float:
-        now, taken, lapses_at = self._clock(), 0, math.inf
-        if seconds is not None:
+    def _take(self, tx: Transaction, place: Place) -> float:
+        now, name, taken, lapses_at = self._clock(), place.name, 0, math.inf
+        if place.seconds is not None:
             tx.run(_DROP_LAPSED, name=name, now=now)
-        for node, count, until in tx.all(_HOLDERS, name=name, key=key):
-            if node and self._nodes.life(tx, node) in ("lost", "gone"):
+        for node, count, until in tx.all(_HOLDERS, name=name, key=place.key):
+            if node and self._nodes.life(tx, node) not in place.kept_while:
                 tx.run(_DROP_OF_NODE, name=name, node=node)
             else:
                 taken, lapses_at = taken + count, min(lapses_at, until or math.inf)
-        if taken >= most:
+        if taken >= place.among:
             return max(lapses_at - now, 0.001)
-        if seconds is None:
-            put(tx, name, key, node=self._nodes.own)
+        if place.seconds is None:
+            put(tx, name, place.key, node=self._nodes.own)
         else:
-            put(tx, name, key, until=now + seconds)
+            put(tx, name, place.key, until=now + place.seconds)
         return 0

@@ -228,6 +228,8 @@ def set_owner(tx: Transaction, task: Row, owner: str) -> int:
 def release(tx: Transaction, task: Row, queue: str | None = None, after_seconds: float = 0) -> None:
     """Leave a running task to the next worker, of its own queue or of another."""
     queue = queue or task["queue"]
+    if queue != DEFAULT_QUEUE and load(tx, task["id"]).cancelling:  # that queue may have no worker
+        queue = DEFAULT_QUEUE
     tx.run(_SET_OWNER, task_id=task["id"], owner=None, epoch=task["epoch"] + 1, queue=queue)
     tx.tell(halts_of(task["id"]))
     tx.wake(task["id"], task["app"], queue, is_new=False, after_seconds=after_seconds)

@@ -30,7 +30,7 @@ class Interrupted(Exception):
 
 class Ledger:
     def __init__(self, store: Store, state: TaskState, epoch: int) -> None:
-        self.store, self.state, self.epoch = store, state, epoch
+        self.store, self.state, self._epoch = store, state, epoch
         self._committed_seq = state.seq
         self._loop = asyncio.get_running_loop()
         self.is_stopped = False
@@ -139,7 +139,7 @@ class Ledger:
         self, tx: Transaction, saving: list[Event], bodies: dict[str, bytes], decide: Decision | None
     ) -> tuple[TaskState | None, Sequence[Event]]:
         task = journal.head(tx, self.state.id)
-        if task["epoch"] != self.epoch:
+        if task["epoch"] != self._epoch:
             raise OwnershipLost(self.state.id)
         moved = task["seq"] != self._committed_seq
         refolded = fold(self.state.id, [*journal.read(tx, self.state.id), *saving]) if moved else None

@@ -13,6 +13,7 @@ from agentreach.store.database import Transaction
 
 # stalled: it is there but silent, and may come back. lost: nobody can tell whether it is still there.
 Life = Literal["alive", "stalled", "lost", "gone"]
+LIVING: tuple[Life, ...] = ("alive", "stalled")
 
 
 class Nodes(ABC):

@@ -151,6 +151,10 @@ async def prune(
     return pruning.done
 
 
+async def sweep_files(store: Store, app: str) -> None:
+    await store.db.scan(_Pruning(store, app, 0, dry_run=False).sweep_files)
+
+
 @asynccontextmanager
 async def sole_upkeep(store: Store) -> AsyncIterator[None]:
     """A prune must not remove files that a backup has yet to copy."""

@@ -1,6 +1,7 @@
 """A store: a database, and a folder for large results and scratch files."""
 
 import logging
+import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -139,9 +140,9 @@ def is_postgresql(url: str) -> bool:
 
 def file_of(url: str, folder: Path) -> Path:
     if not url.startswith("sqlite:///"):
-        scheme = url.partition("://")[0] if "://" in url else url.partition("password")[0]
+        scheme = re.split(r"[^\w+.]", url)[0]  # the rest may hold a password
         raise ConfigError(
-            f'store: "{scheme}" is not a kind of store. Use "sqlite:///PATH" or "postgresql://USER@HOST/NAME".'
+            f'store: "{scheme}" is not a kind of store, or the URL is mistyped. Use "sqlite:///PATH" or "postgresql://USER@HOST/NAME".'
         )
     # Links are followed, so that every process finds the same locks.
     return (folder / Path(url.removeprefix("sqlite:///")).expanduser()).resolve()

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
 
-from agentreach.core.errors import Busy, ConfigError, ReachError
+from agentreach.core.errors import Busy, ConfigError
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.validation import validated
 from agentreach.dispatch.dispatcher import Dispatcher
@@ -104,7 +104,7 @@ class Triggers:
             while True:
                 try:
                     await alarm.wait(await self.start_due())
-                except ReachError as error:
+                except Exception as error:
                     log.error("Triggers cannot run for now: %s", error)
                     await alarm.wait()
 

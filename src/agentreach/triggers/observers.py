@@ -14,6 +14,7 @@ from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, NotFound
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.intake import Accepted
+from agentreach.store.holds import Place
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import parse_rate
 from agentreach.triggers.cloud_events import CloudEvent
@@ -85,7 +86,11 @@ class Observer:
 
     async def _delay_of(self, held: Held) -> float:
         """By the event's key, so that two nodes which release the same one use a single turn."""
-        return await self._store.holds.try_to_take(self._turns, held.key, *self._rate) if self._rate else 0
+        return (
+            await self._store.holds.try_to_take(Place(self._turns, *self._rate, key=held.key))
+            if self._rate
+            else 0
+        )
 
     async def _launch_or_hold(self, held: Held) -> tuple[str | None, bool]:
         if not (self.trigger.debounce_seconds or self._rate):

@@ -20,6 +20,7 @@ from sqlalchemy.dialects.postgresql import insert
 from agentreach.store import schema
 from agentreach.store.database import Database, Job, Lane, Query, StoreError, T, Transaction, run_jobs
 from agentreach.store.postgres.news import SharedNews
+from agentreach.store.postgres.nodes import ClusterNodes
 from agentreach.store.postgres.schema import chunks, now, writers
 from agentreach.store.postgres.server import Connection, Server
 from agentreach.store.postgres.transaction import PostgresTransaction
@@ -47,8 +48,9 @@ _LAST_MARK = Query(
 class PostgresDatabase(Database):
     news: SharedNews
 
-    def __init__(self, server: Server, channel: str) -> None:
+    def __init__(self, server: Server, channel: str, nodes: ClusterNodes) -> None:
         super().__init__()
+        self._nodes = nodes
         self.server, self.place, self.news = server, server.place, SharedNews(server, channel, self.read)
         self.password = server.password
         server.pool.open()
@@ -84,7 +86,12 @@ class PostgresDatabase(Database):
     def erase(self, whatever_size: bool) -> bool:
         """A full vacuum stops every node while it runs, so it is done only when asked for."""
         tables = ", ".join([*schema.metadata.tables, chunks.name])
-        self.server.reliably(lambda it: it.execute(f"VACUUM (FULL {whatever_size}) {tables}"))
+        try:
+            with self.server.connect() as connection:
+                connection.execute("SET lock_timeout = '5s'")  # all nodes queue behind it while it waits
+                connection.execute(f"VACUUM (FULL {whatever_size}) {tables}")
+        except psycopg.Error as error:
+            raise self.server.failure(error) from error
         return whatever_size
 
     async def close(self) -> None:
@@ -118,6 +125,7 @@ class PostgresDatabase(Database):
             is_in_doubt = False
             while jobs := [job for job in batch if job.error is None]:
                 tx = PostgresTransaction(connection, b"BEGIN", may_write=True)
+                self._nodes.beat_if_late(tx)
                 tx.send_first(_MARK, name=writer, mark=mark)
                 locks = {job.lock or _THE_REST for job in jobs if job.lock or not job.task_id}
                 tx.lock_ahead({job.task_id for job in jobs if job.task_id}, locks)

@@ -1,10 +1,12 @@
 """Who is alive, across machines.
 
 A node keeps a connection that holds a lock, and beats on it. A killed node loses the lock; a frozen one
-keeps it and stops beating. A restart of the server drops every lock, so after one, silence proves nothing.
+keeps it and stops beating. But a lock is also lost to a restart of the server, or to a long break in the
+network. So a node counts as gone only if its lock is found free soon after its last beat.
 """
 
 import threading
+import time
 from contextlib import suppress
 
 import psycopg
@@ -53,6 +55,7 @@ class ClusterNodes(Nodes):
     def __init__(self, server: Server) -> None:
         super().__init__()
         self._server, self._has_left = server, threading.Event()
+        self._beaten_at = time.monotonic()
         self._thread = threading.Thread(
             target=self._beat, args=[self._appear()], name="reach-node", daemon=True
         )
@@ -66,9 +69,14 @@ class ClusterNodes(Nodes):
         silent_seconds, up_seconds, is_unlocked = signs
         if not is_unlocked:
             return "alive" if silent_seconds < STALL_SECONDS else "stalled"
-        if silent_seconds < up_seconds:
+        if silent_seconds < min(up_seconds, STALL_SECONDS):
             return "alive" if silent_seconds < RECONNECT_SECONDS else "gone"
-        return "alive" if up_seconds < STALL_SECONDS else "lost"
+        return "alive" if up_seconds < min(silent_seconds, STALL_SECONDS) else "lost"
+
+    def beat_if_late(self, tx: PostgresTransaction) -> None:
+        """After a freeze we must not take on work while we still look stalled."""
+        if time.monotonic() > self._beaten_at + 2 * BEAT_SECONDS and not self._has_left.is_set():
+            tx.send_first(_BEAT, name=self.own)
 
     def dead(self, tx: Transaction) -> list[str]:
         lives = ((name, seconds, self.life(tx, name)) for name, seconds in tx.all(_SILENT))
@@ -94,7 +102,9 @@ class ClusterNodes(Nodes):
         while not self._has_left.wait(BEAT_SECONDS / 4 if connection.closed else BEAT_SECONDS):
             with suppress(psycopg.Error):
                 connection = self._appear() if connection.closed else connection
+                began = time.monotonic()
                 self._run(connection, _BEAT)
+                self._beaten_at = began
         with connection, suppress(psycopg.Error):
             self._run(connection, *_FORGET)
 

@@ -42,7 +42,11 @@ def parts(server: Server, store_id: str, folder: Path) -> tuple[PostgresDatabase
         nodes = ClusterNodes(server)
     except psycopg.Error as error:
         raise server.failure(error) from None
-    return PostgresDatabase(server, f"reach {store_id[8:]}"), nodes, SharedFiles(folder / "results", server)
+    return (
+        PostgresDatabase(server, f"reach {store_id[8:]}", nodes),
+        nodes,
+        SharedFiles(folder / "results", server),
+    )
 
 
 def upgrade(server: Server, revision: str = "head") -> None:

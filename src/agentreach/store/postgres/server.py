@@ -43,7 +43,7 @@ class Server:
         self.password = str(given.get("password", ""))
         address = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.place = f"postgresql://{address}/{given.get('dbname', '')}"
-        self._warned_at = -math.inf
+        self._away_since = self._missed_at = math.inf
         self.pool: ConnectionPool[Connection] = ConnectionPool(
             self.conninfo,
             kwargs={"autocommit": True},
@@ -64,7 +64,7 @@ class Server:
         await connection.set_autocommit(True)
         await connection.execute(_SETTINGS)
 
-    def pool_for_jobs(self, **_: Any) -> AsyncConnectionPool[Any]:
+    def pool_for_jobs(self) -> AsyncConnectionPool[Any]:
         """Procrastinate's. Its commits need no sync: one that is lost only makes a job come again."""
 
         async def configure(connection: psycopg.AsyncConnection[Any]) -> None:
@@ -83,23 +83,30 @@ class Server:
 
     def patiently(self, work: Callable[[Connection], T]) -> T:
         """Runs it again after a lost connection or a deadlock. Other errors are raised as they are."""
-        deadline = time.monotonic() + OUTAGE_SECONDS
+        began = time.monotonic()
         while True:
             connection = None
             try:
                 with self.connect() if self.pool.closed else self.pool.connection(timeout=1) as connection:
-                    return work(connection)
+                    result = work(connection)
+                self._away_since = math.inf
+                return result
             except psycopg.Error as error:
                 if connection and not (
                     connection.broken or isinstance(error, psycopg.errors.DeadlockDetected)
                 ):
                     raise
-                if time.monotonic() > deadline:
+                if not connection:
+                    self._note_absence()
+                if time.monotonic() > min(began, self._away_since) + OUTAGE_SECONDS:
                     raise self.failure(error) from error
-                if not connection and time.monotonic() > self._warned_at + OUTAGE_SECONDS:
-                    self._warned_at = time.monotonic()
-                    logging.getLogger("agentreach").warning("Waiting for the store %s.", self.place)
                 time.sleep(0.05)
+
+    def _note_absence(self) -> None:
+        if time.monotonic() > self._missed_at + OUTAGE_SECONDS or self._away_since == math.inf:
+            self._away_since = time.monotonic()
+            logging.getLogger("agentreach").warning("Waiting for the store %s.", self.place)
+        self._missed_at = time.monotonic()
 
     def reliably(self, work: Callable[[Connection], T]) -> T:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 from agentreach.core.errors import ConfigError, NotFound, did_you_mean
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
-from agentreach.triggers.jobs import Job
+from agentreach.dispatch.jobs import Job
 from agentreach.triggers.observers import Emitted
 from agentreach.triggers.sources.base import Inlet, Source
 from agentreach.triggers.sources.mail import MailSource
