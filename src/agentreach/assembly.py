@@ -39,23 +39,36 @@ class _ConnectorTable(BaseModel):
     model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
 
     type: str
+    """One of those below, or the name of an installed connector."""
     prefix: str = ""
+    """Goes before the name of each of its tools."""
     queue: str | None = None
+    """In a cluster, only this queue's workers run its tools."""
     tools: dict[str, dict[str, Any]] = {}
+    """Changes to its tools' contracts, by their names before the prefix."""
 
 
 class _AgentTable(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     description: str
+    """What it is for. Other agents find it by this."""
     instructions: str = ""
+    """Its system text."""
     model: ModelSettings | None = None
+    """In place of the app's."""
     tools: list[str] = []
+    """The only tools that it may use."""
     input: dict[str, Any] | None = None
+    """The JSON Schema of what it is given, in place of a request in words."""
     output: dict[str, Any] | None = None
+    """The JSON Schema of its answer."""
     max_rounds: PositiveInt | None = None
+    """A lower cap than its parent's."""
     roles: list[str] = []
+    """A caller needs one of these."""
     purpose: str = ""
+    """A line for the team, which the model never sees."""
 
 
 def make_importable(folder: Path) -> None:

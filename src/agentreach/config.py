@@ -61,7 +61,7 @@ class Settings(BaseModel):
     model: ModelSettings | None = None
     """A name such as `"openai:NAME"`, or a table."""
     store: str = "sqlite:///.reach/reach.db"
-    """A file on a local disk. Large results go in a folder beside it."""
+    """A file on a local disk, or `postgresql://…`, for a cluster."""
     instructions: str = ""
     """The start of the system text."""
     public_url: str | None = Field(None, pattern="^https?://")

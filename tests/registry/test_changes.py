@@ -10,6 +10,7 @@ from tests.registry.shop import found, manager, plain, shop, versions
 from tests.support.tasks import decide, offered, recorder, until
 
 
+@pytest.mark.sqlite
 async def test_opening_with_unchanged_tools_writes_nothing(open_reach):
     first = await open_reach(None, [*shop(), *versions(1, 2)])
     with closing(sqlite3.connect(first.runtime.store.path)) as watcher:
@@ -109,6 +110,7 @@ async def test_a_write_disabled_while_it_queues_does_not_run(open_reach):
     assert runs == [1]
 
 
+@pytest.mark.sqlite
 async def test_every_change_is_audited_and_covered_by_the_hash_chain(open_reach):
     reach = await open_reach(None, versions(1, 2, description="Old."))
     tools, ops = manager(reach), Principal("ops", ("admin",))

@@ -101,6 +101,7 @@ async def test_a_user_corrects_only_their_own_tasks_with_tools_they_may_use(open
     assert await lessons(reach) == []
 
 
+@pytest.mark.sqlite
 async def test_pruning_a_task_leaves_no_text_of_its_request(open_reach, clock):
     reach = await open_reach([call("create_ticket"), "Done."], shop())
     await reach.run(REQUEST)

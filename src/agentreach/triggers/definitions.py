@@ -14,9 +14,13 @@ class Work(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     task: str | None = Field(None, min_length=1, max_length=100_000)
+    """The request."""
     agent: str | None = None
+    """The agent that gets it, in place of the app itself."""
     sequence: str | None = None
+    """A saved sequence to run, in place of a request."""
     parameters: dict[str, Any] = {}
+    """The sequence's parameters."""
 
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:
@@ -29,12 +33,18 @@ class Work(BaseModel):
 
 
 class EventTrigger(Work):
-    event: str  # a type, in which * stands for anything
+    event: str
+    """The type of event, in which `*` stands for anything."""
     source: str = "*"
+    """The event's source, likewise."""
     filter: str | None = None
+    """JMESPath on the event's data, which must be true."""
     debounce_seconds: float = Field(0, ge=0, le=86400)
+    """Wait for this much quiet, then start one task for the latest event."""
     debounce_by: str | None = None
+    """JMESPath on the data. Events with different values are gathered apart."""
     rate: str | None = None
+    """The most tasks to start, as `10/min`. Other events wait their turn."""
 
     @field_validator("filter", "debounce_by")
     @classmethod
@@ -57,10 +67,15 @@ class EventTrigger(Work):
 
 class Timing(Work):
     cron: str | None = Field(None, max_length=500)
+    """Minute, hour, day, month and weekday."""
     at: datetime | None = None
+    """One time, in place of `cron`."""
     timezone: str = Field("", validate_default=True)
+    """Such as `Asia/Shanghai`. The default is the machine's."""
     missed: Literal["run_once", "skip"] = "run_once"
+    """Whether the latest run that fell due while nothing was running still starts."""
     overlap: Literal["wait", "allow"] = "wait"
+    """Whether a run waits for the task of the one before to end."""
 
     @field_validator("timezone")
     @classmethod

@@ -45,7 +45,9 @@ class _Identity(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     principal: str | None = None
+    """As whom its tasks run. The default is `trigger:NAME`."""
     roles: list[str] = []
+    """That principal's roles."""
 
 
 class Triggers:

@@ -124,10 +124,10 @@ async def _all_tools(client: Client) -> dict[str, types.Tool]:
     for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools |= {tool.name: tool for tool in page.tools}
+        if len(tools) > MAX_TOOLS:
+            break
         # An empty cursor is a cursor too, but some servers end with one and then start over.
         if page.next_cursor is None or page.next_cursor == "" == cursor:
             return tools
-        if len(tools) > MAX_TOOLS:
-            break
         cursor = page.next_cursor
     raise ValueError(f"its list goes on past {MAX_TOOLS:,} tools or {MAX_PAGES:,} pages")

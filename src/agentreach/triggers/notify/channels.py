@@ -35,12 +35,19 @@ class ChannelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     tool: str
+    """The tool that sends, for chat or for mail."""
     to: list[str] | str | None = None
+    """The recipients, for a mail tool."""
     on: list[Topic] = Field(["approval", "outcome", "takeover", "input", "expired"], min_length=1)
+    """What to tell of."""
     principals: list[str] | None = None
+    """Only the tasks of these. `*` stands for anything."""
     triggers: list[str] | None = None
+    """Only the tasks of these triggers, likewise."""
     details: bool = False
+    """Also quote the request and the arguments."""
     roles: list[str] = []
+    """Roles that the tool needs."""
 
     def follows(self, started: TaskStarted) -> bool:
         return all(

@@ -29,8 +29,11 @@ class _Place(Struct, frozen=True):
 
 class MailSource(Source):
     connector: str
+    """An `email` connector with `imap_host`."""
     folder: str = "INBOX"
+    """The folder to watch."""
     every_seconds: float = Field(30, gt=0, le=86400)
+    """How often to look."""
 
     def check_fit(self, inlet: Inlet) -> None:
         self._mailbox(inlet)

@@ -23,10 +23,15 @@ _BLOCK_MILLISECONDS = 1000
 
 class RedisSource(Source):
     url: SecretStr
+    """As `redis://:PASSWORD@HOST:6379/0`."""
     stream: str = Field(min_length=1)
+    """The stream's key."""
     group: str | None = None
+    """The consumer group. The default is named after the app and the source."""
     from_start: bool = False
+    """The first time, also take the entries that are already there."""
     reclaim_seconds: float = Field(30, gt=0, le=86400)
+    """Take over the entries that a dead worker has held this long."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

@@ -26,7 +26,9 @@ class WebhookSource(Source):
     secret: Annotated[
         list[SecretStr], BeforeValidator(lambda it: it if isinstance(it, list) else [it]), Field(min_length=1)
     ]
+    """What the sender signs with. Give two while you change it."""
     scheme: Literal["standard", "github"] = "standard"
+    """Standard Webhooks, or GitHub's signature."""
 
     @model_validator(mode="after")
     def _has_sound_keys(self) -> Self:
