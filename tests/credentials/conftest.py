@@ -8,6 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from agentreach import ToolContext, tool
+from tests.support import stores
 
 
 class Provider:
@@ -124,5 +125,4 @@ def with_source(open_reach):
 
 @pytest.fixture
 def stored_bytes(tmp_path):
-    """Every byte of the store's files."""
-    return lambda: b"".join(path.read_bytes() for path in (tmp_path / ".reach").rglob("*") if path.is_file())
+    return lambda: stores.stored_bytes(tmp_path / ".reach")

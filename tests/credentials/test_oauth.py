@@ -99,6 +99,7 @@ async def test_a_refresh_outlives_the_caller_and_the_shutdown(new_reach, open_re
     assert await provider.account(await open_reach(**settings)) == "ops" and len(provider.forms) == 1
 
 
+@pytest.mark.sqlite
 async def test_processes_that_refresh_at_once_spend_the_token_once(open_reach, provider, tmp_path):
     settings = provider.settings(provider.client(refresh_token=provider.issue("refresh", "ops")))
     script = f"""if True:

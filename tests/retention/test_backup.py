@@ -37,6 +37,7 @@ async def test_a_copy_taken_under_load_verifies_and_has_every_result_it_names(op
     assert done.path.stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.sqlite
 async def test_restoring_repeats_no_write_that_was_made_after_the_backup(open_reach, tmp_path):
     began, may_end = asyncio.Event(), asyncio.Event()
 
@@ -71,6 +72,7 @@ async def test_restoring_repeats_no_write_that_was_made_after_the_backup(open_re
     assert (await copy.verify_audit()).ok
 
 
+@pytest.mark.sqlite
 async def test_a_backup_never_overwrites_and_a_failed_one_leaves_nothing(open_reach, tmp_path, monkeypatch):
     reach = await open_reach(None, [large])
     await reach.call("large")

@@ -45,6 +45,20 @@ def empty_all(server_url):
                     store.execute(f"SET search_path = reach; {emptying} UPDATE numbering SET last = 0")
 
 
+def stored_bytes(folder):
+    """All that a test has stored, in files under its folder or on the server."""
+    found = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    if server_url := os.environ.get(SERVER):
+        with connect(f"{server_url}/store_0") as store:
+            rows = [
+                row
+                for table in [*schema.metadata.tables, "chunks"]
+                for row in store.execute(f"TABLE reach.{table}")
+            ]
+        found += [cell if isinstance(cell, bytes) else str(cell).encode() for row in rows for cell in row]
+    return b"".join(found)
+
+
 async def listeners(url, channel, count):
     """Returns once so many listen on a channel that begins like this."""
     with connect(url) as connection:

@@ -31,14 +31,14 @@ _SWEEP_SECONDS = 600
 
 
 class ClusterWorker(Worker):
-    _queued = 0  # in the whole cluster at the last look, and admitted here since
+    _queued = 0  # in the whole cluster at the last look, with what has come and gone here since
 
     @property
     def queued(self) -> int:
         return self._queued
 
     def admit(self, task_id: str) -> bool:
-        self._check_room(self._queued)
+        self._check_room(self._queued - max(0, self._concurrency - len(self._dispatcher.runs)))
         self._queued += 1
         return False
 
@@ -94,6 +94,7 @@ class ClusterWorker(Worker):
             self._report(task_id, error)
             raise
         if run:
+            self._queued = max(0, self._queued - 1)
             await asyncio.shield(run.driver)
             self._report(task_id, run.error)
         elif self._dispatcher.is_closing:
