@@ -20,13 +20,17 @@ async def validate(invocation: Invocation, proceed: Proceed) -> Step:
 
 
 async def require_prerequisites(invocation: Invocation, proceed: Proceed) -> Step:
+    if invocation.tool.requires:
+        await refuse_if_early(invocation)
+    return await proceed(invocation)
+
+
+async def refuse_if_early(invocation: Invocation) -> None:
     tool = invocation.tool
-    if missing := [name for name in tool.requires if name not in invocation.state.succeeded_tools]:
-        missing = [name for name in missing if not await _succeeded_in_session(invocation, name)]
-    if missing:
+    missing = [name for name in tool.requires if name not in invocation.state.succeeded_tools]
+    if missing := [name for name in missing if not await _succeeded_in_session(invocation, name)]:
         message = f"Call {' and '.join(missing)} first; {tool.name} needs that to have succeeded."
         raise ToolError(message, code="prerequisite_missing")
-    return await proceed(invocation)
 
 
 async def _succeeded_in_session(invocation: Invocation, tool: str) -> bool:

@@ -26,18 +26,12 @@ def from_exception(invocation: Invocation, error: BaseException) -> Ending:
         code, said = "invalid_result", f"The result of {tool.name} is not usable: {said}"
     else:
         code = "timeout" if kinds & _TIMEOUTS else "connection_error" if kinds & _TRANSIENT else "exception"
-        said = (
-            said
-            if "UnknownOutcome" in kinds or said == type(error).__name__
-            else f"{type(error).__name__}: {said}"
-        )
+        if "UnknownOutcome" not in kinds and said != type(error).__name__:
+            said = f"{type(error).__name__}: {said}"
     if tool.writes:
         return Ending(Outcome("unknown", code, said, tool.idempotent))
-    return Ending(
-        Outcome(
-            "timeout" if code == "timeout" else "error", code, said, code in ("timeout", "connection_error")
-        )
-    )
+    is_transient = code in ("timeout", "connection_error")
+    return Ending(Outcome("timeout" if code == "timeout" else "error", code, said, is_transient))
 
 
 def timed_out(invocation: Invocation) -> Ending:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound, ToolError
 from agentreach.core.state import TaskState
+from agentreach.execution.checking import refuse_if_early
 from agentreach.execution.invocation import Arguments, Invocation, Proceed, Services, Step
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
@@ -23,6 +25,7 @@ from agentreach.toolkit.table import Table
 from agentreach.toolkit.tools import Tool
 
 MOST_DEPTH = 64
+_FRAMES = ("properties", "arguments", "parameters")
 
 
 class Resolved(NamedTuple):
@@ -39,7 +42,11 @@ async def resolve(invocation: Invocation, proceed: Proceed) -> Step:
     if undoes := call.call.undoes:  # an undo gets the arguments of the call it undoes
         state = await services.store.load(undoes[0])
         call = state.calls[undoes[1]]
-    invocation.arguments = await Resolver(services, state, call).arguments(invocation.tool)
+    try:
+        invocation.arguments = await Resolver(services, state, call).arguments(invocation.tool)
+    except ToolError:
+        await refuse_if_early(invocation)  # then that is why the result is missing
+        raise
     return await proceed(invocation)
 
 
@@ -60,7 +67,7 @@ class Resolver:
         self._services, self._state, self._call = services, state, call
 
     async def arguments(self, tool: Tool) -> Arguments:
-        arguments, given = Arguments(), parse_arguments(self._call.arguments)
+        arguments, given = Arguments(), _unwrapped(tool, parse_arguments(self._call.arguments))
         reply = self._call.turn.reply
         if reply and reply.stop == "length" and self._call.raw is reply.calls[-1]:
             # Some providers close the JSON for the model, so what is missing would take its default.
@@ -80,8 +87,8 @@ class Resolver:
 
     async def _argument(self, tool: Tool, name: str, written: Any) -> Resolved:
         has_dollar = _has_dollar(written, MOST_DEPTH)
-        if name in tool.signature.table_lists and isinstance(written, list):
-            found = _gathered([await self._table(item) for item in written])
+        if name in tool.signature.table_lists and isinstance(written, list | dict):
+            found = await _each(self._table, written)
         elif name in tool.signature.tables:
             found = await self._table(written)
         elif name in tool.signature.files:
@@ -95,11 +102,8 @@ class Resolver:
         return found
 
     async def _data(self, written: Any) -> Resolved:
-        if isinstance(written, list):
-            return _gathered([await self._data(item) for item in written])
-        if isinstance(written, dict):
-            forms = _gathered([await self._data(item) for item in written.values()])
-            return Resolved(*(dict(zip(written, form, strict=True)) for form in forms))
+        if isinstance(written, list | dict):
+            return await _each(self._data, written)
         if not isinstance(written, str):
             return _plain(written)
         if (reference := references.parse(written)) is None:
@@ -114,11 +118,7 @@ class Resolver:
 
     async def _table(self, written: Any) -> Resolved:
         reference = references.parse(written) if isinstance(written, str) else None
-        if (
-            reference
-            and not reference.path
-            and (result := await self._result(reference)).stored.kind == "table"
-        ):
+        if (result := await self._whole(reference, "table")) is not None:
             about = {"rows": len(result), "sha256": result.stored.sha256}
             shown = {"handle": result.handle, "columns": list(result.stored.columns)[:50]} | about
             return Resolved(result.handle, result.table(), shown, about)
@@ -133,16 +133,11 @@ class Resolver:
         return found._replace(value=_table_of(found.value))
 
     async def _files(self, written: Any) -> Resolved:
-        if isinstance(written, list):
-            return _gathered([await self._files(item) for item in written])
+        if isinstance(written, list | dict):
+            return await _each(self._files, written)
         if not isinstance(written, str):
             return _plain(written)  # for the schema to refuse
-        reference = references.parse(written)
-        if (
-            reference
-            and not reference.path
-            and (result := await self._result(reference)).stored.kind == "file"
-        ):
+        if (result := await self._whole(references.parse(written), "file")) is not None:
             file, where, size = result.file(), {"handle": result.handle}, result.stored.size_bytes
         else:
             path = (await self._data(written)).value
@@ -155,6 +150,11 @@ class Resolver:
             where, size = {"path": str(located)}, located.stat().st_size
         content = {"file": file.name, "sha256": file.sha256}
         return Resolved(next(iter(where.values())), file, where | content | {"bytes": size}, content)
+
+    async def _whole(self, reference: Reference | None, kind: str) -> StoredResult | None:
+        """The result, if the reference names all of one of this kind."""
+        result = await self._result(reference) if reference and not reference.path else None
+        return result if result is not None and result.stored.kind == kind else None
 
     async def _result(self, reference: Reference) -> StoredResult:
         handle = self._previous() if reference.handle == references.PREVIOUS else reference.handle
@@ -175,11 +175,31 @@ class Resolver:
         raise NotFound("$REF_TO_PREV has nothing to refer to: no call of this task has given a result.")
 
 
+def _unwrapped(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
+    """Small models copy the schema's or the call's own frame: {"properties": {"id": 7}}."""
+    if len(given) == 1 and (frame := next(iter(given))) in _FRAMES:
+        known, inner = tool.parameters.get("properties"), given[frame]
+        if (
+            known is not None
+            and frame not in known
+            and isinstance(inner, dict)
+            and inner.keys() <= known.keys()
+        ):
+            return inner
+    return given
+
+
 def _plain(value: Any) -> Resolved:
     return Resolved(value, value, value, value)
 
 
-def _gathered(items: list[Resolved]) -> Resolved:
+async def _each(
+    resolved: Callable[[Any], Awaitable[Resolved]], written: list[Any] | dict[str, Any]
+) -> Resolved:
+    if isinstance(written, dict):
+        forms = await _each(resolved, list(written.values()))
+        return Resolved(*(dict(zip(written, form, strict=True)) for form in forms))
+    items = [await resolved(item) for item in written]
     return Resolved(*([item[form] for item in items] for form in range(4)))
 
 

@@ -58,15 +58,19 @@ class Folders:
         try:
             spellings = [root / path for root in self.roots]
             named = [root.parent / path for root in self.roots if Path(path).parts[:1] == (root.name,)]
-            inside = [found for found in map(Path.resolve, named + spellings) if self.contains(found)]
-            existing = [found for found in inside if found.exists()]
+            by_name, plain = (list(filter(self.contains, map(Path.resolve, it))) for it in (named, spellings))
+            inside = by_name + plain
+            existing = set(filter(Path.exists, by_name)) or set(filter(Path.exists, plain))
         except (OSError, ValueError, RuntimeError) as error:
             raise ToolError(f"{path[:200]!r} is not a usable path: {error}", code="param_error") from None
         if not inside:
             allowed = ", ".join(map(str, self.roots)) or "none is configured"
             message = f'"{path}" is hidden or outside the allowed folders ({allowed}).'
             raise ToolError(message, code="path_denied")
-        return (existing or inside)[0]
+        if len(existing) > 1:
+            choices = " or ".join(sorted(map(str, existing)))
+            raise ToolError(f'"{path}" is in several folders. Give {choices}.', code="param_error")
+        return existing.pop() if existing else inside[0]
 
     def contains(self, resolved: Path) -> bool:
         # Hidden names hold keys and the store: .env, .git, .reach.

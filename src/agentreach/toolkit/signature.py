@@ -4,7 +4,7 @@ import inspect
 import traceback
 from collections import ChainMap, abc
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
@@ -21,7 +21,7 @@ from agentreach.toolkit.table import Table
 # Known even where they are imported for the type checker alone.
 _OUR_TYPES = {"ToolContext": ToolContext, "Table": Table, "File": File}
 _ONE = (Annotated, Union, UnionType)
-_ONE_OR_MORE = (*_ONE, list, tuple, abc.Sequence)
+_ONE_OR_MORE = (*_ONE, list, tuple, abc.Sequence, dict, abc.Mapping)
 _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 
 
@@ -62,15 +62,18 @@ class Signature:
             named[self.context_name] = context
         return partial(self.function, **named | self._fixed)
 
+    @cached_property
+    def _docstring(self) -> docstring_parser.Docstring:
+        return docstring_parser.parse(inspect.getdoc(self._body) or "")
+
     def description(self) -> str:
-        parsed = docstring_parser.parse(inspect.getdoc(self._body) or "")
+        parsed = self._docstring
         returns = f"Returns: {parsed.returns.description}" if parsed.returns else ""
         return "\n".join(filter(None, [(parsed.description or "").strip(), returns]))
 
     def arguments_model(self) -> type[BaseModel]:
         """A model of the parameters. Fields go by alias, since a parameter may be called `json` or `_id`."""
-        documented = docstring_parser.parse(inspect.getdoc(self._body) or "").params
-        notes = {entry.arg_name: entry.description for entry in documented}
+        notes = {entry.arg_name: entry.description for entry in self._docstring.params}
         fields: dict[str, Any] = {}
         for position, (name, parameter) in enumerate(self._parameters.items()):
             if name == self.context_name:
