@@ -126,15 +126,8 @@ class Lessons:
             fit = rows @ self._space.documents[tool]
         else:
             own = set(self._index.words[tool])
-            fit = (
-                np.array(
-                    [
-                        sum(map(self._index.keywords.rarity, own.intersection(keywords(part))))
-                        for part in parts
-                    ]
-                )
-                / 4
-            )
+            shared = (own.intersection(keywords(part)) for part in parts)
+            fit = np.array([sum(map(self._index.keywords.rarity, words)) for words in shared]) / 4
         return np.asarray(np.exp((fit - fit.max()) / FIT_GAP), np.float32)
 
     def _replace(self, tool: int, words: dict[str, float], vectors: list[Floats]) -> None:

@@ -1,6 +1,7 @@
 """An embedding model on this machine: a folder, or a download from the Hugging Face hub."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ _SAFETENSORS = "model.safetensors"
 _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")
 _FULL_PRECISION = ("onnx/model.onnx", "model.onnx")
 _POOLING = "1_Pooling/config.json"
+
+log = logging.getLogger("agentreach")
 
 
 class LocalModel:
@@ -92,6 +95,7 @@ def _fetched(name: str, cache: Path) -> Path:
 
 def _download(name: str) -> Path:
     from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     wanted = ["config.json", "tokenizer.json", _POOLING]
     try:
@@ -102,9 +106,11 @@ def _download(name: str) -> Path:
             return Path(snapshot_download(name, allow_patterns=wanted, local_files_only=True))
         except OSError:
             raise error from None
-    folder = Path(snapshot_download(name, allow_patterns=wanted))
-    weights = [file for file in _quickest_first(folder) if file in offered][:1]
-    return Path(snapshot_download(name, allow_patterns=wanted + weights))
+    log.warning("Downloading %s to search by meaning. This happens once.", name)
+    with disable_progress_bars():  # they would overprint the caller's
+        folder = Path(snapshot_download(name, allow_patterns=wanted))
+        weights = [file for file in _quickest_first(folder) if file in offered][:1]
+        return Path(snapshot_download(name, allow_patterns=wanted + weights))
 
 
 def _converted(folder: Path, target: Path) -> Path:
