@@ -12,6 +12,7 @@ from benchmarks.shop.shop import INSTRUCTIONS, Shop
 
 MAX_ROUNDS = 5
 MAX_OUTPUT_TOKENS = 200
+TURN_SECONDS = 240
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,15 @@ async def plain(endpoint: Endpoint, shop: Shop, request: str) -> Run:
         "max_tokens": MAX_OUTPUT_TOKENS,
     }
     headers = {"Authorization": f"Bearer {endpoint.api_key}"}
-    async with httpx2.AsyncClient(base_url=endpoint.base_url, headers=headers, timeout=600) as client:
+    async with httpx2.AsyncClient(
+        base_url=endpoint.base_url, headers=headers, timeout=TURN_SECONDS
+    ) as client:
         while run.turns < MAX_ROUNDS:
-            response = await client.post("chat/completions", json=body)
+            try:
+                response = await client.post("chat/completions", json=body)
+            except httpx2.ReadTimeout:
+                run.stopped_by = "timeout"
+                return run
             if response.is_error:
                 run.stopped_by = "overflow" if "context" in response.text else response.text[:200]
                 return run
@@ -87,6 +94,7 @@ async def reach(endpoint: Endpoint, shop: Shop, request: str) -> Run:
         "api": "chat",
         "base_url": endpoint.base_url,
         "api_key": endpoint.api_key,
+        "timeout_seconds": TURN_SECONDS,
         "temperature": 0,
         "max_output_tokens": MAX_OUTPUT_TOKENS,
     }

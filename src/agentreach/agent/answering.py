@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from agentreach.agent.grounding.check import Action, Evidence, Verdict, check_answer
+from agentreach.agent.reminding import reminder
 from agentreach.context.digests import render_digest
 from agentreach.context.history import History
 from agentreach.context.prompt import today
@@ -27,6 +28,8 @@ from agentreach.results.reading import StoredResult
 # Checks a typed answer beyond its schema, as a Pydantic model's validators do. Raises ValueError.
 OutputCheck = Callable[[Any], object]
 
+UNFINISHED = "unfinished"
+
 _DATE = re.compile(r"\d{4}-\d\d(?:-\d\d)?")
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 
@@ -36,7 +39,7 @@ class Answer:
         self, services: Services, family: Sequence[TaskState], history: History, given: Sequence[str]
     ) -> None:
         """`given` is what else the model was told: the instructions and its memories."""
-        self._services, self._state, self._given = services, family[0], given
+        self._services, self._family, self._state, self._given = services, family, family[0], given
         self._digest, self._tasks = history.visible(self._state)
         self._calls = [
             (task.id, call) for task in (*self._tasks, *family[1:]) for call in task.calls.values()
@@ -50,25 +53,27 @@ class Answer:
             return TaskEnded("failed", reply.text, "refused", "The model refused the request.")
         if reply.stop == "length":
             message = "The answer was cut off at the model's output limit."
-            return self._return_once("answer_cut_off", f"{message} Give a shorter one.") or TaskEnded(
+            failure = TaskEnded(
                 "failed", reply.text, "answer_cut_off", f"{message} Raise `max_output_tokens`."
             )
+            return self._return_once(failure.code, f"{message} Give a shorter one.") or failure
         if not reply.text.strip():
-            return self._return_once(
-                "empty_answer", "Your reply was empty. Answer the request."
-            ) or TaskEnded("failed", None, "empty_answer", "The model gave an empty answer twice.")
+            failure = TaskEnded("failed", None, "empty_answer", "The model gave an empty answer twice.")
+            return self._return_once(failure.code, "Your reply was empty. Answer the request.") or failure
         try:
             value = reply.text if typed is None else _typed(reply.text, typed, output_check)
         except ValueError as error:
             message = f"The answer does not fit its schema: {codec.clip(str(error), 1000)}"
-            return self._return_once(
-                "invalid_output", f"{message}\nGive the JSON again, alone."
-            ) or TaskEnded("failed", reply.text, "invalid_output", message)
+            failure = TaskEnded("failed", reply.text, "invalid_output", message)
+            return self._return_once(failure.code, f"{message}\nGive the JSON again, alone.") or failure
         return await self._grounded(reply.text if typed is None else codec.to_text(value), value)
 
     async def _grounded(self, text: str, value: Any) -> AnswerReturned | TaskEnded:
         verdict = await self._check(text)
         if verdict.unverified and (returned := self._return_once("unverified", verdict.feedback())):
+            return returned
+        undone = not verdict.unverified and reminder(self._services.registry, self._family, text)
+        if undone and (returned := self._return_once(UNFINISHED, undone)):
             return returned
         ended = TaskEnded(
             "success",
@@ -82,11 +87,8 @@ class Answer:
         return ended
 
     def _return_once(self, code: str, feedback: str) -> AnswerReturned | None:
-        return (
-            None
-            if any(turn.returned == code for turn in self._state.turns)
-            else AnswerReturned(code, feedback)
-        )
+        was_returned = any(turn.returned == code for turn in self._state.turns)
+        return None if was_returned else AnswerReturned(code, feedback)
 
     async def _check(self, text: str) -> Verdict:
         shown, actions = list(self._shown()), list(self._actions())
@@ -115,9 +117,8 @@ class Answer:
 
     def _actions(self) -> Iterator[Action]:
         names = {(call.tool, call.succeeded) for _, call in self._calls if call.writes}
-        for name, succeeded in names | {
-            (name, True) for name in (self._digest.counts if self._digest else ())
-        }:
+        names |= {(name, True) for name in (self._digest.counts if self._digest else ())}
+        for name, succeeded in names:
             tool = self._services.registry.get(name, self._state)
             if tool is None or tool.writes:
                 yield Action(name, tool.description if tool else "", succeeded)
@@ -125,18 +126,16 @@ class Answer:
     async def _whole_results(self) -> list[Evidence]:
         evidence = []
         for task_id, call in reversed(self._calls):
-            if (
-                call.handle
-                and call.stored
-                and call.stored.kind != "file"
-                and not call.child
-                and call.outcome
-                and call.outcome.data is None
-            ):
+            if call.handle and _was_summarised(call):
                 with suppress(NotFound):
                     result = await self._services.results.of_call(task_id, call)
                     evidence.append(Evidence(call.handle, partial(_text_of, result), shown=False))
         return evidence
+
+
+def _was_summarised(call: CallState) -> bool:
+    is_data = call.stored is not None and call.stored.kind != "file" and not call.child
+    return is_data and call.outcome is not None and call.outcome.data is None
 
 
 def _seen_of(call: CallState) -> Iterator[str]:

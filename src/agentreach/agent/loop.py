@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from agentreach.agent.answering import OutputCheck
+from agentreach.agent.answering import UNFINISHED, OutputCheck
 from agentreach.agent.closing import closing_events
 from agentreach.agent.deciding import (
     Action,
@@ -62,11 +62,7 @@ class Loop:
             case RunCalls(call_ids):
                 await _all_of([self._run_and_save(call_id) for call_id in call_ids])
             case CheckAnswer():
-                judged = await (await self._think()).judge_answer(self._output_check)
-                if isinstance(judged, TaskEnded):
-                    await self.end(judged)
-                else:
-                    ledger.record(judged)
+                await self._check_answer()
             case AskForTakeover(rule, reason):
                 ledger.record(WaitOpened(takeover(ledger.state, ledger.store.clock(), rule, reason)))
             case Pause():
@@ -89,8 +85,17 @@ class Loop:
         try:
             ledger.record(await thinker.ask(self._listener(ledger.state.id)))
         except ModelError as error:
+            if ledger.state.turns and ledger.state.turns[-1].returned == UNFINISHED:
+                return await self._check_answer()  # a reminder must not cost the answer that we have
             message = self._mind.services.scrubber.text(str(error))
             await self.end(TaskEnded("failed", code=f"model_{error.code}", message=message))
+
+    async def _check_answer(self) -> None:
+        judged = await (await self._think()).judge_answer(self._output_check)
+        if isinstance(judged, TaskEnded):
+            await self.end(judged)
+        else:
+            self._ledger.record(judged)
 
     async def _run_and_save(self, call_id: str) -> None:
         await self._pipeline.run(self._ledger, call_id)

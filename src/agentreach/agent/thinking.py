@@ -83,11 +83,8 @@ class Thinker:
                 return await self._ask_once(model, on_text)
             except ModelError as error:
                 overflows += 1
-                if (
-                    error.code != "overflow"
-                    or overflows > _MOST_OVERFLOWS
-                    or not self._make_room(window, True)
-                ):
+                may_shrink = error.code == "overflow" and overflows <= _MOST_OVERFLOWS
+                if not (may_shrink and self._make_room(window, overflowed=True)):
                     raise
 
     async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:

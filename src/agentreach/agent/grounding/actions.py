@@ -92,6 +92,14 @@ def false_claims(text: str, evidence: Sequence[Evidence], actions: Sequence[Acti
     ]
 
 
+def could_do(tool: str, description: str, kind: str) -> bool:
+    return not _abilities(tool, description).isdisjoint({kind, *_ALSO_DONE_BY.get(kind, ())})
+
+
+def is_made_for(tool: str, kind: str) -> bool:
+    return kind in _kinds_named(tool)
+
+
 def _kinds_named(text: str) -> set[str]:
     found = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()))
     found |= {word.removesuffix("s") for word in found}
