@@ -6,6 +6,7 @@ The model is scripted, and tools are searched by keywords.
 
 import argparse
 import asyncio
+import gc
 import os
 import sys
 import time
@@ -70,9 +71,10 @@ async def milliseconds(door: Any, feature: Feature, clock: Callable[[], float]) 
             raise SystemExit(f"{feature.name}, through {type(door).__name__}, gave {str(answer)[-2000:]}")
         return took / times
 
+    gc.freeze()  # or one cell would pay for a walk through all that this benchmark holds
     seconds = await use(1)
     if not isinstance(door, Cli):
-        seconds = await use(1)
+        seconds = min(await use(1), await use(1))
         if (times := min(_MOST_USES, int(_SECONDS_FOR_A_CELL / max(seconds, 1e-3)))) > 1:
             seconds = await use(times)
     return seconds * 1000
