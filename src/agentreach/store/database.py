@@ -204,12 +204,15 @@ class Lane:
         self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
         self._jobs: list[Job] = []
         self._is_idle = True
+        self._last_task_id: str | None = None
 
     def add(self, job: Job) -> "asyncio.Future[Any]":
+        # Two in a row from one task: no other is under way that could share the batch.
+        is_alone, self._last_task_id = job.task_id and job.task_id == self._last_task_id, job.task_id
         self._jobs.append(job)
         if self._is_idle:
             self._is_idle = False
-            self._loop.call_soon(self._next)
+            self._next() if is_alone else self._loop.call_soon(self._next)
         return job.done
 
     def _deliver(self, batch: list[Job]) -> None:
