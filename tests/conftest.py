@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack
 
@@ -81,6 +82,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--store", choices=["sqlite", "postgresql"], default="sqlite", help="Run the tests on it."
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or a tenth of the suite's time goes on walking what is imported
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(config, items):

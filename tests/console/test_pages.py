@@ -184,6 +184,7 @@ async def test_undo_says_what_it_leaves(site, admin):
     task = await decide(site.reach, await site.reach.run(request), "approve")
     assert "send_report Its tool has no undo hook" in words(await admin.send_form(f"/tasks/{task.id}/undo"))
     [wait] = await site.reach.waits()
+    assert wait.preview == {"takes back the call that gave": '{"before":12,"after":5}'}
     for path in ("/inbox", "/audit", f"/tasks/{wait.task_id}"):
         assert "Undo set_stock" in await admin.read(path)
     await admin.send_form(f"/inbox/{wait.id}", decision="approve")

@@ -138,11 +138,24 @@ async def test_a_link_serves_the_file_as_it_was_until_it_expires(open_reach, tmp
     token = (await reach.call("share", {"file": "报表.txt"})).result.split("/")[-2]
     (tmp_path / "报表.txt").write_text("salary")
     urls = reach.runtime.services.urls
-    assert urls.file_of(token, "报表.txt").read_text() == "totals"
+    assert (await urls.file_of(token, "报表.txt")).read_text() == "totals"
     clock.advance(DAY + 1)
     for name in ("报表.html", "报表.txt"):
         with pytest.raises(NotFound):
-            urls.file_of(token, name)
+            await urls.file_of(token, name)
+
+
+async def test_a_link_works_at_another_machine(open_reach, postgresql, tmp_path):
+    @tool(risk="L1")
+    def share(file: File, context: ToolContext) -> str:
+        return context.link_to(file)
+
+    (tmp_path / "a.txt").write_text("totals")
+    one = await open_reach(tools=[share], folders=["."], store=postgresql, public_url="https://example.com")
+    token = (await one.call("share", {"file": "a.txt"})).result.split("/")[-2]
+    urls = (await open_reach(store=postgresql, folder=tmp_path / "other")).runtime.services.urls
+    await urls.load()
+    assert (await urls.file_of(token, "a.txt")).read_text() == "totals"
 
 
 async def test_a_wait_until_a_time_long_past_is_over_at_once(open_reach):

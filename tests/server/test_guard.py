@@ -9,6 +9,7 @@ from agentreach import ConfigError, Tool
 from agentreach.server.app import create_app
 from agentreach.server.limits import nesting
 from tests.server.deployment import ADMIN_TOKEN
+from tests.support import stores
 from tests.support.tasks import recorder, until
 
 echo = Tool(name="echo", handler=lambda **given: given, risk="L0")
@@ -54,7 +55,7 @@ async def test_no_token_reaches_the_store_even_when_it_is_pasted_into_a_request(
     _, token = await api.keys.create("buyer")
     outcome = await api.client(token).call("echo", {"note": f"{token} and {ADMIN_TOKEN}"})
     assert outcome["data"] == {"note": "[redacted] and [redacted]"}
-    kept = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    kept = stores.stored_bytes(tmp_path)
     assert b"[redacted] and" in kept
     assert token[-40:].encode() not in kept and ADMIN_TOKEN.encode() not in kept
 

@@ -102,6 +102,7 @@ async def test_sigterm_lets_a_write_finish_and_waits_for_nothing_else(deployment
     assert "Traceback" not in deployment.log.read_text()
 
 
+@pytest.mark.sqlite
 async def test_a_worker_takes_over_from_a_dead_server(deployment, open_reach):
     (gate := deployment.folder / "gate").touch()
     (process, client), worker = await deployment.serve(), await deployment.start("worker")

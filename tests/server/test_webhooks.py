@@ -104,6 +104,7 @@ async def test_a_task_that_ends_elsewhere_is_delivered_by_one_of_the_servers(ser
     assert [message["data"]["status"] for _, _, message in receiver.got] == ["cancelled"]
 
 
+@pytest.mark.sqlite
 async def test_a_delivery_survives_a_kill_right_after_the_end(deployment, serve, receiver, clock):
     deployment.configure(f'[server.webhooks]\nhosts = ["{receiver.host}"]\nsecret = "{SECRET}"')
     process, client = await deployment.serve()

@@ -1,5 +1,7 @@
 """The entry point. Each module of commands has a Typer `app` of its own."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -97,6 +99,9 @@ def options(
 
 
 def main() -> None:
+    # What is imported is no garbage, yet walking it, on the way and at the exit, takes a third of a command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal whose encoding lacks a character
     app()

@@ -120,10 +120,12 @@ def create(
 
 @grants.command("list")
 def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List the grants, also the expired and revoked."""
-    found = with_store(config, lambda reach: reach.grants.list())
+    """List the grants, also the expired, the revoked and those whose tool has changed."""
+    from agentreach.server.deciding import grant_json, grants_seen_by
+
+    found = with_reach(config, lambda reach: grants_seen_by(reach, reach.principal(OPERATOR)))
     if as_json:
-        print_json([_as_json(grant) for grant in found])
+        print_json([grant_json(*it) for it in found])
     else:
         _print_grants(found)
 
@@ -141,28 +143,24 @@ def revoke(
 
 
 def _print_one(grant: "Grant", as_json: bool) -> None:
-    if as_json:
-        print_json(_as_json(grant))
-    else:
-        _print_grants([grant])
-
-
-def _as_json(grant: "Grant") -> dict[str, Any]:
     from agentreach.server.deciding import grant_json
 
-    return grant_json(grant, grant.status(time.time()))
+    if as_json:
+        print_json(grant_json(grant, grant.status(time.time())))
+    else:
+        _print_grants([(grant, grant.status(time.time()))])
 
 
-def _print_grants(found: Iterable["Grant"]) -> None:
+def _print_grants(found: Iterable[tuple["Grant", str]]) -> None:
     rows = [
         (
             it.id,
-            styled_status(it.status(time.time())),
+            styled_status(status),
             it.tool,
             ", ".join(filter(None, [it.trigger and f"trigger {it.trigger}", it.principal])),
             local_time(it.expires_at),
             it.bounds or "any arguments",
         )
-        for it in found
+        for it, status in found
     ]
     print_table(["id", "status", "tool", "for", "until", "bounds"], rows, "There are no grants.")

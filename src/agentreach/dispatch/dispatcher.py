@@ -27,7 +27,6 @@ from agentreach.store.store import Store
 
 log = logging.getLogger("agentreach")
 
-POLL_SECONDS = 0.2
 RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model is configured
 
 current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls

@@ -55,8 +55,6 @@ class Families:
 
     async def _sleep(self, family: list[TaskState], deadline: float) -> None:
         """Until the deadline, or until someone else has changed one of the tasks."""
-        with self._store.news.alarm(*(state.id for state in family)) as alarm:
-            while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
-                if any([await self._store.has_moved(state) for state in family if state.is_open]):
-                    return
-                await alarm.wait(left)
+        while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
+            if await self._store.until_moved(family, left):
+                return

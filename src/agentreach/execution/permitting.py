@@ -9,7 +9,7 @@ from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import mask
 from agentreach.core.outcome import Outcome, denial
-from agentreach.core.views import readable
+from agentreach.core.views import brief, readable
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import threads
 from agentreach.execution.invocation import HOOK_SECONDS, Ending, Invocation, Proceed, Step
@@ -165,6 +165,10 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
 
 
 async def _preview(invocation: Invocation) -> Any:
+    if undoes := invocation.call.call.undoes:  # the tool's hook would describe the write, and not its undoing
+        done = (await invocation.services.store.load(undoes[0])).calls[undoes[1]]
+        assert done.outcome is not None
+        return {"takes back the call that gave": brief(done, done.outcome)}
     if not invocation.tool.preview:
         return None
     try:

@@ -4,6 +4,7 @@ import hmac
 import os
 import secrets
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -18,6 +19,7 @@ from agentreach.server.keys import KEY_PREFIX, Keys
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
 from agentreach.store import holds
+from agentreach.store.database import Transaction
 
 ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
 
@@ -36,7 +38,7 @@ class Authenticator:
         self._shares_tokens = store.spans_machines and not given
         if self._shares_tokens:
             name, node = self._hold_of(self.admin_token), store.nodes.own
-            store.db.write_blocking(lambda tx: holds.put(tx, name, node, node=node))
+            store.db.write_blocking(lambda tx: holds.put(tx, name, node))
         self._oidc = None
         if oidc:
             from agentreach.server.oidc import Oidc
@@ -50,10 +52,11 @@ class Authenticator:
             )
         if hmac.compare_digest(token.encode(), self.admin_token.encode()):
             return ADMIN_CALLER
-        if self._shares_tokens and token.isalnum():  # as no key or JWT is
-            store, name = self._reach.runtime.store, self._hold_of(token)
-            if "alive" in (await store.db.read(lambda tx: store.holds.lives(tx, name))).values():
-                return copy(ADMIN_CALLER)  # not itself, since our scrubber does not know this token
+        may_be_made = self._shares_tokens and token.isalnum()  # as no key or JWT is
+        if may_be_made and await self._reach.runtime.store.db.read(
+            partial(self._is_of_a_living_server, token)
+        ):
+            return copy(ADMIN_CALLER)  # not itself, since our scrubber does not know this token
         if self._oidc and not token.startswith(KEY_PREFIX):
             return await self._oidc.caller(token)
         key = await self._keys.find(token)
@@ -61,6 +64,10 @@ class Authenticator:
         if key is None or status != "active":
             raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
         return Caller(key.holder(self._reach), key.scopes)
+
+    def _is_of_a_living_server(self, token: str, tx: Transaction) -> bool:
+        nodes = self._reach.runtime.store.nodes
+        return any(nodes.life(tx, node) == "alive" for node in holds.holders(tx, self._hold_of(token)))
 
     def _hold_of(self, token: str) -> str:
         return f"admin token {codec.digest([self._reach.settings.app, token])}"

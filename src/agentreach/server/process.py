@@ -84,7 +84,7 @@ async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
         async with service.running():
             host, port = listener.getsockname()[:2]
             reach.runtime.services.urls.local_url = _url(_OWN_ADDRESS.get(host, host), port)
-            _collect_less()
+            gc.freeze()  # or each full collection stalls requests while it walks all that was imported
             await Server(config, service, first_page).serve([listener])
 
 
@@ -99,7 +99,7 @@ async def work(reach: Reach, **overrides: Any) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     async with service.running():
-        _collect_less()
+        gc.freeze()
         node = reach.runtime.dispatcher.name
         print(f'Working on the tasks of app "{reach.settings.app}". This is node {node}.', flush=True)
         await stop.wait()
@@ -109,12 +109,6 @@ async def work(reach: Reach, **overrides: Any) -> None:
 async def _drain(service: Service) -> None:
     log.info("Stopping once the writes in flight have finished. Ctrl+C stops at once.")
     await service.drain()
-
-
-def _collect_less() -> None:
-    """The process is ours. Otherwise a busy one spends a fifth of its time looking for cycles."""
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def _next_interrupt_kills() -> None:

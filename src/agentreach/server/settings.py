@@ -4,7 +4,16 @@ import base64
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
 
 from agentreach.connectors.common import is_loopback
 from agentreach.server.caller import DEFAULT_SCOPES, Scope
@@ -88,8 +97,8 @@ class ServerSettings(Table):
     allowed_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
     """Other sites whose pages may call us from a browser."""
 
-    concurrency: PositiveInt = 64
-    """How many tasks run at once. Direct calls do not count."""
+    concurrency: NonNegativeInt = 64
+    """How many tasks run at once; 0 leaves them to workers. Direct calls do not count."""
     queue_size: PositiveInt = 10_000
     """How many tasks may wait for their turn. Further ones get 429."""
     stream_text: bool = True

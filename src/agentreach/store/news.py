@@ -28,12 +28,14 @@ class Alarm:
     def ring(self, _: object = None) -> None:
         self._has_rung.set()
 
-    async def wait(self, seconds: float = math.inf) -> None:
-        """Returns at once if there was news since the last wait."""
+    async def wait(self, seconds: float = math.inf) -> bool:
+        """Whether there was news since the last wait. If so, it returns at once."""
         with suppress(TimeoutError):
             async with asyncio.timeout(max(0.001, min(seconds, self._poll_seconds))):
                 await self._has_rung.wait()
+        has_rung = self._has_rung.is_set()
         self._has_rung.clear()
+        return has_rung
 
 
 class News:

@@ -58,10 +58,9 @@ class SignedUrls:
         token = self._signed(f"file {file.name}", path.parent.name, path.name, expires)
         return f"{self.public_url}/agent/link/{token}/{quote(file.name, safe='')}"
 
-    def file_of(self, token: str, name: str) -> Path:
+    async def file_of(self, token: str, name: str) -> Path:
         task_id, stored, expires = self._verified(f"file {name}", token)
-        path = self._store.results_folder(task_id) / stored
-        if int(expires) < self._store.clock() or not path.exists():
+        if int(expires) < self._store.clock() or not (path := await self._store.files.fetch(task_id, stored)):
             raise NotFound("This link has expired. Ask for the file again.")
         return path
 

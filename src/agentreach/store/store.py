@@ -97,8 +97,14 @@ class Store:
                     family.append(await self.load(child))
         return family
 
-    async def has_moved(self, state: TaskState) -> bool:
-        return bool(await self.db.read(lambda tx: journal.head(tx, state.id)["seq"] != state.seq))
+    async def until_moved(self, states: Sequence[TaskState], seconds: float) -> bool:
+        """Whether one of these tasks has changed. If not, it waits a while for that, at most `seconds`."""
+
+        def look(tx: Transaction) -> bool:
+            return any(journal.head(tx, state.id)["seq"] != state.seq for state in states if state.is_open)
+
+        with self.news.alarm(*(state.id for state in states)) as alarm:
+            return await self.db.read(look) or (await alarm.wait(seconds) and await self.db.read(look))
 
     async def amend(
         self, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None

@@ -1,6 +1,5 @@
 """What one caller may do at the A2A door. It sees its own tasks alone, whatever its roles."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,6 @@ from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ReachError, did_you_mean
 from agentreach.core.principal import Principal
 from agentreach.core.views import open_waits
-from agentreach.dispatch.dispatcher import POLL_SECONDS
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.policy import access
 from agentreach.server.a2a import cards
@@ -65,17 +63,13 @@ class Visit:
     async def changes(
         self, family: Family, is_gone: Callable[[], Awaitable[bool]] | None = None
     ) -> AsyncIterator[Family]:
-        """The family after each change, until it ends, the caller leaves or the server stops.
-
-        The journal is polled, since any of its tasks may be in another process.
-        """
-        store, pause = self._runtime.store, 0.002
+        """The family after each change, until it ends, the caller leaves or the server stops."""
         token = bearer_token(self.request.headers.get("authorization"))
         with suppress(Refusal):
             while family[0].is_open and not (is_gone and await is_gone()):
-                await asyncio.sleep(pause := min(pause * 2, POLL_SECONDS))
+                has_moved = await self._runtime.store.until_moved(family, seconds=0.5)
                 self._service.check_running()
-                if any([await store.has_moved(task) for task in family if task.is_open]):
+                if has_moved:
                     await self._service.authenticator.caller(token)  # a stream must not outlive its token
                     yield (family := await self.family(family[0].id))
 

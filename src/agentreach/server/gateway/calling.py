@@ -17,7 +17,6 @@ from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
 from agentreach.core.views import open_waits
 from agentreach.core.waits import Wait
-from agentreach.dispatch.dispatcher import POLL_SECONDS
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
 from agentreach.server.gateway import confirming, files, replies
@@ -85,7 +84,7 @@ class Exchange:
         deadline = time.monotonic() + wait_seconds
         family = await self._advance(task_id)
         while family[0].status == "waiting" and not self._question(family) and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_SECONDS)  # whoever settles it may be in another process
+            await self._runtime.store.until_moved(family, deadline - time.monotonic())
             family = await self._advance(task_id)
         return await self._conclude(family)
 

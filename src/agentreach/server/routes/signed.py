@@ -42,7 +42,7 @@ async def download_link(token: str, name: str, reach: TheReach) -> Response:
     """A file that a tool has linked to, for 24 hours."""
     urls = reach.runtime.services.urls
     await urls.load()
-    return FileResponse(urls.file_of(token, name), headers=INERT, media_type=BYTES, filename=name)
+    return FileResponse(await urls.file_of(token, name), headers=INERT, media_type=BYTES, filename=name)
 
 
 @router.post(PATH + "{name:path}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)
