@@ -123,7 +123,9 @@ def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> Non
     """List the grants, also the expired, the revoked and those whose tool has changed."""
     from agentreach.server.deciding import grant_json, grants_seen_by
 
-    found = with_reach(config, lambda reach: grants_seen_by(reach, reach.principal(OPERATOR)))
+    found = []
+    if with_store(config, lambda reach: reach.grants.list()):  # only then are the tools needed
+        found = with_reach(config, lambda reach: grants_seen_by(reach, reach.principal(OPERATOR)))
     if as_json:
         print_json([grant_json(*it) for it in found])
     else:
