@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from agentreach.runtime import Runtime
+from agentreach.testing import ScriptedModel
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -26,6 +29,7 @@ def blocks(language):
 @pytest.mark.parametrize("code", [block for block in blocks("python") if "import " in block.values[0]])
 def test_an_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Runtime, "_loaded", lambda *_: ScriptedModel("Done."))  # in place of "openai:NAME"
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     exec(code, module.__dict__)
 

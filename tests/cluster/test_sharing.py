@@ -219,7 +219,9 @@ async def test_a_task_whose_queue_has_no_worker_can_be_cancelled(node):
     send, runs = recorder(queue="nobody")
     reach = await node([call("send")], [send])
     task_id = await reach.submit("Go.")
-    await until(lambda: not reach.runtime.dispatcher.runs)
+    async for progress in reach.events(task_id):
+        if progress.data.get("message") == 'Waiting for a worker of "nobody".':
+            break
     assert ((await reach.cancel(task_id)).status, runs) == ("cancelled", [])
 
 

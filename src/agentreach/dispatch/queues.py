@@ -2,7 +2,7 @@
 
 from agentreach.agent.deciding import Action, AskModel, CheckAnswer, RunCalls
 from agentreach.agent.loop import Loop
-from agentreach.core.events import DEFAULT_QUEUE
+from agentreach.core.events import DEFAULT_QUEUE, CallProgressed
 
 
 class NeededElsewhere(Exception):
@@ -18,6 +18,8 @@ class QueuedLoop(Loop):
         if isinstance(action, RunCalls):
             queues = [self._pipeline.queue_of(ledger.state, call_id) for call_id in action.call_ids]
         if queues and not any(map(ledger.store.serves, queues)):
+            if isinstance(action, RunCalls) and queues[0] != DEFAULT_QUEUE:
+                ledger.record(CallProgressed(action.call_ids[0], f'Waiting for a worker of "{queues[0]}".'))
             await ledger.flush()
             raise NeededElsewhere(queues[0])
         await super()._perform(action)

@@ -80,10 +80,12 @@ class Schedules:
         stored = _Stored(f"{principal.id}/{name}", checked.described(), principal)
 
         def put(tx: Transaction) -> None:
-            own = self._stored.of(tx, principal.id)
-            if any(other.name == stored.name for other in own):
+            if self._stored.get(tx, stored.name, principal.id):
                 raise Conflict(f'A schedule "{stored.name}" exists. Delete it first, or choose another name.')
-            if len(own) >= MOST_FOR_EACH_PRINCIPAL and not principal.holds(ADMIN):
+            if (
+                not principal.holds(ADMIN)
+                and len(self._stored.of(tx, principal.id)) >= MOST_FOR_EACH_PRINCIPAL
+            ):
                 raise ReachError(
                     f"A principal may have {MOST_FOR_EACH_PRINCIPAL} schedules. Delete one first."
                 )
