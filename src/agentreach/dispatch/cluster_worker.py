@@ -63,7 +63,9 @@ class ClusterWorker(Worker):
 
         while self._concurrency:
             with suppress(ConnectorException):
-                async with opened_app(cast(PostgresDatabase, self._store.db).server, self._advance) as app:
+                async with opened_app(
+                    cast(PostgresDatabase, self._store.db).server, self._concurrency, self._advance
+                ) as app:
                     await self._take_jobs(app)
             await asyncio.sleep(0.2)
 
@@ -78,7 +80,6 @@ class ClusterWorker(Worker):
                 update_heartbeat_interval=2 * nodes.BEAT_SECONDS,
                 stalled_worker_timeout=6 * nodes.STALL_SECONDS,
                 shutdown_graceful_timeout=0,
-                delete_jobs="always",
                 install_signal_handlers=False,
             )
         finally:
