@@ -24,7 +24,7 @@ from agentreach.core.waits import DECISIONS
 from agentreach.store import migrate, sqlite
 from agentreach.store.documents import Documents
 from agentreach.testing import ScriptedModel, call
-from tests.support.tasks import recorder
+from tests.support.tasks import decide, recorder
 
 
 def schema_of(path):
@@ -41,6 +41,26 @@ def schema_of(path):
 async def test_the_migrations_give_the_schema_of_a_new_store(open_reach, tmp_path):
     migrate.upgrade_file(tmp_path / "migrated.db")
     assert schema_of(tmp_path / "migrated.db") == schema_of((await open_reach()).runtime.store.path)
+
+
+@pytest.mark.sqlite
+async def test_a_store_of_the_first_format_opens_with_its_tasks_and_goes_on(new_reach, tmp_path):
+    send, runs = recorder(risk="L2")
+    async with new_reach(tools=[send]) as reach:
+        task, path = await reach.call("send"), reach.runtime.store.path
+    migrate.upgrade_file(tmp_path / "old.db", "0001")
+    with closing(sqlite3.connect(tmp_path / "old.db")) as old, old:
+        old.execute("ATTACH ? AS new", [str(path)])
+        for table in ("tasks", "events", "waits"):
+            columns = ", ".join(row[1] for row in old.execute(f"PRAGMA main.table_info({table})"))
+            old.execute(f"INSERT INTO {table} SELECT {columns} FROM new.{table}")
+    async with new_reach(tools=[send], store="sqlite:///old.db") as reach:
+        assert ((await decide(reach, task, "approve")).status, runs) == ("success", [{}])
+        await reach.call("send")
+        assert ([line.number for line in await reach.tasks()], (await reach.verify_audit()).ok) == (
+            [2, 1],
+            True,
+        )
 
 
 @pytest.mark.sqlite
