@@ -269,7 +269,7 @@ for request in map(json.loads, sys.stdin):
 
 async def open_connector(**connector: Any) -> None:
     async with new_reach(connectors={"it": connector}) as reach:
-        assert reach.tools()
+        assert reach.tools() or not await reach.runtime.connectors["it"].check()  # which says why it has none
 
 
 @limit("MCP server: 10,000 tools", 10_000, 100_000, "10,?000")

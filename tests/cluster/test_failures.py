@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from agentreach import Conflict, tool
+from agentreach.execution.stragglers import life_of_attempt
 from agentreach.store.database import StoreError
 from agentreach.testing import call
 from tests.cluster import workers
@@ -137,6 +138,10 @@ async def test_a_commit_whose_answer_is_lost_happens_once(link, node, delivers):
     assert (len(await reach.tasks()), (await reach.verify_audit()).ok, next(commits) > 4) == (1, True, True)
 
 
+async def _is_alive(life):
+    return await life == "alive"
+
+
 async def test_a_worker_that_is_only_cut_off_does_not_have_its_write_repeated(link, impatient, node):
     paid, began, may_pay = [], asyncio.Event(), asyncio.Event()
 
@@ -155,8 +160,9 @@ async def test_a_worker_that_is_only_cut_off_does_not_have_its_write_repeated(li
     await until(
         lambda: (run := other.runtime.dispatcher.runs.get(task_id)) and run.ledger.state.calls["c1"].in_doubt
     )
-    await asyncio.sleep(0.3)
     link.is_down = False
+    store = other.runtime.store
+    await until(lambda: _is_alive(life_of_attempt(store, task_id, "c1")))  # so no person may retry it either
     may_pay.set()
     assert (endings(await once_it_is(other, task_id, "success")), paid) == ([("pay", "success")], [1])
 

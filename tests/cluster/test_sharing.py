@@ -244,3 +244,50 @@ async def test_a_tool_that_takes_longer_than_a_stall_runs_once_beside_an_idle_wo
     front, _ = await front_and_worker(node, [call("crunch"), "Finished."], [tool(crunch, risk="L0")])
     (await node([call("crunch"), "Finished."], [tool(crunch, risk="L0")])).serve()
     assert ((await ended(front, await front.submit("Go."))).status, runs) == ("success", [1])
+
+
+async def test_a_busy_node_does_not_keep_another_from_a_slot(node):
+    served = []
+
+    async def work(who: str):
+        served.append(who)
+        await asyncio.sleep(0.01)
+
+    busy, other = [await node(tools=[tool(work, risk="L0", concurrency=1)]) for _ in range(2)]
+
+    async def keep_busy(client):
+        while "other" not in served and len(served) < 100:
+            await busy.call("work", {"who": client})
+
+    load = asyncio.gather(*map(keep_busy, "abc"))
+    await until(lambda: served)
+    await asyncio.gather(other.call("work", {"who": "other"}), load)
+    assert served.index("other") < 100
+
+
+async def test_nodes_that_disagree_on_a_tools_queue_do_not_pass_its_task_back_and_forth(node, postgresql):
+    front = await node([call("send")], [recorder(queue="office")[0]])
+    await serve(await node([call("send")], [recorder()[0]]), queues=["office"])
+    front.serve()
+    await front.submit("Go.")
+    with stores.connect(postgresql) as db:
+        await until(
+            lambda: (
+                db.execute("SELECT FROM reach.procrastinate_jobs WHERE scheduled_at > now() + '9s'").rowcount
+            )
+        )
+        assert db.execute("SELECT epoch FROM reach.tasks").fetchone()[0] < 10
+
+
+async def test_a_schedule_with_no_zone_fires_once_on_machines_in_different_zones(node, clock, monkeypatch):
+    reaches = []
+    for zone in ("Asia/Shanghai", "UTC"):
+        monkeypatch.setattr("tzlocal.get_localzone_name", lambda zone=zone: zone)
+        reaches.append(
+            await node(["Finished."], triggers={"report": {"cron": "0 9 * * *", "task": "Report."}})
+        )
+    for _ in range(25):
+        for reach in reaches:
+            await reach.runtime.triggers.start_due()
+        clock.advance(3600)
+    assert len(await reaches[0].tasks()) == 1

@@ -1,12 +1,15 @@
 import asyncio
 import itertools
 import signal
+import sys
+import threading
 from collections import Counter
 
 import pytest
 
 from agentreach import (
     NotAllowed,
+    Tool,
 )
 from agentreach.store import journal
 from agentreach.store.ledger import Ledger, OwnershipLost
@@ -166,3 +169,29 @@ async def test_only_an_approver_carries_an_automatic_task_past_a_changed_tool(ne
         [takeover] = (await reach.wait(task.id)).waits
         with pytest.raises(NotAllowed):
             await reach.settle(takeover.id, "continue", principal="nightly")
+
+
+async def test_a_close_that_is_cancelled_does_not_let_a_live_write_pass_for_dead(new_reach):
+    began, may_end = threading.Event(), threading.Event()
+    pay = Tool(
+        name="pay", handler=lambda: began.set() or may_end.wait(60), risk="L1", reconcile=lambda: False
+    )
+    reach = await new_reach([call("pay"), "Done."], [pay]).__aenter__()
+    await reach.submit("Go.")
+    await until(began.is_set)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(reach.__aexit__(), 0.1)
+    async with new_reach([call("pay"), "Done."], [pay]) as other:
+        assert await other.resume() == []
+    may_end.set()
+
+
+@pytest.mark.sqlite
+def test_an_exit_in_the_middle_of_a_commit_ends_the_program(new_reach, monkeypatch):
+    async def main():
+        async with new_reach(tools=[recorder()[0]]) as reach:
+            monkeypatch.setattr(journal, "append", lambda *_, **__: sys.exit(3))
+            await reach.call("send")
+
+    with pytest.raises(SystemExit, match="3"):
+        asyncio.run(main())

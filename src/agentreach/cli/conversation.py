@@ -109,7 +109,7 @@ class Conversation:
         try:
             task = await self._driver.carry_on(task_id)
         except Interrupted:
-            note(("Cancelling this turn. A write that is running finishes first.", "yellow"))
+            note(("Cancelling this turn. A write that is running gets 2 s to finish.", "yellow"))
             task = await self._reach.cancel(task_id)
         print_task(task, self._driver.commands)
         return task

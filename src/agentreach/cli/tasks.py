@@ -119,7 +119,7 @@ def cancel(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Stop a task. A write that is running finishes first."""
+    """Stop a task. A write that is running gets 2 s to finish."""
     from agentreach.cli.report import Commands, print_task
 
     task = with_store(config, lambda reach: reach.cancel(task_id, principal=principal))

@@ -115,8 +115,8 @@ class Dispatcher:
         return self._store.nodes.life(tx, task["owner"]) != "alive"
 
     def disown(self, tx: Transaction, task: Row, state: TaskState) -> None:
-        """Before a task leaves its owner unasked."""
-        if task["owner"] not in (None, self.name) and self._store.nodes.life(tx, task["owner"]) != "gone":
+        """Before a task leaves its owner unasked. In a cluster, even one that seems gone may come back."""
+        if task["owner"] not in (None, self.name) and self._store.spans_machines:
             stragglers.hold_for(tx, self._store, task["owner"], state)
             tx.tell(task["owner"], task["id"])
 
@@ -158,7 +158,7 @@ class Dispatcher:
             if ledger.state.status == "running":  # we are closing
                 await self._let_go(task_id, ledger)
         except NeededElsewhere as needed:
-            await self._let_go(task_id, ledger, needed.queue)
+            await self._let_go(task_id, ledger, needed.queue, RETRY_SECONDS if needed.is_bounced else 0)
         except OwnershipLost:
             log.info("Task %s has moved to another worker.", task_id)
             await self._let_go(task_id, ledger)

@@ -130,12 +130,16 @@ class Attempt:
                 context.task_id, invocation.call.callback
             )
         self._handler = signature.bind(invocation.arguments.values, context)
+        if invocation.tool.writes:  # even if the store is closed under it, this node must not look dead
+            invocation.services.store.nodes.stay()
         self._thread: Future[Ending] | None = (
             None if signature.is_async else threads.start_thread(self._run_sync)
         )
         self._done: asyncio.Future[Any] = (
             asyncio.wrap_future(self._thread) if self._thread else self._loop.create_task(self._run_async())
         )
+        if invocation.tool.writes:
+            (self._thread or self._done).add_done_callback(lambda _: invocation.services.store.nodes.leave())
 
     async def finish(self) -> Ending | Pending:
         invocation, done = self._invocation, self._done

@@ -16,7 +16,7 @@ from agentreach.core.events import CallFinished, CallProgressed, Event, WaitSett
 from agentreach.core.state import TaskState
 from agentreach.execution.endings import bodies, finished
 from agentreach.execution.invocation import Ending, Invocation
-from agentreach.execution.threads import start_thread
+from agentreach.execution.threads import start_thread, waits_for_thread
 from agentreach.store import holds
 from agentreach.store.database import StoreError, Transaction
 from agentreach.store.ledger import Ledger
@@ -69,12 +69,17 @@ async def follow_straggler(
             store.stragglers.discard((task_id, call_id))
             store.nodes.leave()
 
+    def on_done(_: object) -> None:
+        if not (has_thread and attempt.cancelled()):  # else the thread lives on, perhaps as long as we do
+            start_thread(record)
+
+    has_thread = isinstance(attempt, asyncio.Task) and waits_for_thread(attempt)
     store.nodes.stay()
     store.stragglers.add((task_id, call_id))
     try:
         await store.db.write(lambda tx: holds.put(tx, name, call_id, node=store.nodes.own), task_id=task_id)
     finally:
-        attempt.add_done_callback(lambda _: start_thread(record))
+        attempt.add_done_callback(on_done)
 
 
 def hold_for(tx: Transaction, store: Store, owner: str, state: TaskState) -> None:

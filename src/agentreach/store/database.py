@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _MOST_JOBS_AT_ONCE = 256
 _RETRY_SECONDS = 1
+_CLOSED = "The store is closed. Use Reach inside its `async with` block."
 
 
 class StoreError(ReachError):
@@ -152,7 +153,7 @@ class Database(ABC):
             else:
                 done.result()
 
-        if not self._closed:
+        with suppress(StoreError):  # closed
             self._submit(self._job(work, None, lock, synced=False)).add_done_callback(check)
 
     def write_until_done(self, work: Callable[[Transaction], T]) -> T:
@@ -188,7 +189,7 @@ class Database(ABC):
 
     def _check_open(self) -> None:
         if self._closed:
-            raise StoreError("The store is closed. Use Reach inside its `async with` block.")
+            raise StoreError(_CLOSED)
 
 
 class Lane:
@@ -203,10 +204,12 @@ class Lane:
         self._news, self._run, self._run_in_place = news, run, run_in_place
         self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
         self._jobs: list[Job] = []
-        self._is_idle = True
+        self._is_idle, self._is_closed = True, False
         self._last_task_id: str | None = None
 
     def add(self, job: Job) -> "asyncio.Future[Any]":
+        if self._is_closed:
+            raise StoreError(_CLOSED)
         # Two in a row from one task: no other is under way that could share the batch.
         is_alone, self._last_task_id = job.task_id and job.task_id == self._last_task_id, job.task_id
         self._jobs.append(job)
@@ -215,37 +218,34 @@ class Lane:
             self._next() if is_alone else self._loop.call_soon(self._next)
         return job.done
 
-    def _deliver(self, batch: list[Job]) -> None:
-        for job in batch:
-            for topic, item in () if job.error else job.news:
-                self._news.tell(topic, item)
-            if job.done.cancelled():
-                continue
-            if job.error:
-                job.done.set_exception(job.error)
-            else:
-                job.done.set_result(job.result)
-
     async def close(self) -> None:
         while not self._is_idle:
             await asyncio.sleep(0.001)
+        self._is_closed = True
         self._thread.shutdown()
 
     def _next(self) -> None:
         batch, self._jobs = self._jobs[:_MOST_JOBS_AT_ONCE], self._jobs[_MOST_JOBS_AT_ONCE:]
+        try:
+            if self._run_in_place(batch):
+                self._deliver(batch)
+            else:
+                flight = self._loop.run_in_executor(self._thread, self._run, batch)
+                flight.add_done_callback(lambda _: self._deliver(batch, flight.exception()))
+        except BaseException as error:  # such as SystemExit, from a signal's handler
+            self._deliver(batch, error)
+            raise
 
-        def landed(flight: "asyncio.Future[None] | None" = None) -> None:
-            for job in batch if flight and flight.exception() else ():
-                job.error = StoreError(f"The store failed: {flight and flight.exception()!r}")
-            self._deliver(batch)
-            self._is_idle = not self._jobs
-            if self._jobs:
-                self._loop.call_soon(self._next)
-
-        if self._run_in_place(batch):
-            landed()
-        else:
-            self._loop.run_in_executor(self._thread, self._run, batch).add_done_callback(landed)
+    def _deliver(self, batch: list[Job], fault: BaseException | None = None) -> None:
+        for job in batch:
+            error = StoreError(f"A commit was cut short by {fault!r}.") if fault else job.error
+            for topic, item in () if error else job.news:
+                self._news.tell(topic, item)
+            if not job.done.done():
+                job.done.set_exception(error) if error else job.done.set_result(job.result)
+        self._is_idle = not self._jobs
+        if self._jobs:
+            self._loop.call_soon(self._next)
 
 
 def run_jobs(tx: Transaction, batch: list[Job], of_the_database: type[Exception]) -> bool:

@@ -6,6 +6,7 @@ A place is held by a node, for as long as that lives, or else until a time.
 import asyncio
 import math
 import secrets
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -31,6 +32,9 @@ _HOLDERS = Query(
     .where(_of_name, holds.c.key != bindparam("key"))
     .group_by(holds.c.node)
 )
+_AHEAD = Query(
+    select(func.count()).where(_of_name, holds.c.key < bindparam("key"), holds.c.until > bindparam("now"))
+)
 _ALL_HOLDERS = Query(select(holds.c.key, holds.c.node).where(_of_name))
 
 
@@ -40,7 +44,12 @@ class Place:
     among: int  # how many there are of this name
     seconds: float | None = None  # after which it lapses. Without, it is ours until we release it
     kept_while: tuple[Life, ...] = LIVING
-    key: str = field(default_factory=lambda: secrets.token_hex(8))
+    key: str = field(default_factory=lambda: f"{time.time_ns()} {secrets.token_hex(4)}")  # sorts by age
+
+    @property
+    def line(self) -> str:
+        """Where each node's first waiter has a ticket, so that a busy node cannot keep the others out."""
+        return f"line of {self.name}"
 
 
 def attempts_of(task_id: str) -> str:
@@ -72,10 +81,10 @@ class Holds:
         """Of the node that holds each key."""
         return {key: self._nodes.life(tx, node) for key, node in holders(tx, name).items()}
 
-    async def try_to_take(self, place: Place) -> float:
+    async def try_to_take(self, place: Place, will_wait: bool = False) -> float:
         """0 if the place is ours now. If not, how long until one lapses."""
         try:
-            return await self._db.write(partial(self._take, place=place), lock=place.name, synced=False)
+            return await self._db.write(partial(self._take, place, will_wait), lock=place.name, synced=False)
         except BaseException:  # the write may have gone ahead without us
             self.release(place)
             raise
@@ -89,13 +98,20 @@ class Holds:
         try:
             async with line:
                 with self._db.news.alarm(place.name) as alarm:
-                    while delay := await self.try_to_take(place):
+                    while delay := await self.try_to_take(place, will_wait=True):
                         await alarm.wait(delay)
+        except asyncio.CancelledError:
+            self.release(place)
+            raise
         finally:
             self.waiting[place.name] -= 1
 
     def release(self, place: Place) -> None:
-        self._db.write_soon(partial(drop, name=place.name, key=place.key), lock=place.name)
+        def leave(tx: Transaction) -> None:
+            tx.run(_DROP, name=place.line, key=place.key)
+            drop(tx, place.name, place.key)
+
+        self._db.write_soon(leave, lock=place.name)
 
     def release_after(self, place: Place, seconds: float) -> None:
         def shorten(tx: Transaction) -> None:
@@ -115,7 +131,7 @@ class Holds:
         finally:
             self.release(place)
 
-    def _take(self, tx: Transaction, place: Place) -> float:
+    def _take(self, place: Place, will_wait: bool, tx: Transaction) -> float:
         now, name, taken, lapses_at = self._clock(), place.name, 0, math.inf
         if place.seconds is not None:
             tx.run(_DROP_LAPSED, name=name, now=now)
@@ -124,8 +140,13 @@ class Holds:
                 tx.run(_DROP_OF_NODE, name=name, node=node)
             else:
                 taken, lapses_at = taken + count, min(lapses_at, until or math.inf)
-        if taken >= place.among:
+        if taken + tx.scalar(_AHEAD, name=place.line, key=place.key, now=now) >= place.among:
+            if will_wait:
+                put(tx, place.line, place.key, until=now + 2 * self._db.news.poll_seconds)
             return max(lapses_at - now, 0.001)
+        if will_wait:
+            tx.run(_DROP, name=place.line, key=place.key)
+            tx.tell(name)
         if place.seconds is None:
             put(tx, name, place.key, node=self._nodes.own)
         else:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, func, select, tuple_
 
-from agentreach.core.events import Status
+from agentreach.core.events import DEFAULT_QUEUE, Status
 from agentreach.core.views import moment
 from agentreach.core.waits import Wait
 from agentreach.store.database import Query, Row, Transaction
@@ -19,8 +19,10 @@ _decode_wait = msgspec.json.Decoder(Wait).decode
 _for_people = (waits.c.kind != "timer") & (waits.c.kind != "callback")
 _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
+_is_not_apart = tasks.c.owner.is_not(None) | (tasks.c.queue == DEFAULT_QUEUE)
+
 _RUNNING = Query(select(*tasks.c["id", "owner", "queue"]).where(_running).order_by(tasks.c.number))
-_OWNERS = Query(select(tasks.c.owner, func.count()).where(_running).group_by(tasks.c.owner))
+_OWNERS = Query(select(tasks.c.owner, func.count()).where(_running, _is_not_apart).group_by(tasks.c.owner))
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
 _BY_KEY = Query(select(tasks.c.id).where(tasks.c.idempotency_key == bindparam("key")))
 _BY_CALL = Query(
@@ -139,7 +141,7 @@ def running_tasks(tx: Transaction, app: str) -> list[Row]:
 
 
 def owners(tx: Transaction, app: str) -> dict[str | None, int]:
-    """How many running tasks each node has, and how many have none."""
+    """How many running tasks each node has, and how many wait in the default queue."""
     return {owner: count for owner, count in tx.all(_OWNERS, app=app)}  # noqa: C416
 
 

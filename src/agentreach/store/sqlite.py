@@ -119,6 +119,8 @@ class SqliteDatabase(Database):
     def _commit(self, batch: list[Job], may_wait: bool) -> bool:
         """False if nothing was done, because another connection is writing."""
         try:
+            if self._writer.in_transaction:  # the last one was cut short
+                self._writer.rollback()
             if (synced := any(job.synced for job in batch)) != self._is_synced:
                 self._writer.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
                 self._is_synced = synced

@@ -58,7 +58,9 @@ class Metrics:
         self._open_tasks = self._gauge("tasks_open", "Tasks that run or wait.", "status")
         self._open_waits = self._gauge("waits_open", "Waits that nobody has settled.", "kind")
         self._oldest = self._gauge("oldest_wait_seconds", "The age of the oldest open wait.", "kind")
-        self._queued = self._gauge("tasks_queued", "Tasks in this process's queue.")
+        self._queued = self._gauge(
+            "tasks_queued", "Tasks in the queue: this process's, or on PostgreSQL the cluster's."
+        )
         runtime.store.watchers.append(self._on_commit)
 
     async def render(self) -> bytes:

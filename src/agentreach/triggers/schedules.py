@@ -124,6 +124,9 @@ class Schedules:
         (timing, actor), db, now = self._all[name], self._store.db, self._store.clock()
         progress = await db.read(lambda tx: self._progress.get(tx, name))
         task_id = progress.task_id if progress else None
+        if progress and self._store.spans_machines and "timezone" not in timing.model_fields_set:
+            # The machines' own zones may differ, so the first to see the schedule decides.
+            timing = timing.model_copy(update={"timezone": progress.times.rpartition(" ")[2]})
         # Times that were only just written into the config have missed nothing.
         until = progress.until if progress and progress.times == _times(timing) else None
         due = until and timing.latest_run(until, now)

@@ -120,6 +120,10 @@ class ExportConnector(Connector):
         if target.exists() and _sha256(target) != result["sha256"]:
             message = f'"{target.name}" has been edited since, so it was left alone.'
             raise ToolError(message, code="file_changed")
+        if not (
+            target.exists() or any(result["sha256"] in it.read_text() for it in self.folder.glob(".calls/*"))
+        ):
+            raise ToolError(f'"{target.name}" was not exported on this machine. Remove it where it is.')
         target.unlink(missing_ok=True)
 
 

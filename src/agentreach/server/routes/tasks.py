@@ -56,7 +56,7 @@ async def get_task(task_id: str, reach: TheReach, who: Reader) -> Json:
 
 @router.post("/agent/task/{task_id}/cancel", responses=ok(shapes.Task, "The task, once it has stopped."))
 async def cancel_task(task_id: str, reach: TheReach, who: Runner) -> Json:
-    """A write in flight finishes first. A task that has ended stays as it is."""
+    """A write in flight gets 2 s to finish. A task that has ended stays as it is."""
     return Json((await reach.cancel(task_id, principal=who)).to_json())
 
 

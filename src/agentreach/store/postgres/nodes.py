@@ -14,6 +14,7 @@ from sqlalchemy import Double, bindparam, cast, column, delete, extract, func, s
 from sqlalchemy.dialects.postgresql import insert
 
 from agentreach.store.database import Query, Transaction
+from agentreach.store.holds import attempts_of
 from agentreach.store.nodes import Life, Nodes
 from agentreach.store.postgres.schema import nodes, now, writers
 from agentreach.store.postgres.server import Connection, Server
@@ -44,7 +45,7 @@ _SIGNS = Query(
 _SILENT = Query(select(nodes.c.name, now - nodes.c.seen_at).where(nodes.c.seen_at < now - RECONNECT_SECONDS))
 _FORGET = [
     Query(delete(nodes).where(nodes.c.name == bindparam("name"))),
-    Query(delete(holds).where(holds.c.node == bindparam("name"))),
+    Query(delete(holds).where(holds.c.node == bindparam("name"), ~holds.c.name.startswith(attempts_of("")))),
     Query(delete(writers).where(writers.c.at < now - _FORGET_SECONDS)),
 ]
 

@@ -89,7 +89,7 @@ async def opened_app(
     """A job whose `advance` raises goes back to the queue."""
     app = App(connector=PsycopgConnector())
     manager = app.job_manager = _Manager(app, concurrency)
-    app.task(name=JOB, retry=RetryStrategy(wait=1))(advance)
+    app.task(name=JOB, retry=RetryStrategy(wait=1, linear_wait=1))(advance)
     async with server.pool_for_jobs() as pool, app.open_async(pool):
         try:
             yield app
