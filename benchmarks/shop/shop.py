@@ -146,7 +146,8 @@ class Shop:
     @tool(risk="L2")
     def refund_order(self, order_id: int, amount: float) -> Row:
         """Refund an amount in yuan to the customer of an order."""
-        if not 0 < amount <= (paid := self._order(order_id)["amount"]):
+        paid = self._order(order_id)["amount"]
+        if not 0 < amount <= paid:
             raise ToolError(f"The refund must be above 0 and at most the order's amount, {paid}.")
         return self._write("INSERT INTO refunds VALUES (?, ?)", order_id, amount)
 

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, TypeAdapter, ValidationError
 
@@ -17,6 +17,7 @@ from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
 from agentreach.models.settings import ModelSettings
+from agentreach.policy.folders import SharedFolder
 from agentreach.toolkit.agents import Agent, AgentTool
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
@@ -71,6 +72,14 @@ class _AgentTable(BaseModel):
     """A line for the team, which the model never sees."""
 
 
+class Opened(NamedTuple):
+    connectors: dict[str, Connector]
+    tools: list[Tool]
+    reads: dict[
+        str, list[Callable[..., Any]]
+    ]  # each connector's handlers, which outlast prefixes and overrides
+
+
 def make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
@@ -120,7 +129,7 @@ async def open_connectors(
     scrubber: Scrubber,
     stack: AsyncExitStack,
     on_change: Callable[[list[Tool]], None] = lambda tools: None,
-) -> tuple[dict[str, Connector], list[Tool]]:
+) -> Opened:
     """`on_change` gets the tools of all the connectors, whenever those of one have changed."""
     connectors: dict[str, Connector] = {}
     offered: dict[str, tuple[_ConnectorTable, list[Tool]]] = {}
@@ -143,7 +152,17 @@ async def open_connectors(
         if connector.has_all_tools():
             check_overrides(offered[name][1], table.tools, f"{where}.tools")
         connector.watch_tools(partial(changed, name))
-    return connectors, _together(offered)
+    reads = {name: [it.handler for it in tools if not it.writes] for name, (_, tools) in offered.items()}
+    return Opened(connectors, _together(offered), reads)
+
+
+def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> list[SharedFolder]:
+    """`tools` are as configured, with their roles."""
+    shared = [SharedFolder(settings.folder / folder) for folder in settings.folders]
+    for name, connector in opened.connectors.items():
+        for path in connector.shared_folders():
+            shared.append(SharedFolder(path, [it for it in tools if it.handler in opened.reads[name]]))
+    return shared
 
 
 def _together(offered: Mapping[str, tuple[_ConnectorTable, list[Tool]]]) -> list[Tool]:

@@ -37,6 +37,7 @@ from agentreach.execution.invocation import Services
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import Model
 from agentreach.models.load import load_model
+from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
 from agentreach.registry.registry import Registry
@@ -44,8 +45,6 @@ from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
-from agentreach.toolkit.connector import Connector
-from agentreach.toolkit.files import Folders
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers
 from agentreach.triggers.launching import Launcher
@@ -67,9 +66,14 @@ class Runtime:
         store: Store,
         scrubber: Scrubber,
         tools: list[Tool],
-        connectors: dict[str, Connector],
+        opened: assembly.Opened,
     ) -> None:
-        self.settings, self.store, self.scrubber, self.connectors = settings, store, scrubber, connectors
+        self.settings, self.store, self.scrubber, self.connectors = (
+            settings,
+            store,
+            scrubber,
+            opened.connectors,
+        )
         self._models: dict[str | None, Model] = {None: model} if model else {}
         app = settings.app
         self.registry = Registry(tools, store, app, settings.registry)
@@ -82,8 +86,7 @@ class Runtime:
             for name, given in settings.credentials.items()
         }
         self.vault = Vault(sources, store, scrubber, app)
-        shared = [folder for connector in connectors.values() for folder in connector.shared_folders()]
-        folders = Folders([*(settings.folder / folder for folder in settings.folders), *shared])
+        folders = AllowedFolders(assembly.shared_folders(settings, opened, tools))
         policy = Policy(settings.policy, self.grants, store.clock)
         self.services = Services(
             app,
@@ -159,6 +162,7 @@ class Runtime:
         self.triggers.stop()
         await self.jobs.stop()
         await self.worker.drain()
+        self.results.engines.end_spare()
         await self.finder.close()
         await self.registry.close()
         await self.vault.close()
@@ -195,7 +199,8 @@ async def open_runtime(
         scrubber = Scrubber()
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
         own = assembly.own_tools(given_tools, settings)
-        connectors, offered = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
+        opened = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
+        connectors, offered = opened.connectors, opened.tools
         if is_whole := all(connector.has_all_tools() for connector in connectors.values()):
             assembly.check_overrides(own + offered, settings.tools, "tools")
             assembly.check_agents(own + offered)
@@ -204,7 +209,7 @@ async def open_runtime(
         _learn(scrubber, store.db.password)
         telemetry.observe(store)
         tools = assembly.overridden(own + offered, settings.tools, "tools")
-        runtime = Runtime(settings, model, store, scrubber, tools, connectors)
+        runtime = Runtime(settings, model, store, scrubber, tools, opened)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
         for channel in runtime.channels if is_whole else ():

@@ -8,7 +8,7 @@ import pytest
 from agentreach import ConfigError, File, Table, Tool, ToolContext, ToolError, tool
 from agentreach.testing import call
 from tests.support import stores
-from tests.support.tasks import endings, recorder, until
+from tests.support.tasks import decide, endings, recorder, until
 
 
 async def ended(reach, task_id):
@@ -291,3 +291,19 @@ async def test_a_schedule_with_no_zone_fires_once_on_machines_in_different_zones
             await reach.runtime.triggers.start_due()
         clock.advance(3600)
     assert len(await reaches[0].tasks()) == 1
+
+
+async def test_a_handlers_note_is_there_for_a_retry_on_another_node(node):
+    posted = []
+
+    @tool(risk="L1")
+    async def post(context: ToolContext) -> None:
+        for part in range(int(context.notes.get("next", 0)), 3):
+            if (part, context.attempt) == (2, 1):
+                raise ConnectionResetError
+            posted.append(part)
+            await context.note("next", str(part + 1))
+
+    first, second = [await node(tools=[post]) for _ in range(2)]
+    task = await decide(second, await first.call("post"), "retry")
+    assert (task.status, posted) == ("success", [0, 1, 2])

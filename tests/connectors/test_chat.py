@@ -280,4 +280,4 @@ async def test_wrong_settings_name_the_fix_and_not_the_token(open_reach, given, 
 
 
 async def test_the_tool_passes_the_lint(open_group):
-    assert not lint((await open_group("dingtalk")).runtime.registry, [], [])
+    assert not lint((await open_group("dingtalk")).runtime.registry, {})

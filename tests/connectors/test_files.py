@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from agentreach import ConfigError, File, Folders, ToolContext
+from agentreach import ConfigError, File, Folders, Principal, ToolContext, tool
 from agentreach.connectors import files as files_module
 from agentreach.connectors.common import saving
 
@@ -182,3 +182,23 @@ async def test_check_names_a_missing_folder(files, docs):
     shutil.rmtree(docs)
     with pytest.raises(ConfigError, match="Create it"):
         await files.connector.check()
+
+
+async def test_another_tool_is_no_way_into_the_folders_of_a_connector_that_the_caller_may_not_read(
+    open_reach, docs
+):
+    @tool(risk="L0")
+    def attach(file: File) -> int:
+        return len(file.read_bytes())
+
+    files = {"type": "files", "folders": ["docs"], "prefix": "hr_"}
+    reach = await open_reach(
+        tools=[attach], connectors={"hr": files}, overrides={"hr_read_file": {"roles": ["hr"]}}
+    )
+    codes = [
+        (
+            await reach.call("attach", {"file": "docs/周报.txt"}, principal=Principal("clerk", roles))
+        ).outcome.code
+        for roles in ((), ("hr",))
+    ]
+    assert codes == ["path_denied", "ok"]

@@ -333,4 +333,4 @@ async def test_what_cannot_be_reached_is_named(connect, load, closed_port):
 
 async def test_the_tools_of_a_well_described_api_pass_the_lint(open_reach, settings):
     reach = await open_reach(connectors={"shop": {"type": "openapi", **settings(OPENAPI)}})
-    assert not lint(reach.runtime.registry, [], [])
+    assert not lint(reach.runtime.registry, {})

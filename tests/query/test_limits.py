@@ -140,3 +140,12 @@ def test_opening_reach_loads_no_engine_cipher_or_http_client(tmp_path):
         "asyncio.run(main()); print(sys.modules.keys() & {'duckdb', 'cryptography', 'aiohttp'})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "set()\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux keeps an idle process")
+async def test_the_next_query_has_the_same_process_and_nothing_of_the_last(desk, engines):
+    await desk.store(ROWS)
+    assert await desk.rows("SELECT count(*) n FROM r1") == [{"n": 3000}]
+    assert await desk.rows("SELECT database_name FROM duckdb_tables()") == []
+    assert await desk.rows("SELECT count(*) n FROM r1") == [{"n": 3000}]
+    assert len(engines) == 1

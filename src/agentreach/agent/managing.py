@@ -158,9 +158,7 @@ class ToolManager:
     async def lint(self, *, principal: Principal = OPERATOR) -> list[Finding]:
         await self._look(principal)
         alike = [pair[:2] for pair in await self._finder.router.confusable(self._registry.tools)]
-        tables = self._runtime.settings.connectors
-        prefixes = [table.get("prefix", "") for table in tables.values() if isinstance(table, dict)]
-        return await asyncio.to_thread(lint, self._registry, [*tables, *prefixes], alike)
+        return await asyncio.to_thread(lint, self._registry, self._runtime.settings.connectors, alike)
 
     async def evaluate(
         self,

@@ -35,6 +35,8 @@ def query_tool(results: Results) -> TaskTool:
 
         handles = {mention.handle for mention in mentions(sql)}
         found = {handle: await find(context, handle) for handle in handles}
-        return await asyncio.wrap_future(start_thread(lambda: run_query(sql, found, context.stopped)))
+        return await asyncio.wrap_future(
+            start_thread(lambda: run_query(results.engines, sql, found, context.stopped))
+        )
 
     return query_result

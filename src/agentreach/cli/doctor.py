@@ -112,7 +112,7 @@ class Doctor:
     async def _connector(self, name: str) -> str:
         alone = self._settings(connectors={name: self._sections["connectors"][name]})
         async with AsyncExitStack() as stack:
-            connectors, tools = await assembly.open_connectors(alone, self._scrubber, stack)
+            connectors, tools, _ = await assembly.open_connectors(alone, self._scrubber, stack)
             self._tools += tools
             return f"{await connectors[name].check()}; {counted(len(tools), 'tool')}"
 

@@ -162,6 +162,13 @@ class CallProgressed(Entry):
     message: str
 
 
+class NoteKept(Entry):
+    """By a handler, for itself."""
+
+    name: str
+    text: str
+
+
 class AttemptFailed(Entry):
     """An attempt ended without ending the call."""
 
@@ -216,6 +223,7 @@ Event = (
     | CallsAdded
     | CallStarted
     | CallProgressed
+    | NoteKept
     | AttemptFailed
     | CallDiverted
     | CallFinished

@@ -22,6 +22,7 @@ from agentreach.core.events import (
     Event,
     HistoryCompacted,
     ModelReplied,
+    NoteKept,
     OutsideTextSeen,
     Status,
     TaskEnded,
@@ -60,6 +61,7 @@ class TaskState:
     settled: dict[str, WaitSettled] = field(default_factory=dict)
     handles: dict[str, CallState] = field(default_factory=dict)
     last_handle: int = 0
+    notes: dict[str, str] = field(default_factory=dict)
     offered: list[str] = field(default_factory=list)
     granted_tools: set[str] = field(default_factory=set)
     succeeded_tools: set[str] = field(default_factory=set)
@@ -144,6 +146,8 @@ class TaskState:
                 self.compaction, self.has_summaries = event, True
             case OutsideTextSeen():
                 self.outside_text = True
+            case NoteKept():
+                self.notes[event.name] = event.text
             case AccessGranted():
                 self.granted_tools.add(event.tool)
             case CancelRequested():

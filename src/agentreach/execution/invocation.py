@@ -14,6 +14,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
+from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
 from agentreach.policy.proposal import ProposedCall
 from agentreach.registry.registry import Registry
@@ -23,7 +24,6 @@ from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Store
-from agentreach.toolkit.files import Folders
 from agentreach.toolkit.signature import Signature
 from agentreach.toolkit.tools import Hook, Tool
 
@@ -41,7 +41,7 @@ class Services:
     results: Results
     vault: Vault
     scrubber: Scrubber
-    folders: Folders
+    folders: AllowedFolders
     urls: SignedUrls
 
 
@@ -89,6 +89,8 @@ class Invocation:
         state = self.state
         return TaskContext(
             ledger=self.ledger,
+            scrubber=self.services.scrubber,
+            notes=state.notes,
             task_id=state.id,
             call_id=self.call_id,
             idempotency_key=f"{state.id}-{self.call_id}",

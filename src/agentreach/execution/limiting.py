@@ -11,6 +11,7 @@ from typing import Any
 from agentreach.core.errors import ToolError
 from agentreach.execution.breakers import Breakers
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Step
+from agentreach.registry.task_tools import TaskTool
 from agentreach.store.holds import Place
 from agentreach.store.nodes import LIVING
 from agentreach.store.store import Store
@@ -76,7 +77,9 @@ class Limiter:
                 holds.release(turn)
 
     def _name(self, kind: str, tool: Tool) -> str:
-        return f"{kind} {self._app} {tool.name} {tool.version}"
+        """A built-in tool's limits protect the machine that it runs on."""
+        scope = self._store.nodes.own if isinstance(tool, TaskTool) else self._app
+        return f"{kind} {scope} {tool.name} {tool.version}"
 
 
 async def _queued(invocation: Invocation, taking: Coroutine[Any, Any, None], code: str) -> None:

@@ -145,7 +145,7 @@ class Resolver:
                 raise _bad(
                     f"{written} is not a file. Export it to a file first, and give that result's handle."
                 )
-            located = self._services.folders.locate(path)
+            located = self._services.folders.of(self._state).locate(path)
             file = File(located, sha256=await asyncio.to_thread(_hash_of, located))
             where, size = {"path": str(located)}, located.stat().st_size
         content = {"file": file.name, "sha256": file.sha256}

@@ -1,6 +1,6 @@
 """What makes a tool hard for a model to choose or to call."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -25,20 +25,26 @@ class Finding(Struct, frozen=True):
 
 
 def lint(
-    registry: Registry, namespaces: Collection[str], alike: Iterable[tuple[Tool, Tool]]
+    registry: Registry,
+    connectors: Mapping[str, Any],
+    alike: Iterable[tuple[Tool, Tool]] = (),
+    tools: Sequence[Tool] | None = None,
 ) -> list[Finding]:
-    """Of every version, in the order of the tools. `namespaces` may stand before a name's verb."""
+    """Of every version of `tools`, or of all, in their order."""
+    prefixes = [table.get("prefix", "") for table in connectors.values() if isinstance(table, dict)]
+    namespaces = [*connectors, *prefixes]  # which may stand before a name's verb
+    places = {tool.name: place for place, tool in enumerate(registry.tools if tools is None else tools)}
+    versions = registry.versions()
     found = [
         Finding(tool.name, tool.version, *finding)
-        for versions in registry.versions().values()
-        for tool in versions.values()
+        for name in places
+        for tool in versions[name].values()
         for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
         for finding in check
     ]
-    for name, family in registry.families.items():
-        found += [Finding(name, family.stable.version, "overtaken", *it) for it in family.conflicts()]
+    for family in filter(None, map(registry.families.get, places)):
+        found += [Finding(family.name, family.stable.version, "overtaken", *it) for it in family.conflicts()]
     found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
-    places = {tool.name: place for place, tool in enumerate(registry.tools)}
     return sorted(found, key=lambda finding: places[finding.tool])
 
 

@@ -2,22 +2,36 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
 from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.events import NoteKept
+from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.core.waits import WaitKind
 from agentreach.store.database import StoreError
-from agentreach.store.ledger import Ledger
+from agentreach.store.ledger import Ledger, OwnershipLost
 from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool, tool
+
+MOST_NOTE_CHARACTERS = 4000
 
 
 @dataclass(kw_only=True)
 class TaskContext(ToolContext):
     ledger: Ledger
+    scrubber: Scrubber
+
+    async def note(self, name: str, text: str) -> None:
+        if len(name) + len(text) > MOST_NOTE_CHARACTERS:
+            raise ValueError(f"A note holds {MOST_NOTE_CHARACTERS:,} characters. Keep only an id or a count.")
+        if not self.stopped.is_set():
+            self.ledger.record(NoteKept(name, self.scrubber.text(text)))
+            with suppress(StoreError, OwnershipLost):  # the write goes on, and its outcome is handed in
+                await self.ledger.flush()
+        self.notes = self.ledger.state.notes
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
 """SQL over stored results. The engine runs in a process of its own, which a cancel or a timeout kills."""
 
 import json
-import os
 import secrets
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from datetime import date, datetime, time
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,25 +15,28 @@ from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.results import query_errors, query_names
 from agentreach.results.query_job import MOST_ROW_BYTES, Failure, Header, Job, Source
+from agentreach.results.query_process import Engine, Engines
 from agentreach.results.reading import StoredResult
 from agentreach.results.references import Reference
 from agentreach.results.statistics import Statistics
 from agentreach.toolkit.table import Table
 
 MEMORY_BYTES = 1024**3
-# Only what Python needs to start: DuckDB would show a proxy's password among its settings.
-_PASSED_VARIABLES = ("PYTHON", "PATH", "LD_", "DYLD_", "LANG", "LC_", "SYSTEMROOT")
 
 _decode_line = msgspec.json.Decoder(list[str | None] | Header | Failure).decode
 
 
-def run_query(sql: str, found: Mapping[str, StoredResult | str], stopped: threading.Event) -> Table:
+def run_query(
+    engines: Engines, sql: str, found: Mapping[str, StoredResult | str], stopped: threading.Event
+) -> Table:
     """`found` has, for each handle in the query, its result or why there is none. This blocks."""
     sources, tables, not_tables = _sources(sql, found)
     aliases = query_names.aliases_for(source.types for source in sources)
     sql = query_names.with_aliases(query_names.with_tables(sql, tables), aliases)
     job = Job(sql, sources, aliases, MEMORY_BYTES)
-    lines = _lines(job, stopped, lambda failure: query_errors.explained(failure, aliases, not_tables))
+    lines = _lines(
+        engines.running(job, stopped), lambda failure: query_errors.explained(failure, aliases, not_tables)
+    )
     header: Header = next(lines)
     names = Table.distinct(query_names.without_aliases(name, aliases) for name, _ in header.columns)
     types = dict(zip(names, (kind for _, kind in header.columns), strict=True))
@@ -84,52 +83,18 @@ def _listed(table: Reference, rows: list[dict[str, Any]]) -> Source:
 
 
 def _lines(
-    job: Job, stopped: threading.Event, explain: Callable[[Failure], ToolError]
+    running: AbstractContextManager[Engine], explain: Callable[[Failure], ToolError]
 ) -> Generator[Any, None, None]:
-    with _engine(job, stopped) as process:
-        assert process.stdout is not None
-        while (line := process.stdout.readline(MOST_ROW_BYTES)).endswith(b"\n"):
+    with running as engine:
+        while (line := engine.next_line()).endswith(b"\n"):
             if isinstance(decoded := _decode_line(line), Failure):
                 raise explain(decoded)
             yield decoded
         if len(line) == MOST_ROW_BYTES:
             raise query_errors.too_wide()
-        if status := process.wait():  # the rows so far must not pass for all of them
+        if not engine.is_ready and (status := engine.process.wait()):  # the rows so far are not all of them
             message = f"The query was stopped (status {status}), perhaps for lack of memory. Ask for less."
             raise ToolError(message, code="query_failed")
-
-
-@contextmanager
-def _engine(job: Job, stopped: threading.Event) -> Iterator["subprocess.Popen[bytes]"]:
-    passed = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_VARIABLES)}
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "agentreach.results.query_engine"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=passed | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,  # Ctrl-C is for us to act on
-    )
-    assert process.stdin is not None
-    with suppress(BrokenPipeError), process:
-        threading.Thread(target=_watch, args=(process, stopped), daemon=True).start()
-        try:
-            with suppress(BrokenPipeError):  # its status will tell
-                process.stdin.write(codec.encode(job) + b"\n")
-                process.stdin.flush()
-            yield process
-        finally:
-            process.kill()
-            process.wait()
-            for draft in filter(None, (source.draft for source in job.sources)):
-                for path in (draft, f"{draft}.wal"):
-                    Path(path).unlink(missing_ok=True)
-
-
-def _watch(process: "subprocess.Popen[bytes]", stopped: threading.Event) -> None:
-    while process.poll() is None:
-        if stopped.wait(0.05):
-            process.kill()
-            process.wait()
 
 
 def _rows(lines: Iterator[list[str | None]], types: Mapping[str, str]) -> Iterator[dict[str, Any]]:

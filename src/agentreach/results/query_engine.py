@@ -1,4 +1,4 @@
-"""The process that runs one query.
+"""The process that runs queries, one at a time.
 
 It is a process because DuckDB's own limits on memory and time do not hold inside a function such as
 `repeat` or `range`. The tables are attached first; then files, extensions and settings are locked away,
@@ -10,17 +10,19 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from queue import SimpleQueue
 
 import duckdb
 import msgspec
 
 from agentreach.results import query_columns
-from agentreach.results.query_job import MOST_ROW_BYTES, Failure, Header, Job, Source, quoted
+from agentreach.results.query_job import MOST_ROW_BYTES, READY, Failure, Header, Job, Source, quoted
 
 Connection = duckdb.DuckDBPyConnection
 
 _MOST_THREADS = 4
 _BATCH_ROWS = 2048
+_MOST_IDLE_BYTES = 200 * 1024**2
 _TABLE_TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "BIGNUM"), "integer"),
     **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT", "UHUGEINT"), "integer"),
@@ -36,24 +38,44 @@ _TABLE_TYPES = {
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    jobs: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_read_jobs, args=[jobs], daemon=True).start()
+    while _run(msgspec.json.decode(jobs.get(), type=Job)) and _is_small():
+        sys.stdout.buffer.write(READY)
+        sys.stdout.buffer.flush()
+    sys.stdout.buffer.flush()
+    os._exit(0)
+
+
+def _read_jobs(jobs: SimpleQueue[bytes]) -> None:
+    for line in sys.stdin.buffer:
+        jobs.put(line)
+    os._exit(1)  # the parent has gone
+
+
+def _run(job: Job) -> bool:
     _limit_memory(2 * job.memory_bytes)  # the second half is for what DuckDB does not count
     tables: dict[str, dict[str, str]] = {}
     try:
-        db = _connect(":memory:", job)
-        offsets: set[str] = set()
-        for number, source in enumerate(job.sources):
-            tables[source.name] = _add(db, f"source{number}", source, job, offsets)
-        _lock(db, offsets)
-        _answer(db, job.sql)
+        with _connect(":memory:", job) as db:  # a database of its own, so nothing is left of the last job
+            offsets: set[str] = set()
+            for number, source in enumerate(job.sources):
+                tables[source.name] = _add(db, f"source{number}", source, job, offsets)
+            _lock(db, offsets)
+            _answer(db, job.sql)
     except (duckdb.Error, MemoryError, OSError) as error:
         _send(Failure(type(error).__name__, str(error), tables))
+        return False
+    return True
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def _is_small() -> bool:
+    """One that has grown would keep its memory while it idles."""
+    if sys.platform != "linux":
+        return False
+    return (
+        int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") < _MOST_IDLE_BYTES
+    )
 
 
 def _limit_memory(size_bytes: int) -> None:

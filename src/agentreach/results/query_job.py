@@ -6,6 +6,7 @@ The first line out is a `Header`, and each of the others a row of texts. A `Fail
 from msgspec import Struct
 
 MOST_ROW_BYTES = 32 * 1024**2
+READY = b"\n"  # after the last row, if the process will take another job. Otherwise it exits
 
 
 class Source(Struct):

@@ -11,6 +11,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
+from agentreach.results.query_process import Engines
 from agentreach.store import journal, sessions
 from agentreach.store.store import Store
 from agentreach.toolkit.files import File
@@ -77,7 +78,7 @@ class StoredResult:
 
 class Results:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self.engines = store, Engines()
 
     async def find(self, state: TaskState, handle: str) -> StoredResult:
         """A result of this task or of its session."""

@@ -1,5 +1,6 @@
 """The base of every connector: its settings, and the tools made from them."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,7 @@ from agentreach.toolkit.tools import Tool
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return (folder / path.expanduser()).absolute()
+    return (folder / os.path.expanduser(path)).absolute()  # noqa: PTH111, which raises on "~typo"
 
 
 # A relative path counts from the folder of reach.toml, which is `folder` in the validation context.
@@ -54,5 +55,5 @@ class Connector(BaseModel):
         self._on_change = on_change
 
     def shared_folders(self) -> list[Path]:
-        """Folders whose files any tool may be given by path, as a `File`."""
+        """Folders whose files any tool may be given by path, by whoever may use this connector's reads."""
         return []

@@ -35,10 +35,15 @@ class ToolContext:
     records: int = 0  # how many the call may change: what `affects` said when policy allowed it
     # A URL from which whoever has it can download a file, until it expires.
     link_to: Callable[[File], str] = no_links
+    notes: dict[str, str] = field(default_factory=dict)  # what `note` has kept, in any call of this task
     scratch_root: Path = Path(".reach/scratch")
 
+    async def note(self, name: str, text: str) -> None:
+        """Keep a short text for a later attempt or hook, which may run on another machine."""
+        self.notes[name] = text
+
     def scratch(self) -> Path:
-        """A folder for this task's working files. It is removed when the task ends."""
+        """A folder on this machine for the task's working files. It is removed when the task ends."""
         folder = self.scratch_root / self.task_id
         folder.mkdir(parents=True, exist_ok=True)
         return folder

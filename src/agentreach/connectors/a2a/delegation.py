@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any
 
 from a2a import types
@@ -56,7 +55,7 @@ class Delegation:
         if reply.HasField("message"):
             status = types.TaskStatus(state=types.TaskState.TASK_STATE_COMPLETED, message=reply.message)
             return result_of(types.Task(context_id=reply.message.context_id, status=status), context)
-        self._note(context, reply.task)
+        await self._note(context, reply.task)
         # The reply to an answer may still show the question, if the agent has yet to take it up.
         answered = asking and state_of(asking) == "input_required" and not _holds(asking, context)
         task = await self._followed(reply.task, context, asking.status if asking and answered else None)
@@ -85,7 +84,7 @@ class Delegation:
             task = await self._task_with_our_message(context, task_id, context_id)
         if task is None or state_of(task) in ("failed", "canceled"):
             return None
-        self._note(context, task)
+        await self._note(context, task)
         return state_of(task) != "rejected"
 
     async def _task_with_our_message(
@@ -116,17 +115,19 @@ class Delegation:
         async with self._remote.client(context.credential) as client:
             return await client.get_task(types.GetTaskRequest(id=task_id))
 
-    def _note(self, context: ToolContext, task: types.Task) -> None:
-        self._notebook(context).write_text(f"{context.idempotency_key}\n{task.id}", "utf-8")
+    @property
+    def _notebook(self) -> str:
+        return (
+            f"a2a {hashlib.sha256(self._remote.card_url.encode()).hexdigest()[:16]}"  # the URL may hold a key
+        )
+
+    async def _note(self, context: ToolContext, task: types.Task) -> None:
+        await context.note(self._notebook, f"{context.idempotency_key}\n{task.id}")
 
     def _noted(self, context: ToolContext) -> tuple[str, str]:
         """The latest message that the agent took from this task, and its own task's id."""
-        file = self._notebook(context)
-        message_id, _, task_id = (file.read_text("utf-8") if file.exists() else "").partition("\n")
+        message_id, _, task_id = context.notes.get(self._notebook, "").partition("\n")
         return message_id, task_id
-
-    def _notebook(self, context: ToolContext) -> Path:
-        return context.scratch() / f".a2a-{hashlib.sha256(self._remote.card_url.encode()).hexdigest()[:16]}"
 
 
 def _holds(task: types.Task, context: ToolContext) -> bool:

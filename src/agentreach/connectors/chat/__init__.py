@@ -125,9 +125,8 @@ class ChatConnector(Connector):
 
     async def _post(self, bodies: list[Body], context: ToolContext) -> None:
         """A call that a person retries goes on after its last message that is known to have arrived."""
-        resumable = len(bodies) > 1 and context.call_id
-        note = context.scratch() / f".chat-{context.call_id}" if resumable else None
-        for posted in range(int(note.read_text()) if note and note.exists() else 0, len(bodies)):
+        note = f"messages posted by {context.call_id}"
+        for posted in range(int(context.notes.get(note, 0)), len(bodies)):
             try:
                 await self._robot.post(bodies[posted])
             except (ToolError, UnknownOutcome) as error:
@@ -137,8 +136,8 @@ class ChatConnector(Connector):
                     f"Only {posted} of {len(bodies)} messages surely reached the group, "
                     f"and a retry posts the rest. At the next one: {error}"
                 ) from None
-            if note:
-                note.write_text(str(posted + 1))
+            if len(bodies) > 1:
+                await context.note(note, str(posted + 1))
 
     def _preview(self, text: str, attachments: Sequence[File] = ()) -> dict[str, Any]:
         attached, linked = self._sorted(text, attachments)

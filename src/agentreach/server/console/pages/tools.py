@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from starlette.responses import Response
 
@@ -13,7 +12,6 @@ from agentreach.core.principal import AUDITOR
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.registry import stats
 from agentreach.registry.lint import Finding, lint
-from agentreach.registry.registry import Registry
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_number, read_object
 from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
 from agentreach.toolkit.tools import Tool
@@ -165,19 +163,10 @@ async def _health(visit: Visit, tools: Sequence[Tool]) -> dict[str, Health]:
     if visit.who.holds(AUDITOR):
         registry = visit.reach.runtime.registry
         versions = {tool.name: registry.family(tool.name).versions for tool in tools}
-        for finding in _lint(visit, tools, versions):
+        for finding in lint(registry, visit.reach.settings.connectors, tools=tools):  # all but `confusable`
             health[finding.tool].findings.append(finding)
         for usage in await visit.scan(
             lambda tx: stats.latest_usage(tx, visit.app, versions, CALLS_FOR_HEALTH)
         ):
             health[usage.tool].usage.append(usage)
     return health
-
-
-def _lint(visit: Visit, tools: Sequence[Tool], versions: stats.Versions) -> list[Finding]:
-    """Of these tools alone, and so without `confusable`, which compares each with all the others."""
-    registry, connectors = visit.reach.runtime.registry, visit.reach.settings.connectors
-    families = {name: registry.families[name] for name in versions if name in registry.families}
-    part = SimpleNamespace(tools=tools, versions=lambda: versions, families=families, get=registry.get)
-    prefixes = [table.get("prefix", "") for table in connectors.values() if isinstance(table, dict)]
-    return lint(cast(Registry, part), [*connectors, *prefixes], ())
