@@ -294,3 +294,18 @@ async def test_a_late_result_leaves_the_result_that_a_person_gave_whole(open_rea
     release.set()
     await until(lambda: not reach.runtime.store.stragglers)
     assert (await reach.result(task.id, "$r1")).value() == "given " * 2000
+
+
+async def test_a_hook_is_told_that_it_only_reads_so_a_connector_it_calls_fails_like_a_read(open_reach):
+    seen = []
+
+    async def handler(context: ToolContext):
+        seen.append(context.writes)
+        raise ConnectionResetError
+
+    async def reconcile(context: ToolContext):
+        seen.append(context.writes)
+        return True
+
+    reach = await open_reach(tools=[Tool(name="pay", handler=handler, risk="L1", reconcile=reconcile)])
+    assert ((await reach.call("pay")).status, seen) == ("success", [True, False])

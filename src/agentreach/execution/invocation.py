@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -110,7 +110,8 @@ class Invocation:
         signature = signature_of(hook)
         if signature.context_name and not self.credential:
             await self.authenticate()
-        bound = signature.bind({**self.arguments.values, **(extra or {})}, self.context)
+        context = replace(self.context, writes=False)  # a hook only looks, also that of a write
+        bound = signature.bind({**self.arguments.values, **(extra or {})}, context)
         return await threads.call(bound, signature.is_async, HOOK_SECONDS)
 
     def explain(self, error: BaseException) -> str:
