@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import re
+import weakref
 from typing import Annotated
 
 import pytest
@@ -208,6 +210,25 @@ async def test_progress_streams_in_order_and_can_be_picked_up_anywhere(open_reac
     ]
     later = [progress async for progress in reach.events(live[-1].data["task_id"], after=live[2].id)]
     assert later == [progress for progress in live[3:] if progress.id]
+
+
+async def test_arguments_are_freed_with_their_call_and_wait_for_no_collection(open_reach):
+    class Order(BaseModel):
+        id: int
+
+    given = []
+
+    @tool(risk="L0")
+    async def check(order: Order) -> None:
+        given.append(weakref.ref(order))
+
+    reach = await open_reach([call("check", order={"id": 1}), "Done."], [check])
+    gc.disable()
+    try:
+        await reach.run("Go.")
+        assert [order() for order in given] == [None]
+    finally:
+        gc.enable()
 
 
 async def test_scratch_files_go_when_the_task_ends(open_reach):

@@ -88,15 +88,14 @@ def task_view(state: TaskState, *descendants: TaskState) -> Task:
 
 def calls_in_order(family: Sequence[TaskState]) -> Iterator[tuple[TaskState, CallState]]:
     """The calls of the first task, each call of an agent followed by those of its child."""
-    by_id = {task.id: task for task in family}
+    return _calls_under(family[0], {task.id: task for task in family})
 
-    def walk(task: TaskState) -> Iterator[tuple[TaskState, CallState]]:
-        for call in (call for turn in task.turns for call in turn.calls):
-            yield task, call
-            if call.child in by_id:
-                yield from walk(by_id[call.child])
 
-    return walk(family[0])
+def _calls_under(task: TaskState, by_id: dict[str, TaskState]) -> Iterator[tuple[TaskState, CallState]]:
+    for call in (call for turn in task.turns for call in turn.calls):
+        yield task, call
+        if call.child in by_id:
+            yield from _calls_under(by_id[call.child], by_id)
 
 
 def open_waits(family: Sequence[TaskState]) -> list[Wait]:

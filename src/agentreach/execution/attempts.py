@@ -6,24 +6,21 @@ only evidence that the write may have happened.
 
 import asyncio
 import inspect
-import threading
-import time
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from agentreach import telemetry
-from agentreach.core import codec
-from agentreach.core.events import Call, CallProgressed, CallsAdded, CallStarted, Event
+from agentreach.core.events import Call, CallsAdded, CallStarted, Event
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.waits import open_wait
 from agentreach.execution import failures, threads
 from agentreach.execution.endings import capture_for, from_captured, summarised
 from agentreach.execution.invocation import Ending, Invocation, Step
+from agentreach.execution.reporting import Reporter
 from agentreach.execution.stragglers import follow_straggler
 from agentreach.registry.task_tools import Pending, TaskTool
 from agentreach.results.capture import is_lazy
@@ -36,7 +33,6 @@ CALLBACK_TOOL = "wait_for_callback"
 
 _CANCEL_GRACE_SECONDS = 2  # for a write in flight: a known outcome is worth a short wait
 _UNWIND_SECONDS = 1
-_FREE_PROGRESS_MESSAGES = 50  # after these, one a second is journalled
 
 
 async def attempt(invocation: Invocation) -> Step:
@@ -119,10 +115,9 @@ class Attempt:
 
     def __init__(self, invocation: Invocation) -> None:
         self._invocation, self._loop = invocation, asyncio.get_running_loop()
-        self._loop_thread, self._has_returned = threading.get_ident(), False
-        self._progress_count, self._progress_at = 0, 0.0
+        self._has_returned = False
         context, signature = invocation.context, invocation.tool.signature
-        context.attempt, context.progress = invocation.call.attempts, self._report
+        context.attempt, context.progress = invocation.call.attempts, Reporter(invocation)
         context.records = (invocation.call.approval or invocation.proposal).records
         context.link_to = partial(invocation.services.urls.link, context.task_id)
         if invocation.call.callback:
@@ -228,20 +223,3 @@ class Attempt:
             message = f"The write was made, but its result is lost: {invocation.explain(error)}"
             return Ending(Outcome("success", "result_lost", message))
         return failures.from_exception(invocation, error)
-
-    def _report(self, message: str) -> None:
-        now = time.monotonic()
-        if self._progress_count >= _FREE_PROGRESS_MESSAGES and now < self._progress_at + 1:
-            return
-        self._progress_count, self._progress_at = self._progress_count + 1, now
-        text = codec.clip(self._invocation.services.scrubber.text(str(message)), 500)
-        if threading.get_ident() == self._loop_thread:
-            self._record_progress(text)
-            return
-        with suppress(RuntimeError):  # a straggler may outlive the loop
-            self._loop.call_soon_threadsafe(self._record_progress, text)
-
-    def _record_progress(self, text: str) -> None:
-        invocation = self._invocation
-        if invocation.call.running and not invocation.context.stopped.is_set():
-            invocation.ledger.record(CallProgressed(invocation.call_id, text))

@@ -141,8 +141,8 @@ class _Tracer:
         self._text = narrow(text)
         self._mentions = mentions
         self._figures = [m for m in mentions if isinstance(m, Figure) and not _is_id(text, m)]
-        self._texts = [(piece.label, list(piece.chunks())) for piece in evidence if piece.shown]
-        self._facts = cache(lambda place: Facts(*self._texts[place]))
+        self._texts = texts = [(piece.label, list(piece.chunks())) for piece in evidence if piece.shown]
+        self._facts = cache(lambda place: Facts(*texts[place]))
         self._large = [piece for piece in evidence if not piece.shown]
         self._found: dict[Mention, Support] = {}
 
