@@ -269,6 +269,7 @@ async def test_nodes_that_disagree_on_a_tools_queue_do_not_pass_its_task_back_an
     front = await node([call("send")], [recorder(queue="office")[0]])
     await serve(await node([call("send")], [recorder()[0]]), queues=["office"])
     front.serve()
+    await stores.listeners(postgresql, "procrastinate", 2)
     await front.submit("Go.")
     with stores.connect(postgresql) as db:
         await until(
