@@ -14,7 +14,7 @@ from agentreach.store.database import StoreError
 from agentreach.testing import call
 from tests.cluster import workers
 from tests.cluster.network import link_to
-from tests.support import stores
+from tests.cluster.serving import serve
 from tests.support.processes import exit_code, noted, spawn
 from tests.support.tasks import endings, recorder, until
 
@@ -156,8 +156,7 @@ async def test_a_worker_that_is_only_cut_off_does_not_have_its_write_repeated(li
     cut_off, other = await node(script, [pay], store=link.url), await node(script, [pay])
     task_id = await cut_off.submit("Go.")
     await began.wait()
-    other.serve()
-    await stores.listeners(other.settings.store, "procrastinate", 1)
+    await serve(other)
     link.go_down()
     await until(
         lambda: (run := other.runtime.dispatcher.runs.get(task_id)) and run.ledger.state.calls["c1"].in_doubt

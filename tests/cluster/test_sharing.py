@@ -7,6 +7,7 @@ import pytest
 
 from agentreach import ConfigError, File, Table, Tool, ToolContext, ToolError, tool
 from agentreach.testing import call
+from tests.cluster.serving import serve
 from tests.support import stores
 from tests.support.tasks import decide, endings, recorder, until
 
@@ -17,11 +18,6 @@ async def ended(reach, task_id):
         async for _ in reach.events(task_id, until_waiting=True):
             pass
     return await reach.get(task_id)
-
-
-async def serve(reach, **options):
-    reach.serve(**options)
-    await stores.listeners(reach.settings.store, "procrastinate", 1)
 
 
 async def front_and_worker(node, *arguments, **settings):
@@ -268,8 +264,7 @@ async def test_a_busy_node_does_not_keep_another_from_a_slot(node):
 async def test_nodes_that_disagree_on_a_tools_queue_do_not_pass_its_task_back_and_forth(node, postgresql):
     front = await node([call("send")], [recorder(queue="office")[0]])
     await serve(await node([call("send")], [recorder()[0]]), queues=["office"])
-    front.serve()
-    await stores.listeners(postgresql, "procrastinate", 2)
+    await serve(front, workers=2)
     await front.submit("Go.")
     with stores.connect(postgresql) as db:
         await until(

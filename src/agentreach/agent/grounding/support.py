@@ -142,7 +142,7 @@ class _Tracer:
         self._mentions = mentions
         self._figures = [m for m in mentions if isinstance(m, Figure) and not _is_id(text, m)]
         self._texts = texts = [(piece.label, list(piece.chunks())) for piece in evidence if piece.shown]
-        self._facts = cache(lambda place: Facts(*texts[place]))
+        self._facts = cache(lambda place: Facts(*texts[place]))  # through `self` it would be a cycle
         self._large = [piece for piece in evidence if not piece.shown]
         self._found: dict[Mention, Support] = {}
 
