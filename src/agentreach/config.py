@@ -8,12 +8,13 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.schemas import field_path
+from agentreach.core.zones import checked_zone
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
@@ -64,6 +65,8 @@ class Settings(BaseModel):
     """A file on a local disk, or `postgresql://…`, for a cluster."""
     instructions: str = ""
     """The start of the system text."""
+    timezone: Annotated[str, AfterValidator(checked_zone)] | None = None
+    """Such as `Asia/Shanghai`: what "today" means to tasks and schedules. The default is the machine's."""
     public_url: str | None = Field(None, pattern="^https?://")
     """Where others reach the service, for callbacks and links."""
     modules: list[str] = []

@@ -114,7 +114,7 @@ class Runtime:
         self.families = Families(store, self.dispatcher, self.settler)
         self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families, scrubber)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
-        self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits)
+        self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits, settings.timezone)
         self.sequences = Sequences(self.services, self.intake, app)
         self.triggers = Triggers(
             settings.triggers, store, app, Launcher(self.intake, self.sequences), self.dispatcher

@@ -64,6 +64,7 @@ class TaskStarted(Entry):
     dry_run: bool = False
     outside_text: bool = False
     webhook: str | None = None
+    timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
 
 
 class TaskPaused(Entry):

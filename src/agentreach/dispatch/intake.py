@@ -18,6 +18,7 @@ from agentreach.core.events import OPEN, Call, Limits, TaskStarted
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
+from agentreach.core.zones import checked_zone, host_zone
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.worker import Worker
 from agentreach.execution.delegating import as_agent
@@ -50,6 +51,7 @@ class TaskOptions(TypedDict, total=False):
     outside_text: bool
     idempotency_key: str | None
     webhook: str | None
+    timezone: str | None
 
 
 @dataclass(slots=True)
@@ -59,9 +61,18 @@ class Accepted:
 
 
 class Intake:
-    def __init__(self, mind: Mind, dispatcher: Dispatcher, worker: Worker, app: str, limits: Limits) -> None:
+    def __init__(
+        self,
+        mind: Mind,
+        dispatcher: Dispatcher,
+        worker: Worker,
+        app: str,
+        limits: Limits,
+        timezone: str | None,
+    ) -> None:
         self._mind, self._services = mind, mind.services
         self._dispatcher, self._worker, self._app, self._limits = dispatcher, worker, app, limits
+        self._timezone = timezone or host_zone()
         self._has_agents = any(isinstance(tool, AgentTool) for tool in self._services.registry.tools)
 
     async def request(self, text: str, principal: Principal, options: TaskOptions) -> Accepted:
@@ -128,6 +139,7 @@ class Intake:
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
             webhook=options.get("webhook"),
+            timezone=self._zone_for(options),
             at=self._services.store.clock(),
         )
         try:
@@ -222,6 +234,12 @@ class Intake:
 
     def _stored_key(self, principal: Principal, key: str) -> str:
         return codec.digest([self._app, principal.id, key])
+
+    def _zone_for(self, options: TaskOptions) -> str | None:
+        try:
+            return checked_zone(name) if (name := options.get("timezone")) else self._timezone
+        except ValueError as error:
+            raise ReachError(f"`timezone`: {error}") from None
 
     def _limits_for(self, options: TaskOptions, planned_calls: int) -> Limits:
         given: dict[str, Any] = {

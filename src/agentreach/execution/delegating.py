@@ -82,6 +82,7 @@ def _child_of(parent: TaskState, agent: AgentTool, request: str, wait_id: str, n
         hops=started.hops,
         dry_run=started.dry_run,
         outside_text=parent.outside_text,
+        timezone=started.timezone,
         at=now,
     )
     return as_agent(child, agent)

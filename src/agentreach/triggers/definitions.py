@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from agentreach.core.zones import checked_zone, host_zone
 from agentreach.toolkit.tools import parse_rate
 
 
@@ -71,7 +72,7 @@ class Timing(Work):
     at: datetime | None = None
     """One time, in place of `cron`."""
     timezone: str = Field("", validate_default=True)
-    """Such as `Asia/Shanghai`. The default is the machine's."""
+    """Such as `Asia/Shanghai`. The default is the top-level `timezone`, or else the machine's."""
     missed: Literal["run_once", "skip"] = "run_once"
     """Whether the latest run that fell due while nothing was running still starts."""
     overlap: Literal["wait", "allow"] = "wait"
@@ -80,12 +81,7 @@ class Timing(Work):
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, name: str) -> str:
-        from tzlocal import get_localzone_name
-
-        try:
-            return ZoneInfo(name or get_localzone_name() or "UTC").key
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f'"{name[:60]}" is no time zone. Write one like "Asia/Shanghai".') from None
+        return checked_zone(name or host_zone() or "UTC")
 
     @model_validator(mode="after")
     def _has_a_time(self) -> Self:

@@ -7,7 +7,7 @@ from agentreach.core.codec import digest
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
 from agentreach.dispatch.sequences import Sequences
-from agentreach.triggers.definitions import Work
+from agentreach.triggers.definitions import Timing, Work
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,7 @@ class Launcher:
             "trigger": actor.trigger,
             "idempotency_key": key,
             "hops": hops,
+            "timezone": work.timezone if isinstance(work, Timing) else None,
         }
         if work.sequence:
             return await self.sequences.start(
