@@ -53,6 +53,11 @@ async def test_a_call_is_journalled_as_its_principals(gateway):
     assert (entry.tool, entry.asked_by, entry.status) == ("orders", "buyer", "success")
 
 
+async def test_a_client_that_sends_its_arguments_as_strings_is_understood(gateway):
+    async with gateway(measure) as served, served.client() as client:
+        assert (await call(client, "measure", rows="[{}]", ids="[1,2]", first="5"))["data"] == [1, 2, 5]
+
+
 async def test_a_large_result_is_a_summary_whose_handle_passes_the_listed_schema_and_works(gateway):
     async with gateway(orders, measure) as served, served.client() as client:
         result = await client.call_tool("orders", {"count": 20_000})
@@ -145,7 +150,7 @@ async def test_very_many_tools_are_searched_or_listed_page_by_page(gateway):
                 "fetch_more",
             }
             name = next(iter((await call(client, "find_tools", query="topic321"))["data"]))
-            assert (await call(client, "reach_call_tool", name=name, arguments={}))["data"] == 321
+            assert (await call(client, "reach_call_tool", name=name, arguments="{}"))["data"] == 321
         async with served.client(query="?tools=all") as client:
             assert len((await client.list_tools()).tools) < 450
             names = list(await listed(client))

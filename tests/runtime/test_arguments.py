@@ -94,7 +94,7 @@ LINES = '"lines": [{"sku": "a", "quantity": 1}]'
             '{"lines": [{"sku": "a", "quantity": 0}]}',
             "lines[0].quantity: 0 is less than or equal to the minimum",
         ),
-        ('{"lines": [{"sku": "a", "quantity": "2"}]}', 'lines[0].quantity: "2" is not of type "integer"'),
+        ('{"lines": [{"sku": "a", "quantity": "两"}]}', 'lines[0].quantity: "两" is not of type "integer"'),
         (f'{{{LINES}, "json": "c"}}', 'json: must be one of ["a","b"]'),
         (f'{{{LINES}, "day": "2027-02-30"}}', 'day: "2027-02-30" is not a "date"'),
         (f'{{{LINES}, "context": 1}}', "context: is not a known field; the fields are lines, json"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,8 @@ from msgspec import Struct
 
 from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import did_you_mean
+
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -28,11 +31,15 @@ class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         shown = clip(to_text(value), 100)
         if self.allow is not None and not any(_matches(allowed, value) for allowed in self.allow):
             return f"{shown} is not among those allowed: {clip(to_text(self.allow), 300)}"
-        if (self.min is not None or self.max is not None) and type(value) not in (int, float):
+        if self.min is None and self.max is None:
+            return None
+        # A `Decimal` parameter takes its number as text too, which is how a result holds one.
+        if type(value) not in (int, float) and not (isinstance(value, str) and _DECIMAL.fullmatch(value)):
             return f"{shown} is not a number"
-        if self.min is not None and value < self.min:
+        number = Decimal(str(value))
+        if self.min is not None and number < Decimal(str(self.min)):
             return f"{shown} is below the minimum of {self.min:g}"
-        if self.max is not None and value > self.max:
+        if self.max is not None and number > Decimal(str(self.max)):
             return f"{shown} is above the maximum of {self.max:g}"
         return None
 

@@ -1,12 +1,33 @@
 """Checking values against JSON Schemas, with messages that name the field."""
 
+import re
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
 from agentreach.core.codec import clip, to_text
+from agentreach.core.conversion import convert
 from agentreach.core.errors import ConfigError
+
+_TIME = re.compile(r"(?:(.{10})[Tt ])?(\d\d:\d\d)(:[\d.]+)?([Zz+-].*)?")
+
+
+def _with_optional_offset(name: str) -> Callable[[str], bool]:
+    """RFC 3339 demands seconds and an offset, which the local times of most systems lack."""
+    strict = jsonschema_rs.validator_for({"format": name}, validate_formats=True)
+
+    def is_valid(text: str) -> bool:
+        if not (match := _TIME.fullmatch(text)):
+            return False
+        day, minute, seconds, offset = match.groups()
+        return strict.is_valid(f"{day + 'T' if day else ''}{minute}{seconds or ':00'}{offset or 'Z'}")
+
+    return is_valid
+
+
+_FORMATS = {name: _with_optional_offset(name) for name in ("date-time", "time")}
 
 
 class Schema:
@@ -14,9 +35,15 @@ class Schema:
         self._schema = schema
         try:
             # Offline: a $ref in someone else's schema must not make us fetch anything.
-            self._validator = jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+            self._validator = jsonschema_rs.validator_for(
+                schema, formats=_FORMATS, validate_formats=True, offline=True
+            )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise ConfigError(f"{subject} is not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+
+    def converted(self, value: Any, *, written: bool = True) -> Any:
+        """The value itself, unless parts of it have the wrong type and one reading, such as "10"."""
+        return convert(self._validator, value, written=written)
 
     def problems(self, value: Any) -> list[str]:
         """Up to five, each as `field: reason`."""

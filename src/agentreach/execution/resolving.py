@@ -1,4 +1,4 @@
-"""The first stage: references in the arguments become the results that they name."""
+"""The first stage: references in the arguments become the results that they name, in the right types."""
 
 import asyncio
 import hashlib
@@ -11,6 +11,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound, ToolError
+from agentreach.core.schemas import Schema
 from agentreach.core.state import TaskState
 from agentreach.execution.checking import refuse_if_early
 from agentreach.execution.invocation import Arguments, Invocation, Proceed, Services, Step
@@ -26,6 +27,7 @@ from agentreach.toolkit.tools import Tool
 
 MOST_DEPTH = 64
 _FRAMES = ("properties", "arguments", "parameters")
+_ROWS = Schema({"items": {"type": "array"}}, "A table")  # its own schema takes any text, for the handle
 
 
 class Resolved(NamedTuple):
@@ -53,6 +55,8 @@ async def resolve(invocation: Invocation, proceed: Proceed) -> Step:
 def parse_arguments(written: Any) -> dict[str, Any]:
     try:
         parsed = codec.decode(written.strip() or "{}") if isinstance(written, str) else written
+        if isinstance(parsed, str) and parsed.startswith("{"):  # some gateways encode them twice
+            parsed = codec.decode(parsed)
     except (msgspec.DecodeError, RecursionError) as error:
         raise _bad(f"The arguments are not valid JSON ({error}). Write them again, complete.") from None
     if not isinstance(parsed, dict):
@@ -65,6 +69,7 @@ class Resolver:
 
     def __init__(self, services: Services, state: TaskState, call: CallState) -> None:
         self._services, self._state, self._call = services, state, call
+        self._has_referred = False
 
     async def arguments(self, tool: Tool) -> Arguments:
         arguments, given = Arguments(), _unwrapped(tool, parse_arguments(self._call.arguments))
@@ -72,11 +77,18 @@ class Resolver:
         if reply and reply.stop == "length" and self._call.raw is reply.calls[-1]:
             # Some providers close the JSON for the model, so what is missing would take its default.
             raise _bad("The reply was cut off at its output limit. Write this call again, complete.")
-        for name, written in given.items():
+        resolved = {}
+        for name, written in tool.arguments_schema.converted(given).items():
             try:
-                found = await self._argument(tool, name, written)
+                resolved[name] = await self._argument(tool, name, written)
             except (ToolError, NotFound) as error:
                 raise ToolError(f"{name}: {error}", code=getattr(error, "code", "unknown_handle")) from None
+        if self._has_referred:
+            resolved = _converted(tool, resolved)
+        if self._call.part and self._call.part[0] in resolved:
+            name, start, stop = self._call.part
+            resolved[name] = _part_of(resolved[name], start, stop)
+        for name, found in resolved.items():
             (
                 arguments.checked[name],
                 arguments.values[name],
@@ -97,8 +109,6 @@ class Resolver:
             found = await self._data(written)
         else:
             found = _plain(written)
-        if self._call.part and self._call.part[0] == name:
-            return _part_of(found, *self._call.part[1:])
         return found
 
     async def _data(self, written: Any) -> Resolved:
@@ -124,6 +134,9 @@ class Resolver:
             return Resolved(result.handle, result.table(), shown, about)
         if written is None:
             return _plain(None)
+        if isinstance(written, str) and isinstance(rows := _ROWS.converted([written])[0], list):
+            _has_dollar(rows, MOST_DEPTH)
+            written = rows
         found = await self._data(written)
         if not isinstance(found.value, list) or not all(isinstance(row, dict) for row in found.value):
             what = f"{written} is not a table" if reference else "this is neither a handle nor a list of rows"
@@ -157,6 +170,7 @@ class Resolver:
         return result if result is not None and result.stored.kind == kind else None
 
     async def _result(self, reference: Reference) -> StoredResult:
+        self._has_referred = True
         handle = self._previous() if reference.handle == references.PREVIOUS else reference.handle
         return await self._services.results.find(self._state, handle)
 
@@ -187,6 +201,29 @@ def _unwrapped(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
         ):
             return inner
     return given
+
+
+def _converted(tool: Tool, resolved: dict[str, Resolved]) -> dict[str, Resolved]:
+    """What references brought in: a result holds a decimal, and often a long id, as text."""
+    checked = {name: found.checked for name, found in resolved.items()}
+    converted = {}
+    for name, value in tool.arguments_schema.converted(checked, written=False).items():
+        found = resolved[name]
+        if value is not found.checked and name not in tool.signature.tables | tool.signature.files:
+            found = Resolved(value, value, _shown_again(found.shown, found.checked, value), value)
+        converted[name] = found
+    return converted
+
+
+def _shown_again(shown: Any, before: Any, after: Any) -> Any:
+    """What people see of a converted value. A large part of it is still only described."""
+    if shown == before:
+        return after
+    if isinstance(shown, list):
+        return list(map(_shown_again, shown, before, after))
+    if isinstance(before, dict) and shown.keys() == before.keys():
+        return {key: _shown_again(shown[key], before[key], item) for key, item in after.items()}
+    return _described(shown["handle"], after).shown
 
 
 def _plain(value: Any) -> Resolved:

@@ -20,10 +20,10 @@ def arguments_to_edit(call: CallState) -> dict[str, Any]:
     if call.part is None:
         return written
     name, start, stop = call.part  # it is written as the whole batch, of which the other parts must not run
-    if isinstance(whole := written[name], list):
-        return written | {name: whole[start:stop]}
-    has_path = (reference := references.parse(whole)) and reference.path
-    return written | {name: f"{whole}{' | ' if has_path else ''}[{start}:{stop}]"}
+    whole = written[name]
+    if isinstance(whole, str) and (reference := references.parse(whole)):
+        return written | {name: f"{whole}{' | ' if reference.path else ''}[{start}:{stop}]"}
+    return written | {name: readable(whole)[start:stop]}
 
 
 async def grants_seen_by(reach: "Reach", who: Principal) -> list[tuple[Grant, str]]:

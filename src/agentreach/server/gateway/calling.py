@@ -55,6 +55,7 @@ class Exchange:
         raise MCPError(types.INVALID_PARAMS, self._no_such_tool(params.name))
 
     async def _own(self, own: Tool, arguments: dict[str, Any]) -> Reply:
+        arguments = own.arguments_schema.converted(arguments)
         if problems := own.arguments_schema.problems(arguments):
             return replies.failure("param_error", "; ".join(problems) + ". Correct this and call again.")
         if own is reach_call_tool:
