@@ -32,7 +32,7 @@ async def test_a_model_totals_rows_that_it_never_sees_and_passes_the_result_on(o
     assert (task.status, task.unverified) == ("success", [])
     assert archived == [{"区域": "华北", "total": 49_990_000}, {"区域": "华东", "total": 150_000_000}]
     assert told(reach)[1]["handle"] == "$r2"
-    assert "query_result" not in offered(reach, 0) and "query_result" in offered(reach, 1)
+    assert "query_result" in offered(reach, 0) and offered(reach, 0) == offered(reach, 1)
     spec = next(spec for spec in reach.runtime.model().requests[1].tools if spec.name == "query_result")
     assert len(spec.description + json.dumps(spec.parameters)) < 140
 

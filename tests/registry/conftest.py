@@ -5,8 +5,9 @@ from aiohttp.test_utils import TestServer
 
 @pytest.fixture
 def open_reach(open_reach):
-    """Ranks by keywords alone, which needs no download."""
-    return lambda *arguments, **settings: open_reach(*arguments, routing={"keywords_only": True}, **settings)
+    """Routes even a small catalogue, and ranks by keywords alone, which needs no download."""
+    routing = {"keywords_only": True, "max_listed_tools": 10}
+    return lambda *arguments, **settings: open_reach(*arguments, routing=routing, **settings)
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ async def test_200000_rows_cost_the_model_4_kb_and_arrive_whole(open_reach):
     assert summary["columns"]["区域"]["counts"] == {"华东": 100_000, "华北": 100_000}
     assert summary["columns"]["amount"]["sum"] == sum(row["amount"] for row in orders(200_000))
     assert told(reach)[1]["data"] is True
-    assert "fetch_more" not in offered(reach, 0) and "fetch_more" in offered(reach, 1)
+    assert "fetch_more" in offered(reach, 0) and offered(reach, 0) == offered(reach, 1)
 
 
 async def test_rows_may_come_from_an_async_generator_as_models_or_dataclasses(open_reach):

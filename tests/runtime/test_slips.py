@@ -6,7 +6,7 @@ from agentreach import File, Table, Tool, tool
 from agentreach.agent.grounding.orders import find_orders
 from agentreach.core.messages import UserMessage
 from agentreach.testing import call
-from tests.support.tasks import decide, endings, offered, recorder, told
+from tests.support.tasks import decide, endings, recorder, told
 
 
 def reminders(reach):
@@ -108,25 +108,6 @@ async def test_the_first_answer_stands_if_the_model_fails_after_a_reminder(open_
     reach = await open_reach(["All is well."], [recorder("set_stock")[0]])
     task = await reach.run("Set the stock.")
     assert (task.status, task.result, len(reminders(reach))) == ("success", "All is well.", 1)
-
-
-@pytest.mark.parametrize(
-    ("request_text", "is_shown"),
-    [
-        ("How many are in stock?", False),
-        ("库存还有多少？", False),
-        ("How many are in stock? Make it 5.", True),
-        ("What about setting the stock to 5?", True),
-        ("Is it possible to set the stock to 5?", True),
-        ("库存有多少就改成多少的两倍", True),
-    ],
-)
-async def test_a_plain_question_is_not_routed_to_tools_that_change_things(open_reach, request_text, is_shown):
-    names = ["set_stock", "run_stock_check", *(f"other_{n}" for n in range(9))]
-    tools = [recorder(name, description="库存" * ("stock" in name))[0] for name in names]
-    reach = await open_reach(["I cannot tell."], tools, routing={"keywords_only": True})
-    await reach.run(request_text)
-    assert ("set_stock" in offered(reach), "run_stock_check" in offered(reach)) == (is_shown, True)
 
 
 @pytest.mark.parametrize(

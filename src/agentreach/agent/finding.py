@@ -28,7 +28,7 @@ MOST_UNROUTED = 10  # up to this many tools, the model is shown them all
 
 class ToolFinder:
     def __init__(self, registry: Registry, settings: RoutingSettings, store: Store, app: str) -> None:
-        self._registry, self._settings, self._store = registry, settings, store
+        self._registry, self.settings, self._store = registry, settings, store
         self.examples = Examples(app)
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self._taught = Head()
@@ -69,7 +69,7 @@ class ToolFinder:
     def _new_router(self) -> "Router":
         from agentreach.routing.router import Router
 
-        return Router(self._settings, lambda done, total: self.on_progress(done, total))
+        return Router(self.settings, lambda done, total: self.on_progress(done, total))
 
     async def _catch_up(self) -> None:
         async with self._teaching:

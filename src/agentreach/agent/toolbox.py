@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 from agentreach.agent.finding import MOST_UNROUTED, ToolFinder
-from agentreach.agent.grounding.orders import is_named_for_a_change, only_asks
 from agentreach.context.history import History
 from agentreach.core.state import TaskState
 from agentreach.models.base import ToolSpec
@@ -22,13 +21,11 @@ async def first_tools(
     usable = registry.usable(started.principal)
     if started.tools is not None:
         return [name for name in started.tools if name in usable]
-    if len(usable) <= MOST_UNROUTED:
+    if len(usable) <= (finder.settings.max_listed_tools or 40):
         return list(usable)
     if state.offered:  # resumed: it has its tools, and find_tools
         return []
     ranked = await finder.find(started.request, started.principal)
-    if only_asks(started.request):  # a small model answers "how many are in stock?" with set_stock
-        ranked = [tool for tool in ranked if not (tool.writes and is_named_for_a_change(tool.name))]
     found = [tool.name for tool in ranked]
     # A follow-up such as "and for March?" says too little to route by.
     used = [name for task in history.tasks[-2:] for name in sorted(task.succeeded_tools)][:MOST_UNROUTED]
@@ -38,7 +35,9 @@ async def first_tools(
 
 def builtins_now_of_use(registry: Registry, state: TaskState) -> list[str]:
     return [
-        tool.name for tool in registry.builtins if tool.name not in state.offered and tool.is_of_use(state)
+        tool.name
+        for tool in registry.builtins
+        if tool.name not in state.offered and (tool.reads_results or tool.is_of_use(state))
     ]
 
 

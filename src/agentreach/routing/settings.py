@@ -1,4 +1,4 @@
-"""How text is turned into vectors."""
+"""When tools are routed, and how text is turned into vectors."""
 
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,8 @@ MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
 class RoutingSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
+    max_listed_tools: int | None = Field(default=None, ge=0)
+    """Above this many, tools are routed. Unset, it is 40, or as many as fill a tenth of the window."""
     keywords_only: bool = False
     """Rank by keywords alone, with no embedding model."""
     model: str | None = None
