@@ -7,6 +7,7 @@ import pytest
 from agentreach import Tool
 from agentreach.core.codec import encode
 from agentreach.core.messages import Reply
+from agentreach.core.waits import task_of
 from agentreach.models import chat
 from agentreach.models.replies import Watcher
 from agentreach.models.scripted import call
@@ -33,11 +34,18 @@ PIECES = [
 
 async def run_after(provider, reach, response):
     provider.faults = [response, Canned(200, provider.dialect.whole(Reply("Fine."), BODY))]
-    *_, ended = [progress async for progress in reach.stream("Go.")]
-    task = await reach.get(ended.data["task_id"])
-    assert task.status == "success" or re.match("model_|refused", task.error["code"]), task.error
-    assert not re.match(r"\w+Error", task.error["message"] if task.error else ""), task.error
+    *_, last = [progress async for progress in reach.stream("Go.")]
+    task = await reach.get(last.data.get("task_id") or task_of(last.data["waits"][0]))
+    code, message = trouble_of(task)
+    assert task.status == "success" or re.match("model_|refused", code), message
+    assert not re.match(r"\w+Error", message), message
     return task
+
+
+def trouble_of(task):
+    if task.waits:
+        return task.waits[0].rule, task.waits[0].reason
+    return (task.error["code"], task.error["message"]) if task.error else ("", "")
 
 
 def damaged_response(provider, chance):
@@ -51,7 +59,7 @@ def damaged_response(provider, chance):
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_damaged_reply_is_used_or_refused(kind, open_reach):
     with Provider(kind) as provider:
-        reach = await open_reach(provider.settings(retries=0), [STOCK])
+        reach = await open_reach(provider.settings(retries=0, outage_seconds=0), [STOCK])
         for chance in chances(8):
             await run_after(provider, reach, damaged_response(provider, chance))
 
@@ -89,8 +97,10 @@ def nested(depth):
 )
 async def test_what_could_not_be_stored_is_dropped_or_refused(response, problem, open_reach):
     with Provider("compatible") as provider:
-        task = await run_after(provider, await open_reach(provider.settings(retries=0)), response)
-    assert problem in task.error["message"] if problem else task.result == "Hi."
+        task = await run_after(
+            provider, await open_reach(provider.settings(retries=0, outage_seconds=0)), response
+        )
+    assert problem in trouble_of(task)[1] if problem else task.result == "Hi."
 
 
 def test_a_call_that_never_closes_is_not_parsed_again_for_each_delta(monkeypatch):

@@ -54,19 +54,22 @@ async def test_only_what_may_pass_is_tried_again(fault, requests, load):
         (error(429, retry_after_ms="250", Retry_After="9"), 0.25),
         (error(503, Retry_After="Wed, 21 Oct 2015 07:28:00 GMT"), 0),
         (Canned(429, [{"error": {"message": "Quota", "details": [{"retryDelay": "31s"}]}}]), 31),
+        (error(429, "Please try again in 1m30.5s. Visit us."), 90.5),
+        (error(429, "Please try again in 820ms."), 0.82),
+        (error(429, "Please retry after 26 seconds."), 26),
+        (error(429, "Try again in 2 minutes or so."), 120),
+        (error(429, "Try again in 3 weeks."), 0),
+        (
+            stream({"error": {"code": "rate_limit_exceeded", "message": "Please try again in 11.054s."}}),
+            11.054,
+        ),
     ],
 )
-async def test_the_wait_that_a_provider_asks_for_is_kept(fault, seconds, load, monkeypatch):
-    waits = []
-
-    async def sleep(delay):
-        waits.append(delay)
-
-    with Provider("gemini", "OK") as provider, monkeypatch.context() as patch:
-        patch.setattr(remote.asyncio, "sleep", sleep)
+async def test_the_wait_that_a_provider_asks_for_is_passed_on(fault, seconds, load):
+    with Provider("gemini") as provider, pytest.raises(ModelError) as caught:
         provider.faults = [fault]
-        await Talk(load(provider.settings())).turn()
-    assert waits == [seconds]
+        await Talk(load(provider.settings(retries=0))).turn()
+    assert (caught.value.code, caught.value.retry_after_seconds) == ("unavailable", pytest.approx(seconds))
 
 
 def test_retry_after_may_be_a_date_and_nonsense_is_ignored():
@@ -103,7 +106,7 @@ async def test_a_silent_server_times_out_and_a_stopped_one_is_named(load):
         with pytest.raises(ModelError, match=r"no whole reply in 0.05 s"):
             await Talk(load(provider.settings(timeout_seconds=0.05, retries=0))).turn()
         release.set()
-    with pytest.raises(ModelError, match=r"after 4 tries.*server is running") as caught:
+    with pytest.raises(ModelError, match=r"after 2 tries.*server is running") as caught:
         await Talk(load(provider.settings())).turn()
     assert caught.value.code == "unavailable"
 

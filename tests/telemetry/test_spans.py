@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from agentreach import Agent, ToolError, tool
 from agentreach.core.messages import Reply, Usage
 from agentreach.testing import ScriptedModel, call
+from tests.models.providers import Canned, Provider
 from tests.support.tasks import decide, recorder
 
 
@@ -49,6 +50,19 @@ async def test_a_task_is_a_tree_under_the_callers_span_with_no_text_in_it(open_r
     assert (chat.kind, chat.attributes["gen_ai.usage.input_tokens"]) == (trace.SpanKind.CLIENT, 120)
     assert agent.attributes["gen_ai.operation.name"] == "invoke_agent"
     assert agent.start_time <= look.start_time <= look.end_time <= agent.end_time
+    assert not any("private" in span.to_json() for span in finished())
+
+
+async def test_a_chat_span_names_the_provider_and_its_model_also_when_it_fails(open_reach, finished):
+    with Provider("gemini", "Hello.") as provider:
+        provider.faults = [Canned(400, {"error": {"message": "private"}})]
+        reach = await open_reach(provider.settings())
+        assert [(await reach.run("Go.")).status for _ in range(2)] == ["failed", "success"]
+    named = ("gen_ai.provider.name", "gen_ai.request.model", "error.type")
+    assert [[span.attributes.get(it) for it in named] for span in finished() if span.name == "chat test"] == [
+        ["gcp.gemini", "test", "model_rejected"],
+        ["gcp.gemini", "test", None],
+    ]
     assert not any("private" in span.to_json() for span in finished())
 
 

@@ -1,6 +1,7 @@
 """The one loop: starting, resuming and streaming a task are all this."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -17,8 +18,9 @@ from agentreach.agent.deciding import (
     RunCalls,
     next_action,
 )
+from agentreach.agent.outages import after_failure
 from agentreach.agent.thinking import Mind, OnText, Thinker
-from agentreach.core.events import Call, Event, ModelReplied, TaskEnded, TaskPaused, WaitOpened
+from agentreach.core.events import Call, Event, ModelFailed, ModelReplied, TaskEnded, TaskPaused, WaitOpened
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
@@ -82,13 +84,25 @@ class Loop:
         ledger, thinker = self._ledger, await self._think()
         if ledger.state.turns:
             await ledger.flush()  # a finished call is on disk before anything is built on it
+        began = time.perf_counter()
         try:
             ledger.record(await thinker.ask(self._listener(ledger.state.id)))
         except ModelError as error:
             if ledger.state.turns and ledger.state.turns[-1].returned == UNFINISHED:
                 return await self._check_answer()  # a reminder must not cost the answer that we have
-            message = self._mind.services.scrubber.text(str(error))
-            await self.end(TaskEnded("failed", code=f"model_{error.code}", message=message))
+            await self._model_failed(error, round(time.perf_counter() - began, 4))
+
+    async def _model_failed(self, error: ModelError, seconds: float) -> None:
+        ledger = self._ledger
+        _, *descendants = await ledger.store.with_descendants(ledger.state)
+        model = self._mind.model(ledger.state.started.agent)
+        ledger.record(ModelFailed(f"model_{error.code}", model.name, seconds))
+        message = self._mind.services.scrubber.text(str(error))
+        following = after_failure([ledger.state, *descendants], error, message, ledger.store.clock())
+        if isinstance(following, TaskEnded):
+            await self.end(following)
+        else:
+            ledger.record(following)
 
     async def _check_answer(self) -> None:
         judged = await (await self._think()).judge_answer(self._output_check)

@@ -104,6 +104,14 @@ class ModelReplied(Entry):
     estimated_tokens: int = 0  # our guess for the request, to be set against the provider's count
 
 
+class ModelFailed(Entry):
+    """The model gave no reply. A wait, or the end of the task, follows."""
+
+    code: str
+    model: str
+    seconds: float = 0
+
+
 class Digest(Struct, frozen=True, omit_defaults=True):
     """What survives of history that no longer fits."""
 
@@ -218,6 +226,7 @@ Event = (
     | ToolsOffered
     | AccessGranted
     | ModelReplied
+    | ModelFailed
     | HistoryCompacted
     | OutsideTextSeen
     | AnswerReturned

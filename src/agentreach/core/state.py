@@ -21,6 +21,7 @@ from agentreach.core.events import (
     CancelRequested,
     Event,
     HistoryCompacted,
+    ModelFailed,
     ModelReplied,
     NoteKept,
     OutsideTextSeen,
@@ -33,7 +34,7 @@ from agentreach.core.events import (
     status_after,
 )
 from agentreach.core.messages import Usage
-from agentreach.core.waits import Settler, Wait
+from agentreach.core.waits import MODEL_UNAVAILABLE, Settler, Wait
 
 
 @dataclass(slots=True)
@@ -44,6 +45,14 @@ class Spent:
     calls: int = 0
     tokens: int = 0
     idle_rounds: int = 0
+
+
+@dataclass(slots=True)
+class Outage:
+    """The model's failures since its last reply, or since a person said to continue."""
+
+    failures: int = 0
+    seconds: float = 0  # of requests and pauses, so that time in which no worker ran does not count
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +79,7 @@ class TaskState:
     tokens_per_estimate: float = 1
     usage: Usage = field(default_factory=Usage)
     spent: Spent = field(default_factory=Spent)
+    outage: Outage = field(default_factory=Outage)
     # What policy counts.
     outside_text: bool = False
     records: int = 0
@@ -123,6 +133,9 @@ class TaskState:
                 self._finish(self.calls[event.call_id], event)
             case ModelReplied():
                 self._reply(event)
+            case ModelFailed():
+                self.outage.failures += 1
+                self.outage.seconds += event.seconds
             case AttemptFailed() | CallDiverted():
                 self._fail(self.calls[event.call_id], event)
             case CallsAdded():
@@ -165,6 +178,7 @@ class TaskState:
         pairs = zip(event.calls, event.reply.calls, strict=True)
         self._add(turn, 0, [CallState(call, turn, event.at, raw) for call, raw in pairs])
         self.usage += usage
+        self.outage = Outage()
         if usage.input_tokens and event.estimated_tokens:
             self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
         self.spent.rounds += event.prefix != ""  # the turn that reads a task's data is ours
@@ -234,8 +248,11 @@ class TaskState:
             call.wait, call.decided_by = None, event.by
         self.spent.calls += event.calls
         self.spent.tokens += event.tokens
+        if wait.rule == MODEL_UNAVAILABLE and wait.deadline:
+            self.outage.seconds += wait.deadline - wait.opened_at
         if event.decision == "continue":
             self.spent = Spent()
+            self.outage = Outage()
             if event.value and self.turns:
                 self.turns[-1].notes.append(f"Advice from the person in charge: {event.value}")
             if call:

@@ -8,6 +8,8 @@ from msgspec import Struct
 WaitKind = Literal["approval", "outcome", "takeover", "input", "timer", "callback", "child"]
 Settler = Literal["requester", "approver"]
 
+MODEL_UNAVAILABLE = "model_unavailable"  # the rule of the waits during an outage
+
 DECISIONS: dict[WaitKind, tuple[str, ...]] = {
     "approval": ("approve", "approve_part", "deny"),
     "outcome": ("done", "not_done", "retry"),

@@ -128,11 +128,10 @@ class Settler:
 def _expiry(state: TaskState, now: float) -> list[Event]:
     events: list[Event] = []
     for wait in state.waits.values():
-        if wait.deadline and wait.deadline <= now and wait.call_id:
-            events += [
-                WaitSettled(wait.id, "expired", "runtime"),
-                CallFinished(wait.call_id, _at_deadline(wait, now)),
-            ]
+        if wait.deadline and wait.deadline <= now:
+            events.append(WaitSettled(wait.id, "expired", "runtime"))
+            if wait.call_id:
+                events.append(CallFinished(wait.call_id, _at_deadline(wait, now)))
     return events
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from agentreach.core.errors import Busy, ReachError
+from agentreach.core.events import Event
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.dispatch.dispatcher import Dispatcher
@@ -39,6 +40,8 @@ class Worker(ABC):
         self._families, self._scrubber = families, scrubber
         self._concurrency = self._queue_size = 0
         self._loops: Jobs | None = None
+        self._carried: dict[str, asyncio.Task[None]] = {}  # through an outage, by their root tasks
+        store.watchers.append(self._notice_outage)
 
     @property
     def is_serving(self) -> bool:
@@ -72,6 +75,8 @@ class Worker(ABC):
         """Take no more tasks, and return when the writes in flight have finished."""
         self._concurrency = 0
         await asyncio.gather(self._dispatcher.close(), *([self._loops.stop()] if self._loops else []))
+        if carried := [it for it in self._carried.values() if it.cancel()]:
+            await asyncio.wait(carried)
 
     async def catch_up(self, concurrency: int = 64) -> list[TaskState]:
         """One pass over what needs a worker now."""
@@ -90,6 +95,19 @@ class Worker(ABC):
         return [
             await self._store.load(root) for root in dict.fromkeys(task.result().root for task in finishing)
         ]
+
+    def _notice_outage(self, state: TaskState, new: Sequence[Event]) -> None:
+        """A submitted task goes on in the background, also where nothing serves and so keeps deadlines."""
+        if state.outage.failures and state.waits and not self.is_serving and state.root not in self._carried:
+            self._carried[state.root] = asyncio.create_task(self._carry(state.root))
+
+    async def _carry(self, task_id: str) -> None:
+        try:
+            await self._families.wait(task_id)
+        except ReachError as error:
+            self._report(task_id, error)
+        finally:
+            del self._carried[task_id]
 
     def _report(self, task_id: str, error: BaseException | None) -> None:
         if error:

@@ -8,6 +8,8 @@ from agentreach.core.messages import Message, Reply
 
 Verdict = Literal["unavailable", "rejected", "overflow"]
 
+OUTAGE_SECONDS = 300
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
@@ -36,11 +38,22 @@ class ModelRequest:
 
 
 class ModelError(Exception):
-    """The model gave no usable reply, and the adapter has used up its retries."""
+    """The model gave no usable reply. If it is `unavailable`, the task waits and asks again."""
 
-    def __init__(self, message: str, code: Verdict) -> None:
+    def __init__(
+        self,
+        message: str,
+        code: Verdict,
+        *,
+        retry_after_seconds: float = 0,
+        outage_seconds: float = OUTAGE_SECONDS,
+        is_fixable: bool = False,
+    ) -> None:
         super().__init__(message)
         self.code = code
+        self.retry_after_seconds = retry_after_seconds
+        self.outage_seconds = outage_seconds  # how long the task keeps asking before it turns to a person
+        self.is_fixable = is_fixable  # a new key, more credit or the like would let the same request through
 
 
 class Model(Protocol):

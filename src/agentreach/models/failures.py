@@ -11,14 +11,26 @@ from agentreach.models.base import Verdict
 
 # Providers share no code for a full window, only these phrases.
 _OVERFLOW = re.compile(
-    r"exceeds the context window|maximum context length|context.length.exceeded|prompt is too long"
-    r"|input token count|range of input length|exceeded model token limit|available context size"
-    r"|exceed context limit|maximum model length|\"code\":\s*\"?1261\b",
+    r"exceeds? the context window|context window exceeds limit|exceed context limit|available context size"
+    r"|maximum (context|model|prompt|input) length|maximum context limit|context.length.exceeded"
+    r"|exceeded max context length|context length is only|than the (model's )?context length"
+    r"|(prompt|input) (is )?too long|input token count|input tokens exceed|range of input length"
+    r"|exceeded model token limit|exceeds? max message tokens|reduce the length of the messages"
+    r"|exceeds the maximum allowed input length|`inputs` tokens \+ `max_new_tokens`|\"code\":\s*\"?1261\b",
     re.I,
 )
-_NO_CREDIT = re.compile("insufficient_quota|exceeded_current_quota")
-_LASTING = re.compile(f"{_NO_CREDIT.pattern}|invalid_request_error|authentication_error|invalid_prompt")
-_RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
+_BAD_KEY = re.compile("authentication_error|permission_error|invalid_api_key|API_KEY_INVALID")
+# Asking again cannot help, and a blocked request that is sent again counts against the account.
+_LASTING = re.compile(
+    r"invalid_request_error|invalid_prompt|(bio|cyber)_policy|policy_violation|data_residency_mismatch"
+    r"|data_?inspection_?failed|SensitiveContentDetected|\"code\":\s*\"?1301\b",
+    re.I,
+)
+_DELAY = re.compile(
+    r'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )((?:\d{1,9}(?:\.\d+)? ?[a-z]+ ?){1,3})', re.I
+)
+_DELAY_PART = re.compile(r"([\d.]+) ?(ms|milli|[hms])")
+_UNIT_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _NUMBER = re.compile(r"\d+(\.\d*)?")
 
 
@@ -31,11 +43,17 @@ class Failure(Exception):
         verdict: Verdict = "unavailable",
         status: int = 0,
         wait_seconds: float | None = None,
+        body: str = "",
     ) -> None:
         super().__init__(message)
         self.verdict = verdict
         self.status = status
         self.wait_seconds = wait_seconds
+        self.body = body  # as the provider sent it
+
+    @property
+    def is_about_key(self) -> bool:
+        return self.status in (401, 403) or _BAD_KEY.search(self.body) is not None
 
 
 class UnmarkedEnd(Failure):
@@ -44,34 +62,33 @@ class UnmarkedEnd(Failure):
 
 def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     text = body.decode(errors="replace")
-    try:
-        said = _message_of(decode(text))
-    except (ValueError, RecursionError):
-        said = text
+    said = _message_in(text)
     if 300 <= status < 400:
         said = f"it redirects to {headers.get('Location', 'another address')}"
     verdict: Verdict = "rejected"
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
         verdict = "overflow"
-    elif _worth_retrying(status, headers, text):
+    elif _worth_retrying(status, headers):
         verdict = "unavailable"
-    return Failure(f"HTTP {status}: {said}", verdict, status, _wait_seconds(headers, text))
+    return Failure(f"HTTP {status}: {said}", verdict, status, _wait_seconds(headers, text), text)
 
 
 def reported_failure(error: Any) -> Failure:
     """An error that came under status 200, in place of a reply or part way through one."""
     text = to_text(error)
+    match error:  # gateways give the status that they could no longer send
+        case {"code": int(status)} | {"error": {"code": int(status)}} if 400 <= status < 600:
+            return http_failure(status, {}, text.encode())
+    verdict: Verdict = "rejected" if _LASTING.search(text) or _BAD_KEY.search(text) else "unavailable"
     if _OVERFLOW.search(text):
-        return Failure(_message_of(error), "overflow")
-    return Failure(_message_of(error), "rejected" if _LASTING.search(text) else "unavailable")
+        verdict = "overflow"
+    return Failure(_message_of(error), verdict, wait_seconds=_wait_seconds({}, text), body=text)
 
 
-def _worth_retrying(status: int, headers: Mapping[str, str], text: str) -> bool:
+def _worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         return advice == "true"
-    if status == 429:
-        return not _NO_CREDIT.search(text)
-    return status in (408, 409) or status >= 500
+    return status in (408, 409, 429) or status >= 500
 
 
 def _wait_seconds(headers: Mapping[str, str], text: str) -> float | None:
@@ -81,16 +98,24 @@ def _wait_seconds(headers: Mapping[str, str], text: str) -> float | None:
         return float(after)
     if (date := parsedate_tz(after)) and date[0] <= 9999:
         return max(0, mktime_tz(date) - time.time())
-    if (delay := _RETRY_DELAY.search(text)) and _NUMBER.fullmatch(delay[1]):
-        return float(delay[1])
+    if (delay := _DELAY.search(text)) and (parts := _DELAY_PART.findall(delay[1].lower())):
+        return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
     return None
 
 
+def _message_in(text: str) -> str:
+    try:
+        return _message_of(decode(text))
+    except (ValueError, RecursionError):
+        return text
+
+
 def _message_of(error: Any) -> str:
-    if isinstance(error, list) and error:  # Gemini wraps its error in an array
-        return _message_of(error[0])
-    if isinstance(error, dict) and (
-        inner := error.get("message") or error.get("error") or error.get("detail")
-    ):
-        return _message_of(inner)
+    match error:
+        case [first, *_]:  # Gemini wraps its error in an array
+            return _message_of(first)
+        case {"message": str(message), "metadata": {"raw": raw}}:  # a gateway's words, then the provider's
+            return f"{message}: {_message_in(raw) if isinstance(raw, str) else _message_of(raw)}"
+        case dict() if inner := error.get("message") or error.get("error") or error.get("detail"):
+            return _message_of(inner)
     return error if isinstance(error, str) else to_text(error)

@@ -5,6 +5,12 @@ from typing import Literal
 
 SchemaRule = Literal["plain_root", "typed_nodes", "no_const"]
 
+# An address that we do not know may lead to any provider. DashScope's throttle links to "#token-limit".
+_NO_CREDIT = (
+    r"(?s)\A(?!.*#token-limit).*insufficient_quota|exceeded_current_quota|billing_hard_limit"
+    r'|credit balance is too low|Arrearage|AccountOverdue|"code":\s*"?1113\b'
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Profile:
@@ -19,6 +25,8 @@ class Profile:
     context_tokens: int | None = None
     schema_rules: tuple[SchemaRule, ...] = ()
     call_id_pattern: str = ""  # where set, ids in the history must match it and be unique
+    # A pattern in the errors that say the credit is spent. Their status is often that of a throttle.
+    no_credit: str = _NO_CREDIT
     # The rest concerns Chat Completions alone.
     output_limit_field: str = "max_tokens"
     max_tools: int | None = None
@@ -81,6 +89,7 @@ _PROFILES = (
         hosts=("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com", "dashscope-us.aliyuncs.com"),
         url_variable="DASHSCOPE_BASE_URL",
         key_variables=("DASHSCOPE_API_KEY",),
+        no_credit="Arrearage|FreeTierOnly|Free allocated quota",  # insufficient_quota is its limit per minute
     ),
     Profile(
         "kimi",

@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_DEPTH = 100
-_MAX_WAIT_SECONDS = 120
+MAX_QUICK_WAIT_SECONDS = 2  # a longer one is left to the task, which then holds no worker
 _MIN_SECRET_LENGTH = 8  # a shorter key is a stand-in such as "EMPTY", and a word that data may hold
 _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 # How a refusal names a part of the request that can be changed.
@@ -226,15 +226,33 @@ class RemoteModel(ABC):
     def _wait_or_give_up(self, failure: Failure, failures: int) -> float:
         wait = failure.wait_seconds
         if wait is None:
-            wait = min(FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 8), 30) * random.uniform(0.75, 1.25)
-        may_pass = failure.verdict == "unavailable" and wait <= _MAX_WAIT_SECONDS
-        if may_pass and failures <= self.settings.retries:
+            backoff = FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 8)
+            wait = min(backoff, MAX_QUICK_WAIT_SECONDS) * random.uniform(0.75, 1)
+        error = self._error(failure, failures)
+        if (
+            error.code == "unavailable"
+            and wait <= MAX_QUICK_WAIT_SECONDS
+            and failures <= self.settings.retries
+        ):
             return wait
+        raise error from None
+
+    def _error(self, failure: Failure, failures: int) -> ModelError:
         # A header that is not UTF-8 reaches us with surrogates, which could not be stored.
-        said = " ".join(self._scrub(str(failure)).split()).encode(errors="replace").decode()
+        words = clip(" ".join(self._scrub(str(failure)).split()), 600)
+        said = "".join(character if character.isprintable() else "?" for character in words)
         tries = f" after {failures} tries" if failures > 1 else ""
-        message = f"{self.name} at {self._address} failed{tries}: {clip(said, 600).rstrip('.')}."
-        raise ModelError(message + self._advice(failure), failure.verdict) from None
+        message = f"{self.name} at {self._address} failed{tries}: {said.rstrip('.')}."
+        if remedy := self._remedy(failure):
+            return ModelError(f"{message} {remedy}", "rejected", is_fixable=True)
+        if failure.wait_seconds:
+            message += f" It asks for a wait of {failure.wait_seconds:.0f} s."
+        return ModelError(
+            message,
+            failure.verdict,
+            retry_after_seconds=failure.wait_seconds or 0,
+            outage_seconds=self.settings.outage_seconds,
+        )
 
     def _scrub(self, text: str) -> str:
         for value in self._hidden:
@@ -242,17 +260,20 @@ class RemoteModel(ABC):
             text = re.sub(pattern, "[hidden]", text)
         return text
 
-    def _advice(self, failure: Failure) -> str:
-        if failure.status in (401, 403):
-            return f" Check the key in {self.endpoint.key_source}."
-        if failure.status in (404, 405):
-            return " Check the model's name and the base URL, which often ends in /v1."
-        if 300 <= failure.status < 400:
-            return " Redirects are not followed; if that address is right, make it the base URL."
-        if failure.wait_seconds:
-            return f" It asks for a wait of {failure.wait_seconds:.0f} s."
+    def _remedy(self, failure: Failure) -> str:
+        """What a person can do, where the fault is in the account or the settings."""
+        if failure.status == 402 or re.search(self.profile.no_credit, failure.body):
+            return "The account has no credit left. Add some, or name another model."
         if re.search(r"not support tools|enable-auto-tool-choice|--jinja", str(failure)):
-            return ' If the server cannot do tool calls, set api = "text".'
+            return 'If the server cannot do tool calls, set api = "text".'
+        if failure.verdict != "rejected":
+            return ""
+        if failure.is_about_key:
+            return f"Check the key in {self.endpoint.key_source}."
+        if failure.status in (404, 405):
+            return "Check the model's name and the base URL, which often ends in /v1."
+        if 300 <= failure.status < 400:
+            return "Redirects are not followed; if that address is right, make it the base URL."
         return ""
 
 

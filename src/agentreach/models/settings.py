@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
+from agentreach.models.base import OUTAGE_SECONDS
+
 # The conversation lives in these fields, and the adapters write them.
 _RESERVED_FIELDS = {
     "model",
@@ -35,8 +37,10 @@ class ModelSettings(BaseModel):
     """Whose rules to follow, where the prefix and the host do not show it: a prefix, or `compatible`."""
     timeout_seconds: float = Field(default=600, gt=0)
     """For one attempt, to the end of the reply."""
-    retries: int = Field(default=3, ge=0)
-    """Attempts after the first."""
+    retries: int = Field(default=1, ge=0)
+    """Quick attempts after the first, before the fallback is asked or the task waits."""
+    outage_seconds: float = Field(default=OUTAGE_SECONDS, ge=0)
+    """How long a task waits and asks again while the model is unavailable. Then it asks for a takeover."""
     max_output_tokens: int | None = Field(default=None, gt=0)
     """Unset, it is the provider's; 8,192 plus any thinking budget at Anthropic; 1,024 for `local:`."""
     temperature: float | None = Field(default=None, ge=0)

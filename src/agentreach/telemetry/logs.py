@@ -32,6 +32,10 @@ class Line:
 
 
 def log_commit(state: TaskState, new: Sequence[Event]) -> None:
+    if state.outage.failures:  # a warning, or a program that waits for its task would seem to hang
+        for event in new:
+            if isinstance(event, WaitOpened):
+                log.warning("Task %s waits. %s", state.id, event.wait.reason)
     if log.isEnabledFor(logging.INFO):
         for event in new:
             if line := _line(state, event):

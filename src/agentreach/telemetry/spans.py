@@ -15,12 +15,20 @@ from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, S
 
 from agentreach.core import events as e
 from agentreach.core.calls import CallState
+from agentreach.core.messages import Reply
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.telemetry.calls import call_ended_by, tool_label
 
 _MOST_TASKS = 20_000  # we never hear the end of one that another process finishes
 _FINISH_REASONS = {"done": "stop", "length": "length", "refusal": "content_filter"}
+# The conventions' names for providers, where they differ from our prefixes.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
 
 
 @dataclass(slots=True)
@@ -65,8 +73,9 @@ class Spans:
             case e.TaskStarted():
                 self._begin(task, state, event.at)
             case e.ModelReplied() if event.prefix:  # without one, it is a turn that we wrote
-                self._begin(task, state, event.at - event.seconds)
-                self._chat(task, state, event)
+                self._chat(task, state, event, event.reply.model, _about_reply(event.reply))
+            case e.ModelFailed():
+                self._chat(task, state, event, event.model, {}, event.code)
             case e.CallStarted():
                 self._begin(task, state, event.at)
                 call = state.calls[event.call_id]
@@ -94,17 +103,22 @@ class Spans:
             if not trace.get_current_span(task.caller).get_span_context().is_valid:
                 task.caller = _under(task.agent.get_span_context())  # so that the rest stays in this trace
 
-    def _chat(self, task: _Task, state: TaskState, event: e.ModelReplied) -> None:
-        reply = event.reply
-        about = {
-            "gen_ai.response.model": reply.model,
-            "gen_ai.response.finish_reasons": ["tool_calls" if reply.calls else _FINISH_REASONS[reply.stop]],
-            "gen_ai.usage.input_tokens": reply.usage.input_tokens,
-            "gen_ai.usage.output_tokens": reply.usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
-        }
+    def _chat(
+        self,
+        task: _Task,
+        state: TaskState,
+        event: e.ModelReplied | e.ModelFailed,
+        name: str,
+        about: dict[str, Any],
+        error: str = "",
+    ) -> None:
         began = event.at - event.seconds
-        _end(self._start(task, state, "chat", reply.model, began, about, SpanKind.CLIENT), "", event.at)
+        self._begin(task, state, began)
+        provider, model = _provider_and_model(name)
+        about |= {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
+        if task.agent:
+            task.agent.set_attribute("gen_ai.provider.name", provider)
+        _end(self._start(task, state, "chat", model, began, about, SpanKind.CLIENT), error, event.at)
 
     def _tool(self, task: _Task, state: TaskState, call: CallState, name: str, at: float) -> Span:
         about = {
@@ -137,6 +151,22 @@ class Spans:
             {key: value for key, value in about.items() if value},
             start_time=int(at * 1e9),
         )
+
+
+def _about_reply(reply: Reply) -> dict[str, Any]:
+    return {
+        "gen_ai.response.model": _provider_and_model(reply.model)[1],
+        "gen_ai.response.finish_reasons": ["tool_calls" if reply.calls else _FINISH_REASONS[reply.stop]],
+        "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+        "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens,
+    }
+
+
+def _provider_and_model(name: str) -> tuple[str, str]:
+    """A user's own model class may have a name without a prefix."""
+    prefix, colon, model = name.partition(":")
+    return (_PROVIDERS.get(prefix.lower(), prefix.lower()), model) if colon else ("custom", name)
 
 
 def _under(span: SpanContext) -> Context:
