@@ -155,6 +155,22 @@ def test_a_date_that_excel_saved_as_a_number_is_asked_about(read, refused):
     assert read(date_order="YMD") == [{"日期": date(2026, 3, 1), "金额": 46082}]
 
 
+def test_all_doubts_come_at_once_and_one_more_call_settles_them(read, refused):
+    content = "item;weight;net;due;date\n;kg;kg;;\ntea;1.234;1.000;01/02/2026;46082\n"
+    content += "rice;2.000;1.500;03/02/2026;46083\n合计;3.234;2.500;;\n"
+    with refused("ambiguous", r'(?s)5 doubts.*header_lines.*decimal_mark.*"net kg".*"DMY".*Excel.*totals'):
+        read(content)
+    rows = read(header_lines=[1, 2], decimal_mark=",", date_order="DMY", totals="drop")
+    assert [(row["weight kg"], row["due"].day) for row in rows] == [(1234, 1), (2000, 3)]
+
+
+def test_the_doubts_of_each_sheet_come_with_the_choice_of_sheet(read, tmp_path, refused):
+    dated, total = [["a", "b"], ["x", "01/02/2026"]], [["a", "b"], ["x", 1], ["Total", 5]]
+    workbook(tmp_path / "t", 一月=dated, 二月=dated, 汇总=total)
+    with refused("ambiguous", r'(?s)3 tables.*sheet "一月" or "二月": .*date_order.*sheet "汇总": .*totals'):
+        read()
+
+
 def test_the_rest_of_a_file_settles_a_doubt(read):
     assert read("a;b\n1.234;0,5\n") == [{"a": 1234, "b": Decimal("0.5")}]
     assert read('a,b\n1.234,"1,234"\n') == [{"a": Decimal("1.234"), "b": 1234}]

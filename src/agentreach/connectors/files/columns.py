@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any, get_args
 
-from agentreach import ToolError
+from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.dates import DateOrder, date_of
 from agentreach.connectors.files.numbers import DecimalMark, are_amounts, number_of
 
@@ -94,20 +94,20 @@ class Column:
         readings = {way: _read_all(varying, convention, way) for way in convention.ways}
         return {way: certain | reading for way, reading in readings.items() if reading is not None}
 
-    def settle(self, ways: Iterable[str], place: Callable[[int], str]) -> None:
-        """Keeps one reading. If the column itself allows several, `ways` must decide."""
+    def settle(self, ways: Iterable[str], place: Callable[[int], str]) -> str | None:
+        """Keeps one reading. If the column allows several and `ways` does not decide, gives the doubt."""
         left = {way: self.readings[way] for way in ways if way in self.readings} or self.readings
         first, *others = left.values()
-        if other := next((it for it in others if it != first), None):
-            doubt = next(text for text in first if other[text] != first[text])
-            assert self.convention
-            meanings = " or ".join(f'"{way}" for {reading[doubt]}' for way, reading in left.items())
-            raise ToolError(
-                f'{place(self.cells.index(doubt))}, column "{self.name}": "{doubt}" can be read in more than '
-                f"one way. Pass {self.convention.option} {meanings}, or list the column in text_columns.",
-                code="ambiguous",
-            )
         self.readings = {"": first}
+        if not (other := next((it for it in others if it != first), None)):
+            return None
+        doubt = next(text for text in first if other[text] != first[text])
+        assert self.convention
+        meanings = " or ".join(f'"{way}" for {reading[doubt]}' for way, reading in left.items())
+        return (
+            f'{place(self.cells.index(doubt))}, column "{self.name}": "{doubt}" can be read in more than '
+            f"one way. Pass {self.convention.option} {meanings}, or list the column in text_columns."
+        )
 
     def values(self) -> list[Any]:
         if not self.readings:
@@ -128,9 +128,19 @@ def settle(
     place: Callable[[int], str],
     given: str | None,
     usual: str | None = None,
-) -> None:
-    """The caller's word comes first, then what the other columns show, then what is usual for the format."""
+) -> list[str]:
+    """The caller's word comes first, then what the other columns show, then what is usual for the format.
+
+    Gives the doubt that is left, if any.
+    """
     own = [column for column in columns if column.convention is convention]
     shown = [way for way in convention.ways if all(way in column.readings for column in own)]
-    for column in own:
-        column.settle([given] if given else [usual] if usual in shown and usual else shown, place)
+    ways = [given] if given else [usual] if usual in shown and usual else shown
+    return one_doubt({column.name: column.settle(ways, place) for column in own})
+
+
+def one_doubt(by_column: Mapping[str, str | None]) -> list[str]:
+    """One option settles all these columns, so the first stands for the rest."""
+    names = [name for name, doubt in by_column.items() if doubt]
+    others = excerpt(", ".join(f'"{name}"' for name in names[1:]), 200)
+    return [f"{by_column[name]}{others and f' The same goes for {others}.'}" for name in names[:1]]

@@ -15,6 +15,7 @@ import msgspec
 
 from agentreach import File, ToolError
 from agentreach.connectors.common import MB, excerpt
+from agentreach.connectors.files.doubts import Doubt
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
@@ -107,7 +108,7 @@ def encoding_of(file: File, content: bytes) -> str:
         if _CHINESE.fullmatch(readings["gb18030"]):
             choices = " or ".join(f'"{it}" for "{excerpt(text, 20)}"' for it, text in readings.items())
             message = f'"{file.name}" can be read in more than one way. Pass encoding {choices}.'
-            raise ToolError(message, code="ambiguous")
+            raise Doubt(message, list(readings))
     return codec
 
 
@@ -166,7 +167,8 @@ def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> l
         raise ToolError(message, code="too_large")
     answer = msgspec.json.decode(output)
     if isinstance(answer, dict):
-        raise ToolError(f'"{file.name}" {answer["problem"]}', code=answer["code"])
+        message, choices = f'"{file.name}" {answer["problem"]}', answer.get("choices")
+        raise Doubt(message, choices) if choices else ToolError(message, code=answer["code"])
     return list(answer)
 
 

@@ -6,9 +6,9 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from agentreach import ToolError
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.columns import Cell, is_missing, value_of
+from agentreach.connectors.files.doubts import Doubt
 
 SAMPLE_ROWS = 60
 
@@ -44,14 +44,14 @@ def find_header(rows: Sequence[Row]) -> Row:
     at = next((at for at in wide if not str(sample[at].cells[0]).endswith((":", "："))), wide[0])
     above, header, below = sample[:at], sample[at], sample[at + 1 :]
     if not _holds_names(header):
-        raise _unclear(f"{header} holds values and not names", "[] if there are none")
+        raise _unclear(f"{header} holds values and not names", [])
     for row in above:
         if len(row.filled) > 1 and not row.values and _lacks_names(header, row):
-            raise _unclear(f"{row} and {header} may both hold names", f"[{row.line}, {header.line}] for both")
+            raise _unclear(f"{row} and {header} may both hold names", [row.line, header.line])
     for row in below[:10]:
         is_next = row is below[0]
         if (is_next and _holds_units(row, header, below[1:])) or _names_more(row, header, is_next):
-            raise _unclear(f"{header} and {row} may both hold names", f"[{header.line}, {row.line}] for both")
+            raise _unclear(f"{header} and {row} may both hold names", [header.line, row.line])
     return header
 
 
@@ -82,11 +82,12 @@ def _holds_units(row: Row, header: Row, rest: Sequence[Row]) -> bool:
     return len(above_values) > (len(row.filled) >= len(header.filled))
 
 
-def _unclear(problem: str, choice: str) -> ToolError:
+def _unclear(problem: str, lines: list[int]) -> Doubt:
+    choice = f"{lines} for both" if lines else "[] if there are none"
     message = (
         f"The header is unclear: {problem}. Pass header_lines, the lines with column names, or {choice}."
     )
-    return ToolError(message, code="ambiguous")
+    return Doubt(message, [lines])
 
 
 def column_names(header: Sequence[Row], width: int) -> dict[int, str]:

@@ -25,7 +25,7 @@ _SHOWN = "[not(ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"  
 
 
 class Refusal(Exception):
-    """Its arguments are an error code, and what follows the file's name in the message."""
+    """Its arguments are an error code, what follows the file's name in the message, and any choices."""
 
 
 def workbook_rows(path: str, wanted: str) -> list[list[Any]]:
@@ -87,7 +87,7 @@ def _only_table(sizes: dict[str, tuple[int, int]]) -> str:
         raise Refusal("not_found", "holds no table. Use read_file for text.")
     if len(tables) > 1:
         listed = ", ".join(f'"{name}" ({sizes[name][0]:,} rows)' for name in tables)
-        raise Refusal("ambiguous", f"holds {len(tables)} tables: {listed}. Pass one name as sheet.")
+        raise Refusal("ambiguous", f"holds {len(tables)} tables: {listed}. Pass one name as sheet.", *tables)
     return tables[0]
 
 
@@ -203,7 +203,7 @@ def main(job: str, *arguments: str) -> None:
         found = globals()[job](*arguments)
         answer: Any = found if isinstance(found, list) else list(_bounded(found))
     except Refusal as refusal:
-        answer = {"code": refusal.args[0], "problem": refusal.args[1]}
+        answer = {"code": refusal.args[0], "problem": refusal.args[1], "choices": refusal.args[2:]}
     except ImportError as error:
         answer = {"code": "unavailable", "problem": f"cannot be read: {error}. Reinstall Agent-Reach."}
     except MemoryError:

@@ -1,18 +1,19 @@
-"""CSV files, sheets and Word tables as typed rows. A doubt is raised with the option that settles it."""
+"""CSV files, sheets and Word tables as typed rows. Each doubt is told with the option that settles it."""
 
 import csv
 import io
 import re
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from typing import Any, Literal
 
 from agentreach import File, Table, ToolError
 from agentreach.connectors.files import layout
-from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, settle
+from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, one_doubt, settle
 from agentreach.connectors.files.dates import DateOrder, are_day_numbers, date_of_number
 from agentreach.connectors.files.documents import (
     MAX_DOCUMENT_BYTES,
@@ -22,11 +23,15 @@ from agentreach.connectors.files.documents import (
     parsed,
     plain_text,
 )
+from agentreach.connectors.files.doubts import Doubt, together
 from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.parsers import MAX_CELLS
 
 MAX_COLUMNS = 16_384
+# Before a sheet is chosen, each is read for its doubts, which must not take long.
+MAX_SHEETS_LOOKED_INTO = 12
+MAX_BYTES_LOOKED_INTO = 1024**2
 
 Totals = Literal["drop", "keep"]
 
@@ -52,43 +57,74 @@ class TableReader:
     encoding: Encoding | None = None
 
     def read(self) -> Table:
-        rows, separator = self._rows()
+        doubts: list[str] = []
+        table = self._read_noting(doubts)
+        if table is None or doubts:
+            raise together(doubts)
+        return table
+
+    def _read_noting(self, doubts: list[str]) -> Table | None:
+        """Past a doubt it goes on with the likeliest answer, to find the doubts behind it."""
+        try:
+            rows, separator = self._rows()
+        except Doubt as doubt:
+            doubts.append(str(doubt))
+            if kind_of(self.file) == "text":
+                doubts += replace(self, encoding=doubt.choices[0])._doubts()
+            else:
+                doubts += self._doubts_of_sheets(doubt.choices)
+            return None
         if not rows:
             raise ToolError(f'"{self.file.name}" is empty. Get it again.', code="bad_file")
-        header, body = self._split(rows)
-        if separator and header:
-            _check_widths(header[-1], body)
+        header, body = self._split(rows, doubts)
+        if separator and header and (doubt_of_width := _doubt_of_width(header[-1], body)):
+            doubts.append(doubt_of_width)
+            return None
+        return self._table(header, body, separator, doubts)
+
+    def _doubts(self) -> list[str]:
+        doubts: list[str] = []
+        with suppress(ToolError):  # it may come of the guess alone
+            self._read_noting(doubts)
+        return doubts
+
+    def _doubts_of_sheets(self, names: Sequence[str]) -> list[str]:
+        """Sheets that are laid out alike share a line."""
+        if self.file.path.stat().st_size > MAX_BYTES_LOOKED_INTO:
+            return []
+        sheets = defaultdict(list)
+        for name in names[:MAX_SHEETS_LOOKED_INTO]:
+            for doubt in replace(self, sheet=name)._doubts():
+                sheets[doubt].append(f'"{name}"')
+        return [f"With sheet {' or '.join(named)}: {doubt}" for doubt, named in sheets.items()]
+
+    def _table(self, header: list[Row], body: list[Row], separator: str, doubts: list[str]) -> Table:
         totals = [] if self.totals == "keep" else list(filter(layout.is_total, body))
         left_out = {row.line for row in totals}
         data = [row for row in body if row.line not in left_out]
-        columns = self._columns(header, data)
+        columns = self._columns(header, data, is_guess=bool(doubts))
 
         def place(index: int) -> str:
             return f"Line {data[index].line}"
 
         # Where the comma separates fields, the decimal mark is the point.
-        settle([*columns.values()], NUMBERS, place, self.decimal_mark, "." if separator == "," else None)
-        settle([*columns.values()], DATES, place, self.date_order)
-        values = {at: self._values(column, place) for at, column in columns.items()}
-        if totals and not self.totals:
-            _check_total(totals[0], body, values)
+        usual_mark = "." if separator == "," else None
+        doubts_of_numbers = settle([*columns.values()], NUMBERS, place, self.decimal_mark, usual_mark)
+        doubts += doubts_of_numbers + settle([*columns.values()], DATES, place, self.date_order)
+        values = {at: column.values() for at, column in columns.items()}
+        days = {at: column.name for at, column in columns.items() if are_day_numbers(column.name, values[at])}
+        if self.date_order:
+            values |= {at: [value and date_of_number(value) for value in values[at]] for at in days}
+        else:
+            doubts += one_doubt({name: _doubt_of_days(name, values[at], place) for at, name in days.items()})
+        # A row is left out unasked only where it is last, and provably the sum of the others.
+        is_proven = totals == body[-1:] and not doubts_of_numbers
+        if totals and not self.totals and not (is_proven and layout.adds_up(totals[0], values)):
+            doubts.append(_doubt_of_totals(totals))
         names = [column.name for column in columns.values()]
         return Table(
             (dict(zip(names, row, strict=True)) for row in zip(*values.values(), strict=True)), names
         )
-
-    def _values(self, column: Column, place: Callable[[int], str]) -> list[Any]:
-        values = column.values()
-        if not are_day_numbers(column.name, values):
-            return values
-        if not self.date_order:
-            at = next(at for at, value in enumerate(values) if value)
-            raise ToolError(
-                f'{place(at)}, column "{column.name}": {values[at]} may be Excel\'s number for '
-                f'{date_of_number(values[at])}. Pass date_order "YMD" if so, or list it in text_columns.',
-                code="ambiguous",
-            )
-        return [value and date_of_number(value) for value in values]
 
     def _rows(self) -> tuple[list[Row], str]:
         """Those that are not empty, and the separator if the file is text."""
@@ -113,9 +149,13 @@ class TableReader:
                     raise ToolError(message, code="too_large")
         return rows, separator
 
-    def _split(self, rows: list[Row]) -> tuple[list[Row], list[Row]]:
+    def _split(self, rows: list[Row], doubts: list[str]) -> tuple[list[Row], list[Row]]:
         if self.header_lines is None:
-            header = [layout.find_header(rows)]
+            try:
+                header = [layout.find_header(rows)]
+            except Doubt as doubt:
+                doubts.append(str(doubt))
+                header = [row for row in rows if row.line in doubt.choices[0]]
         else:
             wanted = set(self.header_lines)
             header = [row for row in rows if row.line in wanted]
@@ -124,7 +164,7 @@ class TableReader:
                 raise ToolError(message, code="param_error")
         return header, [row for row in rows if not header or row.line > header[-1].line]
 
-    def _columns(self, header: list[Row], data: list[Row]) -> dict[int, Column]:
+    def _columns(self, header: list[Row], data: list[Row], *, is_guess: bool) -> dict[int, Column]:
         """By their place in the file, without those that have neither a name nor a value."""
         width = max(len(row.cells) for row in header + data or [Row(0, [])])
         named = layout.column_names(header, width)
@@ -132,7 +172,7 @@ class TableReader:
         cells: dict[Any, list[Any]] = {at: column for at, *column in padded}
         kept = [at for at in cells if at in named or cells[at].count("") < len(data)]
         names = Table.distinct([named.get(at, f"column_{at + 1}") for at in kept])
-        if unknown := set(self.text_columns) - set(names):
+        if not is_guess and (unknown := set(self.text_columns) - set(names)):
             message = f'text_columns: there is no "{min(unknown)}". The columns are: {", ".join(names)}.'
             raise ToolError(message, code="param_error")
         columns = {}
@@ -183,21 +223,27 @@ def _field(text: str) -> Cell:
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text  # ="007" keeps Excel's zeros
 
 
-def _check_widths(header: Row, body: list[Row]) -> None:
+def _doubt_of_width(header: Row, body: list[Row]) -> str | None:
     """A separator in a value that has no quotes would move the rest into the wrong columns."""
     width = len(header.cells)
     trailing = all(len(row.cells) > width for row in body)
     for row in body:
         if len(row.cells) > width and (max(row.filled) >= width or not trailing):
-            raise ToolError(
+            return (
                 f"The header, {header}, has {width} fields, and {row} has {len(row.cells)}. Put quotes "
-                "around a value that holds the separator, or pass header_lines if the header is elsewhere.",
-                code="ambiguous",
+                "around a value that holds the separator, or pass header_lines if the header is elsewhere."
             )
+    return None
 
 
-def _check_total(total: Row, body: list[Row], values: dict[int, list[Any]]) -> None:
-    """A row is left out unasked only where it is last, and provably the sum of the others."""
-    if total is not body[-1] or not layout.adds_up(total, values):
-        message = f'It is unclear whether {total} is data. Pass totals "drop" or "keep" for such rows.'
-        raise ToolError(message, code="ambiguous")
+def _doubt_of_days(name: str, values: list[Any], place: Callable[[int], str]) -> str:
+    at = next(at for at, value in enumerate(values) if value)
+    return (
+        f'{place(at)}, column "{name}": {values[at]} may be Excel\'s number for '
+        f'{date_of_number(values[at])}. Pass any date_order if so, such as "YMD", or list it in text_columns.'
+    )
+
+
+def _doubt_of_totals(totals: list[Row]) -> str:
+    others = f" {len(totals) - 1} more rows are like it, up to {totals[-1]}." if totals[1:] else ""
+    return f'It is unclear whether {totals[0]} is data.{others} Pass totals "drop" or "keep" for such rows.'
