@@ -93,7 +93,7 @@ def own_tools(given: Iterable[Any], settings: Settings) -> list[Tool]:
             module = import_module(name.removesuffix(".py"))
         except ConfigError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "")
             fix = (
                 f"Put {name}.py in {settings.folder}."

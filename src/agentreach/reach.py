@@ -15,6 +15,7 @@ import msgspec
 from agentreach import assembly
 from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
 from agentreach.audit.verification import Verification, verify
+from agentreach.blocking import Bridge
 from agentreach.config import Settings, read_config
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ReachError
@@ -72,6 +73,7 @@ class Reach:
         self.settings = validated(Settings, settings | named, folder=folder)
         self._runtime: Runtime | None = None
         self._stack = AsyncExitStack()
+        self._bridge = Bridge()
 
     @classmethod
     def from_config(cls, path: Path | str | None = None, **arguments: Any) -> Self:
@@ -85,6 +87,7 @@ class Reach:
             raise ReachError("This Reach is open already.")
         opening = open_runtime(self.settings, self._model, self._tools, self._clock)
         self._runtime = await self._stack.enter_async_context(opening)
+        self._stack.enter_context(self._bridge.opened())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -115,11 +118,8 @@ class Reach:
         return await self._outcome(await self.submit(request, **options), options.get("output"))
 
     def run_sync(self, request: str, **options: Unpack[TaskOptions]) -> Task:
-        async def run() -> Task:
-            async with self:
-                return await self.run(request, **options)
-
-        return asyncio.run(run())
+        """As `run`, from any thread. Reach is opened for the call, unless it is open."""
+        return self._bridge.call(self, lambda: self.run(request, **options))
 
     async def submit(self, request: str, **options: Unpack[TaskOptions]) -> str:
         """Store a task and return its id. It goes on in the background while Reach is open."""

@@ -21,6 +21,7 @@ from agentreach.context.memory import Memories
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Limits
 from agentreach.core.masking import Scrubber
+from agentreach.core.user_code import guard_loop
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.dispatcher import Dispatcher
@@ -33,6 +34,7 @@ from agentreach.dispatch.queues import QueuedLoop
 from agentreach.dispatch.sequences import Sequences
 from agentreach.dispatch.settling import Settler
 from agentreach.dispatch.worker import Worker
+from agentreach.execution.callers import Callers
 from agentreach.execution.invocation import Services
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import Model
@@ -98,6 +100,7 @@ class Runtime:
             scrubber,
             folders,
             SignedUrls(store, app, settings.public_url, settings.server.get("port") or 8080),
+            Callers(store),
         )
         self.pipeline = Pipeline(self.services)
         self.mind = Mind(
@@ -110,7 +113,7 @@ class Runtime:
         )
         self.feed = Feed(store, scrubber)
         self.settler = Settler(self.pipeline, app)
-        self.dispatcher = Dispatcher(store, app, self._loop, scrubber)
+        self.dispatcher = Dispatcher(store, app, self._loop, scrubber, self.services.callers)
         self.families = Families(store, self.dispatcher, self.settler)
         self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families, scrubber)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
@@ -195,6 +198,7 @@ def _worker_type(store: Store) -> type[Worker]:
 async def open_runtime(
     settings: Settings, model: Model | None, given_tools: Iterable[Any], clock: Clock
 ) -> AsyncIterator[Runtime]:
+    guard_loop(asyncio.get_running_loop())
     async with AsyncExitStack() as stack:
         scrubber = Scrubber()
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()

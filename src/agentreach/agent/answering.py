@@ -22,6 +22,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import AnswerReturned, TaskEnded
 from agentreach.core.schemas import Schema
 from agentreach.core.state import TaskState
+from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Services
 from agentreach.results.reading import StoredResult
 
@@ -164,5 +165,6 @@ def _typed(text: str, schema: dict[str, Any], output_check: OutputCheck | None) 
     if problems := Schema(schema, "`output`").problems(value):
         raise ValueError("; ".join(problems))
     if output_check:
-        output_check(value)
+        with UserCode():
+            output_check(value)
     return value

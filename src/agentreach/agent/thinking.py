@@ -25,6 +25,7 @@ from agentreach.core.events import (
 )
 from agentreach.core.messages import Reply
 from agentreach.core.state import TaskState
+from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Services
 from agentreach.models.base import Model, ModelError
 from agentreach.registry.names import wire_name
@@ -124,7 +125,8 @@ class Thinker:
             request.force_tool = wire_name(started.force_tool)
         began = time.perf_counter()
         try:
-            reply = await self._ledger.unless_stopped(model.reply(request))
+            with UserCode():
+                reply = await self._ledger.unless_stopped(model.reply(request))
             if not hasattr(model, "secrets"):  # our own adapters check the types themselves
                 reply = codec.read_back(reply)
         except (ModelError, Interrupted):

@@ -1,13 +1,11 @@
 """Where a credential comes from: the types of a `[credentials.NAME]` table."""
 
 import asyncio
-import contextvars
 import inspect
 import os
 import traceback
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from pydantic import ImportString, SecretStr, field_validator
 
 from agentreach.core.errors import ConfigError, ToolError, did_you_mean
 from agentreach.core.principal import Principal
+from agentreach.core.user_code import UserCode, call_contained
 from agentreach.core.validation import validated
 from agentreach.credentials.base import MOST_CHARACTERS, Source, usable
 from agentreach.credentials.keeper import Keeper
@@ -26,7 +25,6 @@ from agentreach.toolkit.connector import ConfigPath
 FUNCTION_SECONDS = 10
 
 # Of their own, so that functions that hang cannot take the threads that store results.
-_THREADS = ThreadPoolExecutor(32, "reach-credential")
 
 
 class _StaticSource(Source):
@@ -113,7 +111,8 @@ class FunctionSource(Source):
     async def fetch(self, keeper: Keeper, requester: Principal) -> str:
         try:
             async with asyncio.timeout(FUNCTION_SECONDS):
-                value = await self._call(*[requester] if self._takes_requester else [])
+                with UserCode():
+                    value = await self._call(*[requester] if self._takes_requester else [])
         except ToolError:
             raise
         except TimeoutError:
@@ -143,7 +142,7 @@ class FunctionSource(Source):
         bound = partial(self.function, *arguments)
         if inspect.iscoroutinefunction(self.function):
             return await bound()
-        value = await asyncio.wrap_future(_THREADS.submit(contextvars.copy_context().run, bound))
+        value = await asyncio.to_thread(call_contained, bound)
         return await value if inspect.isawaitable(value) else value
 
 

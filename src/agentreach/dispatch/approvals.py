@@ -59,7 +59,8 @@ async def approve(
 
 
 async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Trial:
-    trial = await try_call(pipeline, state, call_id)
+    """The tool's hooks run as they would for the requester, and not with the approver's context variables."""
+    trial = await pipeline.services.callers.start(state, try_call(pipeline, state, call_id))
     if trial.verdict.decision == "deny":
         raise ReachError(f"That cannot be approved, and the wait is still open. {trial.verdict.reason}")
     return trial

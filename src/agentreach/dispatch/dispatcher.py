@@ -18,7 +18,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.dispatch.queues import NeededElsewhere
 from agentreach.execution import stragglers
-from agentreach.execution.threads import cancels_us
+from agentreach.execution.callers import Callers
 from agentreach.store import journal, listing
 from agentreach.store.database import Row, StoreError, Transaction
 from agentreach.store.ledger import Ledger, OwnershipLost
@@ -42,8 +42,11 @@ class Run:
 
 
 class Dispatcher:
-    def __init__(self, store: Store, app: str, make_loop: MakeLoop, scrubber: Scrubber) -> None:
+    def __init__(
+        self, store: Store, app: str, make_loop: MakeLoop, scrubber: Scrubber, callers: Callers
+    ) -> None:
         self._store, self._app, self._make_loop, self._scrubber = store, app, make_loop, scrubber
+        self._callers = callers
         self.name = store.nodes.own
         self.runs: dict[str, Run] = {}
         self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
@@ -59,7 +62,7 @@ class Dispatcher:
         ledger = Ledger(self._store, state, epoch)
         if self.is_closing or state.cancelling:
             ledger.stop()
-        run = self.runs[state.id] = Run(ledger, asyncio.create_task(self._drive(ledger, output_check)))
+        run = self.runs[state.id] = Run(ledger, self._callers.start(state, self._drive(ledger, output_check)))
         self._keep_watch()
         return run
 
@@ -181,7 +184,7 @@ class Dispatcher:
         except (ReachError, OwnershipLost, NeededElsewhere):
             raise
         except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever
-            if cancels_us(error):
+            if isinstance(error, asyncio.CancelledError) and self.runs[ledger.state.id].driver.cancelling():
                 raise
             log.error("Task %s failed:\n%s", ledger.state.id, self._scrubber.trace(error))
             message = self._scrubber.text(f"{type(error).__name__}: {error}")

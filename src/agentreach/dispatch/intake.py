@@ -212,12 +212,15 @@ class Intake:
         if key and (found := await store.db.read(earlier)):  # answered even when the queue is full
             return Accepted(found, False)
         at_once, stored = not queued or self._worker.admit(task_id), None
+        self._services.callers.remember(task_id, started)  # a worker may hear of the commit before we do
         try:
             stored = await store.db.write(create, lock=call_key or key or task_id)
         except StoreError:
             self._dispatcher.drop(task_id)
             raise
         finally:
+            if stored != task_id:
+                self._services.callers.forget(task_id)
             if queued and stored != task_id:
                 self._worker.withdraw(task_id)
         if stored == task_id:

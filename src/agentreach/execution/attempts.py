@@ -16,6 +16,7 @@ from agentreach import telemetry
 from agentreach.core.events import Call, CallsAdded, CallStarted, Event
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
+from agentreach.core.user_code import UserCode
 from agentreach.core.waits import open_wait
 from agentreach.execution import failures, threads
 from agentreach.execution.endings import capture_for, from_captured, summarised
@@ -206,15 +207,14 @@ class Attempt:
 
     async def _run_async(self) -> Ending | Pending:
         try:
-            value = self._handler()
-            value = await value if inspect.isawaitable(value) else value
-            if isinstance(value, Pending):
-                return value
-            self._has_returned = not is_lazy(value)
-            return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if threads.cancels_us(error):
-                raise
+            with UserCode():  # which includes reading a lazy result
+                value = self._handler()
+                value = await value if inspect.isawaitable(value) else value
+                if isinstance(value, Pending):
+                    return value
+                self._has_returned = not is_lazy(value)
+                return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
+        except Exception as error:
             return self._failed(error)
 
     def _failed(self, error: BaseException) -> Ending:

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from agentreach.core.errors import ToolError
 from agentreach.core.schemas import field_path
+from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Invocation, Proceed, Step
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
@@ -57,7 +58,8 @@ def _unexpected(tool: Tool, arguments: dict[str, Any]) -> list[str]:
 def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
     assert tool.arguments_model is not None
     try:
-        model = tool.arguments_model.model_validate(values)
+        with UserCode():
+            model = tool.arguments_model.model_validate(values)
     except ValidationError as error:
         _refuse([f"{field_path(list(problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5]])
         raise

@@ -11,9 +11,11 @@ from agentreach.core.calls import CallState
 from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
+from agentreach.core.user_code import call_contained
 from agentreach.core.waits import Wait
 from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
+from agentreach.execution.callers import Callers
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
 from agentreach.policy.proposal import ProposedCall
@@ -43,6 +45,7 @@ class Services:
     scrubber: Scrubber
     folders: AllowedFolders
     urls: SignedUrls
+    callers: Callers
 
 
 @dataclass(slots=True)
@@ -116,7 +119,10 @@ class Invocation:
 
     def explain(self, error: BaseException) -> str:
         """An exception's text, fit to be stored."""
-        text = str(error).encode(errors="replace").decode()
+        try:
+            text = call_contained(error.__str__).encode(errors="replace").decode()
+        except Exception:  # its own `__str__` is broken
+            text = ""
         return codec.clip(self.services.scrubber.text(text), 1500) or type(error).__name__
 
 

@@ -6,7 +6,10 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
+
+from agentreach.core.user_code import UserCode, call_contained
 
 T = TypeVar("T")
 
@@ -28,14 +31,12 @@ def start_thread(work: Callable[[], T]) -> "Future[T]":
 
 async def call(function: Callable[[], Any], is_async: bool, seconds: float) -> Any:
     async with asyncio.timeout(seconds):
-        value = function() if is_async else await asyncio.wrap_future(start_thread(function))
-        return await value if inspect.isawaitable(value) else value
-
-
-def cancels_us(error: BaseException) -> bool:
-    """A CancelledError from something that a user's function awaited is only that function's failure."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+        with UserCode():
+            if is_async:
+                value = function()
+            else:
+                value = await asyncio.wrap_future(start_thread(partial(call_contained, function)))
+            return await value if inspect.isawaitable(value) else value
 
 
 def waits_for_thread(work: "asyncio.Future[Any]") -> bool:
@@ -52,6 +53,7 @@ def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
     """For a thread whose function turned out to wrap an async one."""
 
     async def wait() -> T:
-        return await value
+        with UserCode():
+            return await value
 
     return asyncio.run_coroutine_threadsafe(wait(), loop).result()
