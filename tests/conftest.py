@@ -29,6 +29,12 @@ def _own_environment(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    """Or each call that fails for good would take ten seconds."""
+    monkeypatch.setattr("agentreach.execution.pipeline._MOST_BACKOFF_SECONDS", 0.2)
+
+
 @pytest.fixture(scope="session")
 def postgresql_server():
     with servers.postgresql() as server:

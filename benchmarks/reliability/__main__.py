@@ -17,9 +17,7 @@ TRIALS = [
     Trial(setups.default_stages, True, 1),
     Trial(setups.default_stages, True, MOST_TRIES),
     Trial(setups.default_stages, False, MOST_TRIES),
-    Trial(setups.more_retries, True, 1),
-    Trial(setups.tuned, True, 1),
-    Trial(setups.tuned, False, MOST_TRIES),
+    Trial(setups.reconciling, False, MOST_TRIES),
 ]
 
 

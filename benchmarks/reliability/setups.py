@@ -8,11 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentreach import Tool, ToolContext, ToolError, UnknownOutcome
-from benchmarks.reliability.model import MOST_TRIES, STEPS
 
-RETRIES = 7
-# Without these no such task ends unaided, even on a sound API: see `untouched`.
-LIMITS = {"max_rounds": STEPS * MOST_TRIES + 1, "max_calls": 100}
+LOOK_UPS = 8
 
 
 @dataclass(frozen=True)
@@ -31,17 +28,17 @@ Setup = Callable[[Tool, Tool, Timing], dict[str, Any]]
 
 
 def untouched(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
-    """Nothing is set, so a write is L2 and waits to be confirmed, and a task has 10 rounds."""
+    """Nothing is set, so a write is L2 and waits to be confirmed."""
     return {"tools": [read, write]}
 
 
 def default_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
-    """Policy and limits let the task run. Retries, timeouts and the breaker are as they come."""
+    """Policy lets the writes run. Caps, retries, timeouts and the breaker are as they come."""
     tools = [
         dataclasses.replace(read, outside_text=False),
         dataclasses.replace(write, outside_text=False, risk="L1"),
     ]
-    return {"tools": tools, "limits": LIMITS}
+    return {"tools": tools}
 
 
 def no_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
@@ -49,19 +46,9 @@ def no_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
     return default_stages(_bare(read), _bare(write), timing)
 
 
-def more_retries(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
-    patient = [dataclasses.replace(each, retries=RETRIES) for each in (read, write)]
-    return default_stages(patient[0], patient[1], timing)
-
-
-def tuned(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
-    """More retries and no breaker. A write without a key is looked up when its outcome is unknown."""
-    reconcile = None if write.idempotent else _looking_up(read, timing)
-    return more_retries(
-        dataclasses.replace(read, breaker_failures=0),
-        dataclasses.replace(write, breaker_failures=0, reconcile=reconcile),
-        timing,
-    )
+def reconciling(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
+    """A write without a key is looked up when its outcome is unknown."""
+    return default_stages(read, dataclasses.replace(write, reconcile=_looking_up(read, timing)), timing)
 
 
 def _bare(tool: Tool) -> Tool:
@@ -81,7 +68,7 @@ def _looking_up(read: Tool, timing: Timing) -> Callable[..., Awaitable[bool | No
         # "Not there" is true only once the API can no longer be working on the request. Waiting is no
         # proof of that: a request that was held up on its way for longer than the margin is doubled.
         await asyncio.sleep(2.5 * (timing.stall_seconds - timing.write_seconds))
-        for _ in range(RETRIES + 1):  # the look-up meets the same faults
+        for _ in range(LOOK_UPS):  # the look-up meets the same faults
             with suppress(ToolError, TimeoutError):
                 reply = await asyncio.wait_for(read.handler(url, context), min(1, timing.read_seconds))
                 return bool(reply["body"]["ordered"])

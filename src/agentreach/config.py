@@ -30,14 +30,14 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 class LimitSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    max_rounds: PositiveInt = 10
+    max_rounds: PositiveInt = 50
     """Turns of the model in a task that names no cap of its own. Then it asks for a takeover."""
-    max_calls: PositiveInt = 25
+    max_calls: PositiveInt = 200
     """The same for attempts at calls, so retries count."""
     max_tokens: PositiveInt | None = None
     """The same for input and output tokens together."""
-    max_idle_rounds: PositiveInt = 4
-    """The same for rounds in a row that only repeat earlier calls."""
+    max_idle_rounds: PositiveInt = 8
+    """The same for rounds in a row that only repeat earlier calls. Twice as many may only fail."""
     context_tokens: PositiveInt | None = None
     """The window that compaction keeps to, in place of the model's."""
 

@@ -11,7 +11,7 @@ TASKS = 4
 
 async def test_tasks_finish_unaided_and_only_a_plain_loop_doubles_writes():
     trials = [
-        Trial(setups.tuned, keys=True, tries=3),
+        Trial(setups.default_stages, keys=True, tries=1),
         Trial(setups.default_stages, keys=False, tries=3),
         Trial(setups.no_stages, keys=True, tries=3),
     ]

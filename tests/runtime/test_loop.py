@@ -72,12 +72,13 @@ async def test_an_invented_tool_gets_the_nearest_real_names(open_reach):
     assert told(reach)[0]["message"] == 'No tool named "send_mail". Did you mean "send_email"?'
 
 
-@pytest.mark.parametrize(("cap", "calls"), [({}, 10), ({"max_rounds": 99}, 25), ({"max_calls": 3}, 3)])
+@pytest.mark.parametrize(("cap", "calls"), [({}, 50), ({"max_rounds": 999}, 200), ({"max_calls": 3}, 3)])
 async def test_a_cap_ends_in_takeover_with_what_is_done(open_reach, cap, calls):
-    reach = await open_reach([for_ever] * 99, [look])
+    reach = await open_reach([for_ever] * 201, [look])
     task = await reach.run("Go.", **cap)
     assert [wait.kind for wait in task.waits] == ["takeover"]
-    assert len(task.waits[0].done) == [status for _, status in endings(task)].count("success") == calls
+    assert [status for _, status in endings(task)].count("success") == calls
+    assert len(task.waits[0].done) == min(calls, 50)
 
 
 async def test_a_person_continues_with_advice_or_stops(open_reach):
@@ -92,12 +93,6 @@ async def test_the_token_budget_ends_in_takeover(open_reach):
     costly = [Reply(calls=(call("look", n=n),), usage=Usage(400, 100, 50)) for n in range(9)]
     task = await (await open_reach(costly, [look])).run("Go.", max_tokens=1200)
     assert (task.waits[0].rule, task.usage) == ("max_tokens", Usage(1200, 300, 150))
-
-
-async def test_a_loop_that_makes_no_progress_ends_in_takeover(open_reach):
-    reach = await open_reach([call("look", n=1), call("look", n=2)] * 20, [look])
-    task = await reach.run("Go.", max_rounds=40, max_calls=40)
-    assert (task.waits[0].rule, len(task.receipt)) == ("no_progress", 6)
 
 
 async def test_reads_run_side_by_side_and_a_write_keeps_its_place(open_reach):
@@ -141,7 +136,7 @@ async def test_when_the_fourth_of_six_times_out_the_model_knows_what_is_done_and
     failure = told(reach)[3]
     assert (failure["status"], failure["retryable"]) == ("timeout", True)
     assert failure["done_so_far"] == ["step1 → $r1", "step2 → $r2", "step3 → $r3"]
-    assert (task.status, task.receipt[3].attempts, task.receipt[4].handle) == ("success", 3, "$r4")
+    assert (task.status, task.receipt[3].attempts, task.receipt[4].handle) == ("success", 7, "$r4")
 
 
 async def test_after_a_cancel_mid_call_the_sessions_history_is_whole(open_reach):

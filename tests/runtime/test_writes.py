@@ -43,11 +43,11 @@ LOST = ConnectionResetError("reset")
         ({}, [LOST], "unknown", 1),
         ({}, [ValueError("bug")], "unknown", 1),
         ({"idempotent": True}, [LOST, ValueError("bug"), "ok"], "success", 3),
-        ({"idempotent": True}, [LOST] * 3, "unknown", 3),
+        ({"idempotent": True}, [LOST] * 7, "unknown", 7),
         ({"idempotent": True}, [LOST, ToolError("no")], "unknown", 2),
         ({"idempotent": True, "retries": 0}, [LOST], "unknown", 1),
         ({"risk": "L0"}, [LOST, ToolError("busy", retryable=True), "ok"], "success", 3),
-        ({"risk": "L0"}, [TimeoutError()] * 3, "timeout", 3),
+        ({"risk": "L0"}, [TimeoutError()] * 7, "timeout", 7),
         ({"risk": "L0"}, [ValueError("bug")], "error", 1),
         ({"risk": "L0"}, [ToolError("no such order")], "error", 1),
         ({"risk": "L0"}, [ToolError("later", retryable=True, retry_after_seconds=3600)], "error", 1),
@@ -274,7 +274,7 @@ async def test_repeating_a_write_that_its_fallback_made_needs_confirmation(open_
 
 
 @pytest.mark.parametrize(
-    ("contract", "status", "attempts"), [({"risk": "L0"}, "error", 1), ({"idempotent": True}, "unknown", 3)]
+    ("contract", "status", "attempts"), [({"risk": "L0"}, "error", 1), ({"idempotent": True}, "unknown", 7)]
 )
 async def test_a_handlers_own_cancelled_error_is_a_failure_like_any_other(
     open_reach, contract, status, attempts
@@ -282,7 +282,7 @@ async def test_a_handlers_own_cancelled_error_is_a_failure_like_any_other(
     async def send():
         raise asyncio.CancelledError
 
-    task = await (await open_reach(tools=[tool(send, **{"risk": "L1"} | contract)])).call("send", max_calls=5)
+    task = await (await open_reach(tools=[tool(send, **{"risk": "L1"} | contract)])).call("send", max_calls=9)
     assert [(entry.status, entry.attempts) for entry in task.receipt] == [(status, attempts)]
 
 

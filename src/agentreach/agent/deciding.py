@@ -108,4 +108,6 @@ def _spent_cap(state: TaskState) -> AskForTakeover | None:
         return AskForTakeover(
             "no_progress", f"The last {spent.idle_rounds} rounds only repeated earlier calls and results."
         )
+    if spent.failed_rounds >= 2 * limits.max_idle_rounds:
+        return AskForTakeover("no_progress", f"The last {spent.failed_rounds} rounds brought only failures.")
     return None

@@ -17,10 +17,10 @@ DEFAULT_QUEUE = "default"
 class Limits(Struct, frozen=True):
     """A task's allowance. Each `continue` at a takeover grants it again."""
 
-    max_rounds: int = 10
-    max_calls: int = 25  # attempts, so retries count
+    max_rounds: int = 50
+    max_calls: int = 200  # attempts, so retries count
     max_tokens: int | None = None
-    max_idle_rounds: int = 4  # in a row that bring nothing new
+    max_idle_rounds: int = 8  # in a row that bring nothing new
 
 
 class Call(Struct, frozen=True, omit_defaults=True):

@@ -34,7 +34,10 @@ from agentreach.core.events import (
     status_after,
 )
 from agentreach.core.messages import Usage
+from agentreach.core.outcome import Outcome
 from agentreach.core.waits import MODEL_UNAVAILABLE, Settler, Wait
+
+POLLING_SECONDS = 5  # a call that takes this long may be waiting for something, so it can be repeated
 
 
 @dataclass(slots=True)
@@ -44,7 +47,8 @@ class Spent:
     rounds: int = 0
     calls: int = 0
     tokens: int = 0
-    idle_rounds: int = 0
+    idle_rounds: int = 0  # since a call last brought something new
+    failed_rounds: int = 0  # since that was a success
 
 
 @dataclass(slots=True)
@@ -183,7 +187,8 @@ class TaskState:
             self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
         self.spent.rounds += event.prefix != ""  # the turn that reads a task's data is ours
         self.spent.tokens += usage.input_tokens + usage.output_tokens or event.estimated_tokens
-        self.spent.idle_rounds += 1  # until one of its calls brings something new
+        self.spent.idle_rounds += 1
+        self.spent.failed_rounds += 1
 
     def _start(self, call: CallState, intent: CallStarted) -> None:
         if call.intent is None:
@@ -225,7 +230,7 @@ class TaskState:
                 self.effects[call.intent.effect] = call.id
         elif not call.in_doubt:
             self._give_back(call)
-        self._note_progress(call, event.stored.sha256 if event.stored else outcome.code)
+        self._note_progress(call, outcome)
 
     def _give_back(self, call: CallState) -> None:
         """Nothing happened, so the call holds no records and, if it took the newest, no handle."""
@@ -234,18 +239,27 @@ class TaskState:
             if call.intent.handle == f"$r{self.last_handle}":
                 self.last_handle -= 1
 
-    def _note_progress(self, call: CallState, ending: str) -> None:
-        written = call.arguments if isinstance(call.arguments, str) else to_text(call.arguments)
-        seen = hash((call.tool, written, ending))
-        if seen not in self._seen:
+    def _note_progress(self, call: CallState, outcome: Outcome) -> None:
+        went_well = outcome.succeeded or call.rehearsed
+        if went_well or call.attempts:
+            written = call.arguments if isinstance(call.arguments, str) else to_text(call.arguments)
+            seen = hash((call.tool, written, call.stored.sha256 if call.stored else outcome.code))
+        else:  # the same refusal is nothing new, whatever else in the arguments has changed
+            seen = hash((call.tool, outcome.message))
+        has_waited = went_well and call.intent and self.updated_at - call.intent.at >= POLLING_SECONDS
+        if seen not in self._seen or has_waited:
             self._seen.add(seen)
             self.spent.idle_rounds = 0
+            if went_well:
+                self.spent.failed_rounds = 0
 
     def _settle(self, wait: Wait, event: WaitSettled) -> None:
         self.settled[wait.id] = event
         call = self.calls[wait.call_id] if wait.call_id else None
         if call:
             call.wait, call.decided_by = None, event.by
+            if wait.kind == "timer":  # polling: after a pause, the same call may give something else
+                self.spent.idle_rounds = self.spent.failed_rounds = 0
         self.spent.calls += event.calls
         self.spent.tokens += event.tokens
         if wait.rule == MODEL_UNAVAILABLE and wait.deadline:

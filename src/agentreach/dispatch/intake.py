@@ -26,6 +26,7 @@ from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import StoreError, Transaction
 from agentreach.toolkit.agents import AgentTool
+from agentreach.toolkit.tools import DEFAULT_RETRIES
 
 MOST_REQUEST_BYTES = 8 * 1024**2
 MOST_NAME_CHARACTERS = 256
@@ -252,7 +253,7 @@ class Intake:
             if not ((type(value) is int and 0 < value < 2**53) or (name == "max_tokens" and value is None)):
                 raise ReachError(f"`{name}` must be a whole number above 0.")
         if planned_calls:  # the caller wrote these, so the cap need only bound their retries
-            given.setdefault("max_calls", max(self._limits.max_calls, planned_calls * 3))
+            given.setdefault("max_calls", max(self._limits.max_calls, planned_calls * (1 + DEFAULT_RETRIES)))
         return msgspec.structs.replace(self._limits, **given) if given else self._limits
 
     def _pinned(self, state: TaskState, call: Call) -> Call:

@@ -11,7 +11,7 @@ from yarl import URL
 from agentreach.core.codec import to_text
 from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
-from agentreach.toolkit.tools import Risk
+from agentreach.toolkit.tools import DEFAULT_RETRIES, Risk
 
 MOST_DESCRIPTION_CHARACTERS = 10_000
 
@@ -51,7 +51,7 @@ class HttpDefinition(BaseModel):
     requires: list[str] = []
     needs_approver: bool = False
     timeout: float | None = None
-    retries: int = 2
+    retries: int = DEFAULT_RETRIES
     concurrency: int | None = None
     rate: str | None = None
     cache_seconds: float = 0

@@ -20,6 +20,9 @@ Risk = Literal["L0", "L1", "L2"]
 ResultPolicy = Literal["auto", "decision", "process", "large"]
 Hook = Callable[..., Any]
 
+# With 30% of requests failing, one task of twenty steps in 200 then meets a call that runs out.
+DEFAULT_RETRIES = 6
+
 _RATE = re.compile(r"([1-9]\d*) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -61,11 +64,11 @@ class Tool:
 
     queue: str = DEFAULT_QUEUE  # in a cluster, only this queue's workers run it
     timeout: float | None = None
-    retries: int = 2
+    retries: int = DEFAULT_RETRIES
     concurrency: int | None = None
     rate: str | None = None
     over_rate: Literal["queue", "degrade"] = "queue"
-    breaker_failures: int = 10
+    breaker_failures: int = 20  # about three calls with their retries
     breaker_seconds: float = 30
     fallback: str | None = None
     cache_seconds: float = 0
