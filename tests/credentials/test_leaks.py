@@ -119,7 +119,7 @@ def a_file(context: ToolContext):
     return File(path, f"{quote_plus(context.credential)}.txt", {"about": context.credential})
 
 
-async def test_a_workbook_that_holds_it(open_reach, monkeypatch, tmp_path):
+async def test_a_workbook_that_holds_it_is_withheld(open_reach, monkeypatch, tmp_path):
     monkeypatch.setenv("CRM_TOKEN", SECRET)
     book = openpyxl.Workbook()
     book.active.append(["key", SECRET])
@@ -127,8 +127,9 @@ async def test_a_workbook_that_holds_it(open_reach, monkeypatch, tmp_path):
     keys = tool(lambda: File(tmp_path / "keys.xlsx"), name="keys", risk="L0")
     reach = await open_reach(tools=[keys], credentials={"crm": {"type": "env", "variable": "CRM_TOKEN"}})
     task = await reach.call("keys")
-    with (await reach.result(task.id, "$r1")).path.open("rb") as stored:
-        assert list(openpyxl.load_workbook(stored).active.values) == [("key", "[redacted]")]
+    assert (task.outcome.code, task.outcome.handle) == ("invalid_result", None)
+    assert "withheld, because it holds a credential" in task.outcome.message
+    assert not list(tmp_path.rglob("results/*/*"))
 
 
 def reporting(context: ToolContext):

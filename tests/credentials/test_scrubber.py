@@ -1,5 +1,6 @@
 import base64
 import html
+import json
 import random
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ from agentreach.core import codec, masking
 from agentreach.core.masking import HIDDEN, Scrubber
 
 SECRETS = st.text('ABCXYZ0189-_./+=!&"\\ 密é', min_size=8, max_size=60).filter(
-    lambda text: text == text.strip()
+    lambda text: text == text.strip() and not text.replace("-", "").replace("_", "").isalnum()
 )
 AROUND = st.text("mnop,，\n", max_size=20)
 
@@ -73,3 +74,65 @@ def test_rotation_forgets_only_tokens_that_are_no_longer_used(monkeypatch):
     known = ["from-the-settings", "in-constant-use", *tokens[-45:]]
     assert scrubber.json(known) == [HIDDEN] * len(known)
     assert not scrubber.finds(codec.encode(tokens[:400]))
+
+
+TOKEN = "FAKE-tok-9f8e7d6c5b4a39281706"
+LINES = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7", "x1y2z3+Qw/8=="]
+PEM = "-----BEGIN PRIVATE KEY-----\r\n{}\r\n{}\r\n-----END PRIVATE KEY-----".format(*LINES)
+ACCOUNT = json.dumps({"project_id": "shop-prod", "email": "a@example.com", "private_key": PEM, "x": [TOKEN]})
+
+
+@pytest.mark.parametrize(
+    ("secret", "parts"),
+    [
+        (PEM, LINES),
+        (ACCOUNT, [*LINES, TOKEN]),
+        (base64.b64encode(ACCOUNT.encode()).decode(), [*LINES, TOKEN]),
+        ('{"账号": "shop-prod", "密钥": "p@ss w0rd!"}', ["p@ss w0rd!"]),
+        (f"[default]\nproject = shop-prod\naws_secret_access_key = {TOKEN}", [TOKEN]),
+        ("Server=shop-prod;User Id=a@example.com;Password=s3cr3t!x", ["s3cr3t!x"]),
+        ("amqp://shop-prod:s3cr%40t!x@mq.example.com", ["s3cr@t!x"]),
+        (f"a@example.com:{TOKEN}", [TOKEN]),
+    ],
+)
+def test_the_secret_parts_of_a_credential_are_hidden_and_its_other_parts_are_not(secret, parts):
+    public = ["shop-prod", "a@example.com", "-----BEGIN PRIVATE KEY-----"]
+    assert knowing(secret).json([*parts, *public]) == [HIDDEN] * len(parts) + public
+
+
+@given(st.integers(0, 17), st.integers(12, 29), AROUND)
+def test_any_long_piece_of_a_token_is_hidden_in_an_error(start, length, around):
+    piece = TOKEN[start : start + length]
+    assert knowing(TOKEN).text(f"{around} {piece} {around}") == f"{around} {HIDDEN} {around}"
+
+
+@pytest.mark.parametrize("mark", ["…", "...", "*****"])
+def test_both_ends_of_a_shortened_token_are_hidden(mark):
+    scrubber, hidden = knowing(TOKEN), f"key {HIDDEN}{mark}{HIDDEN}'"
+    assert scrubber.text(f"key {TOKEN[:6]}{mark}{TOKEN[-6:]}'") == hidden
+    assert scrubber.json([f"key {TOKEN[:10]}{mark}{TOKEN[-10:]}'"]) == [hidden]
+
+
+def test_text_that_only_starts_as_a_secret_does_is_left_alone():
+    scrubber = knowing(
+        "sk-proj-Zq8vXw3kLmTn5r", "production-Zq8vXw3k", f"https://example.com/hook?key={TOKEN}"
+    )
+    data = ["keys look like sk-proj-...", "now in production…", "see https://example.com/…"]
+    assert scrubber.json(data) is data
+
+
+@pytest.mark.parametrize("weak", ["12345678", "123456", "postgres", "admin", "Password", "芝麻开门"])
+def test_a_weak_password_is_hidden_only_where_it_stands_as_one(weak):
+    scrubber = knowing(weak)
+    data = [f"138{weak}", weak, f"bob@{weak}.com", {"author": weak, weak: 12345678}, f"订单{weak}已发货"]
+    assert scrubber.json(data) is data
+    assert scrubber.binary(codec.encode(data)) == codec.encode(data)
+    for form in ("DB_PASSWORD={}", "pg://u:{}@db", '{{"pwd": "{}"}}', "密码是{}。", "the password is {}"):
+        assert scrubber.json({"t": form.format(weak)}) == {"t": form.format(HIDDEN)}
+    assert scrubber.json({"password": weak}) == {"password": HIDDEN}
+    assert scrubber.text(f"refused {weak}, not 1{weak}") == f"refused {HIDDEN}, not 1{weak}"
+    assert scrubber.for_holder_of(weak).json([weak, f"1{weak}"]) == [HIDDEN, f"1{weak}"]
+
+
+def test_a_word_with_a_number_is_hidden_only_as_a_whole_word():
+    assert knowing("admin123").json(["admin123", "admin1234@x.cn"]) == [HIDDEN, "admin1234@x.cn"]

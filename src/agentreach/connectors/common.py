@@ -13,15 +13,13 @@ from typing import Annotated
 from pydantic import Field, SecretStr
 
 from agentreach import ConfigError, Folders, Tool, ToolError
+from agentreach.secret_names import is_secret_name
 
 MB = 1024 * 1024
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
-# Any other header may be a credential. These are left unscrubbed, since their values occur in data.
-_PUBLIC_HEADER = re.compile(
-    r"accept.*|content-.*|user-agent|referer|origin|.*(version|(?<!session)-id)", re.I
-)
+_WITH_SCHEME = re.compile(r"(bearer|basic) +\S+", re.IGNORECASE)
 
 
 def with_notes(tool: Tool, *notes: str) -> Tool:
@@ -45,7 +43,12 @@ def credential_header(name: str, credential: str | None) -> dict[str, str]:
 
 
 def secret_headers(headers: Mapping[str, str]) -> dict[str, SecretStr]:
-    return {name: SecretStr(it.strip()) for name, it in headers.items() if not _PUBLIC_HEADER.fullmatch(name)}
+    """Those named as one. Any other value, such as a tenant's name, occurs in ordinary data."""
+    return {
+        name: SecretStr(value.strip())
+        for name, value in headers.items()
+        if is_secret_name(name) or _WITH_SCHEME.fullmatch(value.strip())
+    }
 
 
 def missing_extra(what: str, extra: str) -> ConfigError:

@@ -1,29 +1,35 @@
 """Keeping secrets out: known values are scrubbed on the way in, likely ones are masked in views."""
 
-import base64
-import html
-import json
+import copy
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from agentreach.core import codec
+from agentreach.core.pieces import CUT_MARKS, Pieces, Span
+from agentreach.core.spellings import Spellings, Where, is_ordinary, spellings_of
 
 HIDDEN = "[redacted]"
-_ANYWHERE_LENGTH = 8  # a shorter secret is hidden only as a whole word, or it would eat ordinary data
 _MOST_ROTATING = 5000  # beyond these, the half that has gone unused the longest is forgotten
-_CUT = "…"  # marks where a text was cut, perhaps inside a secret
-_CUT_LENGTH = 6  # less of a secret than this cannot be told from ordinary text
+_MAX_CUTTABLE = 100  # pieces are looked for of this many rotating secrets, those used last
 _WORD_BYTES = 8
 _INDEXED_BYTES = 2 * _WORD_BYTES - 1
+_CUT_MARKS = [mark.encode() for mark in CUT_MARKS]
+_OTHER_ENCODINGS = ("utf-16-le", "utf-16-be", "gb18030")
 
-_HEADER_VALUE = re.compile(r"(?:bearer|basic|token) +(\S+)|[\w-]+ +(\S{16,})", re.IGNORECASE)
+# A word may also start after an escape, such as \n or %3D.
+_WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
+_BEFORE_PASSWORD = re.compile(
+    r"(?:(?:passw(?:or)?d|passphrase|pass(?=\W{,3}[:=])|pwd|secret|token|credential|bearer|auth(?:orization)?"
+    r"|(?:api|app|access|secret|private)[ _-]?key|identified by|密码|口令|密钥|令牌|授权码)(?: is|是|为)?"
+    r"""[\s"'\\:=：>\[]{,8}|://[^/\s:@]*:)\Z""",
+    re.IGNORECASE,
+)
+_BEFORE_CHARACTERS = 80
 _SECRET_KEY = re.compile(
     r"(^|[_\-. ])(pass(word|wd|phrase)|pwd|secret|token|api[_-]?key|private[_-]?key|authorization|cookie)$"
     r"|(password|secret|(access|refresh|auth)token)$|密码|密钥|口令|令牌",
@@ -47,16 +53,19 @@ class _Index:
     """
 
     def __init__(self) -> None:
+        self.where: dict[str, Where] = {}
+        self.in_other_encodings: list[bytes] = []  # of the spellings that are not ASCII
         self._short: list[bytes] = []
         self._by_word: dict[int, list[bytes]] = {}
-        self._by_start: dict[str, list[str]] = {}
-        self.longest = 0
 
-    def add(self, spellings: Iterable[str]) -> None:
-        for spelling in spellings:
+    def add(self, spellings: Mapping[str, Where]) -> None:
+        for spelling, where in spellings.items():
+            if spelling in self.where:
+                continue
+            self.where[spelling] = where
+            if where is Where.ANYWHERE and not spelling.isascii():
+                self.in_other_encodings += map(spelling.encode, _OTHER_ENCODINGS)
             needle = spelling.encode()
-            self._by_start.setdefault(spelling[:_CUT_LENGTH], []).append(spelling)
-            self.longest = max(self.longest, len(spelling))
             if len(needle) < _INDEXED_BYTES:
                 self._short.append(needle)
                 continue
@@ -64,30 +73,26 @@ class _Index:
                 word = int.from_bytes(needle[start : start + _WORD_BYTES], sys.byteorder)
                 self._by_word[word] = [*self._by_word.get(word, ()), needle]
 
-    def found_in(self, content: bytes) -> list[bytes]:
+    def found_in(self, content: bytes) -> list[str]:
         """The longest first, as one may hold another."""
         words = self._by_word.keys() & _words(content) if self._by_word else ()
         suspects = {needle for word in words for needle in self._by_word[word]}.union(self._short)
-        return sorted((needle for needle in suspects if needle in content), key=len, reverse=True)
-
-    def without_cut_secret(self, text: str) -> str:
-        """For a text whose end was cut off."""
-        for place in range(max(0, len(text) - self.longest), len(text) - _CUT_LENGTH + 1):
-            if spellings := self._by_start.get(text[place : place + _CUT_LENGTH]):
-                rest = text[place:]
-                if any(spelling.startswith(rest) for spelling in spellings):
-                    return text[:place] + HIDDEN
-        return text
+        return sorted((needle.decode() for needle in suspects if needle in content), key=len, reverse=True)
 
 
 class Scrubber:
-    """Knows the credentials that this process has handled, in the spellings an upstream may echo."""
+    """Knows the credentials that this process has handled, in the spellings an upstream may echo.
+
+    `text` is for errors and logs, and hides whatever may be a secret. The other methods are for a
+    user's data, and leave a weak password alone unless it stands there as a password.
+    """
 
     def __init__(self) -> None:
-        # Each secret with its spellings.
-        self._lasting: dict[str, set[str]] = {}
-        self._rotating: dict[str, set[str]] = {}  # the one used last comes last
+        self._lasting: dict[str, Spellings] = {}
+        self._rotating: dict[str, Spellings] = {}  # the one used last comes last
         self._index = _Index()
+        self._pieces: Pieces | None = None  # made when needed
+        self._handed = ""
         self._learning = threading.Lock()
 
     def learn(self, secret: str, *, rotating: bool = False) -> None:
@@ -95,106 +100,129 @@ class Scrubber:
         if not secret or secret in self._lasting:
             return
         with self._learning:
+            if secret != next(reversed(self._rotating), None):
+                self._pieces = None
             if (spellings := self._rotating.pop(secret, None)) is None:
-                self._index.add(spellings := _spellings_of(secret))
+                spellings = spellings_of(secret)
+                self._index.add(spellings.whole)
             (self._rotating if rotating else self._lasting)[secret] = spellings
             if len(self._rotating) > _MOST_ROTATING:
                 self._forget_oldest()
 
+    def for_holder_of(self, credential: str | None) -> "Scrubber":
+        """For the result of a handler that was given this credential, and may echo it with no label."""
+        handed = (credential or "").rpartition(" ")[2]
+        if not is_ordinary(handed):
+            return self
+        wary = copy.copy(self)
+        wary._handed = handed
+        return wary
+
     @property
     def knows_any(self) -> bool:
-        return bool(self._index.longest)
+        return bool(self._index.where)
 
     def text(self, text: str) -> str:
-        if not self._index.longest:
+        if not self.knows_any:
             return text
-        for needle in self._index.found_in(text.encode(errors="surrogatepass")):
-            text = _hide(needle.decode(), text)
-        return self._without_cut_secrets(text) if _CUT in text else text
+        text = self._scrubbed(text, is_data=False)
+        return _without(text, self._known_pieces().anywhere(text))
 
     def trace(self, error: BaseException) -> str:
         return self.text("".join(traceback.format_exception(error)))
 
     def finds(self, encoded_json: bytes) -> bool:
-        if self._index.found_in(encoded_json):
-            return True
-        if not self._index.longest or _CUT.encode() not in encoded_json:
-            return False
-        text = encoded_json.decode()
-        return self._without_cut_secrets(text) != text
+        return self.binary(encoded_json) != encoded_json
 
     def finds_in(self, value: Any) -> bool:
-        return bool(self._index.longest) and self.finds(codec.encode(value))
+        return self.knows_any and self.finds(codec.encode(value))
 
     def json(self, value: Any) -> Any:
         """A JSON value without secrets. It is the same object if it held none."""
-        return self._walk(value) if self.finds_in(value) else value
+        if not self.finds_in(value):
+            return value
+        scrubbed = self._walk(value)
+        return value if scrubbed == value else scrubbed
 
     def binary(self, content: bytes) -> bytes:
-        for needle in self._index.found_in(content):
-            if len(needle) >= _ANYWHERE_LENGTH:
-                content = content.replace(needle, HIDDEN.encode())
-        return content
+        if not self.knows_any:
+            return content
+        found = self._index.found_in(content)
+        if not (found or any(mark in content for mark in _CUT_MARKS)):
+            return content
+        text = self._without_found(content.decode(errors="surrogateescape"), found, "", is_data=True)
+        return text.encode(errors="surrogateescape")
+
+    def finds_disguised(self, content: bytes) -> bool:
+        """What `binary` cannot take out: a secret in UTF-16, UTF-32 or GBK, or broken over lines."""
+        if any(needle in content for needle in self._index.in_other_encodings):
+            return True
+        joined = content.translate(None, b"\0\r\n")
+        found = self._index.found_in(joined)
+        if any(self._index.where.get(spelling) is Where.ANYWHERE for spelling in found):
+            return True
+        return bool(found) and self.finds(content.replace(b"\0", b""))
 
     def _forget_oldest(self) -> None:
         self._rotating = dict(islice(self._rotating.items(), _MOST_ROTATING // 2, None))
         index = _Index()
         for spellings in (self._lasting | self._rotating).values():
-            index.add(spellings)
+            index.add(spellings.whole)
         self._index = index
 
-    def _without_cut_secrets(self, text: str) -> str:
-        *cut, rest = text.split(_CUT)
-        return _CUT.join([*map(self._index.without_cut_secret, cut), rest])
+    def _known_pieces(self) -> Pieces:
+        with self._learning:
+            if self._pieces is None:
+                known = [*self._lasting.values(), *islice(reversed(self._rotating.values()), _MAX_CUTTABLE)]
+                self._pieces = Pieces(spelling for it in known for spelling in it.cuttable)
+            return self._pieces
 
-    def _walk(self, value: Any) -> Any:
+    def _scrubbed(self, text: str, label: str = "", *, is_data: bool) -> str:
+        found = self._index.found_in(text.encode(errors="surrogatepass"))
+        return self._without_found(text, found, label, is_data=is_data)
+
+    def _without_found(self, text: str, found: list[str], label: str, *, is_data: bool) -> str:
+        """`label` is the key that the text stands under."""
+        for spelling in found:
+            where = self._index.where.get(spelling, Where.ANYWHERE)
+            if where is Where.ANYWHERE:
+                text = text.replace(spelling, HIDDEN)
+                continue
+            spans = _as_word(spelling, text)
+            if where is Where.AS_PASSWORD and is_data and spelling != self._handed:
+                spans = [span for span in spans if _follows_password_label(text, span[0], label)]
+            text = _without(text, spans)
+        if any(mark in text for mark in CUT_MARKS):
+            return _without(text, self._known_pieces().at_cuts(text, is_data=is_data))
+        return text
+
+    def _walk(self, value: Any, label: str = "") -> Any:
         if isinstance(value, dict):
-            return {self.text(key): self._walk(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._walk(item) for item in value]
-        if type(value) is int and len(digits := str(value)) >= _ANYWHERE_LENGTH:
-            return HIDDEN if digits in self._lasting or digits in self._rotating else value
-        return self.text(value) if isinstance(value, str) else value
+            return {self._walk(key): self._walk(item, str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(self._walk(item, label) for item in value)
+        if type(value) is int:
+            return HIDDEN if self._walk(str(value), label) == HIDDEN else value
+        return self._scrubbed(value, label, is_data=True) if isinstance(value, str) else value
 
 
 def _words(content: bytes) -> "memoryview[int]":
     return memoryview(content)[: len(content) - len(content) % _WORD_BYTES].cast("Q")
 
 
-def _hide(spelling: str, text: str) -> str:
-    if len(spelling.encode()) >= _ANYWHERE_LENGTH:
-        return text.replace(spelling, HIDDEN)
-    return re.sub(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", HIDDEN, text)
+def _as_word(spelling: str, text: str) -> list[Span]:
+    places = re.finditer(rf"{re.escape(spelling)}(?![A-Za-z0-9])", text)
+    return [place.span() for place in places if _WORD_START.match(text, place.start())]
 
 
-def _spellings_of(secret: str) -> set[str]:
-    spellings = {spelling for part in _parts_of(secret) for spelling in (*_escaped(part), *_base64(part))}
-    return spellings | {codec.to_text(spelling)[1:-1] for spelling in spellings}  # as `finds` meets them
+def _follows_password_label(text: str, place: int, label: str) -> bool:
+    return bool(_BEFORE_PASSWORD.search(text[max(0, place - _BEFORE_CHARACTERS) : place] or f"{label}:"))
 
 
-def _parts_of(secret: str) -> Iterator[str]:
-    """Of a header's value such as "Token abc", an upstream may echo "abc" alone."""
-    yield secret
-    if header := _HEADER_VALUE.fullmatch(secret):
-        yield (token := header[1] or header[2])
-        if secret.lower().startswith("basic "):
-            with suppress(ValueError):
-                user, _, password = base64.b64decode(token, validate=True).decode().partition(":")
-                # Some APIs take the key as the user's name, with "X" or nothing for a password.
-                yield from filter(None, [password if len(password) > 1 else user])
-
-
-def _escaped(secret: str) -> Iterator[str]:
-    in_json = json.dumps(secret)[1:-1]
-    yield from (secret, repr(secret)[1:-1], html.escape(secret), in_json, in_json.replace("/", r"\/"))
-    yield html.escape(secret, quote=False)  # as XML has it
-    for in_url in (quote(secret), quote(secret, safe=""), quote_plus(secret)):
-        yield from (in_url, re.sub("%..", lambda escape: escape[0].lower(), in_url))
-
-
-def _base64(secret: str) -> Iterator[str]:
-    """Inside a longer base64 text, such as a Basic header, a secret starts at one of three alignments."""
-    for shift in range(3 if len(secret.encode()) >= _ANYWHERE_LENGTH else 0):
-        padded = bytes(shift) + secret.encode()
-        inner = base64.b64encode(padded).decode()[(shift * 4 + 2) // 3 : len(padded) * 4 // 3]
-        yield from (inner, quote(inner, safe=""), inner.replace("+", "-").replace("/", "_"))
+def _without(text: str, spans: Iterable[Span]) -> str:
+    kept, place = [], 0
+    for start, end in spans:
+        if start >= place:
+            kept.append(text[place:start])
+        place = max(place, end)
+    return HIDDEN.join([*kept, text[place:]])

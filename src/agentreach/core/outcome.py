@@ -46,3 +46,4 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     rows: int = 0
     columns: dict[str, str] = {}  # each with its type
     name: str = ""  # of a file
+    has_placeholder: bool = False  # whether "[redacted]" stands in it, whoever put it there

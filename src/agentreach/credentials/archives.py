@@ -1,138 +1,163 @@
-"""Scrubbing a file, also inside zip and gzip archives. Word, Excel and PowerPoint files are zip archives.
+"""What a packed file holds: the parts of an archive, a mail or a PDF, and an Office file's text."""
 
-An archive that holds no known secret stays the same, byte for byte. One that holds any is packed again.
-"""
-
+import base64
+import binascii
+import bz2
+import email
 import gzip
+import io
+import json
+import lzma
 import re
+import shutil
+import subprocess
+import sys
+import tarfile
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import IO, Any
 
-from agentreach.core.masking import Scrubber
+START_BYTES = 16 * 1024  # enough to tell a file's kind
+MAX_DOCUMENT_BYTES = 256 * 1024**2  # of a PDF, a mail or an Office file's text, which are read whole
+PDF_SECONDS = 60
 
-MOST_UNPACKED_BYTES = 8 * 1024**3
-MOST_DEPTH = 4
-
-_CHUNK_BYTES = 4 * 1024**2
-_OVERLAP_BYTES = 256 * 1024  # a secret, or the paragraph that holds it, may span two chunks
-_ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b\x08"
 # RuntimeError stands for a password, or an unknown way of packing.
-_UNREADABLE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError, ValueError)
+DAMAGED = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    lzma.LZMAError,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
+
+Unpack = Callable[[IO[bytes]], Iterator[Any]]  # gives each part as an open file
+
 # Office cuts a paragraph into runs wherever the format or the spelling check changes, also inside a word.
-_PROSE_PART = re.compile(r"(word|ppt)/.*\.xml|xl/sharedStrings\.xml")
-_PARAGRAPH_END = re.compile(rb"(</(?:w:p|a:p|si)>)")
-_RUN = re.compile(rb"(<(?:[wa]:)?t(?: [^<>]*)?>)([^<]*)")
+_PROSE_PART = re.compile(r"(word|ppt)/.*\.xml|xl/sharedStrings\.xml|content\.xml")
+_PARAGRAPH_END = re.compile(rb"</(?:w:p|a:p|si|text:p)>")
+_TAG = re.compile(rb"<[^<>]*>")
+_PDF_STREAM = re.compile(rb"(?<!end)stream\r?\n")
+_PDF_KERNING = re.compile(rb"\)[-\d. ]{,20}\(")
+_PDF_HEX = re.compile(rb"<((?:[0-9A-Fa-f]{2}){8,})>")
 
 
-def scrubbed_chunks(source: IO[bytes], scrubber: Scrubber) -> Iterator[bytes]:
-    """Raises OSError for an archive that is past the limits, or that holds a secret and is damaged."""
-    if not scrubber.knows_any:
-        return iter(partial(source.read, _CHUNK_BYTES), b"")
-    return _Scrubbing(scrubber).chunks(source, "", 0)
+class Uncheckable(Exception):
+    """The file is past a limit. The text completes "The file is withheld, because"."""
 
 
-class _Scrubbing:
-    def __init__(self, scrubber: Scrubber) -> None:
-        self._scrubber = scrubber
-        self._finds = self._read_bytes = 0
+def unpacker_for(start: bytes) -> Unpack | None:
+    return next((unpack for magic, unpack in _KINDS if magic.match(start)), None)
 
-    def chunks(self, source: Any, name: str, depth: int) -> Iterator[bytes]:
-        start = source.read(len(_ZIP))
+
+def _zip(source: IO[bytes]) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(source) as archive:
+        for member in archive.infolist():
+            with suppress(OSError, *DAMAGED), archive.open(member) as part:
+                yield part
+                if _PROSE_PART.fullmatch(member.filename):
+                    part.seek(0)
+                    yield io.BytesIO(_TAG.sub(b"", _PARAGRAPH_END.sub(b" ", _whole(part))))
+
+
+def _tar(source: IO[bytes]) -> Iterator[IO[bytes] | None]:
+    with tarfile.open(fileobj=source, mode="r:") as archive:
+        yield from (archive.extractfile(member) for member in archive if member.isfile())
+
+
+def _stream(open_packed: Callable[[IO[bytes]], Any], source: IO[bytes]) -> Iterator[IO[bytes]]:
+    with open_packed(source) as part:
+        yield part
+
+
+def _zlib(source: IO[bytes]) -> Iterator[IO[bytes]]:
+    yield io.BytesIO(_inflated(_whole(source)))
+
+
+def _mail(source: IO[bytes]) -> Iterator[IO[bytes]]:
+    for part in email.message_from_bytes(_whole(source)).walk():
+        is_encoded = part.get("Content-Transfer-Encoding", "").lower() in ("base64", "quoted-printable")
+        if is_encoded and isinstance(content := part.get_payload(decode=True), bytes):
+            yield io.BytesIO(content)
+
+
+def _pdf(source: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Its streams hold attachments and forms too. Only a PDF library can read text in an embedded font."""
+    document = _whole(source)
+    yield io.BytesIO(_strings_in(document))
+    for section in document.split(b"endstream")[:-1]:
+        if not (start := _PDF_STREAM.search(section)):
+            continue
+        stream = section[start.end() :]
+        with suppress(ValueError, zlib.error):
+            if stream.rstrip().endswith(b"~>"):
+                stream = base64.a85decode(stream.strip(), adobe=True)
+            stream = _inflated(stream)
+        yield io.BytesIO(stream)
+        if b"BT" in stream:
+            yield io.BytesIO(_strings_in(stream))
+    yield io.BytesIO(_text_of_pdf(source))
+
+
+def _strings_in(pdf: bytes) -> bytes:
+    """Without the spacing that cuts words, and out of hexadecimal. The space keeps it from being a PDF."""
+    return b" " + _PDF_HEX.sub(lambda it: binascii.unhexlify(it[1]), _PDF_KERNING.sub(b"", pdf))
+
+
+def _text_of_pdf(source: IO[bytes]) -> bytes:
+    """Empty for a scan, for a PDF that cannot be opened, and where pypdfium2 is not installed."""
+    from agentreach.connectors.files import parsers
+
+    with tempfile.NamedTemporaryFile() as copy:
         source.seek(0)
-        if not start.startswith((_ZIP, _GZIP)):
-            yield from self._flat(source, self._prose if _PROSE_PART.fullmatch(name) else self._clean)
-            return
-        if depth == MOST_DEPTH:
-            raise OSError(f"it nests over {MOST_DEPTH} archives, too deep to check for credentials")
-        with tempfile.TemporaryFile() as unpacked, tempfile.TemporaryFile() as repacked:
-            if depth:  # in a compressed stream, each seek would start over
-                unpacked.writelines(self._read(source))
-                source = unpacked
-            if self._holds_secret(source, start == _ZIP, depth + 1):
-                try:
-                    (self._repack_zip if start == _ZIP else self._repack_gzip)(source, repacked, depth + 1)
-                except _UNREADABLE:
-                    raise OSError("it holds a credential, and is damaged or locked in part") from None
-                source = repacked
-            source.seek(0)
-            yield from self._flat(source, self._clean)
-
-    def _holds_secret(self, source: IO[bytes], is_zip: bool, depth: int) -> bool:
-        """Looking first spares a clean archive the cost of compressing."""
-        before = self._finds
-        with suppress(*_UNREADABLE):
-            for name, open_part in self._zip_parts(source) if is_zip else [("", partial(_gunzip, source))]:
-                self._clean(name.encode())
-                with suppress(*_UNREADABLE), open_part() as part:
-                    if any(self._finds > before for _ in self.chunks(part, name, depth)):
-                        break
-        return self._finds > before
-
-    def _zip_parts(self, source: IO[bytes]) -> list[tuple[str, Callable[[], Any]]]:
-        archive = zipfile.ZipFile(source)
-        self._check_size(sum(part.file_size for part in archive.infolist()))
-        return [(part.filename, partial(archive.open, part)) for part in archive.infolist()]
-
-    def _repack_zip(self, source: IO[bytes], target: IO[bytes], depth: int) -> None:
-        with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
-            for part in old.infolist():
-                entry = zipfile.ZipInfo(self._scrubber.text(part.filename), part.date_time)
-                entry.compress_type, entry.external_attr = part.compress_type, part.external_attr
-                entry.file_size = part.file_size  # which tells whether it needs the large format
-                with old.open(part) as content, new.open(entry, "w") as packed:
-                    packed.writelines(self.chunks(content, part.filename, depth))
-
-    def _repack_gzip(self, source: IO[bytes], target: IO[bytes], depth: int) -> None:
-        with _gunzip(source) as content, gzip.GzipFile("", "wb", 6, target) as packed:
-            packed.writelines(self.chunks(content, "", depth))
-
-    def _flat(self, source: IO[bytes], clean: Callable[[bytes], bytes]) -> Iterator[bytes]:
-        held = b""
-        for chunk in self._read(source):
-            held = clean(held + chunk)
-            yield held[:-_OVERLAP_BYTES]
-            held = held[-_OVERLAP_BYTES:]
-        yield held
-
-    def _read(self, source: IO[bytes]) -> Iterator[bytes]:
-        while chunk := source.read(_CHUNK_BYTES):
-            self._read_bytes += len(chunk)
-            self._check_size(self._read_bytes)
-            yield chunk
-
-    def _check_size(self, size: int) -> None:
-        if size > MOST_UNPACKED_BYTES:
-            raise OSError(
-                f"it unpacks to over {MOST_UNPACKED_BYTES >> 30} GB, too much to check for credentials"
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        command = [sys.executable, "-P", parsers.__file__, "pdf_lines", copy.name]
+        try:
+            done = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PDF_SECONDS, check=True
             )
-
-    def _clean(self, content: bytes) -> bytes:
-        cleaned = self._scrubber.binary(content)
-        self._finds += cleaned != content
-        return cleaned
-
-    def _prose(self, xml: bytes) -> bytes:
-        text = _text_in(xml := self._clean(xml))
-        if self._scrubber.binary(text) == text:
-            return xml
-        return b"".join(map(self._paragraph, _PARAGRAPH_END.split(xml)))
-
-    def _paragraph(self, xml: bytes) -> bytes:
-        """If its runs spell a secret together, the first run gets all of the text."""
-        text = _text_in(xml)
-        texts = [self._clean(text)]
-        return xml if texts == [text] else _RUN.sub(lambda run: run[1] + (texts.pop() if texts else b""), xml)
+        except subprocess.SubprocessError:
+            raise Uncheckable("its text takes too much time or memory to check for credentials") from None
+    lines = json.loads(done.stdout)
+    if isinstance(lines, list):
+        return "\n".join(line for _, line in lines).encode(errors="replace")
+    if lines["code"] == "too_large":
+        raise Uncheckable("it holds too much text to check for credentials")
+    return b""
 
 
-def _text_in(xml: bytes) -> bytes:
-    return b"".join(text for _, text in _RUN.findall(xml))
+def _inflated(packed: bytes) -> bytes:
+    return _bounded(zlib.decompressobj().decompress(packed, MAX_DOCUMENT_BYTES + 1))
 
 
-def _gunzip(source: IO[bytes]) -> gzip.GzipFile:
-    source.seek(0)
-    return gzip.GzipFile(fileobj=source, mode="rb")
+def _whole(source: IO[bytes]) -> bytes:
+    return _bounded(
+        b"".join(islice(iter(partial(source.read, 1024**2), b""), (MAX_DOCUMENT_BYTES >> 20) + 1))
+    )
+
+
+def _bounded(content: bytes) -> bytes:
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise Uncheckable(
+            f"a document of over {MAX_DOCUMENT_BYTES >> 20} MB cannot be checked for credentials"
+        )
+    return content
+
+
+_KINDS: list[tuple[re.Pattern[bytes], Unpack]] = [
+    (re.compile(rb"PK\x03\x04"), _zip),
+    (re.compile(rb"\x1f\x8b\x08"), partial(_stream, gzip.open)),
+    (re.compile(rb"BZh[1-9]1AY&SY"), partial(_stream, bz2.open)),
+    (re.compile(rb"\xfd7zXZ\x00|\x5d\x00\x00"), partial(_stream, lzma.open)),
+    (re.compile(rb"\x78[\x01\x9c\xda]"), _zlib),
+    (re.compile(rb".{257}ustar[\x00 ]", re.DOTALL), _tar),
+    (re.compile(rb"(\xef\xbb\xbf|[\r\n]*)%PDF-"), _pdf),
+    (re.compile(rb"([\w-]+:.*\n([ \t].*\n)*)*?(?i:MIME-Version:|Content-Type: multipart)"), _mail),
+]

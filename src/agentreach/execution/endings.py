@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.events import CallFinished
+from agentreach.core.masking import HIDDEN
 from agentreach.core.outcome import Outcome
 from agentreach.execution.invocation import Ending, Invocation, Services
 from agentreach.results import summaries
@@ -17,28 +18,37 @@ from agentreach.results.spool import Spool
 from agentreach.toolkit.tools import Tool
 
 _ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
+_SCRUBBED = f"A credential in this result was replaced by {HIDDEN}."
 
 
 def capture_for(invocation: Invocation) -> Capture:
     services = invocation.services
     spool = Spool(services.store.files, invocation.state.id, invocation.call_id)
-    return Capture(invocation.tool, services.scrubber, spool, invocation.context.stopped)
+    scrubber = services.scrubber.for_holder_of(invocation.context.credential)
+    return Capture(invocation.tool, scrubber, spool, invocation.context.stopped)
 
 
 async def given_value(services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any) -> Ending:
     """An ending whose result comes from a person, a callback or a child, and not from a handler."""
     spool = Spool(services.store.files, task_id, call_id)
     captured = await Capture(_ON_DEFAULTS, services.scrubber, spool, threading.Event()).take_async(value)
-    return Ending(replace(outcome, data=captured.data, summary=captured.summary), captured)
+    return Ending(_with_result(outcome, captured), captured)
+
+
+def _with_result(outcome: Outcome, captured: Captured) -> Outcome:
+    message = f"{outcome.message} {_SCRUBBED}".strip() if captured.is_scrubbed else outcome.message
+    return replace(outcome, message=message, data=captured.data, summary=captured.summary)
 
 
 def from_captured(invocation: Invocation, captured: Captured) -> Ending:
-    outcome = Outcome("success", data=captured.data, summary=captured.summary)
+    outcome = _with_result(Outcome("success"), captured)
     if not captured.mismatch:
         return Ending(outcome, captured)
     message = f"The result of {invocation.tool.name} does not match its schema: {captured.mismatch}"
     if invocation.tool.writes:  # it returned, so it happened; an error would invite a second one
-        return Ending(replace(outcome, code="invalid_result", message=message), captured)
+        return Ending(
+            replace(outcome, code="invalid_result", message=f"{message} {outcome.message}".strip()), captured
+        )
     return Ending(Outcome("error", "invalid_result", message))
 
 
@@ -56,9 +66,8 @@ async def summarised(invocation: Invocation, ending: Ending) -> Ending:
         summary: Any = await invocation.hook(hook, {"result": result.as_argument()})
         summary = invocation.services.scrubber.json(codec.decode(codec.encode(summary)))
     except Exception as error:
-        return Ending(
-            replace(ending.outcome, message=f"`summarise` failed: {invocation.explain(error)}"), captured
-        )
+        message = f"`summarise` failed: {invocation.explain(error)} {ending.outcome.message}".strip()
+        return Ending(replace(ending.outcome, message=message), captured)
     if not summaries.fits(summary, summaries.TABLE_BYTES if stored.kind == "table" else summaries.MOST_BYTES):
         summary = summaries.of_json(summary, 500 if stored.kind == "table" else 4000)
     return Ending(replace(ending.outcome, summary=summary), captured) if summary is not None else ending

@@ -1,6 +1,7 @@
 """What an exception from a handler means for the call."""
 
 import logging
+import re
 
 from agentreach.core.errors import ToolError
 from agentreach.core.outcome import Outcome
@@ -11,13 +12,18 @@ log = logging.getLogger("agentreach")
 
 # By name, so that no HTTP client or database driver need be imported to recognise its errors.
 _TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
+_PLAIN_CODE = re.compile(r"[a-z_]+")  # in which a weak password, such as "error", is no leak
 _TRANSIENT = {"ConnectionError", "ClientConnectionError", "ClientPayloadError", "TransportError", "URLError"}
 
 
 def from_exception(invocation: Invocation, error: BaseException) -> Ending:
     tool, said = invocation.tool, invocation.explain(error)
     if isinstance(error, ToolError):
-        return Ending(Outcome("error", error.code, said, error.retryable), None, error.retry_after_seconds)
+        return Ending(
+            Outcome("error", code_of(invocation, error), said, error.retryable),
+            None,
+            error.retry_after_seconds,
+        )
     if log.isEnabledFor(logging.INFO):
         trace = invocation.services.scrubber.trace(error)
         log.info("%s raised in task %s:\n%s", tool.name, invocation.state.id, trace)
@@ -32,6 +38,12 @@ def from_exception(invocation: Invocation, error: BaseException) -> Ending:
         return Ending(Outcome("unknown", code, said, tool.idempotent))
     is_transient = code in ("timeout", "connection_error")
     return Ending(Outcome("timeout" if code == "timeout" else "error", code, said, is_transient))
+
+
+def code_of(invocation: Invocation, error: ToolError) -> str:
+    """A handler may pass on whatever an upstream gave as its code."""
+    scrubber, code = invocation.services.scrubber, str(error.code)
+    return str(scrubber.json(code)) if _PLAIN_CODE.fullmatch(code) else scrubber.text(code)
 
 
 def timed_out(invocation: Invocation) -> Ending:

@@ -15,10 +15,10 @@ from typing import Any, Literal
 import msgspec
 
 from agentreach.core import codec
-from agentreach.core.masking import Scrubber
+from agentreach.core.masking import HIDDEN, Scrubber
 from agentreach.core.outcome import Stored
 from agentreach.core.schemas import Schema
-from agentreach.credentials.archives import scrubbed_chunks
+from agentreach.credentials.files import FileScrubbing, Withheld
 from agentreach.results import summaries
 from agentreach.results.spool import ROW_BYTES, ResultError, Spool
 from agentreach.results.statistics import Statistics
@@ -37,6 +37,7 @@ class Captured:
     summary: Any = None
     body: bytes | None = None  # to be committed with the outcome
     mismatch: str = ""  # how it breaks the tool's result schema
+    is_scrubbed: bool = False  # whether a secret was taken out of it
 
 
 def is_lazy(value: Any) -> bool:
@@ -56,6 +57,7 @@ class Capture:
         self._statistics = Statistics()
         self._sample: list[dict[str, Any]] = []
         self._mismatch = ""
+        self._is_scrubbed = self._has_placeholder = False
 
     async def take_async(self, value: Any) -> Captured:
         if isinstance(value, AsyncIterable):
@@ -100,9 +102,9 @@ class Capture:
             encoded = encoded or codec.encode(value)
             plain = codec.decode(encoded)
             if self._scrubber.finds(encoded):
-                plain = self._scrubber.json(plain)
+                plain = self._scrubbed(plain)
                 encoded = codec.encode(plain)
-            self._spool.write(encoded)
+            self._write(encoded)
             self._spool.finish()
             self._check(self._tool.result_schema, plain)
         if isinstance(plain, str):
@@ -111,7 +113,7 @@ class Capture:
 
     def _table(self, rows: Iterator[Any], source: Any) -> Captured:
         self._statistics = Statistics(
-            map(self._scrubber.text, source.columns) if isinstance(source, Table) else ()
+            map(self._scrubbed, source.columns) if isinstance(source, Table) else ()
         )
         for batch in self._batches(rows):
             with _our_trouble():
@@ -134,9 +136,9 @@ class Capture:
         batch = [row if type(row) is dict else _as_dict(row) for row in batch]
         lines = codec.encode_lines(batch)
         if self._scrubber.finds(lines):
-            batch = self._scrubber.json(codec.decode_lines(lines))
+            batch = self._scrubbed(codec.decode_lines(lines))
             lines = codec.encode_lines(batch)
-        self._spool.write(lines)
+        self._write(lines)
         shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < self._whole_bytes
         self._statistics.add(batch, measure=not shown_whole or len(batch) == _BATCH_ROWS)
         if len(self._statistics.columns) > _MOST_COLUMNS:
@@ -145,6 +147,15 @@ class Capture:
             self._sample = codec.decode(codec.encode(batch[: summaries.SAMPLE_ROWS]))
         if self._tool.rows_schema:
             self._check(self._tool.rows_schema, codec.decode_lines(lines))
+
+    def _scrubbed(self, value: Any) -> Any:
+        scrubbed = self._scrubber.json(value)
+        self._is_scrubbed |= scrubbed is not value
+        return scrubbed
+
+    def _write(self, content: bytes) -> None:
+        self._has_placeholder |= HIDDEN.encode() in content
+        self._spool.write(content)
 
     def _check_count(self) -> None:
         schema, rows = self._tool.returns or {}, self._statistics.rows
@@ -156,22 +167,28 @@ class Capture:
             self._mismatch = "; ".join(schema.problems(value))
 
     def _file(self, value: File | bytes) -> Captured:
-        spool = self._spool
-        name = self._scrubber.text(value.name) if isinstance(value, File) else "result.bin"
+        spool, scrubbing = self._spool, FileScrubbing(self._scrubber)
+        name = self._scrubbed(value.name) if isinstance(value, File) else "result.bin"
         with _our_trouble():
             spool.spill()
             with value.path.open("rb") if isinstance(value, File) else io.BytesIO(value) as source:
-                for chunk in scrubbed_chunks(source, self._scrubber):
-                    spool.write(chunk)
+                for chunk in scrubbing.chunks(source):
+                    self._write(chunk)
             spool.finish()
             about = {"file": name, "type": mimetypes.guess_type(name)[0], "bytes": spool.size_bytes}
             if isinstance(value, File):
-                facts = self._scrubber.json(
-                    codec.decode(codec.encode({"path": value.path} | (value.facts or {})))
-                )
+                facts = self._scrubbed(codec.decode(codec.encode({"path": value.path} | (value.facts or {}))))
                 about |= facts if summaries.fits(facts, 3000) else summaries.outline(facts, 200, 1, 1)
-        stored = Stored("file", spool.size_bytes, spool.sha256, file=spool.file_name, name=name)
-        return Captured(stored, about | {"sha256": spool.sha256})
+        stored = Stored(
+            "file",
+            spool.size_bytes,
+            spool.sha256,
+            file=spool.file_name,
+            name=name,
+            has_placeholder=self._has_placeholder or scrubbing.has_changed,
+        )
+        is_scrubbed = self._is_scrubbed or scrubbing.has_changed
+        return Captured(stored, about | {"sha256": spool.sha256}, is_scrubbed=is_scrubbed)
 
     def _shown(
         self, kind: Literal["table", "text", "json"], whole: Any, summarise: Any, **about: Any
@@ -179,7 +196,15 @@ class Capture:
         spool, policy = self._spool, self._tool.result_policy
         is_whole = spool.size_bytes < self._whole_bytes and not self._tool.summarise
         in_row = not is_whole and not spool.file_name
-        stored = Stored(kind, spool.size_bytes, spool.sha256[:32], in_row, spool.file_name, **about)
+        stored = Stored(
+            kind,
+            spool.size_bytes,
+            spool.sha256[:32],
+            in_row,
+            spool.file_name,
+            has_placeholder=self._has_placeholder,
+            **about,
+        )
         if policy == "large":
             summary = {"kind": kind, "bytes": spool.size_bytes} | summaries.outline(about, 40, 3, 2)
         elif is_whole:
@@ -187,7 +212,12 @@ class Capture:
         else:
             summary = summarise()
         return Captured(
-            stored, whole if is_whole else None, summary, spool.body if in_row else None, self._mismatch
+            stored,
+            whole if is_whole else None,
+            summary,
+            spool.body if in_row else None,
+            self._mismatch,
+            self._is_scrubbed,
         )
 
 
@@ -195,6 +225,8 @@ class Capture:
 def _our_trouble() -> Iterator[None]:
     try:
         yield
+    except Withheld as error:
+        raise ResultError(str(error)) from None
     except OSError as error:
         raise ResultError(f"it could not be stored: {error}") from error
     except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:

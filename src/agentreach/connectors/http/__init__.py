@@ -31,7 +31,9 @@ class HttpConnector(Connector):
     notes: str = ""
     """Shown to the model: what the API is for, and its paths."""
     headers: dict[HeaderName, str | SecretStr] = Field(default_factory=dict)
-    """Sent to any of the hosts. Most values are treated as secrets."""
+    """Sent to any of the hosts. A value is a secret if its name says so, as `X-Api-Key` does."""
+    secrets: list[SecretStr] = Field(default_factory=list)
+    """Values to scrub, beside those that are recognised in `headers`."""
     credential: str | None = None
     """The name of a credential to send."""
     credential_header: HeaderName = "Authorization"
@@ -46,11 +48,11 @@ class HttpConnector(Connector):
     @field_validator("headers")
     @classmethod
     def _mark_secrets(cls, headers: dict[str, str | SecretStr]) -> dict[str, str | SecretStr]:
-        plain = {name: _plain(value) for name, value in headers.items()}
-        return {**plain, **secret_headers(plain)}
+        return headers | secret_headers({name: _plain(value) for name, value in headers.items()})
 
     def model_post_init(self, context: Any) -> None:
-        secret = bool(self.credential) or any(isinstance(value, SecretStr) for value in self.headers.values())
+        has_secret_header = any(isinstance(value, SecretStr) for value in self.headers.values())
+        secret = bool(self.credential or self.secrets) or has_secret_header
         self._client = HttpClient(Hosts(self.hosts, secret=secret))
 
     async def open(self) -> list[Tool]:

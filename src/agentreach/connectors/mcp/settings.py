@@ -13,11 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from agentreach import ConfigPath
 from agentreach.connectors.common import HeaderName, secret_headers
+from agentreach.secret_names import is_secret_name
 
-# Other values are left unscrubbed, since a folder's name or a time zone occurs in data.
-_SECRET_NAME = re.compile(
-    r"(key|token|secret|passw(or)?d|(?<![a-z])(pass|pwd|pat|auth|ak|sk)|credentials?|cookie|headers?)$", re.I
-)
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+(?::[^}-][^}]*)?)(?::-([^}]*))?\}")
 
 
@@ -79,8 +76,9 @@ class ServerSettings(BaseModel):
             for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", text):
                 yield from (password, unquote(password))
         for name, value in named:
-            # A short value, as in SORT_KEY=id, is an ordinary word unless it is called a password.
-            if _SECRET_NAME.search(name) and (len(value) >= 8 or re.search("pass|pwd", name, re.I)):
+            is_named = is_secret_name(name) or re.search("headers?$", name, re.I)
+            # A short value, as in GROUP_KEY=id, is an ordinary word unless it is called a password.
+            if is_named and (len(value) >= 8 or re.search("pass|pwd", name, re.I)):
                 yield from (value, *re.findall(r"(?:Bearer|Basic) +([\w.~+/=-]+)", value))
 
 
