@@ -29,7 +29,11 @@ class GroundTruthModel:
     async def reply(self, request: ModelRequest) -> Reply:
         self._ask("model")
         messages = request.messages
-        start = max(place for place, it in enumerate(messages) if it == UserMessage(self.turn.request))
+        start = max(
+            place
+            for place, it in enumerate(messages)
+            if isinstance(it, UserMessage) and it.text.startswith(self.turn.request)
+        )
         outcomes = [json.loads(it.content) for it in messages[start:] if isinstance(it, ToolMessage)]
         left = self.turn.calls[sum(outcome.get("code") != "not_done" for outcome in outcomes) :]
         calls = tuple(call(it.tool, **it.arguments) for it in left[: self._calls_per_reply])

@@ -13,7 +13,7 @@ from agentreach.agent.loop import Loop
 from agentreach.agent.thinking import Mind
 from agentreach.builtins import waiting
 from agentreach.builtins.people import access_tool, ask_user, memory_tools
-from agentreach.builtins.planning import search_tool, sequence_tool
+from agentreach.builtins.planning import reach_call_tool, search_tool, sequence_tool
 from agentreach.builtins.query import query_tool
 from agentreach.builtins.results import result_tools
 from agentreach.config import Settings
@@ -135,6 +135,7 @@ class Runtime:
                 search_tool(self.registry, self.finder),
                 sequence_tool(self.registry, settings.agent.sequences),
                 access_tool(self.registry),
+                reach_call_tool,
                 *scheduling_tools(self.triggers.schedules),
                 *(waiting.wait, waiting.wait_for_callback, waiting.read_input),
                 *([ask_user] if settings.agent.ask_user else []),

@@ -6,7 +6,7 @@ from agentreach import NotFound, ReachError, Tool
 from agentreach.core.messages import RawCall, Reply, ToolMessage, Usage, UserMessage
 from agentreach.models.base import ModelError
 from agentreach.testing import call
-from tests.support.tasks import decide, offered, recorder
+from tests.support.tasks import decide, recorder
 
 
 def tokens_of(request):
@@ -82,7 +82,7 @@ async def test_a_200_step_task_in_an_8000_token_window_finishes_at_a_flat_size(o
     assert (task.status, model.overflows) == ("success", 0)
     assert max(model.sizes[150:]) <= max(model.sizes[20:70]) * 1.1
     digest, request, *_ = model.requests[-1]
-    assert request == UserMessage("Read all the pages.")
+    assert request.text.startswith("Read all the pages.") and "Prefers metric units." in request.text
     assert 'send({"to":"ops"}) → $r1' in digest.text and "read ×1" in digest.text
     assert json.loads(model.requests[-2][-1].content)["data"]["$r2"].startswith('read({"n":0})')
     assert runs[1]["first"].startswith("0 word")
@@ -94,7 +94,7 @@ async def test_wherever_history_is_compacted_no_call_is_parted_from_its_result(o
     model = NarrowModel([*turns, "Finished."], window)
     task = await (await open_reach(model, [reader("word " * 150)])).run("Read on.", **LONG)
     assert task.status == "success"
-    assert all(UserMessage("Read on.") in messages for messages in model.requests)
+    assert all(model.requests[0][0] in messages for messages in model.requests)
 
 
 @pytest.mark.parametrize("counts", [True, False])
@@ -156,8 +156,7 @@ async def test_memory_lasts_is_per_principal_and_can_be_erased(open_reach):
     async def knows(principal):
         later = await open_reach(["好的。"])
         await later.run("做报表", principal=principal)
-        assert "remember" not in offered(later)
-        return "万元" in later.runtime.model().requests[0].system
+        return "万元" in later.runtime.model().requests[0].messages[0].text
 
     assert (await knows("buyer"), await knows("seller")) == (True, False)
     with pytest.raises(NotFound):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 from agentreach import Tool
 from agentreach.core.messages import ToolMessage
@@ -12,7 +13,11 @@ def told(reach, request=-1):
 
 
 def offered(reach, request=-1):
-    return [spec.name for spec in reach.runtime.model().requests[request].tools]
+    """The tools that a request lists, then those that it offers through reach_call_tool."""
+    asked = reach.runtime.model().requests[request]
+    [calling] = [spec for spec in asked.tools if spec.name == "reach_call_tool"]
+    found = [spec.name for message in asked.messages for spec in getattr(message, "tools", ())]
+    return [*(spec.name for spec in asked.tools), *re.findall(r"\n(\w+)\(", calling.description), *found]
 
 
 def endings(task):

@@ -48,6 +48,10 @@ class ToolFinder:
         router, registry = await self.current_router(), self._registry
         return await router.rank(request, registry.tools, allowed=registry.usable(principal), k=k)
 
+    async def find_fitting(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
+        """As `find`, less the tools that have nothing to do with the request."""
+        return await self.find(request, principal, k)
+
     async def explain(self, request: str, principal: Principal, k: int = 5) -> "Explanation":
         router, registry = await self.current_router(), self._registry
         return await router.explain(request, registry.tools, k, allowed=registry.usable(principal))

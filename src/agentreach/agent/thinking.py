@@ -1,39 +1,34 @@
 """One task's dealings with the model."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 
 from agentreach.agent import toolbox
 from agentreach.agent.answering import Answer, OutputCheck
+from agentreach.agent.calling import calls_of
 from agentreach.agent.finding import ToolFinder
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
-from agentreach.context.conversation import Conversation
+from agentreach.context.conversation import Conversation, Sources
 from agentreach.context.history import History, load_history
-from agentreach.context.memory import Memories
+from agentreach.context.memory import Memories, Memory
 from agentreach.context.prompt import system_text
 from agentreach.core import codec
 from agentreach.core.events import (
     AnswerReturned,
-    Call,
     ModelReplied,
     OutsideTextSeen,
     TaskEnded,
-    ToolsOffered,
 )
 from agentreach.core.messages import Reply
-from agentreach.core.state import TaskState
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Services
 from agentreach.models.base import Model, ModelError
 from agentreach.registry.names import wire_name
-from agentreach.registry.registry import written_for
-from agentreach.registry.task_tools import TaskTool
-from agentreach.results import references
 from agentreach.store.ledger import Interrupted, Ledger
-from agentreach.toolkit.tools import Tool
 
 OnText = Callable[[str | None], None]
 
@@ -51,11 +46,14 @@ class Mind:
     finder: ToolFinder
     context_tokens: int | None
 
+    def window_tokens(self, agent: str | None) -> int:
+        own = getattr(self.model(agent), "context_tokens", None)
+        return self.context_tokens or own or DEFAULT_WINDOW_TOKENS
+
 
 class Thinker:
-    def __init__(self, mind: Mind, ledger: Ledger, history: History, memories: list[str]) -> None:
+    def __init__(self, mind: Mind, ledger: Ledger, history: History, memories: list[Memory]) -> None:
         self._mind, self._ledger, self._history, self._memories = mind, ledger, history, memories
-        self._system = system_text(mind.instructions, ledger.state.started, memories)
         self._conversation: Conversation | None = None
         self._made_for: object = None
 
@@ -67,21 +65,21 @@ class Thinker:
         memories = await mind.memories.list(state.started.principal.id)
         if any(memory.outside_text for memory in memories) and not state.outside_text:
             ledger.record(OutsideTextSeen())
-        names = await toolbox.first_tools(registry, mind.finder, state, history)
-        if any(task.has_summaries for task in history.tasks) or references.mentioned(state.started.request):
-            names += [tool.name for tool in registry.builtins if tool.reads_results]
-        if new := [name for name in names if name not in ledger.state.offered]:
-            ledger.record(ToolsOffered(tuple(new)))
-        return cls(mind, ledger, history, [f"[{memory.id}] {memory.text}" for memory in memories])
+        if not state.offered:  # else it is resumed, and keeps its tools
+            window = mind.window_tokens(state.started.agent)
+            for event in await toolbox.first_tools(registry, mind.finder, state, history, window):
+                if event.names:
+                    ledger.record(event)
+        return cls(mind, ledger, history, memories)
 
     async def ask(self, on_text: OnText | None) -> ModelReplied:
         """Raises ModelError."""
         model, overflows = self._mind.model(self._ledger.state.started.agent), 0
-        window = self._mind.context_tokens or getattr(model, "context_tokens", None) or DEFAULT_WINDOW_TOKENS
+        window = self._mind.window_tokens(self._ledger.state.started.agent)
         self._make_room(window, overflowed=False)
         while True:
             try:
-                return await self._ask_once(model, on_text)
+                return await self._ask_once(model, window, on_text)
             except ModelError as error:
                 overflows += 1
                 may_shrink = error.code == "overflow" and overflows <= _MOST_OVERFLOWS
@@ -90,7 +88,7 @@ class Thinker:
 
     async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
         services, state = self._mind.services, self._ledger.state
-        given = [state.started.instructions or self._mind.instructions, *self._memories]
+        given = [state.started.instructions or self._mind.instructions, *(it.text for it in self._memories)]
         family = await services.store.with_descendants(state)
         return await Answer(services, family, self._history, given).judge(output_check)
 
@@ -101,23 +99,16 @@ class Thinker:
         return compaction is not None
 
     def _current(self) -> Conversation:
-        ledger, registry = self._ledger, self._mind.services.registry
-        state = ledger.state
-        if self._conversation is None or self._shaped_by(state) != self._made_for:
-            if new := toolbox.builtins_now_of_use(registry, state):
-                ledger.record(ToolsOffered(tuple(new)))
-            self._made_for = self._shaped_by(state)
-            self._conversation = Conversation(
-                self._system, toolbox.specs(registry, state), self._history, state.compaction
-            )
+        state, registry = self._ledger.state, self._mind.services.registry
+        shaped_by = state.compaction, registry.revision
+        if self._conversation is None or shaped_by != self._made_for:
+            system = system_text(self._mind.instructions, state.started)
+            tools, specs_of = toolbox.listed_specs(registry, state), partial(toolbox.specs_of, registry)
+            sources = Sources(system, tools, self._history, self._memories, specs_of)
+            self._conversation, self._made_for = Conversation(sources, state.compaction), shaped_by
         return self._conversation.catch_up(state)
 
-    def _shaped_by(self, state: TaskState) -> object:
-        """All that the tool list and the start of the prompt depend on, and that can change within a task."""
-        revision = self._mind.services.registry.revision
-        return len(state.offered), len(state.granted_tools), state.has_summaries, state.compaction, revision
-
-    async def _ask_once(self, model: Model, on_text: OnText | None) -> ModelReplied:
+    async def _ask_once(self, model: Model, window: int, on_text: OnText | None) -> ModelReplied:
         conversation, started = self._current(), self._ledger.state.started
         request = conversation.request()
         request.on_text = on_text
@@ -134,9 +125,9 @@ class Thinker:
         except Exception as error:  # from a user's own model class
             raise ModelError(f"{type(error).__name__}: {error}", "rejected") from error
         seconds = round(time.perf_counter() - began, 4)
-        calls = tuple(self._calls_of(self._ledger.state, reply))
+        calls = tuple(calls_of(self._mind.services.registry, self._ledger.state, reply))
         estimate = conversation.estimated_tokens
-        return ModelReplied(self._scrubbed(reply), calls, seconds, conversation.prefix, estimate)
+        return ModelReplied(self._scrubbed(reply), calls, seconds, conversation.prefix, estimate, window)
 
     def _scrubbed(self, reply: Reply) -> Reply:
         """A model can only know a credential that a person typed before we knew it. It goes no further."""
@@ -144,25 +135,3 @@ class Thinker:
         if not scrubber.finds_in(reply):
             return reply
         return msgspec.convert(scrubber.json(msgspec.to_builtins(reply)), Reply)
-
-    def _calls_of(self, state: TaskState, reply: Reply) -> Iterator[Call]:
-        previous, names = "write", set[str]()
-        for offset, raw in enumerate(reply.calls):
-            tool = self._mind.services.registry.get(raw.name, state)
-            kind = _kind_of(tool)
-            joins = (
-                kind == previous != "write"
-                and not (tool and names.intersection(tool.requires))
-                and state.handles.keys() >= set(references.mentioned(raw.arguments))
-            )
-            call = written_for(tool, Call(state.next_call_id(offset), raw.name[:200], joins=joins))
-            yield call
-            previous = kind
-            names.add(call.tool)
-
-
-def _kind_of(tool: Tool | None) -> str:
-    """Reads run beside reads, and agents beside agents: an agent may write what a read should see."""
-    if tool and (tool.writes or isinstance(tool, TaskTool)):
-        return "write"
-    return "agent" if tool and tool.may_write else "read"

@@ -1,6 +1,5 @@
 """Tools that turn to a person: for a missing fact, for a right, or to keep what they prefer."""
 
-import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agentreach.context.memory import Memories
-from agentreach.core.events import AccessGranted, ToolsOffered
+from agentreach.core.events import AccessGranted, ToolsFound
 from agentreach.core.state import TaskState
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import (
@@ -16,21 +15,15 @@ from agentreach.registry.task_tools import (
     TaskContext,
     TaskTool,
     as_tool_error,
-    request_mentions,
     task_tool,
 )
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
-_ABOUT_MEMORY = re.compile(
-    r"remember|forget|from now on|always|never|prefer|记住|记得|忘|以后|今后|总是|默认|喜欢|偏好",
-    re.IGNORECASE,
-)
-
 
 @task_tool(lambda state: state.started.origin == "user", gives_handle=True)
 async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
-    """Ask for a missing fact."""
+    """Ask the user for a missing fact."""
     return Pending("input", question)
 
 
@@ -65,20 +58,17 @@ def access_tool(registry: Registry) -> TaskTool:
         """Ask an approver for a tool that you lack, for this task. Name it, or say what it must do."""
         name = meant(tool, context).name
         context.ledger.record(AccessGranted(name))
-        context.ledger.record(ToolsOffered((name,)))
+        context.ledger.record(ToolsFound((name,), context.call_id))
         return f"You may now use {name}."
 
     return request_access
 
 
 def memory_tools(memories: Memories) -> list[TaskTool]:
-    asks_for_it = request_mentions(_ABOUT_MEMORY)
-
     def is_of_use(state: TaskState) -> bool:
-        started = state.started
-        return started.origin == "user" and bool(started.session or asks_for_it(state))
+        return state.started.origin == "user"
 
-    @task_tool(is_of_use, risk="L1", idempotent=True)
+    @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="remember(fact): a lasting preference")
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
         """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
         state, db = context.ledger.state, context.ledger.store.db
@@ -86,7 +76,7 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
         with as_tool_error():
             return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."
 
-    @task_tool(is_of_use, risk="L1", idempotent=True)
+    @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="forget(memory_id)")
     async def forget(memory_id: Annotated[str, Field(min_length=1)], context: TaskContext) -> str:
         """Delete a remembered fact, by the id in its brackets."""
         with as_tool_error():

@@ -4,16 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentreach.agent.finding import MOST_UNROUTED, ToolFinder
+from agentreach.agent.finding import ToolFinder
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
-from agentreach.core.events import Call, CallsAdded, ToolsOffered
+from agentreach.core.events import Call, CallsAdded, ToolsFound
 from agentreach.core.sequences import parse_steps
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry, written_for
-from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, task_tool
+from agentreach.registry.task_tools import FIND_TOOLS, TaskContext, TaskTool, always, as_tool_error, task_tool
 
-_MOST_OFFERED = 100  # providers take 128
 _STEP = {
     "type": "object",
     "properties": {
@@ -25,24 +24,31 @@ _STEP = {
 }
 
 
+@task_tool(always)
+async def reach_call_tool(
+    name: str, arguments: Annotated[dict[str, Any], Field(default_factory=dict)]
+) -> None:
+    """Call one of these, or a tool that you get later:"""
+    # `agent.calling` has turned each well-formed call into one of the tool that it names.
+    example = '{"name": "wait", "arguments": {"seconds": 5}}'
+    raise ToolError(f"Give another tool's name and its arguments, as in {example}.", code="param_error")
+
+
 def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
-    @task_tool(
-        lambda state: (
-            state.started.tools is None and len(registry.usable(state.started.principal)) > MOST_UNROUTED
-        ),
-        result_policy="decision",
-        timeout=600,
-    )
+    @task_tool(lambda state: FIND_TOOLS in state.offered, result_policy="decision", timeout=600)
     async def find_tools(query: Annotated[str, Field(min_length=1)], context: TaskContext) -> Any:
-        """Search for more tools, when none that is listed fits. Say in a few words what it must do."""
-        state = context.ledger.state
+        """Search for more tools, when none that you have fits. Say in a few words what it must do."""
         usable = registry.usable(context.principal)
-        found = [tool.name for tool in await finder.find(query, context.principal)]
+        found = [tool.name for tool in await finder.find_fitting(query, context.principal)]
         tools = [usable[name] for name in registry.with_prerequisites(found) if name in usable]
-        if state.started.plan is None and len(state.offered) < _MOST_OFFERED:
-            context.ledger.record(ToolsOffered(tuple(tool.name for tool in tools)))
-            return {wire_name(tool.name): clip(tool.description, 160) for tool in tools}
-        return {tool.name: {"description": tool.description, "parameters": tool.parameters} for tool in tools}
+        state = context.ledger.state
+        if state.started.plan is not None:
+            return {it.name: {"description": it.description, "parameters": it.parameters} for it in tools}
+        if not tools:
+            return "No tool fits. Search once more in other words, or say that it cannot be done."
+        if any(tool.name not in state.offered for tool in tools):
+            context.ledger.record(ToolsFound(tuple(tool.name for tool in tools), context.call_id))
+        return {wire_name(tool.name): clip(tool.description, 160) for tool in tools}
 
     return find_tools
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from agentreach.core.errors import NotFound
 from agentreach.execution.threads import start_thread
-from agentreach.registry.task_tools import TaskContext, TaskTool, has_summaries, task_tool
+from agentreach.registry.task_tools import TaskContext, TaskTool, always, task_tool
 from agentreach.results import references
 from agentreach.results.reading import Results, StoredResult
 from agentreach.toolkit.table import Table
@@ -27,9 +27,9 @@ def query_tool(results: Results) -> TaskTool:
         except NotFound as error:  # which matters only if the query uses it as a table
             return str(error)
 
-    @task_tool(has_summaries, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
+    @task_tool(always, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
     async def query_result(sql: Annotated[str, Field(max_length=100_000)], context: TaskContext) -> Table:
-        """DuckDB SELECT, e.g. FROM r1."""
+        """Run a DuckDB SELECT on results: $r1 is the table r1."""
         from agentreach.results.query import run_query
         from agentreach.results.query_names import mentions
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agentreach.core.errors import NotFound
 from agentreach.core.views import one_line
-from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, has_summaries, task_tool
+from agentreach.registry.task_tools import TaskContext, TaskTool, always, as_tool_error, task_tool
 from agentreach.results import references
 from agentreach.results.paging import page_of
 from agentreach.results.reading import Results
@@ -17,7 +17,7 @@ _LISTED = 20
 
 
 def result_tools(results: Results) -> list[TaskTool]:
-    @task_tool(has_summaries, result_policy="decision", timeout=30)
+    @task_tool(always, result_policy="decision", timeout=30)
     async def fetch_more(
         handle: str,
         context: TaskContext,
@@ -25,7 +25,7 @@ def result_tools(results: Results) -> list[TaskTool]:
         limit: Annotated[int, Field(ge=1)] = 5000,
         find: str = "",
     ) -> Any:
-        """Page or search a result."""
+        """Read on in a summarised result, such as $r1, or find text in it."""
         reference = references.parse("$" + handle.strip().removeprefix("$")) or references.Reference(handle)
         state = context.ledger.state
         if reference.handle == references.PREVIOUS:
@@ -34,10 +34,7 @@ def result_tools(results: Results) -> list[TaskTool]:
             result = await results.find(state, reference.handle)
         return await asyncio.to_thread(page_of, result, reference, offset, limit, find)
 
-    @task_tool(
-        lambda state: state.compaction is not None and state.compaction.digest is not None,
-        result_policy="decision",
-    )
+    @task_tool(lambda state: False, result_policy="decision")  # the digest of history tells of it
     async def list_results(context: TaskContext, first: Annotated[int, Field(ge=1)] = 1) -> Any:
         """List twenty earlier results from number `first` on, each with the call that gave it."""
         lines = {}

@@ -1,34 +1,35 @@
 """Tools that hold a task until later, without holding a worker."""
 
-import re
 from datetime import datetime
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
 from agentreach.core.errors import ToolError
 from agentreach.core.views import timestamp
-from agentreach.registry.task_tools import Pending, TaskContext, request_mentions, task_tool
+from agentreach.registry.task_tools import Pending, TaskContext, always, task_tool
 
 MOST_SECONDS = 366 * 86400
-_ABOUT_WAITING = re.compile(
-    r"\b(wait|later|until|tomorrow|pause|sleep|remind|poll|(in|after) \S+ (second|minute|hour|day|week))"
-    r"|等[待到一\d ]|稍后|明天|提醒|暂停|[秒钟时天周月]以?之?后",
-    re.IGNORECASE,
-)
 
 
-@task_tool(request_mentions(_ABOUT_WAITING))
+@task_tool(always, synopsis="wait(seconds or until: ISO time)")
 async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0, until: str = "") -> Any:
     """Pause for some seconds, or until a time such as 2027-03-01T09:00+08:00."""
     now = context.ledger.store.clock()
     try:
-        deadline = max(now, datetime.fromisoformat(until).timestamp()) if until else now + seconds
+        deadline = max(now, _moment(until, context.ledger.state.started.timezone)) if until else now + seconds
     except (ValueError, OverflowError):
         raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
     if bool(until) == bool(seconds) or deadline > now + MOST_SECONDS:
         raise ToolError("Give either seconds or until, for at most a year.", code="param_error")
     return Pending("timer", f"Waiting until {timestamp(deadline)}.", deadline)
+
+
+def _moment(text: str, zone: str | None) -> float:
+    """A time without an offset is in the task's zone, which is the one that the model was told."""
+    time = datetime.fromisoformat(text)
+    return (time.replace(tzinfo=ZoneInfo(zone)) if zone and not time.tzinfo else time).timestamp()
 
 
 @task_tool(lambda state: False, gives_handle=True, outside_text=True)

@@ -30,14 +30,14 @@ def compaction_for(
     if overflowed:
         learned = int(min(size, learned or size) * 0.9)
     window = min(window_tokens, learned or window_tokens)
-    is_long = len(conversation.history.visible(state)[1]) > _MOST_EARLIER_TASKS
+    is_long = len(conversation.sources.history.visible(state)[1]) > _MOST_EARLIER_TASKS
     if size < window * _FULL and not is_long:
         return None
     best, best_size = None, size
     for candidate in _candidates(state, conversation, window, learned):
         if is_long and not candidate.digest:
             continue
-        trial = Conversation(conversation.system, conversation.tools, conversation.history, candidate)
+        trial = Conversation(conversation.sources, candidate)
         trial_size = tokens(state, trial.catch_up(state))
         hides_latest = candidate.folded == len(state.turns) > 0
         if hides_latest and best_size < window * 0.9:
@@ -57,7 +57,7 @@ def _candidates(
     if turns - 3 > now.folded:
         yield HistoryCompacted(turns - 3, now.dropped, now.digest, learned)
     yield HistoryCompacted(folded, now.dropped, now.digest, learned)
-    earlier, tasks = conversation.history.visible(state)
+    earlier, tasks = conversation.sources.history.visible(state)
     characters = min(window // 4, 8000)
     for kept, folds in ((8, folded), (1, folded), (1, turns), (0, turns)):
         dropped = max(now.dropped, turns - kept)

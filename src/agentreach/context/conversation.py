@@ -1,18 +1,20 @@
 """The messages of a task's next request, kept between rounds so that each turn is rendered once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentreach.context.digests import render_digest
 from agentreach.context.history import History
-from agentreach.context.rendering import closing, opening, render_turn
+from agentreach.context.memory import Memory
+from agentreach.context.prompt import notes_on
+from agentreach.context.rendering import closing, direct_calls, render_turn
 from agentreach.core import codec
-from agentreach.core.calls import Turn
-from agentreach.core.events import HistoryCompacted
-from agentreach.core.messages import Message, Reply, ToolMessage, UserMessage
+from agentreach.core.events import HistoryCompacted, TaskStarted
+from agentreach.core.messages import Message, Reply, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
-from agentreach.models.base import ModelRequest, ToolSpec
+from agentreach.models.base import ModelRequest
+from agentreach.registry.task_tools import CALL_TOOL
 
 
 def estimate_tokens(text: str) -> int:
@@ -30,60 +32,96 @@ def _tokens_of(message: Message) -> int:
     )
 
 
-@dataclass(slots=True)
-class Conversation:
-    """Good for one system text, tool list and compaction. When any of them changes, make another."""
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """What a conversation is made of, besides its task's own journal."""
 
     system: str
     tools: Sequence[ToolSpec]
     history: History
+    memories: Sequence[Memory]
+    specs_of: Callable[[TaskState, Iterable[str]], tuple[ToolSpec, ...]]
+
+
+@dataclass(slots=True)
+class Conversation:
+    """Good for one tool list and compaction. When either changes, make another."""
+
+    sources: Sources
     compaction: HistoryCompacted | None
     messages: list[Message] = field(default_factory=list)
     estimated_tokens: int = 0
-    prefix: str = ""
+    prefix: str = ""  # a hash of all so far that could be rendered otherwise at another time
     _prefix_changed_at: int = 0
+    _previous: TaskStarted | None = None  # the latest request so far
+    _described: set[str] = field(default_factory=set)  # the tools that the model has seen
     _turns: int | None = None  # of the task, rendered so far
     _memo: dict[Any, Any] = field(default_factory=dict)
 
     def catch_up(self, state: TaskState) -> "Conversation":
         if self._turns is None:
             self._turns = self._begin(state)
-        folded = self.compaction.folded if self.compaction else 0
-        for index in range(self._turns, len(state.turns)):
-            self._add_turn(state.turns[index], render_turn(state, index, index < folded))
+        self._add_turns(state, self._turns, self.compaction.folded if self.compaction else 0)
         self._turns = len(state.turns)
         return self
 
     def request(self) -> ModelRequest:
+        system, tools = self.sources.system, self.sources.tools
         return ModelRequest(
-            self.system, self.messages, self.tools, prefix_changed_at=self._prefix_changed_at, memo=self._memo
+            system, self.messages, tools, prefix_changed_at=self._prefix_changed_at, memo=self._memo
         )
 
     def _begin(self, state: TaskState) -> int:
         """Everything up to the task's request. Returns the first of its turns to follow."""
-        digest, tasks = self.history.visible(state)
+        digest, tasks = self.sources.history.visible(state)
         if self.compaction and self.compaction.digest:
             digest, tasks = self.compaction.digest, [state]
         compactions = [*(task.compaction for task in tasks[:-1]), self.compaction]
-        fixed = codec.to_text([self.system, self.tools])
-        self.prefix = codec.digest([fixed, [(c.folded, c.dropped) for c in compactions if c], digest])[:12]
+        fixed = codec.to_text([self.sources.system, self.sources.tools])
+        self._extend_prefix(fixed, [(c.folded, c.dropped) for c in compactions if c], digest)
         self.estimated_tokens = estimate_tokens(fixed)
+        self._described.update(tool.name for tool in self.sources.tools)
         if digest:
             self._add([UserMessage(render_digest(digest))])
         for position, task in enumerate(tasks[:-1]):
-            own = compactions[position]
-            folded = len(task.turns) if any(compactions[position + 1 :]) else own.folded if own else 0
-            self._add([opening(task)])
-            for index in range(own.dropped if own else 0, len(task.turns)):
-                self._add_turn(task.turns[index], render_turn(task, index, index < folded))
+            own, is_folded = compactions[position], any(compactions[position + 1 :])
+            folded = len(task.turns) if is_folded else own.folded if own else 0
+            self._add_request(task, is_folded)
+            self._add_turns(task, own.dropped if own else 0, folded)
             self._add(closing(task))
-        self._add([opening(state)])
+        self._add_request(state, is_folded=False)
         return self.compaction.dropped if self.compaction else 0
 
-    def _add_turn(self, turn: Turn, messages: Iterator[Message]) -> None:
-        if turn.reply and turn.prefix != self.prefix:
-            self._prefix_changed_at = len(self.messages) + 1
-        self._add(messages)
+    def _add_request(self, task: TaskState, is_folded: bool) -> None:
+        if task.started.plan is not None:
+            self._add([direct_calls(task)])
+            return
+        notes = list(notes_on(task.started, self._previous, self.sources.memories))
+        found = () if is_folded else self.sources.specs_of(task, task.found.get("", ()))
+        if new := [tool for tool in found if tool.name not in self._described]:
+            notes.append(f"More tools, for {CALL_TOOL}: {codec.to_text(new)}")
+            self._described.update(tool.name for tool in new)
+        self._previous = task.started
+        self._extend_prefix(*notes)
+        request = task.started.request
+        self._add([UserMessage("\n".join([request, "", *notes]) if notes else request)])
+
+    def _add_turns(self, task: TaskState, start: int, folded: int) -> None:
+        for index, turn in enumerate(task.turns[start:], start):
+            if turn.prefix not in ("", self.prefix):
+                self._prefix_changed_at = len(self.messages) + 1
+            found = {
+                call.id: self.sources.specs_of(task, task.found[call.id])
+                for call in turn.calls
+                if call.id in task.found and index >= folded
+            }
+            for tools in found.values():
+                self._extend_prefix(*tools)
+                self._described.update(tool.name for tool in tools)
+            self._add(render_turn(task, index, index < folded, found))
+
+    def _extend_prefix(self, *parts: object) -> None:
+        self.prefix = codec.digest([self.prefix, parts])[:12]
 
     def _add(self, messages: Iterable[Message]) -> None:
         for message in messages:

@@ -8,6 +8,9 @@ from agentreach.core.codec import clip
 from agentreach.core.events import Digest
 from agentreach.core.state import TaskState, handle_number
 from agentreach.core.views import one_line
+from agentreach.registry.task_tools import CALL_TOOL
+
+_LISTING = f"list_results(first), through {CALL_TOOL}, tells what each is."
 
 
 def digest_of(earlier: Digest | None, tasks: Sequence[TaskState], dropped: int, characters: int) -> Digest:
@@ -50,7 +53,7 @@ def render_digest(digest: Digest) -> str:
     for title, items in sections.items():
         lines += [f"{title}:", *(f"- {item}" for item in items)] if items else []
     if digest.last_handle:
-        lines.append(f"Results $r1 to $r{digest.last_handle} are all kept; list_results tells what each is.")
+        lines.append(f"Results $r1 to $r{digest.last_handle} are all kept; {_LISTING}")
     return "\n".join(lines)
 
 

@@ -1,29 +1,32 @@
 """Turns as messages. A turn renders the same each time, so the prompt only ever grows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from agentreach.context.prompt import time_text
 from agentreach.core.calls import CallState, Turn
 from agentreach.core.codec import clip, encode, to_text
-from agentreach.core.messages import Message, ToolMessage, UserMessage
+from agentreach.core.messages import Message, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
 from agentreach.core.views import brief, readable
+from agentreach.registry.task_tools import CALL_TOOL
 from agentreach.results import summaries
 
-_REMIND_FROM_ROUND = 3  # before that, the request is right above
+_ROUNDS_BETWEEN_REMINDERS = 5
 _MOST_BYTES = 16_000
+_LONG_CALL_SECONDS = 300  # after one, the time that came with the request is stale
 
 
-def opening(state: TaskState) -> UserMessage:
-    """The request; or for a task that ran with no model, what it did."""
-    if state.started.plan is None:
-        return UserMessage(state.started.request)
+def direct_calls(state: TaskState) -> UserMessage:
+    """What a task did that ran with no model."""
     calls = [{"tool": call.tool} | _in_short(call) for call in state.turns[0].calls]
     return UserMessage(f"These calls were made directly: {to_text(summaries.of_json(calls, 1000))}")
 
 
-def render_turn(state: TaskState, index: int, folded: bool = False) -> Iterator[Message]:
-    """A reply always comes with the result of each of its calls."""
+def render_turn(
+    state: TaskState, index: int, folded: bool = False, found: Mapping[str, tuple[ToolSpec, ...]] = {}
+) -> Iterator[Message]:
+    """A reply always comes with the result of each of its calls. `found` has the tools that each brought."""
     turn = state.turns[index]
     if turn.reply is None:
         return
@@ -32,17 +35,33 @@ def render_turn(state: TaskState, index: int, folded: bool = False) -> Iterator[
     for call in written:
         assert call.raw is not None
         shown = _with_parts(call, turn, folded)
-        if not call.succeeded and not folded:
-            shown["done_so_far"] = _done_before(state, call)
-        if call is written[-1] and index + 1 >= _REMIND_FROM_ROUND and not folded:
-            shown["progress"] = f"Round {index + 1} is over. Goal: {clip(state.started.request, 100)}"
-        yield ToolMessage(call.raw, _bounded(shown), not call.succeeded)
+        if not call.succeeded and not folded and (done := _done_before(state, call)):
+            shown["done_so_far"] = done
+        if call is written[-1] and not folded:
+            shown |= _bearings(state, index)
+        tools = found.get(call.id, ())
+        content = to_text(_with_tools(tools)) if tools else _bounded(shown)
+        yield ToolMessage(call.raw, content, not call.succeeded, tools)
     yield from map(UserMessage, turn.notes)
 
 
 def closing(state: TaskState) -> Iterator[Message]:
     if state.ended and state.ended.status != "success" and state.started.plan is None:
         yield UserMessage(f"(That request ended here: {state.ended.status}.)")
+
+
+def _bearings(state: TaskState, index: int) -> dict[str, str]:
+    calls, bearings = state.turns[index].calls, {}
+    if (index + 1) % _ROUNDS_BETWEEN_REMINDERS == 0:
+        bearings["progress"] = f"Round {index + 1} is over. Goal: {clip(state.started.request, 100)}"
+    ended = max(call.finished_at or 0 for call in calls)
+    if ended - calls[0].requested_at > _LONG_CALL_SECONDS:
+        bearings["now"] = time_text(ended, state.started.timezone)
+    return bearings
+
+
+def _with_tools(tools: tuple[ToolSpec, ...]) -> dict[str, Any]:
+    return {"status": "success", "tools": tools, "note": f"Call these through {CALL_TOOL}."}
 
 
 def _with_parts(call: CallState, turn: Turn, folded: bool) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class CallState:
 
     @property
     def written_arguments(self) -> Any:
-        return self.raw.arguments if self.raw else self.call.arguments
+        return self.raw.arguments if self.raw and self.call.arguments is None else self.call.arguments
 
     @property
     def succeeded(self) -> bool:

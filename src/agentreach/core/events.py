@@ -27,7 +27,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     id: str
     tool: str
     contract: str = ""  # the hash of the contract that the call was written for
-    arguments: dict[str, Any] | None = None  # None where the model's reply holds them
+    arguments: dict[str, Any] | str | None = None  # None where the model's reply holds them
     risk: str | None = None
     joins: bool = False  # may run beside the call before it
     chained: bool = False  # runs only if the call before it succeeded
@@ -85,9 +85,16 @@ class TaskEnded(Entry):
 
 
 class ToolsOffered(Entry):
-    """These tools join those that the model is shown."""
+    """These tools are listed at the start of each request to the model."""
 
     names: tuple[str, ...]
+
+
+class ToolsFound(Entry):
+    """These tools are described to the model in the result of a call or, with no call, after the request."""
+
+    names: tuple[str, ...]
+    call_id: str = ""
 
 
 class AccessGranted(Entry):
@@ -100,8 +107,9 @@ class ModelReplied(Entry):
     reply: Reply
     calls: tuple[Call, ...] = ()  # one for each of the reply's
     seconds: float = 0
-    prefix: str = ""  # a hash of the system text, tools and compaction that the model was given
+    prefix: str = ""  # a hash of the system text, tools, notes and compaction that the model was given
     estimated_tokens: int = 0  # our guess for the request, to be set against the provider's count
+    window_tokens: int = 0
 
 
 class ModelFailed(Entry):
@@ -224,6 +232,7 @@ Event = (
     | CancelRequested
     | TaskEnded
     | ToolsOffered
+    | ToolsFound
     | AccessGranted
     | ModelReplied
     | ModelFailed

@@ -1,5 +1,6 @@
 """A conversation with a model, in a form that belongs to no provider."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -18,6 +19,15 @@ class Usage(Struct, frozen=True, omit_defaults=True):
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. The name already fits every provider's rule."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
 
 
 class RawCall(Struct, frozen=True):
@@ -51,6 +61,8 @@ class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool"):
     call: RawCall
     content: str
     is_error: bool = False
+    # Tools that the call has found. `content` describes them; an adapter may load them in its place.
+    tools: tuple[ToolSpec, ...] = ()
 
 
 Message = UserMessage | Reply | ToolMessage

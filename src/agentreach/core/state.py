@@ -28,6 +28,7 @@ from agentreach.core.events import (
     Status,
     TaskEnded,
     TaskStarted,
+    ToolsFound,
     ToolsOffered,
     WaitOpened,
     WaitSettled,
@@ -76,10 +77,11 @@ class TaskState:
     last_handle: int = 0
     notes: dict[str, str] = field(default_factory=dict)
     offered: list[str] = field(default_factory=list)
+    found: dict[str, tuple[str, ...]] = field(default_factory=dict)  # tools, by the call that found them
     granted_tools: set[str] = field(default_factory=set)
     succeeded_tools: set[str] = field(default_factory=set)
-    has_summaries: bool = False
     compaction: HistoryCompacted | None = None
+    window_tokens: int = 0  # of the model, once it has replied
     tokens_per_estimate: float = 1
     usage: Usage = field(default_factory=Usage)
     spent: Spent = field(default_factory=Spent)
@@ -159,8 +161,10 @@ class TaskState:
                 self.turns[-1].notes.append(event.feedback)
             case ToolsOffered():
                 self.offered += [name for name in event.names if name not in self.offered]
+            case ToolsFound():
+                self.found[event.call_id] = event.names
             case HistoryCompacted():
-                self.compaction, self.has_summaries = event, True
+                self.compaction = event
             case OutsideTextSeen():
                 self.outside_text = True
             case NoteKept():
@@ -182,6 +186,7 @@ class TaskState:
         pairs = zip(event.calls, event.reply.calls, strict=True)
         self._add(turn, 0, [CallState(call, turn, event.at, raw) for call, raw in pairs])
         self.usage += usage
+        self.window_tokens = event.window_tokens
         self.outage = Outage()
         if usage.input_tokens and event.estimated_tokens:
             self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
@@ -223,7 +228,6 @@ class TaskState:
         self.spent.calls += call.attempts == 0
         if outcome.succeeded:
             self.succeeded_tools.add(call.tool)
-            self.has_summaries |= outcome.summary is not None
             if outcome.handle:
                 self.handles[outcome.handle] = call
             if call.intent and call.intent.effect:

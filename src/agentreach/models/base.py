@@ -5,19 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from agentreach.core.messages import Message, Reply
+from agentreach.core.messages import ToolSpec as ToolSpec
 
 Verdict = Literal["unavailable", "rejected", "overflow"]
 
 OUTAGE_SECONDS = 300
-
-
-@dataclass(frozen=True, slots=True)
-class ToolSpec:
-    """A tool as a model sees it. The name already fits every provider's rule."""
-
-    name: str
-    description: str
-    parameters: dict[str, Any]
 
 
 @dataclass(slots=True)

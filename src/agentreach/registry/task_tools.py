@@ -1,6 +1,5 @@
 """Tools that act on the task that calls them."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
@@ -17,6 +16,8 @@ from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool, tool
 
 MOST_NOTE_CHARACTERS = 4000
+CALL_TOOL = "reach_call_tool"
+FIND_TOOLS = "find_tools"
 
 
 @dataclass(kw_only=True)
@@ -45,18 +46,16 @@ class Pending:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TaskTool(Tool):
-    """It gets handles as names, not as data, and the model sees it only once it is of use."""
+    """It gets handles as names, not as data."""
 
+    # Whether the model is shown it. The answer holds for a whole session, or the prompt's start would move.
     is_of_use: Callable[[TaskState], bool]
     gives_handle: bool = False
-
-    @property
-    def reads_results(self) -> bool:
-        return self.is_of_use is has_summaries
+    synopsis: str = ""  # if given, the model sees only this line, in the description of `reach_call_tool`
 
 
-def has_summaries(state: TaskState) -> bool:
-    return state.has_summaries
+def always(_: TaskState) -> bool:
+    return True
 
 
 @contextmanager
@@ -70,14 +69,8 @@ def as_tool_error(code: str = "tool_error") -> Iterator[None]:
         raise ToolError(str(error), code=code) from None
 
 
-def request_mentions(words: re.Pattern[str]) -> Callable[[TaskState], bool]:
-    return lambda state: bool(
-        words.search(f"{state.started.request[:2000]} {state.started.instructions or ''}")
-    )
-
-
 def task_tool(
-    is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, **contract: Any
+    is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, synopsis: str = "", **contract: Any
 ) -> Callable[[Callable[..., Any]], TaskTool]:
     def make(handler: Callable[..., Any]) -> TaskTool:
         plain = tool(
@@ -91,6 +84,6 @@ def task_tool(
                 "properties": properties,
                 "required": plain.parameters.get("required", []),
             }
-        return TaskTool(**contents, is_of_use=is_of_use, gives_handle=gives_handle)
+        return TaskTool(**contents, is_of_use=is_of_use, gives_handle=gives_handle, synopsis=synopsis)
 
     return make

@@ -13,7 +13,7 @@ from msgspec import Struct
 from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, case, cast, delete, func, insert, select
 
 from agentreach.core.calls import CallState
-from agentreach.core.events import CallDiverted, Event, TaskStarted, ToolsOffered
+from agentreach.core.events import CallDiverted, Event, TaskStarted
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
 from agentreach.core.views import standing
@@ -60,7 +60,7 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
             diverted_at[call.id] = event.at
         working_seconds += event.at - state.updated_at if state.status == "running" else 0
         state.apply(event)
-    routed = next((event.names for event in later if isinstance(event, ToolsOffered)), None)
+    routed = [*state.offered, *state.found.get("", ())] or None
     doubts = dict(_doubts(state, routed)) if started.plan is None else {}
     for call in state.calls.values():
         rows.append(_row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(call.id, {}))

@@ -61,6 +61,7 @@ class Tool:
     requires: Sequence[str] = ()
     needs_approver: bool = False  # the requester's own confirmation is not enough
     enabled: bool = True
+    pinned: bool = False  # the model is shown it however many tools there are
 
     queue: str = DEFAULT_QUEUE  # in a cluster, only this queue's workers run it
     timeout: float | None = None

@@ -1,25 +1,16 @@
 """Tools with which the model keeps schedules for its user."""
 
-import re
 from typing import Any
 
 from agentreach.core.errors import ToolError
 from agentreach.core.state import TaskState
-from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, request_mentions, task_tool
+from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, task_tool
 from agentreach.triggers.schedules import Schedules
-
-_ABOUT_SCHEDULES = re.compile(
-    r"\b(schedul\w+|every|each (day|week|month|morning)|daily|weekly|monthly|hourly|tomorrow)\b"
-    r"|\b(remind|cron)|每[天日周月年晚隔个]|每小时|定时|定期|明天|下周|提醒",
-    re.IGNORECASE,
-)
 
 
 def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
-    asks_for_it = request_mentions(_ABOUT_SCHEDULES)
-
     def is_of_use(state: TaskState) -> bool:
-        return state.started.origin == "user" and state.started.tools is None and asks_for_it(state)
+        return state.started.origin == "user" and state.started.tools is None
 
     def timing_of(task: str, cron: str, at: str, timezone: str) -> dict[str, Any]:
         return {"task": task, "cron": cron or None, "at": at or None, "timezone": timezone}
@@ -28,7 +19,9 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
         with as_tool_error():
             return {"next_runs": schedules.preview(**timing_of(task, cron, at, timezone))}
 
-    @task_tool(is_of_use, risk="L2", preview=preview)
+    synopsis = "create_schedule(name, task, cron or at: ISO time): run a request later"
+
+    @task_tool(is_of_use, risk="L2", preview=preview, synopsis=synopsis)
     async def create_schedule(
         name: str, task: str, context: TaskContext, cron: str = "", at: str = "", timezone: str = ""
     ) -> Any:
@@ -41,7 +34,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
             )
         return {"name": made.name, "next_runs": made.next_runs}
 
-    @task_tool(is_of_use)
+    @task_tool(is_of_use, synopsis="list_schedules()")
     async def list_schedules(context: TaskContext) -> Any:
         """List the user's schedules."""
         found = await schedules.list(principal=context.principal)
@@ -50,7 +43,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
             for schedule in found
         ]
 
-    @task_tool(is_of_use, risk="L2")
+    @task_tool(is_of_use, risk="L2", synopsis="delete_schedule(name)")
     async def delete_schedule(name: str, context: TaskContext) -> None:
         """Delete a schedule."""
         with as_tool_error():
