@@ -16,7 +16,7 @@ def plan(*turns):
 def _play(request):
     messages = request.messages
     start = max(at for at, it in enumerate(messages) if isinstance(it, UserMessage) and it.text[:1] == "[")
-    turns = json.loads(messages[start].text)
+    turns = json.loads(messages[start].text.partition("\n")[0])
     turn = turns[min(sum(hasattr(it, "calls") for it in messages[start:]), len(turns) - 1)]
     return turn.replace("MADE_UP", "98,765") if isinstance(turn, str) else call(turn[0], **turn[1])
 
