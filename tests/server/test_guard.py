@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach import ConfigError, Tool
+from agentreach.core.codec import nesting
 from agentreach.server.app import create_app
-from agentreach.server.limits import nesting
 from tests.server.deployment import ADMIN_TOKEN
 from tests.support import stores
 from tests.support.tasks import recorder, until

@@ -159,7 +159,7 @@ def _text_of(result: StoredResult) -> Iterator[str]:
 def _typed(text: str, schema: dict[str, Any], output_check: OutputCheck | None) -> Any:
     fenced = None if text.lstrip().startswith(("{", "[")) else _FENCED.search(text)
     try:
-        value = codec.decode(fenced[1] if fenced else text)
+        value = codec.decode(codec.check_nesting((fenced[1] if fenced else text).encode()))
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"it is not JSON ({error})") from None
     if problems := Schema(schema, "`output`").problems(value):

@@ -1,13 +1,21 @@
 """JSON as we store it: integers of any size stay exact, decimals and times become exact strings."""
 
 import hashlib
+import re
 from collections.abc import Mapping
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 import msgspec
 
 S = TypeVar("S", bound=msgspec.Struct)
+
+MAX_NESTING = 200  # of a value that we take in. Python walks it by recursion
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # up and down, as signed bytes
+_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _plain(value: Any) -> Any:
@@ -34,6 +42,33 @@ decode_lines = _decoder.decode_lines
 
 def to_text(value: Any) -> str:
     return encode(value).decode()
+
+
+def as_json(value: Any) -> Any:
+    """A user's value as plain JSON."""
+    return decode(check_nesting(encode(value)))
+
+
+def check_nesting(json: bytes) -> bytes:
+    if is_deeper(json, MAX_NESTING):
+        raise ValueError(f"it is nested over {MAX_NESTING} levels deep. Flatten it.")
+    return json
+
+
+def is_deeper(json: bytes | bytearray, levels: int) -> bool:
+    return len(json) > levels and json.count(b"[") + json.count(b"{") > levels and nesting(json) > levels
+
+
+def nesting(json: bytes | bytearray) -> int:
+    """How deep a JSON text goes, found before any recursive parser meets it."""
+    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NO_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
+
+
+def valid_text(text: str) -> str:
+    """Python keeps bytes that were not UTF-8, as in a file's name, as surrogates, which nothing can store."""
+    return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def read_back(struct: S) -> S:

@@ -1,6 +1,7 @@
 """Settling waits. Each is settled once: the check and the events are one transaction."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,7 @@ from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Ev
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.core.views import timestamp
 from agentreach.core.waits import DECISIONS, Wait, task_of
 from agentreach.dispatch.approvals import approve
@@ -85,7 +87,8 @@ class Settler:
             lambda tx: listing.overdue_waits(tx, self._app, self._store.clock())
         )
         for task_id in dict.fromkeys(map(task_of, overdue)):
-            await self.expire(await self._store.load(task_id))
+            with suppress(Damaged):
+                await self.expire(await self._store.load(task_id))
 
     async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
         """Where nobody can tell whether its node is still there, the person's word counts."""

@@ -9,11 +9,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from agentreach.core.errors import Busy, ReachError
 from agentreach.core.events import Event
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.jobs import Job, Jobs
@@ -92,9 +94,14 @@ class Worker(ABC):
 
         finishing = [asyncio.create_task(finish(it)) for it in await self._store.db.read(self._free_tasks)]
         await asyncio.gather(*finishing, return_exceptions=True)  # one that fails must not stop the rest
-        return [
-            await self._store.load(root) for root in dict.fromkeys(task.result().root for task in finishing)
-        ]
+        roots: dict[str, TaskState] = {}
+        for task in finishing:
+            try:
+                root = task.result().root
+                roots[root] = await self._store.load(root)
+            except Damaged as error:
+                log.error("%s", error)
+        return list(roots.values())
 
     def _notice_outage(self, state: TaskState, new: Sequence[Event]) -> None:
         """A submitted task goes on in the background, also where nothing serves and so keeps deadlines."""
@@ -133,6 +140,7 @@ class Worker(ABC):
             while True:
                 due_at = math.inf
                 with suppress(ReachError):  # a failing store shows in the tasks' own errors
+                    now = store.clock()  # a deadline that stays overdue must not keep us spinning
                     await self._settler.expire_overdue()
-                    due_at = await store.db.read(lambda tx: listing.next_deadline(tx, self._app))
+                    due_at = await store.db.read(partial(listing.next_deadline, app=self._app, after=now))
                 await alarm.wait(due_at - store.clock())

@@ -64,7 +64,7 @@ async def summarised(invocation: Invocation, ending: Ending) -> Ending:
     result = StoredResult("", stored, captured.data, captured.body, path)
     try:
         summary: Any = await invocation.hook(hook, {"result": result.as_argument()})
-        summary = invocation.services.scrubber.json(codec.decode(codec.encode(summary)))
+        summary = invocation.services.scrubber.json(codec.as_json(summary))
     except Exception as error:
         message = f"`summarise` failed: {invocation.explain(error)} {ending.outcome.message}".strip()
         return Ending(replace(ending.outcome, message=message), captured)

@@ -172,7 +172,7 @@ async def _preview(invocation: Invocation) -> Any:
     if not invocation.tool.preview:
         return None
     try:
-        preview = codec.decode(codec.encode(await invocation.hook(invocation.tool.preview)))
+        preview = codec.as_json(await invocation.hook(invocation.tool.preview))
     except ToolError:
         raise  # the call cannot succeed, so nobody need be asked
     except Exception as error:

@@ -99,7 +99,7 @@ class Capture:
 
     def _value(self, value: Any, encoded: bytes | None = None) -> Captured:
         with _our_trouble():
-            encoded = encoded or codec.encode(value)
+            encoded = codec.check_nesting(encoded or codec.encode(value))
             plain = codec.decode(encoded)
             if self._scrubber.finds(encoded):
                 plain = self._scrubbed(plain)
@@ -120,7 +120,8 @@ class Capture:
                 self._add(batch)
         with _our_trouble():
             self._spool.finish()
-        declared = source.types if isinstance(source, Table) else {}
+        given = source.types if isinstance(source, Table) else {}
+        declared = {name: it for name, it in given.items() if isinstance(it, str)}  # a driver's codes are not
         types = {name: declared.get(name, column.type) for name, column in self._statistics.columns.items()}
         whole = codec.decode_lines(self._spool.body) if self._spool.size_bytes < self._whole_bytes else None
         self._check_count()
@@ -134,7 +135,7 @@ class Capture:
 
     def _add(self, batch: list[Any]) -> None:
         batch = [row if type(row) is dict else _as_dict(row) for row in batch]
-        lines = codec.encode_lines(batch)
+        lines = codec.check_nesting(codec.encode_lines(batch))
         if self._scrubber.finds(lines):
             batch = self._scrubbed(codec.decode_lines(lines))
             lines = codec.encode_lines(batch)
@@ -177,7 +178,7 @@ class Capture:
             spool.finish()
             about = {"file": name, "type": mimetypes.guess_type(name)[0], "bytes": spool.size_bytes}
             if isinstance(value, File):
-                facts = self._scrubbed(codec.decode(codec.encode({"path": value.path} | (value.facts or {}))))
+                facts = self._scrubbed(codec.as_json({"path": value.path} | (value.facts or {})))
                 about |= facts if summaries.fits(facts, 3000) else summaries.outline(facts, 200, 1, 1)
         stored = Stored(
             "file",

@@ -4,17 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from agentreach.core.codec import is_deeper
 from agentreach.server.responses import Refusal, retry_after
 
 MOST_NESTING = 100
-
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # up and down, as signed bytes
-_NO_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Allowances:
@@ -61,13 +58,6 @@ async def read_body(receive: Receive, declared_length: str | None, most_bytes: i
         raise Refusal(
             413, "too_large", f"The body is over {most_bytes:,} bytes. Pass large data as a file or a handle."
         )
-    if body.count(b"[") + body.count(b"{") > MOST_NESTING and nesting(body) > MOST_NESTING:
+    if is_deeper(body, MOST_NESTING):
         raise Refusal(400, "too_deep", f"The JSON is nested over {MOST_NESTING} levels deep. Flatten it.")
     return bytes(body)
-
-
-def nesting(json: bytes | bytearray) -> int:
-    """How deep a JSON text goes, found before any recursive parser meets it."""
-    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NO_STRUCTURE)
-    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    return max(accumulate(memoryview(outside_strings).cast("b")), default=0)

@@ -2,10 +2,10 @@
 
 from typing import Generic, TypeVar
 
-import msgspec
 from sqlalchemy import bindparam, delete, insert, select
 
 from agentreach.core import codec
+from agentreach.core.stored_json import StoredJson
 from agentreach.store.database import Query, Transaction
 from agentreach.store.schema import documents
 
@@ -29,7 +29,8 @@ class Documents(Generic[T]):
 
     def __init__(self, app: str, kind: str, type_: type[T]) -> None:
         self._where = {"app": app, "kind": kind}
-        self._decode = msgspec.json.Decoder(type_).decode
+        self._json = StoredJson[T](type_)
+        self._decode = self._json.read
 
     def get(self, tx: Transaction, key: str, owner: str = "") -> T | None:
         body = tx.scalar(_GET, **self._where, owner=owner, key=key)
@@ -43,6 +44,7 @@ class Documents(Generic[T]):
         return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]
 
     def put(self, tx: Transaction, key: str, document: T, owner: str = "") -> None:
+        document = self._json.storable(document)
         tx.run(_DROP, **self._where, owner=owner, key=key)
         tx.run(_ADD, **self._where, owner=owner, key=key, body=codec.to_text(document))
 

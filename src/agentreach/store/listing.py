@@ -2,20 +2,21 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import datetime
 
-import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, func, select, tuple_
 
 from agentreach.core.events import DEFAULT_QUEUE, Status
+from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
 from agentreach.core.waits import Wait
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.overview import belongs
 from agentreach.store.schema import calls, tasks, waits
 
-_decode_wait = msgspec.json.Decoder(Wait).decode
+_stored_waits = StoredJson[Wait](Wait)
 _for_people = (waits.c.kind != "timer") & (waits.c.kind != "callback")
 _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
@@ -36,7 +37,11 @@ _CHILDREN = Query(
     .where(tasks.c.parent == bindparam("parent"), tasks.c.pruned_at.is_(None))
     .order_by(tasks.c.number)
 )
-_NEXT_DEADLINE = Query(select(func.min(waits.c.deadline)).where(waits.c.app == bindparam("app")))
+_NEXT_DEADLINE = Query(
+    select(func.min(waits.c.deadline)).where(
+        waits.c.app == bindparam("app"), waits.c.deadline > bindparam("after")
+    )
+)
 _OVERDUE = Query(
     select(waits.c.id).where(waits.c.app == bindparam("app"), waits.c.deadline <= bindparam("now"))
 )
@@ -120,7 +125,11 @@ def open_waits(
     if after is not None:
         statement = statement.where(tuple_(waits.c.opened_at, waits.c.id) > after)
     rows = tx.all(Query(statement.order_by(waits.c.opened_at, waits.c.id).limit(limit)))
-    return [_decode_wait(row[0]) for row in rows]
+    found = []
+    for (body,) in rows:
+        with suppress(Damaged):
+            found.append(_stored_waits.read(body))
+    return found
 
 
 def waiting_for_people(tx: Transaction, app: str, principal: str | None) -> int:
@@ -132,8 +141,8 @@ def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:
     return [row[0] for row in tx.all(_OVERDUE, app=app, now=now)]
 
 
-def next_deadline(tx: Transaction, app: str) -> float:
-    return tx.scalar(_NEXT_DEADLINE, app=app) or math.inf
+def next_deadline(tx: Transaction, app: str, after: float) -> float:
+    return tx.scalar(_NEXT_DEADLINE, app=app, after=after) or math.inf
 
 
 def running_tasks(tx: Transaction, app: str) -> list[Row]:

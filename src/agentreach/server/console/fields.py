@@ -8,8 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from agentreach.core import codec
+from agentreach.core.codec import nesting
 from agentreach.core.errors import ReachError
-from agentreach.server.limits import MOST_NESTING, nesting
+from agentreach.server.limits import MOST_NESTING
 
 Kind = Literal["text", "number", "choice", "lines", "json"]
 
