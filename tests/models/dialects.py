@@ -4,9 +4,20 @@ import hashlib
 import json
 import re
 
+from tests.models.schema_rules import complaints
 from tests.models.sdk_types import misfit
 
 INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 120, 100, 30
+THOUGHT = "I need a tool. 需要工具。"
+_VERTEX = "/projects/shop/locations/global"
+# The field in which a provider gives its reasoning over Chat Completions, and takes it back.
+_REASONING_FIELDS = {
+    "deepseek": "reasoning_content",
+    "kimi": "reasoning_content",
+    "doubao": "reasoning_content",
+    "vllm": "reasoning",
+    "groq": "reasoning",
+}
 
 
 class Refused(Exception):
@@ -26,18 +37,13 @@ def pieces(text):
     return [text[at : at + 5] for at in range(0, len(text), 5)]
 
 
-def nodes(schema):
-    yield schema
-    children = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    for child in [*children, *schema.get("anyOf", ()), *filter(None, [schema.get("items")])]:
-        if isinstance(child, dict):
-            yield from nodes(child)
-
-
 class Dialect:
     def __init__(self, provider):
         self.provider = provider
         self.issued = set()  # calls that this provider made, as (name, arguments)
+
+    def path_for(self, body):
+        return self.path
 
     def check_types(self, body, kind):
         require(not (problem := misfit(body, kind)), problem)
@@ -45,15 +51,7 @@ class Dialect:
     def check_tool(self, name, schema):
         self.check_name(name)
         require(schema.get("type") == "object", "a tool's schema must be an object")
-        if self.provider in ("openai", "azure", "anthropic"):
-            require(not schema.keys() & {"oneOf", "anyOf", "allOf"}, "no union at the top of a schema")
-        for node in nodes(schema):
-            if self.provider == "kimi":
-                require(
-                    node.keys() & {"type", "anyOf", "oneOf", "allOf", "$ref"}, "a schema node has no type"
-                )
-            if self.provider == "gemini":
-                require(not node.keys() & {"const", "$schema"}, "unknown keyword in a schema")
+        require(not (found := list(complaints(self.provider, schema))), f"{name}: {found}")
 
     def check_name(self, name):
         require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"bad tool name {name!r}")
@@ -63,6 +61,10 @@ class Dialect:
             require(isinstance(json.loads(text), dict), "arguments must be an object")
         except ValueError:
             raise Refused("arguments must be JSON") from None
+
+
+def _signed_thought():
+    return {"type": "reasoning.text", "index": 0, "text": THOUGHT, "signature": sign(THOUGHT)}
 
 
 class Chat(Dialect):
@@ -82,7 +84,7 @@ class Chat(Dialect):
         self.check_types(
             {**body, "messages": [self._standard(message) for message in body["messages"]]}, kind
         )
-        official = self.provider in ("openai", "azure")
+        official = self.provider in ("openai", "azure", "bedrock")
         require(("max_tokens" if official else "max_completion_tokens") not in body, "wrong output limit")
         require(body.get("stream") or "stream_options" not in body, "stream_options without a stream")
         require(body.get("tools") or not body.keys() & {"tools", "tool_choice"}, "a choice among no tools")
@@ -95,13 +97,17 @@ class Chat(Dialect):
                 continue
             require(not awaited, "a call without its result")
             require(message.get("content") or message.get("tool_calls"), "an empty message")
+            if self.provider == "deepseek" and body.get("tools") and message["role"] == "assistant":
+                require("reasoning_content" in message, "reasoning_content must be sent back")
+            for block in message.get("reasoning_details", ()):
+                require(block == _signed_thought(), "Invalid `signature` in `thinking` block")
             awaited = [self._check_call(message, call) for call in message.get("tool_calls", ())]
         require(not awaited, "a call without its result")
 
     def _standard(self, message):
         """The message less this provider's own fields. Those of any other stay, and are refused."""
-        own = {"deepseek": "reasoning_content", "kimi": "reasoning_content", "vllm": "reasoning"}
-        message = {name: value for name, value in message.items() if name != own.get(self.provider)}
+        own = "reasoning_details" if self.provider == "openrouter" else _REASONING_FIELDS.get(self.provider)
+        message = {name: value for name, value in message.items() if name != own}
         if self.provider == "gemini" and "tool_calls" in message:
             calls = message["tool_calls"]
             message["tool_calls"] = [
@@ -120,7 +126,7 @@ class Chat(Dialect):
         if self.provider in ("deepseek", "kimi"):
             thought = message.get("reasoning_content")
             require(
-                thought == "I need a tool. 需要工具。" if own else thought,
+                thought == THOUGHT if own else thought,
                 "reasoning_content must be sent back",
             )
         if self.provider == "kimi":
@@ -136,12 +142,12 @@ class Chat(Dialect):
         message = {"role": "assistant", "content": reply.text or None, "refusal": None, "annotations": []}
         if reply.calls:
             message["tool_calls"] = [self._call(call, at, body) for at, call in enumerate(reply.calls)]
-            if field := {
-                "deepseek": "reasoning_content",
-                "kimi": "reasoning_content",
-                "vllm": "reasoning",
-            }.get(self.provider):
-                message[field] = "I need a tool. 需要工具。"
+            if field := _REASONING_FIELDS.get(self.provider):
+                message[field] = THOUGHT
+            if self.provider == "openrouter":
+                message["reasoning_details"] = [_signed_thought()]
+        elif self.provider == "deepseek":
+            message["reasoning_content"] = ""
         finish = {"length": "length", "refusal": "content_filter"}.get(reply.stop, "stop")
         if finish == "stop" and reply.calls and self.provider not in ("gemini", "ollama"):
             finish = "tool_calls"
@@ -179,8 +185,13 @@ class Chat(Dialect):
 
     def _deltas(self, message):
         yield {"role": "assistant", "content": ""}
+        channel = {"channel": "analysis"} if self.provider == "groq" else {}
         for field in ("reasoning_content", "reasoning", "content"):
-            yield from ({field: piece} for piece in pieces(message.get(field) or ""))
+            yield from ({field: piece, **channel} for piece in pieces(message.get(field) or ""))
+        for block in message.get("reasoning_details", ()):
+            for piece in pieces(block["text"]):
+                yield {"reasoning_details": [{**block, "text": piece, "signature": None}]}
+            yield {"reasoning_details": [{**block, "text": ""}]}
         for at, call in enumerate(message.get("tool_calls", ())):
             if self.provider in ("ollama", "gemini"):
                 yield {"tool_calls": [{**call, "index": 0} if self.provider == "ollama" else call]}
@@ -238,6 +249,8 @@ class Responses(Dialect):
         output = [
             {"type": "reasoning", "id": f"rs_{turn}", "summary": [], "encrypted_content": sign(f"rs_{turn}")}
         ]
+        if self.provider == "azure" and "reasoning.encrypted_content" not in body.get("include", ()):
+            del output[0]["encrypted_content"]
         if reply.text:
             content = [{"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}]
             phase = "commentary" if reply.calls else "final_answer"
@@ -369,6 +382,29 @@ class Messages(Dialect):
         usage = {"output_tokens": OUTPUT_TOKENS, "input_tokens": None}
         yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": usage}
         yield {"type": "message_stop"}
+
+
+class VertexMessages(Messages):
+    """The path names the model, and says whether to stream."""
+
+    def check(self, body):
+        require(body.get("anthropic_version") == "vertex-2023-10-16", "anthropic_version is required")
+        require("model" not in body, "model: Extra inputs are not permitted")
+        super().check(
+            {name: value for name, value in body.items() if name != "anthropic_version"} | {"model": ""}
+        )
+
+    def path_for(self, body):
+        method = "streamRawPredict" if body.get("stream") else "rawPredict"
+        return f"{_VERTEX}/publishers/anthropic/models/claude-test:{method}"
+
+
+class VertexChat(Chat):
+    path = f"{_VERTEX}/endpoints/openapi/chat/completions"
+
+    def check(self, body):
+        require(body["model"].startswith("google/"), "the model must be written as publisher/model")
+        super().check(body)
 
 
 class Text(Chat):

@@ -16,9 +16,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentreach.models.scripted import as_reply
 from agentreach.models.settings import ModelSettings
-from tests.models.dialects import Chat, Messages, Refused, Responses, Text
+from tests.models.dialects import Chat, Messages, Refused, Responses, Text, VertexChat, VertexMessages
 
 KEY = "sk-test-0123456789abcdef"
+_PLACE = {"project": "shop", "region": "global"}
 
 # For each kind: its dialect, the provider whose rules hold, and the settings that reach it.
 KINDS = {
@@ -27,20 +28,30 @@ KINDS = {
     "azure": (Responses, "azure", {"name": "azure:test"}),
     "azure-chat": (Chat, "azure", {"name": "azure:test", "api": "chat"}),
     "anthropic": (Messages, "anthropic", {"name": "anthropic:test"}),
+    "bedrock-claude": (Messages, "anthropic", {"name": "bedrock:us.anthropic.claude-test"}),
+    "bedrock": (Chat, "bedrock", {"name": "bedrock:test"}),
+    "vertex-claude": (VertexMessages, "anthropic", {"name": "vertex:claude-test", **_PLACE}),
+    "vertex-gemini": (VertexChat, "gemini", {"name": "vertex:gemini-test", **_PLACE}),
+    "openrouter": (Chat, "openrouter", {"name": "openrouter:anthropic/claude-test"}),
+    "groq": (Chat, "groq", {"name": "openai:test"}),
     "compatible": (Chat, "compatible", {"name": "openai:test"}),
     "text": (Text, "compatible", {"name": "openai:test", "api": "text"}),
     **{
         name: (Chat, name, {"name": f"{name}:test"})
-        for name in ("deepseek", "qwen", "kimi", "glm", "gemini", "ollama", "vllm")
+        for name in ("deepseek", "qwen", "kimi", "glm", "doubao", "gemini", "ollama", "vllm")
     },
 }
-_KEY_HEADERS = {"azure": ("api-key", KEY), "anthropic": ("x-api-key", KEY)}
+# Where a kind takes its key, if not as a bearer token.
+_KEY_HEADERS = {"azure": "api-key", "azure-chat": "api-key", "anthropic": "x-api-key"}
 _OVERFLOWS = {
     "openai": {"error": {"message": "Your input exceeds the context window of this model."}},
     "anthropic": {"type": "error", "error": {"message": "prompt is too long: 9 tokens > 8 maximum"}},
     "gemini": [{"error": {"message": "The input token count (9) exceeds the maximum allowed (8)."}}],
     "qwen": {"error": {"message": "Range of input length should be [1, 8]"}},
     "kimi": {"error": {"message": "Your request exceeded model token limit: 8"}},
+    "doubao": {"error": {"message": "Total tokens of image and text exceed max message tokens."}},
+    "groq": {"error": {"message": "Please reduce the length of the messages or completion."}},
+    "bedrock": {"message": "Input is too long for requested model."},
     "glm": {"error": {"code": "1261", "message": "Prompt 超长"}},
     "compatible": {"error": {"message": "the request exceeds the available context size"}},
 }
@@ -75,6 +86,8 @@ class Provider:
     def __init__(self, kind, *turns, window_bytes=None, streams=True):
         dialect, self.provider, self._settings = KINDS[kind]
         self.dialect = dialect(self.provider)
+        self.kind = kind
+        self.key = KEY  # the one that it accepts
         self.turns = turns
         self.window_bytes = window_bytes  # a longer request gets this provider's overflow error
         self.streams = streams
@@ -108,11 +121,10 @@ class Provider:
         return self._refusal(path, headers, body, len(content)) or self._play(body), fault
 
     def _refusal(self, path, headers, body, size):
-        name, value = _KEY_HEADERS.get(self.provider, ("Authorization", f"Bearer {KEY}"))
-        if not path.split("?")[0].endswith(f"/v1{self.dialect.path}"):
+        if not path.split("?")[0].endswith(f"/v1{self.dialect.path_for(body)}"):
             return Canned(404, {"error": {"message": "Not found"}})
-        if headers[name] != value:
-            return Canned(401, {"error": {"message": f"Incorrect API key provided: {headers[name]}"}})
+        if (key := self._key_in(headers)) != self.key:
+            return Canned(401, {"error": {"message": f"Incorrect API key provided: {key}"}})
         if self.window_bytes and size > self.window_bytes:
             usual = {"error": {"message": "This model's maximum context length is 8 tokens."}}
             return Canned(400, _OVERFLOWS.get(self.provider, usual))
@@ -127,6 +139,12 @@ class Provider:
                 self.refusals.append(str(refusal))
             return Canned(400, {"error": {"type": "invalid_request_error", "message": str(refusal)}})
         return None
+
+    def _key_in(self, headers):
+        if self.kind == "bedrock-claude":
+            return headers["x-api-key"]
+        scheme, _, token = headers.get("Authorization", "").partition(" ")
+        return token if scheme == "Bearer" else headers[_KEY_HEADERS.get(self.kind, "Authorization")]
 
     def _play(self, body):
         turn = self.turns[self.dialect.turns_played(body)]

@@ -53,7 +53,7 @@ def function(name=None, arguments=None, **fields):
 
 
 @given(
-    st.sampled_from([kind for kind in KINDS if kind != "text"]),
+    st.sampled_from([kind for kind in KINDS if kind not in ("text", "groq") and "vertex" not in kind]),
     st.text(max_size=30),
     st.lists(calls, max_size=4),
     cuts,

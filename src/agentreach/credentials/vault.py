@@ -16,7 +16,7 @@ from agentreach.store.store import Store
 
 class Vault:
     def __init__(self, sources: Mapping[str, Source], store: Store, scrubber: Scrubber, app: str) -> None:
-        self._sources, self._scrubber = sources, scrubber
+        self._sources, self.scrubber = sources, scrubber
         self._keepers = {name: Keeper(name, store, scrubber, app) for name in sources}
         # Now, since a tool could read them from a .env file before any call needs them.
         for secret in (given_key(), *(each for source in sources.values() for each in source.secrets())):
@@ -31,9 +31,9 @@ class Vault:
             source, keeper = self._find(name)
             value = usable(await source.fetch(keeper, requester), "The value")
         except ToolError as error:
-            message = self._scrubber.text(f'The credential "{name}" is unavailable. {error}')
+            message = self.scrubber.text(f'The credential "{name}" is unavailable. {error}')
             raise ToolError(message, code="credential_unavailable", retryable=error.retryable) from None
-        self._scrubber.learn(value, rotating=True)
+        self.scrubber.learn(value, rotating=True)
         keeper.issued(requester.id, value)
         return Credential(value, f'{source.identity or source.acts_as(requester)} (credential "{name}")')
 
@@ -54,7 +54,7 @@ class Vault:
             shelf, token = self._shelf(name), usable(token, "The token")
             if not user.strip():
                 raise ToolError("Name the user whose token it is.")
-            self._scrubber.learn(token, rotating=True)
+            self.scrubber.learn(token, rotating=True)
             async with shelf.locked(user):  # or a renewal under way would bring the old one back
                 await shelf.put(user, Tokens(token))
 
@@ -96,4 +96,4 @@ class Vault:
         try:
             yield
         except ToolError as error:
-            raise ConfigError(self._scrubber.text(str(error))) from None
+            raise ConfigError(self.scrubber.text(str(error))) from None

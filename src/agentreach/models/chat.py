@@ -22,13 +22,23 @@ from agentreach.models.settings import ModelSettings
 _STOPS: dict[str, Stop] = {
     "length": "length",
     "max_tokens": "length",
-    "content_filter": "refusal",
-    "sensitive": "refusal",
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "recitation", "prohibited_content"), "refusal"),
 }
-_BROKEN_OFF = {"error", "abort", "network_error", "insufficient_system_resource"}
+_BROKEN_OFF = {
+    *("error", "abort", "network_error", "insufficient_system_resource"),
+    *("function_call_filter", "malformed_function_call", "unexpected_tool_call"),
+}
 _MESSAGE_FIELDS = {"role", "content", "tool_calls", "function_call", "refusal", "annotations", "index"}
 _CALL_FIELDS = {"id", "type", "function", "index"}
 _STREAMED_TEXT_FIELDS = {"reasoning_content", "reasoning"}
+_SIGNED_THINKING_FIELDS = {"reasoning_details", "thinking_blocks"}  # how gateways carry it
+# What providers need back. Any other field that they add, such as Groq's `channel`, may be refused.
+_RETURNED_FIELDS = {
+    *_STREAMED_TEXT_FIELDS,
+    *_SIGNED_THINKING_FIELDS,
+    *("content", "encrypted_content", "extra_content", "provider_specific_fields", "thought_signature"),
+    *("reasoning_text", "reasoning_opaque"),
+}
 _MOST_CHECKS = 100  # each reads all of a call's arguments so far
 _FOREIGN_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
@@ -61,15 +71,14 @@ class ChatModel(RemoteModel):
     def reply_items(self, reply: Reply, bound: bool) -> Iterable[Json]:
         wire = reply.wire or {}
         text = reply.text if reply.text.strip() else None
-        message = {"role": "assistant", "content": text, **wire.get("message", {})}
-        if not bound:
-            message.pop("reasoning_details", None)  # how gateways carry signed thinking
+        added = without(_returned(wire.get("message", {})), () if bound else _SIGNED_THINKING_FIELDS)
+        message = {"role": "assistant", "content": text, **added}
         if message["content"] is None and not self.profile.null_content:
             del message["content"]
         if reply.calls:
             message["tool_calls"] = list(self._calls(reply, wire.get("calls")))
-            if self.profile.needs_reasoning:
-                message.setdefault("reasoning_content", " ")
+        if self.profile.needs_reasoning:
+            message.setdefault("reasoning_content", " ")
         return [message]
 
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
@@ -86,7 +95,11 @@ class ChatModel(RemoteModel):
                 additions[place] if additions else _FOREIGN_SIGNATURE if self.profile.needs_signature else {}
             )
             function = {"name": call.name, "arguments": call.arguments}
-            yield {"id": call.id, "type": "function", "function": function, **added}
+            yield {"id": call.id, "type": "function", "function": function, **_returned(added)}
+
+
+def _returned(added: Json) -> Json:
+    return {name: value for name, value in added.items() if name in _RETURNED_FIELDS}
 
 
 class _Details(Struct):
@@ -216,18 +229,40 @@ class ChatReader:
     def _reply(self) -> Reply:
         if self._finish == "model_context_window_exceeded":
             raise Failure("the conversation filled the model's window", "overflow")
-        if self._finish in _BROKEN_OFF:
+        finish = self._finish.partition(":")[0]  # Gemini adds the cause, as in "content_filter: RECITATION"
+        if finish in _BROKEN_OFF:
             raise Failure(f"the reply broke off ({self._finish})")
         texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
         content, refusal = texts.pop("content"), texts.pop("refusal")
-        stop = "refusal" if refusal else _STOPS.get(self._finish, "done")
+        stop = "refusal" if refusal else _STOPS.get(finish, "done")
         text = without_thinking(content)
         added = {**self._added, **texts, **({"content": content} if text != content else {})}
+        added |= {name: _joined(added[name]) for name in added.keys() & _SIGNED_THINKING_FIELDS}
         wire: Json = {"message": added} if added else {}
         if any(call.added for call in self._calls):
             wire["calls"] = [call.added for call in self._calls]
         calls = settle_calls(((call.id, call.name, "".join(call.pieces)) for call in self._calls), stop)
         return Reply(text or refusal, calls, stop, _usage_of(self._usage), wire=wire or None)
+
+
+def _joined(pieces: list[Json]) -> list[Json]:
+    """Blocks of thinking from their pieces. A signature ends its block, and is valid only for all of it."""
+    runs: list[list[Json]] = []
+    for piece in msgspec.convert(pieces, list[Json]):
+        last = runs[-1][-1] if runs else None
+        is_same = last and all(last.get(key) == piece.get(key) for key in ("type", "index"))
+        if last and is_same and not (last.get("signature") or last.get("data")):
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    return list(map(_block_of, runs))
+
+
+def _block_of(pieces: list[Json]) -> Json:
+    block = pieces[0] | {name: value for piece in pieces for name, value in piece.items() if value}
+    for name in block.keys() & {"text", "summary", "thinking"}:
+        block[name] = "".join(piece.get(name) or "" for piece in pieces)
+    return block
 
 
 def _starts_another(call: _Call, call_id: str, name: str | None, arguments: str) -> bool:

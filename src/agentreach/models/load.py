@@ -2,12 +2,15 @@
 
 import os
 from importlib import import_module
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.models.base import Model
 from agentreach.models.profiles import PROFILES
 from agentreach.models.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from agentreach.credentials.vault import Vault
 
 _ADAPTERS = {"chat": "ChatModel", "responses": "ResponsesModel", "messages": "MessagesModel"}
 _PREFIXES = [*PROFILES, "local"]
@@ -21,15 +24,15 @@ class LoadedModel(Model, Protocol):
         """Ask the model one small thing and say how it went. Raises `ModelError`."""
 
 
-def load_model(settings: ModelSettings | str) -> LoadedModel:
+def load_model(settings: ModelSettings | str, vault: "Vault | None" = None) -> LoadedModel:
     """Nothing is sent or downloaded until the model is first asked."""
     settings = ModelSettings.model_validate(settings)
-    model = _load_one(settings)
+    model = _load_one(settings, vault)
     if settings.fallback is None:
         return model
     from agentreach.models.fallback import FallbackModel
 
-    return FallbackModel(model, load_model(settings.fallback))
+    return FallbackModel(model, load_model(settings.fallback, vault))
 
 
 def model_from_environment() -> str | None:
@@ -38,7 +41,9 @@ def model_from_environment() -> str | None:
         return name
     for profile in PROFILES.values():
         name = _variable(f"{profile.name.upper()}_MODEL")
-        if name and any(map(_variable, (*profile.key_variables, profile.url_variable))):
+        if name and any(
+            map(_variable, (*profile.key_variables, *profile.token_variables, profile.url_variable))
+        ):
             return f"{profile.name}:{name.removeprefix(f'{profile.name}:')}"
     return None
 
@@ -47,7 +52,7 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _load_one(settings: ModelSettings) -> LoadedModel:
+def _load_one(settings: ModelSettings, vault: "Vault | None") -> LoadedModel:
     prefix, name = _split(settings.name)
     if prefix == "local":
         from agentreach.models.local import LocalModel
@@ -55,7 +60,7 @@ def _load_one(settings: ModelSettings) -> LoadedModel:
         return LocalModel(settings, name)
     from agentreach.models.endpoint import find_endpoint
 
-    endpoint = find_endpoint(settings, PROFILES[prefix], name)
+    endpoint = find_endpoint(settings, PROFILES[prefix], name, vault)
     adapter = getattr(import_module(f"agentreach.models.{endpoint.api}"), _ADAPTERS[endpoint.api])
     model: LoadedModel = adapter(settings, endpoint)
     if settings.api != "text":

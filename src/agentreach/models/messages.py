@@ -18,7 +18,9 @@ from agentreach.models.remote import Json, RemoteModel, kept_parts
 from agentreach.models.replies import Stop, Watcher, counted, settle_calls
 from agentreach.models.settings import ModelSettings
 
-_DEFAULT_OUTPUT_TOKENS = 8192  # the API demands a limit
+# The API demands a limit, which thinking counts against. These are for models that we do not know.
+_ANSWER_TOKENS = 8192
+_ADAPTIVE_THINKING_TOKENS = 24_000
 _CACHE = {"type": "ephemeral"}
 _CALL = {"type": "tool_use"}
 _CALL_FIELDS = ("id", "name", "input")
@@ -31,18 +33,23 @@ class MessagesModel(RemoteModel):
 
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         path = "/messages" if endpoint.url.path.endswith("/v1") else "/v1/messages"
-        super().__init__(settings, endpoint, path, {"anthropic-version": "2023-06-01"})
+        paths = endpoint.profile.model_paths or (path, path)
+        whole, streamed = (it.format(model=endpoint.model) for it in paths)
+        super().__init__(settings, endpoint, whole, {"anthropic-version": "2023-06-01"}, streamed)
 
     def fixed_fields(self, request: ModelRequest) -> Json:
         match self.settings.extra:
             case {"thinking": {"budget_tokens": int(thinking_tokens)}}:
                 pass
+            case {"thinking": {"type": "adaptive"}}:
+                thinking_tokens = _ADAPTIVE_THINKING_TOKENS
             case _:
                 thinking_tokens = 0
+        most = self.profile.output_tokens or _ANSWER_TOKENS + thinking_tokens
         # Two cache points: tasks share the tools and system text, and the other moves with the conversation.
         system = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
         return {
-            "max_tokens": self.settings.max_output_tokens or _DEFAULT_OUTPUT_TOKENS + thinking_tokens,
+            "max_tokens": self.settings.max_output_tokens or most,
             "system": system if request.system.strip() else None,
             "tools": [self.describe(tool, "input_schema") for tool in request.tools] or None,
             "cache_control": _CACHE,

@@ -1,9 +1,11 @@
 """What differs between providers, as data."""
 
-from dataclasses import dataclass
-from typing import Literal
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-SchemaRule = Literal["plain_root", "typed_nodes", "no_const"]
+SchemaRule = Literal["plain_root", "no_references", "typed_nodes", "openapi_only", "ascii_names"]
 
 # An address that we do not know may lead to any provider. DashScope's throttle links to "#token-limit".
 _NO_CREDIT = (
@@ -16,26 +18,45 @@ _NO_CREDIT = (
 class Profile:
     name: str
     api: Literal["chat", "responses", "messages"] = "chat"
-    base_url: str = ""
+    base_url: str = ""  # may hold {region}
+    region_urls: Mapping[str, str] = field(default_factory=dict)  # for regions that do not follow base_url
     hosts: tuple[str, ...] = ()  # domains, or a ":port", by which an address shows this provider
     base_path: str = ""  # added to an address that has no path
+    path: str = ""  # added to any address; may hold {project} and {region}
     url_variable: str = ""
+    region_variables: tuple[str, ...] = ()
+    project_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
     key_header: str = "Authorization"
+    token_variables: tuple[str, ...] = ()  # read when there is no key
+    token_header: str = "Authorization"
+    publisher: str = ""  # put before a model's name that has none
+    body_fields: Mapping[str, Any] = field(default_factory=dict)  # with its usual API; None leaves one out
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by a pattern of model names
+    is_self_hosted: bool = False  # then a model's name does not tell its window
     context_tokens: int | None = None
+    output_tokens: int | None = None  # the most that the model can write, for an API that demands a limit
+    can_force: bool = True  # False where `tool_choice` is ignored
     schema_rules: tuple[SchemaRule, ...] = ()
     call_id_pattern: str = ""  # where set, ids in the history must match it and be unique
     # A pattern in the errors that say the credit is spent. Their status is often that of a throttle.
     no_credit: str = _NO_CREDIT
+    # For Messages, where the path names the model: without a stream, and with one.
+    model_paths: tuple[str, str] | None = None
     # The rest concerns Chat Completions alone.
     output_limit_field: str = "max_tokens"
     max_tools: int | None = None
     null_content: bool = True  # whether a turn of only calls may say `"content": null`
-    needs_reasoning: bool = False  # whether each turn with calls must carry `reasoning_content`
+    needs_reasoning: bool = False  # whether each of the model's turns must carry `reasoning_content`
     needs_signature: bool = False  # whether calls must carry a thought signature
 
 
-COMPATIBLE = Profile("compatible")
+COMPATIBLE = Profile("compatible", is_self_hosted=True)
+
+_CLAUDE_RULES: tuple[SchemaRule, ...] = ("plain_root", "ascii_names")
+_GEMINI_RULES: tuple[SchemaRule, ...] = ("typed_nodes", "openapi_only")
+_CLAUDE_CALL_ID = r"[a-zA-Z0-9_-]+"
+_CLAUDE = {"api": "messages", "schema_rules": _CLAUDE_RULES, "call_id_pattern": _CLAUDE_CALL_ID}
 
 _PROFILES = (
     Profile(
@@ -59,6 +80,8 @@ _PROFILES = (
         url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
+        token_variables=("AZURE_OPENAI_AD_TOKEN",),
+        body_fields={"include": ["reasoning.encrypted_content"]},  # OpenAI itself needs no asking
         schema_rules=("plain_root",),
         call_id_pattern=r".{1,40}",
         output_limit_field="max_completion_tokens",
@@ -72,8 +95,59 @@ _PROFILES = (
         url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY",),
         key_header="x-api-key",
+        token_variables=("ANTHROPIC_AUTH_TOKEN",),
+        schema_rules=_CLAUDE_RULES,
+        call_id_pattern=_CLAUDE_CALL_ID,
+    ),
+    Profile(
+        "bedrock",
+        base_url="https://bedrock-runtime.{region}.amazonaws.com",
+        base_path="/openai/v1",
+        url_variable="BEDROCK_BASE_URL",
+        region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"),
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
         schema_rules=("plain_root",),
-        call_id_pattern=r"[a-zA-Z0-9_-]+",
+        output_limit_field="max_completion_tokens",
+        variants={
+            "claude": {
+                **_CLAUDE,
+                "base_path": "/anthropic",
+                "key_header": "x-api-key",
+                "token_header": "x-api-key",
+            }
+        },
+    ),
+    Profile(
+        "vertex",
+        base_url="https://{region}-aiplatform.googleapis.com",
+        region_urls={
+            "global": "https://aiplatform.googleapis.com",
+            "us": "https://aiplatform.us.rep.googleapis.com",
+            "eu": "https://aiplatform.eu.rep.googleapis.com",
+        },
+        base_path="/v1",
+        path="/projects/{project}/locations/{region}/endpoints/openapi",
+        url_variable="VERTEX_BASE_URL",
+        region_variables=("GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"),
+        project_variables=("GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"),
+        key_variables=("GOOGLE_OAUTH_ACCESS_TOKEN",),
+        variants={
+            "claude": {
+                **_CLAUDE,
+                "path": "/projects/{project}/locations/{region}/publishers/anthropic/models",
+                "model_paths": ("/{model}:rawPredict", "/{model}:streamRawPredict"),
+                "body_fields": {"model": None, "anthropic_version": "vertex-2023-10-16"},
+            },
+            "gemini": {"publisher": "google/", "needs_signature": True},
+        },
+    ),
+    Profile(
+        "openrouter",
+        base_url="https://openrouter.ai/api/v1",
+        hosts=("openrouter.ai",),
+        base_path="/api/v1",
+        url_variable="OPENROUTER_BASE_URL",
+        key_variables=("OPENROUTER_API_KEY",),
     ),
     Profile(
         "deepseek",
@@ -89,6 +163,7 @@ _PROFILES = (
         hosts=("dashscope.aliyuncs.com", "dashscope-intl.aliyuncs.com", "dashscope-us.aliyuncs.com"),
         url_variable="DASHSCOPE_BASE_URL",
         key_variables=("DASHSCOPE_API_KEY",),
+        schema_rules=("no_references",),
         no_credit="Arrearage|FreeTierOnly|Free allocated quota",  # insufficient_quota is its limit per minute
     ),
     Profile(
@@ -107,6 +182,16 @@ _PROFILES = (
         hosts=("open.bigmodel.cn", "api.z.ai"),
         url_variable="ZHIPUAI_BASE_URL",
         key_variables=("ZHIPUAI_API_KEY", "ZAI_API_KEY"),
+        schema_rules=("no_references",),
+        can_force=False,
+    ),
+    Profile(
+        "doubao",
+        base_url="https://ark.cn-beijing.volces.com/api/v3",
+        hosts=("ark.cn-beijing.volces.com", "ark.ap-southeast.bytepluses.com"),
+        base_path="/api/v3",
+        url_variable="ARK_BASE_URL",
+        key_variables=("ARK_API_KEY", "VOLCENGINE_API_KEY"),
     ),
     Profile(
         "gemini",
@@ -114,7 +199,7 @@ _PROFILES = (
         hosts=("generativelanguage.googleapis.com", "aiplatform.googleapis.com"),
         url_variable="GEMINI_BASE_URL",
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        schema_rules=("no_const",),
+        schema_rules=_GEMINI_RULES,
         needs_signature=True,
     ),
     Profile(
@@ -125,6 +210,8 @@ _PROFILES = (
         url_variable="OLLAMA_BASE_URL",
         key_variables=("OLLAMA_API_KEY",),
         context_tokens=4096,  # past its window Ollama cuts the prompt and says nothing, so assume its least
+        is_self_hosted=True,
+        can_force=False,
     ),
     Profile(
         "vllm",
@@ -132,9 +219,45 @@ _PROFILES = (
         base_path="/v1",
         url_variable="VLLM_BASE_URL",
         key_variables=("VLLM_API_KEY",),
+        is_self_hosted=True,
     ),
 )
 PROFILES = {profile.name: profile for profile in _PROFILES}
+
+# What goes with a model wherever it is served, by a pattern of its name. The first match counts.
+_SCHEMA_RULES: dict[str, tuple[SchemaRule, ...]] = {
+    "claude": _CLAUDE_RULES,
+    "gemini": _GEMINI_RULES,
+    "kimi|moonshot": ("typed_nodes",),
+    "glm|qwen": ("no_references",),  # GLM writes a nested argument as a string if its schema is a reference
+    "gpt-": ("plain_root",),
+}
+_OUTPUT_TOKENS = {
+    r"claude-[a-z]+-4[-.]5": 64_000,
+    r"claude-[a-z]+-(4[-.][6-9]|[5-9])": 128_000,
+}
+# A window that is put too high corrects itself at the provider's first overflow error.
+_CONTEXT_TOKENS = {
+    r"claude-[a-z]+-(4[-.][6-9]|[5-9])|gemini-|deepseek-(flash|v4)|kimi-k3|glm-5\.[2-9]|gpt-4\.1": 1_000_000,
+    r"gpt-(5\.[4-9](?!-mini|-nano)|6)|qwen-(plus|flash)|qwen(3\.[5-9]|4)-(plus|flash|max)": 900_000,
+    r"gpt-5(?!.*chat)|kimi-k2\.|qwen3-max": 250_000,
+    r"claude-|glm-(4\.[67]|5)": 200_000,
+}
+
+
+def for_model(profile: Profile, model: str) -> Profile:
+    """The provider's profile, with what is known of this one of its models."""
+
+    def known(table: Mapping[str, Any]) -> Any:
+        return next((value for pattern, value in table.items() if re.search(pattern, model, re.I)), None)
+
+    profile = replace(profile, **known(profile.variants) or {})
+    return replace(
+        profile,
+        schema_rules=(*profile.schema_rules, *(known(_SCHEMA_RULES) or ())),
+        output_tokens=known(_OUTPUT_TOKENS),
+        context_tokens=profile.context_tokens if profile.is_self_hosted else known(_CONTEXT_TOKENS),
+    )
 
 
 def profile_at(host: str, port: int | None) -> Profile | None:

@@ -10,14 +10,18 @@ from itertools import groupby
 from typing import Any, ClassVar, Protocol
 
 from msgspec import structs
+from yarl import URL
 
 from agentreach.core.codec import clip, encode
-from agentreach.core.messages import Message, RawCall, Reply, ToolMessage, UserMessage
+from agentreach.core.messages import Message, RawCall, Reply, ToolMessage, Usage, UserMessage
+from agentreach.credentials.base import Credential
+from agentreach.models.aliases import renamed, with_aliases
 from agentreach.models.base import ModelError, ModelRequest, ToolSpec
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, UnmarkedEnd
+from agentreach.models.login import Login
 from agentreach.models.probe import probe
-from agentreach.models.replies import Watcher, sendable_arguments
+from agentreach.models.replies import Watcher, is_json_object, sendable_arguments
 from agentreach.models.schemas import fit_schema
 from agentreach.models.settings import ModelSettings
 from agentreach.models.transport import MAX_REPLY_BYTES, Transport, refuse_above
@@ -33,6 +37,13 @@ _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _ABOUT_FORCING = re.compile(r"tool.choice", re.I)
 _ABOUT_STREAMING = re.compile(r"\bstream", re.I)
 _ABOUT_THINKING = re.compile(r"thinking.{0,2} block|encrypted.content", re.I)
+# Fields that we send unasked, and how a server that cannot take one says so.
+_OPTIONAL_FIELDS = {
+    "cache_control": re.compile("cache_control"),
+    "prompt_cache_key": re.compile("prompt_cache_key"),
+    "include": re.compile(r'"param":\s*"include|encrypted content is not supported', re.I),
+}
+_HEADERS = {"content-type": "application/json", "user-agent": "agent-reach"}
 
 
 class Reader(Protocol):
@@ -55,6 +66,7 @@ class Transcript:
     bound_from: int = 0  # earlier replies lose what was bound to their prefix
     used_ids: set[str] = field(default_factory=set)
     open_ids: list[str] = field(default_factory=list)  # the ids that the last reply's calls went by
+    optional: Collection[str] = ()  # the fields of the head that could be left out
     can_force: bool = True
     streaming: bool | None = None  # set once the provider has shown which way it needs
 
@@ -68,7 +80,12 @@ class RemoteModel(ABC):
     binds_thinking: ClassVar[bool] = False  # whether thinking is valid only after the very same prompt
 
     def __init__(
-        self, settings: ModelSettings, endpoint: Endpoint, path: str, headers: Mapping[str, str] = {}
+        self,
+        settings: ModelSettings,
+        endpoint: Endpoint,
+        path: str,
+        headers: Mapping[str, str] = {},
+        stream_path: str = "",
     ) -> None:
         self.name = settings.name
         self.settings = settings
@@ -76,14 +93,20 @@ class RemoteModel(ABC):
         self.profile = endpoint.profile
         self.context_tokens = settings.context_tokens or self.profile.context_tokens
         self.wire_format = f"{endpoint.api}:{self.profile.name}"
-        if endpoint.key:
-            scheme = "Bearer " if self.profile.key_header == "Authorization" else ""
-            headers = {**headers, self.profile.key_header: scheme + endpoint.key}
-        url = endpoint.url.with_path(endpoint.url.path.rstrip("/") + path, keep_query=True)
-        self._transport = Transport(url, headers, settings.timeout_seconds)
+        self._login = Login(settings, endpoint)
+        self._headers = {**_HEADERS, **headers, **self._login.headers}
+        self._omitted = set(settings.omit)
+        self._schemas: dict[str, tuple[Json, Json]] = {}  # by tool: its own, and as it is sent
+        self._aliases: dict[str, dict[str, str]] = {}  # by tool and parameter
+        url, stream_url = (
+            endpoint.url.with_path(endpoint.url.path.rstrip("/") + end, keep_query=True)
+            for end in (path, stream_path or path)
+        )
+        self._urls = {False: url, True: stream_url}
+        self._transport = Transport(url, settings.timeout_seconds)
         self._address = str(url.with_user(None).with_query(None))
         proxy = self._transport.proxy or url
-        hidden = {endpoint.key, url.password, url.raw_password, proxy.password, proxy.raw_password}
+        hidden = {*self._login.secrets, url.password, url.raw_password, proxy.password, proxy.raw_password}
         hidden.update(value for name, value in url.query.items() if re.search("key|token", name, re.I))
         self._hidden = sorted(filter(None, hidden), key=len, reverse=True)
         self.secrets = [value for value in self._hidden if len(value) >= _MIN_SECRET_LENGTH]
@@ -110,23 +133,36 @@ class RemoteModel(ABC):
         return ()
 
     def describe(self, tool: ToolSpec, schema_field: str = "parameters") -> Json:
-        schema = fit_schema(tool.parameters, self.profile.schema_rules)
+        own, schema = self._schemas.get(tool.name, (None, {}))
+        if own is not tool.parameters:
+            schema = fit_schema(tool.parameters, self.profile.schema_rules)
+            if "ascii_names" in self.profile.schema_rules:
+                schema, aliases = with_aliases(schema)
+                self._aliases.setdefault(tool.name, {}).update(aliases)
+            self._schemas[tool.name] = tool.parameters, schema
         return {"name": tool.name, "description": tool.description, schema_field: schema}
 
     async def reply(self, request: ModelRequest) -> Reply:
         watcher = Watcher(request.on_text)
-        failures = 0
+        failures, wasted = 0, Usage()
         while True:
             transcript = self._transcript(request)
+            is_forced = request.force_tool and transcript.can_force
             try:
-                reply = await self._attempt(self._body(request, transcript), self.reader(watcher))
+                reply = await self._attempt(request, transcript, watcher)
             except Failure as failure:
                 watcher.settle("")
                 if not self._adapt(failure, request, transcript):
                     failures += 1
                     await asyncio.sleep(self._wait_or_give_up(failure, failures))
                 continue
+            if is_forced and reply.stop == "done" and not reply.calls:  # some servers ignore `tool_choice`
+                watcher.settle("")
+                transcript.can_force, wasted = False, reply.usage
+                continue
             watcher.settle(reply.text)
+            calls = tuple(map(self._with_real_names, reply.calls))
+            reply = structs.replace(reply, calls=calls, usage=reply.usage + wasted)
             # The order that stands in for a forced tool is no part of later prompts.
             ordered = request.force_tool and not transcript.can_force
             if reply.wire is None or (ordered and self.binds_thinking):
@@ -139,9 +175,22 @@ class RemoteModel(ABC):
     async def close(self) -> None:
         await self._transport.close()
 
-    async def _attempt(self, body: bytes, reader: Reader) -> Reply:
+    async def _attempt(self, request: ModelRequest, transcript: Transcript, watcher: Watcher) -> Reply:
+        streaming = bool(request.on_text) if transcript.streaming is None else transcript.streaming
+        url, body = self._urls[streaming], self._body(request, transcript, streaming)
+        token = await self._login.token()
         try:
-            whole = await self._transport.post(body, reader.event)
+            return await self._post(url, token, body, self.reader(watcher))
+        except Failure as failure:
+            if token is None or not failure.is_about_key:
+                raise
+        self._login.refused(token)  # it may have been revoked, or run out sooner than it said
+        return await self._post(url, await self._login.token(), body, self.reader(watcher))
+
+    async def _post(self, url: URL, token: Credential | None, body: bytes, reader: Reader) -> Reply:
+        headers = self._headers | self._login.headers_with(token.value) if token else self._headers
+        try:
+            whole = await self._transport.post(url, headers, body, reader.event)
             reply = reader.streamed() if whole is None else reader.whole(whole)
             _check_depth(reply.wire, MAX_DEPTH)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -152,12 +201,11 @@ class RemoteModel(ABC):
             refuse_above(MAX_REPLY_BYTES, len(encode(reply)))
         return reply
 
-    def _body(self, request: ModelRequest, transcript: Transcript) -> bytes:
+    def _body(self, request: ModelRequest, transcript: Transcript, streaming: bool) -> bytes:
         forced, items = request.force_tool, transcript.items
         if forced and not transcript.can_force:
             items = items + encode(_user_item(f"Call the tool {forced} now.")) + b","
             forced = None
-        streaming = bool(request.on_text) if transcript.streaming is None else transcript.streaming
         fields = self.turn_fields(forced, streaming)
         if not request.tools:
             del fields["tool_choice"]
@@ -176,9 +224,20 @@ class RemoteModel(ABC):
         return transcript
 
     def _begin(self, request: ModelRequest, bound_from: int) -> Transcript:
-        fields = {"model": self.endpoint.model, **self.fixed_fields(request), **self.settings.extra}
-        head = encode(without(fields))
-        transcript = request.memo[self] = Transcript(head[:-1], bound_from=bound_from)
+        its_own = self.profile.body_fields if self.endpoint.api == self.profile.api else {}
+        fields = {
+            "model": self.endpoint.model,
+            **self.fixed_fields(request),
+            **its_own,
+            **self.settings.extra,
+        }
+        fields = without(fields, self._omitted)
+        transcript = request.memo[self] = Transcript(
+            encode(fields)[:-1],
+            bound_from=bound_from,
+            optional=(fields.keys() & _OPTIONAL_FIELDS.keys()) - self.settings.extra.keys(),
+            can_force=self.profile.can_force,
+        )
         transcript.add(self.opening_items(request))
         return transcript
 
@@ -206,22 +265,38 @@ class RemoteModel(ABC):
             call_id = f"call_renamed_{len(used_ids)}"
         used_ids.add(call_id)
         name = _UNFIT_IN_NAME.sub("_", call.name[:64]) or "unnamed"
-        return RawCall(call_id, name, sendable_arguments(call))
+        arguments, aliases = sendable_arguments(call), self._aliases.get(name)
+        return RawCall(call_id, name, renamed(arguments, aliases) if aliases else arguments)
+
+    def _with_real_names(self, call: RawCall) -> RawCall:
+        if not ((aliases := self._aliases.get(call.name)) and is_json_object(call.arguments)):
+            return call
+        names = {alias: name for name, alias in aliases.items()}
+        return structs.replace(call, arguments=renamed(call.arguments, names))
 
     def _adapt(self, failure: Failure, request: ModelRequest, transcript: Transcript) -> bool:
         """Change what the provider objects to, for the rest of this conversation, if that is possible."""
         objection = str(failure) if failure.verdict == "rejected" and failure.status in (400, 422) else ""
         about_streaming = isinstance(failure, UnmarkedEnd) or _ABOUT_STREAMING.search(objection)
-        if _ABOUT_FORCING.search(objection) and request.force_tool and transcript.can_force:
+        refused = [
+            it for it in transcript.optional if objection and _OPTIONAL_FIELDS[it].search(failure.body)
+        ]
+        if refused:
+            self._omitted.update(refused)
+            self._begin_again(request, transcript, transcript.bound_from)
+        elif _ABOUT_FORCING.search(objection) and request.force_tool and transcript.can_force:
             transcript.can_force = False
         elif about_streaming and transcript.streaming is None:
             transcript.streaming = request.on_text is None  # some models can only stream, and some cannot
         elif _ABOUT_THINKING.search(objection) and transcript.bound_from < transcript.count:
-            unbound = self._begin(request, transcript.count)
-            unbound.can_force, unbound.streaming = transcript.can_force, transcript.streaming
+            self._begin_again(request, transcript, transcript.count)
         else:
             return False
         return True
+
+    def _begin_again(self, request: ModelRequest, old: Transcript, bound_from: int) -> None:
+        new = self._begin(request, bound_from)
+        new.can_force, new.streaming = old.can_force, old.streaming
 
     def _wait_or_give_up(self, failure: Failure, failures: int) -> float:
         wait = failure.wait_seconds
@@ -255,6 +330,7 @@ class RemoteModel(ABC):
         )
 
     def _scrub(self, text: str) -> str:
+        text = self.endpoint.vault.scrubber.text(text) if self.endpoint.vault else text
         for value in self._hidden:
             pattern = re.escape(value) if value in self.secrets else rf"(?<!\w){re.escape(value)}(?!\w)"
             text = re.sub(pattern, "[hidden]", text)

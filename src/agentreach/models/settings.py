@@ -1,6 +1,7 @@
 """How a model is named and tuned, in `reach.toml` or in Python."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
@@ -33,6 +34,14 @@ class ModelSettings(BaseModel):
     """The address, in place of the provider's variable or its usual one."""
     api_key: SecretStr | None = None
     """The key, in place of the provider's variable."""
+    credential: str | None = None
+    """A `[credentials.NAME]` whose token is sent in place of a key, and renewed when it runs out."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Headers added to each request, such as `anthropic-beta` or a gateway's own key."""
+    region: str | None = None
+    """For `bedrock:` and `vertex:`, in place of the provider's variable."""
+    project: str | None = None
+    """For `vertex:`, in place of the provider's variable."""
     profile: str | None = None
     """Whose rules to follow, where the prefix and the host do not show it: a prefix, or `compatible`."""
     timeout_seconds: float = Field(default=600, gt=0)
@@ -42,13 +51,15 @@ class ModelSettings(BaseModel):
     outage_seconds: float = Field(default=OUTAGE_SECONDS, ge=0)
     """How long a task waits and asks again while the model is unavailable. Then it asks for a takeover."""
     max_output_tokens: int | None = Field(default=None, gt=0)
-    """Unset, it is the provider's; 8,192 plus any thinking budget at Anthropic; 1,024 for `local:`."""
+    """Unset, it is the provider's; the model's own most for Claude; 1,024 for `local:`."""
     temperature: float | None = Field(default=None, ge=0)
     """Unset, it is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
     context_tokens: int | None = Field(default=None, gt=0)
-    """The window. Unset, it is 8,192 for `local:`, and 4,096 for Ollama, which cuts prompts silently."""
+    """The window. Unset, it is [known by name](models.md#windows-and-output-limits) or assumed."""
     extra: dict[str, Any] = Field(default_factory=dict)
     """Fields added to each request, such as `thinking`, `reasoning` or `enable_thinking`."""
+    omit: list[str] = Field(default_factory=list)
+    """Fields left out of each request, for a gateway that cannot take them."""
     fallback: "ModelSettings | None" = None
     """A model that takes a turn when this one fails, unless the window is full."""
 
@@ -57,9 +68,25 @@ class ModelSettings(BaseModel):
     def _from_name(cls, given: Any) -> Any:
         return {"name": given} if isinstance(given, str) else given
 
-    @field_validator("extra")
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if self.credential and self.api_key is not None:
+            raise ValueError("give api_key or credential, not both")
+        return self
+
+    @field_validator("headers")
     @classmethod
-    def _leave_the_conversation_alone(cls, extra: dict[str, Any]) -> dict[str, Any]:
-        if reserved := sorted(_RESERVED_FIELDS & extra.keys()):
+    def _sendable_headers(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII):
+                raise ValueError("a header's name takes only ASCII letters, digits, - and _")
+            if not value.get_secret_value().strip().isprintable():
+                raise ValueError(f"the value of {name} must be one line of text")
+        return headers
+
+    @field_validator("extra", "omit")
+    @classmethod
+    def _leave_the_conversation_alone(cls, fields: Any) -> Any:
+        if reserved := sorted(_RESERVED_FIELDS.intersection(fields)):
             raise ValueError(f"remove {', '.join(reserved)}: Agent-Reach writes that itself")
-        return extra
+        return fields

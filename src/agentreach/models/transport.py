@@ -19,20 +19,20 @@ _LARGE_BODY_BYTES = 2**20  # above this, aiohttp wants a file, which it sends in
 
 
 class Transport:
-    def __init__(self, url: URL, headers: Mapping[str, str], timeout_seconds: float) -> None:
-        self.url = url
+    def __init__(self, url: URL, timeout_seconds: float) -> None:
         self.proxy = _proxy_for(url)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "agent-reach", **headers}
         self._timeout = aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=_CONNECT_SECONDS)
         self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 
-    async def post(self, body: bytes, on_event: Callable[[bytes], None]) -> bytes | None:
+    async def post(
+        self, url: URL, headers: Mapping[str, str], body: bytes, on_event: Callable[[bytes], None]
+    ) -> bytes | None:
         """The server chooses the form. A stream goes to `on_event`; any other body is returned."""
         data = io.BytesIO(body) if len(body) > _LARGE_BODY_BYTES else body
         try:
             # A redirect would take the key and the conversation to an address that nobody configured.
             async with self._session().post(
-                self.url, data=data, headers=self._headers, proxy=self.proxy, allow_redirects=False
+                url, data=data, headers=headers, proxy=self.proxy, allow_redirects=False
             ) as response:
                 if response.status >= 300:
                     raise http_failure(response.status, response.headers, await _whole(response))
