@@ -208,6 +208,7 @@ class Reach:
 
     async def resume(self) -> list[Task]:
         """Finish the tasks that were interrupted or woken, and that no living process has."""
+        self.runtime.webhooks.wake()
         return [await self._view(state) for state in await self.runtime.worker.catch_up()]
 
     def serve(self, concurrency: int = 64, queue_size: int = 10_000, queues: Sequence[str] = ()) -> None:
@@ -215,6 +216,7 @@ class Reach:
         self.runtime.worker.start(concurrency, queue_size, queues)
         self.runtime.triggers.start()
         self.runtime.jobs.start()
+        self.runtime.webhooks.wake()
 
     # Looking
 

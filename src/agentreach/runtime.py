@@ -22,6 +22,7 @@ from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Limits
 from agentreach.core.masking import Scrubber
 from agentreach.core.user_code import guard_loop
+from agentreach.core.validation import validated
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.dispatcher import Dispatcher
@@ -39,6 +40,9 @@ from agentreach.execution.invocation import Services
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import Model
 from agentreach.models.load import load_model
+from agentreach.notify.channels import Channel
+from agentreach.notify.settings import WebhookSettings
+from agentreach.notify.webhooks import Webhooks
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
@@ -50,7 +54,6 @@ from agentreach.store.store import Clock, Store
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers
 from agentreach.triggers.launching import Launcher
-from agentreach.triggers.notify.channels import Channel
 from agentreach.triggers.scheduling_tools import scheduling_tools
 from agentreach.triggers.sources.base import Inlet
 from agentreach.triggers.sources.catalog import Sources
@@ -117,11 +120,14 @@ class Runtime:
         self.families = Families(store, self.dispatcher, self.settler)
         self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families, scrubber)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
-        self.intake = Intake(self.mind, self.dispatcher, self.worker, app, limits, settings.timezone)
-        self.sequences = Sequences(self.services, self.intake, app)
-        self.triggers = Triggers(
-            settings.triggers, store, app, Launcher(self.intake, self.sequences), self.dispatcher
+        self.webhooks = Webhooks(store, app, scrubber)
+        if table := settings.server.get("webhooks"):
+            self.webhooks.configure(validated(WebhookSettings, table, "server.webhooks"))
+        self.intake = Intake(
+            self.mind, self.dispatcher, self.worker, app, limits, settings.timezone, self.webhooks.check
         )
+        self.sequences = Sequences(self.services, self.intake, app)
+        self.triggers = Triggers(settings.triggers, store, app, Launcher(self.intake, self.sequences))
         self.sources = Sources(settings.sources, self._inlet, scrubber)
         self.channels = [
             Channel(name, table, app, self.services, self.intake, self.families)
@@ -166,6 +172,7 @@ class Runtime:
         self.triggers.stop()
         await self.jobs.stop()
         await self.worker.drain()
+        await self.webhooks.close()
         self.results.engines.end_spare()
         await self.finder.close()
         await self.registry.close()

@@ -24,13 +24,13 @@ from agentreach.connectors import catalog as connectors
 from agentreach.connectors.sql.address import Address
 from agentreach.credentials import sources as credentials
 from agentreach.models.settings import ModelSettings
+from agentreach.notify.channels import ChannelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
 from agentreach.routing.settings import RoutingSettings
 from agentreach.server.settings import OidcSettings, ServerSettings
 from agentreach.triggers.definitions import EventTrigger, Timing
 from agentreach.triggers.engine import _Identity
-from agentreach.triggers.notify.channels import ChannelSettings
 from agentreach.triggers.sources import catalog as sources
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"

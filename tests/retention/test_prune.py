@@ -9,10 +9,10 @@ from sqlalchemy import select, update
 
 from agentreach import Agent, Tool, tool
 from agentreach.core.errors import Conflict, NotFound
-from agentreach.server.webhooks import Webhooks
 from agentreach.store import sqlite
 from agentreach.store.database import Query
 from agentreach.store.nodes import is_locked
+from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.retention import prune, sole_upkeep
 from agentreach.store.schema import documents, session_calls
 from agentreach.testing import ScriptedModel, call
@@ -109,8 +109,8 @@ async def test_a_family_goes_whole_once_its_webhook_is_delivered(open_reach, pru
         "helper", description="Helps.", model=ScriptedModel(call("echo", text="a"), "a"), tools=["echo"]
     )
     reach = await open_reach([call("helper", task="Echo."), "a"], [helper, echo])
-    task, store = await reach.run("Ask the helper.", webhook="https://example.test/done"), reach.runtime.store
-    await Webhooks(reach.runtime, None).expect(task.id)
+    task, store = await reach.run("Ask the helper."), reach.runtime.store
+    await store.db.write(lambda tx: Outbox(reach.settings.app).put(tx, task.id, Delivery()))
     assert (await prune_all(reach)).kept == 2
     await store.db.write(
         lambda tx: tx.run(Query(update(documents).where(documents.c.key == task.id).values(owner="done")))

@@ -246,7 +246,8 @@ async def test_an_idempotency_key_names_one_task_and_one_request(open_reach):
     ],
 )
 async def test_an_idempotency_key_covers_all_that_was_asked(open_reach, other):
-    reach = await open_reach(["Hello."] * 2, [Agent("writer", description="Writes.")])
+    hooks = {"webhooks": {"hosts": ["127.0.0.1"], "secret": "whsec_" + "A" * 32}}
+    reach = await open_reach(["Hello."] * 2, [Agent("writer", description="Writes.")], server=hooks)
     asked = {"idempotency_key": "k", "data": {"sku": 1}}
     assert await reach.submit("Go.", **asked) == await reach.submit("Go.", **asked)
     with pytest.raises(KeyReused):

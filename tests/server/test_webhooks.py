@@ -6,7 +6,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Listener
 from standardwebhooks import Webhook
 
-from agentreach.server import webhooks
+from agentreach import ReachError
+from agentreach.notify import sender, webhooks
 from tests.server.deployment import plan
 from tests.support.tasks import recorder, until
 
@@ -29,7 +30,7 @@ class Receiver:
 
 @pytest.fixture
 async def receiver(monkeypatch):
-    monkeypatch.setattr(webhooks, "SWEEP_SECONDS", 0.02)
+    monkeypatch.setattr(sender, "LOOK_SECONDS", 0.02)
     receiver, app = Receiver(), web.Application()
     app.router.add_route("*", "/{path:.*}", receiver.take)
     async with Listener(app) as server:
@@ -102,6 +103,33 @@ async def test_a_task_that_ends_elsewhere_is_delivered_by_one_of_the_servers(ser
     await (await open_reach()).cancel(task_id)
     await delivery(api.admin, task_id, status="delivered")
     assert [message["data"]["status"] for _, _, message in receiver.got] == ["cancelled"]
+
+
+@pytest.mark.parametrize("way", ["run", "call", "run_sequence"])
+async def test_a_program_that_does_not_serve_sends_before_it_closes(new_reach, receiver, way):
+    asked = {"run": "Go.", "call": "send", "run_sequence": [{"tool_name": "send", "parameters": {}}]}[way]
+    async with new_reach(["你好。"], [recorder()[0]], server=receiver.settings) as reach:
+        task = await getattr(reach, way)(asked, webhook=receiver.url)
+    assert [message["data"]["task_id"] for _, _, message in receiver.got] == [task.id]
+
+
+async def test_python_refuses_a_webhook_that_could_not_be_sent(open_reach, receiver):
+    for settings, fix in (({}, "Webhooks are off"), (receiver.settings, receiver.host)):
+        reach = await open_reach(["Hello."], server=settings)
+        with pytest.raises(ReachError, match=fix):
+            await reach.run("Go.", webhook="https://other.test/")
+        assert await reach.tasks() == []
+
+
+@pytest.mark.parametrize("seconds", [6, -365 * 86400])
+async def test_resume_sends_what_an_earlier_program_left(new_reach, receiver, clock, seconds):
+    receiver.statuses = [500]
+    async with new_reach(["Hello."], server=receiver.settings) as reach:
+        await reach.run("Go.", webhook=receiver.url)
+    clock.advance(seconds)
+    async with new_reach(server=receiver.settings) as reach:
+        await reach.resume()
+    assert len(receiver.got) == 2
 
 
 @pytest.mark.sqlite

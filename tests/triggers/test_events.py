@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from agentreach import ConfigError, NotAllowed, ReachError, tool
+from agentreach import ConfigError, NotAllowed, ReachError, ToolContext, tool
 from agentreach.store.retention import prune
 from agentreach.testing import call
 from tests.support.tasks import recorder, until
@@ -87,8 +87,11 @@ async def test_a_task_cannot_trigger_itself_for_ever(open_reach, through):
             outside.task_done()
 
     @tool(risk="L0")
-    async def look(what: dict) -> None:
-        await (reach.emit if through == "python" else outside.put)(event(next(numbers)))
+    async def look(what: dict, context: ToolContext) -> None:
+        if through == "python":
+            await reach.emit(event(next(numbers)))
+        else:
+            await outside.put(event(next(numbers)) | {"reachtask": context.task_id})
         await outside.join()
 
     reach = await open_reach(SCRIPT, [look], triggers=restock())
@@ -132,9 +135,9 @@ async def test_a_steady_stream_that_looks_like_a_loop_is_not_stopped(open_reach)
         await gate.wait()
 
     reach = await open_reach(SCRIPT, [look], triggers=restock())
-    for number in range(13):  # each comes during a call of the task before, unless that was stopped
+    for number in range(13):  # each comes during a call of the task before
         await reach.emit(event(number))
-        await until(lambda number=number: len(arrived) == number + 1 or reach.waits())
+        await until(lambda number=number: len(arrived) == number + 1)
     gate.set()
     assert [(await reach.wait(line.id)).status for line in await reach.tasks()] == ["success"] * 13
 

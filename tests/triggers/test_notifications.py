@@ -98,9 +98,10 @@ async def test_a_notice_in_doubt_is_neither_repeated_nor_told_of(open_reach, rob
     assert (robots.requests, [wait.kind for wait in await reach.waits()]) == (2, ["approval", "outcome"])
 
 
-async def test_a_notice_that_was_refused_for_now_is_sent_later(open_reach, robots, group, clock):
+@pytest.mark.parametrize("code", [130101, 660026, 123456])
+async def test_a_notice_that_was_refused_is_sent_later(open_reach, robots, group, clock, code):
     reach = await open_reach(tools=[pay], **group())
-    robots.faults[0] = lambda request: web.json_response({"errcode": 130101, "errmsg": "too fast"})
+    robots.faults[0] = lambda request: web.json_response({"errcode": code, "errmsg": "no"})
     await reach.call("pay")
     await send_due(reach)
     assert robots.posted == []
@@ -108,6 +109,29 @@ async def test_a_notice_that_was_refused_for_now_is_sent_later(open_reach, robot
         clock.advance(700)
         await send_due(reach)
     assert headlines(robots) == ["Approval needed: pay"]
+
+
+async def test_a_throttle_that_comes_as_http_400_is_told_from_a_bad_request(open_reach, robots):
+    reach = await open_reach(connectors={"group": {"type": "chat", **robots.settings("feishu")}})
+    for number, said in enumerate(["Bad Request", "too many request"]):
+        robots.faults[number] = lambda _, said=said: web.json_response(
+            {"code": 9499, "msg": said}, status=400
+        )
+    codes = [(await reach.call("send_chat_message", {"text": text})).outcome for text in ("一", "二")]
+    assert ([it.status for it in codes], robots.posted) == (["error", "success"], ["二"])
+
+
+@pytest.mark.parametrize("seconds", [-365 * 86400, -30])
+async def test_notices_go_out_after_the_clock_is_set_back(open_reach, robots, group, clock, seconds):
+    reach = await open_reach(["Done."], **group(on=ALL))
+    await send_due(reach)
+    robots.faults[0] = lambda request: web.json_response({"errcode": 130101, "errmsg": "too fast"})
+    clock.advance(seconds)
+    await reach.run("Go.")
+    await send_due(reach)
+    clock.advance(seconds)
+    await send_due(reach)
+    assert headlines(robots) == ["Task succeeded"]
 
 
 def posting(folder, dies_at=None):

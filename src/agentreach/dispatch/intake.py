@@ -3,7 +3,7 @@
 import asyncio
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -70,9 +70,11 @@ class Intake:
         app: str,
         limits: Limits,
         timezone: str | None,
+        check_webhook: Callable[[str], None],
     ) -> None:
         self._mind, self._services = mind, mind.services
         self._dispatcher, self._worker, self._app, self._limits = dispatcher, worker, app, limits
+        self._check_webhook = check_webhook
         self._timezone = timezone or host_zone()
         self._has_agents = any(isinstance(tool, AgentTool) for tool in self._services.registry.tools)
 
@@ -127,6 +129,8 @@ class Intake:
                 raise ReachError(f"`{name}` is over {MOST_NAME_CHARACTERS} characters. Shorten it.")
         if (origin := options.get("origin", "user")) not in ("user", "automatic"):
             raise ReachError('`origin` is "user" or "automatic".')
+        if (webhook := options.get("webhook")) is not None:
+            self._check_webhook(str(webhook))
         started = TaskStarted(
             self.plain(request),
             self._app,

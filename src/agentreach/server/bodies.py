@@ -51,8 +51,6 @@ class Options(Body):
     webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
 
     def options(self, request: Request) -> TaskOptions:
-        if self.webhook is not None:
-            service_of(request).webhooks.check(self.webhook)
         given = {name: value for name, value in self.__dict__.items() if name in TaskOptions.__annotations__}
         given["idempotency_key"] = request.headers.get("idempotency-key")
         return cast(TaskOptions, {name: value for name, value in given.items() if value is not None})

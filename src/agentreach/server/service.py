@@ -11,13 +11,11 @@ from agentreach.server.auth import Authenticator
 from agentreach.server.mcp_door import McpDoor
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import ServerSettings
-from agentreach.server.webhooks import Webhooks
 from agentreach.telemetry.metrics import Metrics
 
 
 class Service:
     authenticator: Authenticator
-    webhooks: Webhooks
     metrics: Metrics
 
     def __init__(self, reach: Reach, queues: Sequence[str] = (), **overrides: Any) -> None:
@@ -34,8 +32,8 @@ class Service:
             if not _is_open(reach):
                 await stack.enter_async_context(reach)
             self.authenticator = Authenticator(reach, settings.oidc)
-            self.webhooks = Webhooks(reach.runtime, settings.webhooks)
-            await stack.enter_async_context(self.webhooks.sending())
+            if settings.webhooks:  # a keyword of `mount` wins over the config
+                reach.runtime.webhooks.configure(settings.webhooks)
             self.metrics = Metrics(reach.runtime)
             stack.push_async_callback(self.mcp.close)
             reach.runtime.feed.always_stream = settings.stream_text

@@ -1,6 +1,5 @@
 """The `[server]` table."""
 
-import base64
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -11,11 +10,10 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
-    SecretStr,
-    field_validator,
 )
 
 from agentreach.connectors.common import is_loopback
+from agentreach.notify.settings import WebhookSettings
 from agentreach.server.caller import DEFAULT_SCOPES, Scope
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
@@ -62,29 +60,6 @@ class OidcSettings(Table):
     """The claim that lists the roles: a name, or a path with dots."""
     scopes: frozenset[Scope] = DEFAULT_SCOPES
     """The scopes of a token that names none of ours."""
-
-
-class WebhookSettings(Table):
-    hosts: list[str] = Field(min_length=1)
-    """The hosts that a task's `webhook` may name."""
-    secret: SecretStr
-    """Signs each delivery: `whsec_` and 24 or more bytes in base64."""
-
-    @field_validator("secret")
-    @classmethod
-    def _is_a_key(cls, secret: SecretStr) -> SecretStr:
-        try:
-            if len(signing_key(secret)) >= 24:
-                return secret
-        except ValueError:
-            pass
-        raise ValueError(
-            'it should be "whsec_" and 24 or more bytes in base64, as from `openssl rand -base64 32`'
-        )
-
-
-def signing_key(secret: SecretStr) -> bytes:
-    return base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
 
 
 class ServerSettings(Table):

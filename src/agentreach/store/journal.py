@@ -27,6 +27,7 @@ from agentreach.core.state import TaskState, fold, session_key
 from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.news import DEADLINES, halts_of
+from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.schema import events, numbering, results, tasks, waits
 
 _decode_event = msgspec.json.Decoder(Event).decode
@@ -142,6 +143,8 @@ def create(
         pruned_at=None,
     )
     tx.run(_ADD_EVENT, task_id=task_id, seq=1, body=body.decode(), hash=first_hash)
+    if started.webhook:
+        Outbox(started.app).put(tx, task_id, Delivery())
     if owner is None:
         tx.wake(task_id, started.app, DEFAULT_QUEUE, is_new=started.parent is None)
     if started.outside_text and (session := session_key(started)):

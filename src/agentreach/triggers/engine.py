@@ -15,7 +15,6 @@ from pydantic import BaseModel, ConfigDict
 from agentreach.core.errors import Busy, ConfigError
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.validation import validated
-from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.policy import access
 from agentreach.store.news import TRIGGERS
 from agentreach.store.store import Store
@@ -51,9 +50,7 @@ class _Identity(BaseModel):
 
 
 class Triggers:
-    def __init__(
-        self, tables: Mapping[str, Any], store: Store, app: str, launcher: Launcher, dispatcher: Dispatcher
-    ) -> None:
+    def __init__(self, tables: Mapping[str, Any], store: Store, app: str, launcher: Launcher) -> None:
         observers, timed = {}, {}
         for name, table in tables.items():
             where = f"triggers.{name}"
@@ -65,7 +62,7 @@ class Triggers:
             actor = Actor(name, Principal(identity.principal or f"trigger:{name}", tuple(identity.roles)))
             if "event" in table:
                 trigger = validated(EventTrigger, identity.model_extra, where)
-                observers[name] = Observer(trigger, actor, store, app, launcher, dispatcher)
+                observers[name] = Observer(trigger, actor, store, app, launcher)
             else:
                 timed[name] = validated(Timing, identity.model_extra, where), actor
         self._news = store.news

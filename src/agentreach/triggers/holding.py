@@ -13,7 +13,6 @@ from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 from agentreach.store.news import TRIGGERS
 from agentreach.triggers.cloud_events import CloudEvent
-from agentreach.triggers.echoes import Chain
 
 _LONGEST_DEBOUNCE = 10  # times the quiet period, so that a storm that never ends still starts a task
 
@@ -23,10 +22,10 @@ class Held(Struct, frozen=True):
 
     group: str
     event: CloudEvent
-    chain: Chain
     first_at: float
     due_at: float
     count: int = 1
+    hops: int = 0  # how many tasks in a row led to it
 
     @property
     def key(self) -> str:
@@ -68,7 +67,7 @@ class Holding:
         earlier = self._queue.get(tx, key, self._trigger) if key else None
         if earlier and earlier.due_at > now:
             self._queue.delete(tx, earlier.key, self._trigger)
-            chain = max(held.chain, earlier.chain)
-            held = replace(held, chain=chain, first_at=earlier.first_at, count=earlier.count + 1)
+            hops = max(held.hops, earlier.hops)
+            held = replace(held, hops=hops, first_at=earlier.first_at, count=earlier.count + 1)
         longest = held.first_at + quiet_seconds * _LONGEST_DEBOUNCE
         return replace(held, due_at=min(now + quiet_seconds, longest))

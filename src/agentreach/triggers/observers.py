@@ -4,22 +4,23 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from agentreach.core.clock import seconds_left
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, NotFound
-from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.dispatcher import current_task
 from agentreach.dispatch.intake import Accepted
 from agentreach.store.holds import Place
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import parse_rate
 from agentreach.triggers.cloud_events import CloudEvent
 from agentreach.triggers.definitions import EventTrigger
-from agentreach.triggers.echoes import Echoes
 from agentreach.triggers.holding import Held, Holding
 from agentreach.triggers.launching import Actor, Launcher
 
@@ -40,16 +41,10 @@ class Emitted(Struct):
 
 class Observer:
     def __init__(
-        self,
-        trigger: EventTrigger,
-        actor: Actor,
-        store: Store,
-        app: str,
-        launcher: Launcher,
-        dispatcher: Dispatcher,
+        self, trigger: EventTrigger, actor: Actor, store: Store, app: str, launcher: Launcher
     ) -> None:
         self.trigger, self.actor, self._store, self._launcher = trigger, actor, store, launcher
-        self._holding, self._echoes = Holding(app, actor.trigger), Echoes(store, dispatcher)
+        self._holding = Holding(app, actor.trigger)
         self._rate, self._turns = parse_rate(trigger.rate or ""), f"trigger {app} {actor.trigger}"
 
     def wants(self, event: CloudEvent) -> bool:
@@ -60,29 +55,37 @@ class Observer:
 
     async def take(self, event: CloudEvent) -> tuple[str | None, bool]:
         """The event's task, unless it is held; and whether the event is new."""
-        by, now, doubted = self.trigger.debounce_by, self._store.clock(), self._echoes.doubted()
+        by = self.trigger.debounce_by
+        now = self._store.clock()
         group = digest(self._search(by, event)) if by else ""
-        held = Held(group, event, await self._echoes.chain_of(event), now, now)
-        task_id, is_new = await self._launch_or_hold(held)
-        if doubted and is_new and not held.chain.hops:
-            await self._echoes.clear(doubted)
-        return task_id, is_new
+        return await self._launch_or_hold(Held(group, event, now, now, hops=await self._hops_to(event)))
 
     async def release(self) -> float:
         """Start the tasks of the held events whose time has come. Returns how long until the next's."""
-        db, now = self._store.db, self._store.clock()
-        first = await db.read(partial(self._holding.first, most=1))
-        if not first or first[0].due_at > now:
-            return first[0].due_at - now if first else math.inf
+        db = self._store.db
+        if not (first := await db.read(partial(self._holding.first, most=1))):
+            return math.inf
+        if due_in := self._due_in(first[0]):
+            return due_in
         due, delay = [], 0.0
         for held in await db.read(partial(self._holding.first, most=_RELEASED_AT_A_TIME)):
-            if held.due_at > now or (delay := await self._delay_of(held)):
+            if self._due_in(held) or (delay := await self._delay_of(held)):
                 break
             due.append(held)
         if due:
             await _together(map(self._launch, due))
             await db.write(partial(self._holding.remove, started=due))
         return delay
+
+    def _due_in(self, held: Held) -> float:
+        return seconds_left(held.due_at, self._store.clock(), self.trigger.debounce_seconds)
+
+    async def _hops_to(self, event: CloudEvent) -> int:
+        """How many tasks in a row led to the event, so that a trigger cannot feed itself for ever."""
+        with suppress(NotFound):
+            if task_id := event.reachtask or current_task.get(None):
+                return (await self._store.load(task_id)).started.hops + 1
+        return 0
 
     async def _delay_of(self, held: Held) -> float:
         """By the event's key, so that two nodes which release the same one use a single turn."""
@@ -109,12 +112,7 @@ class Observer:
         data = {key: value for key, value in about.items() if value} | {"data": event.data}
         if held.count > 1:
             data["latest_of"] = held.count
-        accepted = await self._launcher.launch(
-            self.trigger, self.actor, event.identity, data=data, hops=held.chain.hops
-        )
-        if accepted.is_new:
-            self._echoes.note_start(accepted.task_id, event, held.chain)
-        return accepted
+        return await self._launcher.launch(self.trigger, self.actor, event.identity, data, held.hops)
 
     def _search(self, expression: str, event: CloudEvent) -> Any:
         import jmespath

@@ -17,6 +17,9 @@ PlatformName = Literal["dingtalk", "feishu", "wecom", "slack"]
 Body = dict[str, Any]
 
 _SIGNATURE_FIX = "Check secret and keyword, the robot's IP list, and this machine's clock."
+_TOO_FAST = re.compile(
+    r"too (fast|many (request|message))|frequen|rate.?limit|频繁|太快|过快|限流", re.IGNORECASE
+)
 _URL_FIX = "Copy the robot's URL again."
 
 
@@ -60,10 +63,16 @@ class Platform(ABC):
         if code == -1 or re.search("internal|time ?out", said, re.IGNORECASE):
             raise UnknownOutcome(f"{self.title} failed ({problem}), perhaps after posting the message.")
         message = f"{self.title} refused the message ({problem}). {self.fixes.get(code, '')}".strip()
-        if pause := self.throttles.get(code):
-            message += f" Try again in {pause} s."
-            raise ToolError(message, code="rate_limited", retryable=True, retry_after_seconds=pause)
-        raise ToolError(message, code="unauthorized" if code in self.fixes else "refused")
+        refusal = ToolError(message, code="unauthorized" if code in self.fixes else "refused")
+        raise self.as_throttle(refusal, self.throttles.get(code))
+
+    def as_throttle(self, refusal: ToolError, pause: int | None = None) -> ToolError:
+        """Some codes have several meanings, and some come with HTTP 400. The words then tell a throttle."""
+        if pause is None and (refusal.retryable or not _TOO_FAST.search(str(refusal))):
+            return refusal
+        pause = pause or self.rates[0][1]
+        message = f"{str(refusal).rstrip('.')}. Try again in {pause} s."
+        return ToolError(message, code="rate_limited", retryable=True, retry_after_seconds=pause)
 
     def _unreadable(self) -> UnknownOutcome:
         return UnknownOutcome(f"The reply was not that of {self.title}, so the message may have been posted.")
@@ -73,7 +82,7 @@ class DingTalk(Platform):
     title, path, signs = "DingTalk 钉钉", "/robot/send", True
     room = 19_800  # the whole body may have 20,000 bytes
     rates = ((20, 60),)
-    throttles: ClassVar = {130101: 600, 410100: 600}
+    throttles: ClassVar = {130101: 600, 410100: 600, 660026: 60}
     fixes: ClassVar = {310000: _SIGNATURE_FIX, 300001: _URL_FIX, 300005: _URL_FIX}
 
     def body(self, text: str) -> Body:

@@ -71,6 +71,8 @@ class Robot:
         )
         try:
             self.platform.accepted((await self._client.send(request)).content)
+        except ToolError as refusal:
+            raise self.platform.as_throttle(refusal) from None
         finally:
             self._posted_at.append(time.monotonic())  # the latest time at which the platform counted it
 

@@ -31,8 +31,6 @@ async def execute_tool(body: DirectCall, request: Request, who: Runner) -> Json:
     service = service_of(request)
     runtime = service.reach.runtime
     accepted = await runtime.intake.call(body.tool, body.args, who, body.options(request))
-    if body.webhook:
-        await service.webhooks.expect(accepted.task_id)
     state = await runtime.families.advance(accepted.task_id)
     outcome = plan_outcome(state)
     if state.ended and not outcome:

@@ -23,7 +23,7 @@ async def submit_sequence(body: NewSequence, request: Request, who: Runner) -> J
     """Store a list of calls that run in order, with no model. `$REF_TO_PREV` is the result before."""
     service, steps = service_of(request), [dict(step) for step in body.steps]
     accepted = await service.reach.runtime.sequences.start(steps, {}, who, body.options(request))
-    return await acknowledge(service, accepted, body)
+    return await acknowledge(service, accepted)
 
 
 @router.post("/agent/sequences", responses=ok(shapes.SavedSequence, "The saved sequence."))
@@ -42,7 +42,7 @@ async def run_sequence(name: str, request: Request, who: Runner, body: SequenceR
     service, body = service_of(request), body or SequenceRun.model_validate({})
     options = body.options(request)
     return await acknowledge(
-        service, await service.reach.runtime.sequences.start(name, body.parameters, who, options), body
+        service, await service.reach.runtime.sequences.start(name, body.parameters, who, options)
     )
 
 

@@ -9,7 +9,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import Status
 from agentreach.dispatch.intake import Accepted
 from agentreach.server import shapes
-from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, Options, UndoOptions
+from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, UndoOptions
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
@@ -23,9 +23,7 @@ STORED = ok(shapes.Acknowledgement, "The task is stored, and survives a crash fr
 _Number = Annotated[int, Meta(ge=0, lt=2**53)]
 
 
-async def acknowledge(service: Service, accepted: Accepted, body: Options) -> Json:
-    if body.webhook:
-        await service.webhooks.expect(accepted.task_id)
+async def acknowledge(service: Service, accepted: Accepted) -> Json:
     status: Status = "running"
     if not accepted.is_new:
         status = (await service.reach.get(accepted.task_id)).status
@@ -37,7 +35,7 @@ async def submit_task(body: NewTask, request: Request, who: Runner) -> Json:
     """Store a task for the model. It runs in the background."""
     service = service_of(request)
     accepted = await service.reach.runtime.intake.request(body.task, who, body.options(request))
-    return await acknowledge(service, accepted, body)
+    return await acknowledge(service, accepted)
 
 
 @router.get("/agent/tasks", responses=ok(shapes.Page[TaskLine], "Newest first."))
@@ -71,6 +69,6 @@ async def undo_task(task_id: str, reach: TheReach, who: Runner, body: UndoOption
 async def get_webhook(task_id: str, request: Request, who: Reader) -> Json:
     service = service_of(request)
     await service.reach.get(task_id, principal=who)
-    if (delivery := await service.webhooks.delivery(task_id)) is None:
+    if (delivery := await service.reach.runtime.webhooks.delivery(task_id)) is None:
         raise NotFound(f"Task {task_id} has no webhook. Give `webhook` when you submit a task.")
     return Json(shapes.WebhookState(delivery.status, delivery.attempts, delivery.last_error))

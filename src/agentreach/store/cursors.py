@@ -36,16 +36,16 @@ _MOVED = Query(
 
 
 class _Place(Struct, frozen=True):
-    began_at: float
+    began_at: float  # 0 once the reader has passed all that came before it, since the clock may go back
     number: int = 0
 
 
-class Watch:
+class Cursor:
     def __init__(self, store: Store, app: str, reader: str) -> None:
         self._store, self._app, self._reader = store, app, reader
         self._places = Documents(app, "watch", _Place)
         self._watched = Documents(app, _KIND, int)  # how many of its events were seen
-        self.began_at = store.clock()  # when the reader first ran on this store
+        self.began_at = store.clock()  # what ended before the reader's first look is no news
 
     async def moved(self) -> dict[str, int]:
         """The tasks with new events, oldest first, each with the number of those seen before."""
@@ -64,8 +64,10 @@ class Watch:
                     self._watched.delete(tx, task_id, self._reader)
                 else:
                     self._watched.put(tx, task_id, events, self._reader)
+            if self.began_at and (place := self._places.get(tx, self._reader)):
+                self._places.put(tx, self._reader, _Place(0, place.number))
 
-        if seen:
+        if seen or self.began_at:
             await self._store.db.write(record)
 
     def _is_behind(self, tx: Transaction) -> bool:

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from agentreach.agent.deciding import MOST_HOPS
+from agentreach.core.clock import seconds_left
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.principal import Principal
@@ -18,15 +20,14 @@ from agentreach.core.views import plan_outcome
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
+from agentreach.notify.notices import Notice, Topic, notices, text_of
+from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.store import journal
-from agentreach.triggers.notify.notices import Notice, Topic, notices, text_of
-from agentreach.triggers.notify.watching import Watch
+from agentreach.store.cursors import Cursor
 
 log = logging.getLogger("agentreach")
 
-LOOK_SECONDS = 2.0  # how soon we notice what another process has done
-RETRY_SECONDS = (10, 60, 600, 3600)
-_REST_SECONDS = 0.1  # between looks, however busy the service is
+_PAUSE_SECONDS = RETRY_SECONDS[: MOST_HOPS - 1]  # a further try would be stopped as a trigger loop
 _NEWS_SECONDS = 86400
 _PREFIX = "notify:"
 
@@ -56,16 +57,16 @@ class ChannelSettings(BaseModel):
         )
 
 
-class Channel:
+class Channel(Sender):
     def __init__(
         self, name: str, table: Any, app: str, services: Services, intake: Intake, families: Families
     ) -> None:
+        super().__init__(services.store)
         self.where = f"notify.{name}"
         self._settings = validated(ChannelSettings, table, self.where)
         self._principal = Principal(_PREFIX + name, tuple(self._settings.roles))
-        self._services, self._store, self._intake, self._families = services, services.store, intake, families
-        self._watch, self._has_news = Watch(self._store, app, name), asyncio.Event()
-        self._store.watchers.append(self._on_commit)
+        self._services, self._intake, self._families = services, intake, families
+        self._cursor = Cursor(self._store, app, name)
 
     def check(self) -> None:
         """Refuse now what could never be sent."""
@@ -81,23 +82,17 @@ class Channel:
                 "Name a tool that takes `text`; or give `to`, for one that takes `to`, `subject` and `body`."
             )
 
-    async def run(self) -> None:
-        while True:
-            self._has_news.clear()
-            await self.send_due()
-            await asyncio.sleep(_REST_SECONDS)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS):
-                    await self._has_news.wait()
+    def is_news(self, state: TaskState, event: Event) -> bool:
+        return isinstance(event, WaitOpened | WaitSettled | TaskEnded)
 
     async def send_due(self) -> None:
         """One at a time, which keeps to a chat's rate and passes over what is settled in the meantime."""
         seen: dict[str, int | None] = {}
-        for task_id, before in (await self._watch.moved()).items():
+        for task_id, before in (await self._cursor.moved()).items():
             if (after := await self._tell(task_id, before)) != before:
                 seen[task_id] = after
             await asyncio.sleep(0)
-        await self._watch.move_on(seen)
+        await self._cursor.move_on(seen)
 
     async def _tell(self, task_id: str, seen: int) -> int | None:
         """Returns how many of the task's events are dealt with, or None if all are that will ever be."""
@@ -107,7 +102,7 @@ class Channel:
         if state.started.trigger == self._principal.id and not await self._is_finished_with(state):
             return seen
         if not _is_notification(state.started) and self._settings.follows(state.started):
-            since = max(self._watch.began_at, self._store.clock() - _NEWS_SECONDS)
+            since = max(self._cursor.began_at, self._store.clock() - _NEWS_SECONDS)
             for notice in notices(state, events, seen, since):
                 if notice.topic in self._settings.on:
                     await self._send(notice, state)
@@ -120,9 +115,12 @@ class Channel:
     async def _is_finished_with(self, sending: TaskState) -> bool:
         """A notice that is known not to have gone out is sent again later. `hops` counts the tries."""
         outcome, tries = plan_outcome(sending), sending.started.hops
-        if not (sending.status == "failed" and outcome and outcome.retryable and tries < len(RETRY_SECONDS)):
+        # Whatever the refusal: platforms add codes for throttling, and wrong settings get corrected.
+        was_refused = outcome and (outcome.retryable or outcome.status == "error")
+        if not (sending.status == "failed" and was_refused and tries < len(_PAUSE_SECONDS)):
             return True
-        if self._store.clock() < sending.updated_at + RETRY_SECONDS[tries]:
+        pause = _PAUSE_SECONDS[tries]
+        if seconds_left(sending.updated_at + pause, self._store.clock(), pause):
             return False
         await self._call(sending.calls["c1"].call.arguments or {}, f"again {sending.id}", tries + 1)
         return True
@@ -143,10 +141,6 @@ class Channel:
         if (to := self._settings.to) is None:
             return {"text": text}
         return {"to": to, "subject": headline, "body": text}
-
-    def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
-        if any(isinstance(event, WaitOpened | WaitSettled | TaskEnded) for event in new):
-            self._has_news.set()
 
 
 def _is_notification(started: TaskStarted) -> bool:

@@ -10,8 +10,8 @@ from agentreach.core import codec
 from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
-from agentreach.core.views import moment
 from agentreach.core.waits import Wait
+from agentreach.core.zones import local_time
 
 Topic = Literal["approval", "outcome", "takeover", "input", "expired", "success", "failed", "cancelled"]
 
@@ -58,7 +58,7 @@ def text_of(notice: Notice, state: TaskState, public_url: str | None, with_detai
     started, wait = state.started, notice.wait
     lines = [notice.headline, _one_line(f"Task {state.id}, of {started.principal.id}", 300)]
     if wait and wait.deadline:
-        lines.append(f"Open until {moment(wait.deadline).astimezone():%Y-%m-%d %H:%M %z}")
+        lines.append(f"Open until {local_time(wait.deadline, started.timezone):%Y-%m-%d %H:%M %z}")
     if public_url:
         lines.append(f"{public_url}/inbox/{wait.id}" if wait else f"{public_url}/tasks/{state.id}")
     else:

@@ -1,0 +1,1 @@
+"""At-least-once delivery: notices in chat or mail, and the webhooks of tasks that have ended."""

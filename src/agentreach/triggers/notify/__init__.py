@@ -1,1 +1,0 @@
-"""Telling people of waits and results, in chat or mail: the `[notify.NAME]` tables."""
