@@ -125,9 +125,15 @@ class Thinker:
         except Exception as error:  # from a user's own model class
             raise ModelError(f"{type(error).__name__}: {error}", "rejected") from error
         seconds = round(time.perf_counter() - began, 4)
-        calls = tuple(calls_of(self._mind.services.registry, self._ledger.state, reply))
+        scrubbed = self._scrubbed(reply)
+        calls = tuple(calls_of(self._mind.services.registry, self._ledger.state, scrubbed))
+        if scrubbed is not reply:
+            calls = tuple(
+                msgspec.structs.replace(call, redacted=written != kept)
+                for call, written, kept in zip(calls, reply.calls, scrubbed.calls, strict=True)
+            )
         estimate = conversation.estimated_tokens
-        return ModelReplied(self._scrubbed(reply), calls, seconds, conversation.prefix, estimate, window)
+        return ModelReplied(scrubbed, calls, seconds, conversation.prefix, estimate, window)
 
     def _scrubbed(self, reply: Reply) -> Reply:
         """A model can only know a credential that a person typed before we knew it. It goes no further."""

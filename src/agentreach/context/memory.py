@@ -25,7 +25,9 @@ class Memories:
         self._documents = Documents(app, "memory", Memory)
 
     async def add(self, principal: str, text: str, *, outside_text: bool = False) -> Memory:
-        text = " ".join(self._scrubber.text(text).split())
+        if self._scrubber.finds_in(text):
+            raise ReachError("This holds a credential, so it is not remembered. Leave the credential out.")
+        text = " ".join(text.split())
         if not text:
             raise ReachError("There is nothing to remember. Give some text.")
         memory = Memory(digest(text)[:8], text, self._store.clock(), outside_text)

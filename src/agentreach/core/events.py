@@ -33,6 +33,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     chained: bool = False  # runs only if the call before it succeeded
     part: tuple[str, int, int] | None = None  # only these items of this argument
     undoes: tuple[str, str] | None = None  # a task, and its call
+    redacted: bool = False  # a credential was taken out of its arguments
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
@@ -64,6 +65,7 @@ class TaskStarted(Entry):
     dry_run: bool = False
     outside_text: bool = False
     webhook: str | None = None
+    redacted: bool = False  # a credential was taken out of the request or its data
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
 
 

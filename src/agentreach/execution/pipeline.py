@@ -26,6 +26,7 @@ from agentreach.execution.identity import Authenticator
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Services, Stage, Step
 from agentreach.execution.limiting import Limiter
 from agentreach.execution.permitting import admit, permit, rehearse
+from agentreach.execution.placeholders import refuse_scrubbed
 from agentreach.execution.resolving import resolve
 from agentreach.execution.stragglers import life_of_attempt, seconds_it_may_last
 from agentreach.execution.undoing import swap_in_undo, undoing
@@ -59,6 +60,7 @@ class Pipeline:
                 admit,
                 rehearse,
                 resolve,
+                refuse_scrubbed,
                 validate,
                 require_prerequisites,
                 permit,
@@ -70,7 +72,7 @@ class Pipeline:
             ],
             attempt,
         )
-        self._screen = chain([admit, resolve, validate, permit], _nothing)
+        self._screen = chain([admit, resolve, refuse_scrubbed, validate, permit], _nothing)
         self.prepare = chain([resolve, validate], _nothing)
 
     def tool_of(self, state: TaskState, call: CallState) -> Tool | None:
@@ -227,7 +229,7 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> Step:
     try:
         return await stages(invocation)
     except ToolError as error:
-        outcome = refusal(error.code, invocation.explain(error), error.retryable)
+        outcome = refusal(failures.code_of(invocation, error), invocation.explain(error), error.retryable)
         return Ending(outcome, retry_after_seconds=error.retry_after_seconds)
     except StoreError:
         raise
