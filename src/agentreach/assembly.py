@@ -1,9 +1,10 @@
 """Gathering an app's tools from its code, its modules and its connectors."""
 
 import dataclasses
+import logging
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib import import_module
@@ -79,6 +80,9 @@ class Opened(NamedTuple):
         str, list[Callable[..., Any]]
     ]  # each connector's handlers, which outlast prefixes and overrides
 
+    def unavailable(self) -> list[str]:
+        return [name for name, connector in self.connectors.items() if not connector.has_all_tools()]
+
 
 def make_importable(folder: Path) -> None:
     if str(folder) not in sys.path:
@@ -136,7 +140,7 @@ async def open_connectors(
 
     def changed(name: str, tools: list[Tool]) -> None:
         offered[name] = offered[name][0], tools
-        on_change(_together(offered))
+        on_change(_together(offered, settings.tools, overridden_where_fit))
 
     for name, given in settings.connectors.items():
         where, is_made = f"connectors.{name}", isinstance(given, Connector)
@@ -153,7 +157,7 @@ async def open_connectors(
             check_overrides(offered[name][1], table.tools, f"{where}.tools")
         connector.watch_tools(partial(changed, name))
     reads = {name: [it.handler for it in tools if not it.writes] for name, (_, tools) in offered.items()}
-    return Opened(connectors, _together(offered), reads)
+    return Opened(connectors, _together(offered, settings.tools, overridden), reads)
 
 
 def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> list[SharedFolder]:
@@ -165,14 +169,22 @@ def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> lis
     return shared
 
 
-def _together(offered: Mapping[str, tuple[_ConnectorTable, list[Tool]]]) -> list[Tool]:
+def _together(
+    offered: Mapping[str, tuple[_ConnectorTable, list[Tool]]],
+    configured: Container[str],
+    override: Callable[..., list[Tool]],
+) -> list[Tool]:
     taken = Counter(table.prefix + item.name for table, tools in offered.values() for item in tools)
     together = []
     for name, (table, tools) in offered.items():
         clashes = any(taken[table.prefix + item.name] > 1 for item in tools)
+        # While the connector that it clashes with is down, its tools keep their names, and so their rules.
+        clashes |= any(
+            f"{name}_{item.name}" in configured and f"{name}_{item.name}" not in taken for item in tools
+        ) and not all(tools for _, tools in offered.values())
         if table.queue:
             tools = [dataclasses.replace(item, queue=table.queue) for item in tools]
-        changed = overridden(tools, table.tools, f"connectors.{name}.tools")
+        changed = override(tools, table.tools, f"connectors.{name}.tools")
         together += _prefixed(changed, f"{name}_" if clashes else table.prefix)
     return together
 
@@ -191,6 +203,19 @@ def overridden(tools: list[Tool], overrides: Mapping[str, Mapping[str, Any]], wh
         else item
         for item in tools
     ]
+
+
+def overridden_where_fit(
+    tools: list[Tool], overrides: Mapping[str, Mapping[str, Any]], where: str
+) -> list[Tool]:
+    """For tools that arrive after the start. One that its overrides do not fit costs only itself."""
+    fit = []
+    for item in tools:
+        try:
+            fit += overridden([item], overrides, where)
+        except ConfigError as error:
+            logging.getLogger("agentreach").error("A connector's tool is left out. %s", error)
+    return fit
 
 
 def _checked(changes: Mapping[str, Any], where: str) -> Iterator[tuple[str, Any]]:

@@ -81,7 +81,7 @@ class Runtime:
         )
         self._models: dict[str | None, Model] = {None: model} if model else {}
         app = settings.app
-        self.registry = Registry(tools, store, app, settings.registry)
+        self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.grants = Grants(store, self.registry, app)
         self.memories = Memories(store, scrubber, app)
         self.results = Results(store)
@@ -213,7 +213,7 @@ async def open_runtime(
         own = assembly.own_tools(given_tools, settings)
         opened = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
         connectors, offered = opened.connectors, opened.tools
-        if is_whole := all(connector.has_all_tools() for connector in connectors.values()):
+        if is_whole := not opened.unavailable():
             assembly.check_overrides(own + offered, settings.tools, "tools")
             assembly.check_agents(own + offered)
         store = Store(settings.store, settings.folder, clock)
@@ -236,7 +236,7 @@ async def _follow_changes(runtime: Runtime, own: list[Tool], changes: "asyncio.Q
         offered = await changes.get()
         try:
             await runtime.registry.replace_code(
-                assembly.overridden(own + offered, runtime.settings.tools, "tools")
+                assembly.overridden_where_fit(own + offered, runtime.settings.tools, "tools")
             )
         except ReachError as error:
             logging.getLogger("agentreach").error("A connector's new tools were refused: %s", error)

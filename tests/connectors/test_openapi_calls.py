@@ -326,7 +326,9 @@ async def test_the_risk_set_in_the_settings_decides_what_a_failure_means(open_re
 
 async def test_what_cannot_be_reached_is_named(connect, load, closed_port):
     with pytest.raises(ConfigError, match="spec was not fetched"):
-        await connect("openapi", spec=f"http://127.0.0.1:{closed_port}/openapi.json")
+        await (
+            await connect("openapi", spec=f"http://127.0.0.1:{closed_port}/openapi.json")
+        ).connector.check()
     with pytest.raises(ConfigError, match="correct base_url"):
         await (await load(OPENAPI, base_url=f"http://127.0.0.1:{closed_port}")).connector.check()
 

@@ -33,14 +33,21 @@ def links_of(tools: Iterable[Tool]) -> Iterator[Link]:
             yield Link(tool.name, "fallback", tool.fallback)
 
 
-def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]]) -> None:
-    """`known` has the versions of each name, the new ones too. Any mix of versions may serve one task."""
+def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]], is_whole: bool = True) -> None:
+    """`known` has the versions of each name, the new ones too. Any mix of versions may serve one task.
+
+    Unless it `is_whole`, a link may name a tool that a connector has yet to offer.
+    """
     for tool in new:
         for link in links_of([tool]):
-            if link.target not in known:
+            if is_whole and link.target not in known:
                 hint = did_you_mean(link.target, known)
                 raise ConfigError(f'Tool "{tool.name}": {link.kind} names no tool: "{link.target}". {hint}')
-        if tool.fallback and not tool.writes and any(it.writes for it in known[tool.fallback].values()):
+        if (
+            tool.fallback
+            and not tool.writes
+            and any(it.writes for it in known.get(tool.fallback, {}).values())
+        ):
             raise ConfigError(f'Tool "{tool.name}" only reads, so its fallback must be L0 as well.')
     graphs: dict[str, TopologicalSorter[str]] = defaultdict(TopologicalSorter)
     for link in links_of(tool for versions in known.values() for tool in versions.values()):

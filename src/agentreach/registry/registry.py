@@ -4,7 +4,7 @@ Every change at run time raises the stored revision, so one look-up tells whethe
 """
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,16 @@ log = logging.getLogger("agentreach")
 
 
 class Registry:
-    def __init__(self, tools: Iterable[Tool], store: Store, app: str, settings: RegistrySettings) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool],
+        store: Store,
+        app: str,
+        settings: RegistrySettings,
+        unavailable: Callable[[], list[str]] = list,
+    ) -> None:
+        """`unavailable` names the connectors that lack tools, because their outside system is down."""
+        self._unavailable = unavailable
         self._store, self._settings = store, settings
         self.shelf = Shelf(app)
         self.tools: tuple[Tool, ...] = ()  # the stable version of each; a new tuple after each change
@@ -39,7 +48,7 @@ class Registry:
         self.stored_revision = 0
         self.builtins: list[TaskTool] = []
         self.families: dict[str, Family] = {}  # of the names that have a record
-        self._code = _by_name_and_version(tools)
+        self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
 
     @cached_property
@@ -61,7 +70,7 @@ class Registry:
 
     async def replace_code(self, tools: Iterable[Tool]) -> None:
         """These take the place of all the tools given at the start, as when a connector's have changed."""
-        code = _by_name_and_version(tools)
+        code = _by_name_and_version(tools, is_whole=False)
         revision, records = await self._store.db.read(self._stored)
         self._code, self.families = code, {}
         self._load(revision, records)
@@ -116,7 +125,11 @@ class Registry:
         return [tool for tool in self._restricted if not principal.may_use(tool.roles)]
 
     def no_such_tool(self, name: str, principal: Principal) -> str:
-        return _no_such_tool(name, self.usable(principal))
+        missing = [
+            f'The connector "{it}" is unavailable, so its tools are missing. `reach doctor` says why.'
+            for it in self._unavailable()
+        ]
+        return " ".join([_no_such_tool(name, self.usable(principal)).strip(), *missing])
 
     def with_prerequisites(self, names: Iterable[str]) -> list[str]:
         """Each name, after all that any of its versions requires."""
@@ -179,7 +192,7 @@ def _no_such_tool(name: str, known: Iterable[str]) -> str:
     return f'No tool named "{name[:100]}". {did_you_mean(name, known)}'
 
 
-def _by_name_and_version(tools: Iterable[Tool]) -> dict[str, dict[str, Tool]]:
+def _by_name_and_version(tools: Iterable[Tool], is_whole: bool) -> dict[str, dict[str, Tool]]:
     code: dict[str, dict[str, Tool]] = {}
     for tool in tools:
         if not isinstance(tool.version, str) or not tool.version:
@@ -189,5 +202,5 @@ def _by_name_and_version(tools: Iterable[Tool]) -> dict[str, dict[str, Tool]]:
                 f'Two tools are named "{tool.name}". Rename one, give its connector a prefix, '
                 "or give it another `version`."
             )
-    check_links((tool for versions in code.values() for tool in versions.values()), code)
+    check_links((tool for versions in code.values() for tool in versions.values()), code, is_whole)
     return code

@@ -1,6 +1,7 @@
 """The `mcp` connector: the tools of MCP servers."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,6 +13,8 @@ from agentreach.connectors.mcp.contracts import contract_of, flaw_of, version_of
 from agentreach.connectors.mcp.results import value_of
 from agentreach.connectors.mcp.server import Server
 from agentreach.connectors.mcp.settings import ServerSettings, servers_in, settings_of
+
+_log = logging.getLogger("agentreach")
 
 _FILE_KEYS = {"file", "servers", "trusted", "secrets"}
 
@@ -26,6 +29,7 @@ class McpConnector(Connector, ServerSettings):
 
     _servers: dict[str, Server] = PrivateAttr(default_factory=dict)
     _made: dict[tuple[str, str, str], Tool | str] = PrivateAttr(default_factory=dict)  # or why it is skipped
+    _logged: set[str] = PrivateAttr(default_factory=set)
     _opened_with: list[Tool] = PrivateAttr(default_factory=list)
 
     @field_validator("file", mode="before")
@@ -74,10 +78,15 @@ class McpConnector(Connector, ServerSettings):
         except ToolError as error:
             fix = " Tools are listed as no user, so put a token that may list them in headers."
             return False, str(error) + fix * (error.code in ("unauthorized", "forbidden"))
-        skipped = [f"skipped {it.name}: {flaw}" for it in server.tools.values() if (flaw := flaw_of(it))]
+        skipped = [f"skipped {tool}: {flaw}" for tool, flaw in self._skipped(name).items()]
+        count = sum(key[0] == name and isinstance(made, Tool) for key, made in self._made.items())
         trust = "trusted" if self._trusts(name) else "not trusted, so each is L2"
-        offered = f"{server.title} speaks {protocol}: {len(server.tools) - len(skipped)} tools, {trust}"
+        offered = f"{server.title} speaks {protocol}: {count} tools, {trust}"
         return True, "\n".join([offered, *skipped])
+
+    def _skipped(self, name: str) -> dict[str, str]:
+        flaws = {key[1]: made for key, made in self._made.items() if key[0] == name and isinstance(made, str)}
+        return self._servers[name].malformed | flaws
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))
@@ -101,6 +110,12 @@ class McpConnector(Connector, ServerSettings):
             key: self._made.get(key) or flaw_of(tool) or self._tool(key[0], tool)
             for key, tool in listed.items()
         }
+        for name, server in self._servers.items():
+            for skipped in self._skipped(name).keys() - self._logged:
+                self._logged.add(skipped)
+                _log.warning(
+                    "%s: the tool %.100r is left out. `reach doctor` says why.", server.title, skipped
+                )
         return [made for made in self._made.values() if isinstance(made, Tool)]
 
     def _tool(self, name: str, listed: types.Tool) -> Tool:

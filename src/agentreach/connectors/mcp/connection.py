@@ -9,15 +9,19 @@ import contextvars
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp import Client, MCPError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types.methods import parse_server_result
+from pydantic import ValidationError
 
+from agentreach.connectors.common import excerpt
 from agentreach.connectors.mcp.settings import ServerSettings
 from agentreach.connectors.mcp.transports import http_streams, process_streams
 
@@ -32,12 +36,14 @@ class Connection:
         self, settings: ServerSettings, credential: str | None, on_notice: Callable[[], None]
     ) -> None:
         self.tools: dict[str, types.Tool] = {}
+        self.malformed: dict[str, str] = {}  # tools that break the protocol, with the reason
         self.last_words: deque[str] = deque(maxlen=6)  # of a process, on stderr
         self.users = 0
         self._settings, self._on_notice = settings, on_notice
         self._listed_at = -math.inf  # when the last listing began
         self._doubted_at = -math.inf
         self._listing = asyncio.Lock()
+        self._sifts = False
         self._client: Client | None = None
         self._failure: BaseException = ConnectionError("the connection was closed")
         self._settled = asyncio.Event()  # it has opened, or failed to
@@ -69,8 +75,35 @@ class Connection:
             client = self.client
             if self._listed_at <= fresh_after:
                 began = time.monotonic()
-                self.tools = await _all_tools(client)
+                self.tools = await self._list(client)
                 self._listed_at = began
+
+    async def _list(self, client: Client) -> dict[str, types.Tool]:
+        """The SDK refuses a whole list for one tool. Only then is it worth checking them one by one."""
+        self.malformed = {}
+        try:
+            return await _all_tools(client)
+        except ValidationError:
+            if self._sifts:
+                raise
+        self._sifts = True
+        return await _all_tools(client)
+
+    async def _sift(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+        page = await send(message)
+        if not (self._sifts and message.method == "tools/list" and isinstance(page.get("tools"), list)):
+            return page
+        kept = []
+        for tool in page["tools"]:
+            try:
+                parse_server_result("tools/list", self.client.protocol_version, page | {"tools": [tool]})
+                kept.append(tool)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                name = excerpt(str(tool.get("name") if isinstance(tool, dict) else tool), 100)
+                place = ".".join(map(str, problem["loc"][2:]))
+                self.malformed[name] = f"it breaks the protocol ({excerpt(place, 100)}: {problem['msg']})"
+        return page | {"tools": kept}
 
     async def _run(self, credential: str | None) -> None:
         settings = self._settings
@@ -84,6 +117,7 @@ class Connection:
                 message_handler=self._on_message,
                 validate_tool_results=False,  # a write has happened, whatever its result looks like
                 cache=None,
+                middleware=[self._sift],
             )
             with self._scope:
                 async with client:

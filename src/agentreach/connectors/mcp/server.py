@@ -39,6 +39,7 @@ class Server:
         self.settings, self._on_change = settings, on_change
         self.title = f'MCP server "{name or settings.title}"'
         self.tools: dict[str, types.Tool] = {}  # as listed without a user's credential
+        self.malformed: dict[str, str] = {}
         self.has_answered = False
         self._current: dict[str | None, Connection] = {}  # by credential, the last used last
         self._alive: set[Connection] = set()
@@ -112,16 +113,17 @@ class Server:
                         continue
                     raise self._unavailable(error, connection) from None
                 if credential is None:
-                    self._adopt(connection.tools)
+                    self._adopt(connection)
                 yield connection
                 return
             finally:
                 connection.users -= 1
                 self._stop_unwanted()
 
-    def _adopt(self, tools: dict[str, types.Tool]) -> None:
-        before, self.tools, self.has_answered = self.tools, tools, True
-        if tools != before:
+    def _adopt(self, connection: Connection) -> None:
+        self.has_answered = True
+        if (connection.tools, connection.malformed) != (self.tools, self.malformed):
+            self.tools, self.malformed = connection.tools, dict(connection.malformed)
             self._on_change()
 
     def _take(self, credential: str | None) -> Connection:

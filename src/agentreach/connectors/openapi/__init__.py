@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,8 +35,13 @@ from agentreach.connectors.openapi.security import Login, Scheme, Security
 from agentreach.connectors.openapi.servers import address_of, server_of
 from agentreach.connectors.openapi.shapes import Shapes
 
+FIRST_RETRY_SECONDS = 2  # for a document that cannot be had at the start; the pause doubles
+LAST_RETRY_SECONDS = 60
+
 _FETCH_SECONDS = 30
 _READ_SECONDS = 5
+
+_log = logging.getLogger("agentreach")
 
 
 class OpenApiConnector(Connector):
@@ -68,6 +74,8 @@ class OpenApiConnector(Connector):
 
     _clients: dict[URL, HttpClient] = PrivateAttr(default_factory=dict)  # by origin
     _findings: list[str] = PrivateAttr(default_factory=list)
+    _problem: str | None = PrivateAttr(None)  # why there are no tools yet
+    _retrying: "asyncio.Task[None] | None" = PrivateAttr(None)
 
     @field_validator("spec", mode="before")
     @classmethod
@@ -96,16 +104,28 @@ class OpenApiConnector(Connector):
         return self
 
     async def open(self) -> list[Tool]:
-        source = address_of(self.spec)
-        content = await self._fetch(source) if source else b""
+        if (source := address_of(self.spec)) is None:
+            path = Path(self.spec)
+            return await asyncio.to_thread(lambda: self._import(Document(read(path), path), None))
+        try:
+            document = await self._document_at(source)
+        except ConfigError as error:  # which may hold a secret, so it is left to `check`, which is scrubbed
+            self._problem = str(error)
+            _log.warning(
+                "The OpenAPI document at %s is unavailable, so its tools are missing until it answers. "
+                "`reach doctor` says why.",
+                source.origin(),
+            )
+            self._retrying = asyncio.create_task(self._retry(source))
+            return []
+        return await asyncio.to_thread(self._import, document, source)
 
-        def load() -> list[Tool]:
-            path = None if source else Path(self.spec)
-            return self._import(Document(read(path) if path else parse(content, "spec"), path), source)
-
-        return await asyncio.to_thread(load)
+    def has_all_tools(self) -> bool:
+        return self._problem is None
 
     async def check(self) -> str:
+        if self._problem:
+            raise ConfigError(self._problem)
         try:
             reached = await HttpConnector(hosts=list(map(str, self._clients))).check()
         except ConfigError as error:
@@ -113,8 +133,29 @@ class OpenApiConnector(Connector):
         return "\n".join([f"{self._findings[0]}; {reached}", *self._findings[1:]])
 
     async def close(self) -> None:
+        if self._retrying:
+            self._retrying.cancel()
+            await asyncio.wait([self._retrying])
         for client in self._clients.values():
             await client.close()
+
+    async def _retry(self, source: URL) -> None:
+        pause: float = FIRST_RETRY_SECONDS
+        while self._problem:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LAST_RETRY_SECONDS)
+            try:
+                tools = await asyncio.to_thread(self._import, await self._document_at(source), source)
+            except ConfigError as error:
+                self._problem = str(error)
+            else:
+                self._problem = None
+                self.tools_changed(tools)
+        _log.warning("The OpenAPI document at %s answers, and its tools are offered.", source.origin())
+
+    async def _document_at(self, source: URL) -> Document:
+        content = await self._fetch(source)
+        return await asyncio.to_thread(lambda: Document(parse(content, "spec")))
 
     async def _fetch(self, source: URL) -> bytes:
         is_the_api = self.base_url and URL(self.base_url).origin() == source.origin()
@@ -136,6 +177,7 @@ class OpenApiConnector(Connector):
         fixed = {name: secret.get_secret_value() for name, secret in self.auth.items()}
         security = Security(document, operations, fixed, bool(self.credential), self.credential_scheme)
         tools, locked = [], 0
+        refusal = None
         for operation in self._chosen(operations, document):
             login = self._login(security.login_of(operation))
             locked += not login and not self.secrets and security.needs_login(operation)
@@ -144,7 +186,11 @@ class OpenApiConnector(Connector):
                 ("header", h.lower()) for h in headers
             }
             Arguments(document, shapes, supplied).add_to(operation)
-            base_url = self._base_url(operation, document, source)
+            try:
+                base_url = self._base_url(operation, document, source)
+            except ConfigError as error:  # an operation may name a server of its own
+                document.omit(str(operation), refusal := error)
+                continue
             endpoint = Endpoint(
                 operation=operation,
                 others=operations,
@@ -156,6 +202,8 @@ class OpenApiConnector(Connector):
                 idempotency_header=self.idempotency_header,
             )
             tools.append(self._tool(endpoint, document, shapes))
+        if refusal and not tools:
+            raise refusal
         self._findings = [f"{len(tools)} of the {len(operations)} operations of {document.title} are tools"]
         if locked:
             self._findings.append(
