@@ -33,6 +33,19 @@ def findings(api):
     return "\n".join(api.connector._findings)
 
 
+async def test_a_parameter_whose_name_loses_its_meaning_is_described_by_it(load):
+    names = ["Sent", "Sent<", "Sent>", "page[size]"]
+    parameters = [{"in": "query", "name": name, "description": "Filter."} for name in names]
+    paths = {"/m": {"get": {"operationId": "listMessages", "parameters": parameters}}}
+    fields = (await load({"openapi": "3.0.1", "paths": paths})).listMessages.parameters["properties"]
+    assert [field.get("description") for field in fields.values()] == [
+        "Filter.",
+        'Filter. The API calls it "Sent<".',
+        'Filter. The API calls it "Sent>".',
+        "Filter.",
+    ]
+
+
 @pytest.mark.parametrize("content", [OPENAPI, SWAGGER])
 async def test_each_operation_is_a_tool_and_only_get_and_head_are_reads(load, content):
     api = await load(content)

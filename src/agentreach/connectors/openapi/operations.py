@@ -52,12 +52,17 @@ class Operation:
         return list(filter(None, map(as_text, as_list(self.given.get("tags")))))
 
     def add(self, parameter: Parameter, schema: Any, description: str, required: bool) -> None:
-        # An argument's name keeps to what every provider takes, and a file's to what Python takes.
+        # An argument's name keeps to letters, digits and a few marks, and a file's to what Python takes.
         allowed = r"\w" if parameter.location == "file" else r"\w.-"
         name = re.sub(rf"[^{allowed}]+", "_", parameter.name).strip("_")[:60] or "value"
         if parameter.location == "file" and (keyword.iskeyword(name) or not name.isidentifier()):
             name = "file"
-        if name in self.parameters or (name == "body" and parameter.location != "body"):
+        is_taken = name in self.parameters
+        is_lost = name != parameter.name and parameter.name not in description
+        if is_lost and (is_taken or re.search("[<>=!~]", parameter.name)):
+            # The marks were what told it apart, as with Sent< and Sent>.
+            description = f'{description} The API calls it "{parameter.name}".'.strip()
+        if is_taken or (name == "body" and parameter.location != "body"):
             name = f"{parameter.location}_{name}"
         name = _unused(name, self.parameters)
         self.parameters[name] = parameter
