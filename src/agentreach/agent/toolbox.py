@@ -76,14 +76,14 @@ def listed_specs(registry: Registry, state: TaskState) -> Sequence[ToolSpec]:
 
 def specs_of(registry: Registry, state: TaskState, names: Iterable[str]) -> tuple[ToolSpec, ...]:
     tools = (registry.get(name, state) for name in names)
-    return tuple(_spec_of(tool) for tool in tools if tool and not barred(tool, state))
+    return tuple(spec_of(tool) for tool in tools if tool and not barred(tool, state))
 
 
 def _builtin_specs(registry: Registry, state: TaskState) -> Iterator[ToolSpec]:
     """Every request pays for these, so those that few tasks need take only a line in `reach_call_tool`."""
     of_use = [tool for tool in registry.builtins if tool.is_of_use(state)]
     for tool in of_use:
-        spec = _spec_of(tool)
+        spec = spec_of(tool)
         if tool.name == CALL_TOOL:
             lines = [spec.description, *(other.synopsis for other in of_use if other.synopsis)]
             yield ToolSpec(spec.name, "\n".join(lines), spec.parameters)
@@ -93,11 +93,11 @@ def _builtin_specs(registry: Registry, state: TaskState) -> Iterator[ToolSpec]:
 
 @lru_cache(maxsize=1024)
 def _tokens_of(tool: Tool) -> int:
-    return estimate_tokens(to_text(_spec_of(tool)))
+    return estimate_tokens(to_text(spec_of(tool)))
 
 
 @lru_cache(maxsize=1024)
-def _spec_of(tool: Tool) -> ToolSpec:
+def spec_of(tool: Tool) -> ToolSpec:
     name = wire_name(tool.name)
     description = tool.description if name == tool.name else f"{tool.name}: {tool.description}"
     if tool.requires:

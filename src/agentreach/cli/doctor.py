@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, assembly
+from agentreach.agent.toolbox import spec_of
 from agentreach.cli.common import SCRIPTED_MODEL
 from agentreach.cli.output import counted
 from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
@@ -18,9 +19,13 @@ from agentreach.config import Settings
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
 from agentreach.models.base import ModelError
-from agentreach.models.load import load_model
+from agentreach.models.load import LoadedModel, load_model
+from agentreach.models.probe import refused_tools
+from agentreach.models.settings import ModelSettings
+from agentreach.toolkit.agents import AgentTool
 
 _SECONDS_FOR_A_PART = 120
+_MAX_REFUSALS = 5
 _NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it is
 
 
@@ -37,6 +42,7 @@ class Doctor:
         self._scrubber = Scrubber()
         self._sections: dict[str, Any] = {}  # those that are right
         self._tools: list[Tool] = []
+        self._offered: list[Tool] = []  # those that a model may be shown
 
     async def examine(self) -> list[Finding]:
         try:
@@ -58,6 +64,8 @@ class Doctor:
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
         for tool in self._tools:
             self._check_schemas(tool)
+        for part, model, tools in self._models_with_tools():
+            await self._check(part, partial(self._takes_tools, model, tools))
         for name in sorted({*settings.credentials, *filter(None, (it.credential for it in self._tools))}):
             if not self._has_failed(f"credentials.{name}"):
                 await self._check(f"credentials.{name}", partial(self._credential, name))
@@ -96,13 +104,53 @@ class Doctor:
             return self._add("model", "warning", f"None is set, so requests cannot run; calls can. {fix}")
 
         async def ask() -> str:
-            model = load_model(settings)
-            try:
+            async with self._loaded(settings) as model:
                 return await model.check()
-            finally:
-                await model.close()
 
         return await self._check("model", ask)
+
+    def _models_with_tools(self) -> Iterator[tuple[str, ModelSettings, list[Tool]]]:
+        """Each model that is sent tools as schemas, under the name of its part."""
+        if self._offered and not self._has_failed("model"):
+            for part, model in _with_fallbacks("model", self._settings().model):
+                yield f"{part}.tools", model, self._offered
+        for agent in self._offered:
+            if isinstance(agent, AgentTool) and agent.model and not hasattr(agent.model, "reply"):
+                tools = [it for it in self._offered if it.name in agent.tool_names]
+                where = f"agents.{agent.name}.model"
+                try:
+                    settings = validated(ModelSettings, agent.model, where)
+                except ConfigError as error:
+                    self._add(where, "error", str(error))
+                    continue
+                for part, model in _with_fallbacks(where, settings):
+                    yield f"{part}.tools", model, tools
+
+    async def _takes_tools(self, settings: ModelSettings, tools: list[Tool]) -> str:
+        refusals = []
+        async with self._loaded(settings) as model:
+            async for name, error in refused_tools(model, list(map(spec_of, tools))):
+                refusals.append(f"{name}: {error}")
+                if len(refusals) == _MAX_REFUSALS:
+                    break
+            if refusals:
+                await model.check()  # a model that refuses every request is no fault of the tools
+        if refusals:
+            raise ConfigError(
+                "\n".join(["A task that is shown one of these fails. Mend or remove it.", *refusals])
+            )
+        return f"{settings.name} takes all of its tools"
+
+    @asynccontextmanager
+    async def _loaded(self, settings: ModelSettings) -> AsyncIterator[LoadedModel]:
+        async with AsyncExitStack() as stack:
+            vault = None
+            if named := {it.credential for it in _chain_of(settings)} - {None}:
+                sources = {name: it for name, it in self._settings().credentials.items() if name in named}
+                vault = (await stack.enter_async_context(self._with_credentials(sources))).runtime.vault
+            model = load_model(settings, vault)
+            stack.push_async_callback(model.close)
+            yield model
 
     async def _module(self, name: str) -> str:
         tools = assembly.own_tools((), self._settings(modules=[name], agents={}))
@@ -139,6 +187,7 @@ class Doctor:
         async with Reach(overrides=sections.pop("tools", {}), **sections) as reach:
             versions = reach.runtime.registry.versions().values()
             self._tools += [tool for known in versions for tool in known.values()]
+            self._offered = [*reach.tools(), *reach.runtime.registry.builtins]
             risks = [tool.risk for tool in reach.tools()]
         return f"{len(risks)} in all: " + ", ".join(f"{risks.count(it)} {it}" for it in ("L0", "L1", "L2"))
 
@@ -152,11 +201,14 @@ class Doctor:
         if (source := self._settings().credentials.get(name)) is None:
             users = ", ".join([tool.name for tool in self._tools if tool.credential == name][:5])
             raise ConfigError(f"It is named by {users}, but not configured. Add [credentials.{name}].")
+        async with self._with_credentials({name: source}) as reach:
+            return await reach.runtime.vault.check(name)
+
+    def _with_credentials(self, sources: dict[str, Any]) -> Reach:
         settings = {"folder": self._sections["folder"], "store": _NO_STORE}
         if not (self._has_failed("store", "app") or missing_store(self._sections)):
             settings = store_settings(self._config)  # which holds the users' tokens
-        async with Reach(**settings, credentials={name: source}) as reach:
-            return await reach.runtime.vault.check(name)
+        return Reach(**settings, credentials=sources)
 
     async def _check(self, part: str, check: Callable[[], Awaitable[str]]) -> None:
         try:
@@ -177,3 +229,14 @@ class Doctor:
 
     def _settings(self, **changes: Any) -> Settings:
         return validated(Settings, self._sections | changes)
+
+
+def _chain_of(settings: ModelSettings | None) -> list[ModelSettings]:
+    return [settings, *_chain_of(settings.fallback)] if settings else []
+
+
+def _with_fallbacks(part: str, settings: ModelSettings | None) -> Iterator[tuple[str, ModelSettings]]:
+    """Each by itself, or a fallback would hide a refusal. Tools that go as text cannot be refused."""
+    for place, model in enumerate(_chain_of(settings)):
+        if model.api != "text" and model.name != SCRIPTED_MODEL and not model.name.startswith("local:"):
+            yield part + ".fallback" * place, model.model_copy(update={"fallback": None})

@@ -18,6 +18,7 @@ from agentreach.core.principal import Principal
 from agentreach.core.user_code import UserCode, call_contained
 from agentreach.core.validation import validated
 from agentreach.credentials.base import MOST_CHARACTERS, Source, usable
+from agentreach.credentials.clouds import BedrockSource, GoogleSource
 from agentreach.credentials.keeper import Keeper
 from agentreach.credentials.oauth import OAuthSource, UserSource
 from agentreach.toolkit.connector import ConfigPath
@@ -152,6 +153,8 @@ _TYPES: dict[str, type[Source]] = {
     "oauth2": OAuthSource,
     "user": UserSource,
     "function": FunctionSource,
+    "google": GoogleSource,
+    "bedrock": BedrockSource,
 }
 
 

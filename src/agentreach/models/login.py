@@ -1,7 +1,6 @@
 """The headers with which a request proves who sends it, and the secrets that are in them."""
 
-import re
-
+from agentreach.connectors.common import secret_headers
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import Credential
@@ -10,7 +9,6 @@ from agentreach.models.failures import Failure
 from agentreach.models.settings import ModelSettings
 
 _SERVICE = Principal("")  # all tasks share a model's credential
-_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie|signature", re.I)
 
 
 class Login:
@@ -19,7 +17,7 @@ class Login:
         given = {name.lower(): value.get_secret_value().strip() for name, value in settings.headers.items()}
         self.headers = (self.headers_with(endpoint.key) if endpoint.key else {}) | given
         # The last word is the value without a scheme such as "Bearer".
-        named = (value.split()[-1] for name, value in given.items() if value and _SECRET_HEADER.search(name))
+        named = (value.get_secret_value().rpartition(" ")[2] for value in secret_headers(given).values())
         self.secrets = {endpoint.key, *named}
 
     def headers_with(self, secret: str) -> dict[str, str]:
