@@ -16,7 +16,7 @@ from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal, migrate, schema, sqlite
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.migrate import about_store
-from agentreach.store.nodes import is_locked
+from agentreach.store.nodes import is_any_alive
 from agentreach.store.store import Store, file_of, is_postgresql
 
 _tasks, _documents = schema.tasks, schema.documents
@@ -77,7 +77,7 @@ async def move_to_postgresql(url: str, folder: Path, target_url: str) -> Copied:
 def _move(path: Path, target: Store) -> Copied:
     data, done = migrate.data_folder(path), Copied(target.db.place)
     with _marked_as_moved(path, target):
-        if any(map(is_locked, data.glob("locks/*"))):
+        if is_any_alive(data / "locks"):
             raise Conflict(
                 "The store is in use. Stop `reach serve`, the workers and your programs, then copy."
             )
