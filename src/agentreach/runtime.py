@@ -92,7 +92,7 @@ class Runtime:
         }
         self.vault = Vault(sources, store, scrubber, app)
         folders = AllowedFolders(assembly.shared_folders(settings, opened, tools))
-        policy = Policy(settings.policy, self.grants, store.clock)
+        policy = Policy(settings.policy, self.grants, store)
         self.services = Services(
             app,
             store,

@@ -75,7 +75,7 @@ async def test_without_forms_the_call_waits_and_its_result_is_fetched_later(gate
         told = result.structured_content
         assert result.is_error
         assert f'reach_get_result with task_id "{told["task_id"]}"' in told["next"]
-        assert await call(client, "drop", id=1) == told
+        assert (await call(client, "drop", id=1)).items() >= (told | {"replayed": True}).items()
         assert await call(client, "reach_get_result", task_id=told["task_id"], wait_seconds=0) == told
         fetching = asyncio.create_task(call(client, "reach_get_result", task_id=told["task_id"]))
         await served.reach.settle(told["wait_id"], "approve", {"id": 2})
@@ -129,7 +129,8 @@ async def test_a_call_that_waits_for_an_outside_job_is_running_until_that_calls_
     render, runs = recorder("render", callback_seconds=600)
     async with gateway(render) as served, served.client() as client:
         told = await call(client, "render")
-        assert (told["status"], await call(client, "render")) == ("running", told)
+        assert told["status"] == "running"
+        assert (await call(client, "render")).items() >= (told | {"replayed": True}).items()
         await served.reach.settle((await served.reach.waits())[0].id, "answer", "好了")
         assert (await call(client, "reach_get_result", task_id=told["task_id"]))["data"] == "好了"
     assert len(runs) == 1

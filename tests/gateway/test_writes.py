@@ -35,12 +35,12 @@ async def test_a_write_runs_on_when_its_stream_closes_and_the_resend_joins_it(ga
             may_end.set()
             told = await asyncio.gather(*again)
     assert runs == ["ops"]
-    assert {(each["data"], each["replayed"]) for each in told} == {("sent", True)}
+    assert {(each["status"], each["data"], each["replayed"]) for each in told} == {("not_run", "sent", True)}
 
 
-@pytest.mark.parametrize("idempotent", [False, True])
-async def test_a_resend_after_a_lost_reply_and_a_restart_is_not_run_again(gateway, clock, idempotent):
-    send, runs = recorder(idempotent=idempotent)
+@pytest.mark.parametrize("contract", [{}, {"idempotent": True, "confirm_repeats": True}])
+async def test_a_resend_after_a_lost_reply_and_a_restart_is_not_run_again(gateway, clock, contract):
+    send, runs = recorder(**contract)
     async with gateway(send) as served, served.client() as client:
         first = await call(client, "send", to="ops", cc="buyer")
     async with gateway(send) as served, served.client() as client:
@@ -54,6 +54,22 @@ async def test_a_resend_after_a_lost_reply_and_a_restart_is_not_run_again(gatewa
     assert len(runs) == 2
 
 
+@pytest.mark.parametrize(
+    ("values", "contract", "errors"),
+    [
+        ([True, False, True, True], {}, [False, False, False, True]),
+        (["开", "关", "开", "关"], {}, [False] * 4),
+        ([20, 22, 20, 20], {"idempotent": True}, [False] * 4),
+        ([20, 22, 20], {}, [False, False, True]),
+    ],
+)
+async def test_a_call_either_runs_or_is_an_error(gateway, values, contract, errors):
+    send, runs = recorder(parameters={"properties": {"to": {}}, "required": ["to"]}, **contract)
+    async with gateway(send) as served, served.client() as client:
+        assert [(await client.call_tool("send", {"to": it})).is_error for it in values] == errors
+    assert [run["to"] for run in runs] == values[: errors.count(False)]
+
+
 async def test_each_ticket_repeats_a_write_once(gateway):
     send, runs = recorder()
     async with gateway(send) as served, served.client() as client:
@@ -61,7 +77,7 @@ async def test_each_ticket_repeats_a_write_once(gateway):
         ticket = (await call(client, "send", to="ops"))["ticket"]
         assert "replayed" not in await call(client, "reach_repeat_call", ticket=ticket)
         resent = await call(client, "reach_repeat_call", ticket=ticket)
-        assert resent["replayed"]
+        assert (resent["status"], resent["replayed"]) == ("not_run", True)
         assert runs == [{"to": "ops"}] * 2
         await call(client, "reach_repeat_call", ticket=resent["ticket"])
         async with served.client("ops") as other:
@@ -73,7 +89,7 @@ async def test_a_clients_own_key_decides_what_is_the_same_call(gateway):
     send, runs = recorder()
     async with gateway(send) as served, served.client() as client:
         for key in ("a", "a", "b"):
-            await client.call_tool("send", {"to": "ops"}, meta={IDEMPOTENCY_KEY: key})
+            assert not (await client.call_tool("send", {"to": "ops"}, meta={IDEMPOTENCY_KEY: key})).is_error
         reused = await client.call_tool("send", {"to": "buyer"}, meta={IDEMPOTENCY_KEY: "a"})
         no_text = await client.call_tool("send", {"to": "buyer"}, meta={IDEMPOTENCY_KEY: 7})
     assert len(runs) == 2

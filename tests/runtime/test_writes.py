@@ -196,37 +196,6 @@ async def test_a_cancel_gives_a_write_a_moment_and_then_tells_the_truth(open_rea
         assert (await reach.run("Again.", session="s")).waits[0].rule == "repeat"
 
 
-async def test_a_model_that_repeats_a_write_needs_confirmation(open_reach):
-    schema = {"type": "object", "properties": {"n": {"type": "number"}, "cc": {"default": "ops"}}}
-    send, runs = recorder(parameters=schema)
-    reach = await open_reach(
-        [call("send", n=1), call("send", n=2), call("send", cc="ops", n=1.0), "Done."], [send]
-    )
-    task = await reach.run("Go.")
-    assert (task.waits[0].rule, len(runs)) == ("repeat", 2)
-    assert ((await decide(reach, task, "approve")).status, len(runs)) == ("success", 3)
-
-
-async def test_an_idempotent_write_may_be_repeated_unasked(open_reach):
-    send, runs = recorder(idempotent=True)
-    task = await (await open_reach([call("send"), call("send"), "Done."], [send])).run("Go.")
-    assert (task.status, len(runs)) == ("success", 2)
-
-
-async def test_an_identical_direct_call_joins_the_one_that_runs_or_waits(open_reach):
-    send, sent = recorder()
-    drop, _ = recorder("drop", "L2")
-    reach = await open_reach(tools=[send, drop])
-    together = await asyncio.gather(*(reach.call("send", {"to": "ops"}) for _ in range(5)))
-    assert (len({task.id for task in together}), len(sent)) == (1, 1)
-    assert (await reach.call("send", {"to": "ops"})).id != together[0].id
-    assert (
-        (await reach.call("drop")).id
-        == (await reach.call("drop")).id
-        != (await reach.call("drop", principal="buyer")).id
-    )
-
-
 async def test_an_idempotency_key_names_one_task_and_one_request(open_reach):
     send, runs = recorder()
     reach = await open_reach(tools=[send])

@@ -79,6 +79,16 @@ async def run(folder, script):
         await reach.run("Go.")
 
 
+async def pay_and_die(folder):
+    @tool(risk="L1")
+    def pay(to: str) -> str:
+        note(folder, f"pay {to}")
+        die()
+
+    async with Reach(tools=[pay], folder=folder) as reach:
+        await reach.call("pay", {"to": "a"})
+
+
 async def approve(folder, wait_id, barrier):
     async with bank(folder, [call("close", account="a"), "Finished."]) as reach:
         await asyncio.to_thread(barrier.wait, 100)

@@ -48,6 +48,7 @@ def access_tool(registry: Registry) -> TaskTool:
         lambda state: any(closed_to(state)),
         risk="L1",
         idempotent=True,
+        confirm_repeats=False,
         needs_approver=True,
         preview=preview,
         affects=lambda: 0,

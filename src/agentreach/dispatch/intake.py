@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 import msgspec
@@ -14,22 +15,28 @@ from agentreach.agent.answering import OutputCheck
 from agentreach.agent.thinking import Mind
 from agentreach.core import codec
 from agentreach.core.errors import KeyReused, NotFound, ReachError, did_you_mean
-from agentreach.core.events import OPEN, Call, Limits, TaskStarted
+from agentreach.core.events import Call, Limits, TaskStarted
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.zones import checked_zone, host_zone
 from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.resends import first_sending
 from agentreach.dispatch.worker import Worker
 from agentreach.execution.delegating import as_agent
+from agentreach.execution.effects import switched
 from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import StoreError, Transaction
+from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import DEFAULT_RETRIES
 
 MOST_REQUEST_BYTES = 8 * 1024**2
 MOST_NAME_CHARACTERS = 256
+
+# Finds the task that a request joins. Requests with one `call_key` ask in turn.
+Joins = Callable[[Transaction], str | None]
 
 
 class TaskOptions(TypedDict, total=False):
@@ -103,9 +110,9 @@ class Intake:
         arguments: Mapping[str, Any],
         principal: Principal,
         options: TaskOptions,
-        join_seconds: float = 0,
+        may_be_resent: bool = False,
     ) -> Accepted:
-        """An identical write joins the one that is open, or that happened within `join_seconds`."""
+        """Each call is a task of its own, unless it has a key or `may_be_resent` by its protocol."""
         await self._services.registry.refresh()
         for name in options.keys() & {"data", "agent", "output", "tool_choice"}:
             raise ReachError(f"`{name}` is for a task with a model. A direct call has none, so leave it out.")
@@ -114,10 +121,19 @@ class Intake:
             raise NotFound(self._services.registry.no_such_tool(tool, principal))
         plan = (Call("c1", found.name, arguments=self.plain(arguments)),)
         started = self.started(found.name, principal, options, plan)
-        key = None
-        if found.may_write and not options.get("idempotency_key"):
-            key = codec.digest([self._app, principal.id, session_key(started), started.dry_run, plan])
-        return await self.accept(started, options, call_key=key, join_seconds=join_seconds)
+        if not found.may_write or options.get("idempotency_key"):
+            return await self.accept(started, options)
+
+        def key_of(arguments: dict[str, Any] | None) -> str:
+            call = Call("c1", found.name, arguments=arguments)
+            return codec.digest([self._app, principal.id, session_key(started), started.dry_run, [call]])
+
+        key, joins = key_of(plan[0].arguments), None
+        if may_be_resent:
+            opposites = [key_of(it) for it in switched(found, plan[0].arguments or {})]
+            since = math.inf if found.repeats_harmlessly else started.at - RESEND_SECONDS
+            joins = partial(first_sending, call_key=key, opposites=opposites, since=since)
+        return await self.accept(started, options, call_key=key, joins=joins)
 
     def started(
         self, request: str, principal: Principal, options: TaskOptions, plan: Sequence[Call] | None = None
@@ -176,10 +192,10 @@ class Intake:
         *,
         queued: bool = False,
         call_key: str | None = None,
-        join_seconds: float = 0,
+        joins: Joins | None = None,
     ) -> Accepted:
         # Shielded: a caller that goes away must not leave a stored task that nobody drives.
-        return await asyncio.shield(self._accept(started, options, queued, call_key, join_seconds))
+        return await asyncio.shield(self._accept(started, options, queued, call_key, joins))
 
     async def _accept(
         self,
@@ -187,7 +203,7 @@ class Intake:
         options: TaskOptions,
         queued: bool,
         call_key: str | None,
-        join_seconds: float,
+        joins: Joins | None,
     ) -> Accepted:
         task_id, store, queued = (
             secrets.token_hex(8),
@@ -204,8 +220,8 @@ class Intake:
             started.plan = tuple(self._pinned(unpinned, call) for call in started.plan)
 
         def earlier(tx: Transaction) -> str | None:
-            if call_key:
-                return _identical(tx, call_key, started.at - join_seconds if join_seconds else math.inf)
+            if joins:
+                return joins(tx)
             return _with_key(tx, key, started) if key else None
 
         def create(tx: Transaction) -> str:
@@ -219,7 +235,7 @@ class Intake:
         at_once, stored = not queued or self._worker.admit(task_id), None
         self._services.callers.remember(task_id, started)  # a worker may hear of the commit before we do
         try:
-            stored = await store.db.write(create, lock=call_key or key or task_id)
+            stored = await store.db.write(create, lock=(call_key if joins else key) or task_id)
         except StoreError:
             self._dispatcher.drop(task_id)
             raise
@@ -292,15 +308,3 @@ def _asked(started: TaskStarted) -> object:
         started.webhook,
         [(c.tool, c.arguments) for c in started.plan or ()],
     )
-
-
-def _identical(tx: Transaction, call_key: str, since: float) -> str | None:
-    task = listing.latest_identical_call(tx, call_key)
-    if task is None or (task["status"] not in OPEN and task["updated_at"] <= since):
-        return None
-    task_id: str = task["id"]
-    if task["status"] in OPEN or any(
-        c.succeeded or c.in_doubt or c.child for c in journal.load(tx, task_id).calls.values()
-    ):
-        return task_id
-    return None

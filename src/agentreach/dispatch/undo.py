@@ -1,7 +1,7 @@
 """Undoing a task: a new task that runs the `undo` hooks of its writes, last first."""
 
-import math
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import Struct
 
@@ -13,7 +13,9 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
-from agentreach.store import listing
+from agentreach.store import journal, listing, undos
+from agentreach.store.database import Transaction
+from agentreach.store.undos import Undoing
 
 
 class LeftAsIs(Struct, frozen=True):
@@ -35,52 +37,59 @@ async def start_undo(
 ) -> tuple[str | None, list[LeftAsIs]]:
     if state.is_open:
         raise Conflict(f"Task {state.id} is still {state.status}. Let it end, or cancel it, then undo it.")
-    store = services.store
-    earlier = [
-        await store.load(child) for child in await store.db.read(lambda tx: listing.children(tx, state.id))
-    ]
-    earlier = [task for task in earlier if task.started.parent_wait is None]
-    tried = {
-        call.call.undoes: call
-        for task in earlier
-        for call in task.calls.values()
-        if call.succeeded or call.in_doubt
-    }
+    key = f"undo {state.root}"
+    while True:  # until nobody else has begun an undo in the family between our look and our start
+        latest, earlier = await services.store.db.read(partial(_undos, root=state.root, key=key))
+        for task in earlier:
+            if task.is_open and task.started.parent == state.id and task.started.dry_run == dry_run:
+                return task.id, []
+        plan, left = _plan(services, await services.store.with_descendants(state), undos.calls_in(earlier))
+        if not plan:
+            return None, left
+        options: TaskOptions = {"dry_run": dry_run}
+        started = intake.started(f"Undo task {state.id}", principal, options, plan)
+        started.parent = state.id
+        accepted = await intake.accept(
+            started, options, call_key=key, joins=partial(_begun_since, key=key, latest=latest)
+        )
+        if accepted.is_new:
+            return accepted.task_id, left
+
+
+def _undos(tx: Transaction, root: str, key: str) -> tuple[str | None, list[TaskState]]:
+    journal.first_event(tx, root)  # if that is pruned, so may be the record of an undo
+    return _begun_since(tx, key, None), undos.of_family(tx, root)
+
+
+def _begun_since(tx: Transaction, key: str, latest: str | None) -> str | None:
+    task = listing.latest_identical_call(tx, key)
+    return task["id"] if task and task["id"] != latest else None
+
+
+def _plan(
+    services: Services, family: list[TaskState], undoings: dict[tuple[str, str], Undoing]
+) -> tuple[list[Call], list[LeftAsIs]]:
     plan: list[Call] = []
     left = []
-    for task, call in reversed(list(calls_in_order(await store.with_descendants(state)))):
-        if call.writes and (call.succeeded or call.in_doubt):
-            if reason := _obstacle(services, task, call, tried.get((task.id, call.id))):
-                left.append(LeftAsIs(call.id, call.tool, reason))
-            else:
-                plan.append(
-                    Call(
-                        f"c{len(plan) + 1}",
-                        call.tool,
-                        call.contract,
-                        arguments={},
-                        chained=True,
-                        undoes=(task.id, call.id),
-                    )
-                )
-    if still_open := [task.id for task in earlier if task.is_open]:
-        return still_open[0], []
-    if not plan:
-        return None, left
-    options: TaskOptions = {"dry_run": dry_run}
-    started = intake.started(f"Undo task {state.id}", principal, options, plan)
-    started.parent = state.id
-    # Two people who undo at once get one task.
-    accepted = await intake.accept(
-        started, options, call_key=f"undo {state.id} {len(earlier)}", join_seconds=math.inf
-    )
-    return accepted.task_id, left
+    for task, call in reversed(list(calls_in_order(family))):
+        if not (call.writes and (call.succeeded or call.in_doubt)):
+            continue
+        if reason := _obstacle(services, task, call, undoings.get((task.id, call.id))):
+            left.append(LeftAsIs(call.id, call.tool, reason))
+        else:
+            undoes = task.id, call.id
+            plan.append(Call(f"c{len(plan) + 1}", call.tool, call.contract, {}, chained=True, undoes=undoes))
+    return plan, left
 
 
-def _obstacle(services: Services, state: TaskState, call: CallState, undo: CallState | None) -> str | None:
+def _obstacle(services: Services, state: TaskState, call: CallState, undo: Undoing | None) -> str | None:
     tool = services.registry.get(call.tool, state)
+    if undo and undo.call.succeeded:
+        return "It is already undone."
+    if undo and undo.call.in_doubt:
+        return "An earlier undo of it has an unknown outcome."
     if undo:
-        return "It is already undone." if undo.succeeded else "An earlier undo of it has an unknown outcome."
+        return f"Task {undo.task.id} is undoing it."
     if call.in_doubt:
         return "Nobody knows whether it happened."
     if call.call.undoes:

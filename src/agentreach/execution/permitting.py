@@ -1,7 +1,6 @@
 """The stages that ask policy, open an approval where it wants one, and stop writes in a dry run."""
 
 import inspect
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,12 @@ from agentreach.core.outcome import Outcome, denial
 from agentreach.core.views import brief, readable
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import threads
+from agentreach.execution.effects import as_written, effects_of
 from agentreach.execution.invocation import HOOK_SECONDS, Ending, Invocation, Proceed, Step
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
-from agentreach.toolkit.tools import Tool
 
 _DRY_RUN = "Dry run: this write was not made. Go on as if it had been, with $REF_TO_PREV for its result."
 
@@ -82,28 +81,12 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         ):
             proposal.arguments[name] = list(arguments.values[name])
     if tool.writes or tool.cache_seconds:
-        proposal.effects = list(_effects(invocation))
-        proposal.effect = proposal.effects[0]
+        proposal.effect = as_written(invocation, tool)
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
+    if tool.writes and not tool.repeats_harmlessly:
+        proposal.effects = effects_of(invocation)
+        proposal.effect = proposal.effects[0].digest
     return proposal
-
-
-def _effects(invocation: Invocation) -> Iterator[str]:
-    """Of the call, and of the same call to each fallback, which does the same job."""
-    tool: Tool | None = invocation.tool
-    while tool:
-        content = _whole_numbers(tool.defaults | invocation.arguments.content)
-        yield codec.digest([tool.name, invocation.call.call.undoes, content])
-        tool = invocation.services.registry.get(tool.fallback, invocation.state) if tool.fallback else None
-
-
-def _whole_numbers(value: Any) -> Any:
-    """5.0 and 5 are the same argument."""
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 async def _count_records(invocation: Invocation) -> Verdict | None:

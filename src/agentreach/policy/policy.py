@@ -5,11 +5,12 @@ from agentreach.core.calls import CallState
 from agentreach.core.state import TaskState
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.policy.repeats import Repeats
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store import sessions
 from agentreach.store.database import Transaction
-from agentreach.store.store import Clock
+from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 READ = Verdict("run", "risk", "L0 calls only read, and run unasked.")
@@ -40,8 +41,9 @@ def out_of_bounds(call: ProposedCall) -> Verdict | None:
 
 
 class Policy:
-    def __init__(self, settings: PolicySettings, grants: Grants, clock: Clock) -> None:
-        self.settings, self._grants, self._clock = settings, grants, clock
+    def __init__(self, settings: PolicySettings, grants: Grants, store: Store) -> None:
+        self.settings, self._grants, self._clock = settings, grants, store.clock
+        self._repeats = Repeats(store)
 
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         """Who has to agree, given what the task and its session have done. Asked again with the intent."""
@@ -80,7 +82,7 @@ class Policy:
             return Verdict("approve", "record_cap", reason)
         if call.tool.needs_approver:
             return Verdict("approve", "needs_approver", f'"{call.tool.name}" always needs an approver.')
-        if not call.tool.idempotent and (earlier := self._repeated(tx, state, call)):
+        if earlier := self._repeats.earlier(tx, state, call):
             return Verdict("confirm", "repeat", earlier)
         if self._is_manual(tx, state):
             calls, minutes = self.settings.burst_calls, self.settings.burst_seconds / 60
@@ -103,16 +105,6 @@ class Policy:
         if grant := self._grants.covering(tx, call, state.started.trigger):
             return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
         return needed
-
-    @staticmethod
-    def _repeated(tx: Transaction, state: TaskState, call: ProposedCall) -> str | None:
-        session = state.session_key
-        for effect in call.effects:
-            if state.started.plan is None and (made := sessions.call_that_made(tx, state, effect)):
-                return f"The same write already succeeded in this task, as call {made}."
-            if session and (task_id := sessions.task_with_unsettled(tx, session, effect)):
-                return f"The same write may already have happened, in task {task_id}."
-        return None
 
     def _is_manual(self, tx: Transaction, state: TaskState) -> bool:
         since = self._clock() - self.settings.burst_seconds

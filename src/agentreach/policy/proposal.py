@@ -10,6 +10,14 @@ from agentreach.core.principal import Origin, Principal
 from agentreach.toolkit.tools import Tool
 
 
+class Effect(Struct, frozen=True):
+    """What a write does. Any call that would do the same has the same digest."""
+
+    tool: str
+    digest: str
+    opposites: Sequence[str] = ()  # the digests of the calls that switch it back
+
+
 @dataclass(slots=True, kw_only=True)
 class ProposedCall:
     """A valid call that has not run. A user's own rule is given this."""
@@ -23,7 +31,7 @@ class ProposedCall:
     call_id: str
     records: int = 0
     effect: str = ""
-    effects: Sequence[str] = ()  # its own, and those of its fallbacks
+    effects: Sequence[Effect] = ()  # those that would make it a repeat
     binding: str = ""
 
 

@@ -35,7 +35,7 @@ _this_task = tasks.c.id == bindparam("task_id")
 
 HEADS = (
     select(*tasks.c["id", "number", "app", "principal", "session", "root", "parent"])
-    .add_columns(*tasks.c["status", "owner", "queue", "epoch", "seq", "head"])
+    .add_columns(*tasks.c["status", "owner", "queue", "epoch", "seq", "head", "call_key"])
     .where(tasks.c.pruned_at.is_(None))
 )
 
@@ -255,8 +255,11 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             tx.tell(DEADLINES, wait.deadline)
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
-    elif task["session"] and isinstance(event, CallStarted | CallDiverted | CallFinished):
-        sessions.index(tx, task, event)
+    elif isinstance(event, CallStarted | CallDiverted | CallFinished):
+        if task["session"]:
+            sessions.index(tx, task, event)
+        if task["call_key"] and task["session"] in (None, task["id"]):
+            sessions.index_direct(tx, task, event)
     elif task["session"] and isinstance(event, OutsideTextSeen):
         sessions.mark_outside_text(tx, task["session"], task["id"], event.at)
 

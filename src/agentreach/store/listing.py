@@ -27,13 +27,13 @@ _OWNERS = Query(select(tasks.c.owner, func.count()).where(_running, _is_not_apar
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
 _BY_KEY = Query(select(tasks.c.id).where(tasks.c.idempotency_key == bindparam("key")))
 _BY_CALL = Query(
-    select(tasks.c.id, tasks.c.status, tasks.c.updated_at)
+    select(*tasks.c["id", "number", "status", "updated_at"])
     .where(tasks.c.call_key == bindparam("key"), tasks.c.pruned_at.is_(None))
     .order_by(tasks.c.number.desc())
     .limit(1)
 )
 _CHILDREN = Query(
-    select(tasks.c.id)
+    select(*tasks.c["id", "number", "root"])
     .where(tasks.c.parent == bindparam("parent"), tasks.c.pruned_at.is_(None))
     .order_by(tasks.c.number)
 )
@@ -167,5 +167,6 @@ def latest_identical_call(tx: Transaction, call_key: str) -> Row | None:
     return tx.first(_BY_CALL, key=call_key)
 
 
-def children(tx: Transaction, parent: str) -> list[str]:
-    return [row[0] for row in tx.all(_CHILDREN, parent=parent)]
+def below(tx: Transaction, task_id: str) -> list[Row]:
+    """The tasks of its agents at any depth, and those that undo any of them. An undo is its own `root`."""
+    return [it for child in tx.all(_CHILDREN, parent=task_id) for it in (child, *below(tx, child["id"]))]

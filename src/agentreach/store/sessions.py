@@ -1,7 +1,10 @@
 """What the tasks of one session share: handles, history and the counts that policy keeps."""
 
+from typing import NamedTuple
+
 from sqlalchemy import bindparam, delete, func, insert, select, true, update
 
+from agentreach.core.codec import to_text
 from agentreach.core.events import CallDiverted, CallFinished, CallStarted
 from agentreach.core.state import TaskState, handle_number
 from agentreach.store.database import Query, Row, Transaction
@@ -21,8 +24,11 @@ _SENSITIVE = Query(
     select(func.count()).where(_this_session, calls.c.risk == "L2", calls.c.started_at > bindparam("since"))
 )
 _OUTSIDE_TEXT = Query(select(calls.c.task_id).where(_this_session, calls.c.outside_text == true()).limit(1))
+_is_first_run_on_node = (func.coalesce(tasks.c.owner, "-") == bindparam("node")) & (tasks.c.epoch == 1)
 _UNSETTLED = Query(
-    select(calls.c.task_id).where(_this_session, calls.c.unsettled_effect == bindparam("effect"))
+    select(calls.c.task_id, calls.c.started_at, *tasks.c["status", "owner", "epoch"])
+    .join_from(calls, tasks, calls.c.task_id == tasks.c.id)
+    .where(_this_session, calls.c.unsettled_effect == bindparam("effect"), ~_is_first_run_on_node)
 )
 _SUCCEEDED = Query(
     select(calls.c.task_id)
@@ -32,7 +38,11 @@ _SUCCEEDED = Query(
 _of_family = calls.c.root == bindparam("root")
 _RECORDS = Query(select(func.sum(calls.c.records)).where(_of_family))
 _MADE = Query(
-    select(calls.c.call_id).where(_of_family, calls.c.effect == bindparam("effect"), calls.c.succeeded)
+    select(*calls.c["root", "task_id", "call_id", "started_at"])
+    .where(_this_session, calls.c.tool == bindparam("tool"))
+    .where(calls.c.effect == bindparam("effect"), calls.c.succeeded)
+    .order_by(calls.c.started_at.desc())
+    .limit(1)
 )
 _ENDED_TASKS = Query(
     select(tasks.c.id)
@@ -41,6 +51,13 @@ _ENDED_TASKS = Query(
     .order_by(tasks.c.number.desc())
     .limit(bindparam("most"))
 )
+
+
+class Success(NamedTuple):
+    root: str
+    task_id: str
+    call_id: str
+    started_at: float
 
 
 def index(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFinished) -> None:
@@ -69,25 +86,47 @@ def index(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFi
         tx.run(_RELEASE, **call, unsettled_effect=None, handle=None, records=0)
 
 
+def index_direct(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFinished) -> None:
+    """Of a principal's direct writes outside any session, only those without an end are kept."""
+    call_id = f"direct {event.call_id}"
+    tx.run(_DROP, task=task["id"], call=call_id)
+    if isinstance(event, CallStarted) and event.effect:
+        session = _outside_sessions(task["app"], task["principal"])
+        _add_mark(tx, session, task["id"], call_id, event.at, unsettled_effect=event.effect)
+
+
+def _outside_sessions(app: str, principal: str) -> str:
+    return to_text([app, principal, None])
+
+
 def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) -> None:
     """For outside text that came with the task, and through none of its calls."""
     tx.run(_DROP, task=task_id, call="")
-    no_call = {
-        "call_id": "",
-        "handle": None,
-        "tool": "",
-        "succeeded": False,
-        "risk": "",
-        "unsettled_effect": None,
-    }
+    _add_mark(tx, session, task_id, "", at, outside_text=True)
+
+
+def _add_mark(
+    tx: Transaction,
+    session: str,
+    task_id: str,
+    call_id: str,
+    at: float,
+    outside_text: bool = False,
+    unsettled_effect: str | None = None,
+) -> None:
+    """A row that counts as no call."""
     tx.run(
         _ADD,
         task_id=task_id,
+        call_id=call_id,
         session=session,
-        outside_text=True,
+        outside_text=outside_text,
+        unsettled_effect=unsettled_effect,
         started_at=at,
-        **no_call,
-        **dict.fromkeys(("root", "effect", "records")),
+        tool="",
+        risk="",
+        succeeded=False,
+        **dict.fromkeys(("handle", "root", "effect", "records")),
     )
 
 
@@ -120,17 +159,21 @@ def records_changed(tx: Transaction, state: TaskState) -> int:
     return int(tx.scalar(_RECORDS, root=state.root) or 0) if state.session_key else state.records
 
 
-def call_that_made(tx: Transaction, state: TaskState, effect: str) -> str | None:
-    """The call, of the task or its family, by which this same write succeeded."""
-    return (
-        tx.scalar(_MADE, root=state.root, effect=effect) if state.session_key else state.effects.get(effect)
-    )
+def latest_success(tx: Transaction, state: TaskState, tool: str, effect: str) -> Success | None:
+    """Of this same write, in the task, its family or its session."""
+    if state.session_key:
+        row = tx.first(_MADE, session=state.session_key, tool=tool, effect=effect)
+        return Success(*row) if row else None
+    call = state.calls.get(state.effects.get(effect, ""))
+    return Success(state.id, state.id, call.id, call.intent.at) if call and call.intent else None
 
 
-def task_with_unsettled(tx: Transaction, session: str, effect: str) -> str | None:
-    """A task in which this same write is under way, or ended with an unknown outcome."""
-    task_id: str | None = tx.scalar(_UNSETTLED, session=session, effect=effect)
-    return task_id
+def unsettled(tx: Transaction, state: TaskState, effect: str, but_on_node: str) -> list[Row]:
+    """Where this same write has no certain outcome, but for tasks that this node has run from their start."""
+    started, session = state.started, state.session_key
+    if started.plan is not None and not started.session:
+        session = _outside_sessions(started.app, started.principal.id)
+    return tx.all(_UNSETTLED, session=session, effect=effect, node=but_on_node) if session else []
 
 
 def ended_tasks(tx: Transaction, session: str, until: float, most: int) -> list[str]:

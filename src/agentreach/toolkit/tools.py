@@ -23,6 +23,8 @@ Hook = Callable[..., Any]
 # With 30% of requests failing, one task of twenty steps in 200 then meets a call that runs out.
 DEFAULT_RETRIES = 6
 
+MAX_LANDING_SECONDS = 365 * 86400
+
 _RATE = re.compile(r"([1-9]\d*) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -54,6 +56,7 @@ class Tool:
 
     risk: Risk = "L2"
     idempotent: bool = False
+    confirm_repeats: bool | None = None
     outside_text: bool = False  # its results may hold text written by strangers
     roles: Sequence[str] = ()
     bounds: Mapping[str, Any] = field(default_factory=dict)
@@ -65,6 +68,7 @@ class Tool:
 
     queue: str = DEFAULT_QUEUE  # in a cluster, only this queue's workers run it
     timeout: float | None = None
+    landing_seconds: float = 300  # for this long, a write that gave no answer may still arrive
     retries: int = DEFAULT_RETRIES
     concurrency: int | None = None
     rate: str | None = None
@@ -112,6 +116,8 @@ class Tool:
             or (self.concurrency is not None and self.concurrency < 1)
         ):
             return "timeout and concurrency must be above 0, and retries 0 or more."
+        if not 0 <= self.landing_seconds <= MAX_LANDING_SECONDS:
+            return f"landing_seconds must be from 0 to {MAX_LANDING_SECONDS:,}, which is a year."
         if self.cache_seconds and self.writes:
             return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
         try:
@@ -136,6 +142,18 @@ class Tool:
     @property
     def repeatable(self) -> bool:
         return self.idempotent or not self.writes
+
+    @property
+    def confirms_repeats(self) -> bool:
+        """A handler that can see its idempotency key may rely on it, and each new call has a new key."""
+        if self.confirm_repeats is not None:
+            return self.confirm_repeats
+        return not self.idempotent or self.signature.context_name is not None
+
+    @property
+    def repeats_harmlessly(self) -> bool:
+        """Also as a new call, and not only as a retry."""
+        return self.idempotent and not self.confirms_repeats
 
     @property
     def timeout_seconds(self) -> float:

@@ -33,7 +33,15 @@ class ExportConnector(Connector):
     """Where the files are saved."""
 
     async def open(self) -> list[Tool]:
-        make = partial(tool, category="export", risk="L1", idempotent=True, timeout=600, undo=self._remove)
+        make = partial(
+            tool,
+            category="export",
+            risk="L1",
+            idempotent=True,
+            confirm_repeats=False,
+            timeout=600,
+            undo=self._remove,
+        )
         return [
             make(
                 self.export_to_excel,

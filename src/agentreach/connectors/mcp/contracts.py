@@ -46,6 +46,7 @@ def contract_of(tool: types.Tool, server: str, trusted: bool) -> dict[str, Any]:
         "version": version_of(tool),
         "risk": "L0" if hints.read_only_hint else "L1" if hints.destructive_hint is False else "L2",
         "idempotent": bool(hints.idempotent_hint),
+        "confirm_repeats": False if hints.idempotent_hint else None,
         "outside_text": hints.open_world_hint is not False,
         "timeout": _TIMEOUT_SECONDS,
     }

@@ -115,6 +115,7 @@ class ShellConnector(Connector):
             category="shell",
             risk=command.risk,
             idempotent=command.idempotent,
+            confirm_repeats=False if command.idempotent else None,
             timeout=command.timeout,
             outside_text=not command.trusted,
             preview=preview,

@@ -21,8 +21,8 @@ from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
 from agentreach.server.gateway import confirming, files, replies
 from agentreach.server.gateway.catalogue import OWN_TOOLS, Catalogue, reach_call_tool, reach_get_result
+from agentreach.server.gateway.replies import Replay
 from agentreach.server.gateway.visitor import Visitor
-from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.tools import Tool
 
 IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
@@ -64,21 +64,25 @@ class Exchange:
             return await self._get_result(**own.defaults | arguments)
         return await self._repeat(arguments["ticket"])
 
-    async def _call(self, tool: Tool, arguments: Mapping[str, Any], key: str | None = None) -> Reply:
-        if not isinstance(key := key or self._meta.get(IDEMPOTENCY_KEY), str | None):
+    async def _call(self, tool: Tool, arguments: Mapping[str, Any], ticket: str | None = None) -> Reply:
+        if not isinstance(key := self._meta.get(IDEMPOTENCY_KEY), str | None):
             raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
-        options: TaskOptions = {"session": self._visitor.session, "idempotency_key": key}
+        options: TaskOptions = {
+            "session": self._visitor.session,
+            "idempotency_key": f"repeat {ticket}" if ticket else key,
+        }
         accepted = await self._runtime.intake.call(
-            tool.name, arguments, self._visitor.principal, options, RESEND_SECONDS
+            tool.name, arguments, self._visitor.principal, options, may_be_resent=True
         )
-        return await self._conclude(await self._advance(accepted.task_id), is_resend=not accepted.is_new)
+        replay: Replay = None if accepted.is_new else "same_key" if key and not ticket else "duplicate"
+        return await self._conclude(await self._advance(accepted.task_id), replay)
 
     async def _repeat(self, ticket: str) -> Reply:
         state = await self._own_task(replies.task_of_ticket(ticket))
         if state.status != "success":
             raise Conflict(f"That call is {state.status}, and only one that succeeded can be repeated.")
         call = state.turns[0].calls[0].call
-        return await self._call(self._tool(call.tool), call.arguments or {}, f"repeat {ticket}")
+        return await self._call(self._tool(call.tool), call.arguments or {}, ticket)
 
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
         await self._own_task(task_id)
@@ -97,18 +101,19 @@ class Exchange:
         for wait in self._confirmable(await self._runtime.store.with_descendants(state)):
             if wait.id == wait_id and isinstance(answer, types.ElicitResult):
                 may_ask = await confirming.settle(self._reach, wait, answer)
-        return await self._conclude(await self._advance(task_id), state.status == "success", may_ask)
+        replay: Replay = "same_key" if state.status == "success" else None
+        return await self._conclude(await self._advance(task_id), replay, may_ask)
 
-    async def _conclude(self, family: Family, is_resend: bool = False, may_ask: bool = True) -> Reply:
+    async def _conclude(self, family: Family, replay: Replay = None, may_ask: bool = True) -> Reply:
         task_id, version = family[0].id, self._context.protocol_version
         while may_ask and (question := self._question(family)):
             wait, text = question
             if version in MODERN_PROTOCOL_VERSIONS:
                 return confirming.input_required(text, f"{task_id} {wait.id}")
             may_ask = await confirming.settle(self._reach, wait, await self._elicit(text))
-            family, is_resend = await self._advance(task_id), False
+            family, replay = await self._advance(task_id), None
         attached = await files.attachments(self._runtime.results, family[0], version)
-        return replies.reply(family, is_resend, attached)
+        return replies.reply(family, replay, attached)
 
     def _confirmable(self, family: Family) -> list[Wait]:
         return [wait for wait in open_waits(family) if confirming.is_theirs(wait, self._visitor)]

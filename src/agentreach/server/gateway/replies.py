@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import mcp_types as types
 
@@ -14,12 +14,17 @@ from agentreach.core.waits import Wait
 
 _MOST_WRITES = 100
 
+# Why a request got an earlier call's task: the client said that they are one call, or they only look alike.
+Replay = Literal["same_key", "duplicate"] | None
+
 
 def reply(
-    family: Sequence[TaskState], is_resend: bool, files: Sequence[types.ContentBlock]
+    family: Sequence[TaskState], replay: Replay, files: Sequence[types.ContentBlock]
 ) -> types.CallToolResult:
     state = family[0]
-    told = _open(state.id, open_waits(family)) if state.is_open else _ended(state, is_resend)
+    told = _open(state.id, open_waits(family)) if state.is_open else _ended(state)
+    if replay and told["status"] != "unknown":
+        told = _replayed(told, state, replay)
     calls = state.turns[0].calls
     if parts := [(call.part, receipt_entry(state, call).status) for call in calls if call.part]:
         told["parts"] = [
@@ -53,20 +58,24 @@ def _result(told: dict[str, Any], files: Sequence[types.ContentBlock] = ()) -> t
     )
 
 
-def _ended(state: TaskState, is_resend: bool) -> dict[str, Any]:
+def _ended(state: TaskState) -> dict[str, Any]:
     outcome = plan_outcome(state)
     assert outcome is not None
     told = _fields(outcome)
     if outcome.status == "unknown":
         told["next"] = "Do not send this call again: it may have taken effect. Ask the user to check."
-    elif is_resend:
-        note = f"Not run again: this is the result of the same call, made at {timestamp(state.started.at)}."
-        if outcome.succeeded:
-            # Each ticket is good for one run, so that a re-sent repeat is as harmless as this was.
-            told["ticket"] = f"{state.id}.{secrets.token_hex(4)}"
-            note += " If it must happen once more, call reach_repeat_call with the ticket."
-        told = {"note": note, "replayed": True} | told
     return told
+
+
+def _replayed(told: dict[str, Any], state: TaskState, replay: Replay) -> dict[str, Any]:
+    note = f"Not run again: this reply is about the same call, made at {timestamp(state.started.at)}."
+    if told["status"] == "success":
+        # Each ticket is good for one run, so that a re-sent repeat is as harmless as this was.
+        told["ticket"] = f"{state.id}.{secrets.token_hex(4)}"
+        note += " That call succeeded. If it must happen once more, call reach_repeat_call with the ticket."
+        if replay == "duplicate":  # it may have been meant as a second write, and must not pass for one
+            told["status"] = "not_run"
+    return {"note": note, "replayed": True} | told
 
 
 def _fields(outcome: Outcome) -> dict[str, Any]:

@@ -1,0 +1,30 @@
+"""The tasks that undo a family's writes. Each hangs from the task that it was asked for, parent or child."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agentreach.core.calls import CallState
+from agentreach.core.state import TaskState
+from agentreach.store import journal, listing
+from agentreach.store.database import Transaction
+
+
+class Undoing(NamedTuple):
+    task: TaskState
+    call: CallState
+
+
+def of_family(tx: Transaction, task_id: str) -> list[TaskState]:
+    """Those that were asked for this task or for one below it."""
+    return [journal.load(tx, it["id"]) for it in listing.below(tx, task_id) if it["root"] == it["id"]]
+
+
+def calls_in(undos: Iterable[TaskState]) -> dict[tuple[str, str], Undoing]:
+    """The calls that have undone a write, may have, or are yet to, by that write's task and call."""
+    return {
+        call.call.undoes: Undoing(task, call)
+        for task in undos
+        for call in task.calls.values()
+        if call.call.undoes and not task.started.dry_run
+        if call.succeeded or call.in_doubt or call.outcome is None
+    }
