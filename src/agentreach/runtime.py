@@ -163,7 +163,7 @@ class Runtime:
         return self._models[agent]
 
     def _loaded(self, settings: Any) -> Model:
-        model = load_model(settings)
+        model = load_model(settings, self.vault)
         for secret in model.secrets:
             _learn(self.scrubber, secret)
         return model
