@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pydantic import SecretStr, ValidationError
 
 from agentreach import ConfigError, Table, ToolContext, ToolError, UnknownOutcome
-from agentreach.connectors.http.client import MAX_BODY_BYTES
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.client import MAX_BODY_BYTES
+from agentreach.net.hosts import Hosts
 
 JSON = {"Content-Type": "application/json"}
 

@@ -3,16 +3,15 @@
 import dataclasses
 import os
 import re
-import string
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, SecretStr
 
 from agentreach import ConfigError, Folders, Tool, ToolError
+from agentreach.net.excerpts import excerpt as excerpt
 from agentreach.secret_names import is_secret_name
 
 MB = 1024 * 1024
@@ -25,13 +24,6 @@ _WITH_SCHEME = re.compile(r"(bearer|basic) +\S+", re.IGNORECASE)
 def with_notes(tool: Tool, *notes: str) -> Tool:
     """Adds to a docstring's description what only the settings know."""
     return dataclasses.replace(tool, description="\n".join(filter(None, [tool.description, *notes])))
-
-
-def excerpt(text: str, characters: int) -> str:
-    """The start of a text. The last word goes whole: half a credential would escape scrubbing."""
-    if len(text) <= characters:
-        return text
-    return text[:characters].rstrip(string.ascii_letters + string.digits + "-._~+/=") + "…"
 
 
 def credential_header(name: str, credential: str | None) -> dict[str, str]:
@@ -64,13 +56,6 @@ def as_config_error() -> Iterator[None]:
         yield
     except ToolError as error:
         raise ConfigError(str(error)) from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def disk_error(name: str, error: OSError) -> ToolError:

@@ -8,6 +8,7 @@ import aiohttp
 
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
+from agentreach.net.sessions import ProxyError, open_session
 
 _SECONDS = 20
 _MOST_BYTES = 1024**2
@@ -22,6 +23,8 @@ async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str
     """The fields of a reply that holds a token."""
     try:
         status, content = await _send(url, form, {"Accept": "application/json", **headers})
+    except ProxyError as error:
+        raise ToolError(f"The token endpoint was not reached. {error}", retryable=error.retryable) from None
     except (aiohttp.ClientError, OSError) as error:
         message = (
             f"The token endpoint did not answer ({type(error).__name__}). Check token_url, or try later."
@@ -42,10 +45,10 @@ async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str
 
 
 async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, bytes]:
-    timeout = aiohttp.ClientTimeout(total=_SECONDS)
-    async with aiohttp.request(
-        "POST", url, data=form, headers=headers, allow_redirects=False, timeout=timeout
-    ) as response:
+    async with (
+        open_session(aiohttp.ClientTimeout(total=_SECONDS)) as session,
+        session.post(url, data=form, headers=headers, allow_redirects=False) as response,
+    ):
         content = bytearray()
         async for chunk in response.content.iter_any():
             content += chunk

@@ -3,14 +3,14 @@
 import asyncio
 import io
 from collections.abc import Callable, Mapping
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
-from agentreach.core.errors import ConfigError
 from agentreach.models.failures import Failure, http_failure
+from agentreach.net.proxies import proxy_for
+from agentreach.net.sessions import ProxyError, open_session
 
 MAX_REPLY_BYTES = 8 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20  # a stream wraps each token in some hundred bytes
@@ -20,7 +20,7 @@ _LARGE_BODY_BYTES = 2**20  # above this, aiohttp wants a file, which it sends in
 
 class Transport:
     def __init__(self, url: URL, timeout_seconds: float) -> None:
-        self.proxy = _proxy_for(url)
+        self.proxy = proxy_for(url)  # so that a wrong one shows at once, and its password is hidden
         self._timeout = aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=_CONNECT_SECONDS)
         self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
 
@@ -32,7 +32,7 @@ class Transport:
         try:
             # A redirect would take the key and the conversation to an address that nobody configured.
             async with self._session().post(
-                url, data=data, headers=headers, proxy=self.proxy, allow_redirects=False
+                url, data=data, headers=headers, allow_redirects=False
             ) as response:
                 if response.status >= 300:
                     raise http_failure(response.status, response.headers, await _whole(response))
@@ -52,14 +52,12 @@ class Transport:
     def _session(self) -> aiohttp.ClientSession:
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
-            self._sessions[loop] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),  # whoever runs the tasks limits them
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=self._timeout,
-            )
+            self._sessions[loop] = open_session(self._timeout, limit=0)  # whoever runs the tasks limits them
         return self._sessions[loop]
 
     def _failure(self, error: Exception) -> Failure:
+        if isinstance(error, ProxyError):
+            return Failure(str(error).removesuffix("."))
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             suspect = "the proxy variables" if self.proxy else "the base URL, and that the server is running"
             return Failure(f"{error}. Check {suspect}")
@@ -68,25 +66,6 @@ class Transport:
                 f"no whole reply in {self._timeout.total:g} s. Raise timeout_seconds if it is slow"
             )
         return Failure(f"the connection broke ({error or type(error).__name__})")
-
-
-def _proxy_for(url: URL) -> URL | None:
-    """Looked up once: aiohttp's own `trust_env` goes to a thread for it on every request."""
-    host = url.host or ""
-    proxies = getproxies()
-    named = proxies.get(url.scheme) or proxies.get("all")
-    if not named or host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(f"{host}:{url.port}"):
-        return None
-    try:
-        proxy = URL(named if "://" in named else f"http://{named}")
-    except ValueError:
-        proxy = URL()
-    if proxy.scheme not in ("http", "https"):
-        raise ConfigError(
-            f"The proxy set for {host} is not an HTTP proxy. "
-            f"Set {url.scheme.upper()}_PROXY to an http:// address, or add {host} to NO_PROXY."
-        )
-    return proxy
 
 
 async def _read(response: aiohttp.ClientResponse, limit_bytes: int, take: Callable[[bytes], None]) -> None:

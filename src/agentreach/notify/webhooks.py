@@ -50,7 +50,7 @@ class Webhooks(Sender):
         self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
 
     def configure(self, settings: WebhookSettings) -> None:
-        from agentreach.connectors.http.hosts import Hosts
+        from agentreach.net.hosts import Hosts
 
         self._scrubber.learn(settings.secret.get_secret_value().removeprefix("whsec_"))
         self._key = signing_key(settings.secret)
@@ -112,8 +112,9 @@ class Webhooks(Sender):
     def _session(self) -> "aiohttp.ClientSession":
         import aiohttp
 
-        timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
-        return aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+        from agentreach.net.sessions import open_session
+
+        return open_session(aiohttp.ClientTimeout(_TIMEOUT_SECONDS))
 
     def _is_due(self, delivery: Delivery) -> bool:
         longest = max([_LEASE_SECONDS, *RETRY_SECONDS[: delivery.attempts]])

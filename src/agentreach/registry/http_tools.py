@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentreach.connectors.common import credential_header
-from agentreach.connectors.http.client import HttpClient, Reply, Request
-from agentreach.connectors.http.hosts import Hosts
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError, ToolError
 from agentreach.core.validation import validated
+from agentreach.net.client import HttpClient, Reply, Request
+from agentreach.net.hosts import Hosts
 from agentreach.registry.definitions import HttpDefinition
 from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool

@@ -12,7 +12,7 @@ class RegistrySettings(BaseModel):
     @field_validator("hosts")
     @classmethod
     def _are_hosts(cls, hosts: list[str]) -> list[str]:
-        from agentreach.connectors.http.hosts import Hosts
+        from agentreach.net.hosts import Hosts
 
         Hosts(hosts)
         return hosts

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import SecretStr
 
 from agentreach.core.codec import digest
+from agentreach.net.sessions import open_session
 
 MAX_CHARACTERS = 500  # within the 512 tokens that many models take, in any script
 BATCH = 10  # the lowest limit among the common providers
@@ -37,10 +38,8 @@ class EndpointModel:
         headers = (
             {"Authorization": f"Bearer {self._api_key.get_secret_value().strip()}"} if self._api_key else {}
         )
-        connector = aiohttp.TCPConnector(limit=4)
-        async with aiohttp.ClientSession(
-            connector=connector, headers=headers, timeout=TIMEOUT, trust_env=True
-        ) as session:
+        async with open_session(TIMEOUT, limit=4) as session:
+            session.headers.update(headers)
             batches = [self._post(session, texts[at : at + BATCH]) for at in range(0, len(texts), BATCH)]
             return list(chain.from_iterable(await asyncio.gather(*batches)))
 

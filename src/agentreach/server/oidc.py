@@ -11,6 +11,7 @@ import jwt
 
 from agentreach.core.errors import ConfigError
 from agentreach.core.principal import Principal
+from agentreach.net.sessions import open_session
 from agentreach.server.caller import Caller, Scope
 from agentreach.server.keys import OIDC_PREFIX
 from agentreach.server.responses import Refusal, retry_after
@@ -87,11 +88,12 @@ class SigningKeys:
                 self._by_id = {key.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
                 self._fetched_at = self._clock()
             except (aiohttp.ClientError, TimeoutError, ValueError, jwt.PyJWTError) as error:
-                log.error("Cannot fetch the signing keys of %s: %r", self._settings.issuer, error)
+                reason = str(error) or type(error).__name__  # its repr could hold the proxy's password
+                log.error("Cannot fetch the signing keys of %s: %s", self._settings.issuer, reason)
             self._tried_at = self._clock()
 
     async def _fetch(self) -> jwt.PyJWKSet:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(5), trust_env=True) as session:
+        async with open_session(aiohttp.ClientTimeout(5)) as session:
             url = self._settings.jwks_url
             if url is None:
                 provider = await _get(session, self._discovery_url)

@@ -12,8 +12,8 @@ from urllib.parse import urlencode
 
 import uvicorn
 
-from agentreach.connectors.common import is_loopback
 from agentreach.core.errors import ConfigError
+from agentreach.net.addresses import is_loopback
 from agentreach.reach import Reach
 from agentreach.server.auth import given_admin_token
 from agentreach.server.console.sessions import INVITATION_SECONDS, Sessions

@@ -12,7 +12,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from agentreach.connectors.common import is_loopback
+from agentreach.net.addresses import is_loopback
 from agentreach.notify.settings import WebhookSettings
 from agentreach.server.caller import DEFAULT_SCOPES, Scope
 

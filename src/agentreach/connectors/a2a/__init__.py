@@ -11,7 +11,7 @@ from yarl import URL
 from agentreach import ConfigError, Connector, Tool, ToolError, tool
 from agentreach.connectors.a2a.sdk import require_sdk
 from agentreach.connectors.common import HeaderName
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.hosts import Hosts
 
 if TYPE_CHECKING:
     from agentreach.connectors.a2a.remote import Remote

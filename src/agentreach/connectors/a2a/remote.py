@@ -15,8 +15,8 @@ from google.protobuf.json_format import ParseError
 from agentreach import ToolError, UnknownOutcome
 from agentreach.connectors.a2a.sdk import portable
 from agentreach.connectors.common import credential_header, excerpt
-from agentreach.connectors.http.client import HttpClient, Request
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.client import HttpClient, Request
+from agentreach.net.hosts import Hosts
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _CARD_SECONDS = 15

@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt, PrivateAttr
 
 from agentreach import ConfigPath, Connector, File, Tool, ToolContext, tool
 from agentreach.connectors.common import as_config_error, missing_extra, with_notes
-from agentreach.connectors.http.hosts import Hosts
-from agentreach.connectors.http.probing import probe
+from agentreach.net.hosts import Hosts
+from agentreach.net.probing import probe
 
 if TYPE_CHECKING:
     from agentreach.connectors.browser.chromium import Chromium
@@ -55,7 +55,7 @@ class BrowserConnector(Connector):
         ]
 
     async def check(self) -> str:
-        found = await probe(self._hosts.entries)
+        found = await probe(self._hosts.entries, direct=True)
         with as_config_error():
             browser = await self._chromium.start()
         return ", ".join([f"Chromium {browser.version} starts", *found])

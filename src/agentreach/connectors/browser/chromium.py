@@ -12,7 +12,7 @@ from playwright.async_api import Browser, Error, Playwright, async_playwright
 from agentreach import ToolContext, ToolError
 from agentreach.connectors.browser.gate import Gate
 from agentreach.connectors.browser.visit import STEP_SECONDS, Visit, not_open, reason
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.hosts import Hosts
 
 IDLE_SECONDS = 3600
 

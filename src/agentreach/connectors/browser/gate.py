@@ -7,8 +7,8 @@ import asyncio
 from contextlib import closing, suppress
 from ipaddress import ip_address
 
-from agentreach.connectors.http.client import CONNECT_SECONDS
-from agentreach.connectors.http.hosts import Hosts, Origin
+from agentreach.net.client import CONNECT_SECONDS
+from agentreach.net.hosts import Hosts, Origin
 
 _NO_LOGIN = b"\x05\x00"
 _CONNECT = b"\x05\x01\x00"

@@ -14,7 +14,7 @@ from agentreach.connectors.chat.platforms import PLATFORMS, Body, PlatformName
 from agentreach.connectors.chat.robot import Robot
 from agentreach.connectors.chat.splitting import messages_of
 from agentreach.connectors.common import excerpt, with_notes
-from agentreach.connectors.http.probing import probe
+from agentreach.net.probing import probe
 
 MAX_FILES = 10
 

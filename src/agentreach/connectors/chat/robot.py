@@ -11,8 +11,8 @@ from yarl import URL
 
 from agentreach import File, ToolError, UnknownOutcome
 from agentreach.connectors.chat.platforms import Body, Platform
-from agentreach.connectors.http.client import HttpClient, Request
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.client import HttpClient, Request
+from agentreach.net.hosts import Hosts
 
 _THROTTLED_TRIES = 3
 _MOST_PAUSE_SECONDS = 5

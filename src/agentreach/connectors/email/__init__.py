@@ -9,11 +9,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import as_config_error, excerpt, is_loopback, with_notes
+from agentreach.connectors.common import as_config_error, excerpt, with_notes
 from agentreach.connectors.email.imap import Account, Mark
 from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
 from agentreach.connectors.email.reading import NewMail, Reading, Term, as_new_mail
 from agentreach.connectors.email.smtp import Security, Server
+from agentreach.net.addresses import is_loopback
 
 __all__ = ["EmailConnector", "Mark", "NewMail"]
 

@@ -9,9 +9,9 @@ from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from agentreach import Connector, Table, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import HeaderName, credential_header, secret_headers, with_notes
-from agentreach.connectors.http.client import HttpClient, Reply, Request
-from agentreach.connectors.http.hosts import Hosts
-from agentreach.connectors.http.probing import probe
+from agentreach.net.client import HttpClient, Reply, Request
+from agentreach.net.hosts import Hosts
+from agentreach.net.probing import probe
 
 __all__ = ["HeaderName", "HttpConnector"]
 

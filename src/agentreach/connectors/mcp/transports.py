@@ -16,9 +16,11 @@ from mcp import StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from yarl import URL
 
 from agentreach.connectors.common import MB, credential_header, excerpt
 from agentreach.connectors.mcp.settings import ServerSettings
+from agentreach.net.proxies import proxy_for
 
 REFUSALS = {401: "unauthorized", 403: "forbidden", 413: "too_large", 429: "rate_limited"}
 
@@ -69,11 +71,13 @@ async def http_streams(settings: ServerSettings, credential: str | None) -> Asyn
         if response.status_code in REFUSALS and response.request.method == telling:
             raise Refused(response)
 
+    proxy = proxy_for(URL(settings.url or ""))
     client = httpx2.AsyncClient(
         headers=headers,
         timeout=httpx2.Timeout(10, read=None, write=None),  # the tool's own timeout bounds a call
         limits=httpx2.Limits(max_connections=None),
         event_hooks={"response": [notice_refusal]},
+        proxy=str(proxy) if proxy else None,
         trust_env=False,
     )
     if settings.is_sse:

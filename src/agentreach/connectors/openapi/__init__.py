@@ -19,10 +19,7 @@ from pydantic import (
 from yarl import URL
 
 from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError
-from agentreach.connectors.common import is_loopback
 from agentreach.connectors.http import HeaderName, HttpConnector
-from agentreach.connectors.http.client import HttpClient, Request
-from agentreach.connectors.http.hosts import Hosts
 from agentreach.connectors.openapi.arguments import Arguments
 from agentreach.connectors.openapi.calling import Endpoint
 from agentreach.connectors.openapi.describing import description_of
@@ -34,6 +31,9 @@ from agentreach.connectors.openapi.schemas import arguments_schema
 from agentreach.connectors.openapi.security import Login, Scheme, Security
 from agentreach.connectors.openapi.servers import address_of, server_of
 from agentreach.connectors.openapi.shapes import Shapes
+from agentreach.net.addresses import is_loopback
+from agentreach.net.client import HttpClient, Request
+from agentreach.net.hosts import Hosts
 
 FIRST_RETRY_SECONDS = 2  # for a document that cannot be had at the start; the pause doubles
 LAST_RETRY_SECONDS = 60

@@ -11,9 +11,9 @@ import msgspec
 
 from agentreach import File, ToolError
 from agentreach.connectors.common import MB
-from agentreach.connectors.http.client import MAX_BODY_BYTES
 from agentreach.connectors.openapi.operations import FORM, JSON, MULTIPART, Operation, Parameter
 from agentreach.connectors.openapi.styles import escaped, pairs
+from agentreach.net.client import MAX_BODY_BYTES
 
 _BINARY = "application/octet-stream"
 

@@ -8,13 +8,13 @@ from typing import Any
 from yarl import URL
 
 from agentreach import File, ToolContext, ToolError
-from agentreach.connectors.http.client import HttpClient, Request
 from agentreach.connectors.openapi.bodies import body_of
 from agentreach.connectors.openapi.operations import Operation
 from agentreach.connectors.openapi.paths import filled_path
 from agentreach.connectors.openapi.replies import Promise, result_of
 from agentreach.connectors.openapi.security import Login
 from agentreach.connectors.openapi.styles import escaped, joined, pairs
+from agentreach.net.client import HttpClient, Request
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from typing import Any
 
 from agentreach import File, Table, ToolContext
 from agentreach.connectors.common import excerpt
-from agentreach.connectors.http.client import Reply
 from agentreach.connectors.openapi.document import Document, Node, Unusable, as_dict, as_list, as_text
 from agentreach.connectors.openapi.operations import Operation, is_json
 from agentreach.connectors.openapi.shapes import Shapes
+from agentreach.net.client import Reply
 
 _TEXT_TYPE = re.compile(r"$|text/|[^;]*(json|xml|yaml|javascript|urlencoded) *(;|$)", re.IGNORECASE)
 _TELLING_HEADER = re.compile(r"location|etag|(x-)?(total|next|page|pagination).*", re.IGNORECASE)

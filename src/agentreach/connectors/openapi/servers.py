@@ -5,9 +5,9 @@ from contextlib import suppress
 from yarl import URL
 
 from agentreach import ConfigError
-from agentreach.connectors.http.hosts import Hosts
 from agentreach.connectors.openapi.document import Document, as_dict, as_list, as_text
 from agentreach.connectors.openapi.operations import VARIABLE, Operation
+from agentreach.net.hosts import Hosts
 
 
 def address_of(text: str) -> URL | None:

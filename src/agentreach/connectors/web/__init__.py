@@ -9,10 +9,10 @@ from w3lib.encoding import html_to_unicode
 
 from agentreach import Connector, Tool, ToolError, tool
 from agentreach.connectors.common import with_notes
-from agentreach.connectors.http.client import Reply, Request
-from agentreach.connectors.http.probing import probe
 from agentreach.connectors.web.fetching import Fetch, Sites
 from agentreach.connectors.web.text import read_html
+from agentreach.net.client import Reply, Request
+from agentreach.net.probing import probe
 
 Encoding = Literal["utf-8", "gb18030", "big5", "shift_jis", "euc-kr", "cp1251", "cp1252"]
 

@@ -2,19 +2,20 @@
 
 import socket
 from collections.abc import Iterable, Mapping
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from agentreach import ToolError
-from agentreach.connectors.http.client import CONNECT_SECONDS, HttpClient, Request
-from agentreach.connectors.http.hosts import Hosts
+from agentreach.net.addresses import is_public
+from agentreach.net.client import CONNECT_SECONDS, HttpClient, Request
+from agentreach.net.hosts import Hosts
+from agentreach.net.proxies import proxy_for
+from agentreach.net.sessions import open_session
 
 ANY_PUBLIC = "*"
 
-_NAT64 = ip_network("64:ff9b::/96")
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Agent-Reach)", "Accept": "text/html, text/*, */*;q=0.1"}
 
 
@@ -61,7 +62,7 @@ class Fetch(HttpClient):
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         self.url = url
         try:
-            return await super()._exchange(request, url, headers)
+            return await super()._exchange(request, url, {**_HEADERS, **headers})
         except ToolError:
             if not self._refused:
                 raise
@@ -70,12 +71,18 @@ class Fetch(HttpClient):
 
     def _session(self, writes: bool) -> aiohttp.ClientSession:
         if writes not in self._sessions:
-            self._sessions[writes] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(force_close=True, socket_factory=self._socket),
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-                headers=_HEADERS,
+            self._sessions[writes] = open_session(
+                aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+                choose_proxy=self._proxy_for,
+                keeps_cookies=True,
+                force_close=True,
+                socket_factory=self._socket,
             )
         return self._sessions[writes]
+
+    def _proxy_for(self, url: URL) -> URL | None:
+        """A proxy resolves names by itself, so a host whose address must be judged is dialled directly."""
+        return proxy_for(url) if self.hosts.lists(url) else None
 
     def _socket(self, found: tuple[Any, ...]) -> socket.socket:
         """Judges the very address about to be dialled, so a name that resolves anew gains nothing."""
@@ -84,15 +91,3 @@ class Fetch(HttpClient):
             self._refused = True
             raise PermissionError
         return socket.socket(family, kind, protocol)
-
-
-def is_public(text: str) -> bool:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return False  # such as "127.1", which the system would still dial
-    if isinstance(address, IPv6Address):
-        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-        address = address.ipv4_mapped or address.sixtofour or translated or address
-    is_special = address.is_multicast or address.is_reserved or getattr(address, "is_site_local", False)
-    return address.is_global and not is_special

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from agentreach import ToolError
-from agentreach.connectors.common import excerpt, is_loopback
+from agentreach.core.errors import ToolError
+from agentreach.net.addresses import is_loopback
+from agentreach.net.excerpts import excerpt
 
 MAX_URL_CHARACTERS = 16_000
 

@@ -16,10 +16,12 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from agentreach import ToolError, UnknownOutcome
-from agentreach.connectors.common import MB, excerpt
-from agentreach.connectors.http.hosts import Hosts, Origin
+from agentreach.core.errors import ToolError, UnknownOutcome
+from agentreach.net.excerpts import excerpt
+from agentreach.net.hosts import Hosts, Origin
+from agentreach.net.sessions import ProxyError, open_session
 
+MB = 1024**2
 MAX_BODY_BYTES = 20 * MB  # each way, after decompression
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 10  # well inside a write's timeout, so "never sent" can still be reported
@@ -104,6 +106,9 @@ class HttpClient:
                         message = f"The reply is over {MAX_BODY_BYTES // MB} MB. Ask for less."
                         raise request.failure(message, "too_large")
                 return response, bytes(content)
+        except ProxyError as error:
+            message = f"No connection to {server}, so nothing was sent. {error}"
+            raise ToolError(message, code="unavailable", retryable=error.retryable) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
             message = f"No connection to {server}, so nothing was sent: {error}"
@@ -114,12 +119,11 @@ class HttpClient:
 
     def _session(self, writes: bool) -> aiohttp.ClientSession:
         if writes not in self._sessions:
-            self._sessions[writes] = aiohttp.ClientSession(
-                # A write gets a new connection: on a stale one it would end as unknown for no reason.
-                connector=aiohttp.TCPConnector(limit=0, force_close=writes),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            self._sessions[writes] = open_session(
+                aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
                 middlewares=[_never_resend] if writes else [],
+                limit=0,
+                force_close=writes,  # on a stale connection, a write would end as unknown for no reason
             )
         return self._sessions[writes]
 
