@@ -5,6 +5,7 @@ together are committed together.
 """
 
 import asyncio
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -27,6 +28,10 @@ _CLOSED = "The store is closed. Use Reach inside its `async with` block."
 
 class StoreError(ReachError):
     """The store could not be read or written. What it had committed is intact."""
+
+
+class StoreReplaced(StoreError):
+    """What is at the store's address is not what this process opened, so its commits would be lost."""
 
 
 class Row(Protocol):
@@ -117,6 +122,11 @@ class Database(ABC):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._closed = False
+        self._has_logged_replacement = False
+
+    @abstractmethod
+    async def check(self) -> None:
+        """Raises StoreError if the store cannot take commits."""
 
     @abstractmethod
     async def read(self, work: Callable[[Transaction], T]) -> T:
@@ -186,6 +196,16 @@ class Database(ABC):
     ) -> Job:
         self._check_open()
         return Job(work, self._loop.create_future(), task_id, lock, synced)
+
+    def _replaced(self) -> StoreReplaced:
+        error = StoreReplaced(
+            f"The store {self.place} was deleted or replaced while this process had it open, "
+            "so nothing more is accepted. Put the right store there, and restart the process."
+        )
+        if not self._has_logged_replacement:
+            self._has_logged_replacement = True
+            logging.getLogger("agentreach").error("%s", error)
+        return error
 
     def _check_open(self) -> None:
         if self._closed:

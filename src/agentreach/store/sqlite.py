@@ -15,7 +15,18 @@ from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
-from agentreach.store.database import Database, Job, Lane, Query, Row, StoreError, T, Transaction, run_jobs
+from agentreach.store.database import (
+    Database,
+    Job,
+    Lane,
+    Query,
+    Row,
+    StoreError,
+    StoreReplaced,
+    T,
+    Transaction,
+    run_jobs,
+)
 from agentreach.store.news import News
 
 DIALECT = sqlite.dialect(paramstyle="named")
@@ -57,9 +68,15 @@ class SqliteDatabase(Database):
         self._lane = Lane(self.news, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
         self._is_synced = True
+        self._files = (path, Path(f"{path}-wal"))  # the log stays for as long as we are connected
+        self._opened = _identities(self._files)
+
+    async def check(self) -> None:
+        self._check_in_place()
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """In WAL mode it never waits for a writer, so it runs in place."""
+        self._check_in_place()
         try:
             return work(self._reader)
         except sqlite3.Error as error:
@@ -98,6 +115,7 @@ class SqliteDatabase(Database):
         return self._lane.add(job)
 
     def _run_alone(self, work: Callable[[Transaction], T], begin: str) -> T:
+        self._check_in_place()
         try:
             with transaction(self.path, begin) as tx:
                 result = work(tx)
@@ -119,6 +137,7 @@ class SqliteDatabase(Database):
     def _commit(self, batch: list[Job], may_wait: bool) -> bool:
         """False if nothing was done, because another connection is writing."""
         try:
+            self._check_in_place()
             if self._writer.in_transaction:  # the last one was cut short
                 self._writer.rollback()
             if (synced := any(job.synced for job in batch)) != self._is_synced:
@@ -135,10 +154,31 @@ class SqliteDatabase(Database):
                 return False
             for job in batch:
                 job.error = self._failure(error)
+        except StoreReplaced as error:
+            for job in batch:
+                job.error = error
         return True
+
+    def _check_in_place(self) -> None:
+        """SQLite goes on committing to a file that has no name any more."""
+        found = _identities(self._files)
+        # Once we have closed, a late write finds the log gone or made anew.
+        if found[0] != self._opened[0] or (found != self._opened and not self._closed):
+            raise self._replaced()
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"The store {self.path} failed: {error}. Check the disk, then run `reach resume`.")
+
+
+def _identities(paths: Iterable[Path]) -> list[tuple[int, int] | None]:
+    found: list[tuple[int, int] | None] = []
+    for path in paths:
+        try:
+            status = path.stat()
+            found.append((status.st_dev, status.st_ino))
+        except OSError:
+            found.append(None)
+    return found
 
 
 def _run_together(connection: sqlite3.Connection, batch: list[Job]) -> float | None:

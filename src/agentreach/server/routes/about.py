@@ -1,5 +1,6 @@
 """The service about itself: probes, the OpenAPI page and where to get a token."""
 
+import asyncio
 from importlib.resources import files
 from typing import Literal
 
@@ -16,16 +17,24 @@ from agentreach.server.dependencies import Reader, json_router, service_of
 from agentreach.server.guard import PUBLIC_FILES, RESOURCE_METADATA, base_url
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
+from agentreach.store.database import StoreError, StoreReplaced
 from agentreach.telemetry.metrics import CONTENT_TYPE
 
 router = json_router("Service")
 
+_STORE_SECONDS = 2
 _PAGE_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
 
 @router.get("/healthz", responses=ok(shapes.Health, "The service takes requests."))
-async def check_health() -> Json:
-    """Needs no token. Answers 503 while the service stops."""
+async def check_health(request: Request) -> Json:
+    """Needs no token. Answers 503 while the service stops, or its store cannot take tasks."""
+    try:
+        await asyncio.wait_for(service_of(request).reach.runtime.store.db.check(), _STORE_SECONDS)
+    except StoreReplaced:  # anyone may ask, so the store's address is left out
+        raise StoreError("The store was deleted or replaced. Put the right one there, and restart.") from None
+    except (StoreError, TimeoutError):
+        raise StoreError("The store does not answer. Check its server.") from None
     return Json(shapes.Health("ok"))
 
 

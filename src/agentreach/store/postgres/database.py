@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, column, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentreach.store import schema
@@ -44,13 +44,25 @@ _LAST_MARK = Query(
     )
 )
 
+_id_row = (
+    (schema.documents.c.app == "")
+    & (schema.documents.c.kind == "store")
+    & (schema.documents.c.owner == "")
+    & (schema.documents.c.key == "id")
+)
+# A new store has another id. A restored dump has the same, in another table.
+_identity = func.concat(column("tableoid"), schema.documents.c.body)
+IDENTITY = Query(select(_identity).where(_id_row))
+# It divides by zero in another store, which stops the transaction at the cost of no round trip.
+_FAIL_IF_REPLACED = Query(select(1 // func.count()).where(_id_row, _identity == bindparam("identity")))
+
 
 class PostgresDatabase(Database):
     news: SharedNews
 
-    def __init__(self, server: Server, channel: str, nodes: ClusterNodes) -> None:
+    def __init__(self, server: Server, channel: str, nodes: ClusterNodes, identity: str) -> None:
         super().__init__()
-        self._nodes = nodes
+        self._nodes, self._identity = nodes, identity
         self.server, self.place, self.news = server, server.place, SharedNews(server, channel, self.read)
         self.password = server.password
         server.pool.open()
@@ -64,6 +76,10 @@ class PostgresDatabase(Database):
     async def read(self, work: Callable[[Transaction], T]) -> T:
         result: T = await self._reads.add(self._job(work))
         return result
+
+    async def check(self) -> None:
+        if await self.read(lambda tx: tx.scalar(IDENTITY)) != self._identity:
+            raise self._replaced()
 
     async def scan(self, work: Callable[[Transaction], T]) -> T:
         def scan(connection: Connection) -> T:
@@ -125,6 +141,7 @@ class PostgresDatabase(Database):
             is_in_doubt = False
             while jobs := [job for job in batch if job.error is None]:
                 tx = PostgresTransaction(connection, b"BEGIN", may_write=True)
+                tx.send_first(_FAIL_IF_REPLACED, identity=self._identity)
                 self._nodes.beat_if_late(tx)
                 tx.send_first(_MARK, name=writer, mark=mark)
                 locks = {job.lock or _THE_REST for job in jobs if job.lock or not job.task_id}
@@ -143,6 +160,9 @@ class PostgresDatabase(Database):
         """If the server refuses a statement, we cannot tell whose it was."""
         try:
             self.server.patiently(run)
+        except (psycopg.errors.DivisionByZero, psycopg.errors.UndefinedTable):
+            for job in batch:
+                job.error = self._replaced()
         except psycopg.Error as error:
             for job in batch:
                 if len(batch) > 1 and job.error is None:

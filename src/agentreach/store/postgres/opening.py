@@ -8,7 +8,7 @@ import psycopg
 from agentreach.core.errors import ConfigError
 from agentreach.store import migrate, schema
 from agentreach.store.postgres import schema as own_schema
-from agentreach.store.postgres.database import PostgresDatabase
+from agentreach.store.postgres.database import IDENTITY, PostgresDatabase
 from agentreach.store.postgres.files import SharedFiles
 from agentreach.store.postgres.nodes import ClusterNodes
 from agentreach.store.postgres.server import SCHEMA, Connection, Server, cause_of
@@ -39,11 +39,13 @@ def prepared(url: str) -> tuple[Server, str]:
 
 def parts(server: Server, store_id: str, folder: Path) -> tuple[PostgresDatabase, ClusterNodes, SharedFiles]:
     try:
+        with server.connect() as connection:
+            identity = PostgresTransaction(connection).scalar(IDENTITY)
         nodes = ClusterNodes(server)
     except psycopg.Error as error:
         raise server.failure(error) from None
     return (
-        PostgresDatabase(server, f"reach {store_id[8:]}", nodes),
+        PostgresDatabase(server, f"reach {store_id[8:]}", nodes, identity),
         nodes,
         SharedFiles(folder / "results", server),
     )

@@ -17,6 +17,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.sql.visitors import iterate
 
+from agentreach.core.codec import valid_text
 from agentreach.store import journal
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.postgres import jobs
@@ -126,15 +127,15 @@ class PostgresTransaction(Transaction):
         given = [values[name] if name in values else constants[name] for name in names]
         try:
             return template % tuple(map(self._literal, given))
-        except psycopg.DataError:
-            return template % tuple(self._literal(_without_nul(value)) for value in given)
+        except (psycopg.DataError, UnicodeEncodeError):
+            return template % tuple(self._literal(_storable(value)) for value in given)
 
 
-def _without_nul(value: Any) -> Any:
-    """PostgreSQL's text cannot hold one. Only indexes are touched: JSON, and so the journal, escapes it."""
+def _storable(value: Any) -> Any:
+    """PostgreSQL's text cannot hold a NUL. Only indexes are touched: JSON, and so the journal, escapes it."""
     if isinstance(value, list):
-        return [_without_nul(item) for item in value]
-    return value.replace("\0", "\N{SYMBOL FOR NULL}") if isinstance(value, str) else value
+        return [_storable(item) for item in value]
+    return valid_text(value).replace("\0", "\N{SYMBOL FOR NULL}") if isinstance(value, str) else value
 
 
 @lru_cache(maxsize=512)

@@ -1,0 +1,68 @@
+"""A store that is deleted or swapped under a running process acknowledges nothing more."""
+
+import shutil
+
+import pytest
+from httpx2 import ASGITransport, AsyncClient
+
+from agentreach import ReachError
+from agentreach.server.app import create_app
+from tests.support import stores
+from tests.support.tasks import recorder
+
+
+def swap(folder):
+    shutil.copytree(folder, folder.with_name("copy"))
+    shutil.rmtree(folder)
+    folder.with_name("copy").rename(folder)
+
+
+async def check_refuses_after(damage, new_reach, **settings):
+    send, runs = recorder()
+    app = create_app(reach := new_reach(["Hi."], [send], **settings))
+    client = AsyncClient(transport=ASGITransport(app), base_url="http://localhost")
+    async with app.router.lifespan_context(app), client:
+        await reach.call("send", {"n": 1})
+        assert (await client.get("/healthz")).status_code == 200
+        damage()
+        for work in (lambda: reach.call("send", {"n": 2}), lambda: reach.submit("Hello.")):
+            with pytest.raises(ReachError, match="deleted or replaced"):
+                await work()
+        health = await client.get("/healthz")
+        assert (health.status_code, "deleted or replaced" in health.text) == (503, True)
+        assert reach.runtime.store.db.place not in health.text
+    assert runs == [{"n": 1}]
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    ("damage", "kept"),
+    [
+        (shutil.rmtree, 0),
+        (swap, 1),
+        (lambda folder: (folder / "reach.db-wal").unlink(), 1),
+        (lambda folder: (folder / "reach.db").unlink(), 0),
+    ],
+    ids=["deleted", "swapped", "without its log", "without its file"],
+)
+async def test_on_sqlite(new_reach, tmp_path, damage, kept):
+    await check_refuses_after(lambda: damage(tmp_path / ".reach"), new_reach)
+    async with new_reach() as restarted:
+        assert len(await restarted.tasks()) == kept
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DROP SCHEMA reach CASCADE",
+        "UPDATE reach.documents SET body = '\"another\"' WHERE kind = 'store'",
+        "CREATE TABLE reach.copy (LIKE reach.documents INCLUDING ALL);"
+        "INSERT INTO reach.copy TABLE reach.documents;"
+        "DROP TABLE reach.documents; ALTER TABLE reach.copy RENAME TO documents",
+    ],
+    ids=["dropped", "another store", "restored from a dump"],
+)
+async def test_on_postgresql(new_reach, postgresql, damage):
+    with stores.connect(postgresql) as admin:
+        await check_refuses_after(lambda: admin.execute(damage), new_reach, store=postgresql)
+        admin.execute("DROP SCHEMA IF EXISTS reach CASCADE")
