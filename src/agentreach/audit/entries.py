@@ -78,6 +78,8 @@ async def audit_entries(
     number = place[0] if place else None
     while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
         for number, state in batch:
+            if state is None:
+                continue
             for position, call in list(enumerate(state.calls.values(), 1))[::step]:
                 if place and number == place[0] and (position - place[1]) * step <= 0:
                     continue
@@ -95,7 +97,7 @@ def _place(cursor: str) -> tuple[int, int]:
 
 def _tasks_from(
     tx: Transaction, app: str, wanted: AuditFilter, number: int | None
-) -> list[tuple[int, TaskState]]:
+) -> list[tuple[int, TaskState | None]]:
     """The next tasks that may have such calls: those that the index names, and the running ones."""
 
     def following(statement: Select[*tuple[Any, ...]], place: ColumnElement[int]) -> list[tuple[int, str]]:
@@ -112,7 +114,9 @@ def _tasks_from(
     found = following(indexed, calls.c.task) + following(running, tasks.c.number)
     # Past this many, one of the two lists may have left tasks out.
     certain = sorted(found, reverse=wanted.newest_first)[:_CALLS_AT_A_TIME]
-    return [(place, journal.load(tx, task_id)) for place, task_id in dict.fromkeys(certain)]
+    places = {task_id: place for place, task_id in certain}
+    states = {state.id: state for state in journal.load_readable(tx, places)}
+    return [(place, states.get(task_id)) for task_id, place in places.items()]
 
 
 def _indexed(app: str, wanted: AuditFilter) -> Iterator[ColumnElement[bool]]:

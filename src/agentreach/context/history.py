@@ -32,8 +32,8 @@ async def load_history(store: Store, state: TaskState) -> History:
     def load(tx: Transaction) -> History:
         tasks: list[TaskState] = []
         for task_id in reversed(sessions.ended_tasks(tx, session, state.started.at, _MOST_TASKS)):
-            tasks.append(journal.load(tx, task_id))
-            if _digest_of(tasks[-1]):
+            tasks += journal.load_readable(tx, [task_id])
+            if tasks and _digest_of(tasks[-1]):
                 break
         return History(tasks[::-1])
 

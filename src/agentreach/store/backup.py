@@ -18,6 +18,7 @@ from sqlalchemy import or_, select
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.core.events import Event, TaskPaused, WaitOpened
 from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.core.views import takeover, timestamp
 from agentreach.store import journal, migrate
 from agentreach.store.copying import copy_tables
@@ -99,7 +100,10 @@ def _complete(store: Store, database: Path, folder: Path) -> Backup:
 
 
 def _hold(tx: Transaction, task_id: str, now: float) -> bool:
-    state = journal.load(tx, task_id)
+    try:
+        state = journal.load(tx, task_id)
+    except Damaged:  # so it cannot go on either
+        return False
     if not _could_write(state):
         return False
     if not any(wait.rule == _RULE for wait in state.waits.values()):

@@ -1,10 +1,10 @@
 """Reading and appending events. Each function is part of the caller's transaction."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from agentreach.core import codec
@@ -24,13 +24,14 @@ from agentreach.core.events import (
     status_after,
 )
 from agentreach.core.state import TaskState, fold, session_key
+from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.news import DEADLINES, halts_of
 from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.schema import events, numbering, results, tasks, waits
 
-_decode_event = msgspec.json.Decoder(Event).decode
+stored_events = StoredJson[Event](Event)
 _this_task = tasks.c.id == bindparam("task_id")
 
 HEADS = (
@@ -88,20 +89,50 @@ def lock_of(task: Row) -> str:
 
 
 def read(tx: Transaction, task_id: str, after: int = 0) -> list[Event]:
-    return [_decode_event(row[0]) for row in tx.all(_EVENTS, task_id=task_id, after=after)]
+    return [_event(task_id, row[0]) for row in tx.all(_EVENTS, task_id=task_id, after=after)]
 
 
 def first_event(tx: Transaction, task_id: str) -> TaskStarted:
     body = tx.scalar(_FIRST, task_id=task_id)
     if body is None:
         raise no_such_task(task_id)
-    return msgspec.json.decode(body, type=TaskStarted)
+    if not isinstance(started := _event(task_id, body), TaskStarted):
+        raise _damaged(task_id, "its first entry is not its start")
+    return started
 
 
 def load(tx: Transaction, task_id: str) -> TaskState:
-    if found := read(tx, task_id):
+    if not (found := read(tx, task_id)):
+        raise no_such_task(task_id)
+    try:
         return fold(task_id, found)
-    raise no_such_task(task_id)
+    except (LookupError, ValueError, AssertionError) as error:
+        raise _damaged(task_id, f"its entries do not fit together: {error!r}") from error
+
+
+def load_readable(tx: Transaction, task_ids: Iterable[str]) -> list[TaskState]:
+    """For a view of many tasks, which one damaged journal must not take away."""
+    states = []
+    for task_id in task_ids:
+        try:
+            states.append(load(tx, task_id))
+        except Damaged as error:
+            logging.getLogger("agentreach").error("%s", error)
+    return states
+
+
+def _event(task_id: str, body: str) -> Event:
+    try:
+        return stored_events.read(body)
+    except Damaged as error:
+        raise _damaged(task_id, str(error)) from None
+
+
+def _damaged(task_id: str, cause: str) -> Damaged:
+    return Damaged(
+        f"The journal of task {task_id} cannot be read ({cause}). "
+        "Upgrade if a newer Agent-Reach wrote it. Otherwise run `reach audit verify`."
+    )
 
 
 def result_body(tx: Transaction, task_id: str, call_id: str) -> bytes | None:

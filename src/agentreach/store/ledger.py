@@ -48,7 +48,7 @@ class Ledger:
 
     def record(self, event: Event, bodies: Mapping[str, bytes] | None = None) -> None:
         """Apply an event now. It is saved with the next commit, which comes within moments."""
-        event.at = self.store.clock()
+        event = self.store.stamped(event)
         self.state.apply(event)
         self._unsaved.append(event)
         self._bodies.update(bodies or {})
@@ -143,9 +143,7 @@ class Ledger:
             raise OwnershipLost(self.state.id)
         moved = task["seq"] != self._committed_seq
         refolded = fold(self.state.id, [*journal.read(tx, self.state.id), *saving]) if moved else None
-        decided = decide(tx, refolded or self.state) if decide else ()
-        for event in decided:
-            event.at = self.store.clock()
+        decided = list(map(self.store.stamped, decide(tx, refolded or self.state) if decide else ()))
         journal.append(tx, task, [*saving, *decided], bodies, (refolded or self.state).events, by_owner=True)
         return refolded, decided
 

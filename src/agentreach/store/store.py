@@ -119,12 +119,16 @@ class Store:
         self, tx: Transaction, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None
     ) -> tuple[TaskState, Sequence[Event]]:
         task, state = journal.head(tx, task_id), journal.load(tx, task_id)
-        new = decide(state)
+        new = list(map(self.stamped, decide(state)))
         for event in new:
-            event.at = self.clock()
             state.apply(event)
         journal.append(tx, task, new, bodies, state.events)
         return state, new
+
+    def stamped(self, event: Event) -> Event:
+        """The event as it is to be recorded: with its time, and sure to read back."""
+        event.at = self.clock()
+        return journal.stored_events.storable(event)
 
     def announce(self, state: TaskState, new: Sequence[Event]) -> None:
         for watcher in self.watchers if new else ():

@@ -47,7 +47,7 @@ async def conversation(visit: Visit) -> Response:
         lines = task_lines(
             tx, visit.app, session=state.session_key, requests_only=True, before=number, limit=_EARLIER
         )
-        return [journal.load(tx, line.id) for line in reversed(lines)]
+        return journal.load_readable(tx, [line.id for line in reversed(lines)])
 
     earlier = await store.db.read(asked_before) if state.started.session else []
     return await visit.render("conversation.html", earlier=earlier, **await progress_of(visit, state))

@@ -62,10 +62,13 @@ async def inbox(visit: Visit) -> Response:
         )
     )
     shown = waits[:CARDS_ON_A_PAGE]
-    states = {task_id: await runtime.store.load(task_id) for task_id in {wait.task_id for wait in shown}}
+    readable = await runtime.store.db.read(lambda tx: journal.load_readable(tx, {it.task_id for it in shown}))
+    states = {state.id: state for state in readable}
     more = visit.url_with(at=shown[-1].opened_at, id=shown[-1].id) if waits != shown else None
     return await visit.render(
-        "inbox.html", cards=[card_of(visit, states[it.task_id], it) for it in shown], more=more
+        "inbox.html",
+        cards=[card_of(visit, states[it.task_id], it) for it in shown if it.task_id in states],
+        more=more,
     )
 
 
