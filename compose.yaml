@@ -2,7 +2,8 @@
 x-node: &node
   build: .
   environment:
-    REACH_STORE: postgresql://reach@postgres/reach
+    # No TLS: the database is reached only over this project's own network, on one machine.
+    REACH_STORE: postgresql://reach@postgres/reach?sslmode=disable
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
     REACH_ADMIN_TOKEN: ${REACH_ADMIN_TOKEN:?choose a token of 16 characters or more}
     REACH_MODEL:

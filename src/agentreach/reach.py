@@ -190,7 +190,7 @@ class Reach:
         """Raises AlreadySettled if someone was first, or the deadline has passed."""
         runtime = self.runtime
         await runtime.settler.settle(
-            wait_id, decision, runtime.intake.plain(value), self.principal(principal)
+            wait_id, decision, runtime.intake.exact(value), self.principal(principal)
         )
 
     async def receive_callback(self, token: str, value: Any) -> str:
@@ -270,7 +270,7 @@ class Reach:
     ) -> Verdict:
         """What policy would say to this call, and by which rule. Nothing runs and nothing is recorded."""
         intake = self.runtime.intake
-        plan = [Call("c1", tool, arguments=intake.plain(arguments or {}))]
+        plan = [Call("c1", tool, arguments=intake.exact(arguments or {}))]
         state = TaskState("explained", intake.started(tool, self._asker(options), options, plan))
         return (await try_call(self.runtime.pipeline, state, "c1")).verdict
 

@@ -2,14 +2,9 @@ import asyncio
 import email
 import email.policy
 import ssl
-from datetime import UTC, datetime, timedelta
 from email.header import decode_header, make_header
-from ipaddress import ip_address
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -18,6 +13,7 @@ from agentreach import ConfigError, File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.email import message as message_module
 from agentreach.connectors.email import smtp
 from agentreach.connectors.email.message import Mail, Mailbox
+from tests.support.servers import certificate
 from tests.support.smtp import MailServer
 
 OPS = "ops@example.com"
@@ -38,21 +34,8 @@ def mailer(connect, server):
 @pytest.fixture
 def tls(tmp_path):
     """A server's TLS context, whose certificate is in tmp_path/cert.pem."""
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=t"),
-        datetime.now(UTC),
-    )
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (tmp_path / "cert.pem").write_bytes(certificate.public_bytes(pem) + private)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert.pem")
+    context.load_cert_chain(certificate(tmp_path))
     return context
 
 

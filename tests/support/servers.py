@@ -11,9 +11,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 START_SECONDS = 90
 
@@ -35,7 +40,7 @@ def program(name, package):
 
 
 @contextmanager
-def postgresql(synced=False):
+def postgresql(synced=False, tls=False):
     """Its first database is `postgres`. Accounts that a test adds need their passwords."""
     psycopg = pytest.importorskip("psycopg")
     initdb = Path(program("initdb", "postgresql")).resolve()
@@ -51,6 +56,9 @@ def postgresql(synced=False):
         server.url = f"postgresql://postgres@127.0.0.1:{server.port}"
         command = [initdb.with_name("postgres"), "-D", data, "-h", "127.0.0.1", "-p", str(server.port)]
         command += ["-k", "", *([] if synced else ["-F"])]  # no Unix socket
+        if tls:
+            pem = certificate(server.folder, options.get("user"))
+            command += ["-l", "-c", f"ssl_cert_file={pem}", "-c", f"ssl_key_file={pem}"]
         with ExitStack() as stack:
 
             def restart(pause_seconds=0):
@@ -67,7 +75,7 @@ def postgresql(synced=False):
 
 
 @contextmanager
-def mariadb():
+def mariadb(tls=False):
     pymysql = pytest.importorskip("pymysql")
     daemon, install = (program(name, "mariadb-server") for name in ("mariadbd", "mariadb-install-db"))
     with _place() as server:
@@ -75,7 +83,9 @@ def mariadb():
         common += ["--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync"]
         _run([install, *common, "--auth-root-authentication-method=normal", "--skip-test-db"])
         server.url = f"mysql://root@127.0.0.1:{server.port}"
-        command = [daemon, *common, "--bind-address=127.0.0.1", f"--port={server.port}", "--skip-ssl"]
+        command = [daemon, *common, "--bind-address=127.0.0.1", f"--port={server.port}"]
+        pem = tls and certificate(server.folder)
+        command += [f"--ssl-cert={pem}", f"--ssl-key={pem}"] if tls else ["--skip-ssl"]
         command += [
             f"--socket={server.folder}/socket",
             "--skip-name-resolve",
@@ -87,6 +97,47 @@ def mariadb():
 
         with _running(command, server, connect, signal.SIGKILL):
             yield server
+
+
+@contextmanager
+def pgbouncer(upstream, mode, **settings):
+    """In front of a PostgreSQL server, for its administrator."""
+    psycopg, daemon = pytest.importorskip("psycopg"), program("pgbouncer", "pgbouncer")
+    with _place() as server:
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": server.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "trust", "auth_file": server.folder / "users", "pool_mode": mode}
+        (server.folder / "users").write_text('"postgres" ""\n')
+        (config := server.folder / "config").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={upstream.port}\n[pgbouncer]\n"
+            + "".join(f"{name} = {value}\n" for name, value in settings.items())
+        )
+        options = {}
+        if os.geteuid() == 0:  # which PgBouncer refuses to be
+            shutil.chown(server.folder, "nobody")
+            options["user"] = "nobody"
+        server.url = f"postgresql://postgres@127.0.0.1:{server.port}"
+        with _running(
+            [daemon, config], server, lambda: psycopg.connect(server.url), signal.SIGKILL, **options
+        ):
+            yield server
+
+
+def certificate(folder, owner=None):
+    """`folder/cert.pem`: a self-signed certificate for 127.0.0.1, with its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=t")
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (path := folder / "cert.pem").write_bytes(signed.public_bytes(pem) + private)
+    path.chmod(0o600)
+    if owner:
+        shutil.chown(path, owner)
+    return path
 
 
 @contextmanager

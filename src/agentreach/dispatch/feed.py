@@ -96,7 +96,7 @@ class Feed:
                 del self._listeners[task_id]
 
     def _on_text(self, task_id: str, text: str | None) -> None:
-        for piece in [None] if text is None else _pieces(self._scrubber.text(valid_text(text))):
+        for piece in [None] if text is None else _pieces(self._scrubber.json(valid_text(text))):
             self._store.news.tell(_TEXT, [task_id, piece])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:

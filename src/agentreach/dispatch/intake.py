@@ -92,10 +92,9 @@ class Intake:
         started = self.started(text, principal, options)
         if (choice := options.get("tool_choice")) not in (None, "auto"):
             started.force_tool = self.tool_name(choice, principal)
-        started.output, started.data = (
-            schema_of(options.get("output"), "`output`"),
-            self.plain(options.get("data")),
-        )
+        started.output = schema_of(options.get("output"), "`output`")
+        started.data, is_redacted = self._scrubbed(options.get("data"))
+        started.redacted |= is_redacted
         if name := options.get("agent"):
             agent = self._services.registry.get(self.tool_name(name, principal))
             if not isinstance(agent, AgentTool):
@@ -119,7 +118,8 @@ class Intake:
         found = self._services.registry.get(tool)
         if found is None:
             raise NotFound(self._services.registry.no_such_tool(tool, principal))
-        plan = (Call("c1", found.name, arguments=self.plain(arguments)),)
+        kept, is_redacted = self._scrubbed(arguments)
+        plan = (Call("c1", found.name, arguments=kept, redacted=is_redacted),)
         started = self.started(found.name, principal, options, plan)
         if not found.may_write or options.get("idempotency_key"):
             return await self.accept(started, options)
@@ -141,14 +141,15 @@ class Intake:
         for name in options.keys() - TaskOptions.__annotations__.keys():
             raise TypeError(f'There is no option "{name}". {did_you_mean(name, TaskOptions.__annotations__)}')
         for name in ("session", "trigger", "idempotency_key"):
-            if len(str(self.plain(options.get(name) or ""))) > MOST_NAME_CHARACTERS:
+            if len(str(self.exact(options.get(name) or ""))) > MOST_NAME_CHARACTERS:
                 raise ReachError(f"`{name}` is over {MOST_NAME_CHARACTERS} characters. Shorten it.")
         if (origin := options.get("origin", "user")) not in ("user", "automatic"):
             raise ReachError('`origin` is "user" or "automatic".')
         if (webhook := options.get("webhook")) is not None:
             self._check_webhook(str(webhook))
+        request, is_redacted = self._scrubbed(request)
         started = TaskStarted(
-            self.plain(request),
+            request,
             self._app,
             principal,
             origin,
@@ -160,6 +161,7 @@ class Intake:
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
             webhook=options.get("webhook"),
+            redacted=is_redacted,
             timezone=self._zone_for(options),
             at=self._services.store.clock(),
         )
@@ -170,11 +172,26 @@ class Intake:
 
     def plain(self, value: Any) -> Any:
         """A caller's value as JSON that can be stored."""
+        return self._scrubbed(value)[0]
+
+    def exact(self, value: Any) -> Any:
+        """As `plain`, for a value that will be acted on, and so must not be altered."""
+        kept, is_redacted = self._scrubbed(value)
+        if is_redacted:
+            raise ReachError(
+                "This holds a credential, which cannot be stored, so nothing was done. Leave it out."
+            )
+        return kept
+
+    def _scrubbed(self, value: Any) -> tuple[Any, bool]:
+        """With whether a credential was taken out."""
         try:
             encoded = codec.encode(value)
             if len(encoded) > MOST_REQUEST_BYTES:
                 raise ReachError("The request is over 8 MB. Pass large data as a file or a handle.")
-            return self._services.scrubber.json(codec.decode(encoded))
+            given = codec.decode(encoded)
+            kept = self._services.scrubber.json(given)
+            return kept, kept is not given
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise ReachError(f"The request cannot be stored as JSON: {error}") from None
 

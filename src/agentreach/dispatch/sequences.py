@@ -57,11 +57,11 @@ class Sequences:
             if options.get("session"):
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
             saved = await self.get(sequence, author or principal)
-            steps, request = _filled(saved, self._intake.plain(parameters)), f"Sequence {saved.name}"
+            steps, request = _filled(saved, self._intake.exact(parameters)), f"Sequence {saved.name}"
         elif parameters:
             raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
         else:
-            steps = parse_steps(self._intake.plain(sequence))
+            steps = parse_steps(self._intake.exact(sequence))
             request = codec.clip(" → ".join(step.tool_name for step in steps), 500)
         plan = [
             Call(
@@ -84,7 +84,7 @@ class Sequences:
             raise Conflict(f"Task {state.id} is {state.status}. Only one that succeeded can be saved.")
         if not 0 < len(name) <= 128:
             raise ReachError("A sequence's name has 1 to 128 characters.")
-        steps, values = self._steps_of(state), self._intake.plain(parameters)
+        steps, values = self._steps_of(state), self._intake.exact(parameters)
         written = codec.to_text(steps)
         for parameter, value in values.items():
             if f'"{value}"' in written:  # an id such as "100", which a command line cannot tell from a number

@@ -38,7 +38,7 @@ async def refuse_scrubbed(invocation: Invocation, proceed: Proceed) -> Step:
 
 
 def _with_notice(step: Step) -> Step:
-    if isinstance(step, Ending) and HIDDEN not in step.outcome.message:
+    if isinstance(step, Ending):
         notice = f"A credential in the arguments was replaced by {HIDDEN}."
         step.outcome = replace(step.outcome, message=f"{step.outcome.message} {notice}".strip())
     return step

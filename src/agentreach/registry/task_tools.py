@@ -29,7 +29,8 @@ class TaskContext(ToolContext):
         if len(name) + len(text) > MOST_NOTE_CHARACTERS:
             raise ValueError(f"A note holds {MOST_NOTE_CHARACTERS:,} characters. Keep only an id or a count.")
         if not self.stopped.is_set():
-            self.ledger.record(NoteKept(name, self.scrubber.text(text)))
+            scrubber = self.scrubber.for_holder_of(self.credential)
+            self.ledger.record(NoteKept(scrubber.json(name), scrubber.json(text)))
             with suppress(StoreError, OwnershipLost):  # the write goes on, and its outcome is handed in
                 await self.ledger.flush()
         self.notes = self.ledger.state.notes

@@ -14,8 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentreach.core.codec import clip
 from agentreach.core.errors import ReachError
-from agentreach.core.masking import HIDDEN
-from agentreach.server.auth import ADMIN_CALLER, bearer_token
+from agentreach.server.auth import bearer_token
 from agentreach.server.caller import Caller
 from agentreach.server.console.app import Console
 from agentreach.server.limits import Allowances, read_body
@@ -78,8 +77,8 @@ class Guard:
         scope["state"] = {**scope.get("state", {}), "caller": caller}
         with self._allowances.request(caller.principal.id):
             body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
-            if caller is not ADMIN_CALLER:  # teaching the scrubber every token would slow each result
-                body = body.replace(token.encode(), HIDDEN.encode())
+            if token.encode() in body:  # teaching the scrubber every token would slow each result
+                self._service.reach.runtime.scrubber.learn(token, rotating=True)
             await self._app(scope, _replaying(body, receive), send)
 
     async def _caller(self, token: str, scope: Scope) -> Caller:

@@ -70,7 +70,7 @@ class Schedules:
 
     async def create(self, name: str, *, principal: Principal = OPERATOR, **timing: Any) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`."""
-        checked, now = _checked(self._launcher.intake.plain(timing)), self._store.clock()
+        checked, now = _checked(self._launcher.intake.exact(timing)), self._store.clock()
         if not 0 < len(name) <= 100 or "/" in name:
             raise ReachError("A schedule's name has 1 to 100 characters, and no slash.")
         if not self._next_runs(checked, 1):

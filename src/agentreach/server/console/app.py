@@ -14,7 +14,6 @@ from starlette.types import Receive, Scope, Send
 
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.core.masking import HIDDEN
 from agentreach.server.auth import require_scope
 from agentreach.server.console.pages import ask, audit, entry, inbox, overview, results, routing, tasks, tools
 from agentreach.server.console.pages import triggers as triggers_and_grants
@@ -101,7 +100,9 @@ class Console:
             return form
         if not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
             raise Refusal(403, "csrf", "This form is out of date, so nothing was done. Load its page again.")
-        return {name: value.replace(session.token, HIDDEN) for name, value in form.items()}
+        if any(session.token in value for value in form.values()):
+            self._service.reach.runtime.scrubber.learn(session.token, rotating=True)
+        return form
 
 
 def _page_for(visit: Visit) -> Page:
