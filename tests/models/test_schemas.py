@@ -104,6 +104,16 @@ def test_any_schema_is_reworded_to_keep_each_providers_rules(field, defined):
         assert list(complaints(provider, fit_schema(schema, PROFILES[provider].schema_rules))) == []
 
 
+@pytest.mark.parametrize("kind", ["anthropic", "gemini", "qwen", "compatible"])
+async def test_a_malformed_schema_does_not_cost_the_request(kind, load):
+    fields = {"a": {"type": "string", "required": True}, "名": True, "c": {"type": "array", "prefixItems": 1}}
+    schema = {"properties": fields | {"d": {"$ref": "#/properties/a", "anyOf": {}, "properties": []}}}
+    with Provider(kind, "OK") as provider:
+        assert (
+            await Talk(load(provider.settings()), tools=[ToolSpec("odd", "", schema)]).turn()
+        ).text == "OK"
+
+
 def test_definitions_that_all_refer_to_each_other_stay_small():
     fields = {f"f{number}": {"$ref": f"#/$defs/D{number}"} for number in range(12)}
     defined = {f"D{number}": {"type": "object", "properties": fields} for number in range(12)}

@@ -27,10 +27,8 @@ def with_aliases(schema: Schema) -> tuple[Schema, dict[str, str]]:
         readable = "_".join(re.findall("[a-zA-Z0-9]+", name))[:50] or "field"
         return aliases.setdefault(name, f"{readable}_{zlib.crc32(name.encode()):08x}")
 
-    def field(name: str, own: Schema | bool) -> Schema | bool:
-        if alias(name) == name or own is False:
-            return own
-        return described({} if own is True else own, f"It stands for {to_text(name)}.")
+    def field(name: str, own: Schema) -> Schema:
+        return own if alias(name) == name else described(own, f"It stands for {to_text(name)}.")
 
     def rename(node: Schema) -> Schema:
         if "properties" in node:

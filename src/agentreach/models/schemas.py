@@ -21,6 +21,11 @@ _DEFINITIONS = ("$defs", "definitions")
 _NAMED_CHILDREN = ("properties", *_DEFINITIONS, "patternProperties")
 _CHILDREN = (*_UNIONS, "items", "prefixItems", "additionalProperties")
 _ANNOTATIONS = ("description", "title", "default")
+_KEYWORD_TYPES = {
+    "$ref": str,
+    **dict.fromkeys(_NAMED_CHILDREN, dict),
+    **dict.fromkeys((*_UNIONS, "prefixItems", "required", "enum"), list),
+}
 _JSON_TYPES = {
     str: "string",
     int: "integer",
@@ -40,7 +45,8 @@ _OPENAPI_KEYWORDS = {
 
 
 def fit_schema(schema: Schema, rules: Collection[SchemaRule]) -> Schema:
-    schema = everywhere(_with_items, schema)  # OpenAI and Gemini demand it, and it harms nobody
+    # OpenAI and Gemini demand `items`, and it harms nobody.
+    schema = everywhere(lambda node: _with_items(_well_formed(node)), schema)
     for rule, reword in _RULES.items():
         if rule in rules:
             schema = reword(schema)
@@ -83,6 +89,17 @@ def _merged(*nodes: Any) -> Schema:
             node | ({"properties": fields} if fields else {}) | ({"required": required} if required else {})
         )
     return merged
+
+
+def _well_formed(node: Schema) -> Schema:
+    """One tool's slip, such as `"required": true` on a field, must not cost the request its other tools."""
+    node = {key: value for key, value in node.items() if isinstance(value, _KEYWORD_TYPES.get(key, object))}
+    if "properties" in node:
+        fields = node["properties"].items()
+        node["properties"] = {
+            name: own if isinstance(own, dict) else {} for name, own in fields if own is not False
+        }
+    return node
 
 
 def _with_items(node: Schema) -> Schema:
