@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 
+from tests.models.caching import start_of
 from tests.models.schema_rules import complaints
 from tests.models.sdk_types import misfit
 
@@ -81,6 +82,9 @@ class Chat(Dialect):
             if body.get("stream")
             else params.CompletionCreateParamsNonStreaming
         )
+        if self.provider == "openrouter":
+            require("cache_control" in body, "Claude would cache nothing")
+            body = {name: value for name, value in body.items() if name != "cache_control"}
         self.check_types(
             {**body, "messages": [self._standard(message) for message in body["messages"]]}, kind
         )
@@ -208,7 +212,7 @@ class Responses(Dialect):
 
     def turns_played(self, body):
         ours = [
-            item.get("role") != "user" and item.get("type") != "function_call_output"
+            item.get("role") not in ("user", "developer") and item.get("type") != "function_call_output"
             for item in body["input"]
         ]
         return sum(now and not before for before, now in zip([False, *ours], ours, strict=False))
@@ -226,14 +230,21 @@ class Responses(Dialect):
         for tool in body.get("tools", ()):
             self.check_tool(tool["name"], tool["parameters"])
             require(tool["strict"] is False, "strict mode needs every field required")
-        awaited, seen, reasoned = set(), set(), set()
+        awaited, seen, reasoned, loaded = set(), set(), set(), set()
         for item in body["input"]:
             if item.get("type") == "reasoning":
                 require(item.get("encrypted_content") == sign(item["id"]), "The encrypted content is invalid")
                 reasoned.add(item["id"].split("_")[1])
             elif "id" in item:
                 require(item["id"].split("_")[1] in reasoned, "an item came without its reasoning item")
-            if item.get("type") == "function_call":
+            if item.get("type") == "additional_tools":
+                require(self.provider == "openai", "Invalid value: 'additional_tools'")
+                require(not awaited, "a call without its result")
+                for tool in item["tools"]:
+                    self.check_tool(tool["name"], tool["parameters"])
+                    loaded.add(tool["name"])
+            elif item.get("type") == "function_call":
+                require(("namespace" in item) == (item["name"] in loaded), "Missing namespace for a call")
                 self.check_name(item["name"])
                 self.check_arguments(item["arguments"])
                 require(0 < len(item["call_id"]) <= 64 and item["call_id"] not in seen, "bad call_id")
@@ -327,12 +338,15 @@ class Messages(Dialect):
                 block["signature"] == self._signature(body, at), "Invalid `signature` in `thinking` block"
             )
             require(block["thinking"] == "Let me see. 想一想。", "`thinking` blocks cannot be modified")
+        if block["type"] == "tool_result" and isinstance(block["content"], list):
+            deferred = {tool["name"] for tool in body["tools"] if tool.get("defer_loading")}
+            require({it["tool_name"] for it in block["content"]} <= deferred, "a reference to no tool")
         if block["type"] == "tool_use":
             self.check_name(block["name"])
             require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "bad tool_use id")
 
     def _signature(self, body, at):
-        return sign(body.get("system"), body.get("tools"), body["messages"][:at])
+        return sign(start_of(body), body["messages"][:at])
 
     def whole(self, reply, body):
         signature = self._signature(body, len(body["messages"]))

@@ -6,6 +6,7 @@
 The turns are those of `ScriptedModel`; a function is given the request's JSON body. The turn is picked by
 counting the replies in the request. The server has its own thread, so other processes can use it too.
 A request that the real provider would refuse gets 400, and fails the test when the block ends.
+So does one that wastes the cache or drops thinking, unless `prompt_moves` says that the test gives cause.
 """
 
 import json
@@ -16,6 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from agentreach.models.scripted import as_reply
 from agentreach.models.settings import ModelSettings
+from tests.models.caching import Cache
 from tests.models.dialects import Chat, Messages, Refused, Responses, Text, VertexChat, VertexMessages
 
 KEY = "sk-test-0123456789abcdef"
@@ -83,7 +85,7 @@ def stream(*events):
 
 
 class Provider:
-    def __init__(self, kind, *turns, window_bytes=None, streams=True):
+    def __init__(self, kind, *turns, window_bytes=None, streams=True, prompt_moves=False):
         dialect, self.provider, self._settings = KINDS[kind]
         self.dialect = dialect(self.provider)
         self.kind = kind
@@ -91,6 +93,7 @@ class Provider:
         self.turns = turns
         self.window_bytes = window_bytes  # a longer request gets this provider's overflow error
         self.streams = streams
+        self.cache = None if prompt_moves else Cache()
         self.faults = []  # each `Canned` or `Break` is used once, before any turn
         self.requests, self.headers, self.paths, self.refusals = [], [], [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -109,6 +112,7 @@ class Provider:
         self._server.shutdown()
         self._server.server_close()
         assert not self.refusals, f"{self.provider} refused: {self.refusals}"
+        assert not (self.cache and self.cache.complaints), f"{self.provider}: {self.cache.complaints}"
 
     def respond(self, path, headers, content):
         body = json.loads(content)
@@ -118,7 +122,9 @@ class Provider:
         fault = self.faults.pop(0) if self.faults else None
         if isinstance(fault, Canned):
             return fault, None
-        return self._refusal(path, headers, body, len(content)) or self._play(body), fault
+        return self._refusal(path, headers, body, len(content)) or self._play(
+            body, is_broken=bool(fault)
+        ), fault
 
     def _refusal(self, path, headers, body, size):
         if not path.split("?")[0].endswith(f"/v1{self.dialect.path_for(body)}"):
@@ -146,9 +152,13 @@ class Provider:
         scheme, _, token = headers.get("Authorization", "").partition(" ")
         return token if scheme == "Bearer" else headers[_KEY_HEADERS.get(self.kind, "Authorization")]
 
-    def _play(self, body):
-        turn = self.turns[self.dialect.turns_played(body)]
-        whole = self.dialect.whole(as_reply(turn(body) if callable(turn) else turn), body)
+    def _play(self, body, is_broken):
+        played = self.dialect.turns_played(body)
+        turn = self.turns[played]
+        reply = as_reply(turn(body) if callable(turn) else turn)
+        whole = self.dialect.whole(reply, body)
+        if self.cache:
+            self.cache.add(played, body, whole if reply.stop == "done" and not is_broken else None)
         if body.get("stream") and self.streams:
             return stream(*self.dialect.events(whole, body))
         return Canned(200, whole)

@@ -70,7 +70,7 @@ async def test_the_prompt_only_grows_so_caches_hold(kind, load):
 
 
 async def test_a_changed_prefix_is_accepted_at_the_first_try(kind, load):
-    with Provider(kind, *TASK) as provider:
+    with Provider(kind, *TASK, prompt_moves=True) as provider:
         talk = Talk(load(provider.settings()), tools=[STOCK])
         await talk.turn()
         talk.request.system, talk.request.tools = "Be brief.", [STOCK, CLOCK]

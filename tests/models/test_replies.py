@@ -178,13 +178,12 @@ async def test_a_signature_from_vertex_is_sent_back_unchanged(load):
 
 
 async def test_a_phase_outlasts_the_reasoning_beside_it(load):
-    with Provider("openai", Reply("Looking.", (call("get_time"),)), "Noon.") as provider:
+    with Provider("openai", Reply("Looking.", (call("get_time"),)), "Noon.", prompt_moves=True) as provider:
         talk = Talk(load(provider.settings()))
         await talk.turn()
-        talk.request.prefix_changed_at = 2
-        talk.restart()
+        provider.faults = [Canned(400, {"error": {"message": "The encrypted content is invalid"}})]
         await talk.turn()
-    assert provider.requests[1]["input"][1] == {
+    assert provider.requests[2]["input"][1] == {
         "role": "assistant",
         "content": "Looking.",
         "phase": "commentary",

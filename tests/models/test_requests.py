@@ -150,7 +150,7 @@ async def test_a_server_that_cannot_stream_properly_is_asked_plainly(fault, load
     ],
 )
 async def test_thinking_is_sent_back_until_the_provider_refuses_it(kind, complaint, load):
-    with Provider(kind, call("get_time"), "Noon.") as provider:
+    with Provider(kind, call("get_time"), "Noon.", prompt_moves=True) as provider:
         talk = Talk(load(provider.settings(retries=0)))
         await talk.turn()
         provider.faults = [error(400, complaint)]

@@ -50,7 +50,8 @@ class ToolFinder:
 
     async def find_fitting(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
         """As `find`, less the tools that have nothing to do with the request."""
-        return await self.find(request, principal, k)
+        found, usable = await self.explain(request, principal, k), self._registry.usable(principal)
+        return [usable[it.name] for it in found.tools if it.fits and it.name in usable]
 
     async def explain(self, request: str, principal: Principal, k: int = 5) -> "Explanation":
         router, registry = await self.current_router(), self._registry

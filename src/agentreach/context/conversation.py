@@ -14,7 +14,7 @@ from agentreach.core.events import HistoryCompacted, TaskStarted
 from agentreach.core.messages import Message, Reply, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
 from agentreach.models.base import ModelRequest
-from agentreach.registry.task_tools import CALL_TOOL
+from agentreach.registry.task_tools import CALL_TOOL, FIND_TOOLS
 
 
 def estimate_tokens(text: str) -> int:
@@ -68,7 +68,12 @@ class Conversation:
     def request(self) -> ModelRequest:
         system, tools = self.sources.system, self.sources.tools
         return ModelRequest(
-            system, self.messages, tools, prefix_changed_at=self._prefix_changed_at, memo=self._memo
+            system,
+            self.messages,
+            tools,
+            prefix_changed_at=self._prefix_changed_at,
+            may_find_tools=FIND_TOOLS in self._described,
+            memo=self._memo,
         )
 
     def _begin(self, state: TaskState) -> int:

@@ -25,7 +25,9 @@ def capture_for(invocation: Invocation) -> Capture:
     services = invocation.services
     spool = Spool(services.store.files, invocation.state.id, invocation.call_id)
     scrubber = services.scrubber.for_holder_of(invocation.context.credential)
-    return Capture(invocation.tool, scrubber, spool, invocation.context.stopped)
+    return Capture(
+        invocation.tool, scrubber, spool, invocation.context.stopped, invocation.state.window_tokens
+    )
 
 
 async def given_value(services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any) -> Ending:

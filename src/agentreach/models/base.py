@@ -24,6 +24,7 @@ class ModelRequest:
     # Replies before this index were written under another system text, tool list or history,
     # so whatever a provider bound to that prefix must be dropped from them.
     prefix_changed_at: int = 0
+    may_find_tools: bool = False  # whether a later result may bring tools
     # The adapter's own notes, such as messages it has encoded. While the same dict comes back,
     # `system` and `tools` are unchanged and `messages` has only grown.
     memo: dict[Any, Any] = field(default_factory=dict)

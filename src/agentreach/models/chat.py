@@ -4,7 +4,7 @@ A reply's `wire` holds only what the provider added to the text and the calls:
 `{"message": fields, "calls": [fields of each call]}`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,7 +68,7 @@ class ChatModel(RemoteModel):
     def opening_items(self, request: ModelRequest) -> Iterable[Json]:
         return [{"role": "system", "content": request.system}] if request.system else []
 
-    def reply_items(self, reply: Reply, bound: bool) -> Iterable[Json]:
+    def reply_items(self, reply: Reply, bound: bool, loaded: Collection[str]) -> Iterable[Json]:
         wire = reply.wire or {}
         text = reply.text if reply.text.strip() else None
         added = without(_returned(wire.get("message", {})), () if bound else _SIGNED_THINKING_FIELDS)

@@ -4,17 +4,17 @@ A reply's `wire` is its content blocks, with only the place of each call marked.
 It is kept only where the blocks hold thinking.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from agentreach.core.messages import Reply, ToolMessage
+from agentreach.core.messages import Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
-from agentreach.models.remote import Json, RemoteModel, kept_parts
+from agentreach.models.remote import Json, RemoteModel, found_tools, kept_parts
 from agentreach.models.replies import Stop, Watcher, counted, settle_calls
 from agentreach.models.settings import ModelSettings
 
@@ -22,6 +22,8 @@ from agentreach.models.settings import ModelSettings
 _ANSWER_TOKENS = 8192
 _ADAPTIVE_THINKING_TOKENS = 24_000
 _CACHE = {"type": "ephemeral"}
+# A request's first deferred tool adds a preamble to the prompt, so one is there from the start.
+_PLACEHOLDER = ToolSpec("reach_placeholder", "Never called.", {"type": "object", "properties": {}})
 _CALL = {"type": "tool_use"}
 _CALL_FIELDS = ("id", "name", "input")
 _THINKING = ("thinking", "redacted_thinking")
@@ -29,8 +31,6 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "length", "refu
 
 
 class MessagesModel(RemoteModel):
-    binds_thinking = True
-
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         path = "/messages" if endpoint.url.path.endswith("/v1") else "/v1/messages"
         paths = endpoint.profile.model_paths or (path, path)
@@ -51,7 +51,7 @@ class MessagesModel(RemoteModel):
         return {
             "max_tokens": self.settings.max_output_tokens or most,
             "system": system if request.system.strip() else None,
-            "tools": [self.describe(tool, "input_schema") for tool in request.tools] or None,
+            "tools": list(self._tools(request)) or None,
             "cache_control": _CACHE,
         }
 
@@ -59,7 +59,7 @@ class MessagesModel(RemoteModel):
         choice = {"type": "tool", "name": forced_tool} if forced_tool else {"type": "auto"}
         return {"tool_choice": choice, "stream": streaming}
 
-    def reply_items(self, reply: Reply, bound: bool) -> Iterable[Json]:
+    def reply_items(self, reply: Reply, bound: bool, loaded: Collection[str]) -> Iterable[Json]:
         return [{"role": "assistant", "content": list(_blocks(reply, bound))}]
 
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
@@ -67,7 +67,8 @@ class MessagesModel(RemoteModel):
             {
                 "type": "tool_result",
                 "tool_use_id": call_id,
-                "content": result.content,
+                "content": [{"type": "tool_reference", "tool_name": it.name} for it in result.tools]
+                or result.content,
                 "is_error": result.is_error,
             }
             for call_id, result in results
@@ -76,6 +77,13 @@ class MessagesModel(RemoteModel):
 
     def reader(self, watcher: Watcher) -> "MessagesReader":
         return MessagesReader(watcher)
+
+    def _tools(self, request: ModelRequest) -> Iterator[Json]:
+        """A deferred tool is no part of the prompt until a result refers to it."""
+        yield from (self.describe(tool, "input_schema") for tool in request.tools)
+        if self.loads_tools:
+            for tool in [_PLACEHOLDER] * request.may_find_tools + found_tools(request):
+                yield self.describe(tool, "input_schema") | {"defer_loading": True}
 
 
 def _blocks(reply: Reply, bound: bool) -> Iterator[Json]:

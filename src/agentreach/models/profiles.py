@@ -37,6 +37,8 @@ class Profile:
     context_tokens: int | None = None
     output_tokens: int | None = None  # the most that the model can write, for an API that demands a limit
     can_force: bool = True  # False where `tool_choice` is ignored
+    loads_tools: bool = False  # whether its usual API can load a tool in the middle of a conversation
+    binds_thinking: bool = False  # whether thinking is valid only after the very same prompt
     schema_rules: tuple[SchemaRule, ...] = ()
     call_id_pattern: str = ""  # where set, ids in the history must match it and be unique
     # A pattern in the errors that say the credit is spent. Their status is often that of a throttle.
@@ -56,7 +58,12 @@ COMPATIBLE = Profile("compatible", is_self_hosted=True)
 _CLAUDE_RULES: tuple[SchemaRule, ...] = ("plain_root", "ascii_names")
 _GEMINI_RULES: tuple[SchemaRule, ...] = ("typed_nodes", "openapi_only")
 _CLAUDE_CALL_ID = r"[a-zA-Z0-9_-]+"
-_CLAUDE = {"api": "messages", "schema_rules": _CLAUDE_RULES, "call_id_pattern": _CLAUDE_CALL_ID}
+_CLAUDE = {
+    "api": "messages",
+    "loads_tools": True,
+    "schema_rules": _CLAUDE_RULES,
+    "call_id_pattern": _CLAUDE_CALL_ID,
+}
 
 _PROFILES = (
     Profile(
@@ -67,6 +74,7 @@ _PROFILES = (
         base_path="/v1",
         url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
+        loads_tools=True,
         schema_rules=("plain_root",),
         call_id_pattern=r".{1,40}",
         output_limit_field="max_completion_tokens",
@@ -96,6 +104,8 @@ _PROFILES = (
         key_variables=("ANTHROPIC_API_KEY",),
         key_header="x-api-key",
         token_variables=("ANTHROPIC_AUTH_TOKEN",),
+        loads_tools=True,
+        binds_thinking=True,
         schema_rules=_CLAUDE_RULES,
         call_id_pattern=_CLAUDE_CALL_ID,
     ),
@@ -148,6 +158,7 @@ _PROFILES = (
         base_path="/api/v1",
         url_variable="OPENROUTER_BASE_URL",
         key_variables=("OPENROUTER_API_KEY",),
+        variants={"claude": {"body_fields": {"cache_control": {"type": "ephemeral"}}}},
     ),
     Profile(
         "deepseek",
@@ -232,6 +243,12 @@ _SCHEMA_RULES: dict[str, tuple[SchemaRule, ...]] = {
     "glm|qwen": ("no_references",),  # GLM writes a nested argument as a string if its schema is a reference
     "gpt-": ("plain_root",),
 }
+_TRAITS = {
+    r"claude-(3|[a-z]+-4([-.][01])?([-@]\d{8}|$))": {"loads_tools": False, "binds_thinking": False},
+    r"claude-[a-z]+-(4|5([-@]\d{8}|$))": {"binds_thinking": False},
+    "claude": {"binds_thinking": True},
+    "deepseek|kimi|glm|qwen|minimax": {"loads_tools": False},  # their copies of Messages lack it
+}
 _OUTPUT_TOKENS = {
     r"claude-[a-z]+-4[-.]5": 64_000,
     r"claude-[a-z]+-(4[-.][6-9]|[5-9])": 128_000,
@@ -251,7 +268,7 @@ def for_model(profile: Profile, model: str) -> Profile:
     def known(table: Mapping[str, Any]) -> Any:
         return next((value for pattern, value in table.items() if re.search(pattern, model, re.I)), None)
 
-    profile = replace(profile, **known(profile.variants) or {})
+    profile = replace(profile, **(known(profile.variants) or {}) | (known(_TRAITS) or {}))
     return replace(
         profile,
         schema_rules=(*profile.schema_rules, *(known(_SCHEMA_RULES) or ())),

@@ -20,6 +20,7 @@ from agentreach.models.base import ModelError, ModelRequest, ToolSpec
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, UnmarkedEnd
 from agentreach.models.login import Login
+from agentreach.models.notation import terse
 from agentreach.models.probe import probe
 from agentreach.models.replies import Watcher, is_json_object, sendable_arguments
 from agentreach.models.schemas import fit_schema
@@ -37,6 +38,7 @@ _UNFIT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _ABOUT_FORCING = re.compile(r"tool.choice", re.I)
 _ABOUT_STREAMING = re.compile(r"\bstream", re.I)
 _ABOUT_THINKING = re.compile(r"thinking.{0,2} block|encrypted.content", re.I)
+_ABOUT_LOADING = re.compile("defer_loading|tool_reference|additional_tools")
 # Fields that we send unasked, and how a server that cannot take one says so.
 _OPTIONAL_FIELDS = {
     "cache_control": re.compile("cache_control"),
@@ -66,6 +68,7 @@ class Transcript:
     bound_from: int = 0  # earlier replies lose what was bound to their prefix
     used_ids: set[str] = field(default_factory=set)
     open_ids: list[str] = field(default_factory=list)  # the ids that the last reply's calls went by
+    loaded: set[str] = field(default_factory=set)  # tools that the provider has loaded beyond the list
     optional: Collection[str] = ()  # the fields of the head that could be left out
     can_force: bool = True
     streaming: bool | None = None  # set once the provider has shown which way it needs
@@ -77,7 +80,6 @@ class Transcript:
 
 class RemoteModel(ABC):
     history_field: ClassVar[str] = "messages"
-    binds_thinking: ClassVar[bool] = False  # whether thinking is valid only after the very same prompt
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class RemoteModel(ABC):
         self.profile = endpoint.profile
         self.context_tokens = settings.context_tokens or self.profile.context_tokens
         self.wire_format = f"{endpoint.api}:{self.profile.name}"
+        self.loads_tools = self.profile.loads_tools and endpoint.api == self.profile.api
         self._login = Login(settings, endpoint)
         self._headers = {**_HEADERS, **headers, **self._login.headers}
         self._omitted = set(settings.omit)
@@ -119,12 +122,12 @@ class RemoteModel(ABC):
     def turn_fields(self, forced_tool: str | None, streaming: bool) -> Json: ...
 
     @abstractmethod
-    def reply_items(self, reply: Reply, bound: bool) -> Iterable[Json]:
+    def reply_items(self, reply: Reply, bound: bool, loaded: Collection[str]) -> Iterable[Json]:
         """A reply as history. Unless `bound`, leave out what the provider ties to the text before it."""
 
     @abstractmethod
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
-        """The results of one reply's calls, each with the id that its call went by."""
+        """The results of one reply's calls, each with the id that its call went by, and tools to load."""
 
     @abstractmethod
     def reader(self, watcher: Watcher) -> Reader: ...
@@ -165,7 +168,7 @@ class RemoteModel(ABC):
             reply = structs.replace(reply, calls=calls, usage=reply.usage + wasted)
             # The order that stands in for a forced tool is no part of later prompts.
             ordered = request.force_tool and not transcript.can_force
-            if reply.wire is None or (ordered and self.binds_thinking):
+            if reply.wire is None or (ordered and self.profile.binds_thinking):
                 return structs.replace(reply, model=self.name, wire=None)
             return structs.replace(reply, model=self.name, wire_format=self.wire_format)
 
@@ -213,11 +216,15 @@ class RemoteModel(ABC):
         return b"".join((transcript.head, b",", tail, memoryview(items)[:-1], b"]}"))
 
     def _transcript(self, request: ModelRequest) -> Transcript:
-        transcript: Transcript = request.memo.get(self) or self._begin(request, request.prefix_changed_at)
+        if self not in request.memo:
+            self._begin(request, request.prefix_changed_at if self.profile.binds_thinking else 0)
+        elif self.loads_tools and found_tools(request, request.memo[self].count):
+            self._begin_again(request, request.memo[self], request.memo[self].bound_from)  # to declare them
+        transcript: Transcript = request.memo[self]
         fresh = request.messages[transcript.count :]
         for are_results, run in groupby(fresh, lambda message: isinstance(message, ToolMessage)):
             if are_results:
-                self._add_results(transcript, [result for result in run if isinstance(result, ToolMessage)])
+                self._add_results(request, transcript, [it for it in run if isinstance(it, ToolMessage)])
             else:
                 for message in run:
                     self._add_turn(transcript, message)
@@ -250,13 +257,24 @@ class RemoteModel(ABC):
             transcript.open_ids = [call.id for call in calls]
             own = message.wire_format == self.wire_format and message.model == self.name
             sendable = structs.replace(message, calls=calls, wire=message.wire if own else None)
-            transcript.add(self.reply_items(sendable, bound=transcript.count >= transcript.bound_from))
+            bound = transcript.count >= transcript.bound_from
+            transcript.add(self.reply_items(sendable, bound, transcript.loaded))
         transcript.count += 1
 
-    def _add_results(self, transcript: Transcript, results: list[ToolMessage]) -> None:
+    def _add_results(self, request: ModelRequest, transcript: Transcript, results: list[ToolMessage]) -> None:
         ids = transcript.open_ids
-        transcript.add(self.result_items([(ids.pop(0) if ids else each.call.id, each) for each in results]))
+        shown = [self._shown(result, request, transcript) for result in results]
+        transcript.add(self.result_items([(ids.pop(0) if ids else each.call.id, each) for each in shown]))
         transcript.count += len(results)
+
+    def _shown(self, result: ToolMessage, request: ModelRequest, transcript: Transcript) -> ToolMessage:
+        if not (result.tools and self.loads_tools):
+            return ToolMessage(result.call, terse(result), result.is_error)
+        known = transcript.loaded | {tool.name for tool in request.tools}
+        new = tuple(tool for tool in result.tools if tool.name not in known)
+        transcript.loaded.update(tool.name for tool in new)
+        names = ", ".join(tool.name for tool in result.tools)
+        return ToolMessage(result.call, f"You can call {names}.", result.is_error, new)
 
     def _sendable(self, call: RawCall, used_ids: set[str]) -> RawCall:
         """The call as the provider will take it back. Another model may have written it."""
@@ -284,6 +302,9 @@ class RemoteModel(ABC):
         if refused:
             self._omitted.update(refused)
             self._begin_again(request, transcript, transcript.bound_from)
+        elif self.loads_tools and _ABOUT_LOADING.search(objection):
+            self.loads_tools = False
+            self._begin_again(request, transcript, transcript.count if self.profile.binds_thinking else 0)
         elif _ABOUT_FORCING.search(objection) and request.force_tool and transcript.can_force:
             transcript.can_force = False
         elif about_streaming and transcript.streaming is None:
@@ -351,6 +372,13 @@ class RemoteModel(ABC):
         if 300 <= failure.status < 400:
             return "Redirects are not followed; if that address is right, make it the base URL."
         return ""
+
+
+def found_tools(request: ModelRequest, start: int = 0) -> list[ToolSpec]:
+    """Those that results have brought, and that the request does not list."""
+    results = (it for it in request.messages[start:] if isinstance(it, ToolMessage))
+    found = {tool.name: tool for result in results for tool in result.tools}
+    return [tool for name, tool in found.items() if all(name != listed.name for listed in request.tools)]
 
 
 def without(fields: Json, names: Collection[str] = ()) -> Json:

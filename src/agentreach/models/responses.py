@@ -5,13 +5,13 @@ It is kept only where the items hold reasoning or a phase.
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from agentreach.core.messages import RawCall, Reply, ToolMessage
+from agentreach.core.messages import RawCall, Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
@@ -29,12 +29,10 @@ class ResponsesModel(RemoteModel):
         super().__init__(settings, endpoint, "/responses")
 
     def fixed_fields(self, request: ModelRequest) -> Json:
-        # Strict mode is the default here, and would have every optional argument filled in.
-        tools = [{"type": "function", **self.describe(tool), "strict": False} for tool in request.tools]
         opening = msgspec.json.encode([request.system, request.messages[:1]])
         return {
             "instructions": request.system or None,
-            "tools": tools or None,
+            "tools": self._functions(request.tools) or None,
             "store": False,
             "prompt_cache_key": hashlib.sha256(opening).hexdigest()[:32],
             "temperature": self.settings.temperature,
@@ -45,11 +43,11 @@ class ResponsesModel(RemoteModel):
         choice = {"type": "function", "name": forced_tool} if forced_tool else "auto"
         return {"tool_choice": choice, "stream": streaming}
 
-    def reply_items(self, reply: Reply, bound: bool) -> Iterator[Json]:
+    def reply_items(self, reply: Reply, bound: bool, loaded: Collection[str]) -> Iterator[Json]:
         if reply.wire is None:
             if reply.text.strip():
                 yield {"role": "assistant", "content": reply.text}
-            yield from map(_call_item, reply.calls)
+            yield from (_call_item(call, loaded) for call in reply.calls)
             return
         # An item's id points to the reasoning before it, so the two are sent together or not at all.
         bound = bound and all(
@@ -58,7 +56,7 @@ class ResponsesModel(RemoteModel):
         calls = iter(reply.calls)
         for item in reply.wire:
             if item["type"] == "function_call":
-                yield {**(item if bound else {}), **_call_item(next(calls))}
+                yield {**(item if bound else {}), **_call_item(next(calls), loaded)}
             elif bound:
                 yield item
             elif item["type"] == "message":
@@ -66,13 +64,17 @@ class ResponsesModel(RemoteModel):
                 yield {"role": "assistant", "content": _text_of(item, "text"), **phase}
 
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
-        return [
-            {"type": "function_call_output", "call_id": call_id, "output": result.content}
-            for call_id, result in results
-        ]
+        for call_id, result in results:
+            yield {"type": "function_call_output", "call_id": call_id, "output": result.content}
+        if found := [tool for _, result in results for tool in result.tools]:
+            yield {"type": "additional_tools", "role": "developer", "tools": self._functions(found)}
 
     def reader(self, watcher: Watcher) -> "ResponsesReader":
         return ResponsesReader(watcher)
+
+    def _functions(self, tools: Iterable[ToolSpec]) -> list[Json]:
+        # Strict mode is the default here, and would have every optional argument filled in.
+        return [{"type": "function", **self.describe(tool), "strict": False} for tool in tools]
 
 
 class _Details(Struct):
@@ -161,5 +163,6 @@ def _text_of(message: Json, kind: str) -> str:
     return "".join(part[kind] for part in message["content"] if kind in part)
 
 
-def _call_item(call: RawCall) -> Json:
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+def _call_item(call: RawCall, loaded: Collection[str]) -> Json:
+    item = {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+    return item | {"namespace": call.name} if call.name in loaded else item  # each is in one of its own

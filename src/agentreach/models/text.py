@@ -57,7 +57,8 @@ class TextProtocol:
         asked = self._retell(request)
         if request.on_text:
             asked.on_text = _Prose(watcher).feed if request.tools else watcher.feed
-        tools = {tool.name for tool in request.tools}
+        found = (tool for it in request.messages if isinstance(it, ToolMessage) for tool in it.tools)
+        tools = {tool.name for tool in (*request.tools, *found)}
         reply = await self.inner.reply(asked)
         reading = read_text(reply.text, tools, request.messages)
         if reading.doubtful and reply.stop == "done" and not reply.calls:

@@ -27,6 +27,7 @@ from agentreach.toolkit.table import Table
 from agentreach.toolkit.tools import Tool
 
 _BATCH_ROWS = 2000
+_MANY_ROWS = 100  # then a model is better served by their statistics
 _MOST_COLUMNS = 16_384
 
 
@@ -48,12 +49,11 @@ def is_lazy(value: Any) -> bool:
 class Capture:
     """For one result. Raises ResultError for our troubles, and lets the handler's own errors through."""
 
-    def __init__(self, tool: Tool, scrubber: Scrubber, spool: Spool, stopped: threading.Event) -> None:
+    def __init__(
+        self, tool: Tool, scrubber: Scrubber, spool: Spool, stopped: threading.Event, window_tokens: int = 0
+    ) -> None:
         self._tool, self._scrubber, self._spool, self._stopped = tool, scrubber, spool, stopped
-        self._whole_bytes = {
-            "auto": summaries.WHOLE_BYTES,
-            "decision": summaries.MOST_BYTES - summaries.TABLE_BYTES,
-        }.get(tool.result_policy, 0)
+        self._window_tokens = window_tokens  # of the model that asked, if one did
         self._statistics = Statistics()
         self._sample: list[dict[str, Any]] = []
         self._mismatch = ""
@@ -123,7 +123,7 @@ class Capture:
         given = source.types if isinstance(source, Table) else {}
         declared = {name: it for name, it in given.items() if isinstance(it, str)}  # a driver's codes are not
         types = {name: declared.get(name, column.type) for name, column in self._statistics.columns.items()}
-        whole = codec.decode_lines(self._spool.body) if self._spool.size_bytes < self._whole_bytes else None
+        whole = codec.decode_lines(self._spool.body) if self._is_small("table") else None
         self._check_count()
         return self._shown(
             "table",
@@ -140,7 +140,7 @@ class Capture:
             batch = self._scrubbed(codec.decode_lines(lines))
             lines = codec.encode_lines(batch)
         self._write(lines)
-        shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < self._whole_bytes
+        shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < summaries.WHOLE_BYTES
         self._statistics.add(batch, measure=not shown_whole or len(batch) == _BATCH_ROWS)
         if len(self._statistics.columns) > _MOST_COLUMNS:
             raise ResultError(f"its rows have over {_MOST_COLUMNS} different fields.")
@@ -191,11 +191,20 @@ class Capture:
         is_scrubbed = self._is_scrubbed or scrubbing.has_changed
         return Captured(stored, about | {"sha256": spool.sha256}, is_scrubbed=is_scrubbed)
 
+    def _is_small(self, kind: str) -> bool:
+        """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""
+        policy, size = self._tool.result_policy, self._spool.size_bytes
+        if policy == "decision":
+            return size < summaries.MOST_BYTES - summaries.TABLE_BYTES
+        is_records = kind != "text" and self._statistics.rows < _MANY_ROWS
+        roomy = min(self._window_tokens // 4, summaries.MOST_BYTES) if is_records else 0
+        return policy == "auto" and size < max(summaries.WHOLE_BYTES, roomy)
+
     def _shown(
         self, kind: Literal["table", "text", "json"], whole: Any, summarise: Any, **about: Any
     ) -> Captured:
         spool, policy = self._spool, self._tool.result_policy
-        is_whole = spool.size_bytes < self._whole_bytes and not self._tool.summarise
+        is_whole = self._is_small(kind) and not self._tool.summarise
         in_row = not is_whole and not spool.file_name
         stored = Stored(
             kind,

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from agentreach.routing.embedding import Embedder, Embedders, Floats, Progress, Unavailable, dots, unit
 from agentreach.routing.keywords import KeywordIndex
+from agentreach.routing.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL
 from agentreach.routing.text import MAX_CHARACTERS, is_english, keywords, well_formed
 
 # Weights, chosen with benchmarks/routing/recall.py.
@@ -30,6 +31,11 @@ ENGLISH_TOKENS, OTHER_TOKENS = 104, 56
 SHORTLIST = 100
 MIN_SPREAD = 0.03  # among a few documents that are alike, a small lead stays small
 CLEAR_ANSWER = 0.5  # a document with this share of a part's probability is sure of a place
+# A document fits a query from this similarity on. Keywords make up for some of it.
+FITTING_SIMILARITY = {ENGLISH_MODEL: 0.42, MULTILINGUAL_MODEL: 0.52}
+FITTING_KEYWORDS = 0.4
+FITTING_DEVIATIONS = 3  # for a model whose similarities we have not measured
+FITTING_BOOST = 1
 ALIKE_IN_MEANING = 0.85
 ALIKE_IN_KEYWORDS = 0.7
 
@@ -142,6 +148,18 @@ class TextIndex:
             )
             for at, score, part in _best(by_meaning + by_keywords + boost, k)
         ]
+
+    def fits(self, query: Query, hit: Hit) -> bool:
+        """Whether the document has to do with the query. The best of a search need not."""
+        by_keywords, meaning = float(query.by_keywords[:, hit.position].max()), query.meaning
+        if hit.boost >= FITTING_BOOST:
+            return True
+        if meaning is None:
+            return by_keywords > 0
+        if least := FITTING_SIMILARITY.get(meaning.space.embedder.name):
+            similarity = float((meaning.rows @ meaning.space.documents[hit.position]).max())
+            return similarity + FITTING_KEYWORDS * by_keywords >= least
+        return by_keywords > 0 or bool(meaning.scores[:, hit.position].max() >= FITTING_DEVIATIONS)
 
     async def similar_pairs(self) -> list[tuple[int, int, float]]:
         """Each document with its nearest other, if they are much alike (up to 1). The closest come first."""

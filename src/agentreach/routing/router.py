@@ -37,6 +37,7 @@ class Scored:
     meaning: float
     keywords: float
     learned: float
+    fits: bool  # whether it has to do with the request at all
 
 
 @dataclass(frozen=True)
@@ -151,14 +152,15 @@ class _Catalogue:
             Part(text, intent_of(text, [self.tools[hit.position] for hit in hits if hit.part == at]))
             for at, text in enumerate(texts)
         ]
-        found = [self._scored(hit, parts[hit.part]) for hit in hits]
+        found = [self._scored(query, hit, parts[hit.part]) for hit in hits]
         return parts, sorted(found, key=lambda pair: -pair[1].score)
 
-    def _scored(self, hit: Hit, part: Part) -> tuple[Tool, Scored]:
+    def _scored(self, query: Query, hit: Hit, part: Part) -> tuple[Tool, Scored]:
         tool = self.tools[hit.position]
         category = class_of(tool)
         score = hit.score + INTENT * (category == part.intent)
-        return tool, Scored(tool.name, category, hit.part, score, hit.meaning, hit.keywords, hit.boost)
+        fits = self.index.fits(query, hit)
+        return tool, Scored(tool.name, category, hit.part, score, hit.meaning, hit.keywords, hit.boost, fits)
 
 
 def _keeping(sure: list[Hit], hits: list[Hit]) -> list[Hit]:

@@ -1,0 +1,41 @@
+"""Results as a provider is sent them: JSON without the quotes and the envelope that tell nothing.
+
+Every later request of a session pays for a result again. Each value keeps its key and its type.
+"""
+
+import re
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from agentreach.core.messages import ToolMessage
+
+# A string keeps its quotes if it has a character of JSON's syntax, or would read as a value of another type.
+_OTHER_TYPE = r'(?:true|false|null|-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"(?!:)'
+_STRING = re.compile(rf'"(?!{_OTHER_TYPE})([\w$#][\w .@/$#+-]*+)(?<! )"|("(?:[^"\\]++|\\.)*+")')
+
+
+class _Whole(Struct, forbid_unknown_fields=True):
+    status: Literal["success"]
+    handle: str
+    data: Raw
+
+
+def terse(result: ToolMessage) -> str:
+    """As in `$r1 = {id:A7,zip:"78750",open:true}`."""
+    if result.tools:  # schemas are best known as JSON
+        return result.content
+    try:
+        whole = msgspec.json.decode(result.content, type=_Whole)
+    except msgspec.ValidationError:  # a summary, an error, or a result with a note
+        return _unquoted(result.content)
+    except msgspec.DecodeError:
+        return result.content
+    data = bytes(whole.data).decode()
+    is_text = data.startswith('"') and data != '""'
+    return f"{whole.handle} = {msgspec.json.decode(data) if is_text else _unquoted(data)}"
+
+
+def _unquoted(json: str) -> str:
+    return "".join(filter(None, _STRING.split(json)))
