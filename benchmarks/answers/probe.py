@@ -1,14 +1,13 @@
-"""How often a random figure passes the answer checker, and what a check costs in CPU time."""
+"""How often a random figure passes the check, and what a check costs: python -m benchmarks.answers.probe"""
 
 import json
 import random
 import time
-import tomllib
+from dataclasses import replace
 from pathlib import Path
 
-from score import check
-
-from agentreach.agent.grounding.check import Action, Evidence, check_answer
+from agentreach.grounding.check import check_answer
+from benchmarks.answers.cases import record_of, situations
 
 draw = random.Random(0)
 GUESSES = {
@@ -22,11 +21,11 @@ GUESSES = {
 
 
 def luck() -> None:
-    cases = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text(encoding="utf-8"))
-    situations = [situation for situation in cases["situation"] if "results" in situation] * 100
+    cases = situations(Path(__file__).with_name("held_out.toml"))
+    records = [record_of(situation) for situation in cases if "results" in situation] * 100
     for name, guess in GUESSES.items():
-        passed = sum(not check(situation, f"It comes to {guess()}.").unverified for situation in situations)
-        print(f"{passed / len(situations):9.1%} pass  {name}")
+        passed = sum(not check_answer(f"It comes to {guess()}.", it).unverified for it in records)
+        print(f"{passed / len(records):9.1%} pass  {name}")
 
 
 def cost() -> None:
@@ -39,19 +38,22 @@ def cost() -> None:
         }
         for n in range(15_000)
     ]
-    table, chunk = json.dumps(rows[:10]), "".join(json.dumps(row) + "\n" for row in rows)
-    shown = [Evidence("request", lambda: ["Mail me the orders"]), Evidence("$r1", lambda: [table])]
-    large = Evidence("$r2", lambda: [chunk] * (100_000_000 // len(chunk)), shown=False)
+    chunk = "".join(json.dumps(row) + "\n" for row in rows)
+    mailed = ["send_email", "Send a mail.", True]
+    record = record_of(
+        {"request": "Mail me the orders", "results": [json.dumps(rows[:10])], "actions": [mailed]}
+    )
+    large = {"$r3": lambda: [chunk] * (100_000_000 // len(chunk))}
     total = sum(row["amount"] for row in rows[:10])
-    for answer, evidence, repeats in (
-        ("Done.", shown, 10_000),
-        (f"Order 1003 is for ${rows[3]['amount']}.", shown, 500),
-        (f"I sent the 10 orders, worth ${total:,.2f}.", shown, 500),
-        ("The total is 98,765.43.", [*shown, large], 5),
+    for answer, unseen, repeats in (
+        ("Done.", {}, 10_000),
+        (f"Order 1003 is for ${rows[3]['amount']}.", {}, 500),
+        (f"I sent the 10 orders, worth ${total:,.2f}.", {}, 500),
+        ("The total is 98,765.43.", large, 5),
     ):
         started = time.process_time()
         for _ in range(repeats):
-            check_answer(answer, evidence, [Action("send_email", "Send a mail.", succeeded=True)])
+            check_answer(answer, replace(record, unseen=unseen))
         print(f"{(time.process_time() - started) / repeats * 1000:9.3f} ms    {answer}")
 
 

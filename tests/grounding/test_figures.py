@@ -1,13 +1,15 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach.agent.grounding.check import Evidence, Source, check_answer
-from agentreach.agent.grounding.numerals import NUMBER, read_number
-from agentreach.agent.grounding.vocabulary import words
+from agentreach.grounding.check import check_answer
+from agentreach.grounding.numerals import NUMBER, read_number
+from agentreach.grounding.verdict import Source
+from benchmarks.answers.cases import record_of
 
 ORDERS = [
     {"id": 1041, "status": "shipped", "qty": 4, "price": "19.99"},
@@ -16,12 +18,16 @@ ORDERS = [
 ]
 
 
-def shown(value, label="$r1"):
-    return Evidence(label, lambda: [json.dumps(value)])
+shown = json.dumps
 
 
-def flagged(text, *evidence):
-    return [item.text for item in check_answer(text, evidence, []).unverified]
+def check(text, *results, unseen=None, **more):
+    record = record_of({"results": results, **more})
+    return check_answer(text, replace(record, unseen={"$r9": lambda: unseen} if unseen else {}))
+
+
+def flagged(text, *results, **more):
+    return [item.text for item in check(text, *results, **more).unverified]
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +38,8 @@ def large():
     ]
     rows[15000]["amount"] = 7654321.5
     lines = [json.dumps(row) + "\n" for row in rows]
-    chunks = ['{"rows":20000}', "".join(lines[:10000]), "".join(lines[10000:])]
-    return rows, Evidence("$r1", lambda: chunks, shown=False)
+    chunks = ["".join(lines[:10000]), "".join(lines[10000:])]
+    return rows, chunks
 
 
 @pytest.mark.parametrize(
@@ -97,9 +103,9 @@ def test_whatever_looks_like_a_number_can_be_read(text):
 
 
 PIECES = [
-    *words('0 1 12 99 1e99 . , - / : % $ ` ``` | " { } [ ] May pm sent I'),
-    *words("月 日 点 万 折 成 分之 十 两 已 发送"),
-    *(" ", "\n", ".csv", "@a.com", "http://", "\ud800", "\0", "٣", "İ", "2026"),
+    *'0 1 12 99 1e99 . , - / : % $ ` ``` | " { } [ ] May pm sent I'.split(" "),  # noqa: SIM905
+    *("月", "日", "点", "万", "折", "成", "分之", "十", "两", "已", "发送"),
+    *(" ", "\n", ".csv", "@a.com", "http://", "\0", "٣", "İ", "2026"),
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 values = st.recursive(
@@ -110,20 +116,28 @@ values = st.recursive(
 
 @given(texts, texts, values)
 def test_any_answer_and_evidence_get_a_verdict_with_true_spans(text, raw, value):
-    evidence = [shown(value), Evidence("request", lambda: [raw]), Evidence("$r2", lambda: [raw], shown=False)]
     text += " 7 rows, 3.5% or 81.25"
-    verdict = check_answer(text, evidence, [])
+    verdict = check(
+        text,
+        shown(value),
+        raw,
+        request=raw,
+        unseen=[raw],
+        actions=[["send", "", True, shown({"a": value}), raw]],
+    )
     assert all(text[item.start : item.end] == item.text for item in verdict.unverified)
     assert verdict.marked().replace(" [unverified]", "").replace("【未核实】", "") == text
 
 
 def test_sources_name_the_holders_and_the_way():
-    evidence = [shown({"now": 54320, "before": 48500}), shown({"target": 48500}, "memory")]
-    assert check_answer("54.3k against 48,500, up 5,820", evidence[:1], []).sources[0::2] == (
+    result = shown({"now": 54320, "before": 48500})
+    assert check("54.3k against 48,500, up 5,820", result).sources[0::2] == (
         Source("54.3k", ("$r1",), "rounded"),
         Source("5,820", ("$r1",), "54320 - 48500"),
     )
-    assert check_answer("48,500", evidence, []).sources == (Source("48,500", ("$r1", "memory"), "exact"),)
+    assert check("48,500", result, instructions="Aim: 48500").sources == (
+        Source("48,500", ("$r1", "memory"), "exact"),
+    )
 
 
 def test_a_label_written_by_the_model_proves_nothing():
@@ -133,7 +147,7 @@ def test_a_label_written_by_the_model_proves_nothing():
 @pytest.mark.parametrize("text", ["There are 3 orders", "2 orders shipped (67%)", "17 units", "共418.96元"])
 def test_counts_and_totals_of_a_shown_table_are_supported(text):
     assert flagged(text, shown(ORDERS)) == []
-    assert flagged(text, Evidence("$r1", lambda: ["\n".join(map(json.dumps, ORDERS))])) == []
+    assert flagged(text, "\n".join(map(json.dumps, ORDERS))) == []
 
 
 def test_a_cell_that_counts_something_else_is_no_count_of_rows():
@@ -176,50 +190,38 @@ def test_data_in_a_code_block_is_checked():
 
 def test_a_large_result_supports_ids_rare_figures_and_the_cells_of_a_named_row(large):
     rows, evidence = large
-    assert (
-        flagged(f"Of 20k rows, K-19000 costs {rows[19000]['amount']}; the top is 7,654,321.50.", evidence)
-        == []
-    )
-    assert flagged("See K-20001 and order 120001.", evidence) == ["K-20001", "120001"]
+    assert flagged(f"K-19000 costs {rows[19000]['amount']}; the top is 7,654,321.50.", unseen=evidence) == []
+    assert flagged("See K-20001 and order 120001.", unseen=evidence) == ["K-20001", "120001"]
 
 
 def test_a_large_result_does_not_support_whatever_it_happens_to_hold(large):
     draw = random.Random(1)
     guesses = [f"{draw.randint(100, 99999) / 100:.2f}" for _ in range(60)] + ["104,567", "512", "77"]
-    assert sum(not flagged(f"The total is {guess}.", large[1]) for guess in guesses) <= 4
+    assert sum(not flagged(f"The total is {guess}.", unseen=large[1]) for guess in guesses) <= 4
 
 
 def test_a_large_result_gives_no_operands():
-    assert flagged("It is 4,690.", Evidence("$r1", lambda: ['{"a":1234,"b":3456}'], shown=False)) == ["4,690"]
-
-
-def test_evidence_is_read_only_when_needed():
-    def unread():
-        raise AssertionError("evidence was read")
-
-    for text in ("done", "Done.", "ok", "完成", "Paris is the capital of France.", "All 10 steps finished"):
-        assert flagged(text, Evidence("$r1", unread)) == []
-    assert flagged("3 orders", shown(ORDERS), Evidence("$r1", unread, shown=False)) == []
+    assert flagged("It is 4,690.", unseen=['{"a":1234,"b":3456}']) == ["4,690"]
 
 
 def test_marks_stand_in_place_and_in_the_language_of_the_answer():
-    assert check_answer("Sales were $900 in all.", [], []).marked() == "Sales were $900 [unverified] in all."
-    assert check_answer("增长了１２％。", [], []).marked() == "增长了１２％【未核实】。"
-    assert check_answer("[it](https://example.com/a)", [], []).marked().endswith("/a) [unverified]")
+    assert check("Sales were $900 in all.").marked() == "Sales were $900 [unverified] in all."
+    assert check("增长了１２％。").marked() == "增长了１２％【未核实】。"
+    assert check("[it](https://example.com/a)").marked().endswith("/a) [unverified]")
 
 
 def test_feedback_names_what_lacks_support_and_stays_short():
-    feedback = check_answer("I sent " + " and ".join(map(str, range(500, 900))), [], []).feedback()
+    feedback = check("I sent " + " and ".join(map(str, range(500, 900)))).feedback()
     assert '"500"' in feedback
     assert '"sent"' in feedback
     assert len(feedback) < 600
-    assert check_answer("ok", [], []).feedback() == ""
+    assert check("ok").feedback() == ""
 
 
 @pytest.mark.parametrize(
     ("text", "results"),
     [
-        ("12.5 left: 25 + 3.5 - 11 - 5", [{"a": 25, "b": 3.5, "c": 11, "d": 5, "who": "ops"}]),
+        ("112.5 left: 125 + 3.5 - 11 - 5", [{"a": 125, "b": 3.5, "c": 11, "d": 5, "who": "ops"}]),
         ("Stock will be 114.", [[{"sku": "A", "stock": 14}], [{"sku": "A", "qty": 100}]]),
         ("27 of 29 worked.", [{"succeeded": 27, "failed": ["A", "B"]}]),
         ("The fee is €7,200.", ["The fee is 15% of EUR 48,000."]),
@@ -229,8 +231,51 @@ def test_feedback_names_what_lacks_support_and_stays_short():
     ],
 )
 def test_everyday_reckoning_raises_no_alarm(text, results):
-    assert flagged(text, *(shown(result, f"$r{n}") for n, result in enumerate(results, 1))) == []
+    assert flagged(text, *(shown(result) for result in results)) == []
     assert flagged(text, shown("nothing"))
+
+
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [
+        (
+            "The certificate is for $150 in total.",
+            {"instructions": "Offer $50 each.", "request": "We are 3."},
+        ),
+        ("The difference is $26.21.", {"earlier": [{"answer": "Yours was $138.07, the new is $164.28."}]}),
+        ("Flight HAT271 for two costs $348.", {"results": ['[{"no":"HAT271","prices":{"economy":174}}]']}),
+        (
+            "See you on March 10, 2026.",
+            {"instructions": "Now: Monday 2026-03-09 10:00", "request": "Tomorrow."},
+        ),
+        (
+            "华东同比增长18.4%。",
+            {"results": ["区域,去年(万元),今年(万元)\n华东,1250.4,1480.2\n华南,980,1035.5"]},
+        ),
+    ],
+)
+def test_operands_may_be_left_unsaid(text, more):
+    assert check_answer(text, record_of(more)).unverified == ()
+    assert flagged(text)
+
+
+@pytest.mark.parametrize(
+    "echo", ["ok", '{"value": 77123}', '{"sent": "SO-7731 made 77123"}', "Saved 77,123 for SO-7731"]
+)
+def test_a_writes_arguments_and_their_echo_are_no_evidence(echo):
+    write = ["post", "", True, '{"text": "SO-7731 made 77,123", "value": 77123}', echo]
+    assert flagged("SO-7731 made 77,123.", actions=[write]) == ["SO-7731", "77,123"]
+
+
+def test_a_write_makes_true_the_name_and_the_time_that_it_gave():
+    write = [
+        "save",
+        "",
+        True,
+        '{"filename": "q1_2026.csv", "at": "2026-05-04T15:00"}',
+        '{"file": "q1_2026.csv"}',
+    ]
+    assert flagged("It is q1_2026.csv, due May 4 at 3 pm.", actions=[write]) == []
 
 
 def test_a_text_whose_only_number_is_no_percent_supports_no_share():

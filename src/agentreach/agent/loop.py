@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from agentreach.agent.answering import UNFINISHED, OutputCheck
+from agentreach.agent.answering import OutputCheck
 from agentreach.agent.closing import closing_events
 from agentreach.agent.deciding import (
     Action,
@@ -24,7 +24,10 @@ from agentreach.core.events import Call, Event, ModelFailed, ModelReplied, TaskE
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
+from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
+from agentreach.grounding.check import check_message
+from agentreach.grounding.verdict import Verdict
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
 from agentreach.store.ledger import Interrupted, Ledger
@@ -60,7 +63,7 @@ class Loop:
             case AskModel():
                 await self._ask_model()
             case RunCalls([call_id]):
-                await self._pipeline.run(ledger, call_id)
+                await self._pipeline.run(ledger, call_id, self._message_check)
             case RunCalls(call_ids):
                 await _all_of([self._run_and_save(call_id) for call_id in call_ids])
             case CheckAnswer():
@@ -88,8 +91,6 @@ class Loop:
         try:
             ledger.record(await thinker.ask(self._listener(ledger.state.id)))
         except ModelError as error:
-            if ledger.state.turns and ledger.state.turns[-1].returned == UNFINISHED:
-                return await self._check_answer()  # a reminder must not cost the answer that we have
             await self._model_failed(error, round(time.perf_counter() - began, 4))
 
     async def _model_failed(self, error: ModelError, seconds: float) -> None:
@@ -111,15 +112,23 @@ class Loop:
         else:
             self._ledger.record(judged)
 
+    @property
+    def _message_check(self) -> MessageCheck | None:
+        """A plan's calls were written by no model."""
+        return self._check_message if self._ledger.state.started.plan is None else None
+
+    async def _check_message(self, text: str) -> Verdict:
+        return await (await self._think()).checker().run(check_message, text)
+
     async def _run_and_save(self, call_id: str) -> None:
-        await self._pipeline.run(self._ledger, call_id)
+        await self._pipeline.run(self._ledger, call_id, self._message_check)
         await self._ledger.flush()
 
     async def _pause(self) -> None:
         state = self._ledger.state
         if all(wait.kind == "approval" for wait in state.waits.values()):
             for call in state.unfinished()[: state.started.limits.max_calls]:
-                await self._pipeline.ask_ahead(self._ledger, call.id)
+                await self._pipeline.ask_ahead(self._ledger, call.id, self._message_check)
 
         def unless_settled(_: Transaction, state: TaskState) -> Sequence[Event]:
             return [TaskPaused()] if isinstance(next_action(state), Pause) else ()

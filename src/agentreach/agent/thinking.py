@@ -10,6 +10,7 @@ import msgspec
 from agentreach.agent import toolbox
 from agentreach.agent.answering import Answer, OutputCheck
 from agentreach.agent.calling import calls_of
+from agentreach.agent.checking import Checker
 from agentreach.agent.finding import ToolFinder
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
 from agentreach.context.conversation import Conversation, Sources
@@ -87,10 +88,12 @@ class Thinker:
                     raise
 
     async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
-        services, state = self._mind.services, self._ledger.state
+        return await Answer(self.checker()).judge(output_check)
+
+    def checker(self) -> Checker:
+        state = self._ledger.state
         given = [state.started.instructions or self._mind.instructions, *(it.text for it in self._memories)]
-        family = await services.store.with_descendants(state)
-        return await Answer(services, family, self._history, given).judge(output_check)
+        return Checker(self._mind.services, state, self._history, given)
 
     def _make_room(self, window: int, overflowed: bool) -> bool:
         compaction = compaction_for(self._ledger.state, self._current(), window, overflowed)

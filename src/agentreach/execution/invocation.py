@@ -16,6 +16,7 @@ from agentreach.core.waits import Wait
 from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
 from agentreach.execution.callers import Callers
+from agentreach.grounding.verdict import Verdict
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
 from agentreach.policy.proposal import ProposedCall
@@ -30,6 +31,8 @@ from agentreach.toolkit.signature import Signature
 from agentreach.toolkit.tools import Hook, Tool
 
 HOOK_SECONDS = 10
+
+MessageCheck = Callable[[str], Awaitable[Verdict]]
 
 signature_of = lru_cache(maxsize=4096)(Signature)
 
@@ -73,6 +76,7 @@ class Invocation:
     ledger: Ledger
     call_id: str
     tool: Tool
+    check_message: MessageCheck | None = None  # where a model wrote the call
     arguments: Arguments = field(default_factory=Arguments)
     credential: Credential | None = None
     proposal: ProposedCall = field(init=False)

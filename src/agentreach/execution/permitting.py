@@ -13,6 +13,7 @@ from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import threads
 from agentreach.execution.effects import as_written, effects_of
 from agentreach.execution.invocation import HOOK_SECONDS, Ending, Invocation, Proceed, Step
+from agentreach.execution.messages import with_message_checked
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.results import summaries
@@ -31,6 +32,7 @@ async def permit(invocation: Invocation, proceed: Proceed) -> Step:
     verdict = await judge(invocation)
     if verdict.decision == "deny":
         return _denied(verdict)
+    verdict = await with_message_checked(invocation, verdict)
     if invocation.state.started.dry_run and invocation.tool.writes:
         shown = {"arguments": mask(invocation.arguments.shown), "preview": await _preview(invocation)}
         return _rehearsed(shown | {"records": invocation.proposal.records, "policy": verdict.reason})

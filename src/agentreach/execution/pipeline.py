@@ -23,7 +23,7 @@ from agentreach.execution.checking import require_prerequisites, validate
 from agentreach.execution.delegating import delegate, ending_of_child
 from agentreach.execution.endings import bodies, finished
 from agentreach.execution.identity import Authenticator
-from agentreach.execution.invocation import Ending, Invocation, Proceed, Services, Stage, Step
+from agentreach.execution.invocation import Ending, Invocation, MessageCheck, Proceed, Services, Stage, Step
 from agentreach.execution.limiting import Limiter
 from agentreach.execution.permitting import admit, permit, rehearse
 from agentreach.execution.placeholders import refuse_scrubbed
@@ -85,17 +85,17 @@ class Pipeline:
         tool = self.services.registry.get(state.calls[call_id].tool, state)
         return tool.queue if tool else DEFAULT_QUEUE
 
-    async def run(self, ledger: Ledger, call_id: str) -> None:
+    async def run(self, ledger: Ledger, call_id: str, check: MessageCheck | None = None) -> None:
         """Returns when the call has ended or waits, or when the task may not go on."""
         registry, call = self.services.registry, ledger.state.calls[call_id]
         tool = self.tool_of(ledger.state, call)
         # For a new read, the look at the registry that comes with its intent is enough.
         if not tool or tool.writes or not tool.enabled or call.attempts or _has_changed(call, tool):
             await registry.refresh()
-        while await self._advance(ledger, call_id) and not ledger.state.calls[call_id].outcome:
+        while await self._advance(ledger, call_id, check) and not ledger.state.calls[call_id].outcome:
             await registry.refresh()
 
-    async def ask_ahead(self, ledger: Ledger, call_id: str) -> None:
+    async def ask_ahead(self, ledger: Ledger, call_id: str, check: MessageCheck | None) -> None:
         """Open the approval of a call whose turn has not come, so that a person can decide all at once."""
         state, call = ledger.state, ledger.state.calls[call_id]
         tool = self.tool_of(state, call)
@@ -105,11 +105,11 @@ class Pipeline:
         if not (tool and tool.writes and self.services.store.serves(tool.queue)):
             return
         if not (depends or call.wait or call.approval or _has_changed(call, tool)):
-            step = await _guarded(self._screen, Invocation(self.services, ledger, call_id, tool))
+            step = await _guarded(self._screen, Invocation(self.services, ledger, call_id, tool, check))
             if isinstance(step, Wait):
                 ledger.record(WaitOpened(step))
 
-    async def _advance(self, ledger: Ledger, call_id: str) -> bool:
+    async def _advance(self, ledger: Ledger, call_id: str, check: MessageCheck | None) -> bool:
         state, call = ledger.state, ledger.state.calls[call_id]
         if call.outcome or call.wait or ledger.is_stopped:
             return False
@@ -134,7 +134,7 @@ class Pipeline:
             message = self.services.registry.no_such_tool(call.tool, state.started.principal)
             ledger.record(finished(call, Ending(refusal("unknown_tool", message))))
         else:
-            invocation = Invocation(self.services, ledger, call.id, tool)
+            invocation = Invocation(self.services, ledger, call.id, tool, check)
             await self._conclude(invocation, await _guarded(self._run, invocation))
             if tool.writes:
                 await ledger.flush()  # until this is on disk, a crash makes the outcome unknown

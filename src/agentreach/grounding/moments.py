@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from agentreach.agent.grounding.numerals import read_number
+from agentreach.grounding.numerals import blank, read_number
 
 # ("date", year, month, day), with 0 for a part left out, or ("time", hour, minute, 0).
 Key = tuple[str, int, int, int]
@@ -37,6 +37,7 @@ _FORMS = [
             rf"(?: ?(?P<day>{_SMALL}) ?(?:[日号]|(?=[-–~至到]))"
             rf"(?: ?[-–~至到] ?(?P<last>{_SMALL}) ?[日号])?)?",
         ),
+        (r"\d(?:st|nd|rd|th)|[日号]", rf"(?<![\w.-])(?P<day>{_DAY})(?:(?:st|nd|rd|th)\b|[日号](?![内均线]))"),
         (
             r":\d\d",
             rf"(?:{_CHINESE_HALF} ?)?(?<![\d:.])(?P<hour>[012]?\d):(?P<minute>[0-5]\d)(?![\d]|,\d)"
@@ -60,7 +61,7 @@ def take_moments(text: str) -> tuple[str, list[tuple[int, int, list[Key]]]]:
         parts = {name: part for name, part in match.groupdict().items() if part}
         readings = _times(parts) if "hour" in parts else _dates(parts)
         found.extend((*match.span(), keys) for keys in readings)
-        return "\0" * len(match[0])
+        return blank(match)
 
     for sign, form in _FORMS:
         if sign.search(text):
@@ -81,6 +82,8 @@ def _dates(parts: dict[str, str]) -> Iterator[list[Key]]:
     if "either" in parts:
         first, second = int(parts["day"]), int(parts["either"])
         yield [("date", year, first, second), ("date", year, second, first)]
+    elif "month" not in parts:
+        yield [("date", 0, 0, int(parts["day"]))]
     elif year or "day" in parts:
         name = parts["month"][:3].lower()
         month = _MONTHS.index(name) + 1 if name in _MONTHS else _whole(name)

@@ -2,8 +2,10 @@
 
 import re
 
-from agentreach.agent.grounding.vocabulary import NUMBER_WORDS
-
+_ONES = "zero one two three four five six seven eight nine ten eleven twelve"
+_TEENS = "thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = dict(zip(f"{_ONES} {_TEENS} {_TENS}".split(), [*range(20), *range(20, 100, 10)], strict=True))
 _SMALL_UNITS = {"十": 10, "百": 100, "千": 1000, "hundred": 100}
 _LARGE_UNITS = {
     **dict.fromkeys(("k", "thousand"), 1e3),
@@ -14,12 +16,8 @@ _LARGE_UNITS = {
     "trillion": 1e12,
 }
 _CHINESE_DIGITS = str.maketrans("零〇一二两三四五六七八九点", "001223456789.", ",多余")
-_NARROW = {code: code - 0xFEE0 for code in map(ord, "％．－＋＠／＄＃＿")} | {
-    0x2212: 45,
-    0x2011: 45,
-    0x2019: 39,
-}
-_NARROW |= {code + 0xFEE0: code for code in range(128) if chr(code).isalnum()} | {0xA0: 32, 0x202F: 32}
+_NARROW = str.maketrans("％．－＋＠／＄＃＿\u2212\u2011’\xa0\u202f", "%.-+@/$#_--'  ")
+_NARROW |= {code + 0xFEE0: code for code in range(128) if chr(code).isalnum()}
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d{1,30})(?:\.\d{1,20})?(?:[eE][-+]?\d\d?\b)?"
 _SCALE = "hundred|thousand|million|billion|trillion"
@@ -42,6 +40,11 @@ def narrow(text: str) -> str:
     if text.isascii():
         return text
     return _WIDE_SEPARATOR.sub(lambda found: chr(ord(found[0]) - 0xFEE0), text).translate(_NARROW)
+
+
+def blank(found: re.Match[str]) -> str:
+    """Hides a match from later patterns. Every character keeps its place."""
+    return "\0" * len(found[0])
 
 
 def read_number(written: str) -> tuple[float, float]:

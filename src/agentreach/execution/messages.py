@@ -1,0 +1,38 @@
+"""Holding an outgoing message to the journal, as an answer is: back to the model once, then to a person."""
+
+from agentreach.core.calls import CallState
+from agentreach.core.errors import ToolError
+from agentreach.core.state import TaskState
+from agentreach.core.views import readable
+from agentreach.execution.invocation import Invocation
+from agentreach.grounding.check import message_in
+from agentreach.grounding.record import UNVERIFIED
+from agentreach.policy.proposal import Verdict
+from agentreach.registry.task_tools import TaskTool
+
+
+async def with_message_checked(invocation: Invocation, verdict: Verdict) -> Verdict:
+    """Policy's verdict on a write, made stricter if the model's text states what has no source."""
+    call, tool = invocation.call, invocation.tool
+    was_allowed = call.attempts or call.approval or (call.part_of and call.part_of.approval)
+    if invocation.check_message is None or not tool.writes or was_allowed or isinstance(tool, TaskTool):
+        return verdict
+    # As written: what a handle brings is a result, and needs no check.
+    text = message_in(tool.name, tool.description, readable(call.arguments), None)
+    checked = await invocation.check_message(text) if text else None
+    if checked is None or not checked.unverified:
+        return verdict
+    if not _was_returned(invocation.state, call):
+        advice = "Send it again when that is mended. If it is right as it is, a person will be asked."
+        raise ToolError(f"Not sent. {checked.feedback()} {advice}", code=UNVERIFIED)
+    needs_approver = verdict.decision == "approve" or invocation.state.overseer == "approver"
+    reason = f"The message states {checked.quoted('value', 'action')}, which no result supports."
+    return Verdict("approve" if needs_approver else "confirm", UNVERIFIED, reason)
+
+
+def _was_returned(state: TaskState, call: CallState) -> bool:
+    """Whether the model's last turn that used this tool had a message sent back."""
+    for turn in reversed(state.turns[:-1]):
+        if outcomes := [it.outcome for it in turn.calls if it.tool == call.tool]:
+            return any(it and it.code == UNVERIFIED for it in outcomes)
+    return False

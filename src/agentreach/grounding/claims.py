@@ -1,0 +1,131 @@
+"""Finds where a text says that something was done. Offers, questions, plans and conditions do not."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from agentreach.grounding.mentions import without_programs
+from agentreach.grounding.numerals import blank, narrow
+from agentreach.grounding.verbs import ANY, KINDS
+
+# own: "I sent it". news: "It has been sent", "Sent.", 已发送. past: "It was sent", which is mostly history.
+Voice = Literal["own", "news", "past"]
+
+
+class Claim(NamedTuple):
+    start: int
+    end: int
+    verb: str
+    voice: Voice
+    sentence: str
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.verb]
+
+
+def _pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.ASCII | re.I)
+
+
+_VERB = _pattern(r"\b[a-z]{3,12}\b|" + "|".join(verb for verb in KINDS if not verb.isascii()))
+_QUOTED = re.compile(r'(?m)^ *>.*|"[^"\n]{1,300}"|“[^”\n]{1,300}”|「[^」\n]{1,300}」')
+_SENTENCE = re.compile(r"(?:[^.!?\n。！？]|\.(?=\w))+[?？]?", re.ASCII)
+_BREAK = _pattern(r",(?! ?\d)|[;:，；：—|]| - |\b(?:but|so|however) |但是?|不过")
+_ADVERBS = r"(?:(?:[a-z]+ly|just|now|also|then|all|both|(?:went|gone) ahead and) ){0,3}(?:re-)?"
+_OWN = _pattern(rf"\b(?:I|we)(?:'ve| have)? (?:already )?{_ADVERBS}$")
+_NEWS = _pattern(rf"(?:\bha(?:s|ve)|'s|'ve) {_ADVERBS}been {_ADVERBS}$|\b(?:is|are) now $|\bsuccessfully $")
+_PAST = _pattern(rf"\b(?:was|were) {_ADVERBS}$")
+_AND = _pattern(rf"\band {_ADVERBS}$|(?:并且?|然后|同时)(?:[将把向给][^，]{{1,30}})?$")
+_HEADLINE = _pattern(  # "Sent.", "Price updated to 5", "Cancelled the order"
+    r"\W*(?:(?!(?:be|being|is|are|to|as|you|still|the) )[\w#-]+ ){0,2}\0(?: successfully| and .*| to .*)?\W*"
+    r"|\W*\0 (?:the|it|an?|all|your|each|\S*\d)\b.*"
+)
+_DOUBT = _pattern(
+    r"\b(?:no(?! problem| worries)|not|nothing|none|zero|neither|nor|never|cannot|unable|if|once|when"
+    r"|after|before|until"
+    r"|unless|whether|would|could|should|might|may(?! \d)|must|will|assuming|ensure|sure|since|because"
+    r"|as(?! (?:you )?requested)|which|who"
+    r"|says?|said|shows?|indicates?|appears?|seems?|looks|see|hear|sorry|understand|mentioned|according"
+    r"|only|any)\b|n't\b"
+    r"|(?<!confirm )(?<!you )(?<!know )(?<!note )\bthat (?:ha|w)"
+    r"|[未没无不](?!问题)|如果|假如|若|是否|一旦|^等|待|(?<![一开参例])会(?![议员话计])|将要|即将|准备"
+    r"|打算|可以|可能|需要"
+    r"|请(?![求假])|尝试|试着|建议|计划|显示|由于|因为|状态"
+)
+_ELSEWHEN = _pattern(
+    r"\b(?:already|previously|originally|ago|yesterday|earlier|by (?:the|an?|our) )"
+    r"|[于在] ?\d+ ?[年月日:-]|由|被|早已|早就|此前|之前|刚才|昨天"
+)
+# Verbs also tell of reading, reckoning and writing the text itself.
+_DESK_WORK = _pattern(
+    r"\b(?:below|above|calculations?|analysis|answer|comparison|breakdown|overview|summary|draft"
+    r"|paragraph|sentence"
+    r"|wording|search|identity|mistake|error|a note of|decision|sure)\b|\0 (?:that|no|nothing|them by|out"
+    r"|up all|up the)\b"
+    r"|如下|以下|下面|下表|上述|回答|摘要|总结|草稿|查询|文案|措辞"
+)
+_NEEDS_PASSIVE = ("confirmed", "completed", "made", "returned", "requested", "successful")
+_CHINESE_NEWS = re.compile(
+    r"(?:已经?|成功)(?:成功|全部|都|顺利|重新|自动|短信|邮件|完成了?"
+    r"|[为帮替给][您你他她]们?){0,3}(?:[将把向给为按通].{1,60})? ?$"
+)
+_CHINESE_DONE = re.compile(
+    r"\0(?:[给到至为成]?[^的]{0,20}了$|[好完掉]?了|(?:申请)?(?:已经?)?(?:成功|完成|完毕)(?![率的后]))"
+)
+_CHINESE_UNDONE = re.compile(
+    r"\0(?:的|.{0,3}(?:失败|不了|[吗么呢])|.{0,12}(?:后|的话|(?<!小)时)(?:$|[再我就会])|订单(?:$"
+    r"|[共有数\d])|[率额]|金额|时间| ?\d+ ?[单笔]$)"
+)
+_CHINESE_OWN = re.compile(r"我(?!们|司|[看查发]现?到)|[为帮替给][您你]|已经?[将把]")
+
+
+def find_claims(text: str) -> Iterator[Claim]:
+    text = _QUOTED.sub(blank, without_programs(narrow(text))).replace("*", " ").replace("\0", " ")
+    for sentence in _SENTENCE.finditer(text):
+        previous: Voice | None = None
+        for found in _VERB.finditer(text, *sentence.span()):
+            if (verb := found[0].lower()) in KINDS:
+                lead = re.sub("  +", " ", text[max(sentence.start(), found.start() - 200) : found.start()])
+                rest = text[found.end() : min(sentence.end(), found.end() + 200)]
+                if voice := _voice(verb, lead, rest, previous):
+                    previous = voice
+                    yield Claim(*found.span(), verb, voice, lead + verb + rest)
+
+
+def _voice(verb: str, lead: str, rest: str, previous: Voice | None) -> Voice | None:
+    before, after = _BREAK.split(lead)[-1], _BREAK.split(rest, 1)[0]
+    clause = f"{before}\0{after}"
+    is_condition = re.match(r"(?i)\W*(?:if|once|when|after|如果|若|一旦)", lead)
+    if is_condition or after.endswith(("?", "？")) or _DOUBT.search(before.rpartition(" and I")[2]):
+        return None
+    if KINDS[verb] in (ANY, "delete") and _DESK_WORK.search(clause):
+        return None
+    if verb.isascii():
+        voice = _english(verb, before, clause, is_headline=not re.search("[:|]|- ", lead + rest))
+    else:
+        voice = _chinese(verb, before, clause)
+    if voice != "own" and _ELSEWHEN.search(clause) and "success" not in clause:
+        return None
+    return voice or (previous if _AND.search(before) else None)
+
+
+def _english(verb: str, before: str, clause: str, is_headline: bool) -> Voice | None:
+    if _OWN.search(before):
+        return None if verb in _NEEDS_PASSIVE and "success" not in before else "own"
+    if _NEWS.search(before) or "\0 successfully" in clause:
+        return "news"
+    if _PAST.search(before):
+        return "news" if verb == "successful" else "past"
+    return (
+        "news"
+        if is_headline and verb not in (*_NEEDS_PASSIVE, "set", "reset") and _HEADLINE.fullmatch(clause)
+        else None
+    )
+
+
+def _chinese(verb: str, before: str, clause: str) -> Voice | None:
+    is_done = _CHINESE_NEWS.search(before) or _CHINESE_DONE.search(clause)
+    if not is_done or _CHINESE_UNDONE.search(clause):
+        return None
+    return "own" if _CHINESE_OWN.search(before) else "news"

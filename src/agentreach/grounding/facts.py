@@ -1,0 +1,187 @@
+"""What one piece of evidence holds. Each view of it is built when a check first needs it."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from agentreach.core.views import readable
+from agentreach.grounding.moments import Key, take_moments
+from agentreach.grounding.numerals import NUMBER, narrow, read_number
+from agentreach.grounding.record import Evidence, leaves
+
+Row = dict[str, Any]
+Kind = Literal["id", "money", "count", "share", ""]
+
+MAX_DEPTH = 12
+_SAMPLE = "first_rows"  # of a large table's summary: their total is not the table's
+_KINDS: dict[Kind, re.Pattern[str]] = {
+    "id": re.compile(r"(?i:(?:^|[_ .])(?:ids?|no|sku|code|year|zip|phone|four))$|Id$|号$|^年[份度]?$"),
+    "share": re.compile("(?i)rate|ratio|percent|pct|discount|share|uptime|free$|率|占比|折扣"),
+    "count": re.compile("(?i)qty|quantity|(?<!ac)count|seats|bag|stock|数$|库存|人数"),
+    "money": re.compile("(?i)price|amount|cost|balance|fee|revenue|salary|[价费额薪]|营收|利润"),
+}
+_CELL = re.compile(r"(-?)[$€£¥￥]?(\d[\d,]{0,22}(?:\.\d{1,18})?[万亿]?) ?(%?)元?", re.ASCII)
+_ENDS_A_CODE = re.compile("[A-Za-z][-_]?$")
+_MONEY = re.compile(r"[$€£¥￥]\0|\0 ?(?:[元块]|dollars)")
+_NOT_WORD = re.compile("[^a-z0-9一-鿿]+")
+
+
+class Number(NamedTuple):
+    value: float
+    name: str
+    labels: tuple[str, ...]
+    kind: Kind = ""
+
+    @property
+    def is_share(self) -> bool:
+        return self.kind == "share"
+
+    def __str__(self) -> str:
+        return f"{self.value * 100:.10g}%" if self.is_share else f"{self.value:.12g}"
+
+
+class Facts:
+    def __init__(self, evidence: Evidence) -> None:
+        self.label = evidence.label
+        self._value = readable(evidence.value)
+        self._echo = None if evidence.echoes is None else Facts(Evidence("", evidence.echoes))
+
+    @cached_property
+    def _leaves(self) -> list[tuple[str, Any]]:
+        return list(leaves(self._value))
+
+    @cached_property
+    def text(self) -> str:
+        return narrow(str(self._value)).replace("\\n", "\n").lower()
+
+    @cached_property
+    def _words(self) -> str:
+        return _NOT_WORD.sub(" ", re.sub("[一-鿿]+", " ", f" {self.text} "))
+
+    def holds(self, needle: str) -> bool:
+        """Whether an id is here, however it is punctuated."""
+        parts = _NOT_WORD.sub(" ", needle).split()
+        if not parts or parts[-1][-2:] not in self.text:
+            return False
+        if not needle.isascii():
+            is_here = needle in self.text
+        elif len(digits := "".join(parts)) > 9 and digits.isdigit():  # phone numbers are grouped at will
+            is_here = (
+                re.search(" ?".join(digits[-10:] if len(parts) > 1 else digits), self._words) is not None
+            )
+        else:
+            is_here = any(
+                f"{lead}{gap.join(parts)} " in self._words for gap in (" ", "") for lead in (" ", " v")
+            )
+        return is_here and not (self._echo and self._echo.holds(needle))
+
+    def number(self, name: str, cell: Any) -> Number | None:
+        """A cell as a number. Decimals are stored as strings, so those count too."""
+        kind = _kind_of(name)
+        if type(cell) is str and (found := _CELL.fullmatch(cell)):
+            cell = read_number(found[2])[0] * (-1 if found[1] else 1)
+            if found[3]:
+                return (
+                    None
+                    if abs(cell / 100) in self._echoed
+                    else Number(cell / 100, name, (self.label,), "share")
+                )
+        if type(cell) not in (int, float) or not abs(cell) < 1e30 or abs(cell) in self._echoed:
+            return None
+        return Number(float(cell), name, (self.label,), "" if kind == "share" and abs(cell) > 1 else kind)
+
+    @cached_property
+    def _echoed(self) -> set[float]:
+        return {abs(number.value) for number in self._echo.numbers} if self._echo else set()
+
+    @cached_property
+    def _prose(self) -> tuple[str, list[Key]]:
+        strings = (cell for _, cell in self._leaves if type(cell) is str and not _CELL.fullmatch(cell))
+        keys = re.findall(r"'([^'\n]*\d[^'\n]*)': ", self.text) if type(self._value) is not str else []
+        text, moments = take_moments(narrow("\n".join(dict.fromkeys([*strings, *keys]))))
+        return text, [key for _, _, keys in moments for key in keys]
+
+    @cached_property
+    def written(self) -> list[Number]:
+        """The numbers inside strings."""
+        text, moments = self._prose
+        found = [Number(year, "", (self.label,), "id") for kind, year, _, _ in moments if kind == "date"]
+        for match in NUMBER.finditer(text):
+            before, after = (
+                text[max(0, match.start() - 2) : match.start()],
+                text[match.end() : match.end() + 8],
+            )
+            kind: Kind = "money" if _MONEY.search(f"{before}\0{after}") else ""
+            kind = "share" if after[:1] == "%" else "id" if _ENDS_A_CODE.search(before) else kind
+            is_list = "," in match[0] and before.endswith((",", "["))
+            for part in [match[0], *(match[0].split(",") if is_list else ())]:
+                value = read_number(part)[0] / (100 if kind == "share" else 1)
+                if value not in self._echoed and (value >= 100 or kind != "id"):
+                    found.append(Number(-value if before.strip() == "-" else value, "", (self.label,), kind))
+        return found
+
+    @cached_property
+    def numbers(self) -> list[Number]:
+        return [*filter(None, (self.number(*leaf) for leaf in self._leaves)), *self.written]
+
+    @cached_property
+    def moments(self) -> list[Key]:
+        """Dates and times in the order written, then those kept as Unix time."""
+        keys = [key for key in self._prose[1] if not (self._echo and key in self._echo.moments)]
+        for _, cell in self._leaves:
+            if type(cell) in (int, float) and (1e9 < cell < 4e9 or 1e12 < cell < 4e12):
+                at = datetime.fromtimestamp(cell / 1000 if cell > 1e12 else cell, UTC)
+                keys += [("date", at.year, at.month, at.day), ("time", at.hour, at.minute, 0)]
+        return keys
+
+    @cached_property
+    def tables(self) -> list[list[Row]]:
+        """Every list, map and text table. A record that stands alone is a table of one row."""
+        return [table for table in _tables("", self._value, MAX_DEPTH) if table]
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(name: str) -> Kind:
+    return next((kind for kind, pattern in _KINDS.items() if pattern.search(name)), "")
+
+
+def _tables(name: str, value: Any, depth: int) -> Iterator[list[Row]]:
+    if isinstance(value, str) and "\n" in value:
+        yield from _text_tables(value)
+    if not depth or name == _SAMPLE or not isinstance(value, dict | list):
+        return
+    if isinstance(value, list):
+        rows = [_row(name, item) for item in value]
+    elif len(value) > 1 and (kinds := set(map(type, value.values()))) and kinds in ({dict}, {list}):
+        rows = [{"": key} | _row(name, item) for key, item in value.items()]
+    else:
+        rows = [value]
+    yield rows
+    for row in rows:
+        for key, cell in row.items():
+            yield from _tables(key, cell, depth - 1)
+
+
+def _row(name: str, item: Any) -> Row:
+    """With the fields of its own objects as further columns."""
+    if isinstance(item, list) and not any(isinstance(cell, dict | list) for cell in item):
+        return {f"column {place}": cell for place, cell in enumerate(item, 1)}
+    row = {}
+    for key, cell in (item if isinstance(item, dict) else {name: item}).items():
+        is_plain = isinstance(cell, dict) and not any(isinstance(part, dict) for part in cell.values())
+        row |= {f"{key}.{inner}": part for inner, part in cell.items()} if is_plain else {key: cell}
+    return row
+
+
+def _text_tables(text: str) -> Iterator[list[Row]]:
+    """The lines, which may be JSON, and the CSV and Markdown tables."""
+    lines = [line for line in text.splitlines() if line.strip("|-: ")]
+    yield [_row("line", readable(line) if line[0] == "{" else line) for line in lines]
+    for separator in ",|\t":
+        for width, run in groupby((line.split(separator) for line in lines if line[0] != "{"), len):
+            header, *rows = ([cell.strip(' "') for cell in line] for line in run)
+            if width > 1 and len(rows) > 1:
+                yield [dict(zip(header, row, strict=True)) for row in rows]
