@@ -81,6 +81,7 @@ class Runtime:
         )
         self._models: dict[str | None, Model] = {None: model} if model else {}
         app = settings.app
+        store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.grants = Grants(store, self.registry, app)
         self.memories = Memories(store, scrubber, app)

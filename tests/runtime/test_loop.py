@@ -298,7 +298,7 @@ async def test_a_cancelled_error_from_a_hook_does_not_leave_its_task_running(ope
     reach = await open_reach([call("send"), "Finished."], [send])
     task_id = await reach.submit("Go.")
     await until(lambda: not reach.runtime.dispatcher.runs)
-    assert ((await reach.get(task_id)).status, runs) == ("failed", [])
+    assert ((await reach.get(task_id)).receipt[0].code, runs) == ("rule_failed", [])
 
 
 async def test_a_stream_raises_what_keeps_its_task_from_going_on(open_reach):

@@ -16,12 +16,15 @@ from agentreach.cli.common import SCRIPTED_MODEL
 from agentreach.cli.output import counted
 from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
 from agentreach.config import Settings
+from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
+from agentreach.core.views import timestamp
 from agentreach.models.base import ModelError
 from agentreach.models.load import LoadedModel, load_model
 from agentreach.models.probe import refused_tools
 from agentreach.models.settings import ModelSettings
+from agentreach.store import queues
 from agentreach.toolkit.agents import AgentTool
 
 _SECONDS_FOR_A_PART = 120
@@ -29,10 +32,30 @@ _MAX_REFUSALS = 5
 _NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it is
 
 
+Status = Literal["ok", "warning", "error"]
+
+
 class Finding(Struct, frozen=True):
     part: str
-    status: Literal["ok", "warning", "error"]
+    status: Status
     detail: str
+
+
+def _state_of_queue(name: str, workers: int, backlog: queues.Backlog | None) -> tuple[Status, str]:
+    waiting = (
+        f"{counted(backlog.tasks, 'task')} waiting since {timestamp(backlog.since)}"
+        if backlog
+        else "no task waiting"
+    )
+    if workers:
+        return "ok", f"{counted(workers, 'worker')}, {waiting}"
+    if name == DEFAULT_QUEUE:  # a program may be about to resume them
+        return (
+            "warning",
+            f"It has no worker, and {waiting}. Run `reach resume`, `reach serve` or `reach worker`.",
+        )
+    status: Status = "error" if backlog else "warning"
+    return status, f"It has no worker, and {waiting}. Run `reach worker --queue {name}`."
 
 
 class Doctor:
@@ -64,6 +87,8 @@ class Doctor:
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
         for tool in self._tools:
             self._check_schemas(tool)
+        if not (self._has_failed("store", "app") or missing_store(self._sections)):
+            await self._queues()
         for part, model, tools in self._models_with_tools():
             await self._check(part, partial(self._takes_tools, model, tools))
         for name in sorted({*settings.credentials, *filter(None, (it.credential for it in self._tools))}):
@@ -96,6 +121,16 @@ class Doctor:
             return f"the first task will create {path}"
         async with Reach(**settings) as reach:
             return f"{reach.runtime.store.db.place}, with {counted(len(await reach.waits()), 'open wait')}"
+
+    async def _queues(self) -> None:
+        """Those that hold tasks, or that a tool names."""
+        async with Reach(**store_settings(self._config)) as reach:
+            store, app = reach.runtime.store, reach.settings.app
+            backlogs = await store.db.read(lambda tx: queues.backlogs(tx, app, store.nodes))
+            named = {tool.queue for tool in self._tools if tool.enabled and not store.serves(tool.queue)}
+            for name in sorted(named | backlogs.keys()):
+                workers = await store.db.read(partial(queues.workers, app=app, queue=name, nodes=store.nodes))
+                self._add(f"queues.{name}", *_state_of_queue(name, len(workers), backlogs.get(name)))
 
     async def _model(self) -> None:
         settings = self._settings().model
@@ -220,7 +255,7 @@ class Doctor:
         except Exception as error:  # from a user's own connector
             self._add(part, "error", f"{type(error).__name__}: {error}")
 
-    def _add(self, part: str, status: Literal["ok", "warning", "error"], detail: str) -> None:
+    def _add(self, part: str, status: Status, detail: str) -> None:
         self._findings.append(Finding(part, status, self._scrubber.text(detail.removeprefix(f"{part}: "))))
 
     def _has_failed(self, *parts: str) -> bool:

@@ -1,10 +1,17 @@
 """In a cluster, a task moves to a worker of the queue that its next action needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from agentreach.agent.deciding import Action, AskModel, CheckAnswer, RunCalls
 from agentreach.agent.loop import Loop
-from agentreach.core.events import DEFAULT_QUEUE, CallProgressed
+from agentreach.core.events import DEFAULT_QUEUE, CallFinished, CallProgressed, Event
+from agentreach.core.outcome import refusal
+from agentreach.core.state import TaskState
+from agentreach.store import queues as queue_table
+from agentreach.store.database import Transaction
+from agentreach.store.store import Store
 
 _WAITING = "Waiting for a worker of"
 
@@ -27,6 +34,27 @@ class QueuedLoop(Loop):
         last = ledger.state.events[-1]
         is_bounced = isinstance(last, CallProgressed) and last.message.startswith(_WAITING)
         if isinstance(action, RunCalls) and queues[0] != DEFAULT_QUEUE and not is_bounced:
-            ledger.record(CallProgressed(action.call_ids[0], f'{_WAITING} "{queues[0]}".'))
+            await ledger.commit(partial(_join, ledger.store, action.call_ids[0], queues[0]))
+            if ledger.state.calls[action.call_ids[0]].outcome:
+                return None
         await ledger.flush()
         raise NeededElsewhere(queues[0], is_bounced)
+
+
+def why_full(tx: Transaction, store: Store, app: str, queue: str) -> str | None:
+    """None if a call for this queue can run here, or has room to wait."""
+    if store.serves(queue) or queue_table.length(tx, app, queue, store.nodes.own) < store.queue_size:
+        return None
+    return (
+        f'{store.queue_size} tasks already wait for a worker of "{queue}". '
+        f"Try again later, or start one with `reach worker --queue {queue}`."
+    )
+
+
+def _join(store: Store, call_id: str, queue: str, tx: Transaction, state: TaskState) -> Sequence[Event]:
+    """A call that has been approved or attempted always gets back in."""
+    call = state.calls[call_id]
+    if not (call.approval or call.attempts) and (reason := why_full(tx, store, state.started.app, queue)):
+        return [CallFinished(call_id, refusal("queue_full", reason, retryable=True))]
+    queue_table.join(tx, state.id, queue)
+    return [CallProgressed(call_id, f'{_WAITING} "{queue}".')]

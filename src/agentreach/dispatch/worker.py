@@ -23,9 +23,12 @@ from agentreach.dispatch.settling import Settler
 from agentreach.store import listing
 from agentreach.store.database import Transaction
 from agentreach.store.news import DEADLINES
+from agentreach.store.queues import enlist
 from agentreach.store.store import Store
 
 log = logging.getLogger("agentreach")
+
+_ENLIST_SECONDS = 60
 
 
 class Worker(ABC):
@@ -40,7 +43,7 @@ class Worker(ABC):
     ) -> None:
         self._store, self._app, self._dispatcher, self._settler = store, app, dispatcher, settler
         self._families, self._scrubber = families, scrubber
-        self._concurrency = self._queue_size = 0
+        self._concurrency = 0
         self._loops: Jobs | None = None
         self._carried: dict[str, asyncio.Task[None]] = {}  # through an outage, by their root tasks
         store.watchers.append(self._notice_outage)
@@ -66,11 +69,10 @@ class Worker(ABC):
         """The loops that find tasks."""
 
     def start(self, concurrency: int, queue_size: int, queues: Sequence[str] = ()) -> None:
-        self._concurrency, self._queue_size = concurrency, queue_size
+        self._concurrency, self._store.queue_size = concurrency, queue_size
         if self._loops is None:
-            self._loops = Jobs(
-                self._work(queues) | {"Keeping deadlines": self._keep_deadlines}, self._scrubber
-            )
+            loops = {"Keeping deadlines": self._keep_deadlines, "Enlisting as a worker": self._stay_enlisted}
+            self._loops = Jobs(self._work(queues) | loops, self._scrubber)
             self._loops.start()
 
     async def drain(self) -> None:
@@ -121,13 +123,23 @@ class Worker(ABC):
             log.error("Task %s cannot go on for now: %s", task_id, error)
 
     def _check_room(self, queued: int) -> None:
-        if queued >= self._queue_size:
-            raise Busy(f"{self._queue_size} tasks are already queued. Try again shortly, or add a worker.")
+        if queued >= (size := self._store.queue_size):
+            raise Busy(f"{size} tasks are already queued. Try again shortly, or add a worker.")
 
     def _free_tasks(self, tx: Transaction) -> list[str]:
         return [
             task["id"] for task in listing.running_tasks(tx, self._app) if self._dispatcher.is_free(tx, task)
         ]
+
+    async def _stay_enlisted(self) -> None:
+        """For `reach doctor`. It is repeated, since a node that was cut off may have been struck off."""
+        store = self._store
+        while self._concurrency:
+            with suppress(ReachError):  # a failing store shows in the tasks' own errors
+                await store.db.write(
+                    lambda tx: enlist(tx, self._app, store.queues, store.nodes), synced=False
+                )
+            await asyncio.sleep(_ENLIST_SECONDS)
 
     async def _keep_deadlines(self) -> None:
         store, due_at = self._store, math.inf

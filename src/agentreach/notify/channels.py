@@ -14,7 +14,8 @@ from agentreach.core.clock import seconds_left
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.principal import Principal
-from agentreach.core.state import TaskState, fold
+from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.core.validation import validated
 from agentreach.core.views import plan_outcome
 from agentreach.dispatch.families import Families
@@ -22,7 +23,6 @@ from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
 from agentreach.notify.notices import Notice, Topic, notices, text_of
 from agentreach.notify.sender import RETRY_SECONDS, Sender
-from agentreach.store import journal
 from agentreach.store.cursors import Cursor
 
 log = logging.getLogger("agentreach")
@@ -96,14 +96,15 @@ class Channel(Sender):
 
     async def _tell(self, task_id: str, seen: int) -> int | None:
         """Returns how many of the task's events are dealt with, or None if all are that will ever be."""
-        if not (events := await self._store.db.read(lambda tx: journal.read(tx, task_id))):
-            return None  # pruned
-        state = fold(task_id, events)
+        try:
+            state = await self._store.load(task_id)
+        except (NotFound, Damaged):  # the first, if it was pruned
+            return None
         if state.started.trigger == self._principal.id and not await self._is_finished_with(state):
             return seen
         if not _is_notification(state.started) and self._settings.follows(state.started):
             since = max(self._cursor.began_at, self._store.clock() - _NEWS_SECONDS)
-            for notice in notices(state, events, seen, since):
+            for notice in notices(state, state.events, seen, since):
                 if notice.topic in self._settings.on:
                     await self._send(notice, state)
         return state.seq if state.is_open else None

@@ -16,6 +16,7 @@ from agentreach.store.database import Database, Transaction
 from agentreach.store.files import Files
 from agentreach.store.holds import Holds
 from agentreach.store.nodes import LocalNodes, Nodes
+from agentreach.store.queues import DEFAULT_QUEUE_SIZE
 from agentreach.store.sqlite import SqliteDatabase
 
 Clock = Callable[[], float]
@@ -35,6 +36,7 @@ class Store:
         self.clock, self.spans_machines = clock, is_postgresql(url)
         self.watchers: list[Watcher] = []
         self.queues = {DEFAULT_QUEUE}  # those that this node works on
+        self.queue_size = DEFAULT_QUEUE_SIZE  # how many tasks may wait in each queue
         self.stragglers: set[tuple[str, str]] = (
             set()
         )  # tasks and calls whose writes outlive their timeouts here
