@@ -109,6 +109,13 @@ async def test_what_cannot_be_read_is_named_and_what_is_out_of_reach_is_left(lib
     )
 
 
+async def test_documents_of_a_kind_that_is_not_read_are_named(library, wiki):
+    for name in ("报销制度.doc", "logo.png"):
+        (wiki / name).write_text("walruses")
+    found = await (await library()).search_knowledge("walruses", ToolContext())
+    assert found["not_searched"] == ['Of a kind that is not read (1): "wiki/报销制度.doc"']
+
+
 async def test_keywords_answer_until_the_passages_are_embedded_once(
     library, embeddings, tmp_path, monkeypatch
 ):

@@ -95,10 +95,39 @@ async def test_times_of_several_zones_are_ordered_as_instants(desk):
     await desk.store(
         [{"t": datetime(2026, 3, 1, 1, tzinfo=UTC)}, {"t": datetime(2026, 3, 1, 8, tzinfo=SHANGHAI)}]
     )
-    assert await desk.rows("FROM r1 ORDER BY t") == [
+    assert (await desk.ask("FROM r1 ORDER BY t", timezone="UTC")).outcome.data == [
         {"t": "2026-03-01T00:00:00Z"},
         {"t": "2026-03-01T01:00:00Z"},
     ]
+
+
+async def test_where_the_data_is_in_utc_a_day_begins_where_the_task_says(desk):
+    await desk.store([{"t": datetime(2026, 2, 28, 17, tzinfo=UTC)}])
+    task = await desk.ask("SELECT t::DATE AS day FROM r1", timezone="Asia/Shanghai")
+    assert task.outcome.data == [{"day": "2026-03-01"}]
+
+
+async def test_numbers_in_a_text_column_are_not_ranked_by_their_letters_unasked(desk):
+    await desk.store(
+        [{"k": k, "金额": it, "code": f"0{k}"} for k, it in enumerate(["¥9", "¥1,000", "20", "待定"])]
+    )
+    for sql in (
+        "FROM r1 ORDER BY 金额 DESC LIMIT 1",
+        "SELECT k, 金额 FROM r1 ORDER BY 2",
+        "SELECT 金额 AS v FROM r1 ORDER BY v",
+        "SELECT max(r1.金额) AS 金额 FROM r1",
+        "SELECT arg_max(k, 金额) FROM r1",
+        "SELECT rank() OVER (ORDER BY 金额) FROM r1",
+        "FROM r1 WHERE 金额 >= '10'",
+    ):
+        assert '"¥1,000" would rank below "¥9"' in await desk.refusal(sql, "bad_query")
+    for sql, first in {
+        "SELECT k, TRY_CAST(translate(金额, '¥,', '') AS DOUBLE) AS 金额 FROM r1 ORDER BY 金额 DESC": 1,
+        "FROM r1 ORDER BY 金额::VARCHAR": 2,
+        "FROM r1 WHERE 金额 <> '待定' ORDER BY code DESC": 2,
+        f"SELECT {'+'.join('k' * 400)} AS k FROM r1": 0,
+    }.items():
+        assert (await desk.rows(sql))[0]["k"] == first
 
 
 async def test_odd_and_colliding_column_names_each_keep_their_values(desk):

@@ -35,8 +35,9 @@ def query_tool(results: Results) -> TaskTool:
 
         handles = {mention.handle for mention in mentions(sql)}
         found = {handle: await find(context, handle) for handle in handles}
+        zone = context.ledger.state.started.timezone or "UTC"
         return await asyncio.wrap_future(
-            start_thread(lambda: run_query(results.engines, sql, found, context.stopped))
+            start_thread(lambda: run_query(results.engines, sql, found, zone, context.stopped))
         )
 
     return query_result

@@ -27,13 +27,13 @@ _decode_line = msgspec.json.Decoder(list[str | None] | Header | Failure).decode
 
 
 def run_query(
-    engines: Engines, sql: str, found: Mapping[str, StoredResult | str], stopped: threading.Event
+    engines: Engines, sql: str, found: Mapping[str, StoredResult | str], zone: str, stopped: threading.Event
 ) -> Table:
     """`found` has, for each handle in the query, its result or why there is none. This blocks."""
     sources, tables, not_tables = _sources(sql, found)
     aliases = query_names.aliases_for(source.types for source in sources)
     sql = query_names.with_aliases(query_names.with_tables(sql, tables), aliases)
-    job = Job(sql, sources, aliases, MEMORY_BYTES)
+    job = Job(sql, sources, aliases, MEMORY_BYTES, zone)
     lines = _lines(
         engines.running(job, stopped), lambda failure: query_errors.explained(failure, aliases, not_tables)
     )

@@ -17,6 +17,7 @@ import msgspec
 
 from agentreach.results import query_columns
 from agentreach.results.query_job import MOST_ROW_BYTES, READY, Failure, Header, Job, Source, quoted
+from agentreach.results.query_ordering import misordering
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -61,8 +62,8 @@ def _run(job: Job) -> bool:
             offsets: set[str] = set()
             for number, source in enumerate(job.sources):
                 tables[source.name] = _add(db, f"source{number}", source, job, offsets)
-            _lock(db, offsets)
-            _answer(db, job.sql)
+            _lock(db, offsets, job.zone)
+            _answer(db, job, tables)
     except (duckdb.Error, MemoryError, OSError) as error:
         _send(Failure(type(error).__name__, str(error), tables))
         return False
@@ -158,9 +159,9 @@ def _load(db: Connection, place: str, source: Source) -> None:
     db.execute(f"CREATE TABLE {place}offsets AS FROM unnest($1::VARCHAR[])", [offsets])
 
 
-def _lock(db: Connection, offsets: set[str]) -> None:
-    # Days begin where the data's own times say, and never where this machine happens to stand.
-    zone = f"GMT{min(offsets)}" if len(offsets) == 1 else "UTC"
+def _lock(db: Connection, offsets: set[str], task_zone: str) -> None:
+    # Days begin where the data's own times say, or else where they do for the person who asks.
+    zone = f"GMT{min(offsets)}" if len(offsets) == 1 else task_zone
     db.execute(f"SET TimeZone = {_literal(zone)}")
     # x / 0 is NULL, as JSON has no infinity.
     db.execute("SET ieee_floating_point_ops = false; SET error_on_division_by_zero = false")
@@ -170,11 +171,18 @@ def _lock(db: Connection, offsets: set[str]) -> None:
     db.execute("BEGIN TRANSACTION READ ONLY")
 
 
-def _answer(db: Connection, sql: str) -> None:
+def _answer(db: Connection, job: Job, tables: dict[str, dict[str, str]]) -> None:
+    sql = job.sql
     if [statement.type for statement in db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
         _send(Failure("NotOneSelect", "Send exactly one SELECT statement."))
         return
     relation = db.sql(sql)
+    in_sql = {
+        table: {job.aliases.get(it, it): kind for it, kind in own.items()} for table, own in tables.items()
+    }
+    if problem := misordering(db, sql, in_sql):
+        _send(Failure("RankedByLetters", problem, tables))
+        return
     types = [_table_type(str(kind)) for kind in relation.types]
     # As text, since DuckDB's Python values lose nanoseconds, months and some time zones.
     texts = [

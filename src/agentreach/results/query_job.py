@@ -24,6 +24,7 @@ class Job(Struct):
     sources: list[Source]
     aliases: dict[str, str]  # for the columns whose own names SQL cannot tell apart
     memory_bytes: int
+    zone: str  # the task's, for data that has none of its own
 
 
 class Header(Struct, tag=True):

@@ -118,6 +118,11 @@ class KnowledgeConnector(Connector):
         if problems:
             more = len(problems) - MAX_PROBLEMS
             found["not_searched"] = problems[:MAX_PROBLEMS] + [f"and {more:,} more files"] * (more > 0)
+        if unread := self._shelf.unread:
+            named = ", ".join(f'"{self._folders.label(path)}"' for path in unread[:MAX_PROBLEMS])
+            found.setdefault("not_searched", []).append(
+                f"Of a kind that is not read ({len(unread):,}): {named}"
+            )
         return found
 
     def _refreshed(self, context: ToolContext) -> tuple["Search | None", list[str]]:

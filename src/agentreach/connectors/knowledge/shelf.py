@@ -16,6 +16,8 @@ from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.knowledge.passages import Passage, passages_of
 
 SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".pdf", ".docx"}
+# Documents that may hold the answer too, so a search says that it has left them out.
+UNREAD_SUFFIXES = set(".doc .wps .odt .rtf .epub .html .htm .ppt .pptx .xls .xlsx .et .ods .csv".split())  # noqa: SIM905
 MAX_PASSAGES = 200_000
 
 _FORMAT = 2  # raise it when passages are cut differently
@@ -34,15 +36,21 @@ class Shelf:
         self._folders, self._database = folders, database
         self._scope = os.fsencode("\n".join(map(str, folders.roots)))
         self._entries: dict[Path, Entry] | None = None
+        self.unread: list[Path] = []
 
     def stamps(self) -> dict[Path, str]:
-        found = {}
+        """Of the documents that can be read. It notes the others in `unread`."""
+        found, unread = {}, []
         for path in self._folders.walk(self._folders.roots, deep=True):
-            # Word keeps a lock file, ~$name.docx, beside an open document.
-            if path.suffix.lower() in SUFFIXES and not path.name.startswith("~$") and path.is_file():
+            if path.name.startswith("~$"):  # the lock file that Word keeps beside an open document
+                continue
+            if path.suffix.lower() in UNREAD_SUFFIXES:
+                unread.append(path)
+            elif path.suffix.lower() in SUFFIXES and path.is_file():
                 with suppress(FileNotFoundError):
                     status = path.stat()
                     found[path] = f"{_FORMAT} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        self.unread = unread
         return found
 
     def refresh(self, stopped: threading.Event, progress: Callable[[str], None]) -> dict[Path, Entry]:

@@ -1,0 +1,92 @@
+"""Noticing a query that ranks numbers by their letters, because their column is text: "9" after "100"."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import duckdb
+import msgspec
+
+from agentreach.results.query_job import quoted
+
+Node = dict[str, Any]
+
+_SAMPLE_ROWS = 10_000
+# Each with the place of the argument that it ranks by.
+_RANKING = {
+    **dict.fromkeys(("min", "max", "median", "quantile", "quantile_disc"), 0),
+    **dict.fromkeys(("arg_min", "arg_max", "min_by", "max_by", "argmin", "argmax"), 1),
+}
+_COMPARING = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN")
+_MISORDERED = r"""
+    WITH sample AS (
+        SELECT DISTINCT text, TRY_CAST(regexp_replace(text, '[$¥￥€£元,%\s]', '', 'g') AS DOUBLE) AS number
+        FROM (SELECT {column} AS text FROM {table} WHERE {column} <> '' LIMIT {rows})
+    ), pairs AS (
+        SELECT text, number, lead(text) OVER by_letters AS next_text, lead(number) OVER by_letters AS next
+        FROM sample WHERE isfinite(number) WINDOW by_letters AS (ORDER BY text)
+    )
+    SELECT text, next_text FROM pairs
+    WHERE number > next AND (SELECT 2 * count(number) > count(*) FROM sample) ORDER BY text LIMIT 1"""
+
+
+def misordering(
+    db: duckdb.DuckDBPyConnection, sql: str, tables: Mapping[str, Mapping[str, str]]
+) -> str | None:
+    """What is wrong, and how to put it right. `tables` has each column's SQL type."""
+    if not any("VARCHAR" in columns.values() for columns in tables.values()):
+        return None
+    [(tree,)] = db.execute("SELECT json_serialize_sql($1::VARCHAR, skip_null := true)", [sql]).fetchall()
+    try:
+        ranked = _ranked_names(list(_nodes(msgspec.json.decode(tree))))
+    except RecursionError:  # a sum of some hundred terms is that deep, and may be honest
+        return None
+    found = [(table, name) for table, columns in tables.items() for name in columns if name.lower() in ranked]
+    typed = {name.lower() for table, name in found if tables[table][name] != "VARCHAR"}  # that may be meant
+    for table, name in found:
+        probe = _MISORDERED.format(column=quoted(name), table=quoted(table), rows=_SAMPLE_ROWS)
+        if name.lower() not in typed and (pairs := db.execute(probe).fetchall()):
+            larger, smaller = (text[:40] for text in pairs[0])
+            return (
+                f'{quoted(name)} is text, so "{larger}" would rank below "{smaller}". To rank by value, use '
+                f"TRY_CAST({quoted(name)} AS DOUBLE), after replace() of any symbols. "
+                f"To rank by letters, use {quoted(name)}::VARCHAR."
+            )
+    return None
+
+
+def _ranked_names(nodes: list[Node]) -> set[str]:
+    """A name that the query gives to something else, as in `v::INTEGER AS v`, is not the column's."""
+    aliased = {node["alias"].lower(): node for node in nodes if node.get("alias") and "class" in node}
+    names = set()
+    for ranked in chain.from_iterable(map(_ranked_by, nodes)):
+        name = _column_name(ranked)
+        meant = aliased.get(name, ranked)
+        names.add(name if meant.get("function_name") in _RANKING else _column_name(meant))
+    return names - {""}
+
+
+def _ranked_by(node: Node) -> Iterator[Node]:
+    yield from (order["expression"] for order in node.get("orders", ()))
+    if (place := _RANKING.get(node.get("function_name", ""))) is not None:
+        yield from (argument["expression"] for argument in node.get("arguments", [])[place : place + 1])
+    if str(node.get("type")).startswith(_COMPARING):
+        yield from (node[side] for side in ("left", "right", "input") if side in node)
+    for order in (order for modifier in node.get("modifiers", ()) for order in modifier.get("orders", ())):
+        literal = order["expression"].get("literal", {})
+        if literal.get("kind") == "INTEGER":  # ORDER BY 2
+            yield from node.get("select_list", [])[int(literal["text"]) - 1 :][:1]
+
+
+def _column_name(node: Node) -> str:
+    return str(node.get("column_names", [""])[-1]).lower()
+
+
+def _nodes(tree: Any) -> Iterator[Node]:
+    pending = [tree]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            yield part
+            pending += part.values()
+        elif isinstance(part, list):
+            pending += part
