@@ -71,7 +71,7 @@ async def test_the_pauses_grow_and_after_five_minutes_a_person_is_asked(open_rea
         while (wait := await first_wait(reach, task_id)).kind == "timer":
             pauses.append(wait.deadline - wait.opened_at)
             clock.advance(3600)  # time in which nothing asks does not count
-            await reach.resume()
+            await reach.get(task_id)  # which settles what is due
         assert pauses[:6] == sorted(pauses[:6]) and pauses[0] < 3 and 290 < sum(pauses) < 380
         assert (wait.kind, wait.rule, wait.done) == (
             "takeover",
@@ -79,12 +79,12 @@ async def test_the_pauses_grow_and_after_five_minutes_a_person_is_asked(open_rea
             ("create_invoice: made",),
         )
         await reach.settle(wait.id, "continue")
-        await reach.resume()
+        carrying = asyncio.create_task(reach.wait(task_id))
         wait = await first_wait(reach, task_id)
         assert wait.deadline - wait.opened_at < 3
         provider.faults = []
         clock.advance(3)
-        assert ((await reach.wait(task_id)).status, writes) == ("success", ["invoice"])
+        assert ((await carrying).status, writes) == ("success", ["invoice"])
 
 
 async def test_a_throttled_task_holds_no_worker_waits_as_asked_and_can_be_cancelled(open_reach):
@@ -149,6 +149,17 @@ async def test_the_fallback_takes_the_turns_for_as_long_as_the_first_model_asks_
         assert ((await reach.run("Invoice.")).status, len(first.requests)) == ("success", 1)
 
 
+async def test_a_users_own_model_that_loses_its_connection_is_asked_again(open_reach, short_pauses):
+    errors = [ConnectionResetError(), TimeoutError()]
+
+    def answer(_):
+        if errors:
+            raise errors.pop()
+        return "Hello."
+
+    assert (await (await open_reach([answer])).run("Hello.")).result == "Hello."
+
+
 @pytest.mark.sqlite
 async def test_the_command_says_why_it_waits_and_its_task_outlives_a_kill(tmp_path, open_reach, clock):
     with Provider("compatible", "Hello.") as provider:
@@ -161,6 +172,7 @@ async def test_the_command_says_why_it_waits_and_its_task_outlives_a_kill(tmp_pa
             said = await asyncio.to_thread(next, (it for it in process.stderr if "asked again" in it), "")
             process.send_signal(signal.SIGKILL)
         assert "Slow down" in said
-        clock.advance(125)
         reach = await open_reach(provider.settings())
+        [wait] = await reach.waits()
+        clock.advance(wait.deadline - clock() - 0.3)
         assert [task.result for task in await reach.resume()] == ["Hello."]

@@ -126,7 +126,9 @@ class Thinker:
         except (ModelError, Interrupted):
             raise
         except Exception as error:  # from a user's own model class
-            raise ModelError(f"{type(error).__name__}: {error}", "rejected") from error
+            may_pass = isinstance(error, ConnectionError | TimeoutError)
+            message = f"{type(error).__name__}: {error}"
+            raise ModelError(message, "unavailable" if may_pass else "rejected") from error
         seconds = round(time.perf_counter() - began, 4)
         scrubbed = self._scrubbed(reply)
         calls = tuple(calls_of(self._mind.services.registry, self._ledger.state, scrubbed))

@@ -16,6 +16,7 @@ from agentreach.core.events import Event
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
+from agentreach.core.waits import MODEL_UNAVAILABLE
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.jobs import Job, Jobs
@@ -27,6 +28,8 @@ from agentreach.store.queues import enlist
 from agentreach.store.store import Store
 
 log = logging.getLogger("agentreach")
+
+_MAX_WAITS_READ = 100_000
 
 _ENLIST_SECONDS = 60
 
@@ -83,7 +86,7 @@ class Worker(ABC):
             await asyncio.wait(carried)
 
     async def catch_up(self, concurrency: int = 64) -> list[TaskState]:
-        """One pass over what needs a worker now."""
+        """One pass over what needs a worker now. Unless we serve, it lasts through a model's outage."""
         await self._settler.expire_overdue()
         slots = asyncio.Semaphore(concurrency)
 
@@ -92,10 +95,14 @@ class Worker(ABC):
                 state = await self._families.advance(task_id)
                 while state.started.parent_wait and state.started.parent and not state.is_open:
                     state = await self._families.advance(state.started.parent)
+                self._notice_outage(state)
                 return state
 
-        finishing = [asyncio.create_task(finish(it)) for it in await self._store.db.read(self._free_tasks)]
+        due = await self._store.db.read(lambda tx: [*self._free_tasks(tx), *self._tasks_in_outage(tx)])
+        finishing = [asyncio.create_task(finish(task_id)) for task_id in due]
         await asyncio.gather(*finishing, return_exceptions=True)  # one that fails must not stop the rest
+        if self._carried:
+            await asyncio.wait(self._carried.values())
         roots: dict[str, TaskState] = {}
         for task in finishing:
             try:
@@ -105,7 +112,11 @@ class Worker(ABC):
                 log.error("%s", error)
         return list(roots.values())
 
-    def _notice_outage(self, state: TaskState, new: Sequence[Event]) -> None:
+    def _tasks_in_outage(self, tx: Transaction) -> list[str]:
+        waits = [] if self.is_serving else listing.open_waits(tx, self._app, limit=_MAX_WAITS_READ)
+        return [wait.task_id for wait in waits if (wait.kind, wait.rule) == ("timer", MODEL_UNAVAILABLE)]
+
+    def _notice_outage(self, state: TaskState, new: Sequence[Event] = ()) -> None:
         """A submitted task goes on in the background, also where nothing serves and so keeps deadlines."""
         if state.outage.failures and state.waits and not self.is_serving and state.root not in self._carried:
             self._carried[state.root] = asyncio.create_task(self._carry(state.root))
