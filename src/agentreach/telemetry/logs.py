@@ -34,7 +34,7 @@ class Line:
 def log_commit(state: TaskState, new: Sequence[Event]) -> None:
     if state.outage.failures:  # a warning, or a program that waits for its task would seem to hang
         for event in new:
-            if isinstance(event, WaitOpened):
+            if isinstance(event, WaitOpened) and event.wait.kind == "timer":
                 log.warning("Task %s waits. %s", state.id, event.wait.reason)
     if log.isEnabledFor(logging.INFO):
         for event in new:
