@@ -20,7 +20,7 @@ from agentreach.config import Settings, read_config
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ReachError
 from agentreach.core.events import Call, CancelRequested
-from agentreach.core.principal import APPROVER, AUDITOR, EMITTER, OPERATOR, Principal
+from agentreach.core.principal import APPROVER, AUDITOR, EMITTER, OPERATOR, Principal, identify
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState
 from agentreach.core.validation import validated
@@ -105,11 +105,7 @@ class Reach:
 
     def principal(self, who: Who) -> Principal:
         """A name gets the roles that `[principals]` gives it."""
-        if isinstance(who, Principal):
-            return who
-        return Principal(
-            who, tuple(self.settings.principals.get(who, OPERATOR.roles if who == OPERATOR.id else ()))
-        )
+        return identify(who, self.settings.principals)
 
     # Starting tasks
 

@@ -46,13 +46,14 @@ from agentreach.notify.webhooks import Webhooks
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
+from agentreach.policy.rights import Rights
 from agentreach.registry.registry import Registry
 from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
 from agentreach.toolkit.tools import Tool
-from agentreach.triggers.engine import Triggers
+from agentreach.triggers.engine import Triggers, principals_of
 from agentreach.triggers.launching import Launcher
 from agentreach.triggers.scheduling_tools import scheduling_tools
 from agentreach.triggers.sources.base import Inlet
@@ -94,11 +95,13 @@ class Runtime:
         self.vault = Vault(sources, store, scrubber, app)
         folders = AllowedFolders(assembly.shared_folders(settings, opened, tools))
         policy = Policy(settings.policy, self.grants, store)
+        self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
         self.services = Services(
             app,
             store,
             self.registry,
             policy,
+            self.rights,
             self.results,
             self.vault,
             scrubber,
@@ -128,7 +131,13 @@ class Runtime:
             self.mind, self.dispatcher, self.worker, app, limits, settings.timezone, self.webhooks.check
         )
         self.sequences = Sequences(self.services, self.intake, app)
-        self.triggers = Triggers(settings.triggers, store, app, Launcher(self.intake, self.sequences))
+        self.triggers = Triggers(
+            settings.triggers,
+            self.services,
+            self.grants,
+            Launcher(self.intake, self.sequences),
+            settings.timezone,
+        )
         self.sources = Sources(settings.sources, self._inlet, scrubber)
         self.channels = [
             Channel(name, table, app, self.services, self.intake, self.families)

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Literal
 
 from agentreach.core.calls import CallState
+from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
 from agentreach.core.views import plan_outcome
 
@@ -68,6 +69,8 @@ def next_action(state: TaskState) -> Action | None:
         return _with_calls(state, unfinished)
     if state.started.plan is not None:
         return _after_plan(state)
+    if state.started.principal.is_revoked:
+        return Finish("failed", code="key_revoked", message=revoked_message(state.started.principal))
     if state.started.data is not None and not state.turns:
         return ReadData()
     if state.turns and not state.turns[-1].calls and not state.turns[-1].returned:

@@ -49,6 +49,8 @@ class Loop:
     async def run(self) -> None:
         """Returns when the task has ended or waits, or when its worker is shutting down."""
         ledger = self._ledger
+        if changed := await self._pipeline.services.rights.change(ledger.state):
+            ledger.record(changed)
         while (action := next_action(ledger.state)) and (ledger.state.cancelling or not ledger.is_stopped):
             with suppress(Interrupted):
                 await self._perform(action)

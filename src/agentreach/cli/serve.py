@@ -16,6 +16,7 @@ from agentreach.cli.common import (
 
 if TYPE_CHECKING:
     from agentreach import Reach
+    from agentreach.core.keys import ApiKey
     from agentreach.server.keys import Keys
 
 app = typer.Typer()
@@ -76,7 +77,7 @@ def create(
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
         wanted = given(roles=_names(role), scopes=_names(scope), days=days)
         key, token = await _keys(reach).create(principal, **wanted)
-        return key.to_json(reach), token
+        return _key_json(key, reach), token
 
     key, token = with_reach(config, work)
     if as_json:
@@ -91,7 +92,7 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the keys, without their tokens."""
 
     async def work(reach: "Reach") -> list[dict[str, Any]]:
-        return [key.to_json(reach) for key in await _keys(reach).all()]
+        return [_key_json(key, reach) for key in await _keys(reach).all()]
 
     found = with_store(config, work)
     if as_json:
@@ -109,7 +110,7 @@ def revoke(
     """Stop a key at once, also on running servers."""
 
     async def work(reach: "Reach") -> dict[str, Any]:
-        return (await _keys(reach).revoke(key)).to_json(reach)
+        return _key_json(await _keys(reach).revoke(key), reach)
 
     typer.echo(_line(with_store(config, work)))
 
@@ -118,6 +119,12 @@ def _keys(reach: "Reach") -> "Keys":
     from agentreach.server.keys import Keys
 
     return Keys(reach.runtime.store, reach.settings.app)
+
+
+def _key_json(key: "ApiKey", reach: "Reach") -> dict[str, Any]:
+    from agentreach.server.keys import key_json
+
+    return key_json(key, reach)
 
 
 def _names(options: list[str] | None) -> list[str] | None:

@@ -82,7 +82,13 @@ def list_schedules(
         print_json(found)
     else:
         rows = [
-            (it.name, _cause(it.timing), _time(*it.next_runs[:1]), it.last_task, _work(it.timing))
+            (
+                it.name,
+                _cause(it.timing),
+                "key revoked" if it.stopped else _time(*it.next_runs[:1]),
+                it.last_task,
+                _work(it.timing),
+            )
             for it in found
         ]
         print_table(["name", "when", "next run", "last task", "work"], rows, "There are no schedules.")

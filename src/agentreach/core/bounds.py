@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import did_you_mean
+from agentreach.core.fields import Fields
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
@@ -44,32 +45,51 @@ class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return None
 
 
-def parse_bounds(bounds: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Bound]:
-    for name in (path.partition(".")[0] for path in bounds):
-        if parameters and name not in parameters:
-            raise ValueError(f'bounds name "{name}", which is no parameter. {did_you_mean(name, parameters)}')
+def parse_bounds(bounds: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Bound]:
+    """`schema` is that of the tool's arguments."""
+    for path in bounds:
+        _check_path(path, Fields(schema))
     try:
         return msgspec.convert(msgspec.to_builtins(dict(bounds)), dict[str, Bound])
     except msgspec.ValidationError as error:
         raise ValueError(f"bounds take min, max and allow (a list) for each argument. {error}") from None
 
 
-def first_objection(bounds: Mapping[str, Bound], arguments: Mapping[str, Any]) -> str | None:
+def first_objection(
+    bounds: Mapping[str, Bound], arguments: Mapping[str, Any], schema: Mapping[str, Any]
+) -> str | None:
     """Why the arguments are out of bounds, if they are. A name may be a path, such as `items.quantity`."""
-    for name, bound in bounds.items():
-        if problem := bound.objection(_values_at(arguments, name.split("."))):
-            return f"{name}: {problem}"
+    for path, bound in bounds.items():
+        name, *steps = path.split(".")
+        values, fields = _items([arguments.get(name)]), Fields(schema).below(name)
+        for step in steps:
+            # Only the schema can tell a field that was left out from one that is spelt differently.
+            is_declared, fields = step in fields.names, fields.below(step)
+            if not all(isinstance(it, Mapping) and (is_declared or step in it) for it in values):
+                return f'{path}: there is no field "{step}" to hold to this bound'
+            default = fields.default
+            values = _items([it.get(step, default) for it in values])
+        if problem := bound.objection(values):
+            return f"{path}: {problem}"
     return None
 
 
-def _values_at(value: Any, path: list[str]) -> list[Any]:
+def _check_path(path: str, fields: Fields) -> None:
+    steps = path.split(".")
+    for depth, step in enumerate(steps):
+        is_open = fields.is_open if depth else not fields.names
+        if step not in fields.names and not (step and is_open):
+            what = f'field of "{".".join(steps[:depth])}"' if depth else "parameter"
+            hint = did_you_mean(step, fields.names) if fields.names else "It has no fields."
+            raise ValueError(f'bounds name "{step}", which is no {what}. {hint}')
+        fields = fields.below(step)
+
+
+def _items(value: Any) -> list[Any]:
+    """Without nulls, and with the items of lists in their place."""
     if isinstance(value, list):
-        return [found for item in value for found in _values_at(item, path)]
-    if value is None:
-        return []
-    if path and isinstance(value, Mapping):
-        return _values_at(value.get(path[0]), path[1:])
-    return [value]
+        return [found for item in value for found in _items(item)]
+    return [] if value is None else [value]
 
 
 def _matches(allowed: Any, value: Any) -> bool:

@@ -105,6 +105,12 @@ class AccessGranted(Entry):
     tool: str
 
 
+class PrincipalChanged(Entry):
+    """The principal's roles have changed since the task began, or its key is revoked."""
+
+    principal: Principal
+
+
 class ModelReplied(Entry):
     reply: Reply
     calls: tuple[Call, ...] = ()  # one for each of the reply's
@@ -236,6 +242,7 @@ Event = (
     | ToolsOffered
     | ToolsFound
     | AccessGranted
+    | PrincipalChanged
     | ModelReplied
     | ModelFailed
     | HistoryCompacted

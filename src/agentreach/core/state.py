@@ -7,6 +7,8 @@ event about a call that has ended in the meantime changes nothing.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from agentreach.core.calls import CallState, Turn
 from agentreach.core.codec import to_text
 from agentreach.core.events import (
@@ -25,6 +27,7 @@ from agentreach.core.events import (
     ModelReplied,
     NoteKept,
     OutsideTextSeen,
+    PrincipalChanged,
     Status,
     TaskEnded,
     TaskStarted,
@@ -36,6 +39,7 @@ from agentreach.core.events import (
 )
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
+from agentreach.core.principal import Principal
 from agentreach.core.waits import MODEL_UNAVAILABLE, Settler, Wait
 
 POLLING_SECONDS = 5  # a call that takes this long may be waiting for something, so it can be repeated
@@ -63,7 +67,7 @@ class Outage:
 @dataclass(slots=True, eq=False)
 class TaskState:
     id: str
-    started: TaskStarted
+    started: TaskStarted  # with its principal as it is now
     events: list[Event] = field(default_factory=list)  # those that are folded in
     status: Status = "running"
     updated_at: float = 0
@@ -91,10 +95,12 @@ class TaskState:
     records: int = 0
     effects: dict[str, str] = field(default_factory=dict)  # writes that succeeded, with their call ids
     sensitive_calls_at: list[float] = field(default_factory=list)
+    first_principal: Principal = field(init=False)
     _seen: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.events.append(self.started)
+        self.first_principal = self.started.principal
         self.updated_at, self.outside_text = self.started.at, self.started.outside_text
         if self.started.plan is not None:
             turn = Turn(None)
@@ -171,6 +177,8 @@ class TaskState:
                 self.notes[event.name] = event.text
             case AccessGranted():
                 self.granted_tools.add(event.tool)
+            case PrincipalChanged():
+                self.started = replace(self.started, principal=event.principal)
             case CancelRequested():
                 self.cancelling = True
             case TaskEnded():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,12 +16,14 @@ from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.views import timestamp
 from agentreach.core.waits import DECISIONS, Wait, task_of
+from agentreach.core.zones import local_time
 from agentreach.dispatch.approvals import approve
 from agentreach.execution.endings import bodies, finished, given_value
 from agentreach.execution.invocation import Ending
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stragglers import life_of_attempt
 from agentreach.policy import access
+from agentreach.policy.rights import shown_by
 from agentreach.store import listing
 from agentreach.store.nodes import LIVING
 
@@ -62,7 +63,11 @@ class Settler:
                 return [settled, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
             return [settled, CancelRequested(by.id)] if decision == "stop" else [settled]
 
-        return await self._store.amend(state.id, decide, bodies(call.id, ending) if call and ending else None)
+        return await self._store.amend(
+            state.id,
+            lambda state: [*shown_by(by, state), *decide(state)],
+            bodies(call.id, ending) if call and ending else None,
+        )
 
     async def find(self, wait_id: str, by: Principal) -> tuple[TaskState, Wait]:
         try:
@@ -134,14 +139,14 @@ def _expiry(state: TaskState, now: float) -> list[Event]:
         if wait.deadline and wait.deadline <= now:
             events.append(WaitSettled(wait.id, "expired", "runtime"))
             if wait.call_id:
-                events.append(CallFinished(wait.call_id, _at_deadline(wait, now)))
+                events.append(CallFinished(wait.call_id, _at_deadline(wait, now, state.started.timezone)))
     return events
 
 
-def _at_deadline(wait: Wait, now: float) -> Outcome:
+def _at_deadline(wait: Wait, now: float, zone: str | None) -> Outcome:
     when = timestamp(wait.deadline or now)
     if wait.kind == "timer":
-        local = datetime.fromtimestamp(now).astimezone().isoformat(timespec="seconds")
+        local = local_time(now, zone).isoformat(timespec="seconds")
         return Outcome("success", message=f"The wait is over. It is now {local}.", source="runtime")
     if wait.kind == "callback":
         message = f"The job had not called back by {when}. It may still be running."

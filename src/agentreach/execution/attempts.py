@@ -23,6 +23,7 @@ from agentreach.execution.endings import capture_for, from_captured, summarised
 from agentreach.execution.invocation import Ending, Invocation, Step
 from agentreach.execution.reporting import Reporter
 from agentreach.execution.stragglers import follow_straggler
+from agentreach.policy.policy import barred
 from agentreach.registry.task_tools import Pending, TaskTool
 from agentreach.results.capture import is_lazy
 from agentreach.results.spool import ResultError
@@ -72,6 +73,10 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
             return ()
         if not invocation.services.registry.is_current(tx, tool):  # it may have been disabled
             return ()
+        if changed := invocation.services.rights.change_in(tx, state):
+            return [changed]
+        if proposal.principal != state.started.principal or barred(tool, state):  # a call beside it found out
+            return ()
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":
             return ()
@@ -98,7 +103,8 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
         return [intent, *(also(tx, state) if also else ())]
 
     # A read can be run again, so its intent shares the sync of its outcome.
-    return not ledger.is_stopped and bool(await ledger.commit(decide, synced=tool.writes))
+    committed = () if ledger.is_stopped else await ledger.commit(decide, synced=tool.writes)
+    return any(isinstance(event, CallStarted) for event in committed)
 
 
 def next_handle(tx: Transaction, state: TaskState) -> str:

@@ -20,6 +20,7 @@ from agentreach.grounding.verdict import Verdict
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
 from agentreach.policy.proposal import ProposedCall
+from agentreach.policy.rights import Rights
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskContext
 from agentreach.results.capture import Captured
@@ -43,6 +44,7 @@ class Services:
     store: Store
     registry: Registry
     policy: Policy
+    rights: Rights
     results: Results
     vault: Vault
     scrubber: Scrubber

@@ -11,6 +11,7 @@ from agentreach.core.bounds import Bound, first_objection, parse_bounds
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.grants import Grant
 from agentreach.core.principal import APPROVER, OPERATOR, Principal
+from agentreach.core.state import TaskState
 from agentreach.policy.access import require_role
 from agentreach.policy.proposal import ProposedCall
 from agentreach.registry.registry import Registry
@@ -48,10 +49,11 @@ class Grants:
             contract=found.contract_hash,
             trigger=trigger or None,
             principal=principal or None,
-            bounds=_checked(bounds or {}, found.parameters.get("properties", {})),
+            bounds=_checked(bounds or {}, found.parameters),
             expires_at=until.timestamp(),
             created_at=now,
             created_by=by.id,
+            ends_with_schedule="/" in (trigger or ""),
         )
         await self._store.db.write(lambda tx: self._documents.put(tx, grant.id, grant, grant.tool))
         return grant
@@ -66,22 +68,45 @@ class Grants:
         def revoke(tx: Transaction) -> Grant:
             for grant in self._documents.all(tx):
                 if grant.id == grant_id:
-                    if not grant.revoked_at:
-                        grant = msgspec.structs.replace(
-                            grant, revoked_at=self._store.clock(), revoked_by=by.id
-                        )
-                        self._documents.put(tx, grant.id, grant, grant.tool)
-                    return grant
+                    return self._revoke(tx, grant, by.id)
             raise NotFound(f'No grant "{grant_id}". `reach grants list` shows them.')
 
         return await self._store.db.write(revoke)
 
-    def covering(self, tx: Transaction, call: ProposedCall, trigger: str | None) -> Grant | None:
-        now = self._store.clock()
+    def end_with_schedule(self, tx: Transaction, name: str, by: str, last_task: str | None = None) -> None:
+        """So that they do not cover a new schedule of that name. The `last_task` may still use them."""
+        for grant in self._documents.all(tx):
+            if grant.trigger == name and not grant.task_id:
+                if last_task:
+                    self._documents.put(
+                        tx, grant.id, msgspec.structs.replace(grant, task_id=last_task), grant.tool
+                    )
+                else:
+                    self._revoke(tx, grant, by)
+
+    def end_leftovers(self, tx: Transaction, name: str) -> None:
+        """Before a schedule is made. 0.1.0 left the grants of a deleted one in force."""
+        for grant in self._documents.all(tx):
+            if grant.trigger == name and not (grant.ends_with_schedule or grant.task_id):
+                self._revoke(tx, grant, "runtime")
+
+    def _revoke(self, tx: Transaction, grant: Grant, by: str) -> Grant:
+        if not grant.revoked_at:
+            grant = msgspec.structs.replace(grant, revoked_at=self._store.clock(), revoked_by=by)
+            self._documents.put(tx, grant.id, grant, grant.tool)
+        return grant
+
+    def covering(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Grant | None:
+        now, trigger = self._store.clock(), state.started.trigger
         for grant in self._documents.of(tx, call.tool.name):
             is_for_caller = grant.trigger in (None, trigger) and grant.principal in (None, call.principal.id)
             is_current = grant.status(now) == "active" and grant.contract == call.tool.contract_hash
-            if is_for_caller and is_current and _is_within(grant.bounds, call):
+            if (
+                is_for_caller
+                and is_current
+                and grant.task_id in (None, state.root)
+                and _is_within(grant.bounds, call)
+            ):
                 return grant
         return None
 
@@ -92,7 +117,7 @@ def _is_within(bounds: Mapping[str, Bound], call: ProposedCall) -> bool:
     for name, value in call.arguments.items() if bounds else ():
         if name not in free and value not in (None, [], call.tool.defaults.get(name)):
             return False
-    return first_objection(bounds, call.arguments) is None
+    return first_objection(bounds, call.arguments, call.tool.parameters) is None
 
 
 def _checked(bounds: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Bound]:

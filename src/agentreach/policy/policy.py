@@ -2,6 +2,7 @@
 
 from agentreach.core.bounds import first_objection
 from agentreach.core.calls import CallState
+from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
@@ -20,6 +21,8 @@ _ORDINARY = Verdict("run", "risk", "L1 calls that a user asked for run unasked."
 def barred(tool: Tool, state: TaskState) -> Verdict | None:
     """Whether the tool is closed to this task, whatever the arguments."""
     principal = state.started.principal
+    if principal.is_revoked:
+        return Verdict("deny", "key_revoked", revoked_message(principal))
     if not tool.enabled:
         return Verdict("deny", "tool_disabled", f'"{tool.name}" is disabled.')
     if not principal.may_use(tool.roles) and tool.name not in state.granted_tools:
@@ -36,7 +39,7 @@ def barred(tool: Tool, state: TaskState) -> Verdict | None:
 
 
 def out_of_bounds(call: ProposedCall) -> Verdict | None:
-    objection = first_objection(call.tool.checked_bounds, call.arguments)
+    objection = first_objection(call.tool.checked_bounds, call.arguments, call.tool.parameters)
     return Verdict("deny", "bounds", f"{objection}.") if objection else None
 
 
@@ -102,7 +105,7 @@ class Policy:
             needed = Verdict("confirm", "outside_text", reason)
         else:
             return _ORDINARY
-        if grant := self._grants.covering(tx, call, state.started.trigger):
+        if grant := self._grants.covering(tx, call, state):
             return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
         return needed
 

@@ -3,10 +3,11 @@
 Every change at run time raises the stored revision, so one look-up tells whether to reload.
 """
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -167,9 +168,17 @@ class Registry:
             return Family(record, self._code[record.name], in_code=True)
         made = known.originals if known else {}
         originals = {
-            version: made.get(version) or self.http.tool(it) for version, it in record.declared.items()
+            version: made.get(version) or self._registered(it) for version, it in record.declared.items()
         }
         return Family(record, originals, in_code=False)
+
+    def _registered(self, definition: Mapping[str, Any]) -> Tool:
+        """A stored tool whose bounds are refused must neither run without them nor stop the app."""
+        try:
+            return self.http.tool(definition)
+        except ConfigError as error:
+            log.error("%s It is off until you register and promote a corrected version.", error)
+            return dataclasses.replace(self.http.tool({**definition, "bounds": {}}), enabled=False)
 
     def _arrange(self) -> None:
         stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}

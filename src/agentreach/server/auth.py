@@ -12,9 +12,10 @@ from filelock import FileLock
 
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError
+from agentreach.core.keys import Scope
 from agentreach.core.principal import OPERATOR
 from agentreach.reach import Reach
-from agentreach.server.caller import Caller, Scope
+from agentreach.server.caller import Caller
 from agentreach.server.keys import KEY_PREFIX, Keys
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
@@ -43,7 +44,7 @@ class Authenticator:
         if oidc:
             from agentreach.server.oidc import Oidc
 
-            self._oidc = Oidc(oidc, reach.settings.principals, store.clock)
+            self._oidc = Oidc(oidc, reach.runtime.rights, store.clock)
 
     async def caller(self, token: str) -> Caller:
         if not token:
@@ -63,7 +64,7 @@ class Authenticator:
         status = key.status(self._reach.runtime.store.clock()) if key else "not known here"
         if key is None or status != "active":
             raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
-        return Caller(key.holder(self._reach), key.scopes)
+        return Caller(key.holder(self._reach.settings.principals), key.scopes)
 
     def _is_of_a_living_server(self, token: str, tx: Transaction) -> bool:
         nodes = self._reach.runtime.store.nodes

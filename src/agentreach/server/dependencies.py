@@ -17,10 +17,11 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from agentreach.core import codec
+from agentreach.core.keys import Scope
 from agentreach.core.principal import Principal
 from agentreach.reach import Reach
 from agentreach.server.auth import require_scope
-from agentreach.server.caller import Caller, Scope
+from agentreach.server.caller import Caller
 from agentreach.server.responses import Json, Refusal
 from agentreach.server.service import Service
 

@@ -7,55 +7,35 @@ from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 import msgspec
-from msgspec import Struct
 
 from agentreach.core.errors import NotFound, ReachError, did_you_mean
-from agentreach.core.principal import Principal
+from agentreach.core.keys import ApiKey, Scope
 from agentreach.core.views import timestamp
+from agentreach.policy.rights import keys_of
 from agentreach.reach import Reach
-from agentreach.server.caller import DEFAULT_SCOPES, Scope
+from agentreach.server.caller import DEFAULT_SCOPES
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
 from agentreach.store.store import Store
 
 KEY_PREFIX = "reach_"
 OIDC_PREFIX = "oidc:"  # starts the id of every principal that a JWT proves, and of no other
 
 
-class ApiKey(Struct, frozen=True, kw_only=True):
-    id: str
-    principal: str
-    roles: tuple[str, ...] | None  # None for those that `[principals]` gives the name
-    scopes: frozenset[Scope]
-    hash: str
-    created_at: float
-    expires_at: float | None = None
-    revoked_at: float | None = None
-
-    def status(self, now: float) -> str:
-        expired = self.expires_at is not None and now >= self.expires_at
-        return "revoked" if self.revoked_at else "expired" if expired else "active"
-
-    def holder(self, reach: Reach) -> Principal:
-        return (
-            reach.principal(self.principal) if self.roles is None else Principal(self.principal, self.roles)
-        )
-
-    def to_json(self, reach: Reach) -> dict[str, Any]:
-        return {
-            "id": self.id,
-            "principal": self.principal,
-            "roles": self.holder(reach).roles,
-            "scopes": sorted(self.scopes),
-            "status": self.status(reach.runtime.store.clock()),
-            "created_at": timestamp(self.created_at),
-            "expires_at": self.expires_at and timestamp(self.expires_at),
-        }
+def key_json(key: ApiKey, reach: Reach) -> dict[str, Any]:
+    return {
+        "id": key.id,
+        "principal": key.principal,
+        "roles": key.holder(reach.settings.principals).roles,
+        "scopes": sorted(key.scopes),
+        "status": key.status(reach.runtime.store.clock()),
+        "created_at": timestamp(key.created_at),
+        "expires_at": key.expires_at and timestamp(key.expires_at),
+    }
 
 
 class Keys:
     def __init__(self, store: Store, app: str) -> None:
-        self._store, self._documents = store, Documents(app, "api_key", ApiKey)
+        self._store, self._documents = store, keys_of(app)
 
     async def create(
         self,

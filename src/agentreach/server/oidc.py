@@ -10,9 +10,10 @@ import aiohttp
 import jwt
 
 from agentreach.core.errors import ConfigError
-from agentreach.core.principal import Principal
+from agentreach.core.keys import Scope
 from agentreach.net.sessions import open_session
-from agentreach.server.caller import Caller, Scope
+from agentreach.policy.rights import Rights
+from agentreach.server.caller import Caller
 from agentreach.server.keys import OIDC_PREFIX
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import OidcSettings, secure_url
@@ -27,8 +28,8 @@ _LEEWAY_SECONDS = 30
 
 
 class Oidc:
-    def __init__(self, settings: OidcSettings, principals: Mapping[str, list[str]], clock: Clock) -> None:
-        self._settings, self._principals = settings, principals
+    def __init__(self, settings: OidcSettings, rights: Rights, clock: Clock) -> None:
+        self._settings, self._rights = settings, rights
         self._keys = SigningKeys(settings, clock)
 
     async def caller(self, token: str) -> Caller:
@@ -49,8 +50,9 @@ class Oidc:
             message = f"The token was refused: {str(error)[:200].rstrip('.')}. Get a new one."
             raise Refusal(401, "bad_token", message) from None
         name = OIDC_PREFIX + claims["sub"]
-        roles = {*_names(_claim(claims, settings.roles_claim)), *self._principals.get(name, ())}
-        return Caller(Principal(name, tuple(sorted(roles))), _scopes(claims) or settings.scopes)
+        roles = _names(_claim(claims, settings.roles_claim))
+        principal = await self._rights.of_token(name, roles, float(claims.get("iat") or claims["exp"]))
+        return Caller(principal, _scopes(claims) or settings.scopes)
 
 
 class SigningKeys:
@@ -66,11 +68,11 @@ class SigningKeys:
         self._fetching = asyncio.Lock()
 
     async def find(self, key_id: str | None) -> jwt.PyJWK:
-        age = self._clock() - self._fetched_at
+        age = abs(self._clock() - self._fetched_at)  # the clock may have been set back
         must_wait = key_id not in self._by_id or age > _STALE_SECONDS
         if must_wait or (age > _FRESH_SECONDS and not self._fetching.locked()):
             await self._refresh()
-        if self._clock() - self._fetched_at > _STALE_SECONDS:
+        if abs(self._clock() - self._fetched_at) > _STALE_SECONDS:
             message = (
                 "The identity provider's keys cannot be fetched. Try again; the server's log has the cause."
             )
@@ -81,7 +83,7 @@ class SigningKeys:
 
     async def _refresh(self) -> None:
         async with self._fetching:
-            if self._clock() - self._tried_at < _PAUSE_SECONDS:
+            if abs(self._clock() - self._tried_at) < _PAUSE_SECONDS:
                 return
             try:
                 keys = [key for key in await self._fetch() if key.public_key_use in (None, "sig")]

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import RouteContext, iter_route_contexts
 
-from agentreach.server.caller import Scope
+from agentreach.core.keys import Scope
 from agentreach.server.dependencies import RequiredScope
 from agentreach.server.guard import PUBLIC_PATHS, SIGNED_PATHS
 from agentreach.server.shapes import COMPONENTS, Error, answer

@@ -165,7 +165,7 @@ class Tool:
 
     @cached_property
     def checked_bounds(self) -> dict[str, Bound]:
-        return parse_bounds(self.bounds, self.parameters.get("properties", {})) if self.bounds else {}
+        return parse_bounds(self.bounds, self.parameters) if self.bounds else {}
 
     @cached_property
     def signature(self) -> Signature:

@@ -1,6 +1,6 @@
 """What starts a task, and which task: a `[triggers.NAME]` table, or a schedule made at run time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -118,3 +118,8 @@ class Timing(Work):
             raise ValueError(
                 f'cron: {error}. Write minute, hour, day, month and weekday, as in "0 9 * * 1-5".'
             ) from None
+
+
+def in_zone(timing: Mapping[str, Any], zone: str | None) -> Mapping[str, Any]:
+    """With the configured zone, unless it names its own."""
+    return {**timing, "timezone": zone} if zone and not timing.get("timezone") else timing

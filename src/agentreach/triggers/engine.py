@@ -13,12 +13,13 @@ from msgspec import Struct
 from pydantic import BaseModel, ConfigDict
 
 from agentreach.core.errors import Busy, ConfigError
-from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.principal import OPERATOR, TRIGGER, Principal
 from agentreach.core.validation import validated
+from agentreach.execution.invocation import Services
 from agentreach.policy import access
+from agentreach.policy.grants import Grants
 from agentreach.store.news import TRIGGERS
-from agentreach.store.store import Store
-from agentreach.triggers.definitions import EventTrigger, Timing
+from agentreach.triggers.definitions import EventTrigger, Timing, in_zone
 from agentreach.triggers.launching import Actor, Launcher
 from agentreach.triggers.observers import Observer, Observers
 from agentreach.triggers.schedules import Schedules
@@ -49,25 +50,41 @@ class _Identity(BaseModel):
     """That principal's roles."""
 
 
+def principals_of(tables: Mapping[str, Any]) -> dict[str, Principal]:
+    """As whom each configured trigger's tasks run."""
+    identities = {name: validated(_Identity, table, f"triggers.{name}") for name, table in tables.items()}
+    return {
+        name: Principal(identity.principal or f"trigger:{name}", tuple(identity.roles), TRIGGER)
+        for name, identity in identities.items()
+    }
+
+
 class Triggers:
-    def __init__(self, tables: Mapping[str, Any], store: Store, app: str, launcher: Launcher) -> None:
+    def __init__(
+        self,
+        tables: Mapping[str, Any],
+        services: Services,
+        grants: Grants,
+        launcher: Launcher,
+        timezone: str | None,
+    ) -> None:
         observers, timed = {}, {}
-        for name, table in tables.items():
+        for name, principal in principals_of(tables).items():
             where = f"triggers.{name}"
             if "/" in name:
                 raise ConfigError(
                     f"{where}: a name with a slash is for schedules made at run time. Rename it."
                 )
-            identity = validated(_Identity, table, where)
-            actor = Actor(name, Principal(identity.principal or f"trigger:{name}", tuple(identity.roles)))
-            if "event" in table:
-                trigger = validated(EventTrigger, identity.model_extra, where)
-                observers[name] = Observer(trigger, actor, store, app, launcher)
+            keys = {key: value for key, value in tables[name].items() if key not in _Identity.model_fields}
+            actor = Actor(name, principal)
+            if "event" in keys:
+                trigger = validated(EventTrigger, keys, where)
+                observers[name] = Observer(trigger, actor, services.store, services.app, launcher)
             else:
-                timed[name] = validated(Timing, identity.model_extra, where), actor
-        self._news = store.news
+                timed[name] = validated(Timing, in_zone(keys, timezone), where), actor
+        self._news = services.store.news
         self.observers = Observers(observers)
-        self.schedules = Schedules(store, app, launcher, timed)
+        self.schedules = Schedules(services, grants, launcher, timed, timezone)
         self._not_before: dict[str, float] = {}
         self._running: asyncio.Task[None] | None = None
 

@@ -1,5 +1,6 @@
 """Schedules. A run is a task keyed by its due time, so however often we restart, it starts once."""
 
+import logging
 import math
 import secrets
 from collections.abc import Container, Mapping, Sequence
@@ -13,16 +14,19 @@ from msgspec import Struct
 
 from agentreach.core.errors import Conflict, NotFound, ReachError, did_you_mean
 from agentreach.core.events import OPEN
-from agentreach.core.principal import ADMIN, OPERATOR, Principal
+from agentreach.core.principal import ADMIN, OPERATOR, Principal, revoked_message
 from agentreach.core.validation import validated
+from agentreach.execution.invocation import Services
 from agentreach.policy import access
+from agentreach.policy.grants import Grants
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 from agentreach.store.news import TRIGGERS
-from agentreach.store.store import Store
-from agentreach.triggers.definitions import Timing
+from agentreach.triggers.definitions import Timing, in_zone
 from agentreach.triggers.launching import Actor, Launcher
+
+log = logging.getLogger("agentreach")
 
 MOST_FOR_EACH_PRINCIPAL = 100
 MOST_PREVIEWED = 1000
@@ -50,27 +54,43 @@ class Schedule(Struct, frozen=True):
     from_config: bool
     next_runs: list[datetime]
     last_task: str | None
+    stopped: str | None = None  # why it has no next runs
 
 
 class Schedules:
     def __init__(
-        self, store: Store, app: str, launcher: Launcher, configured: Mapping[str, tuple[Timing, Actor]]
+        self,
+        services: Services,
+        grants: Grants,
+        launcher: Launcher,
+        configured: Mapping[str, tuple[Timing, Actor]],
+        timezone: str | None,
     ) -> None:
-        self._store, self._launcher, self._configured = store, launcher, configured
+        app = services.app
+        self._store, self._rights = services.store, services.rights
+        self._grants, self._launcher, self._configured, self._timezone = (
+            grants,
+            launcher,
+            configured,
+            timezone,
+        )
         self._stored = Documents(app, "schedule", _Stored)
         self._progress = Documents(app, "schedule progress", _Progress)
         self._revision = Documents(app, "schedules revision", str)
         self._loaded: str | None = ""
         self._all = dict(configured)
         self._next_due: dict[str, float] = {}
+        self._looked_at = 0.0
 
     def preview(self, count: int = 5, **timing: Any) -> list[datetime]:
         """The next runs of a `cron` or an `at`, in its `timezone`."""
-        return preview(self._store.clock(), count, timing)
+        return preview(self._store.clock(), count, in_zone(timing, self._timezone))
 
     async def create(self, name: str, *, principal: Principal = OPERATOR, **timing: Any) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`."""
-        checked, now = _checked(self._launcher.intake.exact(timing)), self._store.clock()
+        checked = _checked(in_zone(self._launcher.intake.exact(timing), self._timezone))
+        principal = self._rights.identify(principal)
+        now = self._store.clock()
         if not 0 < len(name) <= 100 or "/" in name:
             raise ReachError("A schedule's name has 1 to 100 characters, and no slash.")
         if not self._next_runs(checked, 1):
@@ -89,6 +109,7 @@ class Schedules:
                 raise ReachError(
                     f"A principal may have {MOST_FOR_EACH_PRINCIPAL} schedules. Delete one first."
                 )
+            self._grants.end_leftovers(tx, stored.name)
             self._stored.put(tx, stored.name, stored, principal.id)
             self._progress.put(tx, stored.name, _Progress(now, _times(checked)))
             self._revision.put(tx, "", secrets.token_hex(8))
@@ -106,11 +127,19 @@ class Schedules:
             raise Conflict(f'"{name}" is in reach.toml. Remove it there.')
         if found.principal != principal.id:
             access.require_role(principal, ADMIN, "delete another's schedule")
-        await self._store.db.write(lambda tx: self._remove(tx, found.name, found.principal))
+
+        def remove(tx: Transaction) -> None:
+            self._remove(tx, found.name, found.principal)
+            self._grants.end_with_schedule(tx, found.name, principal.id)
+
+        await self._store.db.write(remove)
 
     async def due(self) -> Sequence[str]:
         await self._refresh()
         now = self._store.clock()
+        if now < self._looked_at:  # the clock was set back
+            self._next_due.clear()
+        self._looked_at = now
         return [name for name in self._all if self._next_due.get(name, 0) <= now]
 
     def due_in(self, skipping: Container[str]) -> float:
@@ -128,27 +157,42 @@ class Schedules:
             # The machines' own zones may differ, so the first to see the schedule decides.
             timing = timing.model_copy(update={"timezone": progress.times.rpartition(" ")[2]})
         # Times that were only just written into the config have missed nothing.
-        until = progress.until if progress and progress.times == _times(timing) else None
+        # Nor have those of a clock that was set back. A run that it brings round again has its task already.
+        until = (
+            progress.until
+            if progress and progress.times == _times(timing) and progress.until <= now
+            else None
+        )
         due = until and timing.latest_run(until, now)
         if due and timing.overlap == "wait" and await db.read(lambda tx: _is_open(tx, task_id)):
             self._next_due[name] = now + 1
             return
         if until is None or due:
             if due and (timing.missed == "run_once" or now - due <= _ON_TIME_SECONDS):
-                task_id = (await self._launcher.launch(timing, actor, due)).task_id
+                task_id = await self._launch(timing, actor, due) or task_id
             await db.write(
                 lambda tx: self._advance(tx, timing, actor, _Progress(now, _times(timing), task_id))
             )
         upcoming = next(timing.runs_after(now), None)
         self._next_due[name] = upcoming.timestamp() if upcoming else math.inf
 
+    async def _launch(self, timing: Timing, actor: Actor, due: float) -> str | None:
+        if actor.trigger not in self._configured:
+            owner = await self._store.db.read(partial(self._rights.now, stored=actor.principal))
+            if owner.is_revoked:
+                log.warning("Schedule %s did not run. %s", actor.trigger, revoked_message(owner))
+                return None
+            actor = Actor(actor.trigger, owner, owner)
+        return (await self._launcher.launch(timing, actor, due)).task_id
+
     def _advance(self, tx: Transaction, timing: Timing, actor: Actor, progress: _Progress) -> None:
         name = actor.trigger
         if name in self._configured:
             self._progress.put(tx, name, progress)
         elif (stored := self._progress.get(tx, name)) and stored.times == progress.times:  # or else deleted
-            if timing.at:  # it has had its one run
+            if timing.at and not any(timing.runs_after(progress.until)):  # it has had its one run
                 self._remove(tx, name, actor.principal.id)
+                self._grants.end_with_schedule(tx, name, "runtime", last_task=progress.task_id)
             else:
                 self._progress.put(tx, name, progress)
 
@@ -183,14 +227,18 @@ class Schedules:
             if own in (None, actor.principal.id):
                 progress = await self._store.db.read(partial(self._progress.get, key=name))
                 last = progress.task_id if progress else None
+                owner = await self._store.db.read(
+                    partial(self._rights.now, stored=actor.principal, trigger=name)
+                )
                 schedules.append(
                     Schedule(
                         name,
                         timing.described(),
                         actor.principal.id,
                         name in self._configured,
-                        self._next_runs(timing),
+                        [] if owner.is_revoked else self._next_runs(timing),
                         last,
+                        revoked_message(owner) if owner.is_revoked else None,
                     )
                 )
         return schedules

@@ -16,10 +16,10 @@ from starlette.routing import compile_path
 
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
+from agentreach.core.keys import Scope
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
 from agentreach.policy import access
-from agentreach.server.caller import Scope
 from agentreach.server.console.language import Language, language_for
 from agentreach.server.console.sessions import Session
 from agentreach.server.console.templating import templates
