@@ -1,1 +1,1 @@
-"""Outgoing HTTP: one way to open a session, one rule for proxies, and a client that keeps to a host list."""
+"""Outgoing connections: HTTP sessions, proxies, a client that keeps to a host list, and databases' TLS."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentreach import ToolError, UnknownOutcome
+from agentreach.net.databases import is_about_tls
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 5
@@ -77,8 +78,9 @@ def was_stopped() -> ToolError:
     return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
 
 
-def no_connection(reason: object) -> ToolError:
-    message = f"No connection to the database: {reason}. Start it, or correct the connector's url."
+def no_connection(reason: object, tls_advice: str = "") -> ToolError:
+    advice = (is_about_tls(reason) and tls_advice) or "Start it, or correct the connector's url."
+    message = f"No connection to the database: {reason}. {advice}"
     return ToolError(message, code="unavailable", retryable=True)
 
 

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime, time
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pymysql
@@ -38,8 +38,11 @@ from agentreach.connectors.sql.database import (
     was_stopped,
 )
 from agentreach.connectors.sql.schema import about_column, quoted
+from agentreach.net.databases import MYSQL_ADVICE, is_local
 
-_OPTIONS = {"host", "port", "user", "password", "unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "charset"}
+_TLS_OPTIONS = {"ssl_mode", "ssl_ca", "ssl_cert", "ssl_key"}
+_OPTIONS = {"host", "port", "user", "password", "unix_socket", "charset", *_TLS_OPTIONS}
+_SSL_MODES = ("VERIFY_IDENTITY", "VERIFY_CA", "REQUIRED", "PREFERRED", "DISABLED")
 # By default GROUP_CONCAT silently cuts its result at 1,024 bytes.
 _SETTINGS = (
     f"SET SESSION group_concat_max_len = {100 * MB}, sql_select_limit = 18446744073709551615, "
@@ -79,14 +82,17 @@ class Server:
     )
 
     def __init__(self, database: str, login: dict[str, Any]) -> None:
+        login = {option.replace("-", "_"): value for option, value in login.items()}  # as in ssl-mode
         for option in login.keys() - _OPTIONS:
             raise ConfigError(f'url has no option "{option}". Choose from: {", ".join(sorted(_OPTIONS))}.')
         self._name = database
+        self._ssl_mode = _ssl_mode(login)
+        self._tls_files = {option: login.pop(option, None) for option in _TLS_OPTIONS}
         self._login: dict[str, Any] = login | {
             "database": database,
             "password": login.get("password", "").encode(),
             "charset": "utf8mb4",
-            "ssl_verify_identity": "ssl_ca" in login,
+            "ssl_disabled": self._ssl_mode == "DISABLED",
         }
 
     def schema(self, stopped: threading.Event) -> Schema:
@@ -169,16 +175,43 @@ class Server:
                 read_timeout=CONNECT_SECONDS,
                 conv=_conversions(),
                 client_flag=CLIENT.FOUND_ROWS,  # count the rows matched, as the preview does
+                ssl=self._required_tls,
                 **self._login,
             )
         except (pymysql.Error, OSError) as error:
-            raise no_connection(error.args[-1]) from None
+            raise no_connection(error.args[-1], MYSQL_ADVICE) from None
+
+    @cached_property
+    def _required_tls(self) -> ssl.SSLContext | None:
+        if self._ssl_mode in ("PREFERRED", "DISABLED"):
+            return None
+        files = self._tls_files
+        try:
+            context = ssl.create_default_context(cafile=files["ssl_ca"])
+            if files["ssl_cert"]:
+                context.load_cert_chain(files["ssl_cert"], files["ssl_key"])
+        except OSError as error:
+            raise no_connection(f"ssl_ca, ssl_cert or ssl_key cannot be read ({error.strerror})") from None
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which the certificates that MySQL makes would fail
+        context.check_hostname = self._ssl_mode == "VERIFY_IDENTITY"
+        context.verify_mode = ssl.CERT_NONE if self._ssl_mode == "REQUIRED" else ssl.CERT_REQUIRED
+        return context
 
 
 class _Connection(pymysql.Connection):
     def _create_ssl_ctx(self, sslp: Any) -> Any:
         """With no TLS options the driver verifies nothing, yet would load every certificate each time."""
         return super()._create_ssl_ctx(sslp or _unverified())  # type: ignore[misc]
+
+
+def _ssl_mode(login: dict[str, Any]) -> str:
+    if mode := str(login.get("ssl_mode", "")).upper():
+        if mode not in _SSL_MODES:
+            raise ConfigError(f'url has no ssl_mode "{mode}". Choose from: {", ".join(_SSL_MODES)}.')
+        return mode
+    if "ssl_ca" in login or not (login.get("unix_socket") or is_local(login.get("host", ""))):
+        return "VERIFY_IDENTITY"
+    return "REQUIRED" if "ssl_cert" in login else "PREFERRED"
 
 
 def _conversions() -> dict[Any, Any]:

@@ -34,6 +34,7 @@ from agentreach.connectors.sql.database import (
     was_stopped,
 )
 from agentreach.connectors.sql.schema import about_column
+from agentreach.net.databases import POSTGRES_ADVICE, with_libpq_defaults
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -53,6 +54,7 @@ _SIDE_EFFECTS = """
 SELECT proname FROM pg_proc JOIN pg_language l ON l.oid = prolang
 WHERE proname = ANY(%s::name[]) AND provolatile = 'v' AND proname !~ %s
   AND (lanname IN ('c', 'internal') OR pronamespace = 'pg_catalog'::regnamespace)"""
+# All are local to the transaction, as a pooler hands the session on to other clients.
 # With the last, the server notices that this process has died.
 _SETTINGS = f"""
 SET LOCAL datestyle = 'ISO'; SET LOCAL cursor_tuple_fraction = 1; SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
@@ -99,7 +101,7 @@ class Server:
 
     def __init__(self, database: str, login: dict[str, Any]) -> None:
         defaults = {"dbname": database, "connect_timeout": CONNECT_SECONDS, "application_name": "agentreach"}
-        self._login: dict[str, Any] = defaults | login | {"client_encoding": "UTF8"}
+        self._login = with_libpq_defaults(defaults | login | {"client_encoding": "UTF8"})
 
     def schema(self, stopped: threading.Event) -> Schema:
         schema: Schema = {}
@@ -150,7 +152,7 @@ class Server:
         try:
             connection = psycopg.connect(prepare_threshold=None, **self._login)
         except psycopg.Error as error:
-            raise no_connection(str(error).partition("\n")[0]) from None
+            raise no_connection(str(error).partition("\n")[0], POSTGRES_ADVICE) from None
         try:
             with closing(connection), interrupting(stopped, lambda: connection.cancel_safe(timeout=2)):
                 connection.read_only = read_only

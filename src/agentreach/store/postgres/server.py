@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -12,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from agentreach.core.errors import ConfigError
+from agentreach.net.databases import POSTGRES_ADVICE, is_about_tls, with_libpq_defaults
 from agentreach.store.database import StoreError, T
 
 Connection = psycopg.Connection[Any]
@@ -34,16 +36,20 @@ _UNLESS_GIVEN: dict[str, Any] = {
     "tcp_user_timeout": 15_000,
 }
 _MOST_CONNECTIONS = 8
+_POOLER_PROBES = 10
 
 
 class Server:
     def __init__(self, url: str) -> None:
         given = _parsed(url)
-        self.conninfo = make_conninfo(**_UNLESS_GIVEN | given | {"client_encoding": "UTF8"})
+        self.conninfo = make_conninfo(
+            **_UNLESS_GIVEN | with_libpq_defaults(given) | {"client_encoding": "UTF8"}
+        )
         self.password = str(given.get("password", ""))
         address = ":".join(str(given[key]) for key in ("host", "port") if key in given)
         self.place = f"postgresql://{address}/{given.get('dbname', '')}"
         self._away_since = self._missed_at = math.inf
+        self._is_checked = False
         self.pool: ConnectionPool[Connection] = ConnectionPool(
             self.conninfo,
             kwargs={"autocommit": True},
@@ -56,9 +62,29 @@ class Server:
         )
 
     def connect(self) -> Connection:
+        if not self._is_checked:
+            self._check_route()
+            self._is_checked = True
         connection = psycopg.connect(self.conninfo, autocommit=True)
         _configure(connection)
         return connection
+
+    def _check_route(self) -> None:
+        """Before any setting is made: through a pooler, it would pass to other applications."""
+        connect = partial(psycopg.connect, self.conninfo, autocommit=True, prepare_threshold=None)
+        try:
+            if not _shares_sessions(connect):
+                return
+        except psycopg.OperationalError as error:
+            if not is_about_tls(cause_of(error)):
+                raise
+            raise ConfigError(
+                f"Cannot open the store {self.place}: {cause_of(error)}. {POSTGRES_ADVICE}"
+            ) from None
+        raise ConfigError(
+            f"The store {self.place} is behind a pooler in transaction or statement mode, which cannot carry "
+            "its locks and notifications. Give `store` the server's own address, or a pool in session mode."
+        )
 
     async def configure(self, connection: psycopg.AsyncConnection[Any]) -> None:
         await connection.set_autocommit(True)
@@ -121,6 +147,20 @@ class Server:
 def cause_of(error: psycopg.Error) -> str:
     """Without the lines that quote the statement, and with it a task's data."""
     return str(error).partition("\n")[0].rstrip(". ")
+
+
+def _shares_sessions(connect: Callable[[], Connection]) -> bool:
+    """Whether a client does not keep its session, or another client gets it too."""
+
+    def session_of(connection: Connection) -> Any:
+        return connection.execute("SELECT pg_backend_pid()").fetchone()
+
+    with connect() as first:
+        if session_of(first) == (first.info.backend_pid,):  # a pooler greets with a number of its own
+            return False
+        with connect() as second:
+            own = {session_of(first) for _ in range(_POOLER_PROBES)}
+            return len(own) > 1 or session_of(second) in own
 
 
 def _configure(connection: Connection) -> None:
