@@ -234,3 +234,25 @@ async def test_a_write_that_found_no_trusted_host_did_not_run(declare, host, ssh
 async def test_the_risk_set_in_the_settings_decides_what_a_failure_means(declare):
     reach = await declare({"run": ["false"]}, tools={"run_it": {"risk": "L1"}})
     assert [wait.kind for wait in (await reach.call("run_it")).waits] == ["outcome"]
+
+
+async def test_a_link_cannot_lead_a_path_out_of_the_folder(declare, where, tmp_path):
+    (folder := tmp_path / "日志 dir").mkdir()
+    for name in ("日志 dir/app.log", "日志 dir/.env", "日志 dir2", "outside"):
+        (tmp_path / name).write_text(name)
+    links = {
+        "in": "app.log",
+        "out": "../outside",
+        "near": "../日志 dir2",
+        "hid": ".env",
+        "up": "..",
+        "gone": "../x",
+    }
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    command = {"run": ["cat", "{file}"], "arguments": {"file": {"type": "path", "description": "A file."}}}
+    reach = await declare(command, where and where | {"folder": str(folder)}, folder=str(folder))
+    assert (await run(reach, file="in")).data["stdout"] == "日志 dir/app.log"
+    assert (await run(reach, file="new/file")).code == "command_failed"
+    for path in ("out", "near", "hid", "up/outside", "up/new/file", "gone"):
+        assert (await run(reach, file=path)).code == "path_denied"

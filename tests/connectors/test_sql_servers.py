@@ -295,9 +295,15 @@ async def test_a_change_is_previewed_without_effect_and_made_once_approved(shop,
         assert (wait.records, wait.preview["before"][:1], wait.preview["after"][:1]) == expected
         assert [shop.run(f"SELECT * FROM {table}") for table in ("orders", "buyers")] == before
         assert (await decide(reach, task, "approve")).outcome.data == {"rows_changed": expected[0]}
-    assert "orders" in wait.preview["note"]
+    assert wait.preview["note"].endswith("orders.buyer: 0.")
     assert shop.shipped() == 2 and shop.run("SELECT count(*) FROM buyers") == [(5,)]
-    refused = await decide(reach, await submit(reach, "DELETE FROM buyers"), "approve")
+    task = await submit(reach, "DELETE FROM buyers")
+    assert (
+        task.waits[0]
+        .preview["note"]
+        .endswith(f"orders.buyer: {shop.run('SELECT count(buyer) FROM orders')[0][0]}.")
+    )
+    refused = await decide(reach, task, "approve")
     assert (refused.outcome.status, shop.run("SELECT count(*) FROM buyers")) == ("error", [(5,)])
 
 

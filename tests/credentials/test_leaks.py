@@ -176,3 +176,12 @@ async def test_a_secret_that_no_call_has_fetched_is_known_from_the_start(run, tm
     }.get(kind, {"type": "oauth2", "token_url": "https://id.example.test", "client_id": "a", kind: SECRET})
     read_env = tool(lambda: (tmp_path / ".env").read_text(), name="read_env", risk="L0")
     assert "CRM_TOKEN=[redacted]" in await run([call("read_env")], [read_env], credentials={"crm": source})
+
+
+async def test_a_rotated_file_is_known_before_any_call_has_fetched_it(run, tmp_path):
+    (path := tmp_path / "token").write_text("the-earlier-token")
+    rotate = tool(lambda: path.write_text(SECRET), name="rotate", risk="L1")
+    read = tool(lambda: path.read_text(), name="read", risk="L0")
+    await run(
+        [call("rotate"), call("read")], [rotate, read], credentials={"crm": {"type": "file", "path": "token"}}
+    )

@@ -11,6 +11,7 @@ from agentreach.credentials.base import Source, usable
 from agentreach.credentials.keeper import Keeper, Shelf, StoredToken, Tokens
 from agentreach.credentials.oauth import UserSource
 from agentreach.credentials.sealing import given_key
+from agentreach.credentials.sources import FileSource
 from agentreach.store.store import Store
 
 
@@ -21,6 +22,12 @@ class Vault:
         # Now, since a tool could read them from a .env file before any call needs them.
         for secret in (given_key(), *(each for source in sources.values() for each in source.secrets())):
             scrubber.learn(secret)
+
+    def learn_rotated(self) -> None:
+        """A tool may read a credential's file before any call has fetched its new content."""
+        for source in self._sources.values():
+            for secret in source.secrets() if isinstance(source, FileSource) else ():
+                self.scrubber.learn(secret, rotating=True)
 
     @property
     def names(self) -> list[str]:

@@ -11,6 +11,7 @@ class Authenticator:
 
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> Step:
         tool, principal = invocation.tool, invocation.state.started.principal
+        invocation.services.vault.learn_rotated()
         await invocation.authenticate()
         credential = invocation.credential
         identity = credential.identity if credential else "the account it is set up with"

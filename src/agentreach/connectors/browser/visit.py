@@ -82,6 +82,8 @@ class Visit:
     async def read(self) -> str:
         page = self.page
         outline = await self._outline()
+        if len(outline) > MAX_CHARACTERS:
+            self._note(f"The outline is cut: it shows {MAX_CHARACTERS:,} of {len(outline):,} characters.")
         head = [f"page: {self._page_code}", f"url: {page.url}", f"title: {await page.title()}", *self._notes]
         self._notes.clear()
         return "\n".join([*(excerpt(line, 500) for line in head), "", excerpt(outline, MAX_CHARACTERS)])

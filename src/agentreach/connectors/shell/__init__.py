@@ -92,18 +92,15 @@ class ShellConnector(Connector):
         return f"found {where}: {', '.join(programs)}"
 
     def _tool(self, name: str, command: Command) -> Tool:
-        def words(values: dict[str, Any]) -> list[str]:
-            return command.words(values, None if command.host else self.folder)
-
         # The underscores leave the name `context` free for an argument.
         async def run(_context_: ToolContext, **values: Any) -> dict[str, Any]:
-            return self._result(command, _context_.writes, *await self._run(command, words(values)))
+            return self._result(command, _context_.writes, *await self._run(command, values))
 
         def preview(**values: Any) -> dict[str, str]:
             where = (
                 {"host": self.hosts[command.host].address} if command.host else {"folder": str(self.folder)}
             )
-            return {"command": shlex.join(words(values)), **where}
+            return {"command": shlex.join(self._words(command, values)), **where}
 
         return Tool(
             name=name,
@@ -121,10 +118,14 @@ class ShellConnector(Connector):
             preview=preview,
         )
 
-    async def _run(self, command: Command, words: list[str]) -> tuple[int, Process]:
+    def _words(self, command: Command, values: dict[str, Any]) -> list[str]:
+        return command.words(values, None if command.host else self.folder)
+
+    async def _run(self, command: Command, values: dict[str, Any]) -> tuple[int, Process]:
+        words = self._words(command, values)
         env = self.env | {name: value.get_secret_value() for name, value in self.secret_env.items()}
         if command.host:
-            return await self.hosts[command.host].run(words, env)
+            return await self.hosts[command.host].run(words, env, command.remote_paths(values))
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         async with running(words, self.folder, inherited | env) as process:
             return await process.finish(), process

@@ -148,6 +148,11 @@ class Command(BaseModel):
         groups = [[self._filled(word, texts) for word in group] for group in self._groups]
         return [word for group in groups if all(group) for words in group for word in words]
 
+    def remote_paths(self, values: Mapping[str, Any]) -> list[str]:
+        """For the other host to follow their links."""
+        names = [name for name, argument in self.arguments.items() if argument.type == "path"]
+        return [path for name in names for path in self._texts(name, values.get(name), None)]
+
     def _texts(self, name: str, value: Any, folder: Path | None) -> list[str]:
         argument = self.arguments[name]
         texts = argument.texts(argument.default if value is None else value)

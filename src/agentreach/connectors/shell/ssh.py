@@ -33,8 +33,15 @@ _OPTIONS = [
 ]
 # One block, so that `sh` has read all of it before anything runs. Its input then ends only with the
 # connection, and a watcher kills the process group, which the server made for this session.
+# Each path is followed through its links first, as far as it exists.
 _SCRIPT = """{{
 cd {folder} && command -v {program} >/dev/null || {{ echo {missing}; exit 127; }}
+root=$(pwd -P)
+for path in {paths}; do
+  until [ -e "$path" ] || [ -L "$path" ]; do path=${{path%/*}}; done
+  real=$(readlink -f "$path")/
+  case ${{real#"${{root%/}}"/}} in /*|.*|*/.*) echo {denied}; exit 126; esac
+done
 exec 3<&0 </dev/null
 ( trap '' TERM; read _ <&3; kill -s TERM -- -$$; sleep 1; kill -s KILL -- -$$ ) >/dev/null 2>&1 &
 env -i PATH="$PATH" HOME="$HOME" {words} 3<&-
@@ -59,12 +66,17 @@ class Host(BaseModel):
     folder: str = "."
     """Where commands run. By default, the account's home."""
 
-    async def run(self, words: Sequence[str], env: Mapping[str, str]) -> tuple[int, Process]:
-        ready, missing = secrets.token_hex(8), secrets.token_hex(8)
+    async def run(
+        self, words: Sequence[str], env: Mapping[str, str], paths: Sequence[str] = ()
+    ) -> tuple[int, Process]:
+        """`paths` start with "./", and must stay inside the folder."""
+        ready, missing, denied = (secrets.token_hex(8) for _ in range(3))
         script = _SCRIPT.format(
             folder=shlex.quote(self.folder),
             program=shlex.quote(words[0]),
             missing=missing,
+            denied=denied,
+            paths=shlex.join(paths),
             words=shlex.join([*(f"{name}={value}" for name, value in env.items()), *words]),
         )
         own = {name: os.environ[name] for name in ("PATH", "HOME", "SSH_AUTH_SOCK") if name in os.environ}
@@ -81,6 +93,9 @@ class Host(BaseModel):
         if process.stdout.drop_through(missing.encode()):
             message = f"{self.address} has no program {words[0]}, or no folder {self.folder}. Nothing ran."
             raise ToolError(message, code="not_started")
+        if process.stdout.drop_through(denied.encode()):
+            message = "A link in the path leads to what is hidden or outside the folder. Nothing ran."
+            raise ToolError(message, code="path_denied")
         return code, process
 
     def _client(self) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
+from agentreach import ToolError
 from agentreach.connectors.sql.database import BadQuery, Database
 from agentreach.connectors.sql.schema import referring_to
 
@@ -56,9 +57,23 @@ class Change:
             return shown | self._updated()
         names, rows = self._first(self._matching(exp.Star()))
         shown |= {"before": _records(names, rows), "after": []}
-        if linked := referring_to(self._database.schema(self._stopped), self._table.name):
-            shown["note"] = f"Rows of {', '.join(linked)} may refer to these, and be deleted or changed too."
+        links = referring_to(self._database.schema(self._stopped), self._table.name)
+        if linked := [
+            f"{table}.{column}: {self._referring(table, column, key)}" for table, column, key in links
+        ]:
+            shown["note"] = (
+                f"Rows that refer to these, and may be deleted or changed too: {'; '.join(linked)}."
+            )
         return shown
+
+    def _referring(self, table: str, column: str, key: str) -> str:
+        keys = self._text(self._matching(exp.alias_(exp.column(key, quoted=True), "matched_key")))
+        sql = f"SELECT COUNT(*) FROM {table} WHERE {column} IN (SELECT matched_key FROM ({keys}) AS matched)"
+        try:
+            with self._database.select(sql, self._stopped) as (_, rows):
+                return f"{next(rows)[0]:,}"
+        except (BadQuery, ToolError):  # no right to that table, or no time: the rest is still worth showing
+            return "not counted"
 
     def _updated(self) -> dict[str, Any]:
         assignments = self._statement.expressions

@@ -43,10 +43,18 @@ def about_column(kind: str, is_key: bool, link: str | None, comment: str | None 
     return " ".join(filter(None, [kind, "PK" if is_key else "", link and f"-> {link}", note]))
 
 
-def referring_to(schema: Schema, table: str) -> list[str]:
-    """The tables with a foreign key to this one."""
-    link = re.compile(rf'-> (\S+\.)?"?{re.escape(table)}"?(\.| |$)', re.IGNORECASE)
-    return [name for name, columns in schema.items() if any(map(link.search, columns.values()))]
+def referring_to(schema: Schema, table: str) -> list[tuple[str, str, str]]:
+    """Each foreign key to this table: its table, its column, and the column that it refers to."""
+    link = re.compile(rf'-> (?:\S+\.)?"?{re.escape(table)}"?(?:\.(.+?))?(?: /\*.*)?$', re.IGNORECASE)
+    own = next((columns for name, columns in schema.items() if _bare(name) == table.casefold()), {})
+    # On SQLite, a key that names no column means the primary key.
+    primary = next((name for name, about in own.items() if "PK" in about.split()), "rowid")
+    return [
+        (name, column, (found[1] or primary).strip('"'))
+        for name, columns in schema.items()
+        for column, about in columns.items()
+        if (found := link.search(about))
+    ]
 
 
 def quoted(name: str, mark: str) -> str:
