@@ -14,20 +14,21 @@ import msgspec
 from agentreach.agent.answering import OutputCheck
 from agentreach.agent.thinking import Mind
 from agentreach.core import codec
-from agentreach.core.errors import KeyReused, NotFound, ReachError, did_you_mean
+from agentreach.core.errors import Busy, KeyReused, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.zones import checked_zone, host_zone
 from agentreach.dispatch.dispatcher import Dispatcher
+from agentreach.dispatch.queues import why_full
 from agentreach.dispatch.resends import first_sending
 from agentreach.dispatch.worker import Worker
 from agentreach.execution.delegating import as_agent
 from agentreach.execution.effects import switched
 from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
-from agentreach.store.database import StoreError, Transaction
+from agentreach.store.database import StoreError, StoreReplaced, Transaction
 from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import DEFAULT_RETRIES
@@ -115,6 +116,8 @@ class Intake:
         await self._services.registry.refresh()
         for name in options.keys() & {"data", "agent", "output", "tool_choice"}:
             raise ReachError(f"`{name}` is for a task with a model. A direct call has none, so leave it out.")
+        if isinstance(arguments, str):
+            raise ReachError("The arguments are text. Give them as an object, with a key for each.")
         found = self._services.registry.get(tool)
         if found is None:
             raise NotFound(self._services.registry.no_such_tool(tool, principal))
@@ -189,7 +192,7 @@ class Intake:
             encoded = codec.encode(value)
             if len(encoded) > MOST_REQUEST_BYTES:
                 raise ReachError("The request is over 8 MB. Pass large data as a file or a handle.")
-            given = codec.decode(encoded)
+            given = codec.decode(codec.check_nesting(encoded))
             kept = self._services.scrubber.json(given)
             return kept, kept is not given
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
@@ -236,6 +239,8 @@ class Intake:
             unpinned = TaskState(task_id, started)
             started.plan = tuple(self._pinned(unpinned, call) for call in started.plan)
 
+        first_tool = self._services.registry.get(started.plan[0].tool) if started.plan else None
+
         def earlier(tx: Transaction) -> str | None:
             if joins:
                 return joins(tx)
@@ -244,6 +249,8 @@ class Intake:
         def create(tx: Transaction) -> str:
             if found := earlier(tx):
                 return found
+            if first_tool and (reason := why_full(tx, store, self._app, first_tool.queue)):
+                raise Busy(reason)
             journal.create(tx, task_id, started, self._dispatcher.name if at_once else None, key, call_key)
             return task_id
 
@@ -253,6 +260,8 @@ class Intake:
         self._services.callers.remember(task_id, started)  # a worker may hear of the commit before we do
         try:
             stored = await store.db.write(create, lock=(call_key if joins else key) or task_id)
+        except StoreReplaced:  # so it was not stored
+            raise
         except StoreError:
             self._dispatcher.drop(task_id)
             raise
