@@ -40,6 +40,7 @@ class ExportConnector(Connector):
             idempotent=True,
             confirm_repeats=False,
             timeout=600,
+            retries=2,  # an export that ran out of time will most likely do so again
             undo=self._remove,
         )
         return [

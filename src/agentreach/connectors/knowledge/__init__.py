@@ -71,6 +71,7 @@ class KnowledgeConnector(Connector):
             category="knowledge",
             risk="L0",
             timeout=300,  # the first search reads every document
+            retries=2,
             result_policy="decision",
         )
         return [with_notes(search, self.notes)]
