@@ -48,7 +48,9 @@ def no_stages(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
 
 def reconciling(read: Tool, write: Tool, timing: Timing) -> dict[str, Any]:
     """A write without a key is looked up when its outcome is unknown."""
-    return default_stages(read, dataclasses.replace(write, reconcile=_looking_up(read, timing)), timing)
+    # The hook itself waits for a late request.
+    checked = dataclasses.replace(write, reconcile=_looking_up(read, timing), landing_seconds=0)
+    return default_stages(read, checked, timing)
 
 
 def _bare(tool: Tool) -> Tool:

@@ -62,6 +62,22 @@ async def test_a_killed_workers_write_is_left_to_reconcile(begun, tmp_path):
     assert ([entry.code for entry in task.receipt], noted(tmp_path)) == (["not_done"], ["paying"])
 
 
+@pytest.mark.parametrize(("folder", "status"), [(".", "error"), ("another machine", "unknown")])
+async def test_a_no_from_reconcile_counts_only_on_the_machine_that_wrote(
+    postgresql, open_reach, tmp_path, clock, folder, status
+):
+    @tool(risk="L1", reconcile=lambda: False)
+    async def pay() -> None:
+        raise ConnectionResetError
+
+    task = await (await open_reach(tools=[pay], store=postgresql)).call("pay")
+    other = await open_reach(tools=[pay], store=postgresql, folder=tmp_path / folder)
+    clock.advance(3600)
+    task = await other.wait(task.id)
+    assert endings(task) == [("pay", status)]
+    assert all("another machine" in wait.reason and not wait.deadline for wait in task.waits)
+
+
 async def test_a_frozen_worker_is_fenced_and_its_late_result_settles_the_wait(begun, tmp_path):
     async with begun("pay", "look") as (worker, idle, task_id):
         os.kill(worker.pid, signal.SIGSTOP)
@@ -158,9 +174,7 @@ async def test_a_worker_that_is_only_cut_off_does_not_have_its_write_repeated(li
     await began.wait()
     await serve(other)
     link.go_down()
-    await until(
-        lambda: (run := other.runtime.dispatcher.runs.get(task_id)) and run.ledger.state.calls["c1"].in_doubt
-    )
+    await once_it_is(other, task_id, "waiting")
     link.is_down = False
     store = other.runtime.store
     await until(lambda: _is_alive(life_of_attempt(store, task_id, "c1")))  # so no person may retry it either

@@ -20,7 +20,7 @@ def shop(folder, url, script, seconds=60):
         note(folder, "look")
         await gate()
 
-    @tool(risk="L1", timeout=seconds, reconcile=lambda: "paid" in noted(folder))
+    @tool(risk="L1", timeout=seconds, landing_seconds=0, reconcile=lambda: "paid" in noted(folder))
     async def pay() -> str:
         note(folder, "paying")
         await gate()

@@ -12,6 +12,7 @@ from agentreach import (
     Tool,
     ToolContext,
     ToolError,
+    UnknownOutcome,
     tool,
 )
 from agentreach.core.errors import KeyReused
@@ -108,9 +109,37 @@ async def test_reconcile_decides_an_unknown_outcome_where_it_can(open_reach, fou
             raise found
         return found
 
-    send, keys = flaky(LOST, reconcile=reconcile)
+    send, keys = flaky(LOST, reconcile=reconcile, landing_seconds=0)
     task = await (await open_reach(tools=[send])).call("send")
     assert (task.outcome.status, asked) == (status, keys)
+
+
+@pytest.mark.parametrize("failure", [LOST, TimeoutError(), UnknownOutcome("504")])
+@pytest.mark.parametrize(("lands", "status"), [(True, "success"), (False, "error")])
+async def test_a_no_from_reconcile_counts_only_once_the_request_can_no_longer_land(
+    open_reach, clock, failure, lands, status
+):
+    upstream = []
+    send, keys = flaky(failure, reconcile=lambda: bool(upstream))
+    reach = await open_reach([call("send"), "Finished."], [send])
+    task = await reach.run("Go.")
+    clock.advance(250)
+    assert (await reach.wait(task.id)).waits == task.waits
+    assert "may still arrive" in task.waits[0].reason
+    upstream += [1] * lands
+    clock.advance(60)
+    [ended] = await reach.resume()
+    assert (endings(ended), len(keys)) == ([("send", status)], 1)
+    with pytest.raises(AlreadySettled, match="checked again"):
+        await reach.settle(task.waits[0].id, "retry")
+
+
+async def test_a_write_that_is_due_for_another_check_stays_open_to_a_person(open_reach, clock):
+    reach = await open_reach(tools=[flaky(LOST, reconcile=lambda: False)[0]])
+    task = await reach.call("send")
+    clock.advance(3600)
+    assert await reach.waits() == (await reach.get(task.id)).waits == task.waits
+    assert (await decide(reach, task, "done")).status == "success"
 
 
 def straggler(late, **contract):

@@ -33,6 +33,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     chained: bool = False  # runs only if the call before it succeeded
     part: tuple[str, int, int] | None = None  # only these items of this argument
     undoes: tuple[str, str] | None = None  # a task, and its call
+    copied: tuple[str, ...] = ()  # in a saved sequence: figures that the model took from earlier results
     redacted: bool = False  # a credential was taken out of its arguments
 
 
@@ -180,6 +181,7 @@ class CallStarted(Entry):
     records: int = 0
     grant: str | None = None
     callback: str | None = None  # the call that waits for this one's outside job
+    machine: str = ""  # in a cluster, where a write with a `reconcile` hook was made
 
 
 class CallProgressed(Entry):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -75,25 +76,26 @@ class Settler:
         except NotFound:
             raise access.no_such_wait(wait_id) from None
         access.check_sees_waits(by, state, self._app, wait_id)
-        state = await self.expire(state)
+        state = await self.expire(state, only_looking=True)
         if wait_id in state.waits:
             return state, state.waits[wait_id]
         raise _already_settled(state, wait_id)
 
-    async def expire(self, state: TaskState) -> TaskState:
-        """Settles what is past its deadline, whether or not anything was running at the time."""
-        now = self._store.clock()
-        if not _expiry(state, now):
-            return state
-        return await self._store.amend(state.id, lambda state: _expiry(state, now))
+    async def expire(self, state: TaskState, only_looking: bool = False) -> TaskState:
+        """Settles what is past its deadline, whether or not anything was running at the time.
 
-    async def expire_overdue(self) -> None:
+        An outcome that is due for another check stays open to people until someone will carry the task on.
+        """
+        expiry = partial(_expiry, now=self._store.clock(), only_looking=only_looking)
+        return await self._store.amend(state.id, expiry) if expiry(state) else state
+
+    async def expire_overdue(self, only_looking: bool = False) -> None:
         overdue = await self._store.db.read(
             lambda tx: listing.overdue_waits(tx, self._app, self._store.clock())
         )
         for task_id in dict.fromkeys(map(task_of, overdue)):
             with suppress(Damaged):
-                await self.expire(await self._store.load(task_id))
+                await self.expire(await self._store.load(task_id), only_looking)
 
     async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
         """Where nobody can tell whether its node is still there, the person's word counts."""
@@ -105,7 +107,7 @@ class Settler:
     def _check_open(self, state: TaskState, wait: Wait) -> None:
         if wait.id not in state.waits:
             raise _already_settled(state, wait.id)
-        if wait.deadline and wait.deadline <= self._store.clock():
+        if wait.kind != "outcome" and wait.deadline and wait.deadline <= self._store.clock():
             raise AlreadySettled(
                 f"This {wait.kind} expired at {timestamp(wait.deadline)}. Make the request again."
             )
@@ -133,13 +135,17 @@ class Settler:
         return await given_value(self._services, state.id, call.id, outcome, value)
 
 
-def _expiry(state: TaskState, now: float) -> list[Event]:
+def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:
     events: list[Event] = []
     for wait in state.waits.values():
-        if wait.deadline and wait.deadline <= now:
+        if not wait.deadline or wait.deadline > now:
+            continue
+        if wait.kind != "outcome":
             events.append(WaitSettled(wait.id, "expired", "runtime"))
             if wait.call_id:
                 events.append(CallFinished(wait.call_id, _at_deadline(wait, now, state.started.timezone)))
+        elif not only_looking:
+            events.append(WaitSettled(wait.id, "checked_again", "runtime"))
     return events
 
 
@@ -160,6 +166,8 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
     settled = state.settled.get(wait_id)
     if settled is None:
         return access.no_such_wait(wait_id)
+    if settled.decision == "checked_again":
+        return AlreadySettled("This write has been checked again. Its task shows what was found.")
     if settled.decision == "expired":
         return AlreadySettled("This wait has expired. Make the request again.")
     return AlreadySettled(f'This wait is already settled: "{settled.decision}", by {settled.by}.')

@@ -9,7 +9,6 @@ import inspect
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 from agentreach import telemetry
@@ -21,15 +20,18 @@ from agentreach.core.waits import open_wait
 from agentreach.execution import failures, threads
 from agentreach.execution.endings import capture_for, from_captured, summarised
 from agentreach.execution.invocation import Ending, Invocation, Step
+from agentreach.execution.reconciling import machine_of
 from agentreach.execution.reporting import Reporter
 from agentreach.execution.stragglers import follow_straggler
 from agentreach.policy.policy import barred
+from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import Pending, TaskTool
 from agentreach.results.capture import is_lazy
 from agentreach.results.spool import ResultError
 from agentreach.store import sessions
 from agentreach.store.database import Transaction
 from agentreach.store.ledger import Decision
+from agentreach.toolkit.tools import Tool
 
 CALLBACK_TOOL = "wait_for_callback"
 
@@ -80,19 +82,20 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
         verdict = invocation.services.policy.verdict(tx, state, proposal)
         if verdict.decision != "run":
             return ()
-        handle = call.intent.handle if call.intent else next_handle(tx, state)
+        handle = call.intent.handle if call.intent else next_handle(tx, state, invocation.services.registry)
         intent = CallStarted(
             call.id,
             tool.name,
             tool.risk,
             invocation.arguments.shown,
-            handle=None if isinstance(tool, TaskTool) and not tool.gives_handle else handle,
+            handle=handle if _gives_handle(tool) else None,
             outside_text=tool.outside_text,
             binding=proposal.binding if tool.writes else "",
             effect=proposal.effect if tool.writes else "",
             records=proposal.records,
             grant=verdict.grant,
             callback=call.callback,
+            machine=machine_of(invocation.services.store) if tool.reconcile else "",
         )
         if tool.callback_seconds and not call.callback:
             intent.callback = state.next_call_id()
@@ -107,14 +110,24 @@ async def record_intent(invocation: Invocation, also: Decision | None = None) ->
     return any(isinstance(event, CallStarted) for event in committed)
 
 
-def next_handle(tx: Transaction, state: TaskState) -> str:
+def next_handle(tx: Transaction, state: TaskState, registry: Registry) -> str:
     last = sessions.last_handle(tx, state.session_key) if state.session_key else state.last_handle
-    if state.started.dry_run and state.started.plan:  # later steps count on the handles of its writes
-        rehearsed = takewhile(
-            lambda call: call.rehearsed, (it for it in reversed(state.calls.values()) if it.outcome)
-        )
-        last += len(list(rehearsed))
-    return f"$r{last + 1}"
+    return f"$r{last + (_rehearsed_handles(state, registry) if state.started.dry_run else 0) + 1}"
+
+
+def _rehearsed_handles(state: TaskState, registry: Registry) -> int:
+    """Those that writes would have taken since the last real one. Later steps count on them."""
+    count = 0
+    for call in (call for turn in state.turns for call in turn.calls):
+        if call.handle or (call.running and call.intent and call.intent.handle):
+            count = 0
+        elif call.rehearsed and (tool := registry.get(call.tool, state)) and _gives_handle(tool):
+            count += 2 if tool.callback_seconds else 1
+    return count
+
+
+def _gives_handle(tool: Tool) -> bool:
+    return not isinstance(tool, TaskTool) or tool.gives_handle
 
 
 class Attempt:

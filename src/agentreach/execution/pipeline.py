@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial, reduce
 
 from msgspec.structs import replace
@@ -27,8 +26,9 @@ from agentreach.execution.invocation import Ending, Invocation, MessageCheck, Pr
 from agentreach.execution.limiting import Limiter
 from agentreach.execution.permitting import admit, permit, rehearse
 from agentreach.execution.placeholders import refuse_scrubbed
+from agentreach.execution.reconciling import may_land_until, was_made_here
 from agentreach.execution.resolving import resolve
-from agentreach.execution.stragglers import life_of_attempt, seconds_it_may_last
+from agentreach.execution.stragglers import life_of_attempt
 from agentreach.execution.undoing import swap_in_undo, undoing
 from agentreach.results import references
 from agentreach.store.database import StoreError
@@ -42,6 +42,8 @@ _FIRST_BACKOFF_SECONDS = 0.2
 _MOST_BACKOFF_SECONDS = 10
 _MOST_RETRY_AFTER_SECONDS = 60
 _DIVERTING = ("circuit_open", "rate_limited", "tool_busy", "exception", "invalid_result")
+_MAY_STILL_LAND = "A check did not find it, but it may still arrive, so it will be checked again. "
+_CHECKED_ELSEWHERE = "A check did not find it, but that ran on another machine than the write. "
 
 
 def chain(stages: Sequence[Stage], last: Proceed) -> Proceed:
@@ -182,23 +184,24 @@ class Pipeline:
     async def _settle_doubt(self, ledger: Ledger, call: CallState, tool: Tool | None) -> None:
         """The hook decides, or else a person. The model gets no turn in which to send the write again."""
         straggling = await life_of_attempt(self.services.store, ledger.state.id, call.id) != "gone"
-        happened = None
+        happened, asked_at = None, ledger.store.clock()
         if tool and tool.reconcile and not _has_changed(call, tool):
             happened = await self._reconcile(Invocation(self.services, ledger, call.id, tool))
         if happened is True:
             event: Event = finished(
                 call, Ending(Outcome("success", message="It was checked: done.", source="reconcile"))
             )
-        elif happened is False and not straggling:
-            if tool and (seconds := seconds_it_may_last(ledger.store, call, tool)) > 0:
-                await ledger.unless_stopped(_until_ended(ledger, call.id, seconds))
-                return  # to ask again
+        elif happened is not False or straggling or tool is None:
+            event = WaitOpened(_outcome_wait(ledger, call))
+        elif (until := may_land_until(ledger.store, ledger.state, call, tool)) > asked_at:
+            event = WaitOpened(_outcome_wait(ledger, call, _MAY_STILL_LAND, ask_again_at=until))
+        elif not was_made_here(ledger.store, ledger.state, call):
+            event = WaitOpened(_outcome_wait(ledger, call, _CHECKED_ELSEWHERE))
+        else:
             outcome = Outcome(
                 "error", "not_done", "It was checked: the write did not happen.", True, "reconcile"
             )
             event = finished(call, Ending(outcome))
-        else:
-            event = WaitOpened(_outcome_wait(ledger, call))
         await _unless_ended(ledger, call.id, event)
 
     async def _reconcile(self, invocation: Invocation) -> object:
@@ -209,14 +212,6 @@ class Pipeline:
         except Exception as error:
             log.warning("`reconcile` of %s failed: %s", invocation.tool.name, invocation.explain(error))
             return None
-
-
-async def _until_ended(ledger: Ledger, call_id: str, seconds: float) -> None:
-    await ledger.flush()
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            while not ledger.state.calls[call_id].outcome:
-                await asyncio.sleep(0.1)
 
 
 async def _unless_ended(ledger: Ledger, call_id: str, event: Event) -> None:
@@ -257,17 +252,20 @@ def _takeover(ledger: Ledger, call: CallState, tool: Tool | None) -> Wait:
     return takeover(ledger.state, ledger.store.clock(), "tool_changed" if tool else "tool_gone", reason, call)
 
 
-def _outcome_wait(ledger: Ledger, call: CallState) -> Wait:
+def _outcome_wait(
+    ledger: Ledger, call: CallState, finding: str = "", ask_again_at: float | None = None
+) -> Wait:
     assert call.intent is not None and call.last_failure is not None
     started = ledger.state.started
     return open_wait(
         ledger.state.id,
         kind="outcome",
         rule=call.last_failure.code,
-        reason=f"{call.last_failure.message} Check whether this {call.tool} call took effect.",
+        reason=f"{call.last_failure.message} {finding}Check whether this {call.tool} call took effect.",
         requested_by=started.principal.id,
         settler=ledger.state.overseer,
         opened_at=ledger.store.clock(),
+        deadline=ask_again_at,
         call_id=call.id,
         tool=call.tool,
         risk=call.intent.risk,

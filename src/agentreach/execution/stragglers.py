@@ -11,7 +11,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from agentreach.core.calls import CallState
 from agentreach.core.events import CallFinished, CallProgressed, Event, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.execution.endings import bodies, finished
@@ -22,7 +21,6 @@ from agentreach.store.database import StoreError, Transaction
 from agentreach.store.ledger import Ledger
 from agentreach.store.nodes import LIVING, Life
 from agentreach.store.store import Store
-from agentreach.toolkit.tools import Tool
 
 log = logging.getLogger("agentreach")
 
@@ -32,15 +30,6 @@ Amended = tuple[TaskState, Sequence[Event]]
 async def life_of_attempt(store: Store, task_id: str, call_id: str) -> Life:
     name = holds.attempts_of(task_id)
     return (await store.db.read(lambda tx: store.holds.lives(tx, name))).get(call_id, "gone")
-
-
-def seconds_it_may_last(store: Store, call: CallState, tool: Tool) -> float:
-    """A node that seems dead may only be cut off from the store, and still be making the write."""
-    if not (
-        store.spans_machines and call.intent and call.last_failure and call.last_failure.code == "interrupted"
-    ):
-        return 0
-    return call.intent.at + tool.timeout_seconds - store.clock()
 
 
 async def follow_straggler(

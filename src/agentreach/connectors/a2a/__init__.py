@@ -75,6 +75,7 @@ class A2aConnector(Connector):
             version=hashlib.sha256(f"{self.url} {description}".encode()).hexdigest()[:16],
             risk="L2",
             reconcile=delegation.reconcile,
+            landing_seconds=0,  # its only "no" is the agent's own rejection
             **shared,
         )
         purpose = "Fetch an answer that was not ready."

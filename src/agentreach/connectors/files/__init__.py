@@ -54,7 +54,8 @@ class FilesConnector(Connector):
                 purpose="Create a text file; never touches an existing one.",
                 risk="L1",
                 preview=self._preview_new,
-                reconcile=self._reconcile,
+                reconcile=self._reconcile_new,
+                landing_seconds=0,
                 undo=self._remove,
             ),
             make(
@@ -62,7 +63,7 @@ class FilesConnector(Connector):
                 purpose="Replace a text file after confirmation, keeping the old version.",
                 risk="L2",
                 preview=self._preview_change,
-                reconcile=self._reconcile,
+                reconcile=self._reconcile_change,
                 undo=self._restore,
             ),
         ]
@@ -151,11 +152,13 @@ class FilesConnector(Connector):
             "characters": {"before": len(old), "after": len(content)},
         }
 
-    def _reconcile(self, path: str, content: str) -> bool | None:
+    def _reconcile_new(self, path: str, content: str) -> bool | None:
+        return self._folders.locate(path).exists() and self._reconcile_change(path, content)
+
+    def _reconcile_change(self, path: str, content: str) -> bool | None:
+        """Other content may be a later edit, and a missing file a later removal."""
         target = self._folders.locate(path)
-        if not target.exists():
-            return False
-        return _holds(target, content) or None  # other content may be a later edit
+        return (target.exists() and _holds(target, content)) or None
 
     def _remove(self, path: str, content: str) -> None:
         self._unchanged(path, content).unlink()
