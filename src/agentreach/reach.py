@@ -246,7 +246,7 @@ class Reach:
     async def waits(
         self, *, after: tuple[float, str] | None = None, limit: int = 1000, principal: Who = OPERATOR
     ) -> list[Wait]:
-        await self.runtime.settler.expire_overdue()
+        await self.runtime.settler.expire_overdue(only_looking=True)
         own, app = access.only_own(self.principal(principal), APPROVER), self.settings.app
         return await self.runtime.store.db.scan(
             lambda tx: listing.open_waits(tx, app, principal=own, after=after, limit=limit)
@@ -280,10 +280,9 @@ class Reach:
     ) -> AsyncIterator[AuditEntry]:
         """Filters: `task_id`, `tool`, `status`, `risk`, `since` and `until`."""
         own = access.only_own(self.principal(principal))
-        if own is None or asked_by in (None, own):
-            wanted = AuditFilter(principal=own or asked_by, **filters)
-            async for entry in audit_entries(self.runtime.store, self.settings.app, wanted, after):
-                yield entry
+        wanted = AuditFilter(reader=own, asked_by=asked_by, **filters)
+        async for entry in audit_entries(self.runtime.store, self.settings.app, wanted, after):
+            yield entry
 
     async def verify_audit(self, *, principal: Who = OPERATOR) -> Verification:
         access.require_role(self.principal(principal), AUDITOR, "verify the audit log")
@@ -335,7 +334,7 @@ class Reach:
     async def _state(self, task_id: str, principal: Who) -> TaskState:
         state = await self.runtime.store.load(task_id)
         access.check_sees(self.principal(principal), state, self.settings.app)
-        return await self.runtime.settler.expire(state)
+        return await self.runtime.settler.expire(state, only_looking=True)
 
     async def _view(self, state: TaskState) -> Task:
         return task_view(*await self.runtime.store.with_descendants(state))

@@ -4,13 +4,14 @@ from agentreach.core.calls import CallState
 from agentreach.core.events import CallFinished, Event, TaskEnded, WaitSettled
 from agentreach.core.outcome import Outcome, refusal
 from agentreach.core.state import TaskState
+from agentreach.core.views import canceller
 
 
 def closing_events(state: TaskState, ended: TaskEnded) -> list[Event]:
     if state.cancelling:  # it came in while the answer was being checked
         ended = TaskEnded("cancelled")
     return [
-        *(WaitSettled(wait_id, "cancelled", "runtime") for wait_id in state.waits),
+        *(WaitSettled(wait_id, "cancelled", canceller(state) or "runtime") for wait_id in state.waits),
         *(CallFinished(call.id, _cut_short(call)) for call in state.unfinished()),
         ended,
     ]

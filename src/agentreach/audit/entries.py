@@ -1,11 +1,14 @@
-"""One audit entry for every call, whether it ran, failed or was denied."""
+"""One audit entry for every call, whether it ran, failed or was denied.
+
+A task that was cancelled before its first call has one entry too, which names no call.
+"""
 
 import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Select, select
@@ -14,8 +17,8 @@ from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
-from agentreach.core.views import moment, readable, receipt_entry
-from agentreach.store import journal
+from agentreach.core.views import canceller, moment, readable, receipt_entry, resolved_arguments
+from agentreach.store import journal, listing
 from agentreach.store.database import Query, Transaction
 from agentreach.store.overview import belongs
 from agentreach.store.schema import calls, tasks
@@ -36,7 +39,7 @@ class AuditEntry(Struct, frozen=True):
     origin: str
     session: str | None
     approved_by: str | None
-    decided_by: str | None  # whoever last settled a wait of this call, in any way
+    decided_by: str | None  # whoever last settled a wait of this call, or cancelled it
     raw_arguments: Any
     arguments: Any  # resolved; None if the call never got that far
     handle: str | None
@@ -45,13 +48,15 @@ class AuditEntry(Struct, frozen=True):
     retries: int
     degraded: bool
     undoes: str | None
+    cancelled_by: str | None  # whoever cancelled its task
     cursor: str  # pass it as `after` to go on from here
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditFilter:
-    task_id: str | None = None
-    principal: str | None = None
+    task_id: str | None = None  # with its agents' tasks, and the undos of their writes
+    reader: str | None = None  # a principal who may see only its own tasks
+    asked_by: str | None = None
     tool: str | None = None
     status: str | None = None
     risk: str | None = None
@@ -62,7 +67,8 @@ class AuditFilter:
     def passes(self, entry: AuditEntry) -> bool:
         at = entry.time.timestamp()
         return (
-            self.tool in (None, entry.tool)
+            self.asked_by in (None, entry.asked_by)
+            and self.tool in (None, entry.tool)
             and self.status in (None, entry.status)
             and self.risk in (None, entry.risk)
             and (self.since is None or at >= self.since.timestamp())
@@ -70,22 +76,65 @@ class AuditFilter:
         )
 
 
+class Found(NamedTuple):
+    """A task, and those of its calls that are wanted. None stands for its cancel."""
+
+    number: int
+    state: TaskState
+    positions: list[tuple[int, CallState | None]]
+
+
 async def audit_entries(
     store: Store, app: str, wanted: AuditFilter, after: str | None = None
 ) -> AsyncIterator[AuditEntry]:
     """Oldest task first, and in the order of its calls; or the reverse of that."""
     step, place = -1 if wanted.newest_first else 1, _place(after) if after else None
-    number = place[0] if place else None
-    while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
-        for number, state in batch:
-            if state is None:
+    async for number, state, positions in _tasks(store, app, wanted, place[0] if place else None):
+        for position, call in positions[::step]:
+            if place and number == place[0] and (position - place[1]) * step <= 0:
                 continue
-            for position, call in list(enumerate(state.calls.values(), 1))[::step]:
-                if place and number == place[0] and (position - place[1]) * step <= 0:
-                    continue
-                if wanted.passes(entry := _entry(state, call, f"{number}.{position}")):
-                    yield entry
+            cursor = f"{number}.{position}"
+            if wanted.passes(entry := _entry(state, call, cursor) if call else _cancel_entry(state, cursor)):
+                yield entry
+
+
+async def _tasks(store: Store, app: str, wanted: AuditFilter, number: int | None) -> AsyncIterator[Found]:
+    step = -1 if wanted.newest_first else 1
+    if wanted.task_id is not None:
+        family = await store.db.scan(partial(_family, app=app, reader=wanted.reader, task_id=wanted.task_id))
+        for found in family[::step]:
+            if number is None or (found.number - number) * step >= 0:
+                yield found
+        return
+    while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
+        for place, state in batch:
+            yield Found(place, state, _positions(state))
         number = batch[-1][0] + step
+
+
+def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
+    if not state.calls and state.status == "cancelled":
+        return [(0, None)]
+    return list(enumerate(state.calls.values(), 1))
+
+
+def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found]:
+    """Whoever may see a task may see what was done for it, and to its writes."""
+    task = tx.first(journal.HEAD, task_id=task_id)
+    if task is None or task["app"] != app or reader not in (None, task["principal"]):
+        return []
+    own = {row["id"]: row for row in (task, *listing.below(tx, task_id))}
+    # An undo that was asked for a task above it may cover its writes too.
+    above = listing.below(tx, task["root"]) if task["root"] != task_id else []
+    found = []
+    for row in [*own.values(), *(it for it in above if it["id"] not in own and it["root"] == it["id"])]:
+        positions = _positions(state := journal.load(tx, row["id"]))
+        if row["id"] not in own:
+            positions = [
+                (at, it) for at, it in positions if it and it.call.undoes and it.call.undoes[0] in own
+            ]
+        found.append(Found(row["number"], state, positions))
+    return sorted(found, key=lambda it: it.number)
 
 
 def _place(cursor: str) -> tuple[int, int]:
@@ -101,8 +150,6 @@ def _tasks_from(
     """The next tasks that may have such calls: those that the index names, and the running ones."""
 
     def following(statement: Select[*tuple[Any, ...]], place: ColumnElement[int]) -> list[tuple[int, str]]:
-        if wanted.task_id is not None:
-            statement = statement.where(tasks.c.id == wanted.task_id)
         if number is not None:
             statement = statement.where(place <= number if wanted.newest_first else place >= number)
         statement = statement.order_by(place.desc() if wanted.newest_first else place)
@@ -110,9 +157,14 @@ def _tasks_from(
 
     lines = select(tasks.c.number, tasks.c.id)
     indexed = lines.join_from(calls, tasks, calls.c.task == tasks.c.number).where(*_indexed(app, wanted))
-    running = lines.where(belongs(tasks, app, wanted.principal), tasks.c.status == "running")
-    found = following(indexed, calls.c.task) + following(running, tasks.c.number)
-    # Past this many, one of the two lists may have left tasks out.
+    found = following(indexed, calls.c.task)
+    unindexed = ["running"]
+    if wanted.tool is None and wanted.risk is None and wanted.status in (None, "cancelled"):
+        unindexed.append("cancelled")  # it may have made no call
+    for status in unindexed:
+        theirs = belongs(tasks, app, wanted.reader or wanted.asked_by) & tasks.c.pruned_at.is_(None)
+        found += following(lines.where(theirs, tasks.c.status == status), tasks.c.number)
+    # Past this many, one of the lists may have left tasks out.
     certain = sorted(found, reverse=wanted.newest_first)[:_CALLS_AT_A_TIME]
     places = {task_id: place for place, task_id in certain}
     states = {state.id: state for state in journal.load_readable(tx, places)}
@@ -127,12 +179,12 @@ def _indexed(app: str, wanted: AuditFilter) -> Iterator[ColumnElement[bool]]:
         yield calls.c.at >= wanted.since.timestamp() - 0.001
     if wanted.until:
         yield calls.c.at < wanted.until.timestamp() + 0.001
-    yield belongs(calls, app, wanted.principal) & ~calls.c.diverted
+    yield belongs(calls, app, wanted.reader or wanted.asked_by) & ~calls.c.diverted
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
     receipt, started = receipt_entry(state, call), state.started
-    resolved = call.intent.arguments if call.intent else call.asked and call.asked.arguments
+    cancelled_by = canceller(state)
     return AuditEntry(
         time=moment(call.started_at or call.requested_at),
         task_id=state.id,
@@ -145,14 +197,43 @@ def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
         origin=started.origin,
         session=started.session,
         approved_by=receipt.approved_by,
-        decided_by=call.decided_by,
+        decided_by=cancelled_by if receipt.code == "cancelled" and cancelled_by else call.decided_by,
         raw_arguments=mask(readable(call.written_arguments)),
-        arguments=mask(resolved),
+        arguments=mask(resolved_arguments(call)),
         handle=call.handle,
         summary=receipt.summary,
         seconds=receipt.seconds,
         retries=max(0, call.attempts - 1),
         degraded=call.degraded,
         undoes=" ".join(call.call.undoes) if call.call.undoes else None,
+        cancelled_by=cancelled_by,
+        cursor=cursor,
+    )
+
+
+def _cancel_entry(state: TaskState, cursor: str) -> AuditEntry:
+    started, cancelled_by = state.started, canceller(state)
+    return AuditEntry(
+        time=moment(state.updated_at),
+        task_id=state.id,
+        call_id="",
+        tool="",
+        risk=None,
+        status="cancelled",
+        code="cancelled",
+        asked_by=started.principal.id,
+        origin=started.origin,
+        session=started.session,
+        approved_by=None,
+        decided_by=cancelled_by,
+        raw_arguments=None,
+        arguments=None,
+        handle=None,
+        summary="The task was cancelled before its first call.",
+        seconds=None,
+        retries=0,
+        degraded=False,
+        undoes=None,
+        cancelled_by=cancelled_by,
         cursor=cursor,
     )

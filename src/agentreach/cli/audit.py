@@ -70,7 +70,7 @@ def audit(
     has_more = with_store(config, collect)
     entries.reverse()
     if chosen == "table":
-        columns = ["time", "task", "by", "tool", "status", "approved", "arguments"]
+        columns = ["time", "task", "by", "tool", "status", "decided", "arguments"]
         print_table(columns, map(_row, entries), "No call matches.")
     else:
         deliver(_exported(entries, chosen), output)
@@ -81,7 +81,9 @@ def audit(
 def _row(it: "AuditEntry") -> list[Any]:
     about = [local_time(it.time), it.task_id, it.asked_by, "undo " * bool(it.undoes) + it.tool[:60]]
     arguments = it.raw_arguments if it.arguments is None else it.arguments
-    return [*about, styled_status(it.status), it.approved_by, arguments]
+    decided = [it.approved_by or (None if it.code == "cancelled" else it.decided_by)]
+    decided.append(it.cancelled_by and f"cancelled by {it.cancelled_by}")
+    return [*about, styled_status(it.status), ", ".join(filter(None, decided)), arguments]
 
 
 def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:

@@ -110,7 +110,7 @@ class Conversation:
             task = await self._driver.carry_on(task_id)
         except Interrupted:
             note(("Cancelling this turn. A write that is running gets 2 s to finish.", "yellow"))
-            task = await self._reach.cancel(task_id)
+            task = await self._reach.cancel(task_id, principal=self._principal)
         print_task(task, self._driver.commands)
         return task
 

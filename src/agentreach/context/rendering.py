@@ -8,7 +8,7 @@ from agentreach.core.calls import CallState, Turn
 from agentreach.core.codec import clip, encode, to_text
 from agentreach.core.messages import Message, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
-from agentreach.core.views import brief, readable
+from agentreach.core.views import brief, own_arguments, readable
 from agentreach.registry.task_tools import CALL_TOOL
 from agentreach.results import summaries
 
@@ -81,6 +81,7 @@ def _in_short(call: CallState) -> dict[str, Any]:
     assert call.outcome is not None
     shown = {
         "status": call.outcome.status,
+        "only_for": _items(call),
         "handle": call.handle,
         "brief": clip(brief(call, call.outcome), 120),
     }
@@ -92,6 +93,7 @@ def _in_full(call: CallState) -> dict[str, Any]:
     assert outcome is not None
     shown = {
         "status": outcome.status,
+        "only_for": _items(call),
         "code": None if outcome.code == "ok" else outcome.code,
         "message": outcome.message or None,
         "retryable": None if outcome.succeeded else outcome.retryable,
@@ -130,6 +132,14 @@ def _column_facts(facts: Any) -> str:
 
 def _cell(value: Any) -> str:
     return value if isinstance(value, str) and "|" not in value and value != "null" else to_text(value)
+
+
+def _items(call: CallState) -> str | None:
+    """Of a batch that a person approved in parts."""
+    if call.part is None:
+        return None
+    name, start, stop = call.part
+    return f"{name}, items {start + 1} to {stop}: {clip(to_text(own_arguments(call)[name]), 200)}"
 
 
 def _note(call: CallState) -> str | None:

@@ -1,5 +1,6 @@
 """A task as callers see it, through every door."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +10,7 @@ from msgspec import Struct
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
-from agentreach.core.events import Status
+from agentreach.core.events import CancelRequested, Status
 from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
@@ -109,7 +110,17 @@ def plan_outcome(state: TaskState) -> Outcome | None:
     calls = state.turns[0].calls
     stopping = (call for call in calls if not (call.succeeded or call.rehearsed))
     deciding = next(stopping, calls[-1])
-    return deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
+    outcome = deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
+    if outcome and not outcome.succeeded and deciding.part and deciding.part[1]:
+        name, start, stop = deciding.part
+        note = f"This is about items {start + 1} to {stop} of {name}; the first {start} were done."
+        return msgspec.structs.replace(outcome, message=f"{note} {outcome.message}")
+    return outcome
+
+
+def canceller(state: TaskState) -> str | None:
+    requests = (event.by for event in state.events if isinstance(event, CancelRequested))
+    return next(requests) if state.cancelling else None
 
 
 def standing(call: CallState) -> tuple[str, Outcome | None]:
@@ -124,6 +135,7 @@ def standing(call: CallState) -> tuple[str, Outcome | None]:
 def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
     status, outcome = standing(call)
     shown = outcome.data if outcome and call.rehearsed else {}
+    resolved, stated = resolved_arguments(call), shown.get("arguments", own_arguments(call))
     granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
     return ReceiptEntry(
         task_id=state.id,
@@ -133,9 +145,7 @@ def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
         status=status,
         code=outcome.code if outcome else None,
         risk=call.risk,
-        arguments=mask(
-            call.intent.arguments if call.intent else shown.get("arguments", readable(call.arguments))
-        ),
+        arguments=mask(resolved if call.intent or (call.part and resolved) else stated),
         preview=shown.get("preview"),
         handle=call.handle,
         summary=brief(call, outcome) if outcome else "",
@@ -146,6 +156,28 @@ def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
         if call.finished_at and call.started_at
         else None,
     )
+
+
+def resolved_arguments(call: CallState) -> Any:
+    """None if the call never got that far, or not since a person narrowed it."""
+    if call.intent:
+        return call.intent.arguments
+    is_narrowed = call.approval and (call.approval.part or call.approval.value is not None)
+    return call.asked.arguments if call.asked and not is_narrowed else None
+
+
+def own_arguments(call: CallState) -> Any:
+    """As written, with their handles. A part is written as the whole batch, but owns only its items."""
+    written = readable(call.arguments)
+    if call.part is None:
+        return written
+    name, start, stop = call.part
+    if name not in written:  # the model wrapped them in one more object
+        [written] = written.values()
+    if isinstance(whole := readable(written[name]), list):
+        return written | {name: whole[start:stop]}
+    has_path = not re.fullmatch(r"\$\w+", whole)
+    return written | {name: f"{whole}{' | ' if has_path else ''}[{start}:{stop}]"}
 
 
 def readable(arguments: Any) -> Any:
@@ -173,7 +205,7 @@ def brief(call: CallState, outcome: Outcome) -> str:
 def one_line(call: CallState, characters: int = 80) -> str:
     """A call that has ended, with its arguments and its ending."""
     assert call.outcome is not None
-    arguments = codec.clip(codec.to_text(readable(call.arguments)), 100)
+    arguments = codec.clip(codec.to_text(own_arguments(call)), 100)
     ending = codec.clip(brief(call, call.outcome), characters)
     return f"{call.tool}({arguments}) → {call.handle or call.outcome.status}: {ending}"
 

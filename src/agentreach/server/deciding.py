@@ -7,8 +7,7 @@ from msgspec.structs import asdict
 from agentreach.core.calls import CallState
 from agentreach.core.grants import Grant
 from agentreach.core.principal import APPROVER, AUDITOR, Principal
-from agentreach.core.views import moment, readable
-from agentreach.results import references
+from agentreach.core.views import moment, own_arguments
 
 if TYPE_CHECKING:
     from agentreach.reach import Reach
@@ -16,14 +15,7 @@ if TYPE_CHECKING:
 
 def arguments_to_edit(call: CallState) -> dict[str, Any]:
     """As they were written, with their handles in place."""
-    written: dict[str, Any] = readable(call.arguments) or {}
-    if call.part is None:
-        return written
-    name, start, stop = call.part  # it is written as the whole batch, of which the other parts must not run
-    whole = written[name]
-    if isinstance(whole, str) and (reference := references.parse(whole)):
-        return written | {name: f"{whole}{' | ' if reference.path else ''}[{start}:{stop}]"}
-    return written | {name: readable(whole)[start:stop]}
+    return own_arguments(call) or {}
 
 
 async def grants_seen_by(reach: "Reach", who: Principal) -> list[tuple[Grant, str]]:
