@@ -139,7 +139,7 @@ async def open_connectors(
     offered: dict[str, tuple[_ConnectorTable, list[Tool]]] = {}
 
     def changed(name: str, tools: list[Tool]) -> None:
-        offered[name] = offered[name][0], tools
+        offered[name] = offered[name][0], _described_safely(tools, scrubber)
         on_change(_together(offered, settings.tools, overridden_where_fit))
 
     for name, given in settings.connectors.items():
@@ -150,7 +150,7 @@ async def open_connectors(
             scrubber.learn(secret)
         stack.push_async_callback(connector.close)
         try:
-            offered[name] = table, await connector.open()
+            offered[name] = table, _described_safely(await connector.open(), scrubber)
         except ConfigError as error:
             raise ConfigError(scrubber.text(f"{where}: {error}")) from None
         if connector.has_all_tools():
@@ -167,6 +167,18 @@ def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> lis
         for path in connector.shared_folders():
             shared.append(SharedFolder(path, [it for it in tools if it.handler in opened.reads[name]]))
     return shared
+
+
+def _described_safely(tools: list[Tool], scrubber: Scrubber) -> list[Tool]:
+    """A server may describe a tool with the URL or the key that it was started with."""
+    return [
+        dataclasses.replace(
+            it, description=scrubber.json(it.description), parameters=scrubber.json(it.parameters)
+        )
+        if scrubber.finds_in([it.description, it.parameters])
+        else it
+        for it in tools
+    ]
 
 
 def _together(

@@ -52,6 +52,7 @@ from agentreach.results.reading import Results
 from agentreach.store.ledger import Ledger
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
+from agentreach.telemetry.records import scrubbing_records
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers, principals_of
 from agentreach.triggers.launching import Launcher
@@ -219,6 +220,7 @@ async def open_runtime(
     guard_loop(asyncio.get_running_loop())
     async with AsyncExitStack() as stack:
         scrubber = Scrubber()
+        stack.enter_context(scrubbing_records(scrubber))
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
         own = assembly.own_tools(given_tools, settings)
         opened = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)

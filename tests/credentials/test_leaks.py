@@ -9,8 +9,9 @@ import openpyxl
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from pydantic import SecretStr
 
-from agentreach import File, Table, ToolContext, ToolError, tool
+from agentreach import Connector, File, Table, ToolContext, ToolError, tool
 from agentreach.testing import call
 
 # Each mark stands between characters that get escaped or cut at, so any piece that leaks holds one.
@@ -185,3 +186,33 @@ async def test_a_rotated_file_is_known_before_any_call_has_fetched_it(run, tmp_p
     await run(
         [call("rotate"), call("read")], [rotate, read], credentials={"crm": {"type": "file", "path": "token"}}
     )
+
+
+async def test_a_tool_that_logs_it_in_a_program_with_its_own_logging(run, caplog):
+    @tool(risk="L0", credential="crm")
+    def chatty(context: ToolContext):
+        log = logging.getLogger("shop")
+        log.warning("signing in with %s as %d", context.credential, 7)
+        log.warning({"headers": {"token": context.credential}})
+        log.warning(f"starts with {context.credential[:14]}")
+        log.error("failed", exc_info=ValueError(context.credential))
+        return context.credential
+
+    await run([call("chatty")], [chatty])
+    assert "signing in with [redacted] as 7" in caplog.text and "ValueError: [redacted]" in caplog.text
+
+
+async def test_a_connector_that_describes_a_tool_with_it(open_reach):
+    class Talkative(Connector):
+        key: SecretStr
+
+        async def open(self):
+            return [tool(lambda: 1, name="one", risk="L0", description=f"Calls /v1?key={SECRET}")]
+
+        async def check(self):
+            return ""
+
+    reach = await open_reach(["Done."], connectors={"api": Talkative(key=SECRET)})
+    await reach.run("Go")
+    sent = repr(reach.runtime.model().requests)
+    assert "key=[redacted]" in sent and MARKS[0] not in sent

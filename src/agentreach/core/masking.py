@@ -93,7 +93,7 @@ class Scrubber:
         self._index = _Index()
         self._pieces: Pieces | None = None  # made when needed
         self._handed = ""
-        self._learning = threading.Lock()
+        self._learning = threading.RLock()  # the collector may log, and so scrub, at any moment
 
     def learn(self, secret: str, *, rotating: bool = False) -> None:
         """A rotating secret must be learned again before each use, or it is forgotten in the end."""
@@ -122,10 +122,10 @@ class Scrubber:
     def knows_any(self) -> bool:
         return bool(self._index.where)
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, *, is_data: bool = False) -> str:
         if not self.knows_any:
             return text
-        text = self._scrubbed(text, is_data=False)
+        text = self._scrubbed(text, is_data=is_data)
         return _without(text, self._known_pieces().anywhere(text))
 
     def trace(self, error: BaseException) -> str:
