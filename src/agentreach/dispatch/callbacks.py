@@ -27,7 +27,12 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
             call, events = state.calls[call_id], list[Event]()
             if call.intent is None:
                 call.intent = CallStarted(
-                    call_id, CALLBACK_TOOL, "L0", {}, next_handle(tx, state), outside_text=True
+                    call_id,
+                    CALLBACK_TOOL,
+                    "L0",
+                    {},
+                    next_handle(tx, state, services.registry),
+                    outside_text=True,
                 )
                 events.append(call.intent)
             if call.wait:
