@@ -8,8 +8,6 @@ from agentreach.store import journal, sessions
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 
-_MOST_TASKS = 200
-
 
 @dataclass(slots=True)
 class History:
@@ -25,13 +23,12 @@ class History:
 
 
 async def load_history(store: Store, state: TaskState) -> History:
-    session = state.session_key
-    if session is None or state.started.session is None:
+    if state.started.session is None:
         return History()
 
     def load(tx: Transaction) -> History:
         tasks: list[TaskState] = []
-        for task_id in reversed(sessions.ended_tasks(tx, session, state.started.at, _MOST_TASKS)):
+        for task_id in reversed(sessions.earlier_tasks(tx, state, sessions.MAX_HISTORY_TASKS)):
             tasks += journal.load_readable(tx, [task_id])
             if tasks and _digest_of(tasks[-1]):
                 break

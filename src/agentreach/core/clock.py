@@ -1,6 +1,7 @@
 """Stored times are the wall clock's, which may be set forward and back."""
 
-_SKEW_SECONDS = 5  # between the nodes of a cluster
+SKEW_SECONDS = 5  # between the nodes of a cluster
+JUMP_SECONDS = 60  # a record from this far ahead shows that the clock was set back
 
 
 def seconds_left(deadline: float, now: float, longest: float) -> float:
@@ -10,4 +11,4 @@ def seconds_left(deadline: float, now: float, longest: float) -> float:
     of seconds could last a year.
     """
     left = deadline - now
-    return left if 0 < left <= longest + _SKEW_SECONDS else 0
+    return left if 0 < left <= longest + SKEW_SECONDS else 0

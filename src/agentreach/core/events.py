@@ -68,6 +68,7 @@ class TaskStarted(Entry):
     webhook: str | None = None
     redacted: bool = False  # a credential was taken out of the request or its data
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
+    history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
 
 
 class TaskPaused(Entry):

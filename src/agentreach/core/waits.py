@@ -46,7 +46,11 @@ class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 def open_wait(task_id: str, **fields: Any) -> Wait:
-    return Wait(id=f"{task_id}-{secrets.token_hex(3)}", **fields)
+    return Wait(id=new_wait_id(task_id), **fields)
+
+
+def new_wait_id(task_id: str) -> str:
+    return f"{task_id}-{secrets.token_hex(3)}"
 
 
 def task_of(wait_id: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 
 from agentreach.agent.answering import OutputCheck
+from agentreach.core.clock import seconds_left
 from agentreach.core.state import TaskState
 from agentreach.core.views import open_waits
 from agentreach.dispatch.dispatcher import Dispatcher
@@ -54,7 +55,10 @@ class Families:
                 return state
 
     async def _sleep(self, family: list[TaskState], deadline: float) -> None:
-        """Until the deadline, or until someone else has changed one of the tasks."""
-        while (left := deadline - self._store.clock()) > 0 and not self._dispatcher.is_closing:
+        """Until the deadline, or until someone else has changed one of the tasks or the clock."""
+        longest = deadline - self._store.clock()
+        while (
+            left := seconds_left(deadline, self._store.clock(), longest)
+        ) and not self._dispatcher.is_closing:
             if await self._store.until_moved(family, left):
                 return

@@ -9,14 +9,15 @@ from msgspec.structs import replace
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
+from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
-from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Event, WaitSettled
+from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Event, WaitOpened, WaitSettled
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.views import timestamp
-from agentreach.core.waits import DECISIONS, Wait, task_of
+from agentreach.core.waits import DECISIONS, Wait, new_wait_id, task_of
 from agentreach.core.zones import local_time
 from agentreach.dispatch.approvals import approve
 from agentreach.execution.endings import bodies, finished, given_value
@@ -138,6 +139,8 @@ class Settler:
 def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:
     events: list[Event] = []
     for wait in state.waits.values():
+        if wait.kind == "timer" and wait.opened_at > now + JUMP_SECONDS:
+            events += _restarted(wait, now)
         if not wait.deadline or wait.deadline > now:
             continue
         if wait.kind != "outcome":
@@ -147,6 +150,13 @@ def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:
         elif not only_looking:
             events.append(WaitSettled(wait.id, "checked_again", "runtime"))
     return events
+
+
+def _restarted(timer: Wait, now: float) -> list[Event]:
+    """The clock was set back, so nobody knows how much of the pause is over."""
+    deadline = now + (timer.deadline or 0) - timer.opened_at
+    again = replace(timer, id=new_wait_id(timer.task_id), opened_at=now, deadline=deadline)
+    return [WaitSettled(timer.id, "expired", "runtime"), WaitOpened(again)]
 
 
 def _at_deadline(wait: Wait, now: float, zone: str | None) -> Outcome:

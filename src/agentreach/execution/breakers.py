@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from agentreach.core.clock import seconds_left
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 from agentreach.store.store import Store
@@ -38,7 +39,7 @@ class Breakers:
         known = self._known.get(_key(tool)) if self._known else None
         if known is None or not 0 < tool.breaker_failures <= known.in_a_row:
             return 0
-        if (seconds := known.reopens_at - self._store.clock()) > 0:
+        if seconds := seconds_left(known.reopens_at, self._store.clock(), tool.breaker_seconds):
             return seconds
         return await self._store.db.write(lambda tx: self._probe(tx, tool), lock=self._topic, synced=False)
 
@@ -70,9 +71,9 @@ class Breakers:
         stored, now = self._documents.get(tx, _key(tool)), self._store.clock()
         if stored is None or stored.in_a_row < tool.breaker_failures:
             return 0
-        if stored.reopens_at <= now:
+        if not (seconds := seconds_left(stored.reopens_at, now, tool.breaker_seconds)):
             self._put(tx, _Failures(stored.tool, stored.in_a_row, now + tool.breaker_seconds))
-        return max(0, stored.reopens_at - now)
+        return seconds
 
     def _put(self, tx: Transaction, failures: _Failures) -> None:
         if failures.in_a_row:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, insert, select
 
 from agentreach.core import codec
+from agentreach.core.clock import seconds_left
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.execution.attempts import record_intent
 from agentreach.execution.invocation import Ending, Invocation, Proceed, Step
@@ -22,7 +23,7 @@ from agentreach.toolkit.files import sync_folder
 
 _LOCK = "cache"
 _has_key, _has_expired = cache.c.key == bindparam("key"), cache.c.expires_at <= bindparam("now")
-_FIND = Query(select(cache.c.task_id, cache.c.body).where(_has_key, ~_has_expired))
+_FIND = Query(select(cache.c.task_id, cache.c.body, cache.c.expires_at).where(_has_key))
 _DROP = Query(delete(cache).where(_has_key | _has_expired))
 _ADD = Query(insert(cache))
 
@@ -65,7 +66,8 @@ class Cache:
 
     async def _find(self, invocation: Invocation, key: str) -> Ending | None:
         store = self._store
-        if not (row := await store.db.read(lambda tx: tx.first(_FIND, key=key, now=store.clock()))):
+        row = await store.db.read(lambda tx: tx.first(_FIND, key=key))
+        if not (row and seconds_left(row["expires_at"], store.clock(), invocation.tool.cache_seconds or 0)):
             return None
         entry = msgspec.json.decode(row["body"], type=_Entry)
         if name := entry.stored.file:

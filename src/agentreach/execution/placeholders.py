@@ -73,7 +73,7 @@ async def _follows_scrubbing(invocation: Invocation) -> bool:
         return False
 
     def look_back(tx: Transaction) -> bool:
-        earlier = {state.root, *sessions.ended_tasks(tx, session, store.clock(), _MAX_EARLIER_TASKS)}
+        earlier = {state.root, *sessions.ended_tasks(tx, session, _MAX_EARLIER_TASKS)}
         return any(_task_was_scrubbed(journal.load(tx, task_id)) for task_id in earlier - {state.id})
 
     return await store.db.scan(look_back)

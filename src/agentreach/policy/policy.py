@@ -110,8 +110,9 @@ class Policy:
         return needed
 
     def _is_manual(self, tx: Transaction, state: TaskState) -> bool:
-        since = self._clock() - self.settings.burst_seconds
+        now, window = self._clock(), self.settings.burst_seconds
+        since, until = now - window, now + window  # the clock may have been set back
         if state.session_key:
-            return sessions.sensitive_calls(tx, state.session_key, since) >= self.settings.burst_calls
+            return sessions.sensitive_calls(tx, state.session_key, since, until) >= self.settings.burst_calls
         latest = state.sensitive_calls_at[-self.settings.burst_calls :]
-        return len(latest) == self.settings.burst_calls and latest[0] > since
+        return len(latest) == self.settings.burst_calls and since < latest[0] < until

@@ -42,7 +42,7 @@ class Repeats:
         assert state.session_key is not None
         if made.started_at > self._store.clock() - REPEAT_SECONDS:
             return True
-        return made.root in sessions.ended_tasks(tx, state.session_key, state.started.at, 1)
+        return made.root in sessions.earlier_tasks(tx, state, 1)
 
     def _unsettled(self, tx: Transaction, state: TaskState, effect: Effect) -> str | None:
         is_planned = state.started.plan is not None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.codec import digest
 from agentreach.core.errors import NotFound, did_you_mean
 from agentreach.core.state import TaskState
@@ -19,7 +20,7 @@ class Family:
         self.rollout = self._possible(record.rollouts[-1] if record.rollouts else Rollout(""))
         self.stable = self.versions[self.rollout.stable]
 
-    def for_task(self, state: TaskState) -> Tool:
+    def for_task(self, state: TaskState, now: float) -> Tool:
         """The same for the whole life of a task, in any process."""
         if len(self.versions) == 1:
             return self.stable
@@ -28,7 +29,12 @@ class Family:
         for tool in self.versions.values():
             if tool.contract_hash == first:
                 return tool
-        begun = (each for each in reversed(self.record.rollouts) if each.since <= state.started.at)
+        # One that seems to lie ahead was made before the clock was set back.
+        begun = (
+            it
+            for it in reversed(self.record.rollouts)
+            if not state.started.at < it.since < now + JUMP_SECONDS
+        )
         rollout = next(begun, self.rollout)
         # A task keeps its place in the order, so a wider release only adds tasks.
         place = int(digest([state.id, self.name, rollout.candidate])[:8], 16) / 16**8 * 100

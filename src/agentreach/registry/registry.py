@@ -99,7 +99,7 @@ class Registry:
         """By its name or its wire name, as this task has it."""
         tool = self._by_name.get(name)
         if tool and state and (family := self.families.get(tool.name)):
-            return family.for_task(state)
+            return family.for_task(state, self._store.clock())
         return tool
 
     def family(self, name: str) -> Family:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakValueDictionary
 
-from sqlalchemy import bindparam, delete, func, insert, select
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
 from agentreach.store.database import Database, Query, Transaction
 from agentreach.store.nodes import LIVING, Life, Nodes
@@ -26,6 +26,9 @@ _this_one = _of_name & (holds.c.key == bindparam("key"))
 _ADD = Query(insert(holds))
 _DROP = Query(delete(holds).where(_this_one))
 _DROP_LAPSED = Query(delete(holds).where(_of_name, holds.c.until <= bindparam("now")))
+_SHORTEN = Query(
+    update(holds).where(holds.c.name == bindparam("of"), holds.c.until > bindparam("latest")), "until"
+)
 _DROP_OF_NODE = Query(delete(holds).where(_of_name, holds.c.node == bindparam("node")))
 _HOLDERS = Query(
     select(holds.c.node, func.count(), func.min(holds.c.until))
@@ -143,6 +146,9 @@ class Holds:
         if taken + tx.scalar(_AHEAD, name=place.line, key=place.key, now=now) >= place.among:
             if will_wait:
                 put(tx, place.line, place.key, until=now + 2 * self._db.news.poll_seconds)
+            if place.seconds is not None:  # a hold from before the clock was set back must lapse too
+                lapses_at = min(lapses_at, latest := now + place.seconds)
+                tx.run(_SHORTEN, of=name, latest=latest, until=latest)
             return max(lapses_at - now, 0.001)
         if will_wait:
             tx.run(_DROP, name=place.line, key=place.key)

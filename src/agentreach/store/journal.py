@@ -148,6 +148,8 @@ def create(
     idempotency_key: str | None = None,
     call_key: str | None = None,
 ) -> None:
+    if started.session and started.plan is None and (session := session_key(started)):
+        started.history_until = sessions.ended_after(tx, session, started.at)
     body = codec.encode(started)
     first_hash = link(task_id, body)
     tx.run(_COUNT_TASK)

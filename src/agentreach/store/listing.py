@@ -8,6 +8,7 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, func, select, tuple_
 
+from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.events import DEFAULT_QUEUE, Status
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
@@ -43,7 +44,13 @@ _NEXT_DEADLINE = Query(
     )
 )
 _OVERDUE = Query(
-    select(waits.c.id).where(waits.c.app == bindparam("app"), waits.c.deadline <= bindparam("now"))
+    select(waits.c.id)
+    .where(waits.c.app == bindparam("app"), waits.c.deadline <= bindparam("now"))
+    .union_all(
+        select(waits.c.id).where(
+            waits.c.app == bindparam("app"), waits.c.opened_at > bindparam("ahead"), waits.c.kind == "timer"
+        )
+    )
 )
 
 
@@ -138,7 +145,8 @@ def waiting_for_people(tx: Transaction, app: str, principal: str | None) -> int:
 
 
 def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:
-    return [row[0] for row in tx.all(_OVERDUE, app=app, now=now)]
+    """With the timers that were opened before the clock was set back."""
+    return [row[0] for row in tx.all(_OVERDUE, app=app, now=now, ahead=now + JUMP_SECONDS)]
 
 
 def next_deadline(tx: Transaction, app: str, after: float) -> float:

@@ -11,6 +11,8 @@ from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import session_calls as calls
 from agentreach.store.schema import tasks
 
+MAX_HISTORY_TASKS = 200
+
 _this_session = calls.c.session == bindparam("session")
 _this_call = (calls.c.task_id == bindparam("task")) & (calls.c.call_id == bindparam("call"))
 
@@ -21,7 +23,12 @@ _RELEASE = Query(update(calls).where(_this_call), "unsettled_effect", "handle", 
 _LAST_HANDLE = Query(select(func.max(calls.c.handle)).where(_this_session))
 _HANDLE = Query(select(calls.c.task_id).where(_this_session, calls.c.handle == bindparam("handle")))
 _SENSITIVE = Query(
-    select(func.count()).where(_this_session, calls.c.risk == "L2", calls.c.started_at > bindparam("since"))
+    select(func.count()).where(
+        _this_session,
+        calls.c.risk == "L2",
+        calls.c.started_at > bindparam("since"),
+        calls.c.started_at < bindparam("until"),
+    )
 )
 _OUTSIDE_TEXT = Query(select(calls.c.task_id).where(_this_session, calls.c.outside_text == true()).limit(1))
 _is_first_run_on_node = (func.coalesce(tasks.c.owner, "-") == bindparam("node")) & (tasks.c.epoch == 1)
@@ -44,12 +51,19 @@ _MADE = Query(
     .order_by(calls.c.started_at.desc())
     .limit(1)
 )
-_ENDED_TASKS = Query(
-    select(tasks.c.id)
+_ended_tasks = (
+    select(tasks.c.id, tasks.c.updated_at)
     .where(tasks.c.session == bindparam("session"), tasks.c.pruned_at.is_(None), tasks.c.root == tasks.c.id)
-    .where(tasks.c.status != "running", tasks.c.status != "waiting", tasks.c.updated_at <= bindparam("until"))
+    .where(tasks.c.status != "running", tasks.c.status != "waiting")
     .order_by(tasks.c.number.desc())
     .limit(bindparam("most"))
+)
+_ENDED_TASKS = Query(_ended_tasks)
+_LAST_ENDING = Query(select(func.max(_ended_tasks.subquery().c.updated_at)))
+_own = tasks.alias("own")
+_own_number = select(_own.c.number).where(_own.c.id == bindparam("task")).scalar_subquery()
+_EARLIER_TASKS = Query(
+    _ended_tasks.where(tasks.c.number < _own_number, tasks.c.updated_at <= bindparam("until"))
 )
 
 
@@ -139,8 +153,8 @@ def task_with_handle(tx: Transaction, session: str, handle: str) -> str | None:
     return task_id
 
 
-def sensitive_calls(tx: Transaction, session: str, since: float) -> int:
-    return int(tx.scalar(_SENSITIVE, session=session, since=since))
+def sensitive_calls(tx: Transaction, session: str, since: float, until: float) -> int:
+    return int(tx.scalar(_SENSITIVE, session=session, since=since, until=until))
 
 
 def has_read_outside_text(tx: Transaction, state: TaskState) -> bool:
@@ -176,6 +190,19 @@ def unsettled(tx: Transaction, state: TaskState, effect: str, but_on_node: str) 
     return tx.all(_UNSETTLED, session=session, effect=effect, node=but_on_node) if session else []
 
 
-def ended_tasks(tx: Transaction, session: str, until: float, most: int) -> list[str]:
-    """The latest tasks that had ended by then, oldest first."""
-    return [row[0] for row in reversed(tx.all(_ENDED_TASKS, session=session, until=until, most=most))]
+def ended_tasks(tx: Transaction, session: str, most: int) -> list[str]:
+    """The latest ones, oldest first."""
+    return [row[0] for row in reversed(tx.all(_ENDED_TASKS, session=session, most=most))]
+
+
+def earlier_tasks(tx: Transaction, state: TaskState, most: int) -> list[str]:
+    """The latest tasks of its session that had ended when this one began, oldest first."""
+    until = state.started.history_until or state.started.at
+    rows = tx.all(_EARLIER_TASKS, session=state.session_key, task=state.id, until=until, most=most)
+    return [row[0] for row in reversed(rows)]
+
+
+def ended_after(tx: Transaction, session: str, now: float) -> float | None:
+    """When the last of its tasks ended, if that seems to be later than now."""
+    last: float | None = tx.scalar(_LAST_ENDING, session=session, most=MAX_HISTORY_TASKS)
+    return last if last and last > now else None

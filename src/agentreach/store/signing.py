@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 from urllib.parse import quote
 
+from agentreach.core.clock import seconds_left
 from agentreach.core.errors import NotFound
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
@@ -60,7 +61,8 @@ class SignedUrls:
 
     async def file_of(self, token: str, name: str) -> Path:
         task_id, stored, expires = self._verified(f"file {name}", token)
-        if int(expires) < self._store.clock() or not (path := await self._store.files.fetch(task_id, stored)):
+        is_valid = seconds_left(int(expires), self._store.clock(), 2 * LINK_SECONDS)
+        if not is_valid or not (path := await self._store.files.fetch(task_id, stored)):
             raise NotFound("This link has expired. Ask for the file again.")
         return path
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from cryptography.fernet import Fernet
 from msgspec import Struct
 
+from agentreach.core.clock import seconds_left
 from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
@@ -94,7 +95,7 @@ class Sessions:
         return key
 
     def _unsealed(self, sealed: _Sealed | None, key: str) -> str | None:
-        if sealed is None or sealed.expires_at <= self._store.clock():
+        if sealed is None or not seconds_left(sealed.expires_at, self._store.clock(), 2 * SESSION_SECONDS):
             return None
         return _cipher(key).decrypt(sealed.token).decode()
 
