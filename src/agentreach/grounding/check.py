@@ -26,13 +26,13 @@ def check_answer(text: str, record: Record) -> Verdict:
     may_claim = _MAY_CLAIM.search(text) or not words.isdisjoint(KINDS)
     if not (may_state or may_claim):
         return Verdict(text)
-    from agentreach.grounding.actions import false_claims
+    from agentreach.grounding.actions import Judge
     from agentreach.grounding.facts import Facts
-    from agentreach.grounding.support import trace
+    from agentreach.grounding.support import Tracer
 
     shown = list(map(Facts, record.evidence))
-    sources, unverified = trace(text, record, shown) if may_state else ([], list[Unverified]())
-    unverified += false_claims(text, record, shown) if may_claim else ()
+    sources, unverified = Tracer(text, record, shown).run() if may_state else ([], list[Unverified]())
+    unverified += Judge(text, record, shown).false_claims() if may_claim else ()
     return Verdict(text, tuple(sources), tuple(sorted(unverified, key=lambda item: item.start)))
 
 

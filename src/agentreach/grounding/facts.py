@@ -1,13 +1,15 @@
 """What one piece of evidence holds. Each view of it is built when a check first needs it."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, Literal, NamedTuple
 
 from agentreach.core.views import readable
+from agentreach.grounding.figures import Figure
 from agentreach.grounding.moments import Key, take_moments
 from agentreach.grounding.numerals import NUMBER, narrow, read_number
 from agentreach.grounding.record import Evidence, leaves
@@ -26,6 +28,8 @@ _KINDS: dict[Kind, re.Pattern[str]] = {
 _CELL = re.compile(r"(-?)[$€£¥￥]?(\d[\d,]{0,22}(?:\.\d{1,18})?[万亿]?) ?(%?)元?", re.ASCII)
 _ENDS_A_CODE = re.compile("[A-Za-z][-_]?$")
 _MONEY = re.compile(r"[$€£¥￥]\0|\0 ?(?:[元块]|dollars)")
+_SIGNED = re.compile("(?i)change$|growth|delta|profit|balance|net|temp|增长|利润|余额|[同环]比")
+_COUNTS_NOTHING = re.compile(r"(?i)(?:^|_)(?:qty|quantity|price|amount|stock)$|单价|金额|库存")
 _NOT_WORD = re.compile("[^a-z0-9一-鿿]+")
 
 
@@ -61,37 +65,30 @@ class Facts:
     def _words(self) -> str:
         return _NOT_WORD.sub(" ", re.sub("[一-鿿]+", " ", f" {self.text} "))
 
-    def holds(self, needle: str) -> bool:
-        """Whether an id is here, however it is punctuated."""
+    def holds_id(self, needle: str) -> bool:
+        """However it is punctuated: phone numbers, above all, are grouped at will."""
         parts = _NOT_WORD.sub(" ", needle).split()
-        if not parts or parts[-1][-2:] not in self.text:
+        if not parts or parts[-1][-2:] not in self.text or (self._echo and self._echo.holds_id(needle)):
             return False
-        if not needle.isascii():
-            is_here = needle in self.text
-        elif len(digits := "".join(parts)) > 9 and digits.isdigit():  # phone numbers are grouped at will
-            is_here = (
-                re.search(" ?".join(digits[-10:] if len(parts) > 1 else digits), self._words) is not None
-            )
-        else:
-            is_here = any(
-                f"{lead}{gap.join(parts)} " in self._words for gap in (" ", "") for lead in (" ", " v")
-            )
-        return is_here and not (self._echo and self._echo.holds(needle))
+        if len(digits := "".join(parts)) > 9 and digits.isdigit():
+            return re.search(" ?".join(digits[-10:] if parts[1:] else digits), self._words) is not None
+        spellings = (f"{lead}{gap.join(parts)} " for gap in (" ", "") for lead in (" ", " v"))
+        return any(it in self._words for it in spellings) if needle.isascii() else needle in self.text
+
+    def holds(self, figure: Figure) -> bool:
+        first = bisect_left(self.numbers, figure.low * (1 - 1e-12), key=lambda it: abs(it.value))
+        within = takewhile(lambda it: figure.covers(abs(it.value)), self.numbers[first : first + 50])
+        return any(_fits(figure, number) for number in within)
 
     def number(self, name: str, cell: Any) -> Number | None:
         """A cell as a number. Decimals are stored as strings, so those count too."""
-        kind = _kind_of(name)
-        if type(cell) is str and (found := _CELL.fullmatch(cell)):
-            cell = read_number(found[2])[0] * (-1 if found[1] else 1)
-            if found[3]:
-                return (
-                    None
-                    if abs(cell / 100) in self._echoed
-                    else Number(cell / 100, name, (self.label,), "share")
-                )
+        found = _CELL.fullmatch(cell) if type(cell) is str else None
+        if found:
+            cell = read_number(found[2])[0] * (-1 if found[1] else 1) / (100 if found[3] else 1)
         if type(cell) not in (int, float) or not abs(cell) < 1e30 or abs(cell) in self._echoed:
             return None
-        return Number(float(cell), name, (self.label,), "" if kind == "share" and abs(cell) > 1 else kind)
+        kind = "" if _kind_of(name) == "share" and abs(cell) > 1 else _kind_of(name)
+        return Number(float(cell), name, (self.label,), "share" if found and found[3] else kind)
 
     @cached_property
     def _echoed(self) -> set[float]:
@@ -110,10 +107,8 @@ class Facts:
         text, moments = self._prose
         found = [Number(year, "", (self.label,), "id") for kind, year, _, _ in moments if kind == "date"]
         for match in NUMBER.finditer(text):
-            before, after = (
-                text[max(0, match.start() - 2) : match.start()],
-                text[match.end() : match.end() + 8],
-            )
+            start, end = match.span()
+            before, after = text[max(0, start - 2) : start], text[end : end + 8]
             kind: Kind = "money" if _MONEY.search(f"{before}\0{after}") else ""
             kind = "share" if after[:1] == "%" else "id" if _ENDS_A_CODE.search(before) else kind
             is_list = "," in match[0] and before.endswith((",", "["))
@@ -125,7 +120,8 @@ class Facts:
 
     @cached_property
     def numbers(self) -> list[Number]:
-        return [*filter(None, (self.number(*leaf) for leaf in self._leaves)), *self.written]
+        stored = filter(None, (self.number(*leaf) for leaf in self._leaves))
+        return sorted({*stored, *self.written}, key=lambda it: abs(it.value))
 
     @cached_property
     def moments(self) -> list[Key]:
@@ -141,6 +137,14 @@ class Facts:
     def tables(self) -> list[list[Row]]:
         """Every list, map and text table. A record that stands alone is a table of one row."""
         return [table for table in _tables("", self._value, MAX_DEPTH) if table]
+
+
+def _fits(figure: Figure, number: Number) -> bool:
+    if figure.is_negative and number.value > 0 and _SIGNED.search(number.name):
+        return False
+    if figure.measure == "records" and number.value < 100 and _COUNTS_NOTHING.search(number.name):
+        return False
+    return number.kind != "id" or (figure.value == number.value and figure.measure not in ("share", "money"))
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,9 @@ class Figure(NamedTuple):
     is_negative: bool = False
     scales: tuple[float, ...] = ()  # the evidence may hold it in other units: times one of these
 
+    def covers(self, value: float) -> bool:
+        return self.low * (1 - 1e-12) <= value <= self.high * (1 + 1e-12)
+
     def times(self, scale: float) -> "Figure":
         return self._replace(value=self.value * scale, low=self.low * scale, high=self.high * scale)
 

@@ -37,7 +37,7 @@ _STATES_NOTHING = re.compile(
     r"|(?m:^[ \t>#*|-]{0,12}\d{1,3}(?:[.)](?!\d)|[、）]|(?:\.\d\d?)+\. )|^\| *\d\d? *(?=\|))"  # numbering
     r"|(?<![\w.])[(（]\d\d?[)）]|(?<=[:;,：；，。] )\d[.)] |(?<=[:;：；，。])\d[.、)）](?!\d)|\d\ufe0f?\u20e3"
     # What the writer proposes or thinks ("I suggest ordering 200") is no statement of fact.
-    r"|(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|such as|format\b|looks? like"
+    r"|(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|such as|format\b|like(?= .?#)"
     r"|confidence"
     r"|shall I|should I|want me to)|建议|例如|比如|要不要|是否需要|置信度|把握),?:?"
     r"(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,](?=\d))){0,120}",

@@ -1,7 +1,10 @@
 """Dates and times in their many spellings, reduced to keys that can be compared."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from itertools import product
 
 from agentreach.grounding.numerals import blank, read_number
 
@@ -21,34 +24,22 @@ _SMALL = r"(?:\d\d?|[零一二两三四五六七八九十]{1,3})"
 _HALF = r"(?P<half>[AaPp])(?:\.[Mm]\.|[Mm]\b)"
 _CHINESE_HALF = "(?P<half>凌晨|早上|上午|中午|下午|傍晚|晚上)"
 
-# Each form comes with a sign that is cheaper to look for.
 _FORMS = [
-    (re.compile(sign, re.ASCII), re.compile(form, re.ASCII))
-    for sign, form in (
-        (r"[-/.]\d\d?[-/.]", rf"(?<![\w-]){_YEAR}([-/.])(?P<month>[01]?\d)\2(?P<day>{_DAY})(?:T|\b)"),
-        (r"[-/.]\d\d?[-/.]", rf"\b(?P<day>{_DAY})([-/.])(?P<either>{_DAY})\2{_YEAR}\b"),
-        (r"[-/][01]\d\b", rf"(?<![\w-]){_YEAR}[-/](?P<month>0[1-9]|1[0-2])(?![\w-])"),
-        (_MONTH[2:], rf"(?<![\w.,:]){_DAYS} (?:of )?{_MONTH}(?! {_DAY}\b)(?:,? {_YEAR}\b)?"),
-        (_MONTH[2:], rf"{_MONTH} (?:the )?{_DAYS}(?![\w%:]|[.,]\d)(?:,? {_YEAR}\b)?"),
-        (_MONTH[2:], rf"{_MONTH},? {_YEAR}\b"),
-        (
-            "月",
-            rf"(?:(?P<year>\d{{4}}|[〇零一二三四五六七八九]{{4}}) ?年 ?)?(?<!\d)(?P<month>{_SMALL}) ?月"
-            rf"(?: ?(?P<day>{_SMALL}) ?(?:[日号]|(?=[-–~至到]))"
-            rf"(?: ?[-–~至到] ?(?P<last>{_SMALL}) ?[日号])?)?",
-        ),
-        (r"\d(?:st|nd|rd|th)|[日号]", rf"(?<![\w.-])(?P<day>{_DAY})(?:(?:st|nd|rd|th)\b|[日号](?![内均线]))"),
-        (
-            r":\d\d",
-            rf"(?:{_CHINESE_HALF} ?)?(?<![\d:.])(?P<hour>[012]?\d):(?P<minute>[0-5]\d)(?![\d]|,\d)"
-            r"(?::\d\d(?:\.\d{1,9})?(?:Z|[-+]\d\d:\d\d)?)?(?: ?(?P<suffix>[AaPp])(?:\.[Mm]\.|[Mm]\b))?",
-        ),
-        (r"\d ?[AaPp]\.?[Mm]", rf"\b(?P<hour>[01]?\d)(?:[-–](?P<until>[01]?\d))? ?{_HALF}"),
-        (
-            "[点时]",
-            rf"(?:{_CHINESE_HALF} ?|(?<![\d.第这下有])(?=\d|{_SMALL}点[半钟整]))(?P<hour>{_SMALL}) ?[点时]"
-            rf"(?!建议|原因)(?: ?(?P<minute>半|{_SMALL}(?= ?分)|\d\d)(?: ?分)?)?",
-        ),
+    re.compile(form, re.ASCII)
+    for form in (
+        rf"(?<![\w-]){_YEAR}([-/.])(?P<month>[01]?\d)\2(?P<day>{_DAY})(?:T|\b)",
+        rf"\b(?P<day>{_DAY})([-/.])(?P<either>{_DAY})\2{_YEAR}\b",
+        rf"(?<![\w-]){_YEAR}[-/](?P<month>0[1-9]|1[0-2])(?![\w-])",
+        rf"(?<![\w.,:]){_DAYS} (?:of )?{_MONTH}(?! {_DAY}\b)(?:,? {_YEAR}\b)?",
+        rf"{_MONTH}(?: (?:the )?{_DAYS}(?![\w%:]|[.,]\d))?(?:,? {_YEAR}\b)?",
+        rf"(?:(?P<year>\d{{4}}|[〇零一二三四五六七八九]{{4}}) ?年 ?)?(?<!\d)(?P<month>{_SMALL}) ?月"
+        rf"(?: ?(?P<day>{_SMALL}) ?(?:[日号]|(?=[-–~至到]))(?: ?[-–~至到] ?(?P<last>{_SMALL}) ?[日号])?)?",
+        rf"(?<![\w.-])(?P<day>{_DAY})(?:(?:st|nd|rd|th)\b|[日号](?![内均线]))",
+        rf"(?:{_CHINESE_HALF} ?)?(?<![\d:.])(?P<hour>[012]?\d):(?P<minute>[0-5]\d)(?![\d]|,\d)"
+        r"(?::\d\d(?:\.\d{1,9})?)?(?:Z|\+\d\d:\d\d)?(?: ?(?P<suffix>[AaPp])(?:\.[Mm]\.|[Mm]\b))?",
+        rf"\b(?P<hour>[01]?\d)(?:[-–](?P<until>[01]?\d))? ?{_HALF}",
+        rf"(?:{_CHINESE_HALF} ?|(?<![\d.第这下有])(?=\d|{_SMALL}点[半钟整]))(?P<hour>{_SMALL}) ?[点时]"
+        rf"(?!建议|原因)(?: ?(?P<minute>半|{_SMALL}(?= ?分)|\d\d)(?: ?分)?)?",
     )
 ]
 
@@ -63,18 +54,21 @@ def take_moments(text: str) -> tuple[str, list[tuple[int, int, list[Key]]]]:
         found.extend((*match.span(), keys) for keys in readings)
         return blank(match)
 
-    for sign, form in _FORMS:
-        if sign.search(text):
-            text = form.sub(take, text)
+    for form in _FORMS:
+        text = form.sub(take, text)
     return text, found
 
 
-def implied(key: Key) -> list[Key]:
-    """What a date in the evidence supports: itself, and itself with parts left out."""
-    kind, year, month, day = key
-    if kind == "time":
-        return [key]
-    return [(kind, year or ANY_YEAR, month, day), (kind, 0, month, day), (kind, year, month, 0)]
+def implied(keys: Iterable[Key], days_off: Sequence[int] = ()) -> set[Key]:
+    """What the evidence supports: its moments, with parts left out, and its dates moved by some days."""
+    found = set(keys)
+    for key, days, sign in product([key for key in found if key[0] == "date"], days_off, (1, -1)):
+        with suppress(ValueError, OverflowError):
+            moved = date(*key[1:]) + timedelta(sign * days)
+            found.add(("date", moved.year, moved.month, moved.day))
+    for kind, year, month, day in [key for key in found if key[0] == "date"]:
+        found |= {(kind, year or ANY_YEAR, month, day), (kind, 0, month, day), (kind, year, month, 0)}
+    return found
 
 
 def _dates(parts: dict[str, str]) -> Iterator[list[Key]]:

@@ -62,6 +62,7 @@ _KINDS = {
         "sav archiv return exchang 改",
     ),
 }
+_STATES = {"ship": "delivered transit 送达 签收", "book": "confirmed", "refund": "refund", "pay": "payment"}
 ANY = "change"
 KINDS = {verb: kind for kind, (verbs, _) in _KINDS.items() for verb in verbs.split()}
 
@@ -76,3 +77,19 @@ def _naming(kind: str) -> re.Pattern[str]:
 def kinds_named(text: str) -> frozenset[str]:
     text = re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()
     return frozenset(kind for kind in _KINDS if _naming(kind).search(text))
+
+
+def is_named_for(verb: str, tool: str) -> bool:
+    return (
+        verb[:5].removesuffix("d") in tool.lower() if KINDS[verb] == ANY else KINDS[verb] in kinds_named(tool)
+    )
+
+
+@lru_cache(maxsize=512)
+def state_pattern(verb: str) -> re.Pattern[str]:
+    """How data in lower case spells the state that the verb brings about, in either language."""
+    kind = KINDS[verb]
+    words = (verb if kind == ANY else f"{_KINDS[kind][0]} {_STATES.get(kind, '')}").split()
+    return re.compile(
+        rf"(?<![a-z未待可])(?<!not[ _])(?<!not be )(?:{'|'.join(words)})(?![a-z]|_(?!at\b)|失败|需)"
+    )

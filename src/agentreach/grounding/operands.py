@@ -1,0 +1,109 @@
+"""The numbers that the evidence offers for arithmetic, in series that belong together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, combinations, islice
+from math import fsum
+
+from agentreach.grounding.facts import Facts, Kind, Number, Row
+from agentreach.grounding.record import ANSWER, MEMORY, NOT_RESULTS, REQUEST
+
+MAX_ROWS = 1000
+MAX_GROUPS = 12
+
+Series = Sequence[Number]
+
+_MONTH = re.compile(r"^(\d{4}-\d\d)-.*")
+_NAMES_A_ROW = re.compile("(?i)id$|year|年|号")
+
+
+class Operands:
+    def __init__(self, shown: Sequence[Facts]) -> None:
+        self.rows: list[tuple[list[str], Series]] = []  # each with the words by which a text would name it
+        self.columns: list[Series] = []
+        self.groups: list[Series] = []  # a count or a sum for each group of a table's rows
+        self.sizes: list[Number] = []
+        self._alone: list[Number] = []
+        for facts in (it for it in shown if it.label not in NOT_RESULTS):
+            for table in facts.tables:
+                self._read(facts, table[: max(0, MAX_ROWS - len(self.rows))])
+            self.rows.append(([], _amounts(facts.written)[:16]))
+        self.columns += by_name(self._alone)  # one field of several results, such as a call for each region
+        sums = (total(it) for it in self.columns if "×" not in it[0].name)
+        loose = (it for _, row in self.rows for it in row if it.name in ("", "sum"))
+        self.totals = distinct([*islice(sums, 12), *self._alone[:16], *self.sizes[:3], *islice(loose, 12)])
+        said = [it for facts in shown if facts.label in (REQUEST, ANSWER) for it in facts.written[::-1]]
+        given = [it for facts in shown if facts.label == MEMORY for it in facts.written]
+        self.said = distinct(_amounts([*said[:40], *given[:40]]))  # newest first
+
+    def named_before(self, text: str, end: int) -> list[Series]:
+        """The rows that the text names, nearest first."""
+        text = text[max(0, end - 1500) : end].lower()
+        places = {tuple(row): max(map(text.rfind, keys)) for keys, row in self.rows if keys and row}
+        named = sorted((row for row in places if places[row] >= 0), key=lambda row: -places[row])
+        return list({tuple(it.value for it in row): row for row in named}.values())[:8]
+
+    def _read(self, facts: Facts, table: list[Row]) -> None:
+        rows = [_amounts(facts.number(name, cell) for name, cell in row.items()) for row in table]
+        self.rows += zip(map(_keys, table), rows, strict=True)
+        if len(table) < 2:
+            self._alone += chain(*rows)
+            return
+        count = Number(1, "rows", (facts.label,), "count")
+        self.sizes.append(count._replace(value=len(table)))
+        columns = [it for it in by_name(chain(*rows)) if len(it) == len(table)]
+        if len(columns) > 2 and len({it[0].kind for it in columns}) == 1:
+            self.columns.append([it._replace(name="all columns") for it in chain(*columns)])
+        self.columns += [*columns, *_products(columns)]
+        for key, groups in _groupings(table):
+            self.sizes.append(count._replace(value=len(groups), name=f"distinct {key}"))
+            for column in [[count] * len(table), *columns] if len(groups) <= MAX_GROUPS else ():
+                sums = [total([column[place] for place in group], f" by {key}") for group in groups]
+                self.groups.append(sums)
+
+
+def total(series: Series, detail: str = "") -> Number:
+    return series[0]._replace(value=fsum(it.value for it in series), name=series[0].name + detail)
+
+
+def distinct(numbers: Iterable[Number]) -> Series:
+    return list({it.value: it for it in numbers}.values())
+
+
+def by_name(numbers: Iterable[Number]) -> list[Series]:
+    named = defaultdict(list)
+    for number in numbers:
+        named[number.name].append(number)
+    return [series for series in named.values() if len(series) > 1]
+
+
+def _amounts(numbers: Iterable[Number | None]) -> Series:
+    return [it for it in numbers if it and it.kind != "id"]
+
+
+def _keys(row: Row) -> list[str]:
+    cells = (
+        str(cell).lower() for name, cell in row.items() if type(cell) is str or _NAMES_A_ROW.search(name)
+    )
+    return [cell for cell in cells if 1 < len(cell) < 60][:3]
+
+
+def _products(columns: list[Series]) -> Iterator[Series]:
+    for left, right in combinations(columns[:4], 2):
+        name, kinds = f"{left[0].name} × {right[0].name}", {left[0].kind, right[0].kind}
+        kind: Kind = "money" if "money" in kinds else ""
+        if kinds not in ({"money"}, {"count"}):
+            yield [Number(a.value * b.value, name, a.labels, kind) for a, b in zip(left, right, strict=True)]
+
+
+def _groupings(table: list[Row]) -> Iterator[tuple[str, list[list[int]]]]:
+    """The places of the rows, by the value in one column, and in threes: quarters, or the top three."""
+    for name in islice(table[0], 20):
+        groups = defaultdict(list)
+        for place, row in enumerate(table):
+            groups[_MONTH.sub(r"\1", str(row.get(name)))].append(place)
+        if 1 < len(groups) < len(table):
+            yield name, list(groups.values())
+    if 3 < len(table) <= MAX_GROUPS:
+        yield "threes", [list(range(len(table))[at : at + 3]) for at in range(0, len(table), 3)]
