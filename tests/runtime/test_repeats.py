@@ -15,7 +15,7 @@ from agentreach import Agent, Table, Tool, ToolContext, tool
 from agentreach.store.nodes import is_any_alive
 from agentreach.testing import ScriptedModel, call
 from tests.support import bank
-from tests.support.processes import exit_code, noted, spawn
+from tests.support.processes import context, exit_code, noted, spawn
 from tests.support.tasks import decide, recorder, until
 
 AGENTS = pytest.mark.parametrize("agents", [[], [Agent("writer", description="Writes.")]])
@@ -288,6 +288,15 @@ async def test_undos_that_start_together_on_two_nodes_undo_a_write_once(open_rea
         )
     )
     assert stock == [100, 150, 100]
+
+
+async def test_two_processes_that_undo_a_parent_and_its_child_undo_the_write_once(tmp_path):
+    async with bank.team(tmp_path) as reach:
+        task = await reach.run("Go.")
+    barrier = context.Barrier(2)
+    processes = [spawn(bank.undo, tmp_path, entry.task_id, barrier) for entry in task.receipt]
+    assert [await exit_code(process) for process in processes] == [0, 0]
+    assert noted(tmp_path) == ["restocked", "undone"]
 
 
 async def test_a_write_whose_undo_waits_is_left_to_that_undo(open_reach):

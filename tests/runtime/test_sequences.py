@@ -135,3 +135,40 @@ async def test_a_dry_run_gives_each_step_the_handle_that_a_real_run_would(open_r
     steps = [step("send"), step("echo", n=1), step("echo", n=2), step("echo", n="$r2.n")]
     task = await reach.run_sequence(steps, dry_run=True)
     assert ([entry.handle for entry in task.receipt], task.result) == ([None, "$r2", "$r3", "$r4"], {"n": 1})
+
+
+async def test_a_dry_run_counts_the_handles_of_a_job_and_passes_over_calls_without_one(open_reach):
+    reach = await open_reach(tools=[recorder(callback_seconds=60)[0], echo])
+    steps = [step("send"), step("wait", seconds=0.01), step("echo", n=1), step("echo", n="$r3.n")]
+    task = await reach.run_sequence(steps, dry_run=True, session="s")
+    assert ([entry.handle for entry in task.receipt], task.result) == ([None, None, "$r3", "$r4"], {"n": 1})
+
+
+async def test_in_a_dry_run_the_previous_result_is_never_one_from_before_a_rehearsed_write(open_reach):
+    script = [call("echo", n=1), call("send"), call("send", it="$REF_TO_PREV"), call("echo"), "Finished."]
+    task = await (await open_reach(script, [recorder()[0], echo])).run("Go.", dry_run=True)
+    assert (task.receipt[2].arguments, task.receipt[3].handle) == ({"it": "$REF_TO_PREV"}, "$r4")
+
+
+async def test_a_task_is_not_saved_if_its_steps_would_do_more_or_less_than_it_showed(open_reach):
+    reach = await open_reach(
+        [call("echo"), call("send", ids=[1, 2]), "Finished."], [recorder(risk="L2")[0], echo]
+    )
+    with pytest.raises(Conflict, match="dry run"):
+        await reach.save_sequence((await reach.run("Go.", dry_run=True)).id, "it")
+    task = await decide(reach, await decide(reach, await reach.run("Go."), "approve_part", 1), "deny")
+    with pytest.raises(Conflict, match="part of a batch"):
+        await reach.save_sequence(task.id, "it")
+
+
+async def test_a_saved_write_is_confirmed_once_a_figure_that_the_model_copied_is_stale(open_reach):
+    sales = {"year": 2027, "total": 12345.5}
+    send, runs = recorder()
+    script = [call("get"), call("send", text="2027年合计12,345.50元", width=640), "Finished."]
+    reach = await open_reach(script, [Tool(name="get", handler=lambda: sales, risk="L0"), send])
+    await reach.save_sequence((await reach.run("汇报2027年的销售。")).id, "report")
+    assert (await reach.run_sequence("report")).status == "success"
+    sales["total"] = 999
+    task = await reach.run_sequence("report")
+    assert (task.waits[0].rule, "12345.5" in task.waits[0].reason, len(runs)) == ("stale_figure", True, 2)
+    assert (await decide(reach, task, "approve")).status == "success"

@@ -120,6 +120,15 @@ async def test_a_call_that_needs_approval_waits_and_is_settled_once(serve):
     assert runs == [{"id": 2}]
 
 
+async def test_identical_calls_without_a_key_each_run_though_they_overlap(serve):
+    together = asyncio.Barrier(5)
+    api = await serve(tools=[Tool(name="sell", handler=together.wait, risk="L1", timeout=20)])
+    answers = await asyncio.gather(
+        *(api.admin.post("/execute_tool", json={"tool": "sell"}) for _ in range(5))
+    )
+    assert {answer.json()["data"] for answer in answers} == set(range(5))
+
+
 async def test_cancelling_closes_the_wait(serve):
     delete, runs = recorder("delete", "L2")
     api = await serve(tools=[delete])

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from contextlib import suppress
 
-from agentreach import AlreadySettled, Reach, ToolContext, tool
+from agentreach import Agent, AlreadySettled, Reach, ToolContext, tool
 from agentreach.store import sqlite
 from agentreach.testing import ScriptedModel, call
 from tests.support.processes import die, note
@@ -87,6 +87,23 @@ async def pay_and_die(folder):
 
     async with Reach(tools=[pay], folder=folder) as reach:
         await reach.call("pay", {"to": "a"})
+
+
+def team(folder):
+    @tool(risk="L1", undo=lambda: note(folder, "undone"))
+    def restock() -> None:
+        note(folder, "restocked")
+
+    buyer = Agent(
+        "buyer", description="Buys.", tools=["restock"], model=ScriptedModel(call("restock"), "Finished.")
+    )
+    return Reach(ScriptedModel(call("buyer", task="Go."), "Finished."), [restock, buyer], folder=folder)
+
+
+async def undo(folder, task_id, barrier):
+    async with team(folder) as reach:
+        await asyncio.to_thread(barrier.wait, 100)
+        await reach.undo(task_id)
 
 
 async def approve(folder, wait_id, barrier):

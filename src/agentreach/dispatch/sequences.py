@@ -17,6 +17,7 @@ from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
 from agentreach.execution.attempts import CALLBACK_TOOL
 from agentreach.execution.invocation import Services
 from agentreach.execution.resolving import parse_arguments
+from agentreach.policy.copied import copied_figures
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
 from agentreach.results.query_names import with_handles
@@ -34,6 +35,7 @@ class SavedSequence(Struct, frozen=True):
     parameters: dict[str, Any]
     request: str
     saved_at: float
+    copied: dict[str, tuple[str, ...]] = {}  # by a step's number: its figures that came from earlier results
 
 
 class Sequences:
@@ -53,10 +55,12 @@ class Sequences:
     ) -> Accepted:
         """`sequence` is a list of steps, or the name of one that `author` or else the principal has saved."""
         await self._services.registry.refresh()
+        copied: dict[str, tuple[str, ...]] = {}
         if isinstance(sequence, str):
             if options.get("session"):
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
             saved = await self.get(sequence, author or principal)
+            copied = saved.copied
             steps, request = _filled(saved, self._intake.exact(parameters)), f"Sequence {saved.name}"
         elif parameters:
             raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
@@ -70,6 +74,7 @@ class Sequences:
                 "",
                 step.parameters,
                 chained=True,
+                copied=copied.get(str(number), ()),
             )
             for number, step in enumerate(steps, 1)
         ]
@@ -90,7 +95,18 @@ class Sequences:
             if f'"{value}"' in written:  # an id such as "100", which a command line cannot tell from a number
                 values[parameter] = value = str(value)
             steps = _with_placeholder(steps, parameter, value)
-        saved = SavedSequence(name, steps, values, state.started.request, self._services.store.clock())
+        copied = {}
+        made = [call for call in self._calls_of(state) if call.tool != CALLBACK_TOOL]
+        for number, (call, step) in enumerate(zip(made, steps, strict=True), 1):
+            if (
+                call.turn.reply
+                and call.risk != "L0"
+                and (figures := copied_figures(state, call, step.parameters))
+            ):
+                copied[str(number)] = figures
+        saved = SavedSequence(
+            name, steps, values, state.started.request, self._services.store.clock(), copied
+        )
 
         def put(tx: Transaction) -> None:
             if self._documents.get(tx, name, principal.id):
@@ -113,9 +129,18 @@ class Sequences:
         await self.get(name, principal)
         await self._db.write(lambda tx: self._documents.delete(tx, name, principal.id))
 
+    def _calls_of(self, state: TaskState) -> list[CallState]:
+        return [call for turn in state.turns for call in turn.calls if self._is_step(state, call)]
+
     def _steps_of(self, state: TaskState) -> list[Step]:
-        calls = [call for turn in state.turns for call in turn.calls if self._is_step(state, call)]
-        if not calls:
+        if any(call.rehearsed for call in state.calls.values()):
+            raise Conflict(f"Task {state.id} was a dry run, and made no writes. Save a real run of it.")
+        if any(call.call.part and not call.succeeded for call in state.calls.values()):
+            raise Conflict(
+                f"Only a part of a batch ran in task {state.id}, and a step would run all of it. "
+                "Save a run in which it was approved whole, or edited."
+            )
+        if not (calls := self._calls_of(state)):
             raise ReachError(f"Task {state.id} made no call that could be run again.")
         renamed: dict[str, str] = {}  # failed and skipped calls leave no gaps in a sequence's handles
         steps = []

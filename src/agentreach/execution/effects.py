@@ -33,8 +33,11 @@ def as_written(invocation: Invocation, tool: Tool) -> str:
     return _hash(invocation, tool, _whole_numbers(tool.defaults | invocation.arguments.content))
 
 
-def effects_of(invocation: Invocation) -> list[Effect]:
-    """First the call's own. The others are of the same call to each fallback, which does the same job."""
+def effects_of(invocation: Invocation, written: str) -> list[Effect]:
+    """First the call's own. The others are of the same call to each fallback, which does the same job.
+
+    Each is also given as `written`, since a fallback, or an older release, may read the arguments otherwise.
+    """
     arguments = invocation.arguments
     received = _fields(arguments.values, arguments.content, invocation.tool.defaults)
     effects: list[Effect] = []
@@ -42,7 +45,8 @@ def effects_of(invocation: Invocation) -> list[Effect]:
     while tool:
         whole = _canonical(tool.defaults, tool.defaults) | received
         opposites = [_hash(invocation, tool, it) for it in switched(tool, whole)]
-        for digest in dict.fromkeys([_hash(invocation, tool, whole), as_written(invocation, tool)]):
+        written = written if tool is invocation.tool else as_written(invocation, tool)
+        for digest in dict.fromkeys([_hash(invocation, tool, whole), written]):
             effects.append(Effect(tool.name, digest, opposites))
         tool = invocation.services.registry.get(tool.fallback, invocation.state) if tool.fallback else None
     return effects
@@ -122,7 +126,7 @@ def _fields(values: Mapping[str, Any], written: Mapping[str, Any], fixed: Contai
 def _json_of(default: Any) -> Any:
     try:
         return codec.decode(codec.encode(default))
-    except TypeError:  # such as a client or a sentinel, which is the same for every call
+    except (TypeError, ValueError):  # such as a client or a sentinel, which is the same for every call
         return None
 
 

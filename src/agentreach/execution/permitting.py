@@ -86,7 +86,7 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         proposal.effect = as_written(invocation, tool)
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
     if tool.writes and not tool.repeats_harmlessly:
-        proposal.effects = effects_of(invocation)
+        proposal.effects = effects_of(invocation, proposal.effect)
         proposal.effect = proposal.effects[0].digest
     return proposal
 

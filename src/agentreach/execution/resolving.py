@@ -182,7 +182,7 @@ class Resolver:
         for earlier in reversed(calls[: calls.index(call)]):
             if earlier.handle:
                 return earlier.handle
-            if earlier.turn is call.turn and not earlier.succeeded:
+            if earlier.rehearsed or (earlier.turn is call.turn and not earlier.succeeded):
                 raise NotFound(
                     f"$REF_TO_PREV has nothing to refer to: {earlier.tool} before it gave no result."
                 )

@@ -4,6 +4,7 @@ from agentreach.core.bounds import first_objection
 from agentreach.core.calls import CallState
 from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
+from agentreach.policy.copied import stale_figures
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.repeats import Repeats
@@ -87,6 +88,11 @@ class Policy:
             return Verdict("approve", "needs_approver", f'"{call.tool.name}" always needs an approver.')
         if earlier := self._repeats.earlier(tx, state, call):
             return Verdict("confirm", "repeat", earlier)
+        if stale := stale_figures(state, known):
+            reason = (
+                f"This step was saved with {stale[0]} from a result. This run's results lack that figure."
+            )
+            return Verdict("confirm", "stale_figure", reason)
         if self._is_manual(tx, state):
             calls, minutes = self.settings.burst_calls, self.settings.burst_seconds / 60
             reason = f"Manual mode: after {calls} L2 calls in {minutes:g} minutes, every write is confirmed."
