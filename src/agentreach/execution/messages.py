@@ -18,16 +18,19 @@ async def with_message_checked(invocation: Invocation, verdict: Verdict) -> Verd
     if invocation.check_message is None or not tool.writes or was_allowed or isinstance(tool, TaskTool):
         return verdict
     # As written: what a handle brings is a result, and needs no check.
-    text = message_in(tool.name, tool.description, readable(call.arguments), None)
+    written = readable(call.arguments)
+    arguments = written if isinstance(written, dict) else invocation.arguments.checked
+    text = message_in(tool.name, tool.description, arguments, tool.message_arguments)
     checked = await invocation.check_message(text) if text else None
     if checked is None or not checked.unverified:
         return verdict
     if not _was_returned(invocation.state, call):
         advice = "Send it again when that is mended. If it is right as it is, a person will be asked."
         raise ToolError(f"Not sent. {checked.feedback()} {advice}", code=UNVERIFIED)
-    needs_approver = verdict.decision == "approve" or invocation.state.overseer == "approver"
-    reason = f"The message states {checked.quoted('value', 'action')}, which no result supports."
-    return Verdict("approve" if needs_approver else "confirm", UNVERIFIED, reason)
+    reason = f"No result supports this in the message: {checked.quoted('value', 'action')}."
+    if verdict.decision != "run":
+        return Verdict(verdict.decision, verdict.rule, f"{reason} {verdict.reason}")
+    return Verdict("approve" if invocation.state.overseer == "approver" else "confirm", UNVERIFIED, reason)
 
 
 def _was_returned(state: TaskState, call: CallState) -> bool:

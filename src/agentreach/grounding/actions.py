@@ -88,6 +88,9 @@ class Judge:
         if claim.voice == "own":  # "I've added a bag. Please confirm." changes only the proposal
             return claim.kind != ANY or not re.search(r"(?i)\bconfirm\b|请.?确认", self._text[claim.end :])
         is_errand = claim.kind in ("send", "export", *self._ordered) or self._is_go_ahead
+        is_errand |= bool(
+            re.search(f"(?:^|[，；])已经?{claim.verb}[一-鿿]{{2}}", claim.sentence)
+        )  # 已创建工单
         return is_errand or not _QUESTION.search(self._request)
 
     def _was_done(self, claim: Claim) -> bool:

@@ -16,7 +16,9 @@ _JUDGEMENT = re.compile(
 )
 _MESSAGE = re.compile(r"(?i)(?:^|_)(?:message|msg|subject|comment|reply)$|消息|正文")
 _RECIPIENT = re.compile(r"(?i)to|recipients?|channel|chat_id|收件人")
-_NOT_FOR_PEOPLE = re.compile(r"(?i)(?<![a-z])(?:http|sql|command|commit|schedule|browser)")
+_NOT_FOR_PEOPLE = re.compile(r"(?i)sql|(?<![a-z])(?:http|command|commit|browser)")
+_PROSE = re.compile(r"\s|[一-鿿]|\d[,.]\d+$")
+_MARKUP = re.compile(r"(?is)<style.{0,20000}?</style>|<[/!a-z][^<>@]{0,1000}>|&#\d+;")
 
 
 def check_answer(text: str, record: Record) -> Verdict:
@@ -49,16 +51,16 @@ def check_message(text: str, record: Record) -> Verdict:
 
 def message_in(tool: str, description: str, arguments: dict[str, Any], declared: Sequence[str] | None) -> str:
     """The text that a write would send to people."""
-    if declared is not None:
-        return "\n".join(str(leaf) for name in declared for _, leaf in leaves(arguments.get(name, "")))
     about = f"{tool} {re.split('[.。]', description)[0]}"
-    if _NOT_FOR_PEOPLE.search(tool):
-        return ""
-    sends = "send" in kinds_named(about) or any(map(_RECIPIENT.fullmatch, arguments))
-    texts = ((name, leaf) for name, leaf in leaves(arguments) if isinstance(leaf, str))
-    return "\n".join(
-        text for name, text in texts if _MESSAGE.search(name) or (sends and re.search(r"\s|[一-鿿]", text))
-    )
+    if declared is not None:
+        texts = [str(leaf) for name in declared for _, leaf in leaves(arguments.get(name, ""))]
+    elif _NOT_FOR_PEOPLE.search(about):
+        texts = []
+    else:
+        sends = "send" in kinds_named(about) or any(map(_RECIPIENT.fullmatch, arguments))
+        strings = ((name, leaf) for name, leaf in leaves(arguments) if isinstance(leaf, str))
+        texts = [text for name, text in strings if _MESSAGE.search(name) or (sends and _PROSE.search(text))]
+    return _MARKUP.sub(" ", "\n".join(texts))
 
 
 def statements_in(value: Any, schema: dict[str, Any]) -> str:
@@ -78,5 +80,5 @@ def _scales(schema: Any) -> Iterator[str]:
         if isinstance(part, dict | list):
             bounds = dict(leaves(part)) if "properties" not in part else {}
             if "enum" in bounds or (type(bounds.get("maximum")) in (int, float) and bounds["maximum"] <= 10):
-                yield name
+                yield str(name)
             yield from _scales(part)

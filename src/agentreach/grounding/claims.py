@@ -107,7 +107,9 @@ def _voice(verb: str, lead: str, rest: str, previous: Voice | None) -> Voice | N
         voice = _chinese(verb, before, clause)
     if voice != "own" and _ELSEWHEN.search(clause) and "success" not in clause:
         return None
-    return voice or (previous if _AND.search(before) else None)
+    if voice is None and _AND.search(before):
+        return previous or ("own" if re.match(r"\W*I [a-z]+ ", before) and KINDS[verb] == "send" else None)
+    return voice
 
 
 def _english(verb: str, before: str, clause: str, is_headline: bool) -> Voice | None:
@@ -125,7 +127,7 @@ def _english(verb: str, before: str, clause: str, is_headline: bool) -> Voice | 
 
 
 def _chinese(verb: str, before: str, clause: str) -> Voice | None:
-    is_done = _CHINESE_NEWS.search(before) or _CHINESE_DONE.search(clause)
+    is_done = verb.endswith("了") or _CHINESE_NEWS.search(before) or _CHINESE_DONE.search(clause)
     if not is_done or _CHINESE_UNDONE.search(clause):
         return None
     return "own" if _CHINESE_OWN.search(before) else "news"

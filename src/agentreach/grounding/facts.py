@@ -173,7 +173,7 @@ def _row(name: str, item: Any) -> Row:
     """With the fields of its own objects as further columns."""
     if isinstance(item, list) and not any(isinstance(cell, dict | list) for cell in item):
         return {f"column {place}": cell for place, cell in enumerate(item, 1)}
-    row = {}
+    row: Row = {}
     for key, cell in (item if isinstance(item, dict) else {name: item}).items():
         is_plain = isinstance(cell, dict) and not any(isinstance(part, dict) for part in cell.values())
         row |= {f"{key}.{inner}": part for inner, part in cell.items()} if is_plain else {key: cell}

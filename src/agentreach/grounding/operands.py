@@ -42,7 +42,7 @@ class Operands:
         text = text[max(0, end - 1500) : end].lower()
         places = {tuple(row): max(map(text.rfind, keys)) for keys, row in self.rows if keys and row}
         named = sorted((row for row in places if places[row] >= 0), key=lambda row: -places[row])
-        return list({tuple(it.value for it in row): row for row in named}.values())[:8]
+        return [*{tuple(it.value for it in row): row for row in named}.values()][:8]
 
     def _read(self, facts: Facts, table: list[Row]) -> None:
         rows = [_amounts(facts.number(name, cell) for name, cell in row.items()) for row in table]

@@ -9,8 +9,9 @@ _KINDS = {
         "sent resent emailed mailed forwarded notified messaged texted pinged posted replied alerted "
         "told contacted "
         "invited reminded informed announced paged 发送 发给 发到 发至 发出 发邮件 发消息 转发 通知 推送 "
-        "回复 抄送 告知 联系 邀请 群发 提醒 汇报 转交 发过去",
-        "send e?mail gmail smtp forward notif messag sms ping post publish reply alert tell contact "
+        "回复 抄送 告知 联系 邀请 群发 提醒 汇报 转交 发过去 发了",
+        "send e?mail gmail smtp forward notif messag sms ping post(?!gres|al"
+        "|pon) publish reply alert tell contact "
         "invit remind "
         "announc broadcast comment tweet slack dingtalk feishu lark wecom chat 邮件 消息 短信 群",
     ),

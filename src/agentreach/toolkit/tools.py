@@ -58,6 +58,7 @@ class Tool:
     idempotent: bool = False
     confirm_repeats: bool | None = None
     outside_text: bool = False  # its results may hold text written by strangers
+    message_arguments: Sequence[str] | None = None  # hold text for people; None leaves it to their names
     roles: Sequence[str] = ()
     bounds: Mapping[str, Any] = field(default_factory=dict)
     credential: str | None = None
@@ -106,6 +107,8 @@ class Tool:
             return 'parameters must be a JSON Schema of "type": "object".'
         if isinstance(self.roles, str) or isinstance(self.requires, str):
             return 'roles and requires are lists, such as ["finance"].'
+        if isinstance(self.message_arguments, str):
+            return 'message_arguments is a list of parameter names, such as ["body"].'
         if self.rate is not None and not self.calls_per_period:
             return f'rate is "{self.rate}". Write it as "10/s", "20/min" or "100/h".'
         if self.over_rate not in ("queue", "degrade"):

@@ -74,6 +74,7 @@ class A2aConnector(Connector):
             # Grants and approvals are bound to the version, so they lapse when the agent is another.
             version=hashlib.sha256(f"{self.url} {description}".encode()).hexdigest()[:16],
             risk="L2",
+            message_arguments=(),  # a brief for an agent may set figures of its own
             reconcile=delegation.reconcile,
             landing_seconds=0,  # its only "no" is the agent's own rejection
             **shared,
