@@ -144,3 +144,13 @@ async def test_an_errors_code_and_a_shortened_token_are_scrubbed(app, stored_byt
     outcome = (await (await app()).call("fail")).outcome
     assert (outcome.code, outcome.message) == ("[redacted]", "bad token [redacted]")
     assert SECRET[:14].encode() not in stored_bytes()
+
+
+async def test_an_undo_does_not_write_back_a_scrubbed_result(open_reach, saved):
+    def restore(result):
+        saved.append(result["before"])
+
+    change = tool(lambda: {"before": SECRET}, name="change", risk="L1", undo=restore, credential="crm")
+    reach = await open_reach(tools=[change], credentials={"crm": lambda: SECRET})
+    undone = await reach.undo((await reach.call("change")).id)
+    assert ([entry.code for entry in undone.receipt], saved) == ([REFUSED], [])

@@ -148,7 +148,8 @@ class Scrubber:
         if not self.knows_any:
             return content
         found = self._index.found_in(content)
-        if not (found or any(mark in content for mark in _CUT_MARKS)):
+        # In what is not text, the marks of a cut are there by chance.
+        if not (found or (b"\0" not in content and any(mark in content for mark in _CUT_MARKS))):
             return content
         text = self._without_found(content.decode(errors="surrogateescape"), found, "", is_data=True)
         return text.encode(errors="surrogateescape")

@@ -29,12 +29,21 @@ async def refuse_scrubbed(invocation: Invocation, proceed: Proceed) -> Step:
         return _with_notice(step) if call.call.redacted else step
     # An undo and a retry have the arguments of a write that has passed here.
     if not (call.call.undoes or call.attempts) and (name := await _scrubbed_argument(invocation)):
-        raise ToolError(
-            f"Not run: {name} held a credential, and would be written with {HIDDEN} in its place. "
-            "Leave that value out. A tool that needs the credential must name it in `credential`.",
-            code="credential_in_arguments",
+        raise _refusal(
+            name, "Leave that value out. A tool that needs the credential must name it in `credential`."
         )
     return await proceed(invocation)
+
+
+def refuse_scrubbed_result(original: CallState) -> None:
+    """For an undo, which may write back what the call returned."""
+    if original.outcome and HIDDEN in original.outcome.message:
+        raise _refusal("result", "Take the write back by hand.")
+
+
+def _refusal(name: str, advice: str) -> ToolError:
+    message = f"Not run: {name} held a credential, and would be written with {HIDDEN} in its place. {advice}"
+    return ToolError(message, code="credential_in_arguments")
 
 
 def _with_notice(step: Step) -> Step:

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from functools import lru_cache
 
-from agentreach.execution.invocation import Invocation, Proceed, Step
+from agentreach.execution.invocation import Invocation, Proceed, Step, signature_of
+from agentreach.execution.placeholders import refuse_scrubbed_result
 from agentreach.toolkit.tools import Tool
 
 
@@ -19,6 +20,8 @@ async def swap_in_undo(invocation: Invocation, proceed: Proceed) -> Step:
     if undoes and hook:
         task_id, call_id = undoes
         original = (await services.store.load(task_id)).calls[call_id]
+        if (signature := signature_of(hook)).takes_any or "result" in signature.names:
+            refuse_scrubbed_result(original)
         result = (
             (await services.results.of_call(task_id, original)).as_argument() if original.stored else None
         )
