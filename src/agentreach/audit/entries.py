@@ -108,7 +108,8 @@ async def _tasks(store: Store, app: str, wanted: AuditFilter, number: int | None
         return
     while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
         for place, state in batch:
-            yield Found(place, state, _positions(state))
+            if state:  # else it is damaged, which `reach audit verify` tells
+                yield Found(place, state, _positions(state))
         number = batch[-1][0] + step
 
 
@@ -126,14 +127,15 @@ def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list
     own = {row["id"]: row for row in (task, *listing.below(tx, task_id))}
     # An undo that was asked for a task above it may cover its writes too.
     above = listing.below(tx, task["root"]) if task["root"] != task_id else []
+    rows = own | {it["id"]: it for it in above if it["root"] == it["id"]}
     found = []
-    for row in [*own.values(), *(it for it in above if it["id"] not in own and it["root"] == it["id"])]:
-        positions = _positions(state := journal.load(tx, row["id"]))
-        if row["id"] not in own:
+    for state in journal.load_readable(tx, rows):
+        positions = _positions(state)
+        if state.id not in own:
             positions = [
                 (at, it) for at, it in positions if it and it.call.undoes and it.call.undoes[0] in own
             ]
-        found.append(Found(row["number"], state, positions))
+        found.append(Found(rows[state.id]["number"], state, positions))
     return sorted(found, key=lambda it: it.number)
 
 

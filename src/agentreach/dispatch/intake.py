@@ -127,13 +127,13 @@ class Intake:
         if not found.may_write or options.get("idempotency_key"):
             return await self.accept(started, options)
 
-        def key_of(arguments: dict[str, Any] | None) -> str:
+        def key_of(arguments: dict[str, Any]) -> str:
             call = Call("c1", found.name, arguments=arguments)
             return codec.digest([self._app, principal.id, session_key(started), started.dry_run, [call]])
 
-        key, joins = key_of(plan[0].arguments), None
+        key, joins = key_of(kept), None
         if may_be_resent:
-            opposites = [key_of(it) for it in switched(found, plan[0].arguments or {})]
+            opposites = [key_of(it) for it in switched(found, kept)]
             since = math.inf if found.repeats_harmlessly else started.at - RESEND_SECONDS
             joins = partial(first_sending, call_key=key, opposites=opposites, since=since)
         return await self.accept(started, options, call_key=key, joins=joins)

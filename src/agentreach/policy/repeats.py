@@ -1,7 +1,10 @@
 """The `repeat` rule: whether the same write has happened already, or may have."""
 
+from contextlib import suppress
+
 from agentreach.core.events import OPEN
 from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.policy.proposal import Effect, ProposedCall
 from agentreach.store import journal, sessions, undos
 from agentreach.store.database import Row, Transaction
@@ -33,9 +36,10 @@ class Repeats:
         # Each run of a schedule or an event is a request of its own.
         if state.started.origin == "automatic" or not self._is_recent(tx, state, made):
             return None
-        undo = undos.calls_in(undos.of_family(tx, made.root)).get((made.task_id, made.call_id))
-        if undo and undo.call.succeeded:
-            return None
+        with suppress(Damaged):
+            undo = undos.calls_in(undos.of_family(tx, made.root)).get((made.task_id, made.call_id))
+            if undo and undo.call.succeeded:
+                return None
         return f"The same write already succeeded in this session, in task {made.root}."
 
     def _is_recent(self, tx: Transaction, state: TaskState, made: sessions.Success) -> bool:
@@ -60,7 +64,11 @@ class Repeats:
             return True
         if self._store.nodes.life(tx, row["owner"]) != "alive":
             return True
-        return row["epoch"] > 1 and any(it.in_doubt for it in journal.load(tx, row["task_id"]).calls.values())
+        if row["epoch"] == 1:
+            return False
+        with suppress(Damaged):
+            return any(it.in_doubt for it in journal.load(tx, row["task_id"]).calls.values())
+        return True
 
 
 def _is_switched_back(tx: Transaction, state: TaskState, effect: Effect, made: sessions.Success) -> bool:

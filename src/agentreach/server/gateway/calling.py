@@ -15,7 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
-from agentreach.core.views import open_waits
+from agentreach.core.views import open_waits, readable
 from agentreach.core.waits import Wait
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
@@ -82,7 +82,7 @@ class Exchange:
         if state.status != "success":
             raise Conflict(f"That call is {state.status}, and only one that succeeded can be repeated.")
         call = state.turns[0].calls[0].call
-        return await self._call(self._tool(call.tool), call.arguments or {}, ticket)
+        return await self._call(self._tool(call.tool), readable(call.arguments) or {}, ticket)
 
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
         await self._own_task(task_id)
