@@ -153,4 +153,4 @@ async def test_an_undo_does_not_write_back_a_scrubbed_result(open_reach, saved):
     change = tool(lambda: {"before": SECRET}, name="change", risk="L1", undo=restore, credential="crm")
     reach = await open_reach(tools=[change], credentials={"crm": lambda: SECRET})
     undone = await reach.undo((await reach.call("change")).id)
-    assert ([entry.code for entry in undone.receipt], saved) == ([REFUSED], [])
+    assert ([entry.code for entry in undone.task.receipt], saved) == ([REFUSED], [])
