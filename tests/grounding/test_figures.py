@@ -242,6 +242,7 @@ def test_everyday_reckoning_raises_no_alarm(text, results):
             "The certificate is for $150 in total.",
             {"instructions": "Offer $50 each.", "request": "We are 3."},
         ),
+        ("Order 288 of them.", {"instructions": "Add 14 days.", "results": ['{"daily":12,"lead_days":10}']}),
         ("The difference is $26.21.", {"earlier": [{"answer": "Yours was $138.07, the new is $164.28."}]}),
         ("Flight HAT271 for two costs $348.", {"results": ['[{"no":"HAT271","prices":{"economy":174}}]']}),
         (
@@ -265,6 +266,12 @@ def test_operands_may_be_left_unsaid(text, more):
 def test_a_writes_arguments_and_their_echo_are_no_evidence(echo):
     write = ["post", "", True, '{"text": "SO-7731 made 77,123", "value": 77123}', echo]
     assert flagged("SO-7731 made 77,123.", actions=[write]) == ["SO-7731", "77,123"]
+
+
+def test_a_result_with_figures_of_its_own_vouches_for_a_value_that_was_set_but_not_for_a_text():
+    arguments = '{"bid": 7.35, "note": "Sales were 77,123"}'
+    write = ["set_bid", "", True, arguments, '{"before": 1.5, "after": 7.35, "note": "Sales were 77,123"}']
+    assert flagged("The bid is 7.35, and sales were 77,123.", actions=[write]) == ["77,123"]
 
 
 def test_a_write_makes_true_the_name_and_the_time_that_it_gave():

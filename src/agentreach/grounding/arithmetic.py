@@ -61,6 +61,8 @@ class Reckoning:
             figure.measure == "money" and figure.value in range(1000) and not _WORKED_OUT.search(self._words)
         ):
             chances = [0.008]  # a plain price is mostly copied, and too short to tell from luck
+        elif figure.measure == "amount" and figure.value < 1000:
+            chances = [0.04, 0.04, 0.04]
         for line, chance in (
             (it, chance) for tier, chance in zip(lines, chances, strict=False) for it in tier
         ):
@@ -99,9 +101,10 @@ class Reckoning:
         if not self._is_share:
             terms = self._terms(near, operands.said)
             yield _multiples(self._terms(terms[:2], others[:12], terms), self._factors)
-            for signs in ((1,), (-1,)):  # a sum or a difference, for each of several people
-                sums = (_signed(pair, signs) for pair in _pairs(terms[:5]))
-                yield ((v * n.value, f"({how}) × {n}", pair) for v, how, pair in sums for n in self._factors)
+            yield _scaled_sums(terms[:5], self._factors)
+            if self._figure.measure != "money":
+                own = distinct(chain(*named[:1], operands.totals[:4]))  # daily sales × (lead time + 14 days)
+                yield _scaled_sums(distinct([*own, *operands.said[:4]]), own)
             yield from map(_signed_sums, (terms, self._terms(near, *named)))
             yield self._combined(_pairs(*operands.columns))
             short = (it for it in operands.columns if len(it) < 7 and self._adds(it[0]))
@@ -226,6 +229,13 @@ def _multiples(amounts: Series, factors: Series) -> Line:
 def _signed(terms: Series, signs: tuple[int, ...]) -> Result:
     how = "".join(f" {'+' if sign > 0 else '-'} {{{n}}}" for n, sign in enumerate(signs, 1))
     return sum(sign * it.value for sign, it in zip((1, *signs), terms, strict=True)), "{0}" + how, terms
+
+
+def _scaled_sums(terms: Series, factors: Series) -> Line:
+    """A sum or a difference, for each of several people or days."""
+    for sign, pair, factor in product((1, -1), _pairs(terms), factors):
+        value, how, _ = _signed(pair, (sign,))
+        yield value * factor.value, f"({how}) × {{2}}", (*pair, factor)
 
 
 def _signed_sums(terms: Series) -> Line:

@@ -92,7 +92,13 @@ class Facts:
 
     @cached_property
     def _echoed(self) -> set[float]:
-        return {abs(number.value) for number in self._echo.numbers} if self._echo else set()
+        """A result with figures of its own is the system's account of a record, and no mere echo of one."""
+        if self._echo is None:
+            return set()
+        given = {abs(it.value) for it in self._echo.numbers}
+        cells = (cell for name, cell in self._leaves if type(cell) in (int, float) and _kind_of(name) != "id")
+        is_account = any(abs(it) not in {0, 1, 200, 201, *given} and abs(it) < 1e9 for it in cells)
+        return {abs(it.value) for it in self._echo.written} if is_account else given
 
     @cached_property
     def _prose(self) -> tuple[str, list[Key]]:
