@@ -1,13 +1,14 @@
 """A store that is deleted or swapped under a running process acknowledges nothing more."""
 
 import shutil
+import subprocess
 
 import pytest
 from httpx2 import ASGITransport, AsyncClient
 
 from agentreach import ReachError
 from agentreach.server.app import create_app
-from tests.support import stores
+from tests.support import servers, stores
 from tests.support.tasks import recorder
 
 
@@ -66,3 +67,22 @@ async def test_on_postgresql(new_reach, postgresql, damage):
     with stores.connect(postgresql) as admin:
         await check_refuses_after(lambda: admin.execute(damage), new_reach, store=postgresql)
         admin.execute("DROP SCHEMA IF EXISTS reach CASCADE")
+
+
+async def test_a_restored_dump_holds_the_tasks_that_could_repeat_a_write(new_reach, postgresql):
+    send, runs = recorder(risk="L2")
+    async with new_reach(tools=[send], store=postgresql) as reach:
+        task = await reach.call("send")
+        await reach.settle(task.waits[0].id, "approve")
+        dumping = [servers.program("pg_dump", "postgresql"), "--clean", "--schema=reach", postgresql]
+        dump = subprocess.run(dumping, capture_output=True, check=True).stdout
+    async with new_reach(tools=[send], store=postgresql) as reach:
+        assert [it.status for it in await reach.resume()] == ["success"]
+    subprocess.run(
+        [servers.program("psql", "postgresql"), postgresql], input=dump, capture_output=True, check=True
+    )
+    for _ in range(2):
+        async with new_reach(tools=[send], store=postgresql) as reach:
+            assert await reach.resume() == []
+            assert [wait.rule for wait in await reach.waits()] == ["restored"]
+    assert len(runs) == 1

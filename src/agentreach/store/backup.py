@@ -1,8 +1,4 @@
-"""A consistent copy of a store that is in use.
-
-The copy cannot know what its open tasks did after it was taken. So in the copy each of them that could
-write waits for a person, and restoring it repeats nothing silently.
-"""
+"""A consistent copy of a store that is in use. Its open tasks are held: see restoring.py."""
 
 import asyncio
 import os
@@ -13,25 +9,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import Struct
-from sqlalchemy import or_, select
+from sqlalchemy import select
 
 from agentreach.core.errors import Conflict, ReachError
-from agentreach.core.events import Event, TaskPaused, WaitOpened
-from agentreach.core.state import TaskState
-from agentreach.core.stored_json import Damaged
-from agentreach.core.views import takeover, timestamp
-from agentreach.store import journal, migrate
+from agentreach.core.views import timestamp
+from agentreach.store import migrate
 from agentreach.store.copying import copy_tables
 from agentreach.store.database import Query, Transaction
+from agentreach.store.restoring import hold_open_tasks
 from agentreach.store.retention import sole_upkeep, task_folders
 from agentreach.store.schema import tasks
 from agentreach.store.sqlite import connect, transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.files import sync_folder
 
-_RULE = "restored"
 _TASKS = Query(select(tasks.c.id).where(tasks.c.pruned_at.is_(None)))
-_OPEN = Query(select(tasks.c.id).where(or_(tasks.c.status == "running", tasks.c.status == "waiting")))
 
 
 class Backup(Struct):
@@ -80,7 +72,7 @@ async def _snapshot(store: Store, copy: Path) -> None:
 def _complete(store: Store, database: Path, folder: Path) -> Backup:
     done, data, now = Backup(folder / database.name), migrate.data_folder(database), store.clock()
     with transaction(database) as tx:
-        done.held = sum(_hold(tx, row["id"], now) for row in tx.all(_OPEN))
+        done.held = hold_open_tasks(tx, f"a backup of {timestamp(now)}", now)
         task_ids = {row["id"] for row in tx.each(_TASKS)}
     _sync(database)
     # After the snapshot: a file is stored before the event that names it, and never changes.
@@ -97,29 +89,6 @@ def _complete(store: Store, database: Path, folder: Path) -> Backup:
     database.rename(done.path)  # last, so that a folder with a database in it is a whole backup
     sync_folder(folder)
     return done
-
-
-def _hold(tx: Transaction, task_id: str, now: float) -> bool:
-    try:
-        state = journal.load(tx, task_id)
-    except Damaged:  # so it cannot go on either
-        return False
-    if not _could_write(state):
-        return False
-    if not any(wait.rule == _RULE for wait in state.waits.values()):
-        reason = (
-            f"This task comes from a backup of {timestamp(now)}, and may have gone on after it. "
-            "Check what it did since. Continuing could make those writes again."
-        )
-        wait = takeover(state, now, _RULE, reason)
-        events: list[Event] = [WaitOpened(wait, at=now), TaskPaused(at=now)]
-        journal.append(tx, journal.head(tx, task_id), events)
-    return True
-
-
-def _could_write(state: TaskState) -> bool:
-    has_model = state.started.plan is None
-    return not state.cancelling and (has_model or any(call.risk != "L0" for call in state.unfinished()))
 
 
 def _copy_files(source: Path, target: Path) -> int:

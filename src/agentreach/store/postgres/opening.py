@@ -1,6 +1,7 @@
 """Opening a store on PostgreSQL: its tables go into a schema of their own, beside whatever else is there."""
 
 import secrets
+import time
 from pathlib import Path
 
 import psycopg
@@ -13,6 +14,7 @@ from agentreach.store.postgres.files import SharedFiles
 from agentreach.store.postgres.nodes import ClusterNodes
 from agentreach.store.postgres.server import SCHEMA, Connection, Server, cause_of
 from agentreach.store.postgres.transaction import DIALECT, PostgresTransaction
+from agentreach.store.restoring import hold_open_tasks
 
 
 def prepared(url: str) -> tuple[Server, str]:
@@ -84,5 +86,10 @@ def _completed(connection: Connection) -> str:
     tx = PostgresTransaction(connection, b"BEGIN")
     if (store_id := migrate.about_store.get(tx, "id")) is None:
         migrate.about_store.put(tx, "id", store_id := secrets.token_hex(20))
+    identity = tx.scalar(IDENTITY)
+    if (before := migrate.about_store.get(tx, "identity")) != identity:
+        if before is not None:  # the same rows in other tables
+            hold_open_tasks(tx, "a restored dump", time.time())
+        migrate.about_store.put(tx, "identity", identity)
     tx.commit()
     return store_id
