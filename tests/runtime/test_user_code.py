@@ -9,8 +9,9 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from agentreach import Tool, tool
+from agentreach.core.errors import Conflict
 from agentreach.testing import call
-from tests.support.tasks import recorder
+from tests.support.tasks import recorder, until
 
 
 class Odd(BaseException):
@@ -132,6 +133,8 @@ async def test_an_exit_in_a_validator_or_a_model_class_ends_only_that_task(open_
         """Deploy."""
 
     class Exiting:
+        name = "exiting"
+
         async def reply(self, request):
             sys.exit(2)
 
@@ -178,3 +181,33 @@ async def test_handlers_that_hang_in_threads_leave_the_programs_pool_free(open_r
             assert (await asyncio.to_thread(threading.current_thread)).name.startswith("the-programs")
     finally:
         is_back.set()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda work: asyncio.get_running_loop().run_in_executor(None, work),
+        lambda work: asyncio.gather(asyncio.to_thread(work)),
+    ],
+    ids=["run_in_executor", "in another task"],
+)
+async def test_a_write_in_the_loops_executor_is_followed_past_its_timeout(open_reach, start):
+    may_end = threading.Event()
+
+    async def send():
+        await start(may_end.wait)
+        return "sent"
+
+    reach = await open_reach(tools=[Tool(name="send", handler=send, risk="L1", timeout=0.05)])
+    try:
+        task = await reach.call("send")
+        with pytest.raises(Conflict, match="still runs"):
+            await reach.settle(task.waits[0].id, "retry")
+    finally:
+        may_end.set()
+
+    async def is_settled():
+        return not (await reach.get(task.id)).waits
+
+    await until(is_settled)
+    assert (await reach.wait(task.id)).result == "sent"

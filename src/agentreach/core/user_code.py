@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, ref
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class UserCode:
     def __enter__(self) -> None:
         self._task = _running_task()
         self._pool: ThreadPoolExecutor | None = None
+        self._in_threads: set[Future[Any]] = set()
         self.is_running = True
         self._token = _current.set(self)
 
@@ -44,9 +46,18 @@ class UserCode:
         if error is not None and not isinstance(error, Exception) and not self._is_from_outside(error):
             raise Aborted(error) from error
 
-    def pool(self) -> ThreadPoolExecutor:
+    @property
+    def has_busy_thread(self) -> bool:
+        return bool(self._in_threads)
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
         self._pool = self._pool or ThreadPoolExecutor(thread_name_prefix="reach-user")
-        return self._pool
+        future = self._pool.submit(function, *arguments, **named)
+        self._in_threads.add(future)
+        future.add_done_callback(self._in_threads.discard)
+        if self._task:
+            _with_threads[self._task] = ref(self)
+        return future
 
     def _is_from_outside(self, error: BaseException) -> bool:
         if isinstance(error, asyncio.CancelledError):  # else only something that it awaited was cancelled
@@ -59,6 +70,13 @@ class UserCode:
 
 
 _current: ContextVar[UserCode | None] = ContextVar("user_code", default=None)
+_with_threads: "WeakKeyDictionary[asyncio.Future[Any], ref[UserCode]]" = WeakKeyDictionary()
+
+
+def has_busy_thread(task: "asyncio.Future[Any]") -> bool:
+    """Whether the user's code in this task, or a task that it started, has work in the loop's executor."""
+    code = _with_threads[task]() if task in _with_threads else None
+    return code is not None and code.has_busy_thread
 
 
 def call_contained(function: Callable[[], T]) -> T:
@@ -86,8 +104,7 @@ class _Pools(ThreadPoolExecutor):
         self._shared = shared
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
-        code = _running_code()
-        return (code.pool() if code else self._shared).submit(function, *arguments, **named)
+        return (_running_code() or self._shared).submit(function, *arguments, **named)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._shared.shutdown(wait, cancel_futures=cancel_futures)

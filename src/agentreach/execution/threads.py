@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from agentreach.core.user_code import UserCode, call_contained
+from agentreach.core.user_code import UserCode, call_contained, has_busy_thread
 
 T = TypeVar("T")
 
@@ -40,10 +40,12 @@ async def call(function: Callable[[], Any], is_async: bool, seconds: float) -> A
 
 
 def waits_for_thread(work: "asyncio.Future[Any]") -> bool:
-    """Whether a task is inside `asyncio.to_thread` or AnyIO's twin of it."""
+    """Whether a task has work in the loop's executor, as by `asyncio.to_thread`, or in AnyIO's threads."""
+    if has_busy_thread(work):
+        return True
     awaited: Any = work.get_coro() if isinstance(work, asyncio.Task) else None
     while hasattr(awaited, "cr_await"):
-        if awaited.__name__ in ("to_thread", "run_sync_in_worker_thread"):
+        if awaited.__name__ == "run_sync_in_worker_thread":
             return True
         awaited = awaited.cr_await
     return False
