@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 
 import msgspec
 import pytest
@@ -164,3 +165,24 @@ async def test_a_damaged_journal_stops_no_other_task(open_reach, clock, body):
         return later.id in [line.id for line in await reach.tasks(status="success")]
 
     await until(has_ended)
+
+
+async def test_an_infinity_is_kept_as_text_and_not_taken_for_a_missing_value(open_reach):
+    def limits():
+        return {"most": math.inf, "least": [-math.inf], "unknown": math.nan, "id": 10**30}
+
+    def ratios():
+        return [{"id": number, "ratio": number or math.inf} for number in map(float, range(900))]
+
+    reach = await open_reach(tools=[Tool(name=it.__name__, handler=it, risk="L0") for it in (limits, ratios)])
+    assert (await reach.call("limits")).result == {
+        "most": "Infinity",
+        "least": ["-Infinity"],
+        "unknown": None,
+        "id": 10**30,
+    }
+    outcome = (await reach.call("ratios", session="s")).outcome
+    assert '"max":"Infinity"' in codec.to_text(outcome.summary)
+    query = {"sql": f"SELECT id, ratio FROM {outcome.handle} ORDER BY ratio DESC LIMIT 2"}
+    found = await reach.call("query_result", query, session="s")
+    assert found.result == [{"id": 0, "ratio": "Infinity"}, {"id": 899, "ratio": 899}], found.outcome

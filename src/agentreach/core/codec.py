@@ -1,6 +1,7 @@
 """JSON as we store it: integers of any size stay exact, decimals and times become exact strings."""
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
 from itertools import accumulate
@@ -33,6 +34,7 @@ def _plain(value: Any) -> Any:
 _encoder = msgspec.json.Encoder(enc_hook=_plain)
 _sorting_encoder = msgspec.json.Encoder(enc_hook=_plain, order="sorted")
 _decoder = msgspec.json.Decoder()
+_packer = msgspec.msgpack.Encoder(enc_hook=_plain)
 
 encode = _encoder.encode
 encode_lines = _encoder.encode_lines
@@ -64,6 +66,30 @@ def nesting(json: bytes | bytearray) -> int:
     marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NO_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     return max(accumulate(memoryview(outside_strings).cast("b")), default=0)
+
+
+def has_infinity(value: Any, json: bytes) -> bool:
+    """JSON writes one as null. MessagePack keeps it, and is far quicker than a walk. True if in doubt."""
+    if b"null" not in json:
+        return False
+    try:
+        packed = _packer.encode(value)
+    except OverflowError:  # an integer of over 64 bits
+        return True
+    return _packer.encode(math.inf) in packed or _packer.encode(-math.inf) in packed
+
+
+def with_infinity_as_text(value: Any) -> Any:
+    def spelt(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: spelt(item) for key, item in part.items()}
+        if isinstance(part, list | tuple):
+            return [spelt(item) for item in part]
+        if isinstance(part, float) and math.isinf(part):
+            return "Infinity" if part > 0 else "-Infinity"
+        return part
+
+    return spelt(msgspec.to_builtins(value, enc_hook=_plain))
 
 
 def valid_text(text: str) -> str:

@@ -104,9 +104,12 @@ class Capture:
             if self._scrubber.finds(encoded):
                 plain = self._scrubbed(plain)
                 encoded = codec.encode(plain)
+            self._check(self._tool.result_schema, plain)
+            if codec.has_infinity(value, encoded):
+                plain = self._scrubbed(codec.as_json(codec.with_infinity_as_text(value)))
+                encoded = codec.encode(plain)
             self._write(encoded)
             self._spool.finish()
-            self._check(self._tool.result_schema, plain)
         if isinstance(plain, str):
             return self._shown("text", plain, lambda: summaries.of_text(plain, self._tool.shown_characters))
         return self._shown("json", plain, lambda: summaries.of_json(plain, self._tool.shown_characters))
@@ -135,19 +138,21 @@ class Capture:
 
     def _add(self, batch: list[Any]) -> None:
         batch = [row if type(row) is dict else _as_dict(row) for row in batch]
-        lines = codec.check_nesting(codec.encode_lines(batch))
+        lines = checked = codec.check_nesting(codec.encode_lines(batch))
+        if codec.has_infinity(batch, lines):
+            lines = codec.encode_lines(codec.with_infinity_as_text(batch))
         if self._scrubber.finds(lines):
             batch = self._scrubbed(codec.decode_lines(lines))
-            lines = codec.encode_lines(batch)
+            lines = checked = codec.encode_lines(batch)
         self._write(lines)
         shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < summaries.WHOLE_BYTES
         self._statistics.add(batch, measure=not shown_whole or len(batch) == _BATCH_ROWS)
         if len(self._statistics.columns) > _MOST_COLUMNS:
             raise ResultError(f"its rows have over {_MOST_COLUMNS} different fields.")
         if not self._sample and not shown_whole:
-            self._sample = codec.decode(codec.encode(batch[: summaries.SAMPLE_ROWS]))
+            self._sample = codec.as_json(codec.with_infinity_as_text(batch[: summaries.SAMPLE_ROWS]))
         if self._tool.rows_schema:
-            self._check(self._tool.rows_schema, codec.decode_lines(lines))
+            self._check(self._tool.rows_schema, codec.decode_lines(checked))
 
     def _scrubbed(self, value: Any) -> Any:
         scrubbed = self._scrubber.json(value)

@@ -58,6 +58,7 @@ def measuring(cells: str, declared: Iterable[str]) -> str:
         return f"CASE WHEN place IN ({listed}) THEN text END" if listed else "NULL::VARCHAR"
 
     facts = {"values": "count(text)", "JSON": f"count_if(json_valid({text_of('json')}))"}
+    facts["infinities"] = f"count_if({text_of('number')} IN ('Infinity', '-Infinity'))"
     for kind, forms in _BY_FORM.items():
         for name, form in forms.items():
             text = text_of(kind)
@@ -78,7 +79,7 @@ def measuring(cells: str, declared: Iterable[str]) -> str:
 
 def sql_type(declared: str, measured: dict[str, Any]) -> str:
     facts = Counter({name: value for name, value in measured.items() if value})  # the others count as 0
-    if declared in _NUMERIC and facts["numbers"] == facts["values"]:
+    if declared in _NUMERIC and facts["numbers"] + facts["infinities"] == facts["values"]:
         return _number_type(declared, facts)
     tried = ["JSON"] if declared == "json" else _BY_FORM.get(declared, ())
     return next((name for name in tried if facts[name] == facts["values"]), "VARCHAR")
@@ -87,6 +88,8 @@ def sql_type(declared: str, measured: dict[str, Any]) -> str:
 def _number_type(declared: str, facts: dict[str, Any]) -> str:
     if declared == "number" and facts["integer_digits"] <= _EXACT_DOUBLE_DIGITS:
         return "DOUBLE"
+    if facts["infinities"]:
+        return "VARCHAR"
     if declared != "decimal" and facts["integers"] == facts["values"]:
         if facts["bigints"] == facts["values"]:
             return "BIGINT"

@@ -25,9 +25,8 @@ def of_table(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> dict[s
 
 def _table_forms(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     rows, columns = statistics.rows, statistics.columns
-    facts = codec.decode(
-        codec.encode({name: c.describe(name, rows) for name, c in islice(columns.items(), 200)})
-    )
+    measured = {name: column.describe(name, rows) for name, column in islice(columns.items(), 200)}
+    facts = codec.as_json(codec.with_infinity_as_text(measured))
     types = {name: described["type"] for name, described in facts.items()}
     for described, characters, shown in (
         (facts, 120, SAMPLE_ROWS),
