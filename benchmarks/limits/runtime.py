@@ -85,6 +85,12 @@ async def result(size: int) -> None:
         await call(reach, "give")
 
 
+@limit("Result: 200 deep", 200, 800, "200 levels")
+async def result_depth(depth: int) -> None:
+    async with new_reach(tools=[giving(lambda: nested(depth))]) as reach:
+        await call(reach, "give")
+
+
 @limit("Table: 16,384 columns", 16_384, 1_000_000, "16,?384")
 async def columns(count: int) -> None:
     async with new_reach(tools=[giving(lambda: [{f"c{number}": 1 for number in range(count)}])]) as reach:
