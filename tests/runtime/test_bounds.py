@@ -87,3 +87,22 @@ async def test_a_stored_grant_with_a_mistyped_bound_covers_nothing(open_reach):
     grants = Documents(reach.settings.app, "grant", Grant)
     await reach.runtime.store.db.write(lambda tx: grants.put(tx, made.id, mistyped, "order"))
     assert (await reach.explain(*asked, origin="automatic", trigger="t")).decision == "approve"
+
+
+@pytest.mark.parametrize(
+    ("more", "line", "decision"),
+    [
+        ({}, {"quantity": 5, "boxes": 99}, "run"),
+        ({}, {"quantity": 5, "parts": [{"quantity": 9000}]}, "approve"),
+        ({"lines.discount": AT_MOST_5}, {"quantity": 5, "discount": 5}, "run"),
+        ({"lines": {"allow": ["**"]}}, {"quantity": 5, "discount": 50}, "run"),
+    ],
+)
+async def test_a_grants_bound_cannot_be_escaped_through_the_field_beside_it(open_reach, more, line, decision):
+    reach = await open_reach(tools=[ordering()])
+    await reach.grants.create(
+        "order", trigger="t", until=TOMORROW, bounds={"lines.quantity": AT_MOST_5} | more
+    )
+    assert (
+        await reach.explain("order", {"lines": [line]}, origin="automatic", trigger="t")
+    ).decision == decision

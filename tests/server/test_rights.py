@@ -166,7 +166,7 @@ async def test_a_grant_does_not_cover_a_new_schedule_of_the_same_name(open_reach
     if ending != "ran once":
         await reach.schedules.delete("x")
     if ending == "deleted by 0.1.0":
-        grants, left = Documents("default", "grant", Grant), replace(grant, ends_with_schedule=False)
+        grants, left = Documents("default", "grant", Grant), replace(grant, edition=1)
         await reach.runtime.store.db.write(lambda tx: grants.put(tx, grant.id, left, "pay"))
     await reach.schedules.create("x", **HOURLY)
     assert ([task.status for task in await run_due(reach, clock)], len(runs)) == (["waiting"], 1)

@@ -80,7 +80,7 @@ async def test_what_another_process_did_is_told_once_by_two_workers(open_reach, 
     waiting = await other.run("Go.")
     workers = [await open_reach(PAYING, [pay], **group(on=ALL)) for _ in range(2)]
     await send_due(*workers)
-    await decide(other, await other.run("Settled before anyone was told."), "approve")
+    await decide(other, await other.run(f"Settled before anyone was told: {PRIVATE}"), "approve")
     await send_due(*workers)
     clock.advance(86401)
     await other.get(waiting.id)

@@ -100,13 +100,16 @@ def preview(
     at: AtOption = None,
     timezone: ZoneOption = None,
     count: Annotated[int, typer.Option(help="How many runs to show.")] = 5,
+    config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show when such a schedule would run."""
     import time
 
+    from agentreach.config import read_config
     from agentreach.triggers.schedules import preview
 
+    timezone = timezone or read_config(config).get("timezone")
     runs = preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
     if as_json:
         print_json(runs)

@@ -1,7 +1,7 @@
 """Limits on argument values, as tool rules and standing grants state them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -72,6 +72,25 @@ def first_objection(
         if problem := bound.objection(values):
             return f"{path}: {problem}"
     return None
+
+
+def uses_unnamed_field(paths: Iterable[str], arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> bool:
+    """Whether an object that the paths reach into has an optional field that none of them names."""
+
+    def is_used(value: Mapping[str, Any], fields: Fields, paths: list[list[str]], is_top: bool) -> bool:
+        for name, item in value.items():
+            below, further = fields.below(name), [path[1:] for path in paths if path[0] == name]
+            if further and all(further):
+                objects = (it for it in _items(item) if isinstance(it, Mapping))
+                if any(is_used(it, below, further, False) for it in objects):
+                    return True
+            elif (
+                not (further or is_top) and fields.is_optional(name) and item not in (None, [], below.default)
+            ):
+                return True
+        return False
+
+    return is_used(arguments, Fields(schema), [path.split(".") for path in paths], True)
 
 
 def _check_path(path: str, fields: Fields) -> None:

@@ -15,14 +15,20 @@ class Fields:
 
     def __init__(self, root: Node, nodes: Sequence[Any] | None = None) -> None:
         self._root = root
+        self._below: dict[str, Fields] = {}
         self._nodes = _flattened(root, [root] if nodes is None else nodes)
         self.names = dict.fromkeys(name for node in self._nodes for name in _mapping(node.get("properties")))
 
     def below(self, name: str) -> "Fields":
-        nodes = [_mapping(node.get("properties")).get(name) for node in self._nodes]
-        if name not in self.names:
-            nodes = [node.get("additionalProperties") for node in self._nodes]
-        return Fields(self._root, nodes)
+        if name not in self._below:
+            nodes = [_mapping(node.get("properties")).get(name) for node in self._nodes]
+            if name not in self.names:
+                nodes = [node.get("additionalProperties") for node in self._nodes]
+            self._below[name] = Fields(self._root, nodes)
+        return self._below[name]
+
+    def is_optional(self, name: str) -> bool:
+        return name in self.names and not any(name in _listed(node.get("required")) for node in self._nodes)
 
     @property
     def default(self) -> Any:

@@ -20,7 +20,7 @@ class Grant(Struct, frozen=True, kw_only=True):
     revoked_at: float | None = None
     revoked_by: str | None = None
     task_id: str | None = None  # the one run of its schedule, which is all that it covers once that has begun
-    ends_with_schedule: bool = False
+    edition: int = 1  # 1 if 0.1.0 made it, when a grant meant more
 
     def status(self, now: float) -> str:
         return "revoked" if self.revoked_at else "expired" if now >= self.expires_at else "active"

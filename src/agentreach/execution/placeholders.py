@@ -91,7 +91,7 @@ async def _follows_scrubbing(invocation: Invocation) -> bool:
 def _task_was_scrubbed(state: TaskState) -> bool:
     started = state.started
     # An event is scrubbed when it arrives, before it has a task.
-    if started.redacted or (started.trigger and HIDDEN.encode() in codec.encode(started)):
+    if started.redacted or (started.trigger and HIDDEN.encode() in codec.encode(started.data)):
         return True
     return any(map(_call_was_scrubbed, state.calls.values()))
 

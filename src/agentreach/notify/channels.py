@@ -21,6 +21,7 @@ from agentreach.core.views import plan_outcome
 from agentreach.dispatch.families import Families
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
+from agentreach.execution.resolving import parse_arguments
 from agentreach.notify.notices import Notice, Topic, notices, text_of
 from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.store.cursors import Cursor
@@ -28,7 +29,7 @@ from agentreach.store.cursors import Cursor
 log = logging.getLogger("agentreach")
 
 _PAUSE_SECONDS = RETRY_SECONDS[: MOST_HOPS - 1]  # a further try would be stopped as a trigger loop
-_NEWS_SECONDS = 86400
+_NEWS_SECONDS = 7 * 86400  # outlasts an outage, and spares a channel that is turned on again a flood
 _PREFIX = "notify:"
 
 
@@ -123,7 +124,7 @@ class Channel(Sender):
         pause = _PAUSE_SECONDS[tries]
         if seconds_left(sending.updated_at + pause, self._store.clock(), pause):
             return False
-        await self._call(sending.calls["c1"].call.arguments or {}, f"again {sending.id}", tries + 1)
+        await self._call(parse_arguments(sending.calls["c1"].arguments), f"again {sending.id}", tries + 1)
         return True
 
     async def _call(self, arguments: Mapping[str, Any], key: str, tries: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agentreach.core.bounds import Bound, first_objection, parse_bounds
+from agentreach.core.bounds import Bound, first_objection, parse_bounds, uses_unnamed_field
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.grants import Grant
 from agentreach.core.principal import APPROVER, OPERATOR, Principal
@@ -53,7 +53,7 @@ class Grants:
             expires_at=until.timestamp(),
             created_at=now,
             created_by=by.id,
-            ends_with_schedule="/" in (trigger or ""),
+            edition=2,
         )
         await self._store.db.write(lambda tx: self._documents.put(tx, grant.id, grant, grant.tool))
         return grant
@@ -87,7 +87,7 @@ class Grants:
     def end_leftovers(self, tx: Transaction, name: str) -> None:
         """Before a schedule is made. 0.1.0 left the grants of a deleted one in force."""
         for grant in self._documents.all(tx):
-            if grant.trigger == name and not (grant.ends_with_schedule or grant.task_id):
+            if grant.trigger == name and grant.edition == 1 and not grant.task_id:
                 self._revoke(tx, grant, "runtime")
 
     def _revoke(self, tx: Transaction, grant: Grant, by: str) -> Grant:
@@ -105,14 +105,17 @@ class Grants:
                 is_for_caller
                 and is_current
                 and grant.task_id in (None, state.root)
-                and _is_within(grant.bounds, call)
+                and _is_within(grant, call)
             ):
                 return grant
         return None
 
 
-def _is_within(bounds: Mapping[str, Bound], call: ProposedCall) -> bool:
+def _is_within(grant: Grant, call: ProposedCall) -> bool:
     """Bounds on `to` must not be escaped through `cc`, so an optional argument they omit stays unused."""
+    bounds = grant.bounds
+    if grant.edition > 1 and uses_unnamed_field(bounds, call.arguments, call.tool.parameters):
+        return False
     free = {path.partition(".")[0] for path in bounds} | set(call.tool.parameters.get("required", ()))
     for name, value in call.arguments.items() if bounds else ():
         if name not in free and value not in (None, [], call.tool.defaults.get(name)):

@@ -33,5 +33,6 @@ async def grants_seen_by(reach: "Reach", who: Principal) -> list[tuple[Grant, st
 
 def grant_json(grant: Grant, status: str) -> dict[str, Any]:
     fields = asdict(grant)
+    del fields["edition"]
     times = {name: at and moment(at) for name, at in fields.items() if name.endswith("_at")}
     return fields | times | {"status": status}

@@ -47,6 +47,7 @@ Wait = _reshaped(
 Task = _reshaped(views.Task, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
 Grant = _reshaped(
     grants.Grant,
+    "edition",
     status=Literal["active", "expired", "revoked", "outdated"],
     created_at=datetime,
     expires_at=datetime,

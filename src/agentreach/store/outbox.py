@@ -41,7 +41,8 @@ class Outbox:
         self._documents.put(tx, task_id, delivery, "pending" if delivery.status == "pending" else "done")
 
     def find(self, tx: Transaction, task_id: str) -> Delivery | None:
-        return self._documents.get(tx, task_id, "done") or self._documents.get(tx, task_id, "pending")
+        # In this order, so that one which is delivered between the two reads is still found.
+        return self._documents.get(tx, task_id, "pending") or self._documents.get(tx, task_id, "done")
 
     def pending(self, tx: Transaction) -> dict[str, Delivery]:
         """Of the tasks that have ended, by their ids."""

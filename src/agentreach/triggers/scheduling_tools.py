@@ -12,12 +12,13 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
     def is_of_use(state: TaskState) -> bool:
         return state.started.origin == "user" and state.started.tools is None
 
-    def timing_of(task: str, cron: str, at: str, timezone: str) -> dict[str, Any]:
+    def timing_of(task: str, cron: str, at: str, timezone: str, context: TaskContext) -> dict[str, Any]:
+        timezone = timezone or context.ledger.state.started.timezone or ""  # the one that the model was told
         return {"task": task, "cron": cron or None, "at": at or None, "timezone": timezone}
 
-    async def preview(task: str, cron: str, at: str, timezone: str) -> dict[str, Any]:
+    async def preview(task: str, cron: str, at: str, timezone: str, context: TaskContext) -> dict[str, Any]:
         with as_tool_error():
-            return {"next_runs": schedules.preview(**timing_of(task, cron, at, timezone))}
+            return {"next_runs": schedules.preview(**timing_of(task, cron, at, timezone, context))}
 
     synopsis = "create_schedule(name, task, cron or at: ISO time): run a request later"
 
@@ -30,7 +31,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
             raise ToolError("An agent cannot make schedules.")
         with as_tool_error():
             made = await schedules.create(
-                name, principal=context.principal, **timing_of(task, cron, at, timezone)
+                name, principal=context.principal, **timing_of(task, cron, at, timezone, context)
             )
         return {"name": made.name, "next_runs": made.next_runs}
 
