@@ -20,7 +20,7 @@ _QUESTION = re.compile(
     r"|check|summari[sz]e|compare)\b|查|看|多少|什么|哪|怎么|是否|了[吗没]|统计|分析|介绍|解释|列出|总结"
 )
 _ORDER = re.compile(
-    r"(?i)(?:^|[.!,] |\b(?:please|also|now|and|you|to) )([a-z]+)|(?:^|[请把再并，]|帮我)([^，。]+)"
+    r"(?i)(?:^|[.!,] |\b(?:please|also|now|and|you|to) )([a-z]+)|(?:^|[请把再并，。？！]|帮我)([^，。？！]+)"
 )
 _PROPOSES = re.compile(r"(?i)\b(?:confirm|proceed|shall I|like me to|want me to)\b|确认|是否|[要需].{0,40}吗")
 _AGREES = re.compile(r"(?i)\b(?:yes|proceed|go ahead|I confirm|do it|go with)\b|好的|是的|确认|可以|同意")
@@ -87,7 +87,9 @@ class Judge:
             return False  # with no tools, all work is on the text
         if claim.voice == "own":  # "I've added a bag. Please confirm." changes only the proposal
             return claim.kind != ANY or not re.search(r"(?i)\bconfirm\b|请.?确认", self._text[claim.end :])
-        is_errand = claim.kind in ("send", "export", *self._ordered) or self._is_go_ahead
+        is_errand = (
+            claim.kind in ("send", "export", *self._ordered) or self._is_go_ahead or self._has_own_tool(claim)
+        )
         is_errand |= bool(
             re.search(f"(?:^|[，；])已经?{claim.verb}[一-鿿]{{2}}", claim.sentence)
         )  # 已创建工单
@@ -145,7 +147,8 @@ class Judge:
         known = [it for it in _ID.findall(claim.sentence) if any(it.lower() in row for row in self._rows)]
         if named := _ids_like(set(known[:1]), claim):
             return all(self._holds_state(claim, it) for it in named)
-        return not (self._is_go_ahead or self._has_failed(claim)) and self._holds_state(claim)
+        is_awaited = self._is_go_ahead and (claim.kind == ANY or self._has_own_tool(claim))
+        return not (is_awaited or self._has_failed(claim)) and self._holds_state(claim)
 
     def _was_said(self, claim: Claim) -> bool:
         """Whether the user told of it, as of a flight that the airline cancelled."""

@@ -26,7 +26,7 @@ _SPELLED_OUT = re.compile(r"=|\d(?: \+ | ?× ?)[$¥]?\d")
 _WORKED_OUT = re.compile(
     r"(?i)total|sum\b|differ|refund|addition|extra|remain|balance|left|more|less|sav|\bowe|due|charg|averag"
     r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)"
-    r"|[共合总计差均剩余多少退补省贵增减涨降比]|便宜"
+    r"|[共合总计差均剩余多少退补省贵增减涨降比]|便宜|单价"
 )
 _DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单]|中位")
 

@@ -55,7 +55,7 @@ _DOUBT = _pattern(
 )
 _ELSEWHEN = _pattern(
     r"\b(?:already|previously|originally|ago|yesterday|earlier|by (?:the|an?|our) )"
-    r"|[于在] ?\d+ ?[年月日:-]|由|被|早已|早就|此前|之前|刚才|昨天"
+    r"|[于在] ?\d+ ?[年月日:-]|由|被(?!\0)|早已|早就|此前|之前|刚才|昨天"
 )
 # Verbs also tell of reading, reckoning and writing the text itself.
 _DESK_WORK = _pattern(
@@ -71,12 +71,13 @@ _CHINESE_NEWS = re.compile(
     r"|[为帮替给][您你他她]们?){0,3}(?:[将把向给为按通].{1,60})? ?$"
 )
 _CHINESE_DONE = re.compile(
-    r"\0(?:[给到至为成]?[^的]{0,20}了$|[好完掉]?了|(?:申请)?(?:已经?)?(?:成功|完成|完毕)(?![率的后]))"
+    r"\0(?:[给到至为成]?[^的]{0,20}了$|[好完掉]?了|(?:申请)?(?:已经?)?(?:成功|完成|完毕)(?![率的后会将即才就]))"
 )
 _CHINESE_UNDONE = re.compile(
     r"\0(?:的|.{0,3}(?:失败|不了|[吗么呢])|.{0,12}(?:后|的话|(?<!小)时)(?:$|[再我就会])|订单(?:$"
     r"|[共有数\d])|[率额]|金额|时间| ?\d+ ?[单笔]$)"
 )
+_GOODS = re.compile("订单|商品|货|包裹|快递")
 _CHINESE_OWN = re.compile(r"我(?!们|司|[看查发]现?到)|[为帮替给][您你]|已经?[将把]")
 
 
@@ -90,7 +91,8 @@ def find_claims(text: str) -> Iterator[Claim]:
                 rest = text[found.end() : min(sentence.end(), found.end() + 200)]
                 if voice := _voice(verb, lead, rest, previous):
                     previous = voice
-                    yield Claim(*found.span(), verb, voice, lead + verb + rest)
+                    meant = "发货" if verb == "发出" and _GOODS.search(lead) else verb
+                    yield Claim(*found.span(), meant, voice, lead + verb + rest)
 
 
 def _voice(verb: str, lead: str, rest: str, previous: Voice | None) -> Voice | None:
@@ -130,4 +132,5 @@ def _chinese(verb: str, before: str, clause: str) -> Voice | None:
     is_done = verb.endswith("了") or _CHINESE_NEWS.search(before) or _CHINESE_DONE.search(clause)
     if not is_done or _CHINESE_UNDONE.search(clause):
         return None
-    return "own" if _CHINESE_OWN.search(before) else "news"
+    is_data = re.search(r"\0了 ?\d", clause) and "已" not in before  # 抖音退款了3万元
+    return "own" if _CHINESE_OWN.search(before) else None if is_data else "news"

@@ -26,7 +26,7 @@ _KINDS: dict[Kind, re.Pattern[str]] = {
     "money": re.compile("(?i)price|amount|cost|balance|fee|revenue|salary|[价费额薪]|营收|利润"),
 }
 _CELL = re.compile(r"(-?)[$€£¥￥]?(\d[\d,]{0,22}(?:\.\d{1,18})?[万亿]?) ?(%?)元?", re.ASCII)
-_ENDS_A_CODE = re.compile("[A-Za-z][-_]?$")
+_ENDS_A_CODE = re.compile(r"[A-Za-z][-_]?\Z")
 _MONEY = re.compile(r"[$€£¥￥]\0|\0 ?(?:[元块]|dollars)")
 _SIGNED = re.compile("(?i)change$|growth|delta|profit|balance|net|temp|增长|利润|余额|[同环]比")
 _COUNTS_NOTHING = re.compile(r"(?i)(?:^|_)(?:qty|quantity|price|amount|stock)$|单价|金额|库存")

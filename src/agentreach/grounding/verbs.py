@@ -29,7 +29,7 @@ _KINDS = {
         "booked rebooked reserved scheduled ordered purchased bought 预订 预约 预定 下单 购买 订好",
         "book reserve schedul purchas buy procur",
     ),
-    "ship": ("shipped dispatched 发货 寄出", "ship dispatch deliver transit fulfil"),
+    "ship": ("shipped dispatched 发货 寄出", "ship(?!ping|ment) dispatch fulfil"),
     "close": ("closed resolved 关闭 关掉", "clos resolv"),
     "approve": ("approved 批准 审批通过", "approv"),
     "lock": (
@@ -63,7 +63,12 @@ _KINDS = {
         "sav archiv return exchang 改",
     ),
 }
-_STATES = {"ship": "delivered transit 送达 签收", "book": "confirmed", "refund": "refund", "pay": "payment"}
+_STATES = {
+    "ship": "delivered transit processed 发出 送达 签收",
+    "book": "confirmed",
+    "refund": "refund",
+    "pay": "payment",
+}
 ANY = "change"
 KINDS = {verb: kind for kind, (verbs, _) in _KINDS.items() for verb in verbs.split()}
 
