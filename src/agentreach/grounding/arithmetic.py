@@ -50,34 +50,34 @@ class Reckoning:
         self._factors = distinct(it for it in counts if it.value in range(2, 13) and it.kind != "money")[:3]
 
     def explain(self) -> tuple[tuple[str, ...], str] | None:
-        # The share of made-up figures that one line of reckoning may let through, near and far.
-        figure, lines = self._figure, [self._close(), self._natural(), self._far()]
-        chances = [0.04, 0.03, 0.008] if _WORKED_OUT.search(self._words) else [0.012, 0.012, 0.002]
-        if _SPELLED_OUT.search(self._words):
-            chances = [0.3, 0.3, 0.2]
-        elif self._is_share or figure.value < 100:
-            chances = [0.3, 0.3, chances[2] * 7]
-        elif (
-            figure.measure == "money" and figure.value in range(1000) and not _WORKED_OUT.search(self._words)
-        ):
-            chances = [0.008]  # a plain price is mostly copied, and too short to tell from luck
-        elif figure.measure == "amount" and figure.value < 1000:
-            chances = [0.04, 0.04, 0.04]
-        for line, chance in (
-            (it, chance) for tier, chance in zip(lines, chances, strict=False) for it in tier
-        ):
-            if found := _search(figure, line, chance):
+        tiers = zip((self._close(), self._natural(), self._far()), self._chances(), strict=False)
+        for line, chance in ((line, chance) for lines, chance in tiers for line in lines):
+            if found := _search(self._figure, line, chance):
                 labels = dict.fromkeys(label for operand in found[2] for label in operand.labels)
                 return tuple(labels), found[1].format(*found[2])
         return None
+
+    def _chances(self) -> tuple[float, ...]:
+        """The share of made-up figures that one line of reckoning may let through, from close to far."""
+        figure, is_worked_out = self._figure, _WORKED_OUT.search(self._words)
+        if _SPELLED_OUT.search(self._words):
+            return 0.3, 0.3, 0.2
+        if self._is_share or figure.value < 100:
+            return 0.3, 0.3, 0.056 if is_worked_out else 0.014
+        if figure.measure == "money" and figure.value in range(1000):  # too short to tell from luck
+            return (0.025, 0.01, 0.003) if is_worked_out else (0.008,)
+        if figure.measure == "amount" and figure.value < 1000:
+            return 0.04, 0.04, 0.04
+        return (0.04, 0.03, 0.008) if is_worked_out else (0.012, 0.012, 0.002)
 
     def _close(self) -> Iterator[Line]:
         """What the text's own figures give, and the rows that it names."""
         near, named, named_columns = self._near, self._named, by_name(chain(*self._named))
         yield self._counts()
+        yield (_signed(pair, (1,)) for pair in by_name(filter(self._adds, chain(*named[:2]))))  # two legs
         yield self._combined(_pairs(near))
         yield chain(*(self._running(side[at::step]) for side in self._sides for step, at in _STRIDES))
-        yield self._combined(_pairs(*named_columns, *named[: 2 * (self._figure.measure != "money")]))
+        yield self._combined(_pairs(*named_columns, *(named[:2] if self._may_divide else ())))
         yield chain(*map(self._running, named_columns))
         yield _multiples(self._terms(near[:2], *named[:1]), self._factors[:1])
         yield self._combined(_across(near[:2], self._operands.said[:8]))

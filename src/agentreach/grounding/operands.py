@@ -15,6 +15,7 @@ MAX_GROUPS = 12
 Series = Sequence[Number]
 
 _MONTH = re.compile(r"^(\d{4}-\d\d)-.*")
+_TELLING = re.compile("(?![a-z]{2,3}$).{2,60}")  # "sea" would be found in "seats"
 _NAMES_A_ROW = re.compile("(?i)id$|year|年|号")
 
 
@@ -86,7 +87,7 @@ def _keys(row: Row) -> list[str]:
     cells = (
         str(cell).lower() for name, cell in row.items() if type(cell) is str or _NAMES_A_ROW.search(name)
     )
-    return [cell for cell in cells if 1 < len(cell) < 60][:3]
+    return [cell for cell in cells if _TELLING.fullmatch(cell)][:3]
 
 
 def _products(columns: list[Series]) -> Iterator[Series]:
