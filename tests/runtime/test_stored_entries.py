@@ -186,3 +186,13 @@ async def test_an_infinity_is_kept_as_text_and_not_taken_for_a_missing_value(ope
     query = {"sql": f"SELECT id, ratio FROM {outcome.handle} ORDER BY ratio DESC LIMIT 2"}
     found = await reach.call("query_result", query, session="s")
     assert found.result == [{"id": 0, "ratio": "Infinity"}, {"id": 899, "ratio": 899}], found.outcome
+
+
+async def test_an_odd_column_name_or_a_huge_error_code_ends_the_call_as_usual(open_reach):
+    def refuse():
+        raise ToolError("No.", code="x" * 100_000)
+
+    unnamed = Tool(name="unnamed", handler=lambda: Table([{"a": 1}], ["a", None]), risk="L1")
+    reach = await open_reach(tools=[unnamed, Tool(name="refuse", handler=refuse, risk="L1")])
+    assert (await reach.call("unnamed")).result == [{"a": 1}]
+    assert len((await reach.call("refuse")).outcome.code) == 200

@@ -3,12 +3,15 @@
 import logging
 import re
 
+from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.core.outcome import Outcome
 from agentreach.execution.invocation import Ending, Invocation
 from agentreach.results.spool import ResultError
 
 log = logging.getLogger("agentreach")
+
+MAX_CODE_CHARACTERS = 200
 
 # By name, so that no HTTP client or database driver need be imported to recognise its errors.
 _TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
@@ -43,7 +46,8 @@ def from_exception(invocation: Invocation, error: BaseException) -> Ending:
 def code_of(invocation: Invocation, error: ToolError) -> str:
     """A handler may pass on whatever an upstream gave as its code."""
     scrubber, code = invocation.services.scrubber, str(error.code)
-    return str(scrubber.json(code)) if _PLAIN_CODE.fullmatch(code) else scrubber.text(code)
+    scrubbed = str(scrubber.json(code)) if _PLAIN_CODE.fullmatch(code) else scrubber.text(code)
+    return clip(scrubbed, MAX_CODE_CHARACTERS)
 
 
 def timed_out(invocation: Invocation) -> Ending:

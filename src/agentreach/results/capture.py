@@ -125,7 +125,7 @@ class Capture:
             self._spool.finish()
         given = source.types if isinstance(source, Table) else {}
         declared = {name: it for name, it in given.items() if isinstance(it, str)}  # a driver's codes are not
-        types = {name: declared.get(name, column.type) for name, column in self._statistics.columns.items()}
+        types = {str(name): declared.get(name, it.type) for name, it in self._statistics.columns.items()}
         whole = codec.decode_lines(self._spool.body) if self._is_small("table") else None
         self._check_count()
         return self._shown(
