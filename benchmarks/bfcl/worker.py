@@ -32,7 +32,7 @@ class GroundTruthModel:
         start = max(
             place
             for place, it in enumerate(messages)
-            if isinstance(it, UserMessage) and it.text.startswith(self.turn.request)
+            if isinstance(it, UserMessage) and it.text.endswith(self.turn.request)
         )
         outcomes = [json.loads(it.content) for it in messages[start:] if isinstance(it, ToolMessage)]
         left = self.turn.calls[sum(outcome.get("code") != "not_done" for outcome in outcomes) :]

@@ -25,7 +25,7 @@ class InstantModel:
 
     async def reply(self, request: ModelRequest) -> Reply:
         played = sum(isinstance(message, Reply) for message in request.messages)
-        return as_reply([*_calls(request.messages[0].text.rpartition("\n\n")[0]), "Finished."][played])
+        return as_reply([*_calls(request.messages[0].text), "Finished."][played])
 
     async def close(self) -> None:
         """There is nothing to release."""

@@ -24,7 +24,7 @@ async def replay(recording: Recording, player: Player) -> None:
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", player.complete)
     async with TestServer(app) as server:
-        model = {"name": "openai:recorded", "base_url": str(server.make_url("/v1")), "api_key": "none"}
+        model = {"name": "openai:recorded", "base_url": str(server.make_url("/v1")), "outage_seconds": 0}
         tools = map(player.tool, recording.tools)
         async with Reach(model, tools, instructions=recording.instructions, store="sqlite://") as reach:
             for number, conversation in enumerate(recording.conversations):

@@ -41,7 +41,7 @@ class TokenMeter(Meter):
         from tokenizers import Tokenizer
 
         super().__init__()
-        encoder = Tokenizer.from_file(str(tokenizer))
+        encoder = Tokenizer.from_file(tokenizer).compile()
         self._tokens = cache(lambda text: encoder.encode(text, add_special_tokens=False).ids)
 
     def units(self, tools: list[Json], messages: list[Json]) -> Sequence[object]:

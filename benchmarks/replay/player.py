@@ -51,6 +51,8 @@ class Player:
             while task.waits:
                 self.counts["waits"] += 1
                 wait = task.waits[0]
+                if wait.rule.startswith("model"):  # the fault is this server's
+                    raise SystemExit(wait.reason)
                 await reach.settle(wait.id, "approve" if wait.kind == "approval" else "continue")
                 task = await reach.wait(task.id)
             self.counts["answers"] += 1

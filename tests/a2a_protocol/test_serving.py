@@ -172,7 +172,7 @@ async def test_streams_show_a_childs_work_and_go_on_after_a_person_approves(serv
 async def test_tasks_are_listed_filtered_paged_and_cancelled(serve):
     turns = {"ask": ASKING[0], "drop": call("drop"), "wait": call("wait", seconds=9000), "end": "Finished."}
     api = await serve(
-        [lambda asked: turns[asked.messages[0].text.partition("\n")[0]]], [recorder("drop", "L2")[0]]
+        [lambda asked: turns[asked.messages[0].text.splitlines()[-1]]], [recorder("drop", "L2")[0]]
     )
     client = await client_of(http := await api.user("buyer"))
     tasks = {}

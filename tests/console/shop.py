@@ -15,8 +15,9 @@ def plan(*turns):
 
 def _play(request):
     messages = request.messages
-    start = max(at for at, it in enumerate(messages) if isinstance(it, UserMessage) and it.text[:1] == "[")
-    turns = json.loads(messages[start].text.partition("\n")[0])
+    lines = {at: it.text.splitlines()[-1] for at, it in enumerate(messages) if isinstance(it, UserMessage)}
+    start = max(at for at, line in lines.items() if line.startswith("["))
+    turns = json.loads(lines[start])
     turn = turns[min(sum(hasattr(it, "calls") for it in messages[start:]), len(turns) - 1)]
     return turn.replace("MADE_UP", "98,765") if isinstance(turn, str) else call(turn[0], **turn[1])
 

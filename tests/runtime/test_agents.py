@@ -49,7 +49,7 @@ async def test_an_agent_has_its_own_instructions_model_tools_and_schemas(open_re
     ]
     task = await (await open_reach(script, [writer, send])).run("Go.", principal="buyer")
     request = writer.model.requests[0]
-    assert request.system.startswith("Write well.") and request.messages[0].text.startswith('{"topic":"tea"}')
+    assert request.system.startswith("Write well.") and '\n{"topic":"tea"}\n' in request.messages[0].text
     assert {spec.name for spec in request.tools} & {"look", "send", "writer"} == {"look"}
     assert [(entry.agent, entry.code) for entry in task.receipt] == [
         (None, "param_error"),

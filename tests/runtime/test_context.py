@@ -82,7 +82,7 @@ async def test_a_200_step_task_in_an_8000_token_window_finishes_at_a_flat_size(o
     assert (task.status, model.overflows) == ("success", 0)
     assert max(model.sizes[150:]) <= max(model.sizes[20:70]) * 1.1
     digest, request, *_ = model.requests[-1]
-    assert request.text.startswith("Read all the pages.") and "Prefers metric units." in request.text
+    assert request.text.endswith("Read all the pages.") and "Prefers metric units." in request.text
     assert 'send({"to":"ops"}) → $r1' in digest.text and "read ×1" in digest.text
     assert json.loads(model.requests[-2][-1].content)["data"]["$r2"].startswith('read({"n":0})')
     assert runs[1]["first"].startswith("0 word")

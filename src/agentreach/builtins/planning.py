@@ -22,12 +22,15 @@ _STEP = {
     },
     "required": ["tool_name", "parameters"],
 }
+_NAMED_CALL = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+    "required": ["name"],
+}
 
 
-@task_tool(always)
-async def reach_call_tool(
-    name: str, arguments: Annotated[dict[str, Any], Field(default_factory=dict)]
-) -> None:
+@task_tool(always, parameters=_NAMED_CALL)
+async def reach_call_tool(**_: Any) -> None:
     """Call one of these, or a tool that you get later:"""
     # `agent.calling` has turned each well-formed call into one of the tool that it names.
     example = '{"name": "wait", "arguments": {"seconds": 5}}'

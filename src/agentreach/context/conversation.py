@@ -7,7 +7,7 @@ from typing import Any
 from agentreach.context.digests import render_digest
 from agentreach.context.history import History
 from agentreach.context.memory import Memory
-from agentreach.context.prompt import notes_on
+from agentreach.context.prompt import answer_form, background
 from agentreach.context.rendering import closing, direct_calls, render_turn
 from agentreach.core import codec
 from agentreach.core.events import HistoryCompacted, TaskStarted
@@ -101,15 +101,17 @@ class Conversation:
         if task.started.plan is not None:
             self._add([direct_calls(task)])
             return
-        notes = list(notes_on(task.started, self._previous, self.sources.memories))
         found = () if is_folded else self.sources.specs_of(task, task.found.get("", ()))
-        if new := [tool for tool in found if tool.name not in self._described]:
-            notes.append(f"More tools, for {CALL_TOOL}: {codec.to_text(new)}")
-            self._described.update(tool.name for tool in new)
+        new = [tool for tool in found if tool.name not in self._described]
+        notes = (
+            f"More tools, for {CALL_TOOL}: {codec.to_text(new)}" if new else "",
+            background(task.started, self._previous, self.sources.memories),
+        )
+        self._described.update(tool.name for tool in new)
         self._previous = task.started
         self._extend_prefix(*notes)
-        request = task.started.request
-        self._add([UserMessage("\n".join([request, "", *notes]) if notes else request)])
+        parts = [*notes, task.started.request, answer_form(task.started)]
+        self._add([UserMessage("\n\n".join(filter(None, parts)))])
 
     def _add_turns(self, task: TaskState, start: int, folded: int) -> None:
         for index, turn in enumerate(task.turns[start:], start):

@@ -1,6 +1,6 @@
-"""The system text, which is the same for all tasks, and the note on a request, which holds what varies."""
+"""The system text, which is the same for all tasks, and what varies, which goes with a request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from agentreach.context.memory import Memory
 from agentreach.core.codec import to_text
@@ -19,16 +19,22 @@ def system_text(instructions: str, started: TaskStarted) -> str:
     return f"{own}\n{RULES}" if own else RULES
 
 
-def notes_on(started: TaskStarted, previous: TaskStarted | None, memories: Sequence[Memory]) -> Iterator[str]:
-    """What is new since the previous request that the model can see. Later tasks never add to it."""
-    if situation := _situation(started, previous):
-        yield f"[{situation}]"
+def background(started: TaskStarted, previous: TaskStarted | None, memories: Sequence[Memory]) -> str:
+    """What is new since the previous request that the model can see. Later tasks never add to it.
+
+    It goes before the request. After it, a small model takes the date for a part of the question.
+    """
+    lines = [f"(Context: {situation})"] if (situation := _situation(started, previous)) else []
     since = previous.at if previous else 0
     if new := [memory for memory in memories if since < memory.created_at <= started.at]:
-        yield "You remember this of the user:"
-        yield from (f"- [{memory.id}] {memory.text}" for memory in new)
-    if started.output is not None:
-        yield f"Give your final answer as JSON alone, matching this schema: {to_text(started.output)}"
+        lines += ["You remember this of the user:", *(f"- [{memory.id}] {memory.text}" for memory in new)]
+    return "\n".join(lines)
+
+
+def answer_form(started: TaskStarted) -> str:
+    if started.output is None:
+        return ""
+    return f"Give your final answer as JSON alone, matching this schema: {to_text(started.output)}"
 
 
 def today(started: TaskStarted) -> str:
@@ -43,11 +49,11 @@ def time_text(at: float, zone: str | None) -> str:
 
 def _situation(started: TaskStarted, previous: TaskStarted | None) -> str:
     if previous is None or _asker(previous) != _asker(started):
-        return f"Now: {today(started)}. {_asker(started)}"
+        return f"now {today(started)}, {_asker(started)}"
     is_same_minute = previous.at // 60 == started.at // 60 and previous.timezone == started.timezone
-    return "" if is_same_minute else f"Now: {today(started)}"
+    return "" if is_same_minute else f"now {today(started)}"
 
 
 def _asker(started: TaskStarted) -> str:
-    how = "Run automatically for" if started.origin == "automatic" else "Asked by"
+    how = "run automatically for" if started.origin == "automatic" else "asked by"
     return f"{how} {started.principal.id}"

@@ -19,7 +19,7 @@ def scripted_model() -> ScriptedModel:
 
 
 def _next_turn(request: ModelRequest) -> RawCall | str:
-    if not (isinstance(first := request.messages[0], UserMessage) and first.text.startswith(REQUEST)):
+    if not (isinstance(first := request.messages[0], UserMessage) and first.text.endswith(REQUEST)):
         raise ModelError(
             "The demo's script knows one request alone. Give --model, or run `reach demo TASK`.", "rejected"
         )

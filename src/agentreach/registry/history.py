@@ -66,5 +66,8 @@ def _changes(tx: Transaction, app: str) -> Iterator[Change]:
     for (task_id,) in tx.all(_CHANGES, key=key_of_changes(app)):
         started = journal.first_event(tx, task_id)
         for call in started.plan or ():
-            action, what = call.tool.removeprefix(_PREFIX), call.arguments or {}
+            action, what = (
+                call.tool.removeprefix(_PREFIX),
+                call.arguments if isinstance(call.arguments, dict) else {},
+            )
             yield Change(moment(started.at), started.principal.id, action, **what, task_id=task_id)
