@@ -3,13 +3,13 @@
 import pytest
 from pydantic import BaseModel, Field
 
-from agentreach import tool
+from agentreach import Agent, tool
 from agentreach.agent.deciding import AskModel, next_action
 from agentreach.core import events
 from agentreach.core.messages import Reply
 from agentreach.core.principal import Principal
 from agentreach.core.state import fold
-from agentreach.testing import call
+from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import decide, endings, recorder, told
 
 RIGHT, WRONG = "昨日销售额16.9万元。", "昨日销售额918,273.64元。"
@@ -77,6 +77,14 @@ async def test_a_message_that_was_sent_back_was_not_sent(open_reach):
 async def test_only_text_for_people_is_checked(open_reach, name, arguments, contract, status):
     _, task, _ = await run(open_reach, call(name, **arguments), "好的。", name=name, **contract)
     assert endings(task)[1][1] == status
+
+
+@pytest.mark.parametrize(("text", "posts"), [(RIGHT, 1), (WRONG, 0)])
+async def test_a_figure_is_not_made_true_by_handing_it_to_an_agent(open_reach, text, posts):
+    sender, sent = recorder("send_chat_message")
+    clerk = Agent("clerk", description="Posts.", tools=[sender], model=ScriptedModel(post(text), "好的。"))
+    reach = await open_reach([call("get_sales"), call("clerk", task=text), "好的。"], [get_sales, clerk])
+    assert ((await reach.run("把昨天销售额发到群里")).status, len(sent)) == ("success", posts)
 
 
 async def test_a_direct_call_has_no_model_to_check(open_reach):

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from agentreach.context.history import History
+from agentreach.context.history import History, load_history
 from agentreach.context.prompt import today
 from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
 from agentreach.execution.invocation import Services
+from agentreach.grounding.check import check_message
 from agentreach.grounding.record import Record
 from agentreach.grounding.verdict import Verdict
 from agentreach.registry.task_tools import TaskTool
@@ -30,18 +31,32 @@ class Checker:
     history: History
     given: Sequence[str]  # the instructions and the memories
 
+    async def check_message(self, text: str) -> Verdict:
+        """An agent's brief is another model's words, so its message is held to the task that began it all."""
+        store, state = self.services.store, self.state
+        root = state if state.root == state.id else await store.load(state.root)
+        if root is state or root.started.plan is not None:
+            return await self.run(check_message, text)
+        _, *others = await store.with_descendants(root)
+        children = [*(task for task in others if task.id != state.id), state]
+        return await self._run(
+            check_message, text, self._record(root, await load_history(store, root), children)
+        )
+
     async def run(self, check: Check, text: str) -> Verdict:
-        record = await self._record()
+        _, *children = await self.services.store.with_descendants(self.state)
+        return await self._run(check, text, self._record(self.state, self.history, children))
+
+    async def _run(self, check: Check, text: str, record: Record) -> Verdict:
         is_short = len(text) <= MAX_CHARACTERS_ON_THE_LOOP
         verdict = check(text, record) if is_short else await asyncio.to_thread(check, text, record)
         if verdict.unverified and (unseen := await self._unseen(record)):
             return await asyncio.to_thread(check, text, replace(record, unseen=unseen))
         return verdict
 
-    async def _record(self) -> Record:
+    def _record(self, task: TaskState, history: History, children: Sequence[TaskState]) -> Record:
         state, registry = self.state, self.services.registry
-        _, *children = await self.services.store.with_descendants(state)
-        digest, tasks = self.history.visible(state)
+        digest, tasks = history.visible(task)
         used = [call.tool for task in (*tasks, *children) for call in task.calls.values()]
         offered = [*state.offered, *(name for names in state.found.values() for name in names)]
         tools = filter(None, (registry.get(name, state) for name in {*used, *offered}))

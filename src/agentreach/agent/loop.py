@@ -26,7 +26,6 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
 from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
-from agentreach.grounding.check import check_message
 from agentreach.grounding.verdict import Verdict
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
@@ -120,7 +119,7 @@ class Loop:
         return self._check_message if self._ledger.state.started.plan is None else None
 
     async def _check_message(self, text: str) -> Verdict:
-        return await (await self._think()).checker().run(check_message, text)
+        return await (await self._think()).checker().check_message(text)
 
     async def _run_and_save(self, call_id: str) -> None:
         await self._pipeline.run(self._ledger, call_id, self._message_check)

@@ -38,7 +38,7 @@ class Operands:
         given = [it for facts in shown if facts.label == MEMORY for it in facts.written]
         self.said = distinct(_amounts([*said[:40], *given[:40]]))  # newest first
 
-    def named_before(self, text: str, end: int) -> list[Series]:
+    def named_before(self, text: str, end: int) -> Sequence[Series]:
         """The rows that the text names, nearest first."""
         text = text[max(0, end - 1500) : end].lower()
         places = {tuple(row): max(map(text.rfind, keys)) for keys, row in self.rows if keys and row}
