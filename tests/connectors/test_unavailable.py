@@ -9,7 +9,7 @@ from aiohttp import web
 from agentreach import ConfigError, NotFound
 from agentreach.connectors import openapi
 from tests.connectors.serving import serving_handler
-from tests.support.tasks import recorder, until
+from tests.support.tasks import decide, recorder, until
 
 SERVER = """
 import json, sys
@@ -104,3 +104,24 @@ async def test_a_tool_keeps_its_name_and_roles_while_its_namesake_is_down(open_r
         connectors = {name: {"type": "openapi", "spec": f"{url}/{name}"} for name in ("up", "down")}
         reach = await open_reach(connectors=connectors, overrides={"up_get_price": {"roles": ["finance"]}})
         assert [tool.name for tool in reach.tools(principal="guest")] == ["up_get_stock"]
+
+
+async def test_a_call_that_is_approved_while_its_connector_is_down_can_go_on_later(new_reach, monkeypatch):
+    monkeypatch.setattr(openapi, "FIRST_RETRY_SECONDS", 0.02)
+    status = 200
+
+    async def answer(request):
+        return web.json_response(document(), status=status)
+
+    async with serving_handler(answer) as url:
+        shop = {"type": "openapi", "spec": f"{url}/spec", "tools": {"get_stock": {"risk": "L2"}}}
+        async with new_reach(connectors={"shop": shop}) as reach:
+            task = await reach.call("get_stock")
+        status = 503
+        async with new_reach(connectors={"shop": shop}) as reach:
+            task = await decide(reach, task, "approve")
+            assert 'connector "shop" is unavailable' in task.waits[0].reason
+            status = 200
+            await until(reach.tools)
+            task = await decide(reach, task, "continue")
+            assert task.status == "success"

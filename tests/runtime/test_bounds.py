@@ -106,3 +106,21 @@ async def test_a_grants_bound_cannot_be_escaped_through_the_field_beside_it(open
     assert (
         await reach.explain("order", {"lines": [line]}, origin="automatic", trigger="t")
     ).decision == decision
+
+
+async def test_a_registered_tool_with_a_mistyped_bound_is_off_and_the_app_starts(new_reach, monkeypatch):
+    line = {"type": "object", "properties": {"quantity": {"type": "integer"}}}
+    definition = {
+        "name": "order",
+        "description": "Order.",
+        "method": "POST",
+        "url": "https://shop.test/orders",
+        "parameters": {"properties": {"line": line}},
+        "bounds": {"line.qty": AT_MOST_5},
+    }
+    with monkeypatch.context() as as_released:
+        as_released.setattr("agentreach.core.bounds._check_path", lambda *_: None)
+        async with new_reach(registry={"hosts": ["shop.test"]}) as reach:
+            await reach.registry.register(definition)
+    async with new_reach(registry={"hosts": ["shop.test"]}) as reach:
+        assert (await reach.explain("order", {"line": {"quantity": 9}})).rule == "tool_disabled"

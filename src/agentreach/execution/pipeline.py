@@ -131,7 +131,7 @@ class Pipeline:
         elif not has_allowance:
             return False
         elif _has_changed(call, tool):
-            ledger.record(WaitOpened(_takeover(ledger, call, tool)))
+            ledger.record(WaitOpened(_takeover(ledger, call, tool, self.services.registry.outages())))
         elif tool is None:
             message = self.services.registry.no_such_tool(call.tool, state.started.principal)
             ledger.record(finished(call, Ending(refusal("unknown_tool", message))))
@@ -247,8 +247,9 @@ def _skipped(call: CallState) -> Outcome | None:
     return refusal("skipped", "Not run, because a step before it did not succeed.")
 
 
-def _takeover(ledger: Ledger, call: CallState, tool: Tool | None) -> Wait:
+def _takeover(ledger: Ledger, call: CallState, tool: Tool | None, outages: str) -> Wait:
     reason = f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.'
+    reason += "" if tool else outages
     return takeover(ledger.state, ledger.store.clock(), "tool_changed" if tool else "tool_gone", reason, call)
 
 

@@ -126,11 +126,14 @@ class Registry:
         return [tool for tool in self._restricted if not principal.may_use(tool.roles)]
 
     def no_such_tool(self, name: str, principal: Principal) -> str:
-        missing = [
-            f'The connector "{it}" is unavailable, so its tools are missing. `reach doctor` says why.'
-            for it in self._unavailable()
-        ]
-        return " ".join([_no_such_tool(name, self.usable(principal)).strip(), *missing])
+        return _no_such_tool(name, self.usable(principal)).strip() + self.outages()
+
+    def outages(self) -> str:
+        """Sentences to add to a message about a tool that is missing."""
+        return "".join(
+            f' The connector "{name}" is unavailable, so its tools are missing. `reach doctor` says why.'
+            for name in self._unavailable()
+        )
 
     def with_prerequisites(self, names: Iterable[str]) -> list[str]:
         """Each name, after all that any of its versions requires."""
