@@ -26,7 +26,8 @@ async def replay(recording: Recording, player: Player) -> None:
     async with TestServer(app) as server:
         model = {"name": "openai:recorded", "base_url": str(server.make_url("/v1")), "outage_seconds": 0}
         tools = map(player.tool, recording.tools)
-        async with Reach(model, tools, instructions=recording.instructions, store="sqlite://") as reach:
+        settings = {"instructions": recording.instructions, "store": "sqlite://", "clock": player.clock}
+        async with Reach(model, tools, **settings) as reach:
             for number, conversation in enumerate(recording.conversations):
                 await player.play(reach, conversation, f"conversation-{number}")
 

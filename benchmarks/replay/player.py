@@ -1,5 +1,6 @@
 """The recorded model, as a Chat Completions server, and the recorded tools."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,10 @@ class Player:
         self._script: Iterator[Message] = iter(())
         self._body: Json = {}  # of the request that is being answered
         self._results: list[str] = []  # of this conversation so far
+
+    def clock(self) -> float:
+        """A minute passes between two messages, so each is told the time."""
+        return time.time() + 60 * self.counts["answers"]
 
     def tool(self, contract: Json) -> Tool:
         """Writes are L1, since the customer confirms each in the conversation."""

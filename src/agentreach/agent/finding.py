@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agentreach")
 
-MOST_UNROUTED = 10  # up to this many tools, the model is shown them all
+FEW_TOOLS = 10  # so few that nobody searches them, and nothing is learned about them
 
 
 class ToolFinder:
@@ -93,7 +93,7 @@ class ToolFinder:
         await router.learn([Example(*lesson) for lesson in lessons])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
-        if len(self._registry.tools) <= MOST_UNROUTED or state.status != "success":
+        if len(self._registry.tools) <= FEW_TOOLS or state.status != "success":
             return
         started = state.started
         is_example = started.plan is None and len(started.request) <= MOST_REQUEST_CHARACTERS

@@ -41,14 +41,14 @@ def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
     @task_tool(lambda state: FIND_TOOLS in state.offered, result_policy="decision", timeout=600)
     async def find_tools(query: Annotated[str, Field(min_length=1)], context: TaskContext) -> Any:
         """Search for more tools, when none that you have fits. Say in a few words what it must do."""
-        usable = registry.usable(context.principal)
-        found = [tool.name for tool in await finder.find_fitting(query, context.principal)]
-        tools = [usable[name] for name in registry.with_prerequisites(found) if name in usable]
-        state = context.ledger.state
+        found = (await finder.explain(query, context.principal)).tools
+        if not any(it.fits for it in found):
+            return "No tool fits. Search once more in other words, or say that it cannot be done."
+        state, usable = context.ledger.state, registry.usable(context.principal)
+        names = registry.with_prerequisites(it.name for it in found)
+        tools = [usable[name] for name in names if name in usable]
         if state.started.plan is not None:
             return {it.name: {"description": it.description, "parameters": it.parameters} for it in tools}
-        if not tools:
-            return "No tool fits. Search once more in other words, or say that it cannot be done."
         if any(tool.name not in state.offered for tool in tools):
             context.ledger.record(ToolsFound(tuple(tool.name for tool in tools), context.call_id))
         return {wire_name(tool.name): clip(tool.description, 160) for tool in tools}

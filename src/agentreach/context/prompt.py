@@ -50,8 +50,10 @@ def time_text(at: float, zone: str | None) -> str:
 def _situation(started: TaskStarted, previous: TaskStarted | None) -> str:
     if previous is None or _asker(previous) != _asker(started):
         return f"now {today(started)}, {_asker(started)}"
-    is_same_minute = previous.at // 60 == started.at // 60 and previous.timezone == started.timezone
-    return "" if is_same_minute else f"now {today(started)}"
+    now, before = local_time(started.at, started.timezone), local_time(previous.at, previous.timezone)
+    if (now.date(), now.utcoffset()) != (before.date(), before.utcoffset()):
+        return f"now {today(started)}"
+    return "" if started.at // 60 == previous.at // 60 else f"now {now:%H:%M}"
 
 
 def _asker(started: TaskStarted) -> str:

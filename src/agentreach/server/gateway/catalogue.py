@@ -9,7 +9,7 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic import Field
 
-from agentreach.agent.finding import MOST_UNROUTED
+from agentreach.agent.finding import FEW_TOOLS
 from agentreach.core.principal import Principal
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry
@@ -84,7 +84,7 @@ class Catalogue:
         builtins = [
             found
             for name in _BUILTINS
-            if name != "find_tools" or searches or len(usable) > MOST_UNROUTED
+            if name != "find_tools" or searches or len(usable) > FEW_TOOLS
             if (found := self.find(name, principal))
         ]
         for_writes = [reach_repeat_call] if any(item.may_write for item in usable) else []

@@ -5,7 +5,8 @@ from weakref import WeakKeyDictionary
 
 from starlette.responses import Response
 
-from agentreach.agent.finding import MOST_UNROUTED
+from agentreach.agent.toolbox import all_fit
+from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.principal import AUDITOR
 from agentreach.policy import access
 from agentreach.registry import stats
@@ -29,10 +30,12 @@ _lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[Finding]]]] = W
 @pages.get("/tools/-/routing")
 async def routing(visit: Visit) -> Response:
     tools, request = {tool.name: tool for tool in await visible_tools(visit)}, visit.given("request")
+    settings = visit.reach.runtime.settings
+    window = settings.limits.context_tokens or DEFAULT_WINDOW_TOKENS  # the model is not loaded for this
     return await visit.render(
         "routing.html",
         tools=tools,
-        is_routed=len(tools) > MOST_UNROUTED,
+        is_routed=not all_fit(tools.values(), window, settings.routing.max_listed_tools),
         explanation=await visit.reach.registry.find(request, principal=visit.who) if request else None,
         picks=await visit.scan(
             lambda tx: stats.wrong_picks(tx, visit.app, tools, access.only_own(visit.who))
