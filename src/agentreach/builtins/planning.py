@@ -24,14 +24,15 @@ _STEP = {
 }
 _NAMED_CALL = {
     "type": "object",
-    "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+    # Gemini leaves an object empty unless its schema allows further fields.
+    "properties": {"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
     "required": ["name"],
 }
 
 
 @task_tool(always, parameters=_NAMED_CALL)
 async def reach_call_tool(**_: Any) -> None:
-    """Call one of these, or a tool that you get later:"""
+    """Call a found tool, or one of these:"""
     # `agent.calling` has turned each well-formed call into one of the tool that it names.
     example = '{"name": "wait", "arguments": {"seconds": 5}}'
     raise ToolError(f"Give another tool's name and its arguments, as in {example}.", code="param_error")

@@ -25,7 +25,7 @@ def result_tools(results: Results) -> list[TaskTool]:
         limit: Annotated[int, Field(ge=1)] = 5000,
         find: str = "",
     ) -> Any:
-        """Read on in a summarised result, such as $r1, or find text in it."""
+        """Page or search a summarised result, such as $r1."""
         reference = references.parse("$" + handle.strip().removeprefix("$")) or references.Reference(handle)
         state = context.ledger.state
         if reference.handle == references.PREVIOUS:
