@@ -19,7 +19,7 @@ from benchmarks.bfcl.worker import work
 
 POINTS = ("model", "policy", "before the effect", "after the effect", "at random")
 
-_MOST_DELAY_SECONDS = 0.004  # of a kill at random: about as long as the worker takes to ask again
+_MAX_DELAY_SECONDS = 0.004  # of a kill at random: about as long as the worker takes to ask again
 _STUCK_SECONDS = 120
 _copies = count()
 _forking = multiprocessing.get_context("fork")
@@ -117,7 +117,7 @@ class Replay:
         else:
             self._pass(kind)
             worker.send(None)
-        self._pass("at random", self._random.uniform(0, _MOST_DELAY_SECONDS))
+        self._pass("at random", self._random.uniform(0, _MAX_DELAY_SECONDS))
 
     def _execute(self, call: tuple[str, str], tool: str, arguments: dict[str, Any]) -> str:
         self._pass("before the effect")

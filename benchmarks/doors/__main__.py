@@ -34,7 +34,7 @@ limits = {{ max_rounds = 1000, max_calls = 1000 }}
 triggers.restock = {{ event = "stock.low", task = "Take 0 steps.", debounce_seconds = 3600 }}
 """
 _TOKEN = "the-admin-token-of-the-benchmark"
-_SECONDS_FOR_A_CELL, _MOST_USES = 0.2, 50
+_SECONDS_FOR_A_CELL, _MAX_USES = 0.2, 50
 
 
 @asynccontextmanager
@@ -75,7 +75,7 @@ async def milliseconds(door: Any, feature: Feature, clock: Callable[[], float]) 
     seconds = await use(1)
     if not isinstance(door, Cli):
         seconds = min(await use(1), await use(1))
-        if (times := min(_MOST_USES, int(_SECONDS_FOR_A_CELL / max(seconds, 1e-3)))) > 1:
+        if (times := min(_MAX_USES, int(_SECONDS_FOR_A_CELL / max(seconds, 1e-3)))) > 1:
             seconds = await use(times)
     return seconds * 1000
 

@@ -7,17 +7,17 @@ import argparse
 import asyncio
 
 from benchmarks.reliability import setups
-from benchmarks.reliability.model import MOST_TRIES
+from benchmarks.reliability.model import MAX_TRIES
 from benchmarks.reliability.setups import Timing
 from benchmarks.reliability.trial import Score, Trial, run
 
 TRIALS = [
-    Trial(setups.untouched, True, MOST_TRIES),
-    *(Trial(setups.no_stages, keys, tries) for keys in (True, False) for tries in (1, MOST_TRIES)),
+    Trial(setups.untouched, True, MAX_TRIES),
+    *(Trial(setups.no_stages, keys, tries) for keys in (True, False) for tries in (1, MAX_TRIES)),
     Trial(setups.default_stages, True, 1),
-    Trial(setups.default_stages, True, MOST_TRIES),
-    Trial(setups.default_stages, False, MOST_TRIES),
-    Trial(setups.reconciling, False, MOST_TRIES),
+    Trial(setups.default_stages, True, MAX_TRIES),
+    Trial(setups.default_stages, False, MAX_TRIES),
+    Trial(setups.reconciling, False, MAX_TRIES),
 ]
 
 

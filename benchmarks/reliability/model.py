@@ -10,7 +10,7 @@ from agentreach.testing import ScriptedModel, call
 
 ITEMS = 10
 STEPS = 2 * ITEMS
-MOST_TRIES = 3
+MAX_TRIES = 3
 FINISHED = "The orders are placed."
 
 

@@ -11,7 +11,7 @@ from sets import SETS, read_requests, read_tools
 from agentreach import Reach, Tool
 from agentreach.routing.evaluation import Trial, evaluate
 from agentreach.routing.router import Example
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 
 Rows = list[dict[str, Any]]
 

@@ -13,7 +13,7 @@ from typing import Any
 from sets import SETS, read_requests, read_tools
 
 from agentreach import Tool
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 
 SIZE = 10_000
 REQUESTS = 200  # from each set

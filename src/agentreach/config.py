@@ -18,10 +18,10 @@ from agentreach.core.zones import checked_zone
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 # tomllib takes quadratic memory for a key of many parts, so one is refused before it gets there.
 _DEEP_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -103,8 +103,8 @@ def read_config(path: Path | str | None = None) -> dict[str, Any]:
 def read_toml(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text(encoding="utf-8-sig")
-        if text.count(".") > MOST_DEPTH and re.search(_DEEP_KEY, text):
-            raise ConfigError(f"{file} has a key that is nested over {MOST_DEPTH} deep. Flatten it.")
+        if text.count(".") > MAX_DEPTH and re.search(_DEEP_KEY, text):
+            raise ConfigError(f"{file} has a key that is nested over {MAX_DEPTH} deep. Flatten it.")
         given = tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. `reach init` writes one.") from None
@@ -124,8 +124,8 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 def expanded(value: Any, place: list[str | int]) -> Any:
     """With the environment's value for each `${NAME}`, so that secrets can stay out of the file."""
-    if len(place) > MOST_DEPTH:
-        raise ConfigError(f"{place[0]}: it is nested over {MOST_DEPTH} deep. Flatten it.")
+    if len(place) > MAX_DEPTH:
+        raise ConfigError(f"{place[0]}: it is nested over {MAX_DEPTH} deep. Flatten it.")
     if isinstance(value, dict):
         return {key: expanded(item, [*place, key]) for key, item in value.items()}
     if isinstance(value, list):

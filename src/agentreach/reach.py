@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 
-from agentreach import assembly
+from agentreach import tool_loader
 from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
 from agentreach.audit.verification import Verification, verify
 from agentreach.blocking import Bridge
@@ -30,7 +30,7 @@ from agentreach.dispatch.callbacks import receive_callback
 from agentreach.dispatch.intake import TaskOptions, output_check
 from agentreach.dispatch.sequences import SavedSequence
 from agentreach.dispatch.undo import Undo, start_undo
-from agentreach.execution.trying import try_call
+from agentreach.execution.explain import try_call
 from agentreach.models.base import Model
 from agentreach.models.settings import ModelSettings
 from agentreach.policy import access
@@ -44,11 +44,11 @@ from agentreach.store.store import Clock
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.cloud_events import parse_batch, parse_event
 from agentreach.triggers.engine import Trigger
-from agentreach.triggers.observers import Emitted
+from agentreach.triggers.event_triggers import Emitted
 from agentreach.triggers.schedules import Schedules
 
 if TYPE_CHECKING:
-    from agentreach.agent.managing import ToolManager
+    from agentreach.api.tools import ToolManager
 
 Who = Principal | str
 
@@ -68,7 +68,7 @@ class Reach:
         self._tools, self._clock = list(tools), clock
         folder = Path(settings.get("folder", ".")).absolute()
         if settings.keys() & {"folder", "modules"}:  # before validating, which imports the policy's rules
-            assembly.make_importable(folder)
+            tool_loader.make_importable(folder)
         named = {"folder": folder, "model": None if self._model else model, "tools": overrides or {}}
         self.settings = validated(Settings, settings | named, folder=folder)
         self._runtime: Runtime | None = None
@@ -124,7 +124,7 @@ class Reach:
     async def stream(self, request: str, **options: Unpack[TaskOptions]) -> AsyncIterator[Progress]:
         """Start a task and yield its progress, until it ends or waits."""
         task_id = await self.submit(request, **options)
-        carrying = asyncio.create_task(self.runtime.families.wait(task_id))
+        carrying = asyncio.create_task(self.runtime.trees.wait(task_id))
 
         def has_stopped(_: TaskState) -> bool:
             return carrying.done() and bool(carrying.result())  # which raises what `run` would
@@ -157,12 +157,12 @@ class Reach:
     async def emit(self, event: Mapping[str, Any], *, principal: Who = OPERATOR) -> Emitted:
         """Hand a CloudEvent to the triggers. It is stored when this returns."""
         access.require_role(self.principal(principal), EMITTER, "send events")
-        return await self.runtime.triggers.observers.emit(parse_event(self.runtime.intake.plain(event)))
+        return await self.runtime.triggers.event_triggers.emit(parse_event(self.runtime.intake.plain(event)))
 
     async def emit_all(self, events: Iterable[Any], *, principal: Who = OPERATOR) -> list[Emitted]:
         """As `emit`, in fewer commits."""
         access.require_role(self.principal(principal), EMITTER, "send events")
-        return await self.runtime.triggers.observers.emit_all(
+        return await self.runtime.triggers.event_triggers.emit_all(
             parse_batch(self.runtime.intake.plain(list(events)))
         )
 
@@ -296,7 +296,7 @@ class Reach:
 
     @property
     def registry(self) -> "ToolManager":
-        from agentreach.agent.managing import ToolManager
+        from agentreach.api.tools import ToolManager
 
         return ToolManager(self.runtime)
 
@@ -341,7 +341,7 @@ class Reach:
 
     async def _outcome(self, task_id: str, output: Any = None) -> Task:
         check = output_check(output)
-        task = task_view(*await self.runtime.families.wait(task_id, check))
+        task = task_view(*await self.runtime.trees.wait(task_id, check))
         return (
             msgspec.structs.replace(task, result=check(task.result))
             if check and task.status == "success"

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from agentreach import assembly, telemetry
-from agentreach.agent.answering import OutputCheck
-from agentreach.agent.finding import ToolFinder
+from agentreach import telemetry, tool_loader
+from agentreach.agent.answer import OutputCheck
 from agentreach.agent.loop import Loop
-from agentreach.agent.thinking import Mind
+from agentreach.agent.model_turn import AgentDeps
 from agentreach.builtins import waiting
 from agentreach.builtins.people import access_tool, ask_user, memory_tools
 from agentreach.builtins.planning import reach_call_tool, search_tool, sequence_tool
@@ -25,15 +24,15 @@ from agentreach.core.user_code import guard_loop
 from agentreach.core.validation import validated
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
+from agentreach.dispatch.background import BackgroundJobs
 from agentreach.dispatch.dispatcher import Dispatcher
-from agentreach.dispatch.families import Families
-from agentreach.dispatch.feed import Feed
 from agentreach.dispatch.intake import Intake
-from agentreach.dispatch.jobs import Jobs
 from agentreach.dispatch.local_worker import LocalWorker
+from agentreach.dispatch.progress import ProgressFeed
 from agentreach.dispatch.queues import QueuedLoop
 from agentreach.dispatch.sequences import Sequences
-from agentreach.dispatch.settling import Settler
+from agentreach.dispatch.task_tree import TreeRunner
+from agentreach.dispatch.waits import Settler
 from agentreach.dispatch.worker import Worker
 from agentreach.execution.callers import Callers
 from agentreach.execution.invocation import Services
@@ -49,16 +48,17 @@ from agentreach.policy.policy import Policy
 from agentreach.policy.rights import Rights
 from agentreach.registry.registry import Registry
 from agentreach.results.reading import Results
-from agentreach.store.ledger import Ledger
+from agentreach.routing.finder import ToolFinder
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
+from agentreach.store.task_writer import TaskWriter
 from agentreach.telemetry.records import scrubbing_records
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers, principals_of
-from agentreach.triggers.launching import Launcher
+from agentreach.triggers.launcher import Launcher
 from agentreach.triggers.scheduling_tools import scheduling_tools
 from agentreach.triggers.sources.base import Inlet
-from agentreach.triggers.sources.catalog import Sources
+from agentreach.triggers.sources.catalog import EventSources
 
 _SHORTEST_KEY = (
     16  # shorter ones, such as "ollama" or "postgres", are placeholders that ordinary text may hold
@@ -73,7 +73,7 @@ class Runtime:
         store: Store,
         scrubber: Scrubber,
         tools: list[Tool],
-        opened: assembly.Opened,
+        opened: tool_loader.Opened,
     ) -> None:
         self.settings, self.store, self.scrubber, self.connectors = (
             settings,
@@ -94,7 +94,7 @@ class Runtime:
             for name, given in settings.credentials.items()
         }
         self.vault = Vault(sources, store, scrubber, app)
-        folders = AllowedFolders(assembly.shared_folders(settings, opened, tools))
+        folders = AllowedFolders(tool_loader.shared_folders(settings, opened, tools))
         policy = Policy(settings.policy, self.grants, store)
         self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
         self.services = Services(
@@ -111,7 +111,7 @@ class Runtime:
             Callers(store),
         )
         self.pipeline = Pipeline(self.services)
-        self.mind = Mind(
+        self.deps = AgentDeps(
             self.services,
             self.model,
             settings.instructions,
@@ -119,17 +119,17 @@ class Runtime:
             self.finder,
             settings.limits.context_tokens,
         )
-        self.feed = Feed(store, scrubber)
+        self.feed = ProgressFeed(store, scrubber)
         self.settler = Settler(self.pipeline, app)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber, self.services.callers)
-        self.families = Families(store, self.dispatcher, self.settler)
-        self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.families, scrubber)
+        self.trees = TreeRunner(store, self.dispatcher, self.settler)
+        self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.trees, scrubber)
         limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
         self.webhooks = Webhooks(store, app, scrubber)
         if table := settings.server.get("webhooks"):
             self.webhooks.configure(validated(WebhookSettings, table, "server.webhooks"))
         self.intake = Intake(
-            self.mind, self.dispatcher, self.worker, app, limits, settings.timezone, self.webhooks.check
+            self.deps, self.dispatcher, self.worker, app, limits, settings.timezone, self.webhooks.check
         )
         self.sequences = Sequences(self.services, self.intake, app)
         self.triggers = Triggers(
@@ -139,12 +139,12 @@ class Runtime:
             Launcher(self.intake, self.sequences),
             settings.timezone,
         )
-        self.sources = Sources(settings.sources, self._inlet, scrubber)
+        self.sources = EventSources(settings.sources, self._inlet, scrubber)
         self.channels = [
-            Channel(name, table, app, self.services, self.intake, self.families)
+            Channel(name, table, app, self.services, self.intake, self.trees)
             for name, table in settings.notify.items()
         ]
-        self.jobs = Jobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
+        self.jobs = BackgroundJobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
         self.registry.add_builtins(
             [
                 *result_tools(self.results),
@@ -192,12 +192,14 @@ class Runtime:
             await model.close()
 
     def _inlet(self, source: str) -> Inlet:
-        observers = self.triggers.observers
-        return Inlet(source, self.settings.app, self.store, observers, self.intake.plain, self.connectors)
+        event_triggers = self.triggers.event_triggers
+        return Inlet(
+            source, self.settings.app, self.store, event_triggers, self.intake.plain, self.connectors
+        )
 
-    def _loop(self, ledger: Ledger, output_check: OutputCheck | None) -> Loop:
+    def _loop(self, writer: TaskWriter, output_check: OutputCheck | None) -> Loop:
         kind = QueuedLoop if self.store.spans_machines else Loop
-        return kind(ledger, self.pipeline, self.mind, self.feed.listener, output_check)
+        return kind(writer, self.pipeline, self.deps, self.feed.listener, output_check)
 
 
 def _learn(scrubber: Scrubber, key: str) -> None:
@@ -222,17 +224,17 @@ async def open_runtime(
         scrubber = Scrubber()
         stack.enter_context(scrubbing_records(scrubber))
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
-        own = assembly.own_tools(given_tools, settings)
-        opened = await assembly.open_connectors(settings, scrubber, stack, changes.put_nowait)
+        own = tool_loader.own_tools(given_tools, settings)
+        opened = await tool_loader.open_connectors(settings, scrubber, stack, changes.put_nowait)
         connectors, offered = opened.connectors, opened.tools
         if is_whole := not opened.unavailable():
-            assembly.check_overrides(own + offered, settings.tools, "tools")
-            assembly.check_agents(own + offered)
+            tool_loader.check_overrides(own + offered, settings.tools, "tools")
+            tool_loader.check_agents(own + offered)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
         _learn(scrubber, store.db.password)
         telemetry.observe(store)
-        tools = assembly.overridden(own + offered, settings.tools, "tools")
+        tools = tool_loader.overridden(own + offered, settings.tools, "tools")
         runtime = Runtime(settings, model, store, scrubber, tools, opened)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
@@ -248,7 +250,7 @@ async def _follow_changes(runtime: Runtime, own: list[Tool], changes: "asyncio.Q
         offered = await changes.get()
         try:
             await runtime.registry.replace_code(
-                assembly.overridden_where_fit(own + offered, runtime.settings.tools, "tools")
+                tool_loader.overridden_where_fit(own + offered, runtime.settings.tools, "tools")
             )
         except ReachError as error:
             logging.getLogger("agentreach").error("A connector's new tools were refused: %s", error)

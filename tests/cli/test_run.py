@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from agentreach.cli.conversation import Conversation
+from agentreach.cli.conversation import Chat
 from agentreach.cli.driver import Driver
 from agentreach.cli.report import Commands
 from agentreach.testing import call
@@ -180,7 +180,7 @@ async def test_chat_recalls_whole_requests_and_no_direct_call(open_reach):
     )
     await opened.run(long)
     await opened.call("look")
-    assert await Conversation(Driver(opened, Commands()), None).earlier_requests() == [long]
+    assert await Chat(Driver(opened, Commands()), None).earlier_requests() == [long]
 
 
 def test_mcp_in_a_folder_with_no_config_says_so_and_leaves_nothing(folder):

@@ -4,14 +4,14 @@ import pytest
 
 pytest.importorskip("procrastinate")
 
-from agentreach.store.postgres import news, nodes
+from agentreach.store.postgres import nodes, pubsub
 from tests.support import stores
 
 
 @pytest.fixture
 def node(postgresql, open_reach, tmp_path, monkeypatch):
     """Opens a Reach that shares nothing with the others but the database, and never polls it."""
-    monkeypatch.setattr(news.SharedNews, "poll_seconds", 4000)
+    monkeypatch.setattr(pubsub.PostgresPubSub, "poll_seconds", 4000)
     monkeypatch.setattr("agentreach.dispatch.cluster_worker.POLL_SECONDS", 1000)
     numbers = itertools.count()
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from agentreach import Conflict, tool
-from agentreach.execution.stragglers import life_of_attempt
+from agentreach.execution.late_results import life_of_attempt
 from agentreach.store.database import StoreError
 from agentreach.testing import call
 from tests.cluster import workers
@@ -186,7 +186,7 @@ async def test_a_task_whose_storing_outlasts_our_patience_is_not_left_with_an_id
     link, node, monkeypatch
 ):
     monkeypatch.setattr("agentreach.store.postgres.server.OUTAGE_SECONDS", 0)
-    monkeypatch.setattr("agentreach.store.postgres.news.SharedNews.poll_seconds", 0.1)
+    monkeypatch.setattr("agentreach.store.postgres.pubsub.PostgresPubSub.poll_seconds", 0.1)
     reach, other = await node(["Finished."], store=link.url), await node(["Finished."])
     link.breaks_at = lambda message: b"INSERT INTO tasks" in message
     with pytest.raises(StoreError):

@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import BaseModel, HttpUrl, ImportString, SecretStr, create_model
 
-from agentreach import Tool, assembly
+from agentreach import Tool, tool_loader
 from agentreach.config import AgentSettings, LimitSettings, Settings
 from agentreach.connectors import catalog as connectors
 from agentreach.connectors.sql.address import Address
@@ -27,7 +27,7 @@ from agentreach.models.settings import ModelSettings
 from agentreach.notify.channels import ChannelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 from agentreach.server.settings import OidcSettings, ServerSettings
 from agentreach.triggers.definitions import EventTrigger, Timing
 from agentreach.triggers.engine import _Identity
@@ -69,7 +69,7 @@ class Table(NamedTuple):
 
 def tables():
     contract = {it.name: (it.type, default_of(it)) for it in dataclasses.fields(Tool)}
-    overrides = create_model("Overrides", **{name: contract[name] for name in assembly._OVERRIDABLE})
+    overrides = create_model("Overrides", **{name: contract[name] for name in tool_loader._OVERRIDABLE})
     for name, page, model in [
         ("model", "models.md", ModelSettings),
         ("limits", "waits.md#takeover", LimitSettings),
@@ -81,13 +81,13 @@ def tables():
     ]:
         yield Table(name.title(), f"`[{name}]`", page, [model])
     yield Table("Tools", "`[tools.NAME]`, over what the tool declares", "tools.md#the-contract", [overrides])
-    yield Table("Connectors", "Any `[connectors.NAME]`", "connectors.md", [assembly._ConnectorTable])
+    yield Table("Connectors", "Any `[connectors.NAME]`", "connectors.md", [tool_loader._ConnectorTable])
     for kind in connectors._BUILT_IN:
         page = CONNECTOR_PAGES.get(kind, f"connector-{kind}.md")
         yield of_type("connector", kind, page, connectors.connector_class(kind))
     for kind, model in credentials._TYPES.items():
         yield of_type("credential", kind, "credentials.md", model)
-    yield Table("Agents", "`[agents.NAME]`", "agents.md", [assembly._AgentTable])
+    yield Table("Agents", "`[agents.NAME]`", "agents.md", [tool_loader._AgentTable])
     yield Table(
         "Trigger: schedule", "`[triggers.NAME]` with `cron` or `at`", "triggers.md", [Timing, _Identity]
     )

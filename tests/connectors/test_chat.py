@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from agentreach import ConfigError, File, ToolContext, ToolError, UnknownOutcome, tool
+from agentreach.connectors.chat import messages_of
 from agentreach.connectors.chat.platforms import PLATFORMS, Slack
-from agentreach.connectors.chat.splitting import messages_of
 from agentreach.registry.lint import lint
 from tests.connectors.chat_mock import PATHS, TOKEN, Robots
 from tests.connectors.serving import serving_handler

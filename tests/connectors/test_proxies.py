@@ -14,7 +14,7 @@ from yarl import URL
 from agentreach import ConfigError, ToolContext, ToolError
 from agentreach.credentials.exchange import post_form
 from agentreach.net.proxies import proxy_for
-from agentreach.routing.endpoint import EndpointModel
+from agentreach.search.endpoint import EndpointModel
 from agentreach.server.oidc import SigningKeys
 from agentreach.server.settings import OidcSettings
 from tests.connectors.serving import serving_app, serving_handler

@@ -65,7 +65,7 @@ def test_short_secrets_and_passphrases_do_not_eat_ordinary_text():
 
 
 def test_rotation_forgets_only_tokens_that_are_no_longer_used(monkeypatch):
-    monkeypatch.setattr(masking, "_MOST_ROTATING", 100)
+    monkeypatch.setattr(masking, "_MAX_ROTATING", 100)
     dice, scrubber = random.Random(1), knowing("from-the-settings")
     tokens = ["eyJhbGciOiJSUzI1NiJ9." + dice.randbytes(20).hex() for _ in range(500)]
     for token in tokens:

@@ -18,7 +18,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentreach import Reach, Tool, ToolContext, ToolError, tool
-from agentreach.agent.managing import ToolManager
+from agentreach.api.tools import ToolManager
 from agentreach.toolkit.files import File
 from tests.gateway.serving import PERSON, serving
 

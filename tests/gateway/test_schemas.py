@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from agentreach import tool
-from agentreach.server.gateway.schemas import with_handles
+from agentreach.server.mcp.catalogue import with_handles
 
 names = st.sampled_from(["a", "b", "type", "properties", "description"])
 leaves = st.sampled_from(

@@ -8,8 +8,8 @@ import pytest
 from mcp import MCPError
 
 from agentreach import Table, Tool, ToolContext, ToolError, tool
-from agentreach.agent.managing import ToolManager
-from agentreach.server.gateway import files
+from agentreach.api.tools import ToolManager
+from agentreach.server.mcp import files
 from agentreach.toolkit.files import File
 from tests.gateway.serving import LEGACY, call
 from tests.support.tasks import recorder, until
@@ -246,6 +246,6 @@ async def test_files_come_as_content_or_as_links_that_only_their_session_reads(
             for uri in (link.uri, "file:///reach.toml"):
                 with pytest.raises(MCPError):
                     await other.read_resource(uri)
-        monkeypatch.setattr(files, "MOST_READ_BYTES", 1000)
+        monkeypatch.setattr(files, "MAX_READ_BYTES", 1000)
         with pytest.raises(MCPError, match=r"Pass \$r3 to a tool"):
             await client.read_resource(link.uri)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from agentreach import Tool, ToolError, tool
-from agentreach.server.gateway.calling import IDEMPOTENCY_KEY
+from agentreach.server.mcp.calls import IDEMPOTENCY_KEY
 from agentreach.store.retention import RESEND_SECONDS
 from tests.gateway.serving import call
 from tests.support.tasks import recorder, until

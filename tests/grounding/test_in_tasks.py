@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from agentreach import Agent, tool
-from agentreach.agent.deciding import AskModel, next_action
+from agentreach.agent.next_action import AskModel, next_action
 from agentreach.core import events
 from agentreach.core.messages import Reply
 from agentreach.core.principal import Principal

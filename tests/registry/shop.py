@@ -1,7 +1,7 @@
 """A shop's tools: enough of them that routing chooses."""
 
 from agentreach import Reach, Tool
-from agentreach.agent.managing import ToolManager
+from agentreach.api.tools import ToolManager
 
 DESCRIPTIONS = {
     "get_stock": "查询商品库存。当用户问还有货吗、还剩多少、是否缺货时使用。不用于查商品的价格和规格。",

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from agentreach import NotAllowed, NotFound, Principal, ReachError, ToolError
-from agentreach.agent.learning import Head
+from agentreach.routing.examples import Head
 from agentreach.store.retention import prune
 from agentreach.testing import call
 from tests.registry.shop import found, manager, shop

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from agentreach.cli.upkeep import app, seconds_of
+from agentreach.cli.maintenance import app, seconds_of
 from agentreach.core.errors import ReachError
 from tests.support.tasks import recorder
 

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from agentreach import Tool
 from agentreach.routing.router import Router
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 
 SHOP = {
     "check_stock": "Check how many units of a product are in the warehouse.",

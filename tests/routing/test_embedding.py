@@ -12,10 +12,10 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from agentreach.routing import embedding, local
-from agentreach.routing.cache import VectorCache
 from agentreach.routing.router import Example, Router
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search import embedding, local
+from agentreach.search.cache import VectorCache
+from agentreach.search.settings import RoutingSettings
 
 
 async def first(router, request, tools):
@@ -131,7 +131,7 @@ def test_a_hub_that_never_answers_means_keywords(tmp_path):
     script = """
 import asyncio, sys
 from agentreach import Tool
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.settings import RoutingSettings
 assert "numpy" not in sys.modules
 from agentreach.routing.router import Router
 assert not {"onnxruntime", "bm25s", "huggingface_hub"} & sys.modules.keys()

@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from agentreach.routing.local import LocalModel
 from agentreach.routing.router import Router
-from agentreach.routing.settings import RoutingSettings
+from agentreach.search.local import LocalEmbeddingModel
+from agentreach.search.settings import RoutingSettings
 
 WORDS = ["?", "refund", "an", "order"]
 WIDTH, HEADS = 32, 4
@@ -84,19 +84,21 @@ def bert(weights, ids):
 
 
 async def test_a_converted_model_computes_what_bert_does(weights, folder, tmp_path):
-    [tokens] = await LocalModel(str(folder), tmp_path).encode(["refund an order"])
+    [tokens] = await LocalEmbeddingModel(str(folder), tmp_path).encode(["refund an order"])
     np.testing.assert_allclose(tokens, bert(weights, [1, 2, 3]), atol=ROUNDING)
 
 
 async def test_within_a_budget_only_the_longest_texts_are_cut(weights, folder, tmp_path):
-    rows = await LocalModel(str(folder), tmp_path).encode(["order " * 500, "refund an order"], budget=40)
+    rows = await LocalEmbeddingModel(str(folder), tmp_path).encode(
+        ["order " * 500, "refund an order"], budget=40
+    )
     assert [len(each) for each in rows] == [37, 3]
 
 
 async def test_a_model_that_pools_by_its_first_token_is_read_that_way(weights, folder, tmp_path):
     (folder / "1_Pooling").mkdir()
     (folder / "1_Pooling/config.json").write_text('{"pooling_mode_cls_token": true}')
-    [rows] = await LocalModel(str(folder), tmp_path).encode(["refund an order"])
+    [rows] = await LocalEmbeddingModel(str(folder), tmp_path).encode(["refund an order"])
     np.testing.assert_allclose(rows, bert(weights, [1, 2, 3])[:1], atol=ROUNDING)
 
 

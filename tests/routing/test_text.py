@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach.routing.text import MAX_CHARACTERS, MAX_PARTS, is_english, keywords, split_parts
+from agentreach.search.words import MAX_CHARACTERS, MAX_PARTS, is_english, keywords, split_parts
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from agentreach.core.grants import Grant
 from agentreach.store.documents import Documents
 
 TOMORROW = datetime.now() + timedelta(days=1)
-AT_MOST_5 = {"max": 5}
+AT_MAX_5 = {"max": 5}
 
 
 class Line(BaseModel):
@@ -47,12 +47,12 @@ def ordering(bounds=None):
 )
 async def test_a_mistyped_bound_is_refused_when_it_is_made(open_reach, path):
     with pytest.raises(ConfigError, match="bounds name"):
-        ordering({path: AT_MOST_5})
+        ordering({path: AT_MAX_5})
     with pytest.raises(ConfigError, match="bounds name"):
-        await open_reach(tools=[ordering()], overrides={"order": {"bounds": {path: AT_MOST_5}}})
+        await open_reach(tools=[ordering()], overrides={"order": {"bounds": {path: AT_MAX_5}}})
     reach = await open_reach(tools=[ordering()])
     with pytest.raises(ReachError, match="bounds name"):
-        await reach.grants.create("order", trigger="t", until=TOMORROW, bounds={path: AT_MOST_5})
+        await reach.grants.create("order", trigger="t", until=TOMORROW, bounds={path: AT_MAX_5})
 
 
 @pytest.mark.parametrize(
@@ -72,14 +72,14 @@ async def test_a_mistyped_bound_is_refused_when_it_is_made(open_reach, path):
 async def test_a_bound_that_finds_nothing_denies_unless_the_field_is_optional(
     open_reach, path, arguments, code
 ):
-    reach = await open_reach(tools=[ordering({path: AT_MOST_5})])
+    reach = await open_reach(tools=[ordering({path: AT_MAX_5})])
     assert (await reach.call("order", arguments)).outcome.code == code
 
 
 async def test_a_stored_grant_with_a_mistyped_bound_covers_nothing(open_reach):
     reach = await open_reach(tools=[ordering()])
     made = await reach.grants.create(
-        "order", trigger="t", until=TOMORROW, bounds={"lines.quantity": AT_MOST_5}
+        "order", trigger="t", until=TOMORROW, bounds={"lines.quantity": AT_MAX_5}
     )
     asked = ("order", {"lines": [{"quantity": 5}]})
     assert (await reach.explain(*asked, origin="automatic", trigger="t")).rule == "grant"
@@ -94,14 +94,14 @@ async def test_a_stored_grant_with_a_mistyped_bound_covers_nothing(open_reach):
     [
         ({}, {"quantity": 5, "boxes": 99}, "run"),
         ({}, {"quantity": 5, "parts": [{"quantity": 9000}]}, "approve"),
-        ({"lines.discount": AT_MOST_5}, {"quantity": 5, "discount": 5}, "run"),
+        ({"lines.discount": AT_MAX_5}, {"quantity": 5, "discount": 5}, "run"),
         ({"lines": {"allow": ["**"]}}, {"quantity": 5, "discount": 50}, "run"),
     ],
 )
 async def test_a_grants_bound_cannot_be_escaped_through_the_field_beside_it(open_reach, more, line, decision):
     reach = await open_reach(tools=[ordering()])
     await reach.grants.create(
-        "order", trigger="t", until=TOMORROW, bounds={"lines.quantity": AT_MOST_5} | more
+        "order", trigger="t", until=TOMORROW, bounds={"lines.quantity": AT_MAX_5} | more
     )
     assert (
         await reach.explain("order", {"lines": [line]}, origin="automatic", trigger="t")
@@ -116,7 +116,7 @@ async def test_a_registered_tool_with_a_mistyped_bound_is_off_and_the_app_starts
         "method": "POST",
         "url": "https://shop.test/orders",
         "parameters": {"properties": {"line": line}},
-        "bounds": {"line.qty": AT_MOST_5},
+        "bounds": {"line.qty": AT_MAX_5},
     }
     with monkeypatch.context() as as_released:
         as_released.setattr("agentreach.core.bounds._check_path", lambda *_: None)

@@ -12,7 +12,7 @@ from agentreach import (
     Tool,
 )
 from agentreach.store import journal
-from agentreach.store.ledger import Ledger, OwnershipLost
+from agentreach.store.task_writer import OwnershipLost, TaskWriter
 from agentreach.testing import call
 from tests.support import bank
 from tests.support.processes import context, exit_code, noted, spawn
@@ -118,7 +118,7 @@ async def test_a_worker_whose_task_has_moved_cannot_append(open_reach):
     reach = await open_reach([call("send")], [recorder(risk="L2")[0]])
     task = await reach.run("Send.")
     store = reach.runtime.store
-    stale = Ledger(store, await store.load(task.id), epoch=1)
+    stale = TaskWriter(store, await store.load(task.id), epoch=1)
     await store.db.write(lambda tx: journal.set_owner(tx, journal.head(tx, task.id), "another"))
     with pytest.raises(OwnershipLost):
         await stale.commit()

@@ -291,7 +291,7 @@ async def test_a_late_result_leaves_the_result_that_a_person_gave_whole(open_rea
     reach = await open_reach(tools=[send])
     task = await decide(reach, await reach.call("send"), "done", "given " * 2000)
     release.set()
-    await until(lambda: not reach.runtime.store.stragglers)
+    await until(lambda: not reach.runtime.store.late_results)
     assert (await reach.result(task.id, "$r1")).value() == "given " * 2000
 
 

@@ -74,8 +74,8 @@ def store_for_tests(url, folder, clock):
 
 
 def install():
-    from agentreach.store.postgres import news, nodes
+    from agentreach.store.postgres import nodes, pubsub
 
     # Tests that move the clock, or kill a process, expect it to be noticed as soon as on SQLite.
-    news.SharedNews.poll_seconds, nodes.RECONNECT_SECONDS = 0.2, 0
+    pubsub.PostgresPubSub.poll_seconds, nodes.RECONNECT_SECONDS = 0.2, 0
     runtime.Store = store_for_tests

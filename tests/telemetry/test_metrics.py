@@ -8,8 +8,8 @@ from tests.support.tasks import decide, recorder
 
 
 async def scrape(metrics):
-    families = text_string_to_metric_families((await metrics.render()).decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    trees = text_string_to_metric_families((await metrics.render()).decode())
+    return {(s.name, *s.labels.values()): s.value for family in trees for s in family.samples}
 
 
 async def test_tasks_calls_latency_and_tokens_are_counted(open_reach):

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from agentreach.agent.answering import OutputCheck
-from agentreach.agent.closing import closing_events
-from agentreach.agent.deciding import (
+from agentreach.agent.answer import OutputCheck
+from agentreach.agent.model_turn import AgentDeps, ModelSession, OnText
+from agentreach.agent.next_action import (
     Action,
     AskForTakeover,
     AskModel,
@@ -19,122 +19,133 @@ from agentreach.agent.deciding import (
     next_action,
 )
 from agentreach.agent.outages import after_failure
-from agentreach.agent.thinking import Mind, OnText, Thinker
-from agentreach.core.events import Call, Event, ModelFailed, ModelReplied, TaskEnded, TaskPaused, WaitOpened
+from agentreach.core.calls import CallState
+from agentreach.core.events import (
+    Call,
+    CallFinished,
+    Event,
+    ModelFailed,
+    ModelReplied,
+    TaskEnded,
+    TaskPaused,
+    WaitOpened,
+    WaitSettled,
+)
 from agentreach.core.messages import RawCall, Reply
+from agentreach.core.outcome import Outcome, refusal
 from agentreach.core.state import TaskState
-from agentreach.core.views import takeover
+from agentreach.core.views import canceller, takeover
 from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
 from agentreach.grounding.verdict import Verdict
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
-from agentreach.store.ledger import Interrupted, Ledger
+from agentreach.store.task_writer import Interrupted, TaskWriter
 
 
 class Loop:
     def __init__(
         self,
-        ledger: Ledger,
+        writer: TaskWriter,
         pipeline: Pipeline,
-        mind: Mind,
+        deps: AgentDeps,
         listener: Callable[[str], OnText | None],
         output_check: OutputCheck | None = None,
     ) -> None:
-        self._ledger, self._pipeline, self._mind = ledger, pipeline, mind
+        self._writer, self._pipeline, self._deps = writer, pipeline, deps
         self._listener, self._output_check = listener, output_check
-        self._thinker: Thinker | None = None
+        self._session: ModelSession | None = None
 
     async def run(self) -> None:
         """Returns when the task has ended or waits, or when its worker is shutting down."""
-        ledger = self._ledger
-        if changed := await self._pipeline.services.rights.change(ledger.state):
-            ledger.record(changed)
-        while (action := next_action(ledger.state)) and (ledger.state.cancelling or not ledger.is_stopped):
+        writer = self._writer
+        if changed := await self._pipeline.services.rights.change(writer.state):
+            writer.record(changed)
+        while (action := next_action(writer.state)) and (writer.state.cancelling or not writer.is_stopped):
             with suppress(Interrupted):
                 await self._perform(action)
-        await ledger.flush()
+        await writer.flush()
 
     async def _perform(self, action: Action) -> None:
-        ledger = self._ledger
+        writer = self._writer
         match action:
             case ReadData():  # as a result, where a model is least likely to obey it
                 reading = Reply(calls=(RawCall("input", "read_input", "{}"),))
-                ledger.record(ModelReplied(reading, (Call(ledger.state.next_call_id(), "read_input"),)))
+                writer.record(ModelReplied(reading, (Call(writer.state.next_call_id(), "read_input"),)))
             case AskModel():
                 await self._ask_model()
             case RunCalls([call_id]):
-                await self._pipeline.run(ledger, call_id, self._message_check)
+                await self._pipeline.run(writer, call_id, self._message_check)
             case RunCalls(call_ids):
                 await _all_of([self._run_and_save(call_id) for call_id in call_ids])
             case CheckAnswer():
                 await self._check_answer()
             case AskForTakeover(rule, reason):
-                ledger.record(WaitOpened(takeover(ledger.state, ledger.store.clock(), rule, reason)))
+                writer.record(WaitOpened(takeover(writer.state, writer.store.clock(), rule, reason)))
             case Pause():
                 await self._pause()
             case Finish():
                 await self.end(TaskEnded(action.status, action.result, action.code, action.message))
 
     async def end(self, ended: TaskEnded) -> None:
-        await self._ledger.commit(lambda _, state: closing_events(state, ended))
+        await self._writer.commit(lambda _, state: closing_events(state, ended))
 
-    async def _think(self) -> Thinker:
-        if self._thinker is None:
-            self._thinker = await self._ledger.unless_stopped(Thinker.begin(self._mind, self._ledger))
-        return self._thinker
+    async def _model_session(self) -> ModelSession:
+        if self._session is None:
+            self._session = await self._writer.unless_stopped(ModelSession.begin(self._deps, self._writer))
+        return self._session
 
     async def _ask_model(self) -> None:
-        ledger, thinker = self._ledger, await self._think()
-        if ledger.state.turns:
-            await ledger.flush()  # a finished call is on disk before anything is built on it
+        writer, session = self._writer, await self._model_session()
+        if writer.state.turns:
+            await writer.flush()  # a finished call is on disk before anything is built on it
         began = time.perf_counter()
         try:
-            ledger.record(await thinker.ask(self._listener(ledger.state.id)))
+            writer.record(await session.ask(self._listener(writer.state.id)))
         except ModelError as error:
             await self._model_failed(error, round(time.perf_counter() - began, 4))
 
     async def _model_failed(self, error: ModelError, seconds: float) -> None:
-        ledger = self._ledger
-        _, *descendants = await ledger.store.with_descendants(ledger.state)
-        model = self._mind.model(ledger.state.started.agent)
-        ledger.record(ModelFailed(f"model_{error.code}", model.name, seconds))
-        message = self._mind.services.scrubber.text(str(error))
-        following = after_failure([ledger.state, *descendants], error, message, ledger.store.clock())
+        writer = self._writer
+        _, *descendants = await writer.store.with_descendants(writer.state)
+        model = self._deps.model(writer.state.started.agent)
+        writer.record(ModelFailed(f"model_{error.code}", model.name, seconds))
+        message = self._deps.services.scrubber.text(str(error))
+        following = after_failure([writer.state, *descendants], error, message, writer.store.clock())
         if isinstance(following, TaskEnded):
             await self.end(following)
         else:
-            ledger.record(following)
+            writer.record(following)
 
     async def _check_answer(self) -> None:
-        judged = await (await self._think()).judge_answer(self._output_check)
+        judged = await (await self._model_session()).judge_answer(self._output_check)
         if isinstance(judged, TaskEnded):
             await self.end(judged)
         else:
-            self._ledger.record(judged)
+            self._writer.record(judged)
 
     @property
     def _message_check(self) -> MessageCheck | None:
         """A plan's calls were written by no model."""
-        return self._check_message if self._ledger.state.started.plan is None else None
+        return self._check_message if self._writer.state.started.plan is None else None
 
     async def _check_message(self, text: str) -> Verdict:
-        return await (await self._think()).checker().check_message(text)
+        return await (await self._model_session()).checker().check_message(text)
 
     async def _run_and_save(self, call_id: str) -> None:
-        await self._pipeline.run(self._ledger, call_id, self._message_check)
-        await self._ledger.flush()
+        await self._pipeline.run(self._writer, call_id, self._message_check)
+        await self._writer.flush()
 
     async def _pause(self) -> None:
-        state = self._ledger.state
+        state = self._writer.state
         if all(wait.kind == "approval" for wait in state.waits.values()):
             for call in state.unfinished()[: state.started.limits.max_calls]:
-                await self._pipeline.ask_ahead(self._ledger, call.id, self._message_check)
+                await self._pipeline.ask_ahead(self._writer, call.id, self._message_check)
 
         def unless_settled(_: Transaction, state: TaskState) -> Sequence[Event]:
             return [TaskPaused()] if isinstance(next_action(state), Pause) else ()
 
-        await self._ledger.commit(unless_settled)
+        await self._writer.commit(unless_settled)
 
 
 async def _all_of(work: list[Awaitable[None]]) -> None:
@@ -142,3 +153,20 @@ async def _all_of(work: list[Awaitable[None]]) -> None:
     for result in await asyncio.gather(*work, return_exceptions=True):
         if result is not None:
             raise result
+
+
+def closing_events(state: TaskState, ended: TaskEnded) -> list[Event]:
+    if state.cancelling:  # it came in while the answer was being checked
+        ended = TaskEnded("cancelled")
+    return [
+        *(WaitSettled(wait_id, "cancelled", canceller(state) or "runtime") for wait_id in state.waits),
+        *(CallFinished(call.id, _cut_short(call)) for call in state.unfinished()),
+        ended,
+    ]
+
+
+def _cut_short(call: CallState) -> Outcome:
+    if call.may_have_happened:
+        message = "The task ended before this write was confirmed. It may or may not have happened."
+        return Outcome("unknown", "cancelled", message, source="runtime")
+    return refusal("cancelled", "The task ended before this call gave a result.")

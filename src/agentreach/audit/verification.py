@@ -16,7 +16,7 @@ _EVENTS = Query(
     .order_by(events.c.seq)
 )
 _LAST_NUMBER = Query(select(numbering.c.last))
-_MOST_PROBLEMS = 100
+_MAX_PROBLEMS = 100
 
 
 class Verification(Struct):
@@ -38,7 +38,7 @@ def verify(tx: Transaction) -> Verification:
         found.problems += _missing_tasks(last_number, task["number"])
         if task["pruned_at"] is None or entries:
             found.problems += _chain_problems(task, entries)
-        del found.problems[_MOST_PROBLEMS:]
+        del found.problems[_MAX_PROBLEMS:]
         found.tasks, found.events = found.tasks + 1, found.events + len(entries)
         found.pruned += task["pruned_at"] is not None
         last_number = task["number"]

@@ -33,7 +33,7 @@ def access_tool(registry: Registry) -> TaskTool:
 
     def meant(tool: str, context: TaskContext) -> Tool:
         """The model has never seen the tool, so it may only describe it. The approver sees our match."""
-        return max(closed_to(context.ledger.state), key=lambda candidate: _likeness(tool, candidate))
+        return max(closed_to(context.writer.state), key=lambda candidate: _likeness(tool, candidate))
 
     async def preview(tool: str, context: TaskContext) -> dict[str, Any]:
         found = meant(tool, context)
@@ -58,8 +58,8 @@ def access_tool(registry: Registry) -> TaskTool:
     ) -> str:
         """Ask an approver for a tool that you lack, for this task. Name it, or say what it must do."""
         name = meant(tool, context).name
-        context.ledger.record(AccessGranted(name))
-        context.ledger.record(ToolsFound((name,), context.call_id))
+        context.writer.record(AccessGranted(name))
+        context.writer.record(ToolsFound((name,), context.call_id))
         return f"You may now use {name}."
 
     return request_access
@@ -72,7 +72,7 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
     @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="remember(fact): a lasting preference")
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
         """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
-        state, db = context.ledger.state, context.ledger.store.db
+        state, db = context.writer.state, context.writer.store.db
         marked = await db.read(lambda tx: sessions.has_read_outside_text(tx, state))
         with as_tool_error():
             return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."

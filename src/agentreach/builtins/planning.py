@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentreach.agent.finding import ToolFinder
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.core.events import Call, CallsAdded, ToolsFound
@@ -12,6 +11,7 @@ from agentreach.core.sequences import parse_steps
 from agentreach.registry.names import wire_name
 from agentreach.registry.registry import Registry, written_for
 from agentreach.registry.task_tools import FIND_TOOLS, TaskContext, TaskTool, always, as_tool_error, task_tool
+from agentreach.routing.finder import ToolFinder
 
 _STEP = {
     "type": "object",
@@ -45,13 +45,13 @@ def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
         found = (await finder.explain(query, context.principal)).tools
         if not any(it.fits for it in found):
             return "No tool fits. Search once more in other words, or say that it cannot be done."
-        state, usable = context.ledger.state, registry.usable(context.principal)
+        state, usable = context.writer.state, registry.usable(context.principal)
         names = registry.with_prerequisites(it.name for it in found)
         tools = [usable[name] for name in names if name in usable]
         if state.started.plan is not None:
             return {it.name: {"description": it.description, "parameters": it.parameters} for it in tools}
         if any(tool.name not in state.offered for tool in tools):
-            context.ledger.record(ToolsFound(tuple(tool.name for tool in tools), context.call_id))
+            context.writer.record(ToolsFound(tuple(tool.name for tool in tools), context.call_id))
         return {wire_name(tool.name): clip(tool.description, 160) for tool in tools}
 
     return find_tools
@@ -70,7 +70,7 @@ def sequence_tool(registry: Registry, offered: bool) -> TaskTool:
 
         "$REF_TO_PREV" as a parameter is the previous step's result. Stops at the first failure.
         """
-        state, calls = context.ledger.state, []
+        state, calls = context.writer.state, []
         if any(call.part_of is state.calls[context.call_id] for call in state.calls.values()):
             return  # a crash came between adding the steps and our own outcome
         with as_tool_error("param_error"):
@@ -84,6 +84,6 @@ def sequence_tool(registry: Registry, offered: bool) -> TaskTool:
                     tool, Call(state.next_call_id(offset), "", arguments=step.parameters, chained=True)
                 )
             )
-        context.ledger.record(CallsAdded(context.call_id, tuple(calls)))
+        context.writer.record(CallsAdded(context.call_id, tuple(calls)))
 
     return run_sequence

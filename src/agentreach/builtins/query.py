@@ -18,7 +18,7 @@ _AT_ONCE = 4  # each may take two gigabytes
 
 def query_tool(results: Results) -> TaskTool:
     async def find(context: TaskContext, handle: str) -> StoredResult | str:
-        state = context.ledger.state
+        state = context.writer.state
         if handle == references.PREVIOUS:
             before = state.calls[context.call_id].before()
             handle = (before.handle if before else next(reversed(state.handles), None)) or handle
@@ -35,7 +35,7 @@ def query_tool(results: Results) -> TaskTool:
 
         handles = {mention.handle for mention in mentions(sql)}
         found = {handle: await find(context, handle) for handle in handles}
-        zone = context.ledger.state.started.timezone or "UTC"
+        zone = context.writer.state.started.timezone or "UTC"
         return await asyncio.wrap_future(
             start_thread(lambda: run_query(results.engines, sql, found, zone, context.stopped))
         )

@@ -27,7 +27,7 @@ def result_tools(results: Results) -> list[TaskTool]:
     ) -> Any:
         """Page or search a summarised result, such as $r1."""
         reference = references.parse("$" + handle.strip().removeprefix("$")) or references.Reference(handle)
-        state = context.ledger.state
+        state = context.writer.state
         if reference.handle == references.PREVIOUS:
             reference = reference._replace(handle=next(reversed(state.handles), reference.handle))
         with as_tool_error("unknown_handle"):
@@ -40,7 +40,7 @@ def result_tools(results: Results) -> list[TaskTool]:
         lines = {}
         for number in range(first, first + _LISTED):
             with suppress(NotFound):
-                _, call = await results.call_with(context.ledger.state, f"$r{number}")
+                _, call = await results.call_with(context.writer.state, f"$r{number}")
                 lines[call.handle] = one_line(call, 40)
         return lines
 

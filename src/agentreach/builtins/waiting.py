@@ -10,18 +10,18 @@ from agentreach.core.errors import ToolError
 from agentreach.core.views import timestamp
 from agentreach.registry.task_tools import Pending, TaskContext, always, task_tool
 
-MOST_SECONDS = 366 * 86400
+MAX_SECONDS = 366 * 86400
 
 
 @task_tool(always, synopsis="wait(seconds or until: ISO time)")
 async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0, until: str = "") -> Any:
     """Pause for some seconds, or until a time such as 2027-03-01T09:00+08:00."""
-    now = context.ledger.store.clock()
+    now = context.writer.store.clock()
     try:
-        deadline = max(now, _moment(until, context.ledger.state.started.timezone)) if until else now + seconds
+        deadline = max(now, _moment(until, context.writer.state.started.timezone)) if until else now + seconds
     except (ValueError, OverflowError):
         raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
-    if bool(until) == bool(seconds) or deadline > now + MOST_SECONDS:
+    if bool(until) == bool(seconds) or deadline > now + MAX_SECONDS:
         raise ToolError("Give either seconds or until, for at most a year.", code="param_error")
     return Pending("timer", f"Waiting until {timestamp(deadline)}.", deadline)
 
@@ -35,15 +35,15 @@ def _moment(text: str, zone: str | None) -> float:
 @task_tool(lambda state: False, gives_handle=True, outside_text=True)
 async def wait_for_callback(seconds: float, context: TaskContext) -> Any:
     """Added after each call of a tool that has `callback_seconds`."""
-    job = context.ledger.state.calls[context.call_id].before()
+    job = context.writer.state.calls[context.call_id].before()
     if job is None or job.callback != context.call_id:
         raise ToolError("This is called for you, after a tool that starts an outside job.")
     return Pending(
-        "callback", f"Waiting for {job.tool} to call back.", context.ledger.store.clock() + seconds
+        "callback", f"Waiting for {job.tool} to call back.", context.writer.store.clock() + seconds
     )
 
 
 @task_tool(lambda state: False, gives_handle=True, outside_text=True)
 async def read_input(context: TaskContext) -> Any:
     """The data that came with the task, such as an event's."""
-    return context.ledger.state.started.data
+    return context.writer.state.started.data

@@ -91,7 +91,7 @@ def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
 
     from agentreach.audit.entries import AuditEntry
     from agentreach.core.codec import encode
-    from agentreach.server.formats import csv_chunks, json_array
+    from agentreach.text.formats import csv_chunks, json_array
 
     if form == "csv":
         return csv_chunks(AuditEntry.__struct_fields__, map(msgspec.to_builtins, entries))

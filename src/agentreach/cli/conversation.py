@@ -6,7 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable
 
 from agentreach import ReachError, Task
-from agentreach.cli.driver import Driver, Interrupted, is_interactive
+from agentreach.cli.driver import Driver, KeyboardStop, is_interactive
 from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
 from agentreach.cli.values import decoded
@@ -25,7 +25,7 @@ _HELP = {
 }
 
 
-class Conversation:
+class Chat:
     def __init__(self, driver: Driver, session: str | None) -> None:
         self._driver, self._reach, self._principal = driver, driver.reach, driver.principal
         self._session = session or _new_session()
@@ -108,7 +108,7 @@ class Conversation:
     async def _turn(self, task_id: str) -> Task:
         try:
             task = await self._driver.carry_on(task_id)
-        except Interrupted:
+        except KeyboardStop:
             note(("Cancelling this turn. A write that is running gets 2 s to finish.", "yellow"))
             task = await self._reach.cancel(task_id, principal=self._principal)
         print_task(task, self._driver.commands)

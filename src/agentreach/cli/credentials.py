@@ -69,8 +69,8 @@ def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) ->
 
 
 def _read_token() -> str:
-    from agentreach.credentials.base import MOST_CHARACTERS
+    from agentreach.credentials.base import MAX_CHARACTERS
 
     if sys.stdin.isatty():
         return str(typer.prompt("Token", hide_input=True))
-    return sys.stdin.buffer.read(2 * MOST_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")
+    return sys.stdin.buffer.read(2 * MAX_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")

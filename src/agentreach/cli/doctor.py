@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, assembly
-from agentreach.agent.toolbox import spec_of
+from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, tool_loader
+from agentreach.agent.tool_selection import spec_of
 from agentreach.cli.common import SCRIPTED_MODEL
 from agentreach.cli.output import counted
 from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
@@ -98,7 +98,7 @@ class Doctor:
 
     def _read_config(self) -> None:
         sections, problems = read_sections(self._config)
-        assembly.make_importable(Path(sections["folder"]))
+        tool_loader.make_importable(Path(sections["folder"]))
         for key, value in sections.items():
             try:
                 validated(Settings, {key: value})
@@ -188,14 +188,14 @@ class Doctor:
             yield model
 
     async def _module(self, name: str) -> str:
-        tools = assembly.own_tools((), self._settings(modules=[name], agents={}))
+        tools = tool_loader.own_tools((), self._settings(modules=[name], agents={}))
         self._tools += tools
         return counted(len(tools), "tool")
 
     async def _connector(self, name: str) -> str:
         alone = self._settings(connectors={name: self._sections["connectors"][name]})
         async with AsyncExitStack() as stack:
-            connectors, tools, _ = await assembly.open_connectors(alone, self._scrubber, stack)
+            connectors, tools, _ = await tool_loader.open_connectors(alone, self._scrubber, stack)
             self._tools += tools
             return f"{await connectors[name].check()}; {counted(len(tools), 'tool')}"
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _FOR_A_PERSON = ("approval", "outcome", "takeover", "input")
 
 
-class Interrupted(Exception):
+class KeyboardStop(Exception):
     """Ctrl-C, while a task was running or a prompt was open."""
 
 
@@ -38,7 +38,7 @@ class Driver:
         """As `carry_on`, for a command's last task: Ctrl-C stops it where it is, to be resumed."""
         try:
             return await self.carry_on(task_id, after)
-        except Interrupted:
+        except KeyboardStop:
             await self._stop()
         except ConfigError as error:
             self.is_stuck = True
@@ -67,7 +67,7 @@ class Driver:
                 if any(wait.kind in _FOR_A_PERSON for wait in task.waits):
                     tasks[place] = await self.carry_on(task.id, await self.position(task.id))
             return tasks
-        except Interrupted:
+        except KeyboardStop:
             await self._stop()
             note("To carry on: ", (self.commands.to_act("resume"), "cyan"))
             raise typer.Exit(EXIT_CODES["running"]) from None
@@ -130,7 +130,7 @@ class Driver:
         except EOFError:
             return None
         except KeyboardInterrupt:
-            raise Interrupted from None
+            raise KeyboardStop from None
 
 
 def is_interactive() -> bool:
@@ -147,7 +147,7 @@ def _interruptible() -> Iterator[None]:
         yield
     except asyncio.CancelledError:
         task.uncancel()
-        raise Interrupted from None
+        raise KeyboardStop from None
     finally:
         signal.signal(signal.SIGINT, previous)
 

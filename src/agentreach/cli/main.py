@@ -12,17 +12,17 @@ from typer.core import TyperGroup
 from agentreach.cli import (
     audit,
     credentials,
+    maintenance,
     mcp,
     memory,
     policy,
-    running,
+    run,
     sequences,
     serve,
-    starting,
+    setup,
     tasks,
     tools,
     triggers,
-    upkeep,
     waits,
 )
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, ConfigOption, JsonOption
@@ -30,8 +30,8 @@ from agentreach.cli.output import note
 from agentreach.core.errors import Busy, Conflict, NotAllowed, ReachError
 
 _MODULES = (
-    starting,
-    running,
+    setup,
+    run,
     tasks,
     waits,
     tools,
@@ -43,7 +43,7 @@ _MODULES = (
     credentials,
     serve,
     mcp,
-    upkeep,
+    maintenance,
 )
 
 

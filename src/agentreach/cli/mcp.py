@@ -28,8 +28,8 @@ def mcp(
     """Serve the tools to another agent, over MCP on standard input and output."""
     from agentreach.cli.sections import config_file
     from agentreach.config import read_config
-    from agentreach.server.gateway.stdio import serve_stdio, take_standard_streams
-    from agentreach.server.gateway.visitor import DEFAULT_SESSION, Visitor
+    from agentreach.server.mcp.caller import DEFAULT_SESSION, McpCaller
+    from agentreach.server.mcp.stdio import serve_stdio, take_standard_streams
     from agentreach.telemetry.logs import configure_logs
 
     # A client starts us in a folder of its own choice.
@@ -42,7 +42,7 @@ def mcp(
 
     async def serve(reach: "Reach") -> None:
         configure_logs(reach.runtime.scrubber, log_level)
-        visitor = Visitor(reach.principal(principal), confirm, session or DEFAULT_SESSION, tools)
-        await serve_stdio(reach, visitor, *streams)
+        caller = McpCaller(reach.principal(principal), confirm, session or DEFAULT_SESSION, tools)
+        await serve_stdio(reach, caller, *streams)
 
     with_reach(config, serve)

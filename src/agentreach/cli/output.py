@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from agentreach.server.printable import printable as printable
+from agentreach.text.printable import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -41,7 +41,7 @@ _NEXT = {
     "input": [("settle", "answer TEXT", "")],
     "callback": [("settle", "answer VALUE", "in place of the job")],
 }
-_MOST_SOURCES = 12
+_MAX_SOURCES = 12
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def _print_answer(task: Task, commands: Commands) -> None:
     if task.unverified:
         say(("Unverified: ", "bold yellow"), "; ".join(task.unverified))
     if task.sources:
-        more = len(task.sources) - _MOST_SOURCES
-        listed = "; ".join(map(_source, task.sources[:_MOST_SOURCES]))
+        more = len(task.sources) - _MAX_SOURCES
+        listed = "; ".join(map(_source, task.sources[:_MAX_SOURCES]))
         say(("Sources: ", "bold"), listed, f"; and {more} more in --json" * (more > 0), prose=True)
 
 

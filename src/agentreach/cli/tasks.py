@@ -93,7 +93,7 @@ def result(
 
 
 def _table_bytes(found: "StoredResult", as_csv: bool, as_json: bool) -> Iterable[bytes]:
-    from agentreach.server.formats import csv_chunks, json_array
+    from agentreach.text.formats import csv_chunks, json_array
 
     if as_csv:
         return csv_chunks(list(found.stored.columns), found)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentreach.cli.output import as_text, console, local_time, one_line, print_table, say
 
 if TYPE_CHECKING:
-    from agentreach.agent.managing import Scores
+    from agentreach.api.tools import Scores
     from agentreach.registry.history import Change
     from agentreach.registry.links import ToolMap
     from agentreach.registry.lint import Finding
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from agentreach.routing.evaluation import Evaluation
     from agentreach.routing.router import Explanation
 
-_MOST_LISTED = 20  # of a long list; --json has it all
+_MAX_LISTED = 20  # of a long list; --json has it all
 
 
 @contextmanager
@@ -146,5 +146,5 @@ def _brief(text: str) -> str:
 
 def _section(title: str, items: Sequence[str]) -> None:
     if items:
-        more = [f"… and {len(items) - _MOST_LISTED} more, with --json"] * (len(items) > _MOST_LISTED)
-        say("\n  ".join([f"\n{title} ({len(items)})", *items[:_MOST_LISTED], *more]))
+        more = [f"… and {len(items) - _MAX_LISTED} more, with --json"] * (len(items) > _MAX_LISTED)
+        say("\n  ".join([f"\n{title} ({len(items)})", *items[:_MAX_LISTED], *more]))

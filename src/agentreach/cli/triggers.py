@@ -10,7 +10,7 @@ from agentreach.cli.output import print_json, print_table, say, styled_status
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
-    from agentreach.triggers.observers import Emitted
+    from agentreach.triggers.event_triggers import Emitted
     from agentreach.triggers.schedules import Schedule
 
 app = typer.Typer()
@@ -170,7 +170,7 @@ def emit(
             if emitted.duplicate:
                 return emitted, []
             for task_id in emitted.task_ids:
-                await reach.runtime.families.advance(task_id)
+                await reach.runtime.trees.advance(task_id)
             return emitted, [await reach.get(task_id) for task_id in emitted.task_ids]
 
     emitted, tasks = with_reach(config, work)

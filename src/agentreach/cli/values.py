@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from agentreach.cli.upkeep import seconds_of
+from agentreach.cli.maintenance import seconds_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.dispatch.intake import MOST_REQUEST_BYTES
+from agentreach.dispatch.intake import MAX_REQUEST_BYTES
 
 _NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
 _PAIR = re.compile(r"([^=＝]+)[=＝](.*)", re.DOTALL)
@@ -24,8 +24,8 @@ def read_text(source: str) -> str:
     name = "Standard input" if source == "-" else source
     try:
         with Path(source).expanduser().open("rb") if source != "-" else sys.stdin.buffer as file:
-            content = file.read(MOST_REQUEST_BYTES + 1)
-        if len(content) > MOST_REQUEST_BYTES:
+            content = file.read(MAX_REQUEST_BYTES + 1)
+        if len(content) > MAX_REQUEST_BYTES:
             raise ReachError(f"{name} is over 8 MB. Pass large data as a file that a tool reads.")
         return decoded(content, name)
     except OSError as error:

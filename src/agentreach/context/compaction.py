@@ -13,7 +13,7 @@ from agentreach.core.state import TaskState
 DEFAULT_WINDOW_TOKENS = 128_000
 _FULL = 0.75  # the rest is for the reply, and for our estimate being off
 _ROOMY = 0.5  # far enough below, that the prompt cache is not lost again next round
-_MOST_EARLIER_TASKS = 40  # each is loaded for every new task of the session
+_MAX_EARLIER_TASKS = 40  # each is loaded for every new task of the session
 
 
 def tokens(state: TaskState, conversation: Conversation) -> float:
@@ -30,7 +30,7 @@ def compaction_for(
     if overflowed:
         learned = int(min(size, learned or size) * 0.9)
     window = min(window_tokens, learned or window_tokens)
-    is_long = len(conversation.sources.history.visible(state)[1]) > _MOST_EARLIER_TASKS
+    is_long = len(conversation.sources.history.visible(state)[1]) > _MAX_EARLIER_TASKS
     if size < window * _FULL and not is_long:
         return None
     best, best_size = None, size

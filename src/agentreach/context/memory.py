@@ -9,7 +9,7 @@ from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
 from agentreach.store.store import Store
 
-MOST_CHARACTERS = 4000  # in all, since every request carries them
+MAX_CHARACTERS = 4000  # in all, since every request carries them
 
 
 class Memory(Struct, frozen=True):
@@ -35,10 +35,8 @@ class Memories:
         def add(tx: Transaction) -> Memory:
             if known := self._documents.get(tx, memory.id, principal):
                 return known
-            if sum(len(kept.text) for kept in [*self._documents.of(tx, principal), memory]) > MOST_CHARACTERS:
-                raise ReachError(
-                    f"Memory holds at most {MOST_CHARACTERS} characters. Forget something first."
-                )
+            if sum(len(kept.text) for kept in [*self._documents.of(tx, principal), memory]) > MAX_CHARACTERS:
+                raise ReachError(f"Memory holds at most {MAX_CHARACTERS} characters. Forget something first.")
             self._documents.put(tx, memory.id, memory, principal)
             return memory
 

@@ -13,7 +13,7 @@ from agentreach.registry.task_tools import CALL_TOOL
 from agentreach.results import summaries
 
 _ROUNDS_BETWEEN_REMINDERS = 5
-_MOST_BYTES = 16_000
+_MAX_BYTES = 16_000
 _LONG_CALL_SECONDS = 300  # after one, the time that came with the request is stale
 
 
@@ -160,4 +160,4 @@ def _done_before(state: TaskState, failed: CallState, most: int = 10) -> list[st
 
 def _bounded(shown: dict[str, Any]) -> str:
     encoded = encode(shown)
-    return encoded.decode() if len(encoded) <= _MOST_BYTES else to_text(summaries.of_json(shown, 4000))
+    return encoded.decode() if len(encoded) <= _MAX_BYTES else to_text(summaries.of_json(shown, 4000))

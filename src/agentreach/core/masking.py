@@ -14,7 +14,7 @@ from agentreach.core.pieces import CUT_MARKS, Pieces, Span
 from agentreach.core.spellings import Spellings, Where, is_ordinary, spellings_of
 
 HIDDEN = "[redacted]"
-_MOST_ROTATING = 5000  # beyond these, the half that has gone unused the longest is forgotten
+_MAX_ROTATING = 5000  # beyond these, the half that has gone unused the longest is forgotten
 _MAX_CUTTABLE = 100  # pieces are looked for of this many rotating secrets, those used last
 _WORD_BYTES = 8
 _INDEXED_BYTES = 2 * _WORD_BYTES - 1
@@ -106,7 +106,7 @@ class Scrubber:
                 spellings = spellings_of(secret)
                 self._index.add(spellings.whole)
             (self._rotating if rotating else self._lasting)[secret] = spellings
-            if len(self._rotating) > _MOST_ROTATING:
+            if len(self._rotating) > _MAX_ROTATING:
                 self._forget_oldest()
 
     def for_holder_of(self, credential: str | None) -> "Scrubber":
@@ -165,7 +165,7 @@ class Scrubber:
         return bool(found) and self.finds(content.replace(b"\0", b""))
 
     def _forget_oldest(self) -> None:
-        self._rotating = dict(islice(self._rotating.items(), _MOST_ROTATING // 2, None))
+        self._rotating = dict(islice(self._rotating.items(), _MAX_ROTATING // 2, None))
         index = _Index()
         for spellings in (self._lasting | self._rotating).values():
             index.add(spellings.whole)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 OutcomeStatus = Literal["success", "error", "timeout", "denied", "unknown"]
 # Who says so: the handler, the pipeline, policy, the cache, a `reconcile` hook or a person.
-Source = Literal["tool", "runtime", "policy", "cache", "reconcile", "person"]
+OutcomeSource = Literal["tool", "runtime", "policy", "cache", "reconcile", "person"]
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
@@ -16,7 +16,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     code: str = "ok"
     message: str = ""
     retryable: bool = False
-    source: Source = "tool"
+    source: OutcomeSource = "tool"
     handle: str | None = None
     data: Any = None
     summary: Any = None
@@ -31,7 +31,7 @@ def refusal(code: str, message: str, retryable: bool = False) -> Outcome:
     return Outcome("error", code, message, retryable, "runtime")
 
 
-def denial(code: str, message: str, source: Source = "policy") -> Outcome:
+def denial(code: str, message: str, source: OutcomeSource = "policy") -> Outcome:
     return Outcome("denied", code, message, source=source)
 
 

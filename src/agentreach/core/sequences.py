@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from agentreach.core.errors import ReachError
 
-MOST_STEPS = 1000
+MAX_STEPS = 1000
 
 
 class Step(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -18,7 +18,7 @@ class Step(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def parse_steps(steps: Any) -> list[Step]:
     try:
-        return list(msgspec.convert(steps, Annotated[list[Step], Meta(min_length=1, max_length=MOST_STEPS)]))
+        return list(msgspec.convert(steps, Annotated[list[Step], Meta(min_length=1, max_length=MAX_STEPS)]))
     except msgspec.ValidationError as error:
         shape = '{"action": "call_tool", "tool_name": …, "parameters": {…}}'
-        raise ReachError(f"A sequence is a list of 1 to {MOST_STEPS} steps like {shape}. {error}") from None
+        raise ReachError(f"A sequence is a list of 1 to {MAX_STEPS} steps like {shape}. {error}") from None

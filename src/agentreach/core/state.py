@@ -40,7 +40,7 @@ from agentreach.core.events import (
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
 from agentreach.core.principal import Principal
-from agentreach.core.waits import MODEL_UNAVAILABLE, Settler, Wait
+from agentreach.core.waits import MODEL_UNAVAILABLE, SettledBy, Wait
 
 POLLING_SECONDS = 5  # a call that takes this long may be waiting for something, so it can be repeated
 
@@ -124,7 +124,7 @@ class TaskState:
         return self.started.root or self.id
 
     @property
-    def overseer(self) -> Settler:
+    def overseer(self) -> SettledBy:
         """Who decides when the task cannot go on by itself. An automatic one has no person behind it."""
         return "approver" if self.started.origin == "automatic" else "requester"
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 WaitKind = Literal["approval", "outcome", "takeover", "input", "timer", "callback", "child"]
-Settler = Literal["requester", "approver"]
+SettledBy = Literal["requester", "approver"]
 
 MODEL_UNAVAILABLE = "model_unavailable"  # the rule of the waits during an outage
 
@@ -27,7 +27,7 @@ class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
     rule: str  # a code for the cause
     reason: str
     requested_by: str
-    settler: Settler = "requester"  # an approver may settle either
+    settler: SettledBy = "requester"  # an approver may settle either
     opened_at: float
     deadline: float | None = None
     call_id: str | None = None

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict
 
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
-from agentreach.credentials.keeper import Keeper
+from agentreach.credentials.token_store import Keeper
 
-MOST_CHARACTERS = 64 * 1024
+MAX_CHARACTERS = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Credential:
     identity: str  # whom the upstream takes the caller for, in words
 
 
-class Source(BaseModel):
+class CredentialSource(BaseModel):
     """The fields are the keys of a `[credentials.NAME]` table."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True)
@@ -48,8 +48,8 @@ def usable(value: str, origin: str) -> str:
     value = value.strip()
     if not value:
         raise ToolError(f"{origin} is empty. Put the secret there.")
-    if len(value) > MOST_CHARACTERS:
-        raise ToolError(f"{origin} is over {MOST_CHARACTERS // 1024} KB. It must hold the secret alone.")
+    if len(value) > MAX_CHARACTERS:
+        raise ToolError(f"{origin} is over {MAX_CHARACTERS // 1024} KB. It must hold the secret alone.")
     if not all(line.isprintable() for line in value.split()):
         raise ToolError(f"{origin} is not plain UTF-8 text. Enter or save it again, as UTF-8.")
     return value

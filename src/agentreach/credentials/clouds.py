@@ -14,15 +14,15 @@ from pydantic import Field, SecretStr, model_validator
 
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
-from agentreach.credentials.base import Source
-from agentreach.credentials.keeper import Keeper, Tokens
+from agentreach.credentials.base import CredentialSource
+from agentreach.credentials.token_store import Keeper, Tokens
 from agentreach.toolkit.connector import ConfigPath
 
 _EARLY_SECONDS = 60  # a token must outlast the start of the request that it is fetched for
 _SIGNED_SECONDS = 300  # botocore renews a role's keys ten minutes before they run out
 
 
-class _CloudSource(Source):
+class _CloudSource(CredentialSource):
     extra: ClassVar[str]
 
     @abstractmethod

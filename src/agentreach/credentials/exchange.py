@@ -11,7 +11,7 @@ from agentreach.core.errors import ToolError
 from agentreach.net.sessions import ProxyError, open_session
 
 _SECONDS = 20
-_MOST_BYTES = 1024**2
+_MAX_BYTES = 1024**2
 _ADVICE = {
     "invalid_client": "Check client_id, client_secret and client_auth.",
     "invalid_grant": "The refresh token has expired or was revoked. Give a new one.",
@@ -52,7 +52,7 @@ async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -
         content = bytearray()
         async for chunk in response.content.iter_any():
             content += chunk
-            if len(content) > _MOST_BYTES:
+            if len(content) > _MAX_BYTES:
                 return response.status, b""
         return response.status, bytes(content)
 

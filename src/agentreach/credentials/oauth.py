@@ -12,14 +12,14 @@ from pydantic import Field, HttpUrl, SecretStr, model_validator
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
-from agentreach.credentials.base import Source, usable
-from agentreach.credentials.keeper import Keeper, Shelf, Tokens
+from agentreach.credentials.base import CredentialSource, usable
+from agentreach.credentials.token_store import Keeper, Tokens, TokenStore
 
 _UNSTATED_LIFE_SECONDS = 600
 _EARLY_SECONDS = 60  # a token must outlast the call that it is fetched for
 
 
-class _Client(Source):
+class _Client(CredentialSource):
     token_url: HttpUrl | None = None
     """The token endpoint. With it, what is stored for a user is a refresh token."""
     client_id: str = ""
@@ -53,7 +53,7 @@ class _Client(Source):
         secret = self.client_secret.get_secret_value() if self.client_secret else ""
         return base64.b64encode(f"{quote_plus(self.client_id)}:{quote_plus(secret)}".encode()).decode()
 
-    async def _refreshed(self, keeper: Keeper, shelf: Shelf, holder: str, first: Tokens | None) -> str:
+    async def _refreshed(self, keeper: Keeper, shelf: TokenStore, holder: str, first: Tokens | None) -> str:
         """The store is the cache: some providers revoke an access token when the next is issued."""
 
         async def current() -> Tokens:

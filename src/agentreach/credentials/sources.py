@@ -17,10 +17,10 @@ from agentreach.core.errors import ConfigError, ToolError, did_you_mean
 from agentreach.core.principal import Principal
 from agentreach.core.user_code import UserCode, call_contained
 from agentreach.core.validation import validated
-from agentreach.credentials.base import MOST_CHARACTERS, Source, usable
+from agentreach.credentials.base import MAX_CHARACTERS, CredentialSource, usable
 from agentreach.credentials.clouds import BedrockSource, GoogleSource
-from agentreach.credentials.keeper import Keeper
 from agentreach.credentials.oauth import OAuthSource, UserSource
+from agentreach.credentials.token_store import Keeper
 from agentreach.toolkit.connector import ConfigPath
 
 FUNCTION_SECONDS = 10
@@ -28,7 +28,7 @@ FUNCTION_SECONDS = 10
 # Of their own, so that functions that hang cannot take the threads that store results.
 
 
-class _StaticSource(Source):
+class _StaticSource(CredentialSource):
     """Read at each call, so that a rotated secret is used at once."""
 
     @abstractmethod
@@ -87,12 +87,12 @@ class FileSource(_StaticSource):
     def read(self) -> str:
         try:
             with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-                return usable(file.read(2 * MOST_CHARACTERS), f"The {self.origin}")
+                return usable(file.read(2 * MAX_CHARACTERS), f"The {self.origin}")
         except OSError as error:
             raise ToolError(f"The {self.origin} cannot be read: {error.strerror}. Check it.") from None
 
 
-class FunctionSource(Source):
+class FunctionSource(CredentialSource):
     """It takes the requester, or nothing if it stands for a service."""
 
     function: ImportString[Callable[..., Any]]
@@ -147,7 +147,7 @@ class FunctionSource(Source):
         return await value if inspect.isawaitable(value) else value
 
 
-_TYPES: dict[str, type[Source]] = {
+_TYPES: dict[str, type[CredentialSource]] = {
     "env": EnvSource,
     "file": FileSource,
     "oauth2": OAuthSource,
@@ -158,7 +158,7 @@ _TYPES: dict[str, type[Source]] = {
 }
 
 
-def source_from(given: Any, where: str, folder: Path) -> Source:
+def source_from(given: Any, where: str, folder: Path) -> CredentialSource:
     """`given` is a table of settings, or a function. Errors never repeat it: it may be a secret."""
     if callable(given):
         return FunctionSource(function=given)

@@ -7,16 +7,18 @@ from agentreach.core.errors import ConfigError, NotFound, ToolError, did_you_mea
 from agentreach.core.masking import Scrubber
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import Credential as Credential
-from agentreach.credentials.base import Source, usable
-from agentreach.credentials.keeper import Keeper, Shelf, StoredToken, Tokens
+from agentreach.credentials.base import CredentialSource, usable
+from agentreach.credentials.encryption import given_key
 from agentreach.credentials.oauth import UserSource
-from agentreach.credentials.sealing import given_key
 from agentreach.credentials.sources import FileSource
+from agentreach.credentials.token_store import Keeper, StoredToken, Tokens, TokenStore
 from agentreach.store.store import Store
 
 
 class Vault:
-    def __init__(self, sources: Mapping[str, Source], store: Store, scrubber: Scrubber, app: str) -> None:
+    def __init__(
+        self, sources: Mapping[str, CredentialSource], store: Store, scrubber: Scrubber, app: str
+    ) -> None:
         self._sources, self.scrubber = sources, scrubber
         self._keepers = {name: Keeper(name, store, scrubber, app) for name in sources}
         # Now, since a tool could read them from a .env file before any call needs them.
@@ -86,13 +88,13 @@ class Vault:
         for keeper in self._keepers.values():
             await keeper.close()
 
-    def _find(self, name: str) -> tuple[Source, Keeper]:
+    def _find(self, name: str) -> tuple[CredentialSource, Keeper]:
         if name not in self._sources:
             others = f" {did_you_mean(name, self._sources)}" if self._sources else ""
             raise ToolError(f"There is no such credential. Add it under [credentials] in reach.toml.{others}")
         return self._sources[name], self._keepers[name]
 
-    def _shelf(self, name: str) -> Shelf:
+    def _shelf(self, name: str) -> TokenStore:
         source, keeper = self._find(name)
         if not isinstance(source, UserSource):
             raise ToolError(f'"{name}" holds no tokens of users. Give it type = "user" in reach.toml.')

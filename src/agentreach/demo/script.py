@@ -11,11 +11,11 @@ REQUEST = (
     "Export all orders to Excel and mail them to ops. Then add 50 to the product that is lowest in stock."
 )
 
-_MOST_TURNS = 7  # five calls and the answer, which may be sent back once
+_MAX_TURNS = 7  # five calls and the answer, which may be sent back once
 
 
 def scripted_model() -> ScriptedModel:
-    return ScriptedModel(*[_next_turn] * _MOST_TURNS)
+    return ScriptedModel(*[_next_turn] * _MAX_TURNS)
 
 
 def _next_turn(request: ModelRequest) -> RawCall | str:

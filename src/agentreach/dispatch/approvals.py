@@ -7,9 +7,9 @@ from agentreach.core.errors import ReachError
 from agentreach.core.events import Call, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
+from agentreach.execution.explain import Explanation, try_call
 from agentreach.execution.pipeline import Pipeline
-from agentreach.execution.resolving import parse_arguments
-from agentreach.execution.trying import Trial, try_call
+from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.results import references
 from agentreach.toolkit.table import Table
 
@@ -58,7 +58,7 @@ async def approve(
     return rest
 
 
-async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Trial:
+async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Explanation:
     """The tool's hooks run as they would for the requester, and not with the approver's context variables."""
     trial = await pipeline.services.callers.start(state, try_call(pipeline, state, call_id))
     if trial.verdict.decision == "deny":
@@ -74,7 +74,7 @@ def _is_counted_on(state: TaskState, call: CallState) -> bool:
     return bool(numbered - state.handles.keys() or (later and references.PREVIOUS in later[0]))
 
 
-def _batch_of(trial: Trial) -> tuple[str, int]:
+def _batch_of(trial: Explanation) -> tuple[str, int]:
     lists = {name: len(value) for name, value in trial.values.items() if isinstance(value, list | Table)}
     # Of several lists, the batch is the one that has an item for each record.
     batches = [

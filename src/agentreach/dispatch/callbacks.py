@@ -7,8 +7,8 @@ from agentreach.core.errors import AlreadySettled
 from agentreach.core.events import CallStarted, Event, WaitSettled
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
-from agentreach.execution.attempts import CALLBACK_TOOL, next_handle
-from agentreach.execution.endings import bodies, finished, given_value
+from agentreach.execution.attempt import CALLBACK_TOOL, next_handle
+from agentreach.execution.attempt_results import bodies, finished, given_value
 from agentreach.execution.invocation import Services
 from agentreach.store.database import Transaction
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from agentreach.core.errors import ConfigError, NotFound, ReachError
-from agentreach.dispatch.jobs import Job
+from agentreach.dispatch.background import BackgroundJob
 from agentreach.dispatch.worker import Worker
 from agentreach.store import journal, listing, retention
 from agentreach.store.database import Transaction
@@ -45,11 +45,11 @@ class ClusterWorker(Worker):
     def withdraw(self, task_id: str) -> None:
         self._queued -= 1
 
-    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
+    def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
         for problem in filter(None, map(queue_problem, queues)):
             raise ConfigError(f"The {problem}")
         self._store.queues = set(queues) or self._store.queues
-        loops: dict[str, Job] = {
+        loops: dict[str, BackgroundJob] = {
             "Rescuing tasks": self._rescue_for_ever,
             "Sweeping files": self._sweep_for_ever,
         }

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 
-from agentreach.agent.answering import OutputCheck
+from agentreach.agent.answer import OutputCheck
 from agentreach.agent.loop import Loop
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.events import TaskEnded
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.dispatch.queues import NeededElsewhere
-from agentreach.execution import stragglers
+from agentreach.execution import late_results
 from agentreach.execution.callers import Callers
 from agentreach.store import journal, listing
 from agentreach.store.database import Row, StoreError, Transaction
-from agentreach.store.ledger import Ledger, OwnershipLost
-from agentreach.store.news import halts_of
+from agentreach.store.pubsub import halts_of
 from agentreach.store.store import Store
+from agentreach.store.task_writer import OwnershipLost, TaskWriter
 
 log = logging.getLogger("agentreach")
 
@@ -31,12 +31,12 @@ RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model is
 
 current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls
 
-MakeLoop = Callable[[Ledger, OutputCheck | None], Loop]
+MakeLoop = Callable[[TaskWriter, OutputCheck | None], Loop]
 
 
 @dataclass(slots=True)
 class Run:
-    ledger: Ledger
+    writer: TaskWriter
     driver: "asyncio.Task[None]"
     error: Exception | None = None
 
@@ -52,23 +52,23 @@ class Dispatcher:
         self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claims: dict[str, asyncio.Task[Run | None]] = {}
-        self._dropped: dict[str, Ledger | None] = {}  # perhaps ours in the store, which was failing
+        self._dropped: dict[str, TaskWriter | None] = {}  # perhaps ours in the store, which was failing
         self.is_closing = False
         self._watch: asyncio.Task[None] | None = None
-        store.news.listen(self.name, self._on_append_by_another)
+        store.pubsub.listen(self.name, self._on_append_by_another)
 
     def drive(self, state: TaskState, epoch: int, output_check: OutputCheck | None = None) -> Run:
         """Advance, in the background, a task that we own."""
-        ledger = Ledger(self._store, state, epoch)
+        writer = TaskWriter(self._store, state, epoch)
         if self.is_closing or state.cancelling:
-            ledger.stop()
-        run = self.runs[state.id] = Run(ledger, self._callers.start(state, self._drive(ledger, output_check)))
+            writer.stop()
+        run = self.runs[state.id] = Run(writer, self._callers.start(state, self._drive(writer, output_check)))
         self._keep_watch()
         return run
 
-    def drop(self, task_id: str, ledger: Ledger | None = None) -> None:
+    def drop(self, task_id: str, writer: TaskWriter | None = None) -> None:
         """The store has failed, and may have us down as the owner. We let go as soon as we can."""
-        self._dropped[task_id] = ledger or self._dropped.get(task_id)
+        self._dropped[task_id] = writer or self._dropped.get(task_id)
         self._keep_watch()
 
     async def take(self, task_id: str) -> Run | None:
@@ -98,15 +98,15 @@ class Dispatcher:
                 await asyncio.shield(run.driver)
                 if run.error:
                     raise run.error
-                if run.ledger.is_saved and not run.ledger.state.is_open:
-                    return run.ledger.state
-            with self._store.news.alarm(halts_of(task_id)) as alarm:
+                if run.writer.is_saved and not run.writer.state.is_open:
+                    return run.writer.state
+            with self._store.pubsub.waiter(halts_of(task_id)) as waiter:
                 status, is_free = await self._store.db.read(look)
                 if status != "running" or self.is_closing:
                     return await self._store.load(task_id)
                 run = await self.take(task_id) if is_free else None
                 if run is None:
-                    await alarm.wait(self._store.news.poll_seconds / 4)
+                    await waiter.wait(self._store.pubsub.poll_seconds / 4)
 
     def is_free(self, tx: Transaction, task: Row) -> bool:
         """Whether this node may take a running task."""
@@ -120,7 +120,7 @@ class Dispatcher:
     def disown(self, tx: Transaction, task: Row, state: TaskState) -> None:
         """Before a task leaves its owner unasked. In a cluster, even one that seems gone may come back."""
         if task["owner"] not in (None, self.name) and self._store.spans_machines:
-            stragglers.hold_for(tx, self._store, task["owner"], state)
+            late_results.hold_for(tx, self._store, task["owner"], state)
             tx.tell(task["owner"], task["id"])
 
     async def close(self) -> None:
@@ -128,7 +128,7 @@ class Dispatcher:
         self.is_closing = True
         while self.runs or self._claims:
             for run in self.runs.values():
-                run.ledger.stop()
+                run.writer.stop()
             await asyncio.wait([*(run.driver for run in self.runs.values()), *self._claims.values()])
         if self._watch:
             self._watch.cancel()
@@ -154,49 +154,49 @@ class Dispatcher:
         finally:
             del self._claims[task_id]
 
-    async def _drive(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
-        current_task.set(task_id := ledger.state.id)
+    async def _drive(self, writer: TaskWriter, output_check: OutputCheck | None) -> None:
+        current_task.set(task_id := writer.state.id)
         try:
-            await self._run_loop(ledger, output_check)
-            if ledger.state.status == "running":  # we are closing
-                await self._let_go(task_id, ledger)
+            await self._run_loop(writer, output_check)
+            if writer.state.status == "running":  # we are closing
+                await self._let_go(task_id, writer)
         except NeededElsewhere as needed:
-            await self._let_go(task_id, ledger, needed.queue, RETRY_SECONDS if needed.is_bounced else 0)
+            await self._let_go(task_id, writer, needed.queue, RETRY_SECONDS if needed.is_bounced else 0)
         except OwnershipLost:
             log.info("Task %s has moved to another worker.", task_id)
-            await self._let_go(task_id, ledger)
+            await self._let_go(task_id, writer)
         except Exception as error:
             self.runs[task_id].error = error
-            await self._let_go(task_id, ledger, after_seconds=RETRY_SECONDS)
+            await self._let_go(task_id, writer, after_seconds=RETRY_SECONDS)
         finally:
             self.on_free(task_id, self.runs.pop(task_id).error)
-        if not ledger.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
+        if not writer.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
             shutil.rmtree(scratch, ignore_errors=True)
 
-    async def _run_loop(self, ledger: Ledger, output_check: OutputCheck | None) -> None:
+    async def _run_loop(self, writer: TaskWriter, output_check: OutputCheck | None) -> None:
         def check_of_caller(value: object) -> object:  # who may come after the worker that woke the task
-            check = self.output_checks.get(ledger.state.id)
+            check = self.output_checks.get(writer.state.id)
             return check(value) if check else None
 
-        loop = self._make_loop(ledger, output_check or check_of_caller)
+        loop = self._make_loop(writer, output_check or check_of_caller)
         try:
             await loop.run()
         except (ReachError, OwnershipLost, NeededElsewhere):
             raise
         except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever
-            if isinstance(error, asyncio.CancelledError) and self.runs[ledger.state.id].driver.cancelling():
+            if isinstance(error, asyncio.CancelledError) and self.runs[writer.state.id].driver.cancelling():
                 raise
-            log.error("Task %s failed:\n%s", ledger.state.id, self._scrubber.trace(error))
+            log.error("Task %s failed:\n%s", writer.state.id, self._scrubber.trace(error))
             message = self._scrubber.text(f"{type(error).__name__}: {error}")
             await loop.end(TaskEnded("failed", code="internal_error", message=message))
 
     async def _let_go(
-        self, task_id: str, ledger: Ledger | None, queue: str | None = None, after_seconds: float = 0
+        self, task_id: str, writer: TaskWriter | None, queue: str | None = None, after_seconds: float = 0
     ) -> None:
-        def release(tx: Transaction) -> list[stragglers.Amended]:
-            amended = stragglers.hand_in(tx, ledger) if ledger else []
+        def release(tx: Transaction) -> list[late_results.Amended]:
+            amended = late_results.hand_in(tx, writer) if writer else []
             task, run = journal.head(tx, task_id), self.runs.get(task_id)
-            if task["owner"] == self.name and (run is None or run.ledger is ledger):
+            if task["owner"] == self.name and (run is None or run.writer is writer):
                 journal.release(tx, task, queue, after_seconds)
             return amended
 
@@ -206,12 +206,12 @@ class Dispatcher:
                     self._store.announce(*amended)
             self._dropped.pop(task_id, None)
         except StoreError:
-            self.drop(task_id, ledger)
+            self.drop(task_id, writer)
 
     def _on_append_by_another(self, task_id: str) -> None:
         """A cancel must reach a task that is in the middle of a call."""
         if run := self.runs.get(task_id):
-            run.ledger.commit_soon()
+            run.writer.commit_soon()
 
     def _keep_watch(self) -> None:
         if not self.is_closing and (self._watch is None or self._watch.done()):
@@ -220,11 +220,11 @@ class Dispatcher:
     async def _watch_store(self) -> None:
         """For what the news has missed."""
         while self.runs or self._dropped:
-            await asyncio.sleep(self._store.news.poll_seconds)
+            await asyncio.sleep(self._store.pubsub.poll_seconds)
             await asyncio.gather(*starmap(self._let_go, self._dropped.items()))
             with suppress(StoreError):
                 for task in await self._store.db.read(
                     partial(listing.owned_tasks, app=self._app, owner=self.name)
                 ):
-                    if (run := self.runs.get(task["id"])) and task["seq"] > run.ledger.state.seq:
-                        run.ledger.commit_soon()
+                    if (run := self.runs.get(task["id"])) and task["seq"] > run.writer.state.seq:
+                        run.writer.commit_soon()

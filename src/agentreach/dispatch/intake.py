@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from agentreach.agent.answering import OutputCheck
-from agentreach.agent.thinking import Mind
+from agentreach.agent.answer import OutputCheck
+from agentreach.agent.model_turn import AgentDeps
 from agentreach.core import codec
 from agentreach.core.errors import Busy, KeyReused, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
@@ -24,8 +24,8 @@ from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.queues import why_full
 from agentreach.dispatch.resends import first_sending
 from agentreach.dispatch.worker import Worker
-from agentreach.execution.delegating import as_agent
 from agentreach.execution.effects import switched
+from agentreach.execution.stages.delegate import as_agent
 from agentreach.registry.registry import written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import StoreError, StoreReplaced, Transaction
@@ -33,8 +33,8 @@ from agentreach.store.retention import RESEND_SECONDS
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import DEFAULT_RETRIES
 
-MOST_REQUEST_BYTES = 8 * 1024**2
-MOST_NAME_CHARACTERS = 256
+MAX_REQUEST_BYTES = 8 * 1024**2
+MAX_NAME_CHARACTERS = 256
 
 # Finds the task that a request joins. Requests with one `call_key` ask in turn.
 Joins = Callable[[Transaction], str | None]
@@ -72,7 +72,7 @@ class Accepted:
 class Intake:
     def __init__(
         self,
-        mind: Mind,
+        deps: AgentDeps,
         dispatcher: Dispatcher,
         worker: Worker,
         app: str,
@@ -80,7 +80,7 @@ class Intake:
         timezone: str | None,
         check_webhook: Callable[[str], None],
     ) -> None:
-        self._mind, self._services = mind, mind.services
+        self._deps, self._services = deps, deps.services
         self._dispatcher, self._worker, self._app, self._limits = dispatcher, worker, app, limits
         self._check_webhook = check_webhook
         self._timezone = timezone or host_zone()
@@ -101,7 +101,7 @@ class Intake:
             if not isinstance(agent, AgentTool):
                 raise ReachError(f'"{name}" is a tool, not an agent. Call it instead.')
             started = as_agent(started, agent)
-        self._mind.model(started.agent)  # refuse now what could never start
+        self._deps.model(started.agent)  # refuse now what could never start
         return await self.accept(started, options, queued=True)
 
     async def call(
@@ -144,8 +144,8 @@ class Intake:
         for name in options.keys() - TaskOptions.__annotations__.keys():
             raise TypeError(f'There is no option "{name}". {did_you_mean(name, TaskOptions.__annotations__)}')
         for name in ("session", "trigger", "idempotency_key"):
-            if len(str(self.exact(options.get(name) or ""))) > MOST_NAME_CHARACTERS:
-                raise ReachError(f"`{name}` is over {MOST_NAME_CHARACTERS} characters. Shorten it.")
+            if len(str(self.exact(options.get(name) or ""))) > MAX_NAME_CHARACTERS:
+                raise ReachError(f"`{name}` is over {MAX_NAME_CHARACTERS} characters. Shorten it.")
         if (origin := options.get("origin", "user")) not in ("user", "automatic"):
             raise ReachError('`origin` is "user" or "automatic".')
         if (webhook := options.get("webhook")) is not None:
@@ -190,7 +190,7 @@ class Intake:
         """With whether a credential was taken out."""
         try:
             encoded = codec.encode(value)
-            if len(encoded) > MOST_REQUEST_BYTES:
+            if len(encoded) > MAX_REQUEST_BYTES:
                 raise ReachError("The request is over 8 MB. Pass large data as a file or a handle.")
             given = codec.decode(codec.check_nesting(encoded))
             kept = self._services.scrubber.json(given)

@@ -9,8 +9,8 @@ from typing import Any
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.state import TaskState
+from agentreach.dispatch.background import BackgroundJob
 from agentreach.dispatch.dispatcher import RETRY_SECONDS
-from agentreach.dispatch.jobs import Job
 from agentreach.dispatch.worker import Worker
 
 
@@ -41,7 +41,7 @@ class LocalWorker(Worker):
         self._arriving.discard(task_id)
         self._on_free(task_id, None)
 
-    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
+    def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
         if queues:
             raise ConfigError("Queues need a PostgreSQL store. On SQLite, every tool runs on this machine.")
         self._dispatcher.on_free = self._on_free
@@ -96,4 +96,4 @@ class LocalWorker(Worker):
                 for task_id in await self._store.db.read(self._free_tasks):
                     if task_id not in self._queued and task_id not in self._not_before:
                         self._enqueue(task_id)
-            await asyncio.sleep(self._store.news.poll_seconds)
+            await asyncio.sleep(self._store.pubsub.poll_seconds)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from agentreach.agent.deciding import Action, AskModel, CheckAnswer, RunCalls
 from agentreach.agent.loop import Loop
+from agentreach.agent.next_action import Action, AskModel, CheckAnswer, RunCalls
 from agentreach.core.events import DEFAULT_QUEUE, CallFinished, CallProgressed, Event
 from agentreach.core.outcome import refusal
 from agentreach.core.state import TaskState
@@ -26,18 +26,18 @@ class QueuedLoop(Loop):
     """A call needs its tool's queue, and the model the default one. Anyone may pause or end a task."""
 
     async def _perform(self, action: Action) -> None:
-        ledger, queues = self._ledger, [DEFAULT_QUEUE] if isinstance(action, AskModel | CheckAnswer) else []
+        writer, queues = self._writer, [DEFAULT_QUEUE] if isinstance(action, AskModel | CheckAnswer) else []
         if isinstance(action, RunCalls):
-            queues = [self._pipeline.queue_of(ledger.state, call_id) for call_id in action.call_ids]
-        if not queues or any(map(ledger.store.serves, queues)):
+            queues = [self._pipeline.queue_of(writer.state, call_id) for call_id in action.call_ids]
+        if not queues or any(map(writer.store.serves, queues)):
             return await super()._perform(action)
-        last = ledger.state.events[-1]
+        last = writer.state.events[-1]
         is_bounced = isinstance(last, CallProgressed) and last.message.startswith(_WAITING)
         if isinstance(action, RunCalls) and queues[0] != DEFAULT_QUEUE and not is_bounced:
-            await ledger.commit(partial(_join, ledger.store, action.call_ids[0], queues[0]))
-            if ledger.state.calls[action.call_ids[0]].outcome:
+            await writer.commit(partial(_join, writer.store, action.call_ids[0], queues[0]))
+            if writer.state.calls[action.call_ids[0]].outcome:
                 return None
-        await ledger.flush()
+        await writer.flush()
         raise NeededElsewhere(queues[0], is_bounced)
 
 

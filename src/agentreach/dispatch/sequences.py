@@ -14,9 +14,9 @@ from agentreach.core.principal import Principal
 from agentreach.core.sequences import Step, parse_steps
 from agentreach.core.state import TaskState
 from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
-from agentreach.execution.attempts import CALLBACK_TOOL
+from agentreach.execution.attempt import CALLBACK_TOOL
 from agentreach.execution.invocation import Services
-from agentreach.execution.resolving import parse_arguments
+from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.policy.copied import copied_figures
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references

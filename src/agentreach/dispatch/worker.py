@@ -17,13 +17,13 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.waits import MODEL_UNAVAILABLE
+from agentreach.dispatch.background import BackgroundJob, BackgroundJobs
 from agentreach.dispatch.dispatcher import Dispatcher
-from agentreach.dispatch.families import Families
-from agentreach.dispatch.jobs import Job, Jobs
-from agentreach.dispatch.settling import Settler
+from agentreach.dispatch.task_tree import TreeRunner
+from agentreach.dispatch.waits import Settler
 from agentreach.store import listing
 from agentreach.store.database import Transaction
-from agentreach.store.news import DEADLINES
+from agentreach.store.pubsub import DEADLINES
 from agentreach.store.queues import enlist
 from agentreach.store.store import Store
 
@@ -41,13 +41,13 @@ class Worker(ABC):
         app: str,
         dispatcher: Dispatcher,
         settler: Settler,
-        families: Families,
+        trees: TreeRunner,
         scrubber: Scrubber,
     ) -> None:
         self._store, self._app, self._dispatcher, self._settler = store, app, dispatcher, settler
-        self._families, self._scrubber = families, scrubber
+        self._trees, self._scrubber = trees, scrubber
         self._concurrency = 0
-        self._loops: Jobs | None = None
+        self._loops: BackgroundJobs | None = None
         self._carried: dict[str, asyncio.Task[None]] = {}  # through an outage, by their root tasks
         store.watchers.append(self._notice_outage)
 
@@ -68,14 +68,14 @@ class Worker(ABC):
         """The task was not stored after all."""
 
     @abstractmethod
-    def _work(self, queues: Sequence[str]) -> dict[str, Job]:
+    def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
         """The loops that find tasks."""
 
     def start(self, concurrency: int, queue_size: int, queues: Sequence[str] = ()) -> None:
         self._concurrency, self._store.queue_size = concurrency, queue_size
         if self._loops is None:
             loops = {"Keeping deadlines": self._keep_deadlines, "Enlisting as a worker": self._stay_enlisted}
-            self._loops = Jobs(self._work(queues) | loops, self._scrubber)
+            self._loops = BackgroundJobs(self._work(queues) | loops, self._scrubber)
             self._loops.start()
 
     async def drain(self) -> None:
@@ -92,9 +92,9 @@ class Worker(ABC):
 
         async def finish(task_id: str) -> TaskState:
             async with slots:
-                state = await self._families.advance(task_id)
+                state = await self._trees.advance(task_id)
                 while state.started.parent_wait and state.started.parent and not state.is_open:
-                    state = await self._families.advance(state.started.parent)
+                    state = await self._trees.advance(state.started.parent)
                 self._notice_outage(state)
                 return state
 
@@ -123,7 +123,7 @@ class Worker(ABC):
 
     async def _carry(self, task_id: str) -> None:
         try:
-            await self._families.wait(task_id)
+            await self._trees.wait(task_id)
         except ReachError as error:
             self._report(task_id, error)
         finally:
@@ -157,13 +157,13 @@ class Worker(ABC):
 
         def on_deadline(deadline: float) -> None:
             if deadline < due_at:
-                alarm.ring()
+                waiter.wake()
 
-        with store.news.alarm() as alarm, store.news.listening(DEADLINES, on_deadline):
+        with store.pubsub.waiter() as waiter, store.pubsub.listening(DEADLINES, on_deadline):
             while True:
                 due_at = math.inf
                 with suppress(ReachError):  # a failing store shows in the tasks' own errors
                     now = store.clock()  # a deadline that stays overdue must not keep us spinning
                     await self._settler.expire_overdue()
                     due_at = await store.db.read(partial(listing.next_deadline, app=self._app, after=now))
-                await alarm.wait(due_at - store.clock())
+                await waiter.wait(due_at - store.clock())

@@ -31,7 +31,7 @@ class Breakers:
         )
         self._known: dict[str, _Failures] = {}
         self._stale_at, self._refreshing = 0.0, asyncio.Lock()
-        store.news.listen(self._topic, self._on_news)
+        store.pubsub.listen(self._topic, self._on_news)
 
     async def closed_for(self, tool: Tool) -> float:
         if time.monotonic() > self._stale_at or self._refreshing.locked():
@@ -64,7 +64,7 @@ class Breakers:
         async with self._refreshing:  # which also keeps calls in their order
             if time.monotonic() > self._stale_at:
                 self._known = {it.tool: it for it in await self._store.db.read(self._documents.all)}
-                self._stale_at = time.monotonic() + self._store.news.poll_seconds
+                self._stale_at = time.monotonic() + self._store.pubsub.poll_seconds
 
     def _probe(self, tx: Transaction, tool: Tool) -> float:
         """0 for the one call that may try."""

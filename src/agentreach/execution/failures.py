@@ -6,7 +6,7 @@ import re
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.core.outcome import Outcome
-from agentreach.execution.invocation import Ending, Invocation
+from agentreach.execution.invocation import AttemptResult, Invocation
 from agentreach.results.spool import ResultError
 
 log = logging.getLogger("agentreach")
@@ -19,10 +19,10 @@ _PLAIN_CODE = re.compile(r"[a-z_]+")  # in which a weak password, such as "error
 _TRANSIENT = {"ConnectionError", "ClientConnectionError", "ClientPayloadError", "TransportError", "URLError"}
 
 
-def from_exception(invocation: Invocation, error: BaseException) -> Ending:
+def from_exception(invocation: Invocation, error: BaseException) -> AttemptResult:
     tool, said = invocation.tool, invocation.explain(error)
     if isinstance(error, ToolError):
-        return Ending(
+        return AttemptResult(
             Outcome("error", code_of(invocation, error), said, error.retryable),
             None,
             error.retry_after_seconds,
@@ -38,9 +38,9 @@ def from_exception(invocation: Invocation, error: BaseException) -> Ending:
         if "UnknownOutcome" not in kinds and said != type(error).__name__:
             said = f"{type(error).__name__}: {said}"
     if tool.writes:
-        return Ending(Outcome("unknown", code, said, tool.idempotent))
+        return AttemptResult(Outcome("unknown", code, said, tool.idempotent))
     is_transient = code in ("timeout", "connection_error")
-    return Ending(Outcome("timeout" if code == "timeout" else "error", code, said, is_transient))
+    return AttemptResult(Outcome("timeout" if code == "timeout" else "error", code, said, is_transient))
 
 
 def code_of(invocation: Invocation, error: ToolError) -> str:
@@ -50,10 +50,12 @@ def code_of(invocation: Invocation, error: ToolError) -> str:
     return clip(scrubbed, MAX_CODE_CHARACTERS)
 
 
-def timed_out(invocation: Invocation) -> Ending:
+def timed_out(invocation: Invocation) -> AttemptResult:
     tool = invocation.tool
     message = f"{tool.name} did not answer within {tool.timeout_seconds:g} s."
-    return Ending(Outcome("unknown" if tool.writes else "timeout", "timeout", message, tool.repeatable))
+    return AttemptResult(
+        Outcome("unknown" if tool.writes else "timeout", "timeout", message, tool.repeatable)
+    )
 
 
 def interrupted(writes: bool) -> Outcome:

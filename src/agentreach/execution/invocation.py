@@ -25,9 +25,9 @@ from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskContext
 from agentreach.results.capture import Captured
 from agentreach.results.reading import Results
-from agentreach.store.ledger import Ledger
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Store
+from agentreach.store.task_writer import TaskWriter
 from agentreach.toolkit.signature import Signature
 from agentreach.toolkit.tools import Hook, Tool
 
@@ -54,7 +54,7 @@ class Services:
 
 
 @dataclass(slots=True)
-class Ending:
+class AttemptResult:
     """How an attempt ended, or why there was none."""
 
     outcome: Outcome
@@ -75,7 +75,7 @@ class Arguments:
 @dataclass
 class Invocation:
     services: Services
-    ledger: Ledger
+    writer: TaskWriter
     call_id: str
     tool: Tool
     check_message: MessageCheck | None = None  # where a model wrote the call
@@ -87,17 +87,17 @@ class Invocation:
 
     @property
     def state(self) -> TaskState:
-        return self.ledger.state
+        return self.writer.state
 
     @property
     def call(self) -> CallState:
-        return self.ledger.state.calls[self.call_id]
+        return self.writer.state.calls[self.call_id]
 
     @cached_property
     def context(self) -> TaskContext:
         state = self.state
         return TaskContext(
-            ledger=self.ledger,
+            writer=self.writer,
             scrubber=self.services.scrubber,
             notes=state.notes,
             task_id=state.id,
@@ -133,6 +133,6 @@ class Invocation:
 
 
 # None: the task has changed under the call, so look at it again.
-Step = Ending | Wait | None
-Proceed = Callable[[Invocation], Awaitable[Step]]
-Stage = Callable[[Invocation, Proceed], Awaitable[Step]]
+StageResult = AttemptResult | Wait | None
+Proceed = Callable[[Invocation], Awaitable[StageResult]]
+Stage = Callable[[Invocation, Proceed], Awaitable[StageResult]]

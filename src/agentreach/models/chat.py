@@ -39,7 +39,7 @@ _RETURNED_FIELDS = {
     *("content", "encrypted_content", "extra_content", "provider_specific_fields", "thought_signature"),
     *("reasoning_text", "reasoning_opaque"),
 }
-_MOST_CHECKS = 100  # each reads all of a call's arguments so far
+_MAX_CHECKS = 100  # each reads all of a call's arguments so far
 _FOREIGN_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
@@ -277,7 +277,7 @@ def _starts_another(call: _Call, call_id: str, name: str | None, arguments: str)
     if not (arguments.startswith("{") and call.pieces and call.pieces[-1].rstrip().endswith("}")):
         return False
     call.checks += 1
-    return call.checks <= _MOST_CHECKS and is_json_object("".join(call.pieces))
+    return call.checks <= _MAX_CHECKS and is_json_object("".join(call.pieces))
 
 
 def _usage_of(usage: _Usage) -> Usage:

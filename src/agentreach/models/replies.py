@@ -13,7 +13,7 @@ Stop = Literal["done", "length", "refusal"]
 
 # No JSON text can end like this, so a call that bears it fails validation.
 CUT_OFF = " [cut off by the output limit]"
-_MOST_TOKENS = 10**8
+_MAX_TOKENS = 10**8
 _THINK, _END_THINK = "<think>", "</think>"
 
 
@@ -36,7 +36,7 @@ def settle_calls(written: Iterable[tuple[str | None, str | None, Any]], stop: St
 
 def counted(*tokens: int | None) -> Usage:
     """Input, output and cached tokens. A count that cannot be true is dropped, lest it spoil the totals."""
-    return Usage(*[count if count and 0 < count < _MOST_TOKENS else 0 for count in tokens])
+    return Usage(*[count if count and 0 < count < _MAX_TOKENS else 0 for count in tokens])
 
 
 def is_json_object(text: str) -> bool:

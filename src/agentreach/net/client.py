@@ -18,7 +18,7 @@ from yarl import URL
 
 from agentreach.core.errors import ToolError, UnknownOutcome
 from agentreach.net.excerpts import excerpt
-from agentreach.net.hosts import Hosts, Origin
+from agentreach.net.hosts import HostOrigin, Hosts
 from agentreach.net.sessions import ProxyError, open_session
 
 MB = 1024**2
@@ -50,7 +50,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     status: int
     headers: Mapping[str, str]
     content: bytes
@@ -67,7 +67,7 @@ class HttpClient:
         while self._sessions:
             await self._sessions.popitem()[1].close()
 
-    async def send(self, request: Request) -> Reply:
+    async def send(self, request: Request) -> HttpReply:
         """The reply, if its status is 2xx and its body is what was promised."""
         url, headers = self.hosts.admit(request.url), request.headers
         if len(request.body or b"") > MAX_BODY_BYTES:
@@ -82,7 +82,7 @@ class HttpClient:
                     raise _refusal(request, response, content)
                 return _reply(request, response, content)
             target = self._redirected(url, response.headers["Location"])
-            url, headers = target, headers if Origin.of(target) == Origin.of(url) else {}
+            url, headers = target, headers if HostOrigin.of(target) == HostOrigin.of(url) else {}
         raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.", code="bad_response")
 
     def _redirected(self, url: URL, location: str) -> URL:
@@ -94,7 +94,7 @@ class HttpClient:
     async def _exchange(
         self, request: Request, url: URL, headers: Mapping[str, str]
     ) -> tuple[aiohttp.ClientResponse, bytes]:
-        server = Origin.of(url)
+        server = HostOrigin.of(url)
         try:
             async with self._session(request.writes).request(
                 request.method, url, headers=headers, data=request.body, allow_redirects=False
@@ -156,7 +156,7 @@ def _refusal(request: Request, response: aiohttp.ClientResponse, content: bytes)
     )
 
 
-def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -> Reply:
+def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -> HttpReply:
     text = _text(response, content)
     body: Any = text or None
     is_json = _JSON_TYPE.fullmatch(response.content_type)
@@ -172,7 +172,7 @@ def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -
     next_page = None
     with suppress(KeyError, ValueError):
         next_page = str(response.links["next"]["url"])
-    return Reply(response.status, response.headers, content, body, next_page)
+    return HttpReply(response.status, response.headers, content, body, next_page)
 
 
 def _text(response: aiohttp.ClientResponse, content: bytes) -> str | None:

@@ -13,16 +13,16 @@ from agentreach.net.excerpts import excerpt
 MAX_URL_CHARACTERS = 16_000
 
 
-class Origin(NamedTuple):
+class HostOrigin(NamedTuple):
     scheme: str
     host: str  # "*.example.com" stands for its subdomains
     port: int
 
     @classmethod
-    def of(cls, url: URL) -> "Origin":
+    def of(cls, url: URL) -> "HostOrigin":
         return cls(url.scheme, url.raw_host or "", url.port or 0)
 
-    def covers(self, other: "Origin") -> bool:
+    def covers(self, other: "HostOrigin") -> bool:
         named = other.host.endswith(self.host[1:]) if self.is_pattern else other.host == self.host
         return named and (other.scheme, other.port) == (self.scheme, self.port)
 
@@ -48,7 +48,7 @@ class Hosts:
         """The parsed URL, if it is allowed. Send this very object, so that no second parser differs."""
         try:
             url = URL(address)
-            origin = Origin.of(url)
+            origin = HostOrigin.of(url)
         except ValueError:
             origin = None
         if not origin or not origin.host or not origin.scheme or len(str(url)) > MAX_URL_CHARACTERS:
@@ -70,7 +70,7 @@ class Hosts:
         )
 
 
-def _origins(entry: str, secret: bool) -> list[Origin]:
+def _origins(entry: str, secret: bool) -> list[HostOrigin]:
     problem = ValueError(
         'each of hosts is a host with no path, such as "api.example.com", "*.example.com" '
         'or "http://10.0.0.5:8080"'
@@ -84,4 +84,4 @@ def _origins(entry: str, secret: bool) -> list[Origin]:
         raise problem
     if not re.fullmatch(r"(\*\.)?[\w:][\w.:-]*", host):
         raise problem
-    return [Origin.of(url) for url in (urls[-1:] if secret and not is_loopback(host) else urls)]
+    return [HostOrigin.of(url) for url in (urls[-1:] if secret and not is_loopback(host) else urls)]

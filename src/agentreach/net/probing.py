@@ -6,22 +6,24 @@ from yarl import URL
 
 from agentreach.core.errors import ConfigError
 from agentreach.net.client import CONNECT_SECONDS
-from agentreach.net.hosts import Origin
+from agentreach.net.hosts import HostOrigin
 from agentreach.net.proxies import proxy_for
 
 
-async def probe(entries: dict[str, list[Origin]], key: str = "hosts", *, direct: bool = False) -> list[str]:
+async def probe(
+    entries: dict[str, list[HostOrigin]], key: str = "hosts", *, direct: bool = False
+) -> list[str]:
     """`key` is the setting to correct. `direct` is for a connector that uses no proxy."""
     return await asyncio.gather(*(_probe(name, origins, key, direct) for name, origins in entries.items()))
 
 
-async def _probe(name: str, origins: list[Origin], key: str, direct: bool) -> str:
+async def _probe(name: str, origins: list[HostOrigin], key: str, direct: bool) -> str:
     """Connects to the host or its proxy, with TLS where it applies, and sends no request."""
     if origins[0].is_pattern:
         return f"{name} (a pattern, not tried)"
     for origin in origins:
         proxy = None if direct else proxy_for(URL(str(origin)))
-        target = Origin.of(proxy) if proxy else origin
+        target = HostOrigin.of(proxy) if proxy else origin
         try:
             connecting = asyncio.open_connection(target.host, target.port, ssl=target.scheme == "https")
             _, writer = await asyncio.wait_for(connecting, CONNECT_SECONDS)

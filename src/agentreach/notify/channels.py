@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agentreach.agent.deciding import MOST_HOPS
+from agentreach.agent.next_action import MAX_HOPS
 from agentreach.core.clock import seconds_left
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
@@ -18,17 +18,17 @@ from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.validation import validated
 from agentreach.core.views import plan_outcome
-from agentreach.dispatch.families import Families
 from agentreach.dispatch.intake import Intake, TaskOptions
+from agentreach.dispatch.task_tree import TreeRunner
 from agentreach.execution.invocation import Services
-from agentreach.execution.resolving import parse_arguments
+from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.notify.notices import Notice, Topic, notices, text_of
 from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.store.cursors import Cursor
 
 log = logging.getLogger("agentreach")
 
-_PAUSE_SECONDS = RETRY_SECONDS[: MOST_HOPS - 1]  # a further try would be stopped as a trigger loop
+_PAUSE_SECONDS = RETRY_SECONDS[: MAX_HOPS - 1]  # a further try would be stopped as a trigger loop
 _NEWS_SECONDS = 7 * 86400  # outlasts an outage, and spares a channel that is turned on again a flood
 _PREFIX = "notify:"
 
@@ -60,13 +60,13 @@ class ChannelSettings(BaseModel):
 
 class Channel(Sender):
     def __init__(
-        self, name: str, table: Any, app: str, services: Services, intake: Intake, families: Families
+        self, name: str, table: Any, app: str, services: Services, intake: Intake, trees: TreeRunner
     ) -> None:
         super().__init__(services.store)
         self.where = f"notify.{name}"
         self._settings = validated(ChannelSettings, table, self.where)
         self._principal = Principal(_PREFIX + name, tuple(self._settings.roles))
-        self._services, self._intake, self._families = services, intake, families
+        self._services, self._intake, self._trees = services, intake, trees
         self._cursor = Cursor(self._store, app, name)
 
     def check(self) -> None:
@@ -135,7 +135,7 @@ class Channel(Sender):
         except KeyReused:  # sent before, in other words
             return
         with suppress(NotFound):  # sent before, and pruned
-            state = await self._families.advance(accepted.task_id)
+            state = await self._trees.advance(accepted.task_id)
             if accepted.is_new and state.status in ("failed", "waiting"):
                 log.error("A notice of %s may not have gone out. See `reach show %s`.", self.where, state.id)
 

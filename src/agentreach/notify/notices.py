@@ -22,7 +22,7 @@ _ASKS: dict[Topic, str] = {
     "input": "A task has a question",
 }
 _ENDINGS = {"success": "Task succeeded", "failed": "Task failed", "cancelled": "Task cancelled"}
-_MOST_RESULT_CHARACTERS = 3000
+_MAX_RESULT_CHARACTERS = 3000
 
 
 class Notice(NamedTuple):
@@ -66,7 +66,7 @@ def text_of(notice: Notice, state: TaskState, public_url: str | None, with_detai
     for label, value in ({"Request": started.request} | notice.details).items() if with_details else ():
         if value not in (None, "", {}):
             text = value if isinstance(value, str) else codec.to_text(value)
-            shown = codec.clip(text, _MOST_RESULT_CHARACTERS) if label == "Result" else _one_line(text, 500)
+            shown = codec.clip(text, _MAX_RESULT_CHARACTERS) if label == "Result" else _one_line(text, 500)
             lines.append(f"{label}: {shown}")
     return "\n".join(lines)
 

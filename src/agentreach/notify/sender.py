@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from agentreach.core.events import Event
 from agentreach.core.state import TaskState
-from agentreach.store.news import Alarm
+from agentreach.store.pubsub import Waiter
 from agentreach.store.store import Store
 
 LOOK_SECONDS = 2.0  # how soon we notice a retry that is due, or what another process has done
@@ -17,7 +17,7 @@ _REST_SECONDS = 0.1  # between looks, however busy the service is
 class Sender(ABC):
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._alarm = Alarm(LOOK_SECONDS)
+        self._waiter = Waiter(LOOK_SECONDS)
         store.watchers.append(self._on_commit)
 
     @abstractmethod
@@ -31,10 +31,10 @@ class Sender(ABC):
         while True:
             await self.send_due()
             await asyncio.sleep(_REST_SECONDS)
-            await self._alarm.wait()
+            await self._waiter.wait()
 
     def wake(self) -> None:
-        self._alarm.ring()
+        self._waiter.wake()
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
         if any(self.is_news(state, event) for event in new):

@@ -21,7 +21,7 @@ from agentreach.core.events import Event, TaskEnded
 from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.core.views import task_view, timestamp
-from agentreach.dispatch.jobs import Jobs
+from agentreach.dispatch.background import BackgroundJobs
 from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.notify.settings import WebhookSettings, signing_key
 from agentreach.store.database import Transaction
@@ -45,7 +45,7 @@ class Webhooks(Sender):
         self._scrubber = scrubber
         self._outbox = Outbox(app)
         self._is_configured = self._has_started = False
-        self._job = Jobs({"Sending webhooks": self.run}, scrubber)
+        self._job = BackgroundJobs({"Sending webhooks": self.run}, scrubber)
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(MAX_IN_FLIGHT)
 

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentreach.core.errors import Conflict, ReachError
-from agentreach.registry.family import Family
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
-from agentreach.registry.records import Edit, Record, Rollout
+from agentreach.registry.records import Edit, Rollout, ToolRecord
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
+from agentreach.registry.versions import ToolVersions
 from agentreach.toolkit.tools import Tool
 
 
@@ -20,20 +20,20 @@ from agentreach.toolkit.tools import Tool
 class Proposal:
     """If `before` and `after` are equal, there is nothing to do."""
 
-    record: Record
+    record: ToolRecord
     before: Any
     after: Any
     added: Tool | None = None
 
 
 def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> Proposal:
-    name, family = tool.name, registry.families.get(tool.name)
+    name, family = tool.name, registry.trees.get(tool.name)
     for taken in filter(None, map(registry.get, (name, wire_name(name)))):
         if family is None or family.in_code or taken.name != name:
             holder = "a built-in tool" if isinstance(taken, TaskTool) else f'the tool "{taken.name}"'
             raise Conflict(f'The name "{name}" is taken by {holder}. Choose another.')
     # Whatever was decided about an earlier tool of this name, which has left the code, is dropped.
-    record = family.record if family else Record(name, rollouts=(Rollout(tool.version),))
+    record = family.record if family else ToolRecord(name, rollouts=(Rollout(tool.version),))
     earlier = record.declared.get(tool.version)
     if earlier not in (None, definition):  # an approval that waits is bound to what the version does
         raise Conflict(f'"{name}" has a version "{tool.version}", which cannot change. Give a new `version`.')
@@ -43,7 +43,7 @@ def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> P
     return Proposal(replace(record, declared=declared), earlier, definition, tool)
 
 
-def switch(family: Family, enabled: bool) -> Proposal:
+def switch(family: ToolVersions, enabled: bool) -> Proposal:
     if enabled:
         _require_on(family.original(None))
     record = family.record
@@ -52,7 +52,7 @@ def switch(family: Family, enabled: bool) -> Proposal:
     )
 
 
-def describe(family: Family, version: str | None, description: str | None) -> Proposal:
+def describe(family: ToolVersions, version: str | None, description: str | None) -> Proposal:
     """With no description, back to the original."""
     original, record = family.original(version), family.record
     edits = {key: edit for key, edit in record.edits.items() if key in family.versions}
@@ -68,7 +68,7 @@ def describe(family: Family, version: str | None, description: str | None) -> Pr
     return Proposal(replace(record, edits=edits), before, after)
 
 
-def release(family: Family, version: str, percent: float, now: float) -> Proposal:
+def release(family: ToolVersions, version: str, percent: float, now: float) -> Proposal:
     if not 0 < percent <= 100:
         raise ReachError("The share is a percentage above 0 and up to 100. To end a release, roll it back.")
     _require_on(family.original(version))
@@ -77,7 +77,7 @@ def release(family: Family, version: str, percent: float, now: float) -> Proposa
     return _roll(family, replace(family.rollout, candidate=version, percent=percent), now)
 
 
-def promote(family: Family, version: str | None, now: float) -> Proposal:
+def promote(family: ToolVersions, version: str | None, now: float) -> Proposal:
     current = family.rollout
     version = version or current.candidate
     if version is None:
@@ -88,7 +88,7 @@ def promote(family: Family, version: str | None, now: float) -> Proposal:
     return _roll(family, Rollout(version, earlier=(*current.earlier, current.stable)), now)
 
 
-def roll_back(family: Family, now: float) -> Proposal:
+def roll_back(family: ToolVersions, now: float) -> Proposal:
     current = family.rollout
     if current.candidate:
         return _roll(family, replace(current, candidate=None, percent=0), now)
@@ -97,7 +97,7 @@ def roll_back(family: Family, now: float) -> Proposal:
     return _roll(family, Rollout(current.earlier[-1], earlier=current.earlier[:-1]), now)
 
 
-def _roll(family: Family, rollout: Rollout, now: float) -> Proposal:
+def _roll(family: ToolVersions, rollout: Rollout, now: float) -> Proposal:
     earlier = family.record.rollouts or (family.rollout,)
     record = replace(family.record, rollouts=(*earlier, replace(rollout, since=now)))
     return Proposal(record, _traffic(earlier[-1]), _traffic(rollout))

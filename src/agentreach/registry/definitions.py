@@ -13,7 +13,7 @@ from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
 from agentreach.toolkit.tools import DEFAULT_RETRIES, Risk
 
-MOST_DESCRIPTION_CHARACTERS = 10_000
+MAX_DESCRIPTION_CHARACTERS = 10_000
 
 Label = Annotated[str, Field(max_length=256, pattern=r"^[^\s\p{C}](?:[^\p{C}]*[^\s\p{C}])?$")]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
@@ -37,7 +37,7 @@ class HttpDefinition(BaseModel):
     # These are fields of `Tool`.
     name: Label
     version: Label = Field("1", coerce_numbers_to_str=True)
-    description: str = Field(min_length=1, max_length=MOST_DESCRIPTION_CHARACTERS)
+    description: str = Field(min_length=1, max_length=MAX_DESCRIPTION_CHARACTERS)
     parameters: dict[str, Any] = {}
     returns: dict[str, Any] | None = None
     purpose: str = ""

@@ -7,7 +7,7 @@ from agentreach.connectors.common import credential_header
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError, ToolError
 from agentreach.core.validation import validated
-from agentreach.net.client import HttpClient, Reply, Request
+from agentreach.net.client import HttpClient, HttpReply, Request
 from agentreach.net.hosts import Hosts
 from agentreach.registry.definitions import HttpDefinition
 from agentreach.toolkit.context import ToolContext
@@ -88,7 +88,7 @@ class HttpTools:
         return _result(await self._client_for(definition).send(request), tool)
 
 
-def _result(reply: Reply, tool: Tool) -> Any:
+def _result(reply: HttpReply, tool: Tool) -> Any:
     if reply.next_page:  # one page of several must not pass for the whole
         return {"body": reply.body, "next_page": reply.next_page}
     if reply.body is not None:

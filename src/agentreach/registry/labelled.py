@@ -10,8 +10,8 @@ from typing import Any
 
 from agentreach.core.errors import ReachError
 
-MOST_REQUESTS = 20_000
-MOST_BYTES = 64 * 1024**2
+MAX_REQUESTS = 20_000
+MAX_BYTES = 64 * 1024**2
 
 _REQUEST_KEYS = ("request", "query", "task", "question", "请求", "问题")
 _TOOL_KEYS = ("tools", "tool", "expected", "工具")
@@ -23,9 +23,9 @@ Labelled = tuple[str, list[str]]  # a request, and the tools that it should find
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise ReachError(f"{path} is over {MOST_BYTES // 1024**2} MB. Split it.")
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise ReachError(f"{path} is over {MAX_BYTES // 1024**2} MB. Split it.")
         return content.decode(json.detect_encoding(content))
     except OSError as error:
         raise ReachError(f"Cannot read {path}: {error.strerror}.") from None

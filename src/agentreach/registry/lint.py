@@ -11,7 +11,7 @@ from agentreach.registry.links import links_of
 from agentreach.registry.registry import Registry
 from agentreach.toolkit.tools import Tool
 
-_MOST_CHARACTERS = 10_000  # read of one description
+_MAX_CHARACTERS = 10_000  # read of one description
 
 _Found = Iterator[tuple[str, str, str]]  # the rule, the problem and its fix
 
@@ -42,14 +42,14 @@ def lint(
         for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
         for finding in check
     ]
-    for family in filter(None, map(registry.families.get, places)):
+    for family in filter(None, map(registry.trees.get, places)):
         found += [Finding(family.name, family.stable.version, "overtaken", *it) for it in family.conflicts()]
     found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
     return sorted(found, key=lambda finding: places[finding.tool])
 
 
 def _words(tool: Tool, namespaces: Collection[str]) -> _Found:
-    description = tool.description[:_MOST_CHARACTERS]
+    description = tool.description[:_MAX_CHARACTERS]
     if not wording.starts_with_verb(tool.name, [*namespaces, tool.category]):
         yield "verb", "The name does not start with a verb.", "Put the action first: get_stock, or 查询库存."
     if not wording.says_when(description):
@@ -75,7 +75,7 @@ def _schemas(tool: Tool) -> _Found:
     if not tool.returns and not _returns_a_kind(tool):
         yield "returns", "It has no result schema.", "Give the function a return type, or set `returns`."
     for name, schema in _properties(tool.parameters):
-        description = str(schema.get("description", ""))[:_MOST_CHARACTERS]
+        description = str(schema.get("description", ""))[:_MAX_CHARACTERS]
         if not description.strip():
             fix = "Say what it is, with its format or unit, under `Args:` or as its `description`."
             yield "parameter", f'The parameter "{name}" has no description.', fix

@@ -35,7 +35,7 @@ class Edit(Struct, frozen=True):
     replaces: str  # the edit holds while the original is still this
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
+class ToolRecord(Struct, frozen=True, omit_defaults=True):
     """What was decided about one name. Most tools have none."""
 
     name: str
@@ -69,9 +69,9 @@ def _encoded(tool: Tool) -> bytes:
         raise ConfigError(f'Tool "{tool.name}": its contract cannot be stored as JSON: {error}') from None
 
 
-class Shelf:
+class RegistryStore:
     def __init__(self, app: str) -> None:
-        self.records = Documents(app, "tool_record", Record)
+        self.records = Documents(app, "tool_record", ToolRecord)
         self.contracts = Documents(app, "tool_contract", StoredContract)
         self._revision = Documents(app, "tool_revision", int)
         self._fingerprint = Documents(app, "tool_fingerprint", str)
@@ -84,7 +84,7 @@ class Shelf:
         """Of the code whose contracts were last stored."""
         return self._fingerprint.get(tx, "")
 
-    def put_record(self, tx: Transaction, record: Record) -> None:
+    def put_record(self, tx: Transaction, record: ToolRecord) -> None:
         self.records.put(tx, record.name, record)
         self._revision.put(tx, "", self.revision(tx) + 1)
 
@@ -108,7 +108,7 @@ class Shelf:
 
     def _keep_serving(self, tx: Transaction, name: str, known: Sequence[StoredContract], first: str) -> None:
         """A version that code adds beside another takes no traffic until someone releases it."""
-        record = self.records.get(tx, name) or Record(name)
+        record = self.records.get(tx, name) or ToolRecord(name)
         if not record.rollouts:
             stable = max(known, key=lambda stored: stored.stored_at).version if known else first
             self.put_record(tx, structs.replace(record, rollouts=(Rollout(stable),)))

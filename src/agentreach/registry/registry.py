@@ -15,12 +15,12 @@ from agentreach.core.errors import ConfigError, NotFound, did_you_mean
 from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
-from agentreach.registry.family import Family
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
-from agentreach.registry.records import Record, Shelf, fingerprint
+from agentreach.registry.records import RegistryStore, ToolRecord, fingerprint
 from agentreach.registry.settings import RegistrySettings
 from agentreach.registry.task_tools import TaskTool
+from agentreach.registry.versions import ToolVersions
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
@@ -43,12 +43,12 @@ class Registry:
         """`unavailable` names the connectors that lack tools, because their outside system is down."""
         self._unavailable = unavailable
         self._store, self._settings = store, settings
-        self.shelf = Shelf(app)
+        self.shelf = RegistryStore(app)
         self.tools: tuple[Tool, ...] = ()  # the stable version of each; a new tuple after each change
         self.revision = 0  # grows with each change
         self.stored_revision = 0
         self.builtins: list[TaskTool] = []
-        self.families: dict[str, Family] = {}  # of the names that have a record
+        self.trees: dict[str, ToolVersions] = {}  # of the names that have a record
         self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
 
@@ -65,7 +65,7 @@ class Registry:
         if code and await db.read(self.shelf.fingerprint) != mark:  # `reach tasks` opens with no tools
             await db.write(lambda tx: self.shelf.put_code(tx, code, mark, self._store.clock()))
         await self.refresh()
-        for family in self.families.values():
+        for family in self.trees.values():
             for problem, fix in family.conflicts():
                 log.warning('Tool "%s": %s %s', family.name, problem, fix)
 
@@ -73,7 +73,7 @@ class Registry:
         """These take the place of all the tools given at the start, as when a connector's have changed."""
         code = _by_name_and_version(tools, is_whole=False)
         revision, records = await self._store.db.read(self._stored)
-        self._code, self.families = code, {}
+        self._code, self.trees = code, {}
         self._load(revision, records)
         await self.open()
 
@@ -84,7 +84,7 @@ class Registry:
 
     def is_current(self, tx: Transaction, tool: Tool | None = None) -> bool:
         """Whether nothing has changed since the last refresh, and `tool`, if taken before it, is still on."""
-        family = self.families.get(tool.name) if tool else None
+        family = self.trees.get(tool.name) if tool else None
         return self.shelf.revision(tx) == self.stored_revision and not (family and family.record.disabled)
 
     async def close(self) -> None:
@@ -98,21 +98,23 @@ class Registry:
     def get(self, name: str, state: TaskState | None = None) -> Tool | None:
         """By its name or its wire name, as this task has it."""
         tool = self._by_name.get(name)
-        if tool and state and (family := self.families.get(tool.name)):
+        if tool and state and (family := self.trees.get(tool.name)):
             return family.for_task(state, self._store.clock())
         return tool
 
-    def family(self, name: str) -> Family:
+    def family(self, name: str) -> ToolVersions:
         tool = self._by_name.get(name)
         if tool is None:
             raise NotFound(_no_such_tool(name, (tool.name for tool in self.tools)))
         if isinstance(tool, TaskTool):
             raise NotFound(f'"{name}" is built in, so the registry does not manage it.')
-        return self.families.get(tool.name) or Family(Record(tool.name), self._code[tool.name], in_code=True)
+        return self.trees.get(tool.name) or ToolVersions(
+            ToolRecord(tool.name), self._code[tool.name], in_code=True
+        )
 
     def versions(self) -> dict[str, Mapping[str, Tool]]:
         """Of every name."""
-        return {**self._code, **{name: family.versions for name, family in self.families.items()}}
+        return {**self._code, **{name: family.versions for name, family in self.trees.items()}}
 
     def usable(self, principal: Principal) -> dict[str, Tool]:
         """The enabled tools that the principal's roles allow, without the built-in ones."""
@@ -145,17 +147,17 @@ class Registry:
                 ordered[stack.pop()] = None
             else:
                 opened.add(name)
-                versions = self.families[name].versions if name in self.families else self._code.get(name, {})
+                versions = self.trees[name].versions if name in self.trees else self._code.get(name, {})
                 needed = [it for tool in versions.values() for it in tool.requires if it not in opened]
                 stack += reversed(needed)
         return [name for name in ordered if name in self._by_name]
 
-    def _stored(self, tx: Transaction) -> tuple[int, list[Record]]:
+    def _stored(self, tx: Transaction) -> tuple[int, list[ToolRecord]]:
         # The revision first: a change between the two reads then costs a reload, and is not missed.
         return self.shelf.revision(tx), self.shelf.records.all(tx)
 
-    def _load(self, revision: int, records: Iterable[Record]) -> None:
-        self.families = {
+    def _load(self, revision: int, records: Iterable[ToolRecord]) -> None:
+        self.trees = {
             record.name: self._family_of(record)
             for record in records
             if record.declared or record.name in self._code
@@ -163,17 +165,17 @@ class Registry:
         self.stored_revision = revision
         self._arrange()
 
-    def _family_of(self, record: Record) -> Family:
-        known = self.families.get(record.name)
+    def _family_of(self, record: ToolRecord) -> ToolVersions:
+        known = self.trees.get(record.name)
         if known and known.record == record:
             return known
         if record.name in self._code:
-            return Family(record, self._code[record.name], in_code=True)
+            return ToolVersions(record, self._code[record.name], in_code=True)
         made = known.originals if known else {}
         originals = {
             version: made.get(version) or self._registered(it) for version, it in record.declared.items()
         }
-        return Family(record, originals, in_code=False)
+        return ToolVersions(record, originals, in_code=False)
 
     def _registered(self, definition: Mapping[str, Any]) -> Tool:
         """A stored tool whose bounds are refused must neither run without them nor stop the app."""
@@ -185,7 +187,7 @@ class Registry:
 
     def _arrange(self) -> None:
         stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}
-        stable |= {name: family.stable for name, family in self.families.items()}
+        stable |= {name: family.stable for name, family in self.trees.items()}
         if (tools := tuple(stable.values())) != self.tools:  # a new tuple makes the router index again
             self.tools = tools
         self._by_name: dict[str, Tool] = {tool.name: tool for tool in self.builtins}

@@ -16,7 +16,7 @@ from agentreach.store.overview import belongs, has_ended
 from agentreach.store.schema import calls, tasks
 from agentreach.toolkit.tools import Tool
 
-MOST_WRONG_PICKS = 50
+MAX_WRONG_PICKS = 50
 
 Versions = Mapping[str, Mapping[str, Tool]]
 
@@ -90,7 +90,7 @@ def wrong_picks(
     )
     picks: dict[int, tuple[str | None, str, str]] = {}
     for number, tool, picked, doubt in tx.each(Query(doubts)):
-        if len(picks) == MOST_WRONG_PICKS and number not in picks:
+        if len(picks) == MAX_WRONG_PICKS and number not in picks:
             break
         if tool in known and picked is None:
             picks[number] = None, tool, f"Routing did not offer {tool}, so the model had to search for it."

@@ -11,29 +11,29 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.state import TaskState
 from agentreach.core.waits import WaitKind
 from agentreach.store.database import StoreError
-from agentreach.store.ledger import Ledger, OwnershipLost
+from agentreach.store.task_writer import OwnershipLost, TaskWriter
 from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool, tool
 
-MOST_NOTE_CHARACTERS = 4000
+MAX_NOTE_CHARACTERS = 4000
 CALL_TOOL = "reach_call_tool"
 FIND_TOOLS = "find_tools"
 
 
 @dataclass(kw_only=True)
 class TaskContext(ToolContext):
-    ledger: Ledger
+    writer: TaskWriter
     scrubber: Scrubber
 
     async def note(self, name: str, text: str) -> None:
-        if len(name) + len(text) > MOST_NOTE_CHARACTERS:
-            raise ValueError(f"A note holds {MOST_NOTE_CHARACTERS:,} characters. Keep only an id or a count.")
+        if len(name) + len(text) > MAX_NOTE_CHARACTERS:
+            raise ValueError(f"A note holds {MAX_NOTE_CHARACTERS:,} characters. Keep only an id or a count.")
         if not self.stopped.is_set():
             scrubber = self.scrubber.for_holder_of(self.credential)
-            self.ledger.record(NoteKept(scrubber.json(name), scrubber.json(text)))
+            self.writer.record(NoteKept(scrubber.json(name), scrubber.json(text)))
             with suppress(StoreError, OwnershipLost):  # the write goes on, and its outcome is handed in
-                await self.ledger.flush()
-        self.notes = self.ledger.state.notes
+                await self.writer.flush()
+        self.notes = self.writer.state.notes
 
 
 @dataclass(frozen=True)

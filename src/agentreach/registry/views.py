@@ -7,8 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentreach.core.views import moment
-from agentreach.registry.family import Family
 from agentreach.registry.records import StoredContract, contract_of
+from agentreach.registry.versions import ToolVersions
 
 
 class ToolLine(Struct, frozen=True):
@@ -41,16 +41,16 @@ class ToolView(ToolLine, frozen=True):
     warnings: list[str]
 
 
-def line_of(family: Family) -> ToolLine:
+def line_of(family: ToolVersions) -> ToolLine:
     return ToolLine(**_line(family))
 
 
-def view_of(family: Family, stored: Iterable[StoredContract]) -> ToolView:
+def view_of(family: ToolVersions, stored: Iterable[StoredContract]) -> ToolView:
     warnings = [f"{problem} {fix}" for problem, fix in family.conflicts()]
     return ToolView(**_line(family), versions=list(_versions(family, stored)), warnings=warnings)
 
 
-def _line(family: Family) -> dict[str, Any]:
+def _line(family: ToolVersions) -> dict[str, Any]:
     tool = family.stable
     return {key: getattr(tool, key) for key in ToolLine.__struct_fields__ if hasattr(tool, key)} | {
         "source": "code" if family.in_code else "http",
@@ -60,7 +60,7 @@ def _line(family: Family) -> dict[str, Any]:
     }
 
 
-def _versions(family: Family, stored: Iterable[StoredContract]) -> Iterator[VersionView]:
+def _versions(family: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:
     known = {each.version: each for each in sorted(stored, key=lambda each: each.stored_at)}
     states: dict[str | None, Any] = {family.rollout.stable: "stable", family.rollout.candidate: "candidate"}
     for version in {**known, **family.versions}:

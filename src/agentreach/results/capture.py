@@ -28,7 +28,7 @@ from agentreach.toolkit.tools import Tool
 
 _BATCH_ROWS = 2000
 _MANY_ROWS = 100  # then a model is better served by their statistics
-_MOST_COLUMNS = 16_384
+_MAX_COLUMNS = 16_384
 
 
 @dataclass(slots=True)
@@ -147,8 +147,8 @@ class Capture:
         self._write(lines)
         shown_whole = self._tool.result_policy == "auto" and self._spool.size_bytes < summaries.WHOLE_BYTES
         self._statistics.add(batch, measure=not shown_whole or len(batch) == _BATCH_ROWS)
-        if len(self._statistics.columns) > _MOST_COLUMNS:
-            raise ResultError(f"its rows have over {_MOST_COLUMNS} different fields.")
+        if len(self._statistics.columns) > _MAX_COLUMNS:
+            raise ResultError(f"its rows have over {_MAX_COLUMNS} different fields.")
         if not self._sample and not shown_whole:
             self._sample = codec.as_json(codec.with_infinity_as_text(batch[: summaries.SAMPLE_ROWS]))
         if self._tool.rows_schema:
@@ -200,9 +200,9 @@ class Capture:
         """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""
         policy, size = self._tool.result_policy, self._spool.size_bytes
         if policy == "decision":
-            return size < summaries.MOST_BYTES - summaries.TABLE_BYTES
+            return size < summaries.MAX_BYTES - summaries.TABLE_BYTES
         is_records = kind != "text" and self._statistics.rows < _MANY_ROWS
-        roomy = min(self._window_tokens // 4, summaries.MOST_BYTES) if is_records else 0
+        roomy = min(self._window_tokens // 4, summaries.MAX_BYTES) if is_records else 0
         return policy == "auto" and size < max(summaries.WHOLE_BYTES, roomy)
 
     def _shown(

@@ -13,7 +13,7 @@ from agentreach.results.references import Reference
 _TEXT_CHARACTERS = 5000
 _TEXT_BYTES = 11_000
 _AROUND_MATCH = 100
-_MOST_FILE_BYTES = 256 * 1024**2
+_MAX_FILE_BYTES = 256 * 1024**2
 
 
 def page_of(result: StoredResult, reference: Reference, offset: int, limit: int, find: str) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def _page(key: str, numbered: Iterable[tuple[int, Any]], limit: int, about: dict
 
 def _text_of(result: StoredResult) -> str:
     try:
-        if result.stored.size_bytes <= _MOST_FILE_BYTES:
+        if result.stored.size_bytes <= _MAX_FILE_BYTES:
             return b"".join(result.chunks()).decode("utf-8-sig")
     except UnicodeDecodeError:
         pass

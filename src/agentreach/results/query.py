@@ -1,29 +1,42 @@
 """SQL over stored results. The engine runs in a process of its own, which a cancel or a timeout kills."""
 
 import json
+import re
 import secrets
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import date, datetime, time
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
 from agentreach.core import codec
+from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
-from agentreach.results import query_errors, query_names
-from agentreach.results.query_job import MOST_ROW_BYTES, Failure, Header, Job, Source
-from agentreach.results.query_process import Engine, Engines
+from agentreach.results import query, query_names
+from agentreach.results.query_job import MAX_ROW_BYTES, Header, QueryFailure, QueryInput, QueryJob, quoted
+from agentreach.results.query_names import without_aliases
+from agentreach.results.query_process import Engines, QueryProcess
 from agentreach.results.reading import StoredResult
 from agentreach.results.references import Reference
 from agentreach.results.statistics import Statistics
 from agentreach.toolkit.table import Table
 
+_COLUMN_CHARACTERS = 900  # for all tables together, so that the whole stays within an error's length
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+_TOO_MUCH_MEMORY = "The query needs too much memory. Filter or aggregate earlier, or select fewer columns."
+_BY_KIND = {
+    "NotOneSelect": ("read_only", "Send exactly one SELECT. A PIVOT needs its values: ON x IN ('a', 'b')."),
+    "PermissionException": ("read_only", "A query reads results only, such as r1: no file or address."),
+    "OutOfMemoryException": ("too_large", _TOO_MUCH_MEMORY),
+    "MemoryError": ("too_large", _TOO_MUCH_MEMORY),
+}
 MEMORY_BYTES = 1024**3
 
-_decode_line = msgspec.json.Decoder(list[str | None] | Header | Failure).decode
+_decode_line = msgspec.json.Decoder(list[str | None] | Header | QueryFailure).decode
 
 
 def run_query(
@@ -33,9 +46,9 @@ def run_query(
     sources, tables, not_tables = _sources(sql, found)
     aliases = query_names.aliases_for(source.types for source in sources)
     sql = query_names.with_aliases(query_names.with_tables(sql, tables), aliases)
-    job = Job(sql, sources, aliases, MEMORY_BYTES, zone)
+    job = QueryJob(sql, sources, aliases, MEMORY_BYTES, zone)
     lines = _lines(
-        engines.running(job, stopped), lambda failure: query_errors.explained(failure, aliases, not_tables)
+        engines.running(job, stopped), lambda failure: query.explained(failure, aliases, not_tables)
     )
     header: Header = next(lines)
     names = Table.distinct(query_names.without_aliases(name, aliases) for name, _ in header.columns)
@@ -45,8 +58,8 @@ def run_query(
 
 def _sources(
     sql: str, found: Mapping[str, StoredResult | str]
-) -> tuple[list[Source], dict[Reference, Reference], dict[str, str]]:
-    sources: dict[Reference, Source] = {}
+) -> tuple[list[QueryInput], dict[Reference, Reference], dict[str, str]]:
+    sources: dict[Reference, QueryInput] = {}
     tables: dict[Reference, Reference] = {}
     not_tables: dict[str, str] = {}
     values: dict[str, Any] = {}
@@ -68,30 +81,30 @@ def _sources(
     return list(sources.values()), tables, not_tables
 
 
-def _stored(table: Reference, result: StoredResult) -> Source:
+def _stored(table: Reference, result: StoredResult) -> QueryInput:
     name, types = query_names.table_name(table), result.stored.columns
     if result.path is None:
-        return Source(name, types, lines=b"".join(result.chunks()).decode())
-    return Source(name, types, str(result.path), draft=f"{result.path}.{secrets.token_hex(4)}.partial")
+        return QueryInput(name, types, lines=b"".join(result.chunks()).decode())
+    return QueryInput(name, types, str(result.path), draft=f"{result.path}.{secrets.token_hex(4)}.partial")
 
 
-def _listed(table: Reference, rows: list[dict[str, Any]]) -> Source:
+def _listed(table: Reference, rows: list[dict[str, Any]]) -> QueryInput:
     statistics = Statistics()
     statistics.add(rows, measure=False)
     types = {name: column.type for name, column in statistics.columns.items()}
-    return Source(query_names.table_name(table), types, lines=codec.encode_lines(rows).decode())
+    return QueryInput(query_names.table_name(table), types, lines=codec.encode_lines(rows).decode())
 
 
 def _lines(
-    running: AbstractContextManager[Engine], explain: Callable[[Failure], ToolError]
+    running: AbstractContextManager[QueryProcess], explain: Callable[[QueryFailure], ToolError]
 ) -> Generator[Any, None, None]:
     with running as engine:
         while (line := engine.next_line()).endswith(b"\n"):
-            if isinstance(decoded := _decode_line(line), Failure):
+            if isinstance(decoded := _decode_line(line), QueryFailure):
                 raise explain(decoded)
             yield decoded
-        if len(line) == MOST_ROW_BYTES:
-            raise query_errors.too_wide()
+        if len(line) == MAX_ROW_BYTES:
+            raise query.too_wide()
         if not engine.is_ready and (status := engine.process.wait()):  # the rows so far are not all of them
             message = f"The query was stopped (status {status}), perhaps for lack of memory. Ask for less."
             raise ToolError(message, code="query_failed")
@@ -130,3 +143,48 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "datetime": _moment(datetime.fromisoformat),
     "json": json.JSONDecoder(parse_float=_nested_number).decode,
 }
+
+
+def too_wide() -> ToolError:
+    return ToolError(f"A row is over {MAX_ROW_BYTES // 1024**2} MB. Ask for less.", code="too_large")
+
+
+def explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Mapping[str, str]) -> ToolError:
+    """`not_tables` says why each of the other handles in the query cannot be one."""
+    if failure.kind in _BY_KIND:
+        code, message = _BY_KIND[failure.kind]
+        return ToolError(message, code=code)
+    if "maximum_object_size" in failure.message:
+        return too_wide()
+    if failure.kind in ("IOException", "OSError", "FatalException"):
+        return ToolError(f"The query's cache failed: {failure.message}. Check the disk.", code="disk_error")
+    said = without_aliases(failure.message.partition("\n")[0], aliases)
+    if missing := re.search(r"Table with name (.*?) does not exist", said):
+        name = missing[1].strip('"')
+        about = not_tables.get(
+            name.lower(), f'There is no table "{clip(name, 80)}". Name a handle, as in FROM r1.'
+        )
+        return ToolError(about, code="unknown_handle")
+    room = _COLUMN_CHARACTERS // max(1, len(failure.tables))
+    tables = [_described(name, columns, aliases, said, room) for name, columns in failure.tables.items()]
+    if failure.kind == "ParserException" or aliases:
+        tables.append("Put a column's exact name in double quotes if it is odd or a keyword.")
+    return ToolError("\n".join([clip(said, 400), *tables]), code="bad_query")
+
+
+def _described(
+    table: str, columns: Mapping[str, str], aliases: Mapping[str, str], said: str, room: int
+) -> str:
+    if not columns:
+        return f"{table} has no rows, and so no columns."
+    shown = {
+        name: f"{name if _PLAIN_NAME.fullmatch(name) and name not in aliases else quoted(name)} {kind}"
+        for name, kind in columns.items()
+    }
+    if len(whole := ", ".join(shown.values())) <= room:
+        return f"{table}({whole})"
+    near = [
+        name for word in re.findall(r'"([^"]{1,80})"', said)[:2] for name in get_close_matches(word, shown)
+    ]
+    listed = clip(", ".join(shown[name] for name in dict.fromkeys([*near, *shown])), room)
+    return f"{table}({listed}) has {len(columns)} columns; DESCRIBE {table} lists all."

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-_MOST_DIGITS = 38
+_MAX_DIGITS = 38
 _EXACT_DOUBLE_DIGITS = 15
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,4})?"
@@ -93,11 +93,9 @@ def _number_type(declared: str, facts: dict[str, Any]) -> str:
     if declared != "decimal" and facts["integers"] == facts["values"]:
         if facts["bigints"] == facts["values"]:
             return "BIGINT"
-        return "HUGEINT" if facts["integer_digits"] <= _MOST_DIGITS else "BIGNUM"
+        return "HUGEINT" if facts["integer_digits"] <= _MAX_DIGITS else "BIGNUM"
     scale = max(facts["scale"], 0)
-    return (
-        f"DECIMAL({_MOST_DIGITS}, {scale})" if max(facts["whole"], 0) + scale <= _MOST_DIGITS else "VARCHAR"
-    )
+    return f"DECIMAL({_MAX_DIGITS}, {scale})" if max(facts["whole"], 0) + scale <= _MAX_DIGITS else "VARCHAR"
 
 
 def offset_of(facts: dict[str, Any]) -> str | None:

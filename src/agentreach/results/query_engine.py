@@ -16,14 +16,22 @@ import duckdb
 import msgspec
 
 from agentreach.results import query_columns
-from agentreach.results.query_job import MOST_ROW_BYTES, READY, Failure, Header, Job, Source, quoted
+from agentreach.results.query_job import (
+    MAX_ROW_BYTES,
+    READY,
+    Header,
+    QueryFailure,
+    QueryInput,
+    QueryJob,
+    quoted,
+)
 from agentreach.results.query_ordering import misordering
 
 Connection = duckdb.DuckDBPyConnection
 
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _BATCH_ROWS = 2048
-_MOST_IDLE_BYTES = 200 * 1024**2
+_MAX_IDLE_BYTES = 200 * 1024**2
 _TABLE_TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "BIGNUM"), "integer"),
     **dict.fromkeys(("UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT", "UHUGEINT"), "integer"),
@@ -41,7 +49,7 @@ _TABLE_TYPES = {
 def main() -> None:
     jobs: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_read_jobs, args=[jobs], daemon=True).start()
-    while _run(msgspec.json.decode(jobs.get(), type=Job)) and _is_small():
+    while _run(msgspec.json.decode(jobs.get(), type=QueryJob)) and _is_small():
         sys.stdout.buffer.write(READY)
         sys.stdout.buffer.flush()
     sys.stdout.buffer.flush()
@@ -54,7 +62,7 @@ def _read_jobs(jobs: SimpleQueue[bytes]) -> None:
     os._exit(1)  # the parent has gone
 
 
-def _run(job: Job) -> bool:
+def _run(job: QueryJob) -> bool:
     _limit_memory(2 * job.memory_bytes)  # the second half is for what DuckDB does not count
     tables: dict[str, dict[str, str]] = {}
     try:
@@ -65,7 +73,7 @@ def _run(job: Job) -> bool:
             _lock(db, offsets, job.zone)
             _answer(db, job, tables)
     except (duckdb.Error, MemoryError, OSError) as error:
-        _send(Failure(type(error).__name__, str(error), tables))
+        _send(QueryFailure(type(error).__name__, str(error), tables))
         return False
     return True
 
@@ -74,9 +82,7 @@ def _is_small() -> bool:
     """One that has grown would keep its memory while it idles."""
     if sys.platform != "linux":
         return False
-    return (
-        int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") < _MOST_IDLE_BYTES
-    )
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") < _MAX_IDLE_BYTES
 
 
 def _limit_memory(size_bytes: int) -> None:
@@ -88,7 +94,7 @@ def _limit_memory(size_bytes: int) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (size_bytes, size_bytes))
 
 
-def _connect(path: str, job: Job) -> Connection:
+def _connect(path: str, job: QueryJob) -> Connection:
     return duckdb.connect(
         path,
         config={
@@ -99,12 +105,12 @@ def _connect(path: str, job: Job) -> Connection:
             "python_enable_replacements": False,
             "temp_directory": "",
             "memory_limit": f"{job.memory_bytes}B",
-            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "threads": min(os.cpu_count() or 1, _MAX_THREADS),
         },
     )
 
 
-def _add(db: Connection, place: str, source: Source, job: Job, offsets: set[str]) -> dict[str, str]:
+def _add(db: Connection, place: str, source: QueryInput, job: QueryJob, offsets: set[str]) -> dict[str, str]:
     """Makes a view with the source's name, and gives its columns with their types."""
     if source.path:
         _attach_cache(db, place, source, job)
@@ -124,7 +130,7 @@ def _add(db: Connection, place: str, source: Source, job: Job, offsets: set[str]
     return {name: row[1].strip('"') for name, row in zip(source.types, described, strict=False)}
 
 
-def _attach_cache(db: Connection, place: str, source: Source, job: Job) -> None:
+def _attach_cache(db: Connection, place: str, source: QueryInput, job: QueryJob) -> None:
     cache = f"{source.path}.duckdb"
     attach = f"ATTACH {_literal(cache)} AS {place} (TYPE duckdb, READ_ONLY)"
     try:
@@ -137,11 +143,11 @@ def _attach_cache(db: Connection, place: str, source: Source, job: Job) -> None:
         db.execute(attach)
 
 
-def _load(db: Connection, place: str, source: Source) -> None:
+def _load(db: Connection, place: str, source: QueryInput) -> None:
     """Makes the table `data`, with columns c1, c2 and so on, and the table `offsets`."""
     if source.path:
         options = (
-            f"compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {MOST_ROW_BYTES}"
+            f"compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {MAX_ROW_BYTES}"
         )
         rows, given = f"read_ndjson_objects($1, {options})", _unglobbed(source.path)
     else:
@@ -171,17 +177,17 @@ def _lock(db: Connection, offsets: set[str], task_zone: str) -> None:
     db.execute("BEGIN TRANSACTION READ ONLY")
 
 
-def _answer(db: Connection, job: Job, tables: dict[str, dict[str, str]]) -> None:
+def _answer(db: Connection, job: QueryJob, tables: dict[str, dict[str, str]]) -> None:
     sql = job.sql
     if [statement.type for statement in db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
-        _send(Failure("NotOneSelect", "Send exactly one SELECT statement."))
+        _send(QueryFailure("NotOneSelect", "Send exactly one SELECT statement."))
         return
     relation = db.sql(sql)
     in_sql = {
         table: {job.aliases.get(it, it): kind for it, kind in own.items()} for table, own in tables.items()
     }
     if problem := misordering(db, sql, in_sql):
-        _send(Failure("RankedByLetters", problem, tables))
+        _send(QueryFailure("RankedByLetters", problem, tables))
         return
     types = [_table_type(str(kind)) for kind in relation.types]
     # As text, since DuckDB's Python values lose nanoseconds, months and some time zones.
@@ -201,7 +207,7 @@ def _table_type(sql_type: str) -> str:
     return "json" if sql_type.endswith("]") else _TABLE_TYPES.get(sql_type.partition("(")[0], "text")
 
 
-def _send(message: Header | Failure) -> None:
+def _send(message: Header | QueryFailure) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
     sys.stdout.buffer.flush()
 

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agentreach.core import codec
-from agentreach.results.query_job import MOST_ROW_BYTES, READY, Job
+from agentreach.results.query_job import MAX_ROW_BYTES, READY, QueryJob
 
 _SPARE_SECONDS = 60
 # Only what Python needs to start: DuckDB would show a proxy's password among its settings.
 _PASSED_VARIABLES = ("PYTHON", "PATH", "LD_", "DYLD_", "LANG", "LC_", "SYSTEMROOT")
 
 
-class Engine:
+class QueryProcess:
     def __init__(self) -> None:
         passed = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_VARIABLES)}
         self.process = subprocess.Popen(
@@ -28,7 +28,7 @@ class Engine:
         )
         self.is_ready = False  # for another job
 
-    def send(self, job: Job) -> None:
+    def send(self, job: QueryJob) -> None:
         assert self.process.stdin is not None
         self.is_ready = False
         with suppress(BrokenPipeError):  # its status will tell
@@ -38,7 +38,7 @@ class Engine:
     def next_line(self) -> bytes:
         """Without a line break if the line is too long, or the job is over."""
         assert self.process.stdout is not None
-        line = self.process.stdout.readline(MOST_ROW_BYTES)
+        line = self.process.stdout.readline(MAX_ROW_BYTES)
         self.is_ready = line == READY
         return b"" if self.is_ready else line
 
@@ -49,14 +49,14 @@ class Engine:
 
 class Engines:
     def __init__(self) -> None:
-        self._spare: Engine | None = None
+        self._spare: QueryProcess | None = None
         self._expiry: threading.Timer | None = None
         self._swapping = threading.Lock()
 
     @contextmanager
-    def running(self, job: Job, stopped: threading.Event) -> Iterator[Engine]:
+    def running(self, job: QueryJob, stopped: threading.Event) -> Iterator[QueryProcess]:
         spare, is_over = self._swap(None), threading.Event()
-        engine = spare if spare and spare.process.poll() is None else Engine()
+        engine = spare if spare and spare.process.poll() is None else QueryProcess()
         threading.Thread(target=_kill_if_stopped, args=(engine, stopped, is_over), daemon=True).start()
         try:
             engine.send(job)
@@ -73,7 +73,7 @@ class Engines:
         if spare := self._swap(None):
             spare.end()
 
-    def _swap(self, engine: Engine | None) -> Engine | None:
+    def _swap(self, engine: QueryProcess | None) -> QueryProcess | None:
         with self._swapping:
             before, self._spare = self._spare, engine
             if self._expiry:
@@ -85,7 +85,7 @@ class Engines:
             return before
 
 
-def _kill_if_stopped(engine: Engine, stopped: threading.Event, is_over: threading.Event) -> None:
+def _kill_if_stopped(engine: QueryProcess, stopped: threading.Event, is_over: threading.Event) -> None:
     while not is_over.wait(0.05):
         if stopped.is_set() and not is_over.is_set():
             engine.process.kill()

@@ -8,7 +8,7 @@ from agentreach.core.codec import clip, encode
 from agentreach.core.errors import ToolError
 
 PREVIOUS = "$REF_TO_PREV"
-MOST_COPIES = 100
+MAX_COPIES = 100
 
 _REFERENCE = re.compile(r"(\$(?:r[1-9]\d{0,8}|REF_TO_PREV))((?:\[|\.[^\s.]).{0,500})?")
 _MENTION = re.compile(r"\$(?:r\d+|REF_TO_PREV)")
@@ -56,8 +56,8 @@ def follow(reference: Reference, value: Any) -> Any:
     path = _QUOTED_OR_NAME.sub(lambda m: m[0] if m[1] or m[0].isascii() else f'"{m[0]}"', reference.path)
     try:
         compiled = jmespath.compile(path.removeprefix("."))
-        if _copies(compiled.parsed) > MOST_COPIES:
-            raise ValueError(f"it could copy a value over {MOST_COPIES} times")
+        if _copies(compiled.parsed) > MAX_COPIES:
+            raise ValueError(f"it could copy a value over {MAX_COPIES} times")
         found = compiled.search(value)
         encode(found)  # a path can also give what is no JSON, such as `&name`
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:

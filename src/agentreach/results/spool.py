@@ -12,7 +12,7 @@ from agentreach.store.files import Files
 from agentreach.toolkit.files import sync_folder
 
 ROW_BYTES = 64 * 1024
-MOST_BYTES = 4 * 1024**3
+MAX_BYTES = 4 * 1024**3
 
 
 class ResultError(Exception):
@@ -38,7 +38,7 @@ class Spool:
 
     def write(self, chunk: bytes) -> None:
         self.size_bytes += len(chunk)
-        if self.size_bytes > MOST_BYTES:
+        if self.size_bytes > MAX_BYTES:
             raise ResultError("it is over 4 GB. Ask for less.")
         self._hash.update(chunk)
         if self._file or self.size_bytes > ROW_BYTES:

@@ -23,7 +23,7 @@ _TYPE_NAMES: dict[type, str] = {
     list: "json",
     tuple: "json",
 }
-_MOST_CATEGORIES = 12
+_MAX_CATEGORIES = 12
 
 
 class Column:
@@ -60,7 +60,7 @@ class Column:
         self._extremes += (min(values), max(values))
         if self._categories is not None and self.type in ("text", "boolean"):
             self._categories.update(values)
-            if len(self._categories) > _MOST_CATEGORIES:
+            if len(self._categories) > _MAX_CATEGORIES:
                 self._categories = None
 
     def describe(self, name: str, rows: int) -> dict[str, Any]:

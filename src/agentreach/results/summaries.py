@@ -11,7 +11,7 @@ from agentreach.results.statistics import Statistics
 WHOLE_BYTES = 4096  # a smaller result is shown whole
 # These leave room for the fields around a summary within the promised 4 KB and 16 KB.
 TABLE_BYTES = 3300
-MOST_BYTES = 15_400
+MAX_BYTES = 15_400
 SAMPLE_ROWS = 5
 
 
@@ -49,8 +49,8 @@ def _table_forms(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> It
 
 
 def of_text(text: str, characters: int) -> dict[str, Any]:
-    start = text[: min(characters, MOST_BYTES)]
-    while not fits(start, MOST_BYTES - 100):
+    start = text[: min(characters, MAX_BYTES)]
+    while not fits(start, MAX_BYTES - 100):
         start = start[: len(start) * 9 // 10]
     return {"characters": len(text), "lines": text.count("\n") + (not text.endswith("\n")), "start": start}
 
@@ -69,7 +69,7 @@ def of_json(value: Any, characters: int) -> Any:
     for shape in shapes:
         form = outline(value, *shape)
         text = codec.to_text(form)
-        if len(text) <= characters + 600 and len(text.encode()) <= MOST_BYTES:
+        if len(text) <= characters + 600 and len(text.encode()) <= MAX_BYTES:
             return form
     return outline(value, 40, 0, 0)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agentreach.routing.text import name_words
+from agentreach.search.words import name_words
 from agentreach.toolkit.tools import Tool
 
 ANALYSIS, ACTION, LOOKUP = "analysis", "action", "lookup"

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agentreach.routing.embedding import Floats, Unavailable, dots, unit
-from agentreach.routing.index import Meaning, Query, Space, TextIndex
-from agentreach.routing.text import is_english, keywords, split_parts
+from agentreach.search.embedding import Floats, Unavailable, dots, unit
+from agentreach.search.index import Meaning, SearchQuery, Space, TextIndex
+from agentreach.search.words import is_english, keywords, split_parts
 
 KEPT = 5  # for each tool
 CORRECTION = 3  # a person's correction is worth this many successful calls
@@ -82,7 +82,7 @@ class Lessons:
                     if self._kept[name] is not tools.get(name)
                 }
 
-    def boost(self, query: Query) -> Floats | None:
+    def boost(self, query: SearchQuery) -> Floats | None:
         with self._changing:
             if not self._words:
                 return None

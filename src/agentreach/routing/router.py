@@ -1,21 +1,33 @@
 """Picks the few tools worth showing to the model for a request."""
 
 import asyncio
-from collections.abc import Callable, Container, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from agentreach.routing.catalogue import as_document
-from agentreach.routing.embedding import Embedders, Progress
-from agentreach.routing.index import Hit, Query, Space, TextIndex
 from agentreach.routing.intent import LOOKUP, class_of, intent_of
 from agentreach.routing.learning import Example, Kept, Lessons, keep
 from agentreach.routing.phrases import spelled_out
-from agentreach.routing.settings import RoutingSettings
-from agentreach.routing.text import MAX_CHARACTERS, is_english, split_parts
+from agentreach.search.embedding import Embedders, OnEmbedded
+from agentreach.search.index import Document, Hit, SearchQuery, Space, TextIndex
+from agentreach.search.settings import RoutingSettings
+from agentreach.search.words import MAX_CHARACTERS, is_english, name_words, split_parts
 from agentreach.toolkit.tools import Tool
 
+MAX_DESCRIPTION = 4000
+MAX_SCHEMAS = 200  # of one tool's parameters, at any depth
+
+# "Not for stock levels" would draw exactly the requests that it warns off.
+_WHEN_NOT = re.compile(
+    r"(?:^|(?<=[.;。；，\n])) {0,8}"
+    r"(?:(?:do not|don't|never) (?:use|call)|not for|when not to use|不要用|不用于|不适用|不适合|请?勿用)"
+    r"[^.。\n]*[.。]?",
+    re.IGNORECASE,
+)
 __all__ = ["Example", "Explanation", "Part", "Router", "Scored"]
 
 INTENT = 0.3  # enough to settle a near tie
@@ -125,7 +137,7 @@ class Router:
 
 
 class _Catalogue:
-    def __init__(self, tools: Sequence[Tool], embedders: Embedders, on_progress: Progress | None) -> None:
+    def __init__(self, tools: Sequence[Tool], embedders: Embedders, on_progress: OnEmbedded | None) -> None:
         self.tools = tools
         self.index = TextIndex([as_document(tool) for tool in tools], embedders, on_progress)
         self.lessons: dict[Space | None, Lessons] = {}
@@ -139,7 +151,7 @@ class _Catalogue:
         return self.lessons[space]
 
     def search(
-        self, texts: list[str], query: Query, lessons: Lessons, allowed: Container[str] | None, k: int
+        self, texts: list[str], query: SearchQuery, lessons: Lessons, allowed: Container[str] | None, k: int
     ) -> tuple[list[Part], list[tuple[Tool, Scored]]]:
         among = self._enabled
         if allowed is not None:
@@ -155,7 +167,7 @@ class _Catalogue:
         found = [self._scored(query, hit, parts[hit.part]) for hit in hits]
         return parts, sorted(found, key=lambda pair: -pair[1].score)
 
-    def _scored(self, query: Query, hit: Hit, part: Part) -> tuple[Tool, Scored]:
+    def _scored(self, query: SearchQuery, hit: Hit, part: Part) -> tuple[Tool, Scored]:
         tool = self.tools[hit.position]
         category = class_of(tool)
         score = hit.score + INTENT * (category == part.intent)
@@ -167,3 +179,31 @@ def _keeping(sure: list[Hit], hits: list[Hit]) -> list[Hit]:
     """The tools whose descriptions fit best keep a place, whatever others have learned."""
     by_position = {hit.position: hit for hit in sure} | {hit.position: hit for hit in hits}
     return list(by_position.values())[: len(hits)]
+
+
+def as_document(tool: Tool) -> Document:
+    names: list[str] = []
+    details = [tool.category]
+    for name, schema in islice(_schemas(tool.parameters), MAX_SCHEMAS):
+        if name:
+            names.append(name_words(name))
+        details.append(str(schema.get("description", ""))[:MAX_DESCRIPTION])
+        if isinstance(values := schema.get("enum"), list):
+            details += map(str, values[:50])
+    description = _WHEN_NOT.sub("", tool.description[:MAX_DESCRIPTION])
+    return Document(name_words(tool.name), f"{description} {', '.join(names)}".strip(), " ".join(details))
+
+
+def _schemas(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each schema within, the outer ones first, with its name if it is a property."""
+    found = [("", root)]
+    for name, schema in found:
+        yield name, schema
+        for key, value in schema.items():
+            if key in ("properties", "$defs") and isinstance(value, dict):
+                inner = [(str(name) if key == "properties" else "", each) for name, each in value.items()]
+            elif key in ("items", "anyOf", "oneOf", "allOf"):
+                inner = [("", each) for each in (value if isinstance(value, list) else [value])]
+            else:
+                continue
+            found += [pair for pair in inner if isinstance(pair[1], dict)]

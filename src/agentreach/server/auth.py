@@ -19,13 +19,13 @@ from agentreach.server.caller import Caller
 from agentreach.server.keys import KEY_PREFIX, Keys
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
-from agentreach.store import holds
+from agentreach.store import leases
 from agentreach.store.database import Transaction
 
 ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
 
 
-class Authenticator:
+class TokenAuthenticator:
     def __init__(self, reach: Reach, oidc: OidcSettings | None) -> None:
         self._reach, store = reach, reach.runtime.store
         self._keys = Keys(store, reach.settings.app)
@@ -39,7 +39,7 @@ class Authenticator:
         self._shares_tokens = store.spans_machines and not given
         if self._shares_tokens:
             name, node = self._hold_of(self.admin_token), store.nodes.own
-            store.db.write_blocking(lambda tx: holds.put(tx, name, node))
+            store.db.write_blocking(lambda tx: leases.put(tx, name, node))
         self._oidc = None
         if oidc:
             from agentreach.server.oidc import Oidc
@@ -68,7 +68,7 @@ class Authenticator:
 
     def _is_of_a_living_server(self, token: str, tx: Transaction) -> bool:
         nodes = self._reach.runtime.store.nodes
-        return any(nodes.life(tx, node) == "alive" for node in holds.holders(tx, self._hold_of(token)))
+        return any(nodes.life(tx, node) == "alive" for node in leases.holders(tx, self._hold_of(token)))
 
     def _hold_of(self, token: str) -> str:
         return f"admin token {codec.digest([self._reach.settings.app, token])}"

@@ -7,11 +7,11 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validato
 
 from agentreach.core.errors import ReachError, did_you_mean
 from agentreach.core.principal import Origin
-from agentreach.core.sequences import MOST_STEPS
-from agentreach.dispatch.intake import MOST_NAME_CHARACTERS, TaskOptions
+from agentreach.core.sequences import MAX_STEPS
+from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, TaskOptions
 from agentreach.server.dependencies import service_of
 
-Name = Annotated[str, Field(min_length=1, max_length=MOST_NAME_CHARACTERS)]
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 Count = Annotated[int, Field(gt=0, lt=2**53)]
 
 # Described by hand: as a FastAPI parameter, one header takes a fifth of this layer's time for a call.
@@ -21,7 +21,7 @@ TAKES_KEY = {
             "name": "Idempotency-Key",
             "in": "header",
             "description": "The same request with the same key starts no second task.",
-            "schema": {"type": "string", "maxLength": MOST_NAME_CHARACTERS},
+            "schema": {"type": "string", "maxLength": MAX_NAME_CHARACTERS},
         }
     ]
 }
@@ -102,7 +102,7 @@ class NewStep(Body):
 
 
 class NewSequence(Options):
-    steps: list[NewStep] = Field(min_length=1, max_length=MOST_STEPS)
+    steps: list[NewStep] = Field(min_length=1, max_length=MAX_STEPS)
 
 
 class SequenceRun(Options):

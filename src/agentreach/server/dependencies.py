@@ -5,7 +5,7 @@
     @router.post("/agent/tools/{name}/disable")
     async def disable(name: str, reach: TheReach, who: Admin) -> Response: ...
 
-`Reader`, `Runner`, `Settler` and `Admin` give the caller's Principal once its token is found to
+`Reader`, `Runner`, `SettlingCaller` and `Admin` give the caller's Principal once its token is found to
 have that scope. What its roles allow is for the route, or the library, to check.
 """
 
@@ -53,7 +53,7 @@ TheReach = Annotated[Reach, Depends(get_reach)]
 TheCaller = Annotated[Caller, Depends(get_caller)]
 Reader = Annotated[Principal, Depends(RequiredScope("read"))]
 Runner = Annotated[Principal, Depends(RequiredScope("run"))]
-Settler = Annotated[Principal, Depends(RequiredScope("settle"))]
+SettlingCaller = Annotated[Principal, Depends(RequiredScope("settle"))]
 Admin = Annotated[Principal, Depends(RequiredScope("admin"))]
 
 

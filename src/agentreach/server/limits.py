@@ -11,7 +11,7 @@ from starlette.types import Receive
 from agentreach.core.codec import is_deeper
 from agentreach.server.responses import Refusal, retry_after
 
-MOST_NESTING = 100
+MAX_NESTING = 100
 
 
 class Allowances:
@@ -58,6 +58,6 @@ async def read_body(receive: Receive, declared_length: str | None, most_bytes: i
         raise Refusal(
             413, "too_large", f"The body is over {most_bytes:,} bytes. Pass large data as a file or a handle."
         )
-    if is_deeper(body, MOST_NESTING):
-        raise Refusal(400, "too_deep", f"The JSON is nested over {MOST_NESTING} levels deep. Flatten it.")
+    if is_deeper(body, MAX_NESTING):
+        raise Refusal(400, "too_deep", f"The JSON is nested over {MAX_NESTING} levels deep. Flatten it.")
     return bytes(body)

@@ -7,15 +7,15 @@ from typing import Any
 from agentreach.core.errors import ReachError
 from agentreach.core.validation import validated
 from agentreach.reach import Reach
-from agentreach.server.auth import Authenticator
-from agentreach.server.mcp_door import McpDoor
+from agentreach.server.auth import TokenAuthenticator
+from agentreach.server.mcp.route import McpDoor
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import ServerSettings
 from agentreach.telemetry.metrics import Metrics
 
 
 class Service:
-    authenticator: Authenticator
+    authenticator: TokenAuthenticator
     metrics: Metrics
 
     def __init__(self, reach: Reach, queues: Sequence[str] = (), **overrides: Any) -> None:
@@ -31,7 +31,7 @@ class Service:
         async with AsyncExitStack() as stack:
             if not _is_open(reach):
                 await stack.enter_async_context(reach)
-            self.authenticator = Authenticator(reach, settings.oidc)
+            self.authenticator = TokenAuthenticator(reach, settings.oidc)
             if settings.webhooks:  # a keyword of `mount` wins over the config
                 reach.runtime.webhooks.configure(settings.webhooks)
             self.metrics = Metrics(reach.runtime)

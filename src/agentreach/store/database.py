@@ -17,11 +17,11 @@ from typing import Any, Protocol, TypeVar
 from sqlalchemy import ClauseElement, Dialect
 
 from agentreach.core.errors import ReachError
-from agentreach.store.news import News
+from agentreach.store.pubsub import PubSub
 
 T = TypeVar("T")
 
-_MOST_JOBS_AT_ONCE = 256
+_MAX_JOBS_AT_ONCE = 256
 _RETRY_SECONDS = 1
 _CLOSED = "The store is closed. Use Reach inside its `async with` block."
 
@@ -61,7 +61,7 @@ class Query:
 class Transaction(ABC):
     def __init__(self) -> None:
         self.has_written = False
-        self.news: list[tuple[str, Any]] = []
+        self.pubsub: list[tuple[str, Any]] = []
         self.heads: dict[str, Row] = {}  # of tasks, locked and fetched ahead of their first use
 
     @abstractmethod
@@ -88,7 +88,7 @@ class Transaction(ABC):
 
     def tell(self, topic: str, item: Any = None) -> None:
         """Once this is committed."""
-        self.news.append((topic, item))
+        self.pubsub.append((topic, item))
 
     # A database with one writer at a time needs no locks, and its table of tasks is its queue.
 
@@ -101,7 +101,7 @@ class Transaction(ABC):
 
 
 @dataclass(slots=True)
-class Job:
+class Work:
     work: Callable[[Transaction], Any]
     done: "asyncio.Future[Any]"
     task_id: str | None = None
@@ -109,7 +109,7 @@ class Job:
     synced: bool = True
     result: Any = None
     error: Exception | None = None
-    news: list[tuple[str, Any]] = field(default_factory=list)
+    pubsub: list[tuple[str, Any]] = field(default_factory=list)
 
 
 class Database(ABC):
@@ -117,7 +117,7 @@ class Database(ABC):
 
     place: str  # for messages, so it holds no password
     password = ""
-    news: News
+    pubsub: PubSub
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -185,7 +185,7 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    def _submit(self, job: Job) -> "asyncio.Future[Any]": ...
+    def _submit(self, job: Work) -> "asyncio.Future[Any]": ...
 
     def _job(
         self,
@@ -193,9 +193,9 @@ class Database(ABC):
         task_id: str | None = None,
         lock: str | None = None,
         synced: bool = True,
-    ) -> Job:
+    ) -> Work:
         self._check_open()
-        return Job(work, self._loop.create_future(), task_id, lock, synced)
+        return Work(work, self._loop.create_future(), task_id, lock, synced)
 
     def _replaced(self) -> StoreReplaced:
         error = StoreReplaced(
@@ -212,22 +212,22 @@ class Database(ABC):
             raise StoreError(_CLOSED)
 
 
-class Lane:
+class CommitBatcher:
     """Runs jobs in a thread, one batch at a time. Those that arrive meanwhile make up the next."""
 
     def __init__(
         self,
-        news: News,
-        run: Callable[[list[Job]], None],
-        run_in_place: Callable[[list[Job]], bool] = lambda batch: False,
+        pubsub: PubSub,
+        run: Callable[[list[Work]], None],
+        run_in_place: Callable[[list[Work]], bool] = lambda batch: False,
     ) -> None:
-        self._news, self._run, self._run_in_place = news, run, run_in_place
+        self._pubsub, self._run, self._run_in_place = pubsub, run, run_in_place
         self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
-        self._jobs: list[Job] = []
+        self._jobs: list[Work] = []
         self._is_idle, self._is_closed = True, False
         self._last_task_id: str | None = None
 
-    def add(self, job: Job) -> "asyncio.Future[Any]":
+    def add(self, job: Work) -> "asyncio.Future[Any]":
         if self._is_closed:
             raise StoreError(_CLOSED)
         # Two in a row from one task: no other is under way that could share the batch.
@@ -245,7 +245,7 @@ class Lane:
         self._thread.shutdown()
 
     def _next(self) -> None:
-        batch, self._jobs = self._jobs[:_MOST_JOBS_AT_ONCE], self._jobs[_MOST_JOBS_AT_ONCE:]
+        batch, self._jobs = self._jobs[:_MAX_JOBS_AT_ONCE], self._jobs[_MAX_JOBS_AT_ONCE:]
         try:
             if self._run_in_place(batch):
                 self._deliver(batch)
@@ -256,11 +256,11 @@ class Lane:
             self._deliver(batch, error)
             raise
 
-    def _deliver(self, batch: list[Job], fault: BaseException | None = None) -> None:
+    def _deliver(self, batch: list[Work], fault: BaseException | None = None) -> None:
         for job in batch:
             error = StoreError(f"A commit was cut short by {fault!r}.") if fault else job.error
-            for topic, item in () if error else job.news:
-                self._news.tell(topic, item)
+            for topic, item in () if error else job.pubsub:
+                self._pubsub.publish(topic, item)
             if not job.done.done():
                 job.done.set_exception(error) if error else job.done.set_result(job.result)
         self._is_idle = not self._jobs
@@ -268,15 +268,15 @@ class Lane:
             self._loop.call_soon(self._next)
 
 
-def run_jobs(tx: Transaction, batch: list[Job], of_the_database: type[Exception]) -> bool:
+def run_jobs(tx: Transaction, batch: list[Work], of_the_database: type[Exception]) -> bool:
     """False if a job failed half-way, so that all must be rolled back and the others run again.
 
     That is rare, so we pay for no savepoints.
     """
     for job in batch:
-        tx.has_written, tx.news = False, []
+        tx.has_written, tx.pubsub = False, []
         try:
-            job.result, job.news = job.work(tx), tx.news
+            job.result, job.pubsub = job.work(tx), tx.pubsub
         except of_the_database:
             raise
         except Exception as error:

@@ -27,8 +27,8 @@ from agentreach.core.state import TaskState, fold, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.news import DEADLINES, halts_of
 from agentreach.store.outbox import Delivery, Outbox
+from agentreach.store.pubsub import DEADLINES, halts_of
 from agentreach.store.schema import events, numbering, results, tasks, waits
 
 stored_events = StoredJson[Event](Event)

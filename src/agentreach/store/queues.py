@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, func, select, update
 
-from agentreach.store import holds
+from agentreach.store import leases
 from agentreach.store.database import Query, Transaction
 from agentreach.store.nodes import Nodes
 from agentreach.store.schema import tasks
@@ -58,16 +58,16 @@ def backlogs(tx: Transaction, app: str, nodes: Nodes) -> dict[str, Backlog]:
 
 
 def workers(tx: Transaction, app: str, queue: str, nodes: Nodes) -> list[str]:
-    return [node for node in holds.holders(tx, _workers_of(app, queue)) if nodes.life(tx, node) == "alive"]
+    return [node for node in leases.holders(tx, _workers_of(app, queue)) if nodes.life(tx, node) == "alive"]
 
 
 def enlist(tx: Transaction, app: str, queues: Iterable[str], nodes: Nodes) -> None:
     """Say that this node works on the queues, and strike off those that are gone."""
     for name in (_workers_of(app, queue) for queue in queues):
-        for node in holds.holders(tx, name):
+        for node in leases.holders(tx, name):
             if nodes.life(tx, node) == "gone":
-                holds.drop(tx, name, node)
-        holds.put(tx, name, nodes.own, node=nodes.own)
+                leases.drop(tx, name, node)
+        leases.put(tx, name, nodes.own, node=nodes.own)
 
 
 def _workers_of(app: str, queue: str) -> str:

@@ -34,7 +34,7 @@ from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal
 from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.holds import attempts_of
+from agentreach.store.leases import attempts_of
 from agentreach.store.nodes import is_locked
 from agentreach.store.schema import cache, documents, events, holds, results, task_totals, tasks
 from agentreach.store.schema import calls as call_index

@@ -168,7 +168,7 @@ documents = Table(
     Column("body", Text, nullable=False),
 )
 
-# See holds.py.
+# See leases.py.
 holds = Table(
     "holds",
     metadata,

@@ -16,18 +16,18 @@ from typing import Any
 from sqlalchemy.dialects import sqlite
 
 from agentreach.store.database import (
+    CommitBatcher,
     Database,
-    Job,
-    Lane,
     Query,
     Row,
     StoreError,
     StoreReplaced,
     T,
     Transaction,
+    Work,
     run_jobs,
 )
-from agentreach.store.news import News
+from agentreach.store.pubsub import PubSub
 
 DIALECT = sqlite.dialect(paramstyle="named")
 QUICK_REWRITE_BYTES = 256 * 1024**2
@@ -63,9 +63,9 @@ class SqliteTransaction(Transaction):
 class SqliteDatabase(Database):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.path, self.place, self.news = path, str(path), News()
+        self.path, self.place, self.pubsub = path, str(path), PubSub()
         self._reader, self._writer = SqliteTransaction(connect(path)), connect(path, busy_seconds=0)
-        self._lane = Lane(self.news, self._commit_patiently, self._commit_if_quick)
+        self._lane = CommitBatcher(self.pubsub, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
         self._is_synced = True
         self._files = (path, Path(f"{path}-wal"))  # the log stays for as long as we are connected
@@ -111,7 +111,7 @@ class SqliteDatabase(Database):
         self._reader._connection.close()
         self._writer.close()
 
-    def _submit(self, job: Job) -> "asyncio.Future[Any]":
+    def _submit(self, job: Work) -> "asyncio.Future[Any]":
         return self._lane.add(job)
 
     def _run_alone(self, work: Callable[[Transaction], T], begin: str) -> T:
@@ -121,20 +121,20 @@ class SqliteDatabase(Database):
                 result = work(tx)
         except sqlite3.Error as error:
             raise self._failure(error) from error
-        for topic, item in tx.news:
+        for topic, item in tx.pubsub:
             with suppress(RuntimeError):  # the loop is gone
-                self._loop.call_soon_threadsafe(self.news.tell, topic, item)
+                self._loop.call_soon_threadsafe(self.pubsub.publish, topic, item)
         return result
 
-    def _commit_if_quick(self, batch: list[Job]) -> bool:
+    def _commit_if_quick(self, batch: list[Work]) -> bool:
         return self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit(batch, may_wait=False)
 
-    def _commit_patiently(self, batch: list[Job]) -> None:
+    def _commit_patiently(self, batch: list[Work]) -> None:
         self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
         self._commit(batch, may_wait=True)
         self._writer.execute("PRAGMA busy_timeout=0")
 
-    def _commit(self, batch: list[Job], may_wait: bool) -> bool:
+    def _commit(self, batch: list[Work], may_wait: bool) -> bool:
         """False if nothing was done, because another connection is writing."""
         try:
             self._check_in_place()
@@ -181,7 +181,7 @@ def _identities(paths: Iterable[Path]) -> list[tuple[int, int] | None]:
     return found
 
 
-def _run_together(connection: sqlite3.Connection, batch: list[Job]) -> float | None:
+def _run_together(connection: sqlite3.Connection, batch: list[Work]) -> float | None:
     """How long the commit took, or None if all was rolled back."""
     connection.execute("BEGIN IMMEDIATE")
     if not run_jobs(SqliteTransaction(connection), batch, sqlite3.OperationalError):

@@ -14,7 +14,7 @@ from agentreach.core.state import TaskState
 from agentreach.store import journal, migrate
 from agentreach.store.database import Database, Transaction
 from agentreach.store.files import Files
-from agentreach.store.holds import Holds
+from agentreach.store.leases import Leases
 from agentreach.store.nodes import LocalNodes, Nodes
 from agentreach.store.queues import DEFAULT_QUEUE_SIZE
 from agentreach.store.sqlite import SqliteDatabase
@@ -37,7 +37,7 @@ class Store:
         self.watchers: list[Watcher] = []
         self.queues = {DEFAULT_QUEUE}  # those that this node works on
         self.queue_size = DEFAULT_QUEUE_SIZE  # how many tasks may wait in each queue
-        self.stragglers: set[tuple[str, str]] = (
+        self.late_results: set[tuple[str, str]] = (
             set()
         )  # tasks and calls whose writes outlive their timeouts here
         self._temporary = (
@@ -49,7 +49,7 @@ class Store:
             self._open_sqlite(
                 Path(self._temporary.name, "reach.db") if self._temporary else file_of(url, folder)
             )
-        self.news, self.holds = self.db.news, Holds(self.db, self.nodes, clock)
+        self.pubsub, self.holds = self.db.pubsub, Leases(self.db, self.nodes, clock)
         self.scratch_root = self.folder / "scratch"
 
     def _open_sqlite(self, path: Path) -> None:
@@ -105,8 +105,8 @@ class Store:
         def look(tx: Transaction) -> bool:
             return any(journal.head(tx, state.id)["seq"] != state.seq for state in states if state.is_open)
 
-        with self.news.alarm(*(state.id for state in states)) as alarm:
-            return await self.db.read(look) or (await alarm.wait(seconds) and await self.db.read(look))
+        with self.pubsub.waiter(*(state.id for state in states)) as waiter:
+            return await self.db.read(look) or (await waiter.wait(seconds) and await self.db.read(look))
 
     async def amend(
         self, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None

@@ -20,7 +20,7 @@ from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.telemetry.calls import call_ended_by, tool_label
 
-_MOST_TASKS = 20_000  # we never hear the end of one that another process finishes
+_MAX_TASKS = 20_000  # we never hear the end of one that another process finishes
 _FINISH_REASONS = {"done": "stop", "length": "length", "refusal": "content_filter"}
 # The conventions' names for providers, where they differ from our prefixes.
 _PROVIDERS = {
@@ -59,7 +59,7 @@ class Spans:
             del self._tasks[state.id]
 
     def _meet(self, state: TaskState) -> _Task:
-        if len(self._tasks) >= _MOST_TASKS:
+        if len(self._tasks) >= _MAX_TASKS:
             del self._tasks[next(iter(self._tasks))]
         parent = self._tasks.get(state.started.parent or "")
         above = (

@@ -13,8 +13,8 @@ from msgspec import Meta, Struct
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 
-MOST_IN_A_BATCH = 1000
-MOST_NESTING = 100
+MAX_IN_A_BATCH = 1000
+MAX_NESTING = 100
 
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 
@@ -35,11 +35,11 @@ class CloudEvent(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def __post_init__(self) -> None:
         """Data at the very edge of the parser's depth could be stored and not read, and block its queue."""
         level = [self.data]
-        for _ in range(MOST_NESTING + 1):
+        for _ in range(MAX_NESTING + 1):
             if not (nested := [it for it in level if isinstance(it, dict | list)]):
                 return
             level = [item for it in nested for item in (it.values() if isinstance(it, dict) else it)]
-        raise ValueError(f"its data is nested over {MOST_NESTING} levels deep. Flatten it.")
+        raise ValueError(f"its data is nested over {MAX_NESTING} levels deep. Flatten it.")
 
     @property
     def identity(self) -> list[str]:
@@ -56,8 +56,8 @@ def parse_event(given: Any) -> CloudEvent:
 
 
 def parse_batch(given: list[Any]) -> list[CloudEvent]:
-    if len(given) > MOST_IN_A_BATCH:
-        raise ReachError(f"A batch holds up to {MOST_IN_A_BATCH:,} events. Split it.")
+    if len(given) > MAX_IN_A_BATCH:
+        raise ReachError(f"A batch holds up to {MAX_IN_A_BATCH:,} events. Split it.")
     try:
         return msgspec.convert(given, list[CloudEvent])
     except msgspec.ValidationError as error:

@@ -11,7 +11,7 @@ from agentreach.core.zones import checked_zone, host_zone
 from agentreach.toolkit.tools import parse_rate
 
 
-class Work(BaseModel):
+class TriggerTask(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     task: str | None = Field(None, min_length=1, max_length=100_000)
@@ -33,7 +33,7 @@ class Work(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
-class EventTrigger(Work):
+class EventTrigger(TriggerTask):
     event: str
     """The type of event, in which `*` stands for anything."""
     source: str = "*"
@@ -66,7 +66,7 @@ class EventTrigger(Work):
         return rate
 
 
-class Timing(Work):
+class Timing(TriggerTask):
     cron: str | None = Field(None, max_length=500)
     """Minute, hour, day, month and weekday."""
     at: datetime | None = None

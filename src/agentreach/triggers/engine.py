@@ -18,10 +18,10 @@ from agentreach.core.validation import validated
 from agentreach.execution.invocation import Services
 from agentreach.policy import access
 from agentreach.policy.grants import Grants
-from agentreach.store.news import TRIGGERS
+from agentreach.store.pubsub import TRIGGERS
 from agentreach.triggers.definitions import EventTrigger, Timing, in_zone
-from agentreach.triggers.launching import Actor, Launcher
-from agentreach.triggers.observers import Observer, Observers
+from agentreach.triggers.event_triggers import EventListener, EventTriggers
+from agentreach.triggers.launcher import Actor, Launcher
 from agentreach.triggers.schedules import Schedules
 
 log = logging.getLogger("agentreach")
@@ -68,7 +68,7 @@ class Triggers:
         launcher: Launcher,
         timezone: str | None,
     ) -> None:
-        observers, timed = {}, {}
+        event_triggers, timed = {}, {}
         for name, principal in principals_of(tables).items():
             where = f"triggers.{name}"
             if "/" in name:
@@ -79,11 +79,11 @@ class Triggers:
             actor = Actor(name, principal)
             if "event" in keys:
                 trigger = validated(EventTrigger, keys, where)
-                observers[name] = Observer(trigger, actor, services.store, services.app, launcher)
+                event_triggers[name] = EventListener(trigger, actor, services.store, services.app, launcher)
             else:
                 timed[name] = validated(Timing, in_zone(keys, timezone), where), actor
-        self._news = services.store.news
-        self.observers = Observers(observers)
+        self._pubsub = services.store.pubsub
+        self.event_triggers = EventTriggers(event_triggers)
         self.schedules = Schedules(services, grants, launcher, timed, timezone)
         self._not_before: dict[str, float] = {}
         self._running: asyncio.Task[None] | None = None
@@ -99,7 +99,7 @@ class Triggers:
         """Returns how long until there may be more."""
         held_for = await asyncio.gather(
             *[self._try(name, partial(self.schedules.start, name)) for name in await self.schedules.due()],
-            *[self._try(name, observer.release) for name, observer in self.observers.by_name.items()],
+            *[self._try(name, observer.release) for name, observer in self.event_triggers.by_name.items()],
         )
         return min([self.schedules.due_in(skipping=self._not_before), *held_for])
 
@@ -108,7 +108,7 @@ class Triggers:
         own = access.only_own(principal)
         return [
             Trigger(name, "event", it.trigger.described(), it.actor.principal.id)
-            for name, it in self.observers.by_name.items()
+            for name, it in self.event_triggers.by_name.items()
             if own in (None, it.actor.principal.id)
         ] + [
             Trigger(it.name, "schedule", it.timing, it.principal, next(iter(it.next_runs), None))
@@ -116,13 +116,13 @@ class Triggers:
         ]
 
     async def _run(self) -> None:
-        with self._news.alarm(TRIGGERS) as alarm:
+        with self._pubsub.waiter(TRIGGERS) as waiter:
             while True:
                 try:
-                    await alarm.wait(await self.start_due())
+                    await waiter.wait(await self.start_due())
                 except Exception as error:
                     log.error("Triggers cannot run for now: %s", error)
-                    await alarm.wait()
+                    await waiter.wait()
 
     async def _try(self, name: str, start: Callable[[], Awaitable[float | None]]) -> float:
         """One trigger's trouble must not hold up the others. What it could not start stays due."""

@@ -22,14 +22,14 @@ from agentreach.policy.grants import Grants
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents
-from agentreach.store.news import TRIGGERS
+from agentreach.store.pubsub import TRIGGERS
 from agentreach.triggers.definitions import Timing, in_zone
-from agentreach.triggers.launching import Actor, Launcher
+from agentreach.triggers.launcher import Actor, Launcher
 
 log = logging.getLogger("agentreach")
 
-MOST_FOR_EACH_PRINCIPAL = 100
-MOST_PREVIEWED = 1000
+MAX_FOR_EACH_PRINCIPAL = 100
+MAX_PREVIEWED = 1000
 _ON_TIME_SECONDS = 300  # later than this, a run counts as missed
 
 
@@ -104,10 +104,10 @@ class Schedules:
                 raise Conflict(f'A schedule "{stored.name}" exists. Delete it first, or choose another name.')
             if (
                 not principal.holds(ADMIN)
-                and len(self._stored.of(tx, principal.id)) >= MOST_FOR_EACH_PRINCIPAL
+                and len(self._stored.of(tx, principal.id)) >= MAX_FOR_EACH_PRINCIPAL
             ):
                 raise ReachError(
-                    f"A principal may have {MOST_FOR_EACH_PRINCIPAL} schedules. Delete one first."
+                    f"A principal may have {MAX_FOR_EACH_PRINCIPAL} schedules. Delete one first."
                 )
             self._grants.end_leftovers(tx, stored.name)
             self._stored.put(tx, stored.name, stored, principal.id)
@@ -245,8 +245,8 @@ class Schedules:
 
 
 def preview(now: float, count: int, timing: Mapping[str, Any]) -> list[datetime]:
-    if not 0 < count <= MOST_PREVIEWED:
-        raise ReachError(f"A preview shows 1 to {MOST_PREVIEWED} runs.")
+    if not 0 < count <= MAX_PREVIEWED:
+        raise ReachError(f"A preview shows 1 to {MAX_PREVIEWED} runs.")
     work = {} if timing.get("sequence") or timing.get("task") else {"task": "-"}
     return list(islice(_checked({**timing, **work}).runs_after(now), count))
 

@@ -13,7 +13,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
         return state.started.origin == "user" and state.started.tools is None
 
     def timing_of(task: str, cron: str, at: str, timezone: str, context: TaskContext) -> dict[str, Any]:
-        timezone = timezone or context.ledger.state.started.timezone or ""  # the one that the model was told
+        timezone = timezone or context.writer.state.started.timezone or ""  # the one that the model was told
         return {"task": task, "cron": cron or None, "at": at or None, "timezone": timezone}
 
     async def preview(task: str, cron: str, at: str, timezone: str, context: TaskContext) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
         name: str, task: str, context: TaskContext, cron: str = "", at: str = "", timezone: str = ""
     ) -> Any:
         """Run a request later: on a cron (0 9 * * *) or once at a time, in a timezone (Asia/Shanghai)."""
-        if context.ledger.state.started.tools is not None:  # the scheduled task would have every tool
+        if context.writer.state.started.tools is not None:  # the scheduled task would have every tool
             raise ToolError("An agent cannot make schedules.")
         with as_tool_error():
             made = await schedules.create(

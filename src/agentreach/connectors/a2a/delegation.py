@@ -6,16 +6,25 @@ import time
 from contextlib import suppress
 from typing import Annotated, Any
 
+import msgspec
 from a2a import types
-from a2a.helpers import new_data_part
+from a2a.helpers import get_data_parts, get_message_text, get_text_parts, new_data_part
 from pydantic import Field
 
-from agentreach import ToolContext, ToolError, UnknownOutcome
+from agentreach import File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.a2a.remote import Remote
-from agentreach.connectors.a2a.results import result_of, said_in, state_of
 from agentreach.connectors.a2a.sdk import portable
+from agentreach.connectors.common import excerpt
+from agentreach.connectors.packing import file_name, packed
 
-_MOST_PAUSE_SECONDS = 2
+_UNFINISHED = "It is not done yet. check_agent_task waits for it. Do not send the request again."
+_NEXT_MOVES = {
+    "input_required": "To answer, call ask_agent with the answer as message, and with this task_id.",
+    "auth_required": "It is not done: a person must act on the agent's side. Then use check_agent_task.",
+    "submitted": _UNFINISHED,
+    "working": _UNFINISHED,
+}
+_MAX_PAUSE_SECONDS = 2
 _SEARCHED_TASKS = 20
 
 
@@ -106,7 +115,7 @@ class Delegation:
         with suppress(TimeoutError):
             while state_of(task) in ("submitted", "working") or task.status == stale:
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    await asyncio.sleep(pause := min(pause * 2, _MOST_PAUSE_SECONDS))
+                    await asyncio.sleep(pause := min(pause * 2, _MAX_PAUSE_SECONDS))
                     with suppress(ToolError):  # it has the request, so this must not say "nothing happened"
                         task = await self._get(task.id, context)
         return task
@@ -140,3 +149,47 @@ def _raise_for_failure(task: types.Task, writes: bool) -> None:
         if writes and state != "rejected":
             raise UnknownOutcome(f"{message} It may have done a part of the work.")
         raise ToolError(message, code=f"agent_{state}")
+
+
+def state_of(task: types.Task) -> str:
+    name: str = types.TaskState.Name(task.status.state)
+    return name.removeprefix("TASK_STATE_").lower()
+
+
+def said_in(task: types.Task) -> str:
+    return excerpt(get_message_text(task.status.message), 800)
+
+
+def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
+    state, groups = state_of(task), [*(it.parts for it in task.artifacts), task.status.message.parts]
+    parts = [part for group in groups for part in group]
+    data = get_data_parts(parts)
+    standing = {
+        "state": state,
+        "next": _NEXT_MOVES.get(state),
+        "task_id": task.id,
+        "context_id": task.context_id,
+    }
+    content = {
+        # An artifact that was streamed has a part for each piece of its text.
+        "text": "\n".join(filter(None, ("".join(get_text_parts(group)) for group in groups))),
+        "data": data[0] if len(data) == 1 else data,
+        "links": [part.url for part in parts if part.HasField("url")],  # fetching is another tool's business
+    }
+    if files := [part for part in parts if part.HasField("raw")]:
+        return _with_files(files, _filled(standing), _filled(content), context)
+    return _filled(standing | content)
+
+
+def _with_files(
+    files: list[types.Part], standing: dict[str, Any], content: dict[str, Any], context: ToolContext
+) -> File:
+    text = content.get("text", "") if content.keys() <= {"text"} else msgspec.json.encode(content).decode()
+    named = [(file_name(part.filename, part.media_type), part.raw) for part in files]
+    file = packed(named, text, context.scratch() / f".a2a-{context.call_id}")
+    file.facts = standing | (file.facts or {})
+    return file
+
+
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}

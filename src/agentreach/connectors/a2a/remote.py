@@ -20,7 +20,7 @@ from agentreach.net.hosts import Hosts
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
 _CARD_SECONDS = 15
-_MOST_DESCRIPTION_CHARACTERS = 4000
+_MAX_DESCRIPTION_CHARACTERS = 4000
 _PASSED_HEADERS = ("content-type", "a2a-version")
 # An agent gives these before it starts on a message.
 _REFUSALS = (
@@ -53,7 +53,7 @@ class Remote:
                 card = await client.get_extended_agent_card(types.GetExtendedAgentCardRequest())
         skills = [it for it in card.skills if it.description != card.description]
         lines = [f"{card.name}: {card.description}", *(f"- {it.name}: {it.description}" for it in skills)]
-        return excerpt("\n".join(lines), _MOST_DESCRIPTION_CHARACTERS)
+        return excerpt("\n".join(lines), _MAX_DESCRIPTION_CHARACTERS)
 
     @asynccontextmanager
     async def client(self, credential: str | None, *, writes: bool = False) -> AsyncIterator[Client]:

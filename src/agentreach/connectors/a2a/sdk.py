@@ -8,8 +8,8 @@ import msgspec
 
 from agentreach.connectors.common import missing_extra
 
-_MOST_EXACT = 2**53
-_MOST_DEPTH = 28  # protobuf takes 100 levels, and spends three on each of an object's
+_MAX_EXACT = 2**53
+_MAX_DEPTH = 28  # protobuf takes 100 levels, and spends three on each of an object's
 
 
 def require_sdk() -> None:
@@ -19,7 +19,7 @@ def require_sdk() -> None:
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 
 
-def portable(value: Any, depth: int = _MOST_DEPTH) -> Any:
+def portable(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """JSON that protobuf keeps whole. What it would round or refuse, such as a long id, becomes text."""
     if isinstance(value, dict | list) and not depth:
         return msgspec.json.encode(value).decode()
@@ -27,4 +27,4 @@ def portable(value: Any, depth: int = _MOST_DEPTH) -> Any:
         return {key: portable(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list):
         return [portable(item, depth - 1) for item in value]
-    return str(value) if isinstance(value, int) and abs(value) > _MOST_EXACT else value
+    return str(value) if isinstance(value, int) and abs(value) > _MAX_EXACT else value

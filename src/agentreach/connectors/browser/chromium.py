@@ -11,7 +11,7 @@ from playwright.async_api import Browser, Error, Playwright, async_playwright
 
 from agentreach import ToolContext, ToolError
 from agentreach.connectors.browser.gate import Gate
-from agentreach.connectors.browser.visit import STEP_SECONDS, Visit, not_open, reason
+from agentreach.connectors.browser.session import STEP_SECONDS, BrowserSession, not_open, reason
 from agentreach.net.hosts import Hosts
 
 IDLE_SECONDS = 3600
@@ -44,12 +44,12 @@ class Chromium:
         self._gate = Gate(hosts)
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
-        self._visits: dict[tuple[str, str | None, str], Visit] = {}  # the least recently used first
+        self._visits: dict[tuple[str, str | None, str], BrowserSession] = {}  # the least recently used first
         self._changing = asyncio.Lock()
         self._sweeper: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def visit(self, context: ToolContext, *, create: bool = False) -> AsyncIterator[Visit]:
+    async def visit(self, context: ToolContext, *, create: bool = False) -> AsyncIterator[BrowserSession]:
         """The caller's own, for one call at a time. Chromium's errors become ToolError."""
         key = (context.principal.id, context.session, "" if context.session else context.task_id)
         try:
@@ -102,7 +102,7 @@ class Chromium:
             await self._playwright.stop()
         await self._gate.close()
 
-    async def _new_visit(self) -> Visit:
+    async def _new_visit(self) -> BrowserSession:
         browser = await self.start()
         if len(self._visits) >= self._max_visits:
             oldest = next((key for key, visit in self._visits.items() if not visit.users), None)
@@ -111,7 +111,7 @@ class Chromium:
             await self._visits.pop(oldest).close()
         context = await browser.new_context(accept_downloads=False, service_workers="block")
         context.set_default_timeout(STEP_SECONDS * 1000)
-        return Visit(context, self._gate)
+        return BrowserSession(context, self._gate)
 
     async def _sweep(self) -> None:
         """Nothing tells a connector that a task or a session has ended."""

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from ipaddress import ip_address
 
 from agentreach.net.client import CONNECT_SECONDS
-from agentreach.net.hosts import Hosts, Origin
+from agentreach.net.hosts import HostOrigin, Hosts
 
 _NO_LOGIN = b"\x05\x00"
 _CONNECT = b"\x05\x01\x00"
@@ -23,7 +23,7 @@ class Gate:
         self._tunnels: set[asyncio.Task[None]] = set()
 
     def admits(self, host: str, port: int) -> bool:
-        return any(origin.covers(Origin(origin.scheme, host.lower(), port)) for origin in self._origins)
+        return any(origin.covers(HostOrigin(origin.scheme, host.lower(), port)) for origin in self._origins)
 
     async def open(self) -> str:
         """Its URL."""

@@ -15,7 +15,7 @@ from agentreach.net.client import HttpClient, Request
 from agentreach.net.hosts import Hosts
 
 _THROTTLED_TRIES = 3
-_MOST_PAUSE_SECONDS = 5
+_MAX_PAUSE_SECONDS = 5
 
 
 class Robot:
@@ -35,7 +35,7 @@ class Robot:
                 return await self._post(body)
             except ToolError as error:
                 pause = 1 if error.retry_after_seconds is None else error.retry_after_seconds
-                if error.code != "rate_limited" or pause > _MOST_PAUSE_SECONDS:
+                if error.code != "rate_limited" or pause > _MAX_PAUSE_SECONDS:
                     raise
                 await asyncio.sleep(pause)
         return await self._post(body)

@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     uid: int
 
 
-class Stored(NamedTuple):
+class StoredMail(NamedTuple):
     id: str
     received: datetime
     unread: bool
@@ -43,7 +43,7 @@ class Account:
     username: str
     password: str = field(repr=False)
 
-    def search(self, folder: str, criteria: Sequence[Criterion], limit: int) -> tuple[int, list[Stored]]:
+    def search(self, folder: str, criteria: Sequence[Criterion], limit: int) -> tuple[int, list[StoredMail]]:
         """How many match, and the headers of the newest."""
         from imapclient.imapclient import _literal
 
@@ -58,7 +58,7 @@ class Account:
             uids = sorted(client.search(words, None if is_ascii else "UTF-8"), reverse=True)
             return len(uids), _fetch(client, folder, validity, uids[:limit], "HEADER")
 
-    def after(self, folder: str, mark: Mark | None, limit: int) -> tuple[Mark, list[Stored]]:
+    def after(self, folder: str, mark: Mark | None, limit: int) -> tuple[Mark, list[StoredMail]]:
         with self._session() as client:
             validity = _examine(client, folder)
             last = mark.uid if mark and mark.uid_validity == validity else 0
@@ -68,7 +68,7 @@ class Account:
             stored = _fetch(client, folder, validity, uids, "HEADER") if mark else []
             return Mark(validity, max(uids, default=last)), stored
 
-    def fetch(self, mail_id: str, *, whole: bool) -> Stored:
+    def fetch(self, mail_id: str, *, whole: bool) -> StoredMail:
         if not (named := _ID.fullmatch(mail_id.strip())):
             raise ToolError("That is not a mail's id. Take one from search_email.", code="param_error")
         folder, validity, uid = named[1], int(named[2]), int(named[3])
@@ -132,11 +132,11 @@ def _examine(client: Any, folder: str) -> int:
         raise ToolError(message, code="not_found") from None
 
 
-def _fetch(client: Any, folder: str, validity: int, uids: list[int], section: str) -> list[Stored]:
+def _fetch(client: Any, folder: str, validity: int, uids: list[int], section: str) -> list[StoredMail]:
     """In the order of `uids`, without those that have just been deleted."""
     found = client.fetch(uids, ["FLAGS", "INTERNALDATE", f"BODY.PEEK[{section}]"])
     return [
-        Stored(
+        StoredMail(
             f"{folder}:{validity}:{uid}",
             found[uid][b"INTERNALDATE"],
             rb"\Seen" not in found[uid][b"FLAGS"],

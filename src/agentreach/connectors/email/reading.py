@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from agentreach import File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import disk_error, excerpt
-from agentreach.connectors.email.imap import Account, Criterion, Stored
+from agentreach.connectors.email.imap import Account, Criterion, StoredMail
 
 Term = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
@@ -131,7 +131,7 @@ class Reading:
         return File(path, name, {"path": None})
 
 
-def _listed(stored: Stored) -> Listed:
+def _listed(stored: StoredMail) -> Listed:
     return Listed(
         id=stored.id,
         sender=excerpt(", ".join(stored.mail.people("From")) or stored.mail.header("From"), 300),
@@ -141,7 +141,7 @@ def _listed(stored: Stored) -> Listed:
     )
 
 
-def as_new_mail(stored: Stored) -> NewMail:
+def as_new_mail(stored: StoredMail) -> NewMail:
     return NewMail(
         **_listed(stored),
         message_id="".join(stored.mail.message_ids("Message-ID")[:1]),

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from agentreach import Connector, Table, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import HeaderName, credential_header, secret_headers, with_notes
-from agentreach.net.client import HttpClient, Reply, Request
+from agentreach.net.client import HttpClient, HttpReply, Request
 from agentreach.net.hosts import Hosts
 from agentreach.net.probing import probe
 
@@ -137,7 +137,7 @@ class HttpConnector(Connector):
 
     async def _send(
         self, method: str, url: str, context: ToolContext, own: dict[str, str], body: bytes | None = None
-    ) -> Reply:
+    ) -> HttpReply:
         headers = {name.lower(): _plain(value) for name, value in self.headers.items()}
         headers |= credential_header(self.credential_header, context.credential)
         request = Request(
@@ -173,6 +173,6 @@ def _encode(body: Body, content_type: str) -> bytes | None:
     raise ToolError(f"For {content_type}, give the body as text.", code="param_error")
 
 
-def _result(reply: Reply) -> dict[str, Any]:
+def _result(reply: HttpReply) -> dict[str, Any]:
     links = {"next_page": reply.next_page, "location": reply.headers.get("Location")}
     return {"status": reply.status, **{name: url for name, url in links.items() if url}, "body": reply.body}

@@ -13,17 +13,17 @@ from typing_extensions import TypedDict
 from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import with_notes
 from agentreach.connectors.files.folders import SharedFolders
-from agentreach.connectors.knowledge.shelf import SUFFIXES, Entry, Shelf
-from agentreach.routing.settings import RoutingSettings
+from agentreach.connectors.knowledge.passage_store import SUFFIXES, IndexedFile, PassageStore
+from agentreach.search.settings import RoutingSettings
 
 if TYPE_CHECKING:
     from agentreach.connectors.knowledge.search import Search
-    from agentreach.routing.embedding import Embedders
+    from agentreach.search.embedding import Embedders
 
 MAX_PROBLEMS = 5
 
 
-class Source(TypedDict):
+class KnowledgeSource(TypedDict):
     file: str
     place: str
     section: str
@@ -31,7 +31,7 @@ class Source(TypedDict):
 
 
 class Found(TypedDict):
-    passages: list[Source]
+    passages: list[KnowledgeSource]
     searched_by: Literal["keywords", "keywords and meaning"]
     not_searched: NotRequired[list[str]]
 
@@ -46,7 +46,7 @@ class KnowledgeConnector(Connector):
     routing: RoutingSettings = Field(default_factory=RoutingSettings)
     """The embedding keys of `[routing]`. By default the app's, unless those have a `base_url`."""
 
-    _entries: dict[Path, Entry] | None = PrivateAttr(None)
+    _entries: dict[Path, IndexedFile] | None = PrivateAttr(None)
     _search: "Search | None" = PrivateAttr(None)
     _refreshing: threading.Lock = PrivateAttr(default_factory=threading.Lock)
 
@@ -55,12 +55,12 @@ class KnowledgeConnector(Connector):
         return SharedFolders(self.folders)
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(self._folders, self.index)
+    def _shelf(self) -> PassageStore:
+        return PassageStore(self._folders, self.index)
 
     @cached_property
     def _embedders(self) -> "Embedders":
-        from agentreach.routing.embedding import Embedders
+        from agentreach.search.embedding import Embedders
 
         return Embedders(self.routing)
 
@@ -112,7 +112,8 @@ class KnowledgeConnector(Connector):
         passages, by_meaning = await search.find(question, limit) if search else ([], False)
         found = Found(
             passages=[
-                Source(file=file, place=it.place, section=it.section, text=it.text) for file, it in passages
+                KnowledgeSource(file=file, place=it.place, section=it.section, text=it.text)
+                for file, it in passages
             ],
             searched_by="keywords and meaning" if by_meaning else "keywords",
         )

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import PurePath
 
 from agentreach.connectors.knowledge.passages import Passage
-from agentreach.routing.embedding import Embedder, Embedders
-from agentreach.routing.index import Document, Query, TextIndex
-from agentreach.routing.settings import RoutingSettings
-from agentreach.routing.text import is_english, name_words, split_parts
+from agentreach.search.embedding import Embedder, Embedders
+from agentreach.search.index import Document, SearchQuery, TextIndex
+from agentreach.search.settings import RoutingSettings
+from agentreach.search.words import is_english, name_words, split_parts
 
 MEANING_SECONDS = 20  # how long a search waits for a model, or for passages to be embedded
 
@@ -38,7 +38,7 @@ class Search:
         ]
         all_english = all(is_english(it.text) for _, it in passages)
         self._index = TextIndex(self._documents, embedders if all_english else _Multilingual(embedders))
-        self._reading: set[asyncio.Task[Query]] = set()
+        self._reading: set[asyncio.Task[SearchQuery]] = set()
 
     @cached_property
     def _by_keywords(self) -> TextIndex:

@@ -10,7 +10,7 @@ import msgspec
 from agentreach.connectors.common import MB, excerpt
 
 _TIMEOUT_SECONDS = 60  # a call may have to start the server first
-_MOST_DESCRIPTION_CHARACTERS = 10_000
+_MAX_DESCRIPTION_CHARACTERS = 10_000
 _MEANING = {"title", "description", "input_schema", "output_schema", "annotations"}
 
 
@@ -39,7 +39,7 @@ def contract_of(tool: types.Tool, server: str, trusted: bool) -> dict[str, Any]:
     """Fields of a Tool. A hint that is absent, or not to be believed, takes the protocol's worst case."""
     hints = (tool.annotations if trusted else None) or types.ToolAnnotations()
     return {
-        "description": excerpt(tool.description or tool.title or tool.name, _MOST_DESCRIPTION_CHARACTERS),
+        "description": excerpt(tool.description or tool.title or tool.name, _MAX_DESCRIPTION_CHARACTERS),
         "parameters": {"type": "object", "properties": {}} | tool.input_schema,
         "returns": _outline(tool.output_schema),
         "purpose": f"Run {tool.name} on {server}.",

@@ -24,7 +24,7 @@ from agentreach.net.proxies import proxy_for
 
 REFUSALS = {401: "unauthorized", 403: "forbidden", 413: "too_large", 429: "rate_limited"}
 
-_MOST_EVENT_BYTES = 64 * MB
+_MAX_EVENT_BYTES = 64 * MB
 # A dead server's children would keep its pipes open, and its calls waiting, so they end with it.
 _WITH_ITS_GROUP = ["/bin/sh", "-c", '"$@"; kill -s TERM -- -$$ 2>/dev/null', "sh"]
 
@@ -82,14 +82,14 @@ async def http_streams(settings: ServerSettings, credential: str | None) -> Asyn
     )
     if settings.is_sse:
         async with sse_client(
-            settings.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_MOST_EVENT_BYTES
+            settings.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=_MAX_EVENT_BYTES
         ) as streams:
             yield streams
     else:
         transport = streamable_http_client(
             settings.url,
             http_client=client,
-            max_sse_event_size=_MOST_EVENT_BYTES,
+            max_sse_event_size=_MAX_EVENT_BYTES,
             keep_open_on_network_error=True,
         )
         async with client, transport as streams:

@@ -13,7 +13,7 @@ from agentreach.connectors.common import excerpt
 from agentreach.connectors.openapi.document import Document, Node, Unusable, as_dict, as_list, as_text
 from agentreach.connectors.openapi.operations import Operation, is_json
 from agentreach.connectors.openapi.shapes import Shapes
-from agentreach.net.client import Reply
+from agentreach.net.client import HttpReply
 
 _TEXT_TYPE = re.compile(r"$|text/|[^;]*(json|xml|yaml|javascript|urlencoded) *(;|$)", re.IGNORECASE)
 _TELLING_HEADER = re.compile(r"location|etag|(x-)?(total|next|page|pagination).*", re.IGNORECASE)
@@ -51,7 +51,7 @@ def promise_of(operation: Operation, document: Document, shapes: Shapes) -> Prom
     )
 
 
-def result_of(reply: Reply, operation: Operation, promise: Promise, context: ToolContext) -> Any:
+def result_of(reply: HttpReply, operation: Operation, promise: Promise, context: ToolContext) -> Any:
     if file := _file_in(reply, operation, context):
         return file
     body = reply.body
@@ -67,14 +67,14 @@ def result_of(reply: Reply, operation: Operation, promise: Promise, context: Too
     return {"status": reply.status, **{key: value for key, value in more.items() if value}, "body": body}
 
 
-def _is_whole(reply: Reply, headers: dict[str, str]) -> bool:
+def _is_whole(reply: HttpReply, headers: dict[str, str]) -> bool:
     """One page of several is no table, lest it pass for all the rows."""
     totals = [value for name, value in headers.items() if re.fullmatch(r"(x-)?total(-count)?", name)]
     has_next = reply.next_page or any(value for name, value in headers.items() if "next" in name)
     return not has_next and all(total == str(len(reply.body)) for total in totals)
 
 
-def _file_in(reply: Reply, operation: Operation, context: ToolContext) -> File | None:
+def _file_in(reply: HttpReply, operation: Operation, context: ToolContext) -> File | None:
     media_type = reply.headers.get("Content-Type", "")
     about = EmailMessage()
     with suppress(ValueError):

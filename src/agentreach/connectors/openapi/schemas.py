@@ -13,7 +13,7 @@ from agentreach.connectors.openapi.shapes import Shape, Shapes
 ROOM_BYTES = 12_000
 OUTER_ROOM_BYTES = 40_000  # for the arguments themselves and the body's own fields
 
-_MOST_DEPTH = 12
+_MAX_DEPTH = 12
 
 
 @dataclass(slots=True)
@@ -57,7 +57,7 @@ class _Writer:
             return
         children = self._shapes.children(place.shape)
         room = OUTER_ROOM_BYTES if place.depth == 1 else ROOM_BYTES
-        if place.steps > _MOST_DEPTH or self._spent + children.size > room:
+        if place.steps > _MAX_DEPTH or self._spent + children.size > room:
             self.is_cut = True
             written.pop("additionalProperties", None)
             return

@@ -16,7 +16,7 @@ import msgspec
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.openapi.document import Document, Node, Unusable, as_dict, as_list, as_text, is_set
 
-_MOST_NESTED_PARTS = 50
+_MAX_NESTED_PARTS = 50
 _DESCRIPTION_CHARACTERS = 300
 _VALUES_BYTES = 4000  # of an enum or a default
 _TYPES = {name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")} | {
@@ -84,7 +84,7 @@ class Shapes:
 
     def of(self, schema: Any, depth: int = 0) -> Shape:
         if id(schema) not in self._known:
-            if depth > _MOST_NESTED_PARTS:
+            if depth > _MAX_NESTED_PARTS:
                 return Shape()
             self._known[id(schema)] = schema, Shape()  # what a schema sees that is a part of itself
             self._known[id(schema)] = schema, self._read(as_dict(schema), depth)

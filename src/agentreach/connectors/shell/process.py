@@ -52,18 +52,18 @@ class Output:
 class Process(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
         self.stdout, self.stderr = Output(), Output()
-        self.exited, self.news, self._drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.exited, self.pubsub, self._drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         (self.stdout if fd == 1 else self.stderr).add(data)
-        self.news.set()
+        self.pubsub.set()
 
     def process_exited(self) -> None:
         self.exited.set()
-        self.news.set()
+        self.pubsub.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drained.set()

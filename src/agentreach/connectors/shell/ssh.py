@@ -86,8 +86,8 @@ class Host(BaseModel):
                 if process.exited.is_set():
                     await process.finish()
                     raise self._unreachable(process.stderr.text("utf-8"))
-                await process.news.wait()
-                process.news.clear()
+                await process.pubsub.wait()
+                process.pubsub.clear()
             process.send(script.encode())
             code = await process.finish()
         if process.stdout.drop_through(missing.encode()):

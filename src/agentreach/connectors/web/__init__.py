@@ -11,7 +11,7 @@ from agentreach import Connector, Tool, ToolError, tool
 from agentreach.connectors.common import with_notes
 from agentreach.connectors.web.fetching import Fetch, Sites
 from agentreach.connectors.web.text import read_html
-from agentreach.net.client import Reply, Request
+from agentreach.net.client import HttpReply, Request
 from agentreach.net.probing import probe
 
 Encoding = Literal["utf-8", "gb18030", "big5", "shift_jis", "euc-kr", "cp1251", "cp1252"]
@@ -65,7 +65,7 @@ class WebConnector(Connector):
         return await asyncio.to_thread(_page, reply, str(fetch.url), encoding)
 
 
-def _page(reply: Reply, url: str, encoding: str | None) -> dict[str, Any]:
+def _page(reply: HttpReply, url: str, encoding: str | None) -> dict[str, Any]:
     kind = reply.headers.get("Content-Type", "").strip().lower()
     if not (_HTML_TYPE.match(kind) or _TEXT_TYPE.match(kind)):
         raise ToolError(f"That is a file ({kind[:100]}), not a page.", code="not_text")

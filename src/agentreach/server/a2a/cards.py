@@ -11,7 +11,7 @@ from agentreach.toolkit.tools import Tool
 _NAME = "Agent-Reach"
 _DESCRIPTION = "Carries out a request with its tools, and answers with a receipt of what was done."
 _MODES = ["text/plain", "application/json"]
-_MOST_SKILLS = 100
+_MAX_SKILLS = 100
 
 
 def public_card(base_url: str) -> types.AgentCard:
@@ -20,7 +20,7 @@ def public_card(base_url: str) -> types.AgentCard:
 
 def app_card(base_url: str, tools: Iterable[Tool]) -> types.AgentCard:
     """With a skill for each of the caller's agents, and then for its other tools."""
-    listed = sorted(tools, key=lambda tool: not isinstance(tool, AgentTool))[:_MOST_SKILLS]
+    listed = sorted(tools, key=lambda tool: not isinstance(tool, AgentTool))[:_MAX_SKILLS]
     return _card(_NAME, _DESCRIPTION, f"{base_url}/a2a", [_any_request(), *map(_skill, listed)])
 
 

@@ -14,6 +14,7 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 from agentreach.core.errors import Busy, NotFound, ReachError
 from agentreach.server.a2a import listing
 from agentreach.server.a2a.history import history
+from agentreach.server.a2a.request import A2aRequest
 from agentreach.server.a2a.views import (
     ENDED,
     INLINE_BYTES,
@@ -25,7 +26,6 @@ from agentreach.server.a2a.views import (
     state_of,
     status_of,
 )
-from agentreach.server.a2a.visit import Visit
 from agentreach.server.paging import cursor_of, place_of
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.store.database import StoreError
@@ -37,7 +37,7 @@ _USUAL_PAGE_SIZE = 50
 
 
 class Handler(RequestHandler):
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: A2aRequest) -> None:
         self._visit, self._runtime = visit, visit.reach.runtime
 
     @validate_request_params
@@ -92,7 +92,7 @@ class Handler(RequestHandler):
         validate_page_size(size)
         app, owner = self._visit.reach.settings.app, self._visit.principal.id
         with self._translating():
-            before = place_of(params.page_token, listing.Place)
+            before = place_of(params.page_token, listing.ListPosition)
             places, total = await self._runtime.store.db.scan(
                 lambda tx: listing.find(tx, app, owner, params, before, size + 1)
             )

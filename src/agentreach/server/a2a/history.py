@@ -15,7 +15,7 @@ from agentreach.server.a2a.views import Family, message_of, parts_of
 _PREFIX = "a2a:"
 
 
-class Answer(Struct, frozen=True, omit_defaults=True):
+class GivenAnswer(Struct, frozen=True, omit_defaults=True):
     """What settles a question. With its id in the journal, a repeat of it cannot answer the next one."""
 
     message_id: str
@@ -28,15 +28,15 @@ def key_of(message_id: str) -> str:
     return _PREFIX + message_id
 
 
-async def answers(runtime: Runtime, family: Family) -> list[tuple[str, Answer]]:
+async def answers(runtime: Runtime, family: Family) -> list[tuple[str, GivenAnswer]]:
     """Each question that was answered, with its answer."""
     found = []
     for task, call in calls_in_order(family):
         if call.tool == "ask_user" and call.succeeded and call.intent:
             value = (await runtime.results.of_call(task.id, call)).value()
-            answer = Answer(f"{task.id}-{call.id}", data=value)  # from another door
+            answer = GivenAnswer(f"{task.id}-{call.id}", data=value)  # from another door
             with suppress(msgspec.ValidationError):
-                answer = msgspec.convert(value, Answer)
+                answer = msgspec.convert(value, GivenAnswer)
             found.append((call.intent.arguments["question"], answer))
     return found
 

@@ -14,7 +14,7 @@ from agentreach.store import journal, listing
 from agentreach.store.database import Query, Transaction
 from agentreach.store.schema import tasks
 
-Place = tuple[float, str]  # when a task last changed, and its id
+ListPosition = tuple[float, str]  # when a task last changed, and its id
 
 _STATUSES = {state: status for status, state in ENDED.items()}
 _IS_OPEN = (tasks.c.status == "running") | (tasks.c.status == "waiting")
@@ -22,12 +22,17 @@ _ALL_WAITS = 2**31
 
 
 class Found(NamedTuple):
-    places: list[Place]
+    places: list[ListPosition]
     total: int
 
 
 def find(
-    tx: Transaction, app: str, owner: str, wanted: types.ListTasksRequest, before: Place | None, limit: int
+    tx: Transaction,
+    app: str,
+    owner: str,
+    wanted: types.ListTasksRequest,
+    before: ListPosition | None,
+    limit: int,
 ) -> Found:
     conditions = _conditions(app, owner, wanted)
     ordered = select(tasks.c.updated_at, tasks.c.id).order_by(tasks.c.updated_at.desc(), tasks.c.id.desc())

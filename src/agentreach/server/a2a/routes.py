@@ -13,7 +13,7 @@ from agentreach.server.guard import AGENT_CARD
 from agentreach.server.responses import Refusal
 
 if TYPE_CHECKING:
-    from agentreach.server.a2a.door import Door
+    from agentreach.server.a2a.endpoint import A2aEndpoint
 
 router = APIRouter(include_in_schema=False)
 
@@ -35,10 +35,12 @@ async def call(request: Request) -> Response:
     return await (await _door(request)).call()
 
 
-async def _door(request: Request) -> "Door":
+async def _door(request: Request) -> "A2aEndpoint":
     try:
         require_sdk()
     except ConfigError as error:
         raise Refusal(501, "not_installed", str(error)) from None
-    door: type[Door] = (await asyncio.to_thread(import_module, "agentreach.server.a2a.door")).Door
-    return door(request)
+    endpoint: type[A2aEndpoint] = (
+        await asyncio.to_thread(import_module, "agentreach.server.a2a.endpoint")
+    ).A2aEndpoint
+    return endpoint(request)

@@ -15,7 +15,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view, timestamp
 from agentreach.core.waits import Wait
 from agentreach.results.reading import Results
-from agentreach.server.formats import media_type
+from agentreach.text.formats import media_type
 
 Family = Sequence[TaskState]  # a task, then its descendants
 State = types.TaskState

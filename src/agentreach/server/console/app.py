@@ -17,8 +17,8 @@ from agentreach.core.errors import ReachError
 from agentreach.server.auth import require_scope
 from agentreach.server.console.pages import ask, audit, entry, inbox, overview, results, routing, tasks, tools
 from agentreach.server.console.pages import triggers as triggers_and_grants
+from agentreach.server.console.request import Page, PageRequest
 from agentreach.server.console.sessions import Sessions
-from agentreach.server.console.visit import Page, Visit
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, error_response
 from agentreach.server.service import Service
@@ -29,8 +29,8 @@ _MODULES = (entry, ask, inbox, tasks, results, routing, tools, triggers_and_gran
 PAGES: list[Page] = [page for module in _MODULES for page in module.pages]
 _SECTIONS = {page.path.split("/")[1] for page in PAGES}
 
-_MOST_FIELDS = 2000
-_MOST_BYTES_OF_A_STRANGER = 64 * 1024
+_MAX_FIELDS = 2000
+_MAX_BYTES_OF_A_STRANGER = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -52,7 +52,7 @@ class Console:
         return path.removeprefix("/").partition("/")[0] in _SECTIONS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(Request(scope, receive), self._service)
+        visit = PageRequest(Request(scope, receive), self._service)
         with ExitStack() as while_open:
             try:
                 response = await self._answer(visit, while_open)
@@ -67,7 +67,7 @@ class Console:
                 response.headers.setdefault(name, value)
             await response(scope, receive, send)
 
-    async def _answer(self, visit: Visit, while_open: ExitStack) -> Response:
+    async def _answer(self, visit: PageRequest, while_open: ExitStack) -> Response:
         visit.session = await Sessions(self._service).find(visit.cookie("session"))
         if visit.session:
             while_open.enter_context(self._allowances.request(visit.who.id))
@@ -86,13 +86,13 @@ class Console:
             _note(visit, error)
             return await page.form(visit)  # again, with what was typed
 
-    async def _form(self, visit: Visit) -> dict[str, str]:
+    async def _form(self, visit: PageRequest) -> dict[str, str]:
         """Without a session, the guard's check of the Origin is what refuses another site's form."""
         request, session = visit.request, visit.session
-        most = self._service.settings.max_body_bytes if session else _MOST_BYTES_OF_A_STRANGER
+        most = self._service.settings.max_body_bytes if session else _MAX_BYTES_OF_A_STRANGER
         body = await read_body(request.receive, request.headers.get("content-length"), most)
         try:
-            pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MOST_FIELDS)
+            pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
         except ValueError:
             raise ReachError("The form cannot be read. Load its page again.") from None
         form = {name: value.replace("\r\n", "\n") for name, value in pairs}
@@ -105,7 +105,7 @@ class Console:
         return form
 
 
-def _page_for(visit: Visit) -> Page:
+def _page_for(visit: PageRequest) -> Page:
     method = "GET" if visit.request.method == "HEAD" else visit.request.method
     for page in PAGES:
         if page.method == method and (match := page.pattern.match(visit.path)):
@@ -115,7 +115,7 @@ def _page_for(visit: Visit) -> Page:
     raise Refusal(404, "no_such_route", "There is no such page.")
 
 
-def _note(visit: Visit, error: Exception) -> None:
+def _note(visit: PageRequest, error: Exception) -> None:
     """With the status and the words that the API would give."""
     answer = error_response(error)
     visit.status, visit.error = answer.status_code, codec.decode(answer.body)["message"]

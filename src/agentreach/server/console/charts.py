@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from agentreach.registry.links import Link
 
 NODE_WIDTH, NODE_HEIGHT, _GAP_ACROSS, _GAP_DOWN = 190, 34, 70, 14
-MOST_LINKS_DRAWN = 40
+MAX_LINKS_DRAWN = 40
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def groups_of(links: Iterable[Link]) -> list[list[Link]]:
 
 
 def diagram_of(group: Sequence[Link]) -> Diagram:
-    links = group[:MOST_LINKS_DRAWN]
+    links = group[:MAX_LINKS_DRAWN]
     filled: dict[int, int] = defaultdict(int)
     nodes = {}
     for name, column in _columns_of(links).items():

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Iterable
 
 from starlette.responses import Response, StreamingResponse
 
-from agentreach.server.formats import BYTES
+from agentreach.text.formats import BYTES
 
 
 def attachment(name: str, chunks: Iterable[bytes] | AsyncIterable[bytes]) -> Response:

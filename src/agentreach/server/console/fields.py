@@ -10,7 +10,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.codec import nesting
 from agentreach.core.errors import ReachError
-from agentreach.server.limits import MOST_NESTING
+from agentreach.server.limits import MAX_NESTING
 
 Kind = Literal["text", "number", "choice", "lines", "json"]
 
@@ -66,8 +66,8 @@ def arguments_from(form: Mapping[str, str], fields: list[Field], values: Mapping
 
 
 def read_json(text: str, subject: str) -> Any:
-    if nesting(text.encode()) > MOST_NESTING:
-        raise ReachError(f"`{subject}` is nested over {MOST_NESTING} levels deep. Flatten it.")
+    if nesting(text.encode()) > MAX_NESTING:
+        raise ReachError(f"`{subject}` is nested over {MAX_NESTING} levels deep. Flatten it.")
     try:
         return codec.decode(text)
     except msgspec.DecodeError as error:

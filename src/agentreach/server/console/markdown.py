@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-_MOST_CHARACTERS = 20_000  # a longer answer is shown as plain text, since parsing it would stall the server
+_MAX_CHARACTERS = 20_000  # a longer answer is shown as plain text, since parsing it would stall the server
 _UNVERIFIED = re.compile(r"\[unverified\]|【未核实】")
 
 
@@ -52,6 +52,6 @@ for _name, _rule in {"text": _text, "link_open": _link, "th_open": _cell, "td_op
 
 
 def render_answer(text: str) -> Markup:
-    if len(text) > _MOST_CHARACTERS:
+    if len(text) > _MAX_CHARACTERS:
         return Markup(f'<p class="verbatim">{_marked(text)}</p>')
     return Markup(_parser.render(text))

@@ -20,7 +20,7 @@ from agentreach.store.documents import Documents
 
 SESSION_SECONDS = 7 * 86_400
 INVITATION_SECONDS = 600
-MOST_FOR_EACH_PRINCIPAL = 50
+MAX_FOR_EACH_PRINCIPAL = 50
 
 
 class _Sealed(Struct, frozen=True):
@@ -86,7 +86,7 @@ class Sessions:
 
         def keep(tx: Transaction) -> None:
             known = sorted(documents.all(tx), key=lambda it: -it.expires_at)
-            crowded_out = [it for it in known if it.principal == principal][MOST_FOR_EACH_PRINCIPAL - 1 :]
+            crowded_out = [it for it in known if it.principal == principal][MAX_FOR_EACH_PRINCIPAL - 1 :]
             for old in crowded_out + [it for it in known if it.expires_at <= now]:
                 documents.delete(tx, old.id)
             documents.put(tx, sealed.id, sealed)

@@ -16,9 +16,9 @@ from agentreach.core import codec
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
 from agentreach.server.console.markdown import render_answer
-from agentreach.server.printable import printable
+from agentreach.text.printable import printable
 
-_MOST_CELLS = 2000
+_MAX_CELLS = 2000
 
 
 @cache
@@ -56,7 +56,7 @@ def columns(value: Any) -> list[str]:
     if not (isinstance(value, list) and all(isinstance(row, dict) for row in value)):
         return []
     names = list(dict.fromkeys(name for row in value for name in row))
-    return names if len(names) * len(value) <= _MOST_CELLS else []
+    return names if len(names) * len(value) <= _MAX_CELLS else []
 
 
 def count(number: float) -> str:

@@ -14,7 +14,7 @@ from agentreach.core.waits import Wait
 
 
 @dataclass
-class Step:
+class TimelineStep:
     """It has a call, a wait, or another event."""
 
     task: TaskState
@@ -52,7 +52,7 @@ class Timeline:
             self._pauses.append((start, max(start, end)))
         self.working_seconds = self._worked_by(self._latest)
 
-    def bar(self, step: Step) -> tuple[float, float]:
+    def bar(self, step: TimelineStep) -> tuple[float, float]:
         """Its left edge and width in percent. Waits take no room, or an hour's would hide all else."""
         left, right = (
             100 * self._worked_by(at or self._latest) / (self.working_seconds or 1)
@@ -63,24 +63,24 @@ class Timeline:
     def _worked_by(self, at: float) -> float:
         return at - self._began - sum(min(end, at) - start for start, end in self._pauses if start < at)
 
-    def _steps(self, task: TaskState, depth: int) -> Iterator[Step]:
+    def _steps(self, task: TaskState, depth: int) -> Iterator[TimelineStep]:
         steps, asides = [], defaultdict[str, list[e.Event]](list)
         for event in self._journals[task.id][: task.seq]:
             match event:
                 case e.ModelReplied() if event.prefix:  # the turn that reads a task's data has none
-                    steps.append(Step(task, depth, event.at - event.seconds, event.at, event=event))
+                    steps.append(TimelineStep(task, depth, event.at - event.seconds, event.at, event=event))
                 case e.WaitOpened(wait=wait) if wait.kind != "child":
                     settled = task.settled.get(wait.id)
                     steps.append(
-                        Step(task, depth, wait.opened_at, settled.at if settled else None, wait=wait)
+                        TimelineStep(task, depth, wait.opened_at, settled.at if settled else None, wait=wait)
                     )
                 case e.AnswerReturned() | e.HistoryCompacted() | e.CancelRequested():
-                    steps.append(Step(task, depth, event.at, None, event=event))
+                    steps.append(TimelineStep(task, depth, event.at, None, event=event))
                 case e.AttemptFailed() | e.CallDiverted() | e.CallProgressed():
                     asides[event.call_id].append(event)
         for call in task.calls.values():
             start = call.started_at or call.finished_at
-            steps.append(Step(task, depth, start, call.finished_at, call, asides=asides[call.id]))
+            steps.append(TimelineStep(task, depth, start, call.finished_at, call, asides=asides[call.id]))
         for step in sorted(steps, key=lambda step: step.start or math.inf):
             yield step
             if step.call and step.call.child in self._by_id:

@@ -31,7 +31,7 @@ async def execute_tool(body: DirectCall, request: Request, who: Runner) -> Json:
     service = service_of(request)
     runtime = service.reach.runtime
     accepted = await runtime.intake.call(body.tool, body.args, who, body.options(request))
-    state = await runtime.families.advance(accepted.task_id)
+    state = await runtime.trees.advance(accepted.task_id)
     outcome = plan_outcome(state)
     if state.ended and not outcome:
         outcome = refusal(state.ended.code, state.ended.message)

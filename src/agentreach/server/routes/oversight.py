@@ -10,7 +10,7 @@ from agentreach.core.waits import task_of
 from agentreach.server import shapes
 from agentreach.server.bodies import Cursor, Decision, Limit, NewGrant
 from agentreach.server.deciding import grant_json, grants_seen_by
-from agentreach.server.dependencies import Reader, Settler, TheReach, json_router
+from agentreach.server.dependencies import Reader, SettlingCaller, TheReach, json_router
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
@@ -27,7 +27,7 @@ async def list_waits(reach: TheReach, who: Reader, cursor: Cursor = None, limit:
 
 
 @router.post("/agent/wait/{wait_id}", responses=ok(shapes.Settled, "The task goes on in the background."))
-async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: Settler) -> Json:
+async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: SettlingCaller) -> Json:
     """A wait is settled once. After that, or after its deadline, the answer is 409."""
     await reach.settle(wait_id, body.decision, body.value, principal=who)
     return Json(shapes.Settled(wait_id, task_of(wait_id), body.decision))
@@ -42,14 +42,14 @@ async def list_grants(reach: TheReach, who: Reader, cursor: Cursor = None, limit
 
 
 @router.post("/agent/grants", responses=ok(shapes.Grant, "The new grant."))
-async def create_grant(body: NewGrant, reach: TheReach, who: Settler) -> Json:
+async def create_grant(body: NewGrant, reach: TheReach, who: SettlingCaller) -> Json:
     """Approve calls ahead, within bounds and until a date. For approvers."""
     await reach.runtime.registry.refresh()  # a grant is bound to the tool's contract
     return Json(grant_json(await reach.grants.create(**dict(body), by=who), "active"))
 
 
 @router.delete("/agent/grants/{grant_id}", responses=ok(shapes.Grant, "The revoked grant."))
-async def revoke_grant(grant_id: str, reach: TheReach, who: Settler) -> Json:
+async def revoke_grant(grant_id: str, reach: TheReach, who: SettlingCaller) -> Json:
     return Json(grant_json(await reach.grants.revoke(grant_id, by=who), "revoked"))
 
 

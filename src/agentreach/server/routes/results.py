@@ -11,9 +11,9 @@ from agentreach.core.errors import ReachError
 from agentreach.results.reading import StoredResult
 from agentreach.server import shapes
 from agentreach.server.dependencies import Reader, TheReach, json_router
-from agentreach.server.formats import BYTES, json_array
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
+from agentreach.text.formats import BYTES, json_array
 
 router = json_router("Results")
 

@@ -5,10 +5,10 @@ from fastapi.responses import FileResponse
 from msgspec import Struct
 
 from agentreach.server.dependencies import TheReach
-from agentreach.server.formats import BYTES
 from agentreach.server.responses import Json, Refusal
 from agentreach.server.routes.results import INERT
 from agentreach.server.shapes import ok
+from agentreach.text.formats import BYTES
 from agentreach.triggers.cloud_events import payload_of
 from agentreach.triggers.sources.webhook import PATH, BadSignature
 

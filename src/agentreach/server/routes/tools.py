@@ -5,9 +5,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Query
 from pydantic import Field
 
-from agentreach.agent.managing import Scores, ToolManager
+from agentreach.api.tools import Scores, ToolManager
 from agentreach.registry.history import Change
-from agentreach.registry.labelled import MOST_REQUESTS, labelled
+from agentreach.registry.labelled import MAX_REQUESTS, labelled
 from agentreach.registry.links import ToolMap
 from agentreach.registry.lint import Finding
 from agentreach.registry.stats import Stats
@@ -53,7 +53,7 @@ class Correction(Body):
 
 class Labels(Body):
     requests: list[dict[str, Any]] = Field(
-        max_length=MOST_REQUESTS, description="Each has `request` and `tools`."
+        max_length=MAX_REQUESTS, description="Each has `request` and `tools`."
     )
     k: int = Field(5, ge=1, le=100)
     descriptions: dict[str, str] = Field({}, description="By tool. These are scored too, but not applied.")

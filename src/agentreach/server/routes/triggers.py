@@ -14,8 +14,8 @@ from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
 from agentreach.triggers.cloud_events import from_request
 from agentreach.triggers.engine import Trigger
-from agentreach.triggers.observers import Emitted
-from agentreach.triggers.schedules import MOST_PREVIEWED, Schedule
+from agentreach.triggers.event_triggers import Emitted
+from agentreach.triggers.schedules import MAX_PREVIEWED, Schedule
 
 router = json_router("Triggers")
 # Apart, since an event's Content-Type says what its body is.
@@ -87,7 +87,7 @@ async def preview_schedule(
     cron: Cron = None,
     at: At = None,
     timezone: Zone = "",
-    count: Annotated[int, Query(ge=1, le=MOST_PREVIEWED)] = 5,
+    count: Annotated[int, Query(ge=1, le=MAX_PREVIEWED)] = 5,
 ) -> Json:
     """When such a schedule would run next. Nothing is stored."""
     return Json(shapes.Page(reach.schedules.preview(count, cron=cron, at=at, timezone=timezone)))

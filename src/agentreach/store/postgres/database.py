@@ -18,9 +18,18 @@ from sqlalchemy import bindparam, column, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentreach.store import schema
-from agentreach.store.database import Database, Job, Lane, Query, StoreError, T, Transaction, run_jobs
-from agentreach.store.postgres.news import SharedNews
+from agentreach.store.database import (
+    CommitBatcher,
+    Database,
+    Query,
+    StoreError,
+    T,
+    Transaction,
+    Work,
+    run_jobs,
+)
 from agentreach.store.postgres.nodes import ClusterNodes
+from agentreach.store.postgres.pubsub import PostgresPubSub
 from agentreach.store.postgres.schema import chunks, now, writers
 from agentreach.store.postgres.server import Connection, Server
 from agentreach.store.postgres.transaction import PostgresTransaction
@@ -29,7 +38,7 @@ _THE_REST = "the rest"  # the lock of the writes that name none
 _SNAPSHOT = (
     b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
 )
-_MOST_SCANS = 3
+_MAX_SCANS = 3
 
 _marking = insert(writers).values(name=bindparam("name"), mark=bindparam("mark"), at=now)
 _MARK = Query(
@@ -58,20 +67,24 @@ _FAIL_IF_REPLACED = Query(select(1 // func.count()).where(_id_row, _identity == 
 
 
 class PostgresDatabase(Database):
-    news: SharedNews
+    pubsub: PostgresPubSub
 
     def __init__(self, server: Server, channel: str, nodes: ClusterNodes, identity: str) -> None:
         super().__init__()
         self._nodes, self._identity = nodes, identity
-        self.server, self.place, self.news = server, server.place, SharedNews(server, channel, self.read)
+        self.server, self.place, self.pubsub = (
+            server,
+            server.place,
+            PostgresPubSub(server, channel, self.read),
+        )
         self.password = server.password
         server.pool.open()
-        self._reads = Lane(self.news, self._read_together)
+        self._reads = CommitBatcher(self.pubsub, self._read_together)
         # Apart, so that steps never queue behind a lock that the whole cluster shares.
         self._named, self._rest = (
-            Lane(self.news, partial(self._commit, secrets.token_hex(8))) for _ in range(2)
+            CommitBatcher(self.pubsub, partial(self._commit, secrets.token_hex(8))) for _ in range(2)
         )
-        self._scans = ThreadPoolExecutor(_MOST_SCANS, "reach-scan")
+        self._scans = ThreadPoolExecutor(_MAX_SCANS, "reach-scan")
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         result: T = await self._reads.add(self._job(work))
@@ -89,13 +102,13 @@ class PostgresDatabase(Database):
         return await self._loop.run_in_executor(self._scans, self.server.reliably, scan)
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
-        job = Job(work, asyncio.Future(loop=self._loop))
+        job = Work(work, asyncio.Future(loop=self._loop))
         self._commit(secrets.token_hex(8), [job])
         if job.error:
             raise job.error
-        for topic, item in job.news:
+        for topic, item in job.pubsub:
             with suppress(RuntimeError):  # the loop is gone
-                self._loop.call_soon_threadsafe(self.news.tell, topic, item)
+                self._loop.call_soon_threadsafe(self.pubsub.publish, topic, item)
         result: T = job.result
         return result
 
@@ -113,22 +126,22 @@ class PostgresDatabase(Database):
     async def close(self) -> None:
         for lane in (self._named, self._rest):
             await lane.close()
-        await self.news.close()
+        await self.pubsub.close()
         self._closed = True
         await self._reads.close()
         self._scans.shutdown(wait=False)
         self.server.pool.close()
 
-    def _submit(self, job: Job) -> "asyncio.Future[Any]":
+    def _submit(self, job: Work) -> "asyncio.Future[Any]":
         """Always synced: the server may crash and forget a commit, while we live on and build on it."""
         return (self._named if job.task_id or job.lock else self._rest).add(job)
 
-    def _read_together(self, batch: list[Job]) -> None:
+    def _read_together(self, batch: list[Work]) -> None:
         self._or_apart(
             batch, lambda it: run_jobs(PostgresTransaction(it), batch, psycopg.Error), self._read_together
         )
 
-    def _commit(self, writer: str, batch: list[Job]) -> None:
+    def _commit(self, writer: str, batch: list[Work]) -> None:
         mark, is_in_doubt = secrets.token_hex(8), False
 
         def commit(connection: Connection) -> None:
@@ -155,7 +168,7 @@ class PostgresDatabase(Database):
         self._or_apart(batch, commit, partial(self._commit, writer))
 
     def _or_apart(
-        self, batch: list[Job], run: Callable[[Connection], object], run_apart: Callable[[list[Job]], None]
+        self, batch: list[Work], run: Callable[[Connection], object], run_apart: Callable[[list[Work]], None]
     ) -> None:
         """If the server refuses a statement, we cannot tell whose it was."""
         try:

@@ -22,14 +22,14 @@ _ALL_FILES = "SELECT task_id, name FROM chunks WHERE position = 0"
 _FORGET = Query(delete(chunks).where(chunks.c.task_id == bindparam("task_id")))
 _CHUNK_BYTES = 1024**2
 _CACHED_SECONDS = 86400
-_MOST_TRANSFERS = 2  # the other connections are for the journal
+_MAX_TRANSFERS = 2  # the other connections are for the journal
 
 
 class SharedFiles(Files):
     def __init__(self, root: Path, server: Server) -> None:
         super().__init__(root)
         self._server, self._swept_at = server, 0.0
-        self._transfers = threading.Semaphore(_MOST_TRANSFERS)
+        self._transfers = threading.Semaphore(_MAX_TRANSFERS)
 
     def share(self, path: Path) -> None:
         with self._transfers:

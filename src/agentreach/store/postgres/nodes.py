@@ -14,7 +14,7 @@ from sqlalchemy import Double, bindparam, cast, column, delete, extract, func, s
 from sqlalchemy.dialects.postgresql import insert
 
 from agentreach.store.database import Query, Transaction
-from agentreach.store.holds import attempts_of
+from agentreach.store.leases import attempts_of
 from agentreach.store.nodes import Life, Nodes
 from agentreach.store.postgres.schema import nodes, now, writers
 from agentreach.store.postgres.server import Connection, Server

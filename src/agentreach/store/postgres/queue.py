@@ -21,7 +21,7 @@ _FETCH = """
     ) AS fetched WHERE (job).id IS NOT NULL
 """
 _DELETE = "DELETE FROM procrastinate_jobs WHERE id = ANY(%(ids)s)"
-_MOST_AT_A_TIME = 16  # so that idle workers share a burst
+_MAX_AT_A_TIME = 16  # so that idle workers share a burst
 _GATHERING_SECONDS = 0.1
 
 
@@ -50,7 +50,7 @@ class _Manager(JobManager):
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         while not self._unstarted:
-            self._was_notified, most = False, min(self._concurrency - len(self._taken), _MOST_AT_A_TIME)
+            self._was_notified, most = False, min(self._concurrency - len(self._taken), _MAX_AT_A_TIME)
             rows = await self.connector.execute_query_all_async(
                 _FETCH, queues=queues, worker=worker_id, most=most
             )

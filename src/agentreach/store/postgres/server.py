@@ -35,7 +35,7 @@ _UNLESS_GIVEN: dict[str, Any] = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
-_MOST_CONNECTIONS = 8
+_MAX_CONNECTIONS = 8
 _POOLER_PROBES = 10
 
 
@@ -55,7 +55,7 @@ class Server:
             kwargs={"autocommit": True},
             configure=_configure,
             min_size=0,
-            max_size=_MOST_CONNECTIONS,
+            max_size=_MAX_CONNECTIONS,
             open=False,
             num_workers=1,
             reconnect_timeout=1,  # we try again ourselves, with no growing pause

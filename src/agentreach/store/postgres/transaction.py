@@ -27,8 +27,8 @@ from agentreach.store.schema import tasks
 DIALECT = PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
 
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s")
-_MOST_UNSENT_BYTES = 4 * 1024**2
-_MOST_ANSWERS = 100
+_MAX_UNSENT_BYTES = 4 * 1024**2
+_MAX_ANSWERS = 100
 
 _of_ids = tasks.c.id == any_(bindparam("ids"))
 _names = union(
@@ -90,14 +90,14 @@ class PostgresTransaction(Transaction):
                 self._writes.append(last := bytearray(sql))
                 self._last_writes |= dict.fromkeys(tables, (query, last))
             self._unsent_bytes += len(sql)
-            if self._unsent_bytes > _MOST_UNSENT_BYTES:
+            if self._unsent_bytes > _MAX_UNSENT_BYTES:
                 self._send(b"SELECT", with_writes=True)
 
     def all(self, query: Query, **values: Any) -> list[Row]:
         sql, is_affected = self._sql(query, values), not self._last_writes.keys().isdisjoint(_tables(query))
         if is_affected or sql not in self._answers:
             rows = self._send(sql, with_writes=is_affected)
-            if len(rows) > 1 or len(self._answers) > _MOST_ANSWERS or not _tables(query):
+            if len(rows) > 1 or len(self._answers) > _MAX_ANSWERS or not _tables(query):
                 return rows
             self._answers[sql] = rows
         return self._answers[sql]

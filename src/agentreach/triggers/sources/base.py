@@ -12,7 +12,7 @@ from agentreach.store.documents import Documents
 from agentreach.store.store import Store
 from agentreach.toolkit.connector import Connector
 from agentreach.triggers.cloud_events import CloudEvent, parse_event
-from agentreach.triggers.observers import Observers
+from agentreach.triggers.event_triggers import EventTriggers
 
 _BUSY_SECONDS = 0.5
 
@@ -25,11 +25,11 @@ class Inlet:
         name: str,
         app: str,
         store: Store,
-        observers: Observers,
+        event_triggers: EventTriggers,
         plain: Callable[[Any], Any],
         connectors: Mapping[str, Connector],
     ) -> None:
-        self.name, self.app, self.observers, self.connectors = name, app, observers, connectors
+        self.name, self.app, self.event_triggers, self.connectors = name, app, event_triggers, connectors
         self._db, self._plain = store.db, plain
         self._marks = Documents(app, "source mark", str)
 
@@ -41,7 +41,7 @@ class Inlet:
         """Waits for as long as the queue is full."""
         while True:
             try:
-                await self.observers.emit_all(events)
+                await self.event_triggers.emit_all(events)
                 return
             except Busy:
                 await asyncio.sleep(_BUSY_SECONDS)
@@ -53,7 +53,7 @@ class Inlet:
         await self._db.write(lambda tx: self._marks.put(tx, place, mark, self.name))
 
 
-class Source(BaseModel):
+class EventSource(BaseModel):
     """The fields are the keys of its table."""
 
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)

@@ -7,17 +7,17 @@ from typing import Any
 from agentreach.core.errors import ConfigError, NotFound, did_you_mean
 from agentreach.core.masking import Scrubber
 from agentreach.core.validation import validated
-from agentreach.dispatch.jobs import Job
-from agentreach.triggers.observers import Emitted
-from agentreach.triggers.sources.base import Inlet, Source
+from agentreach.dispatch.background import BackgroundJob
+from agentreach.triggers.event_triggers import Emitted
+from agentreach.triggers.sources.base import EventSource, Inlet
 from agentreach.triggers.sources.mail import MailSource
 from agentreach.triggers.sources.redis_stream import RedisSource
 from agentreach.triggers.sources.webhook import WebhookSource
 
-_TYPES: dict[str, type[Source]] = {"webhook": WebhookSource, "redis": RedisSource, "mail": MailSource}
+_TYPES: dict[str, type[EventSource]] = {"webhook": WebhookSource, "redis": RedisSource, "mail": MailSource}
 
 
-class Sources:
+class EventSources:
     def __init__(
         self, tables: Mapping[str, Mapping[str, Any]], inlet_for: Callable[[str], Inlet], scrubber: Scrubber
     ) -> None:
@@ -28,7 +28,7 @@ class Sources:
             for secret in source.secrets():
                 scrubber.learn(secret)
 
-    def jobs(self) -> dict[str, Job]:
+    def jobs(self) -> dict[str, BackgroundJob]:
         return {f"sources.{name}": partial(it.listen, inlet) for name, (it, inlet) in self._all.items()}
 
     async def check(self, name: str) -> str:
@@ -43,10 +43,10 @@ class Sources:
         source, inlet = self._all.get(name, (None, None))
         if not (isinstance(source, WebhookSource) and inlet):
             raise NotFound('There is no such webhook. Add a table under [sources] with type = "webhook".')
-        return await inlet.observers.emit(source.event_of(inlet, headers, body))
+        return await inlet.event_triggers.emit(source.event_of(inlet, headers, body))
 
 
-def _source(name: str, table: Mapping[str, Any]) -> Source:
+def _source(name: str, table: Mapping[str, Any]) -> EventSource:
     keys = dict(table)
     if (kind := str(keys.pop("type", ""))) not in _TYPES:
         raise ConfigError(f'sources.{name}.type: "{kind}" is no type of source. {did_you_mean(kind, _TYPES)}')

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError, ToolError, did_you_mean
-from agentreach.triggers.sources.base import Inlet, Source
+from agentreach.triggers.sources.base import EventSource, Inlet
 
 if TYPE_CHECKING:
     from agentreach.connectors.email import EmailConnector, NewMail
@@ -27,7 +27,7 @@ class _Place(Struct, frozen=True):
     is_renumbered: bool = False  # then the server lists its old mail again
 
 
-class MailSource(Source):
+class MailSource(EventSource):
     connector: str
     """An `email` connector with `imap_host`."""
     folder: str = "INBOX"

@@ -11,17 +11,17 @@ from pydantic import Field, SecretStr, model_validator
 
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.triggers.cloud_events import CloudEvent, json_or_text
-from agentreach.triggers.sources.base import Inlet, Source
+from agentreach.triggers.sources.base import EventSource, Inlet
 
 log = logging.getLogger("agentreach")
 
-Entry = tuple[bytes, dict[bytes, bytes]]
+StreamEntry = tuple[bytes, dict[bytes, bytes]]
 
 _AT_A_TIME = 100
 _BLOCK_MILLISECONDS = 1000
 
 
-class RedisSource(Source):
+class RedisSource(EventSource):
     url: SecretStr
     """As `redis://:PASSWORD@HOST:6379/0`."""
     stream: str = Field(min_length=1)
@@ -59,11 +59,11 @@ class RedisSource(Source):
         group, consumer = self.group or f"agent-reach:{inlet.app}:{inlet.name}", socket.gethostname()
         async with self._client() as redis:
 
-            async def read(after: str, block: int | None = None) -> list[Entry]:
+            async def read(after: str, block: int | None = None) -> list[StreamEntry]:
                 found = await redis.xreadgroup(group, consumer, {self.stream: after}, _AT_A_TIME, block)
                 return found[0][1] if found else []
 
-            async def take(entries: list[Entry]) -> None:
+            async def take(entries: list[StreamEntry]) -> None:
                 if entries := [entry for entry in entries if entry[0]]:  # Redis 6 reclaims deleted ones
                     await inlet.store([event for it in entries if (event := self._event(inlet, *it))])
                     await redis.xack(self.stream, group, *(entry_id for entry_id, _ in entries))

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from agentreach.core.errors import ReachError
 from agentreach.triggers.cloud_events import CloudEvent, payload_of
-from agentreach.triggers.sources.base import Inlet, Source
+from agentreach.triggers.sources.base import EventSource, Inlet
 
 PATH = "/agent/hooks/"
 REPLAY_SECONDS = 300
@@ -22,7 +22,7 @@ class BadSignature(ReachError):
     """Nothing proves that the request comes from the sender."""
 
 
-class WebhookSource(Source):
+class WebhookSource(EventSource):
     secret: Annotated[
         list[SecretStr], BeforeValidator(lambda it: it if isinstance(it, list) else [it]), Field(min_length=1)
     ]

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from agentreach.core.state import TaskState
 from agentreach.server.console.pages.tasks import progress_of
-from agentreach.server.console.visit import Pages, Visit
+from agentreach.server.console.request import PageRequest, Pages
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.listing import task_lines
@@ -17,7 +17,7 @@ _EARLIER = 5  # of a conversation's tasks
 
 @pages.get("/")
 @pages.get("/ask")
-async def ask_form(visit: Visit) -> Response:
+async def ask_form(visit: PageRequest) -> Response:
     if not visit.can("run"):
         return visit.redirect("/inbox")
     recent = await visit.scan(
@@ -27,7 +27,7 @@ async def ask_form(visit: Visit) -> Response:
 
 
 @pages.post("/ask", "run", ask_form)
-async def ask(visit: Visit) -> Response:
+async def ask(visit: PageRequest) -> Response:
     task_id = await visit.reach.submit(
         visit.given("request"),
         principal=visit.who,
@@ -39,7 +39,7 @@ async def ask(visit: Visit) -> Response:
 
 
 @pages.get("/ask/{task_id}")
-async def conversation(visit: Visit) -> Response:
+async def conversation(visit: PageRequest) -> Response:
     state, store = await visit.task(), visit.reach.runtime.store
 
     def asked_before(tx: Transaction) -> list[TaskState]:

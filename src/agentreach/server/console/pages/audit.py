@@ -12,8 +12,8 @@ from starlette.responses import Response
 from agentreach.audit.entries import AuditEntry
 from agentreach.core import codec
 from agentreach.server.console.downloads import attachment
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
-from agentreach.server.formats import csv_chunks
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
+from agentreach.text.formats import csv_chunks
 
 pages = Pages()
 
@@ -21,7 +21,7 @@ _EXPORTED_AT_A_TIME = 500
 
 
 @pages.get("/audit")
-async def audit(visit: Visit) -> Response:
+async def audit(visit: PageRequest) -> Response:
     filters, entries, more = _filters(visit), list[AuditEntry](), None
     after = visit.given("after") or None
     async for entry in visit.reach.audit(principal=visit.who, after=after, newest_first=True, **filters):
@@ -34,7 +34,7 @@ async def audit(visit: Visit) -> Response:
 
 
 @pages.get("/audit/export")
-async def export(visit: Visit) -> Response:
+async def export(visit: PageRequest) -> Response:
     """Oldest first, as `reach audit` writes it."""
     batches = _batches(visit.reach.audit(principal=visit.who, **_filters(visit)))
     if visit.given("format") == "jsonl":
@@ -42,7 +42,7 @@ async def export(visit: Visit) -> Response:
     return attachment("audit.csv", _as_csv(batches))
 
 
-def _filters(visit: Visit) -> dict[str, Any]:
+def _filters(visit: PageRequest) -> dict[str, Any]:
     last_day = visit.day("until")
     named = {name: visit.given(name) or None for name in ("task_id", "tool", "status", "risk", "asked_by")}
     return named | {"since": visit.day("since"), "until": last_day and last_day + timedelta(days=1)}

@@ -5,9 +5,9 @@ from pathlib import PurePath
 from starlette.responses import Response
 
 from agentreach.core.errors import NotFound, ReachError
+from agentreach.server.console.request import PageRequest, Pages
 from agentreach.server.console.sessions import SESSION_SECONDS, Sessions
 from agentreach.server.console.templating import assets
-from agentreach.server.console.visit import Pages, Visit
 
 pages = Pages()
 
@@ -16,14 +16,14 @@ _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg
 
 
 @pages.get("/sign-in", None)
-async def sign_in_form(visit: Visit) -> Response:
+async def sign_in_form(visit: PageRequest) -> Response:
     if visit.can("read"):
         return visit.go_on()
     return await visit.render("sign_in.html")
 
 
 @pages.post("/sign-in", None, sign_in_form)
-async def sign_in(visit: Visit) -> Response:
+async def sign_in(visit: PageRequest) -> Response:
     sessions, code = Sessions(visit.service), visit.given("code")
     token = await sessions.accept(code) if code else visit.given("token").removeprefix("Bearer ")
     if not token:
@@ -34,7 +34,7 @@ async def sign_in(visit: Visit) -> Response:
 
 
 @pages.post("/sign-out", None)
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(visit: PageRequest) -> Response:
     if visit.session:
         await Sessions(visit.service).close(visit.cookie("session"))
     response = visit.redirect("/sign-in")
@@ -43,7 +43,7 @@ async def sign_out(visit: Visit) -> Response:
 
 
 @pages.post("/preferences", None)
-async def prefer(visit: Visit) -> Response:
+async def prefer(visit: PageRequest) -> Response:
     response = visit.go_on()
     for name, choices in _CHOICES.items():
         if visit.given(name) in choices:
@@ -52,7 +52,7 @@ async def prefer(visit: Visit) -> Response:
 
 
 @pages.get("/assets/{name}", None)
-async def asset(visit: Visit) -> Response:
+async def asset(visit: PageRequest) -> Response:
     if (name := visit.given("name")) not in assets():
         raise NotFound("There is no such page.")
     lasting = {"Cache-Control": "max-age=31536000, immutable"}  # pages ask for it by a hash of the content

@@ -14,7 +14,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, task_of
 from agentreach.policy import access
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_json, read_number
-from agentreach.server.console.visit import Pages, Visit
+from agentreach.server.console.request import PageRequest, Pages
 from agentreach.server.deciding import arguments_to_edit
 from agentreach.store import journal
 from agentreach.store.listing import open_waits
@@ -36,7 +36,7 @@ class Card:
     fields: list[Field]
 
 
-def card_of(visit: Visit, state: TaskState, wait: Wait) -> Card:
+def card_of(visit: PageRequest, state: TaskState, wait: Wait) -> Card:
     sees_task, may_agree = access.only_own(visit.who) in (None, state.started.principal.id), False
     with suppress(NotAllowed):
         access.check_settles(visit.who, wait, "approve")
@@ -50,7 +50,7 @@ def card_of(visit: Visit, state: TaskState, wait: Wait) -> Card:
 
 
 @pages.get("/inbox")
-async def inbox(visit: Visit) -> Response:
+async def inbox(visit: PageRequest) -> Response:
     runtime, own = visit.reach.runtime, access.only_own(visit.who, APPROVER)
     await runtime.settler.expire_overdue()
     after = (
@@ -73,13 +73,13 @@ async def inbox(visit: Visit) -> Response:
 
 
 @pages.get("/inbox/{wait_id}")
-async def one_wait(visit: Visit) -> Response:
+async def one_wait(visit: PageRequest) -> Response:
     """Also once it is settled: a link in a chat outlives its wait."""
     return await visit.render("wait.html", card=await _find(visit))
 
 
 @pages.post("/inbox/{wait_id}", "settle", one_wait)
-async def settle(visit: Visit) -> Response:
+async def settle(visit: PageRequest) -> Response:
     card, decision = await _find(visit), visit.given("decision")
     value = _value(visit, card, decision)
     decision = "approve" if decision == "edit" else decision
@@ -93,7 +93,7 @@ async def settle(visit: Visit) -> Response:
     return visit.go_on(f"/inbox/{card.wait.id}")
 
 
-async def _find(visit: Visit) -> Card:
+async def _find(visit: PageRequest) -> Card:
     runtime, wait_id = visit.reach.runtime, visit.given("wait_id")
     with suppress(NotFound):
         state = await runtime.store.load(task_of(wait_id))
@@ -105,7 +105,7 @@ async def _find(visit: Visit) -> Card:
     raise access.no_such_wait(wait_id)
 
 
-def _value(visit: Visit, card: Card, decision: str) -> Any:
+def _value(visit: PageRequest, card: Card, decision: str) -> Any:
     typed = visit.given(decision)
     if decision == "edit":
         if not card.fields:

@@ -9,8 +9,8 @@ from agentreach.policy import access
 from agentreach.registry.stats import quantile
 from agentreach.server.console.charts import Chart, Series
 from agentreach.server.console.language import Language
+from agentreach.server.console.request import PageRequest, Pages
 from agentreach.server.console.templating import count, duration
-from agentreach.server.console.visit import Pages, Visit
 from agentreach.store import overview
 from agentreach.store.overview import Period
 
@@ -21,7 +21,7 @@ _FAILURES_COUNTED = 1000
 
 
 @pages.get("/overview")
-async def show_overview(visit: Visit) -> Response:
+async def show_overview(visit: PageRequest) -> Response:
     span = visit.given("span") if visit.given("span") in SPANS else "7d"
     edges, own = _edges(visit, *SPANS[span]), access.only_own(visit.who)
     periods, failing = await visit.scan(
@@ -44,7 +44,7 @@ async def show_overview(visit: Visit) -> Response:
     )
 
 
-def _edges(visit: Visit, number: int, length: timedelta) -> list[float]:
+def _edges(visit: PageRequest, number: int, length: timedelta) -> list[float]:
     """Of whole hours, or of the visitor's days. The last period is the one under way."""
     start = datetime.fromtimestamp(visit.now, visit.zone).replace(minute=0, second=0, microsecond=0)
     start = start.replace(hour=0) if length.days else start.astimezone(UTC)

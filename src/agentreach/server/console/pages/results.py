@@ -15,19 +15,19 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import receipt_entry
 from agentreach.results.reading import StoredResult
 from agentreach.server.console.downloads import attachment
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.templating import pretty
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
-from agentreach.server.formats import csv_chunks
 from agentreach.server.routes.results import download_result
+from agentreach.text.formats import csv_chunks
 
 pages = Pages()
 
-_MOST_COLUMNS = 100
-_MOST_BYTES_SHOWN = 200_000
+_MAX_COLUMNS = 100
+_MAX_BYTES_SHOWN = 200_000
 
 
 @pages.get("/tasks/{task_id}/calls/{call_id}")
-async def show_call(visit: Visit) -> Response:
+async def show_call(visit: PageRequest) -> Response:
     state, offset = await visit.task(), visit.number("offset")
     if (call := state.calls.get(visit.given("call_id"))) is None:
         raise NotFound("The task has no such call.")
@@ -45,12 +45,12 @@ async def show_call(visit: Visit) -> Response:
         content=result and await asyncio.to_thread(_content, result, offset),
         offset=offset,
         most_rows=ROWS_ON_A_PAGE,
-        most_columns=_MOST_COLUMNS,
+        most_columns=_MAX_COLUMNS,
     )
 
 
 @pages.get("/tasks/{task_id}/results/{handle}")
-async def download(visit: Visit) -> Response:
+async def download(visit: PageRequest) -> Response:
     """A table as CSV if that is asked for, and all else as the API gives it."""
     task_id, handle = visit.given("task_id"), visit.given("handle")
     result = await visit.reach.result(task_id, handle, principal=visit.who)
@@ -76,6 +76,6 @@ def _content(result: StoredResult, offset: int) -> Any:
         return list(islice(result.rows(offset), ROWS_ON_A_PAGE))
     if result.stored.kind == "file":
         return None
-    if result.stored.size_bytes > _MOST_BYTES_SHOWN:
-        return next(result.chunks())[:_MOST_BYTES_SHOWN].decode(errors="ignore"), False
+    if result.stored.size_bytes > _MAX_BYTES_SHOWN:
+        return next(result.chunks())[:_MAX_BYTES_SHOWN].decode(errors="ignore"), False
     return result.value() if result.stored.kind == "text" else pretty(result.value()), True

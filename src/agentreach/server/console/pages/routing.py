@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from starlette.responses import Response
 
-from agentreach.agent.toolbox import all_fit
+from agentreach.agent.tool_selection import all_fit
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.principal import AUDITOR
 from agentreach.policy import access
@@ -16,7 +16,7 @@ from agentreach.registry.registry import Registry
 from agentreach.server.auth import require_scope
 from agentreach.server.console import charts
 from agentreach.server.console.pages.tools import visible_tools
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 
 pages = Pages()
 
@@ -28,7 +28,7 @@ _lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[Finding]]]] = W
 
 
 @pages.get("/tools/-/routing")
-async def routing(visit: Visit) -> Response:
+async def routing(visit: PageRequest) -> Response:
     tools, request = {tool.name: tool for tool in await visible_tools(visit)}, visit.given("request")
     settings = visit.reach.runtime.settings
     window = settings.limits.context_tokens or DEFAULT_WINDOW_TOKENS  # the model is not loaded for this
@@ -44,7 +44,7 @@ async def routing(visit: Visit) -> Response:
 
 
 @pages.post("/tools/-/routing", "run", routing)
-async def correct(visit: Visit) -> Response:
+async def correct(visit: PageRequest) -> Response:
     request, task_id = visit.given("request") or None, visit.given("task_id") or None
     if request and visit.session:
         require_scope(visit.session.caller, "admin")
@@ -53,7 +53,7 @@ async def correct(visit: Visit) -> Response:
 
 
 @pages.get("/tools/-/lint")
-async def lint(visit: Visit) -> Response:
+async def lint(visit: PageRequest) -> Response:
     registry = await _registry(visit)
     revision, run = _lints.get(registry, (None, None))
     if run is None or (run.done() and (revision != registry.revision or run.exception())):
@@ -70,7 +70,7 @@ async def lint(visit: Visit) -> Response:
 
 
 @pages.get("/tools/-/map")
-async def dependency_map(visit: Visit) -> Response:
+async def dependency_map(visit: PageRequest) -> Response:
     registry, wanted, offset = await _registry(visit), visit.given("q").casefold(), visit.number("offset")
 
     def is_wanted(link: Link) -> bool:
@@ -89,7 +89,7 @@ async def dependency_map(visit: Visit) -> Response:
     )
 
 
-async def _registry(visit: Visit) -> Registry:
+async def _registry(visit: PageRequest) -> Registry:
     access.require_role(visit.who, AUDITOR, "see the registry")
     await visit.reach.runtime.registry.refresh()
     return visit.reach.runtime.registry

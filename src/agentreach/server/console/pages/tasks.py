@@ -14,9 +14,9 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, task_view
 from agentreach.policy import access
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE, card_of
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.sessions import Sessions
 from agentreach.server.console.timeline import Timeline
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
 from agentreach.server.responses import Refusal
 from agentreach.store import journal
 from agentreach.store.listing import task_lines
@@ -24,10 +24,10 @@ from agentreach.store.listing import task_lines
 pages = Pages()
 
 _STEPS_ON_A_PAGE = 200
-_MOST_SEARCH_CHARACTERS = 200
+_MAX_SEARCH_CHARACTERS = 200
 
 
-async def progress_of(visit: Visit, state: TaskState) -> dict[str, Any]:
+async def progress_of(visit: PageRequest, state: TaskState) -> dict[str, Any]:
     """What the templates need to show how a task stands."""
     store = visit.reach.runtime.store
     family = await store.with_descendants(state)
@@ -46,10 +46,10 @@ async def progress_of(visit: Visit, state: TaskState) -> dict[str, Any]:
 
 
 @pages.get("/tasks")
-async def list_tasks(visit: Visit) -> Response:
+async def list_tasks(visit: PageRequest) -> Response:
     own, asked_by = access.only_own(visit.who), visit.given("by") or None
     filters: dict[str, Any] = {name: visit.given(name) or None for name in ("status", "origin", "tool")}
-    filters |= {"text": visit.given("q")[:_MOST_SEARCH_CHARACTERS], "before": visit.number("before") or None}
+    filters |= {"text": visit.given("q")[:_MAX_SEARCH_CHARACTERS], "before": visit.number("before") or None}
     lines = await visit.scan(
         lambda tx: task_lines(tx, visit.app, principal=own or asked_by, limit=ROWS_ON_A_PAGE + 1, **filters)
     )
@@ -61,13 +61,13 @@ async def list_tasks(visit: Visit) -> Response:
 
 
 @pages.get("/tasks/{task_id}")
-async def show_task(visit: Visit) -> Response:
+async def show_task(visit: PageRequest) -> Response:
     progress = await progress_of(visit, await visit.task())
     return await visit.render("task.html", first=visit.number("offset"), most=_STEPS_ON_A_PAGE, **progress)
 
 
 @pages.get("/tasks/{task_id}/events")
-async def follow_task(visit: Visit) -> Response:
+async def follow_task(visit: PageRequest) -> Response:
     """The reply's text as it is written, and a nudge at each other event, until the task ends or waits."""
     state, after = await visit.task(), visit.number("after")
     events = visit.reach.events(state.id, after=after, until_waiting=True, principal=visit.who)
@@ -85,13 +85,13 @@ async def follow_task(visit: Visit) -> Response:
 
 
 @pages.post("/tasks/{task_id}/cancel", "run", show_task)
-async def cancel_task(visit: Visit) -> Response:
+async def cancel_task(visit: PageRequest) -> Response:
     task = await visit.reach.cancel(visit.given("task_id"), principal=visit.who)
     return visit.go_on(f"/tasks/{task.id}")
 
 
 @pages.post("/tasks/{task_id}/undo", "run", show_task)
-async def undo_task(visit: Visit) -> Response:
+async def undo_task(visit: PageRequest) -> Response:
     undo = await visit.reach.undo(visit.given("task_id"), principal=visit.who)
     if undo.task and not undo.left:
         return visit.redirect(f"/tasks/{undo.task.id}")
@@ -99,7 +99,7 @@ async def undo_task(visit: Visit) -> Response:
 
 
 @pages.post("/tasks/{task_id}/correct", "run", show_task)
-async def correct_task(visit: Visit) -> Response:
+async def correct_task(visit: PageRequest) -> Response:
     task_id = visit.given("task_id")
     await visit.reach.registry.correct(visit.given("tool"), task_id=task_id, by=visit.who)
     return visit.redirect(f"/tasks/{task_id}", done="corrected")

@@ -13,13 +13,13 @@ from agentreach.dispatch.intake import TaskOptions
 from agentreach.registry import stats
 from agentreach.registry.lint import Finding, lint
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_number, read_object
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.toolkit.tools import Tool
 
 pages = Pages()
 
 CALLS_FOR_HEALTH = 100
-_MOST_SEARCH_WORDS = 10
+_MAX_SEARCH_WORDS = 10
 _DEFINITION_KEYS = ("name", "version", "description", "purpose", "method", "url", "risk", "credential")
 
 
@@ -31,7 +31,7 @@ class Health:
     findings: list[Finding] = field(default_factory=list)
 
 
-async def visible_tools(visit: Visit) -> Sequence[Tool]:
+async def visible_tools(visit: PageRequest) -> Sequence[Tool]:
     """An auditor sees them all. Anyone else sees those that they may use."""
     registry = visit.reach.runtime.registry
     await registry.refresh()
@@ -39,9 +39,9 @@ async def visible_tools(visit: Visit) -> Sequence[Tool]:
 
 
 @pages.get("/tools")
-async def catalogue(visit: Visit) -> Response:
+async def catalogue(visit: PageRequest) -> Response:
     found = every = await visible_tools(visit)
-    for word in visit.given("q").casefold().split()[:_MOST_SEARCH_WORDS]:
+    for word in visit.given("q").casefold().split()[:_MAX_SEARCH_WORDS]:
         found = [
             it for it in found if word in f"{it.name} {it.purpose} {it.category} {it.description}".casefold()
         ]
@@ -55,7 +55,7 @@ async def catalogue(visit: Visit) -> Response:
         "tools.html",
         tools=shown,
         health=await _health(visit, shown),
-        families=visit.reach.runtime.registry.families,
+        trees=visit.reach.runtime.registry.trees,
         offset=offset,
         most=ROWS_ON_A_PAGE,
         total=len(found),
@@ -65,7 +65,7 @@ async def catalogue(visit: Visit) -> Response:
 
 
 @pages.get("/tools/-/register")
-async def register_form(visit: Visit) -> Response:
+async def register_form(visit: PageRequest) -> Response:
     may_register, settings = visit.can("admin", "admin"), visit.reach.settings
     if not may_register:
         raise NotAllowed("Registering a tool takes the admin role, and a key with the admin scope.")
@@ -75,7 +75,7 @@ async def register_form(visit: Visit) -> Response:
 
 
 @pages.post("/tools/-/register", "admin", register_form)
-async def register(visit: Visit) -> Response:
+async def register(visit: PageRequest) -> Response:
     definition: dict[str, Any] = {key: visit.given(key) for key in _DEFINITION_KEYS if visit.given(key)}
     if parameters := read_object(visit.given("parameters"), "parameters"):
         definition["parameters"] = parameters
@@ -84,7 +84,7 @@ async def register(visit: Visit) -> Response:
 
 
 @pages.get("/tools/{name:path}")
-async def show_tool(visit: Visit) -> Response:
+async def show_tool(visit: PageRequest) -> Response:
     tool, manager, sees_all = await _tool(visit), visit.reach.registry, visit.who.holds(AUDITOR)
     return await visit.render(
         "tool.html",
@@ -99,7 +99,7 @@ async def show_tool(visit: Visit) -> Response:
 
 
 @pages.post("/tools/-/change", "admin", show_tool)
-async def change_tool(visit: Visit) -> Response:
+async def change_tool(visit: PageRequest) -> Response:
     manager, name, version, by = visit.reach.registry, visit.given("name"), visit.given("version"), visit.who
     match visit.given("action"):
         case "describe":
@@ -122,7 +122,7 @@ async def change_tool(visit: Visit) -> Response:
 
 
 @pages.post("/tools/-/try", "run", show_tool)
-async def try_tool(visit: Visit) -> Response:
+async def try_tool(visit: PageRequest) -> Response:
     """A direct call like any other, so policy may ask for approval."""
     tool = await _tool(visit)
     arguments = arguments_from(visit.values, _fields(tool), {})
@@ -146,11 +146,11 @@ def _fields(tool: Tool) -> list[Field]:
     return fields_of(tool.parameters, {})
 
 
-def _to_tool(visit: Visit, name: str, done: str) -> Response:
+def _to_tool(visit: PageRequest, name: str, done: str) -> Response:
     return visit.redirect(f"/tools/{name}", done=done)
 
 
-async def _tool(visit: Visit) -> Tool:
+async def _tool(visit: PageRequest) -> Tool:
     visible, registry, name = await visible_tools(visit), visit.reach.runtime.registry, visit.given("name")
     tool = registry.get(name)
     if tool is None or tool not in visible:
@@ -158,7 +158,7 @@ async def _tool(visit: Visit) -> Tool:
     return tool
 
 
-async def _health(visit: Visit, tools: Sequence[Tool]) -> dict[str, Health]:
+async def _health(visit: PageRequest, tools: Sequence[Tool]) -> dict[str, Health]:
     health: dict[str, Health] = defaultdict(Health)
     if visit.who.holds(AUDITOR):
         registry = visit.reach.runtime.registry

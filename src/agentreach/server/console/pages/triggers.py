@@ -7,20 +7,22 @@ from starlette.responses import Response
 from agentreach.core.errors import ReachError
 from agentreach.policy import access
 from agentreach.server.console.fields import read_object
-from agentreach.server.console.visit import ROWS_ON_A_PAGE, Pages, Visit
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.deciding import grants_seen_by
 
 pages = Pages()
 
 
 @pages.get("/triggers")
-async def triggers(visit: Visit) -> Response:
+async def triggers(visit: PageRequest) -> Response:
     reach, who, own = visit.reach, visit.who, access.only_own(visit.who)
-    grants, observers = await grants_seen_by(reach, who), reach.runtime.triggers.observers.by_name
+    grants, event_triggers = await grants_seen_by(reach, who), reach.runtime.triggers.event_triggers.by_name
     return await visit.render(
         "triggers.html",
         schedules=await reach.schedules.list(principal=who),
-        observers={name: it for name, it in observers.items() if own in (None, it.actor.principal.id)},
+        event_triggers={
+            name: it for name, it in event_triggers.items() if own in (None, it.actor.principal.id)
+        },
         grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
         offset=visit.number("offset"),
         most=ROWS_ON_A_PAGE,
@@ -28,20 +30,20 @@ async def triggers(visit: Visit) -> Response:
 
 
 @pages.post("/triggers/schedules", "run", triggers)
-async def create_schedule(visit: Visit) -> Response:
+async def create_schedule(visit: PageRequest) -> Response:
     timing = {key: visit.given(key) for key in ("task", "cron", "timezone")}
     await visit.reach.schedules.create(visit.given("name"), principal=visit.who, **timing)
     return visit.redirect("/triggers", done="saved")
 
 
 @pages.post("/triggers/schedules/delete", "run", triggers)
-async def delete_schedule(visit: Visit) -> Response:
+async def delete_schedule(visit: PageRequest) -> Response:
     await visit.reach.schedules.delete(visit.given("schedule"), principal=visit.who)
     return visit.redirect("/triggers", done="saved")
 
 
 @pages.post("/triggers/grants", "settle", triggers)
-async def create_grant(visit: Visit) -> Response:
+async def create_grant(visit: PageRequest) -> Response:
     if (last_day := visit.day("until")) is None:
         raise ReachError("Give the grant its last day.")
     await visit.reach.runtime.registry.refresh()
@@ -57,6 +59,6 @@ async def create_grant(visit: Visit) -> Response:
 
 
 @pages.post("/triggers/grants/revoke", "settle", triggers)
-async def revoke_grant(visit: Visit) -> Response:
+async def revoke_grant(visit: PageRequest) -> Response:
     await visit.reach.grants.revoke(visit.given("grant"), by=visit.who)
     return visit.redirect("/triggers", done="saved")

@@ -1,0 +1,151 @@
+"""One task's dealings with the model."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+
+from agentreach.agent import tool_selection
+from agentreach.agent.answer import AnswerJudge, OutputCheck
+from agentreach.agent.evidence import Checker
+from agentreach.agent.tool_calls import calls_of
+from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
+from agentreach.context.conversation import Conversation, Sources
+from agentreach.context.history import History, load_history
+from agentreach.context.memory import Memories, Memory
+from agentreach.context.prompt import system_text
+from agentreach.core import codec
+from agentreach.core.events import (
+    AnswerReturned,
+    ModelReplied,
+    OutsideTextSeen,
+    TaskEnded,
+)
+from agentreach.core.messages import Reply
+from agentreach.core.user_code import UserCode
+from agentreach.execution.invocation import Services
+from agentreach.models.base import Model, ModelError
+from agentreach.registry.names import wire_name
+from agentreach.routing.finder import ToolFinder
+from agentreach.store.task_writer import Interrupted, TaskWriter
+
+OnText = Callable[[str | None], None]
+
+_MAX_OVERFLOWS = 4  # in one round
+
+
+@dataclass(frozen=True, slots=True)
+class AgentDeps:
+    """What the tasks of an app share for thinking."""
+
+    services: Services
+    model: Callable[[str | None], Model]  # an agent's, or the app's; raises ConfigError if there is none
+    instructions: str
+    memories: Memories
+    finder: ToolFinder
+    context_tokens: int | None
+
+    def window_tokens(self, agent: str | None) -> int:
+        own = getattr(self.model(agent), "context_tokens", None)
+        return self.context_tokens or own or DEFAULT_WINDOW_TOKENS
+
+
+class ModelSession:
+    def __init__(self, deps: AgentDeps, writer: TaskWriter, history: History, memories: list[Memory]) -> None:
+        self._deps, self._writer, self._history, self._memories = deps, writer, history, memories
+        self._conversation: Conversation | None = None
+        self._made_for: object = None
+
+    @classmethod
+    async def begin(cls, deps: AgentDeps, writer: TaskWriter) -> "ModelSession":
+        state, registry = writer.state, deps.services.registry
+        await registry.refresh()
+        history = await load_history(deps.services.store, state)
+        memories = await deps.memories.list(state.started.principal.id)
+        if any(memory.outside_text for memory in memories) and not state.outside_text:
+            writer.record(OutsideTextSeen())
+        if not state.offered:  # else it is resumed, and keeps its tools
+            window = deps.window_tokens(state.started.agent)
+            for event in await tool_selection.first_tools(registry, deps.finder, state, history, window):
+                if event.names:
+                    writer.record(event)
+        return cls(deps, writer, history, memories)
+
+    async def ask(self, on_text: OnText | None) -> ModelReplied:
+        """Raises ModelError."""
+        model, overflows = self._deps.model(self._writer.state.started.agent), 0
+        window = self._deps.window_tokens(self._writer.state.started.agent)
+        self._make_room(window, overflowed=False)
+        while True:
+            try:
+                return await self._ask_once(model, window, on_text)
+            except ModelError as error:
+                overflows += 1
+                may_shrink = error.code == "overflow" and overflows <= _MAX_OVERFLOWS
+                if not (may_shrink and self._make_room(window, overflowed=True)):
+                    raise
+
+    async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
+        return await AnswerJudge(self.checker()).judge(output_check)
+
+    def checker(self) -> Checker:
+        state = self._writer.state
+        given = [state.started.instructions or self._deps.instructions, *(it.text for it in self._memories)]
+        return Checker(self._deps.services, state, self._history, given)
+
+    def _make_room(self, window: int, overflowed: bool) -> bool:
+        compaction = compaction_for(self._writer.state, self._current(), window, overflowed)
+        if compaction:
+            self._writer.record(compaction)
+        return compaction is not None
+
+    def _current(self) -> Conversation:
+        state, registry = self._writer.state, self._deps.services.registry
+        shaped_by = state.compaction, registry.revision
+        if self._conversation is None or shaped_by != self._made_for:
+            system = system_text(self._deps.instructions, state.started)
+            tools, specs_of = (
+                tool_selection.listed_specs(registry, state),
+                partial(tool_selection.specs_of, registry),
+            )
+            sources = Sources(system, tools, self._history, self._memories, specs_of)
+            self._conversation, self._made_for = Conversation(sources, state.compaction), shaped_by
+        return self._conversation.catch_up(state)
+
+    async def _ask_once(self, model: Model, window: int, on_text: OnText | None) -> ModelReplied:
+        conversation, started = self._current(), self._writer.state.started
+        request = conversation.request()
+        request.on_text = on_text
+        if started.force_tool and len(self._writer.state.turns) == (started.data is not None):
+            request.force_tool = wire_name(started.force_tool)
+        began = time.perf_counter()
+        try:
+            with UserCode():
+                reply = await self._writer.unless_stopped(model.reply(request))
+            if not hasattr(model, "secrets"):  # our own adapters check the types themselves
+                reply = codec.read_back(reply)
+        except (ModelError, Interrupted):
+            raise
+        except Exception as error:  # from a user's own model class
+            may_pass = isinstance(error, ConnectionError | TimeoutError)
+            message = f"{type(error).__name__}: {error}"
+            raise ModelError(message, "unavailable" if may_pass else "rejected") from error
+        seconds = round(time.perf_counter() - began, 4)
+        scrubbed = self._scrubbed(reply)
+        calls = tuple(calls_of(self._deps.services.registry, self._writer.state, scrubbed))
+        if scrubbed is not reply:
+            calls = tuple(
+                msgspec.structs.replace(call, redacted=written != kept)
+                for call, written, kept in zip(calls, reply.calls, scrubbed.calls, strict=True)
+            )
+        estimate = conversation.estimated_tokens
+        return ModelReplied(scrubbed, calls, seconds, conversation.prefix, estimate, window)
+
+    def _scrubbed(self, reply: Reply) -> Reply:
+        """A model can only know a credential that a person typed before we knew it. It goes no further."""
+        scrubber = self._deps.services.scrubber
+        if not scrubber.finds_in(reply):
+            return reply
+        return msgspec.convert(scrubber.json(msgspec.to_builtins(reply)), Reply)

@@ -1,0 +1,183 @@
+"""Settling waits. Each is settled once: the check and the events are one transaction."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.clock import JUMP_SECONDS
+from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
+from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Event, WaitOpened, WaitSettled
+from agentreach.core.outcome import Outcome, denial
+from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
+from agentreach.core.views import timestamp
+from agentreach.core.waits import DECISIONS, Wait, new_wait_id, task_of
+from agentreach.core.zones import local_time
+from agentreach.dispatch.approvals import approve
+from agentreach.execution.attempt_results import bodies, finished, given_value
+from agentreach.execution.invocation import AttemptResult
+from agentreach.execution.late_results import life_of_attempt
+from agentreach.execution.pipeline import Pipeline
+from agentreach.policy import access
+from agentreach.policy.rights import shown_by
+from agentreach.store import listing
+from agentreach.store.nodes import LIVING
+
+
+class Settler:
+    def __init__(self, pipeline: Pipeline, app: str) -> None:
+        self._pipeline, self._app = pipeline, app
+        self._services, self._store = pipeline.services, pipeline.services.store
+
+    async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
+        """`value` is already plain JSON."""
+        state, wait = await self.find(wait_id, by)
+        if not DECISIONS[wait.kind]:
+            raise ReachError(f"A {wait.kind} wait ends by itself. To end it sooner, cancel the task.")
+        if decision not in DECISIONS[wait.kind]:
+            choices = " or ".join(DECISIONS[wait.kind])
+            raise ReachError(f'"{decision[:40]}" does not settle this {wait.kind}. Use {choices}.')
+        access.check_settles(by, wait, decision)
+        settled = WaitSettled(wait.id, decision, by.id, by_approver=by.holds(APPROVER))
+        call = state.calls[wait.call_id] if wait.call_id else None
+        if call and decision in ("retry", "not_done"):
+            await self._check_attempt_ended(state.id, call.id)
+        ending = await self._ending(state, call, settled, value) if call else None
+        if decision in ("deny", "continue", "stop") and value is not None:
+            settled.value = codec.clip(value if isinstance(value, str) else codec.to_text(value), 4000)
+        rest = (
+            await approve(self._pipeline, state, wait, settled, value)
+            if decision.startswith("approve")
+            else None
+        )
+
+        def decide(state: TaskState) -> Sequence[Event]:
+            self._check_open(state, wait)
+            if call and ending:
+                return [settled, finished(call, ending)]
+            if call and rest:
+                return [settled, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
+            return [settled, CancelRequested(by.id)] if decision == "stop" else [settled]
+
+        return await self._store.amend(
+            state.id,
+            lambda state: [*shown_by(by, state), *decide(state)],
+            bodies(call.id, ending) if call and ending else None,
+        )
+
+    async def find(self, wait_id: str, by: Principal) -> tuple[TaskState, Wait]:
+        try:
+            state = await self._store.load(task_of(wait_id))
+        except NotFound:
+            raise access.no_such_wait(wait_id) from None
+        access.check_sees_waits(by, state, self._app, wait_id)
+        state = await self.expire(state, only_looking=True)
+        if wait_id in state.waits:
+            return state, state.waits[wait_id]
+        raise _already_settled(state, wait_id)
+
+    async def expire(self, state: TaskState, only_looking: bool = False) -> TaskState:
+        """Settles what is past its deadline, whether or not anything was running at the time.
+
+        An outcome that is due for another check stays open to people until someone will carry the task on.
+        """
+        expiry = partial(_expiry, now=self._store.clock(), only_looking=only_looking)
+        return await self._store.amend(state.id, expiry) if expiry(state) else state
+
+    async def expire_overdue(self, only_looking: bool = False) -> None:
+        overdue = await self._store.db.read(
+            lambda tx: listing.overdue_waits(tx, self._app, self._store.clock())
+        )
+        for task_id in dict.fromkeys(map(task_of, overdue)):
+            with suppress(Damaged):
+                await self.expire(await self._store.load(task_id), only_looking)
+
+    async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
+        """Where nobody can tell whether its node is still there, the person's word counts."""
+        if await life_of_attempt(self._store, task_id, call_id) in LIVING:
+            raise Conflict(
+                "That attempt still runs, and its result will settle this. Wait, or end its process."
+            )
+
+    def _check_open(self, state: TaskState, wait: Wait) -> None:
+        if wait.id not in state.waits:
+            raise _already_settled(state, wait.id)
+        if wait.kind != "outcome" and wait.deadline and wait.deadline <= self._store.clock():
+            raise AlreadySettled(
+                f"This {wait.kind} expired at {timestamp(wait.deadline)}. Make the request again."
+            )
+
+    async def _ending(
+        self, state: TaskState, call: CallState, settled: WaitSettled, value: Any
+    ) -> AttemptResult | None:
+        """How the decision ends the call, if it does."""
+        if settled.decision == "deny":
+            reason = f": {codec.clip(str(value), 2000)}" if value else "."
+            return AttemptResult(denial("denied", f"{settled.by} denied this call{reason}", "person"))
+        if settled.decision == "not_done":
+            return AttemptResult(
+                Outcome("error", "not_done", f"{settled.by} checked: it did not happen.", True, "person")
+            )
+        if settled.decision == "answer" and value is None:
+            raise ReachError("An answer needs a value.")
+        if settled.decision not in ("done", "answer"):
+            return None
+        outcome = Outcome("success", source="person")
+        if settled.decision == "done":
+            outcome = replace(outcome, message=f"{settled.by} checked: it happened.")
+        if value is None:
+            return AttemptResult(outcome)
+        return await given_value(self._services, state.id, call.id, outcome, value)
+
+
+def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:
+    events: list[Event] = []
+    for wait in state.waits.values():
+        if wait.kind == "timer" and wait.opened_at > now + JUMP_SECONDS:
+            events += _restarted(wait, now)
+        if not wait.deadline or wait.deadline > now:
+            continue
+        if wait.kind != "outcome":
+            events.append(WaitSettled(wait.id, "expired", "runtime"))
+            if wait.call_id:
+                events.append(CallFinished(wait.call_id, _at_deadline(wait, now, state.started.timezone)))
+        elif not only_looking:
+            events.append(WaitSettled(wait.id, "checked_again", "runtime"))
+    return events
+
+
+def _restarted(timer: Wait, now: float) -> list[Event]:
+    """The clock was set back, so nobody knows how much of the pause is over."""
+    deadline = now + (timer.deadline or 0) - timer.opened_at
+    again = replace(timer, id=new_wait_id(timer.task_id), opened_at=now, deadline=deadline)
+    return [WaitSettled(timer.id, "expired", "runtime"), WaitOpened(again)]
+
+
+def _at_deadline(wait: Wait, now: float, zone: str | None) -> Outcome:
+    when = timestamp(wait.deadline or now)
+    if wait.kind == "timer":
+        local = local_time(now, zone).isoformat(timespec="seconds")
+        return Outcome("success", message=f"The wait is over. It is now {local}.", source="runtime")
+    if wait.kind == "callback":
+        message = f"The job had not called back by {when}. It may still be running."
+        return Outcome("timeout", "no_callback", message, source="runtime")
+    return denial(
+        "approval_expired", f"Nobody approved this call by {when}, so it did not run. Tell the user."
+    )
+
+
+def _already_settled(state: TaskState, wait_id: str) -> ReachError:
+    settled = state.settled.get(wait_id)
+    if settled is None:
+        return access.no_such_wait(wait_id)
+    if settled.decision == "checked_again":
+        return AlreadySettled("This write has been checked again. Its task shows what was found.")
+    if settled.decision == "expired":
+        return AlreadySettled("This wait has expired. Make the request again.")
+    return AlreadySettled(f'This wait is already settled: "{settled.decision}", by {settled.by}.')

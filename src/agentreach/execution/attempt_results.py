@@ -1,0 +1,91 @@
+"""From a handler's value to the event that ends its call."""
+
+import threading
+from typing import Any
+
+from msgspec.structs import replace
+
+from agentreach.core import codec
+from agentreach.core.calls import CallState
+from agentreach.core.events import CallFinished
+from agentreach.core.masking import HIDDEN
+from agentreach.core.outcome import Outcome
+from agentreach.execution.invocation import AttemptResult, Invocation, Services
+from agentreach.results import summaries
+from agentreach.results.capture import Capture, Captured
+from agentreach.results.reading import StoredResult
+from agentreach.results.spool import Spool
+from agentreach.toolkit.tools import Tool
+
+_ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
+_SCRUBBED = f"A credential in this result was replaced by {HIDDEN}."
+
+
+def capture_for(invocation: Invocation) -> Capture:
+    services = invocation.services
+    spool = Spool(services.store.files, invocation.state.id, invocation.call_id)
+    scrubber = services.scrubber.for_holder_of(invocation.context.credential)
+    return Capture(
+        invocation.tool, scrubber, spool, invocation.context.stopped, invocation.state.window_tokens
+    )
+
+
+async def given_value(
+    services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any
+) -> AttemptResult:
+    """An ending whose result comes from a person, a callback or a child, and not from a handler."""
+    spool = Spool(services.store.files, task_id, call_id)
+    captured = await Capture(_ON_DEFAULTS, services.scrubber, spool, threading.Event()).take_async(value)
+    return AttemptResult(_with_result(outcome, captured), captured)
+
+
+def _with_result(outcome: Outcome, captured: Captured) -> Outcome:
+    message = f"{outcome.message} {_SCRUBBED}".strip() if captured.is_scrubbed else outcome.message
+    return replace(outcome, message=message, data=captured.data, summary=captured.summary)
+
+
+def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:
+    outcome = _with_result(Outcome("success"), captured)
+    if not captured.mismatch:
+        return AttemptResult(outcome, captured)
+    message = f"The result of {invocation.tool.name} does not match its schema: {captured.mismatch}"
+    if invocation.tool.writes:  # it returned, so it happened; an error would invite a second one
+        return AttemptResult(
+            replace(outcome, code="invalid_result", message=f"{message} {outcome.message}".strip()), captured
+        )
+    return AttemptResult(Outcome("error", "invalid_result", message))
+
+
+async def summarised(invocation: Invocation, ending: AttemptResult) -> AttemptResult:
+    """With the tool's own summary in place of ours."""
+    captured, hook = ending.captured, invocation.tool.summarise
+    if captured is None or hook is None:
+        return ending
+    stored = captured.stored
+    path = (
+        invocation.services.store.results_folder(invocation.state.id) / stored.file if stored.file else None
+    )
+    result = StoredResult("", stored, captured.data, captured.body, path)
+    try:
+        summary: Any = await invocation.hook(hook, {"result": result.as_argument()})
+        summary = invocation.services.scrubber.json(codec.as_json(summary))
+    except Exception as error:
+        message = f"`summarise` failed: {invocation.explain(error)} {ending.outcome.message}".strip()
+        return AttemptResult(replace(ending.outcome, message=message), captured)
+    if not summaries.fits(summary, summaries.TABLE_BYTES if stored.kind == "table" else summaries.MAX_BYTES):
+        summary = summaries.of_json(summary, 500 if stored.kind == "table" else 4000)
+    return (
+        AttemptResult(replace(ending.outcome, summary=summary), captured) if summary is not None else ending
+    )
+
+
+def finished(call: CallState, ending: AttemptResult) -> CallFinished:
+    if ending.captured is None:
+        return CallFinished(call.id, ending.outcome)
+    handle = call.intent.handle if call.intent else None
+    return CallFinished(call.id, replace(ending.outcome, handle=handle), ending.captured.stored)
+
+
+def bodies(call_id: str, ending: AttemptResult) -> dict[str, bytes]:
+    """What must be committed along with the call's end."""
+    return {call_id: ending.captured.body} if ending.captured and ending.captured.body is not None else {}

@@ -1,0 +1,46 @@
+"""What would happen to a call, without making it or recording anything."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentreach.core.errors import ToolError
+from agentreach.core.state import TaskState
+from agentreach.execution.invocation import Invocation
+from agentreach.execution.pipeline import Pipeline
+from agentreach.execution.stages.policy import judge
+from agentreach.policy.policy import barred
+from agentreach.policy.proposal import Verdict
+from agentreach.store.task_writer import TaskWriter
+
+
+@dataclass(slots=True)
+class Explanation:
+    verdict: Verdict
+    values: dict[str, Any] = field(default_factory=dict)
+    binding: str = ""
+    records: int = 0
+
+
+async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> Explanation:
+    services, call = pipeline.services, state.calls[call_id]
+    await services.registry.refresh()
+    tool = pipeline.tool_of(state, call)
+    if tool is None:
+        return Explanation(
+            Verdict(
+                "deny", "unknown_tool", services.registry.no_such_tool(call.tool, state.started.principal)
+            )
+        )
+    if verdict := barred(tool, state):
+        return Explanation(verdict)
+    invocation = Invocation(
+        services, TaskWriter(services.store, state, epoch=0), call_id, tool
+    )  # no task has epoch 0
+    try:
+        await pipeline.prepare(invocation)
+        verdict = await judge(invocation)
+    except ToolError as error:
+        return Explanation(Verdict("deny", error.code, invocation.explain(error)))
+    return Explanation(
+        verdict, invocation.arguments.values, invocation.proposal.binding, invocation.proposal.records
+    )

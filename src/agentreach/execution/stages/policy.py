@@ -1,0 +1,178 @@
+"""The stages that ask policy, open an approval where it wants one, and stop writes in a dry run."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from agentreach.core import codec
+from agentreach.core.errors import ToolError
+from agentreach.core.masking import mask
+from agentreach.core.outcome import Outcome, denial
+from agentreach.core.views import brief, readable
+from agentreach.core.waits import Wait, open_wait
+from agentreach.execution import threads
+from agentreach.execution.effects import as_written, effects_of
+from agentreach.execution.invocation import HOOK_SECONDS, AttemptResult, Invocation, Proceed, StageResult
+from agentreach.execution.messages import with_message_checked
+from agentreach.policy.policy import READ, barred, out_of_bounds
+from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.results import summaries
+from agentreach.toolkit.table import Table
+
+_DRY_RUN = "Dry run: this write was not made. Go on as if it had been, with $REF_TO_PREV for its result."
+
+
+async def admit(invocation: Invocation, proceed: Proceed) -> StageResult:
+    """First of all, so that not even a validation error tells of a tool that is closed to the caller."""
+    verdict = barred(invocation.tool, invocation.state)
+    return _denied(verdict) if verdict else await proceed(invocation)
+
+
+async def permit(invocation: Invocation, proceed: Proceed) -> StageResult:
+    verdict = await judge(invocation)
+    if verdict.decision == "deny":
+        return _denied(verdict)
+    verdict = await with_message_checked(invocation, verdict)
+    if invocation.state.started.dry_run and invocation.tool.writes:
+        shown = {"arguments": mask(invocation.arguments.shown), "preview": await _preview(invocation)}
+        return _dry_run_result(shown | {"records": invocation.proposal.records, "policy": verdict.reason})
+    return await proceed(invocation) if verdict.decision == "run" else await _approval(invocation, verdict)
+
+
+async def dry_run(invocation: Invocation, proceed: Proceed) -> StageResult:
+    """In a dry run, a write may name the result of an earlier write, which does not exist."""
+    try:
+        return await proceed(invocation)
+    except ToolError as error:
+        missing = error.code in ("unknown_handle", "file_not_found", "prerequisite_missing")
+        if (
+            missing
+            and invocation.tool.writes
+            and any(call.rehearsed for call in invocation.state.calls.values())
+        ):
+            return _dry_run_result(
+                {"arguments": mask(readable(invocation.call.arguments)), "unchecked": str(error)}
+            )
+        raise
+
+
+async def judge(invocation: Invocation) -> Verdict:
+    proposal = invocation.proposal = _proposal(invocation)
+    if refused := out_of_bounds(proposal) or await _count_records(invocation) or await _own_rules(invocation):
+        return refused
+    services = invocation.services
+    if not invocation.tool.writes:
+        return READ
+    return await services.store.db.read(lambda tx: services.policy.verdict(tx, invocation.state, proposal))
+
+
+def _proposal(invocation: Invocation) -> ProposedCall:
+    tool, started, arguments = invocation.tool, invocation.state.started, invocation.arguments
+    proposal = ProposedCall(
+        tool=tool,
+        arguments=tool.defaults | arguments.checked,
+        principal=started.principal,
+        origin=started.origin,
+        session=started.session,
+        task_id=invocation.state.id,
+        call_id=invocation.call_id,
+    )
+    for name in tool.signature.tables:
+        if any(path.startswith(f"{name}.") for path in tool.bounds) and isinstance(
+            arguments.values.get(name), Table
+        ):
+            proposal.arguments[name] = list(arguments.values[name])
+    if tool.writes or tool.cache_seconds:
+        proposal.effect = as_written(invocation, tool)
+        proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
+    if tool.writes and not tool.repeats_harmlessly:
+        proposal.effects = effects_of(invocation, proposal.effect)
+        proposal.effect = proposal.effects[0].digest
+    return proposal
+
+
+async def _count_records(invocation: Invocation) -> Verdict | None:
+    tool = invocation.tool
+    if not tool.writes:
+        return None
+    try:
+        invocation.proposal.records = max(0, int(await invocation.hook(tool.affects))) if tool.affects else 1
+    except ToolError:
+        raise
+    except Exception as error:
+        return Verdict("deny", "rule_failed", f"`affects` of {tool.name} failed: {invocation.explain(error)}")
+    return None
+
+
+async def _own_rules(invocation: Invocation) -> Verdict | None:
+    for rule in invocation.services.policy.settings.rules:
+        name = getattr(rule, "__name__", "rule")
+        try:
+            bound = partial(rule, invocation.proposal)
+            answer = await threads.call(bound, inspect.iscoroutinefunction(rule), HOOK_SECONDS)
+        except Exception as error:
+            return Verdict(
+                "deny", "rule_failed", f"The rule {name} failed, so it denies: {invocation.explain(error)}"
+            )
+        if answer is not True:
+            reason = (
+                invocation.services.scrubber.text(answer)
+                if isinstance(answer, str)
+                else "it did not return True."
+            )
+            return Verdict("deny", "rule", f"The rule {name} denies this call: {codec.clip(reason, 1000)}")
+    return None
+
+
+async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
+    services, proposal = invocation.services, invocation.proposal
+    undoes = invocation.call.call.undoes
+    preview, now = await _preview(invocation), services.store.clock()
+    return open_wait(
+        invocation.state.id,
+        kind="approval",
+        rule=verdict.rule,
+        reason=f"This undoes call {undoes[1]} of task {undoes[0]}. {verdict.reason}"
+        if undoes
+        else verdict.reason,
+        requested_by=proposal.principal.id,
+        settler="approver" if verdict.decision == "approve" else "requester",
+        opened_at=now,
+        deadline=now + services.policy.settings.approval_seconds,
+        call_id=invocation.call_id,
+        tool=invocation.tool.name,
+        risk=invocation.tool.risk,
+        arguments=invocation.arguments.shown,
+        records=proposal.records,
+        preview=preview,
+        binding=proposal.binding,
+    )
+
+
+async def _preview(invocation: Invocation) -> Any:
+    if undoes := invocation.call.call.undoes:  # the tool's hook would describe the write, and not its undoing
+        done = (await invocation.services.store.load(undoes[0])).calls[undoes[1]]
+        assert done.outcome is not None
+        return {"takes back the call that gave": brief(done, done.outcome)}
+    if not invocation.tool.preview:
+        return None
+    try:
+        preview = codec.as_json(await invocation.hook(invocation.tool.preview))
+    except ToolError:
+        raise  # the call cannot succeed, so nobody need be asked
+    except Exception as error:
+        return f"The preview failed: {invocation.explain(error)}"
+    preview = invocation.services.scrubber.json(preview)
+    return preview if summaries.fits(preview, 64 * 1024) else summaries.of_json(preview, 8000)
+
+
+def _dry_run_result(shown: dict[str, Any]) -> AttemptResult:
+    shown = {
+        key: part if summaries.fits(part, 6000) else summaries.of_json(part, 1400)
+        for key, part in shown.items()
+    }
+    return AttemptResult(Outcome("denied", "dry_run", _DRY_RUN, source="policy", data=shown))
+
+
+def _denied(verdict: Verdict) -> AttemptResult:
+    return AttemptResult(denial(verdict.rule, verdict.reason))

@@ -1,0 +1,79 @@
+"""The stages that refuse a call which is not valid, or comes too early."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentreach.core.errors import ToolError
+from agentreach.core.schemas import field_path
+from agentreach.core.user_code import UserCode
+from agentreach.execution.invocation import Invocation, Proceed, StageResult
+from agentreach.store import sessions
+from agentreach.toolkit.tools import Tool
+
+
+async def validate(invocation: Invocation, proceed: Proceed) -> StageResult:
+    tool, arguments = invocation.tool, invocation.arguments
+    _refuse(tool.arguments_schema.problems(arguments.checked) or _unexpected(tool, arguments.checked))
+    if tool.arguments_model:
+        arguments.values = _converted(tool, arguments.values)
+    return await proceed(invocation)
+
+
+async def require_prerequisites(invocation: Invocation, proceed: Proceed) -> StageResult:
+    if invocation.tool.requires:
+        await refuse_if_early(invocation)
+    return await proceed(invocation)
+
+
+async def refuse_if_early(invocation: Invocation) -> None:
+    tool = invocation.tool
+    missing = [name for name in tool.requires if name not in invocation.state.succeeded_tools]
+    if missing := [name for name in missing if not await _succeeded_in_session(invocation, name)]:
+        message = f"Call {' and '.join(missing)} first; {tool.name} needs that to have succeeded."
+        raise ToolError(message, code="prerequisite_missing")
+
+
+async def _succeeded_in_session(invocation: Invocation, tool: str) -> bool:
+    """A direct call is a task of its own, so what came before it is in its session."""
+    session, db = invocation.state.session_key, invocation.services.store.db
+    if session is None or invocation.state.started.plan is None:
+        return False
+    return await db.read(lambda tx: sessions.has_succeeded(tx, session, tool))
+
+
+def _unexpected(tool: Tool, arguments: dict[str, Any]) -> list[str]:
+    """Arguments that a loose schema lets through, but that the handler would never see."""
+    signature = tool.signature
+    if signature.takes_any or tool.arguments_model:
+        return []
+    known = tool.parameters.get("properties", {})
+    extra = [name for name in arguments if name not in known and name not in signature.names]
+    return [
+        f"{name[:100]}: is not a known field; the fields are {', '.join(known) or 'none'}"
+        for name in extra[:5]
+    ]
+
+
+def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
+    assert tool.arguments_model is not None
+    try:
+        with UserCode():
+            model = tool.arguments_model.model_validate(values)
+    except ValidationError as error:
+        _refuse([f"{field_path(list(problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5]])
+        raise
+    except ToolError:
+        raise
+    except Exception as error:  # Pydantic passes on whatever else a validator raises
+        _refuse([f"Checking the arguments raised {type(error).__name__}: {error}"])
+        raise
+    fields = tool.arguments_model.model_fields
+    return {field.alias or key: getattr(model, key) for key, field in fields.items()} | (
+        model.model_extra or {}
+    )
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise ToolError("; ".join(problems) + ". Correct this and call again.", code="param_error")

@@ -1,0 +1,65 @@
+"""One HTTP request to the A2A door. Nothing is kept between requests: the journal is the only store."""
+
+from typing import Any
+
+import msgspec
+from a2a.server.jsonrpc_models import JSONParseError
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from fastapi import Request, Response
+
+from agentreach.connectors.a2a.sdk import portable
+from agentreach.core import codec
+from agentreach.server.a2a import cards
+from agentreach.server.a2a.handler import Handler
+from agentreach.server.a2a.request import A2aRequest
+from agentreach.server.auth import require_scope
+from agentreach.server.dependencies import service_of
+from agentreach.server.guard import base_url
+from agentreach.server.responses import Json
+
+# In 1.0, then in 0.3. Any other method needs the scope "run".
+_READING = (
+    *("GetTask", "ListTasks", "SubscribeToTask", "GetExtendedAgentCard"),
+    *("tasks/get", "tasks/resubscribe", "agent/getAuthenticatedExtendedCard"),
+)
+
+
+class A2aEndpoint:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def public_card(self) -> Response:
+        card = cards.public_card(base_url(self._request.scope, service_of(self._request)))
+        return Json(agent_card_to_dict(card))
+
+    async def agent_card(self) -> Response:
+        return Json(agent_card_to_dict((await self._visit()).card()))
+
+    async def call(self) -> Response:
+        request, body, flaw = self._request, None, None
+        try:
+            body = portable(codec.decode((await request.body()).decode("utf-8-sig")))
+        except (UnicodeDecodeError, msgspec.DecodeError) as error:
+            flaw = JSONParseError(message=f"The body is not JSON in UTF-8: {error}")
+        only_reads = isinstance(body, dict) and body.get("method") in _READING
+        require_scope(request.scope["state"]["caller"], "read" if only_reads else "run")
+        if flaw:
+            return Json(build_error_response(None, flaw))
+        dispatcher = JsonRpcDispatcher(Handler(await self._visit()), enable_v0_3_compat=True)
+        return await dispatcher.handle_requests(_Parsed(request, body))
+
+    async def _visit(self) -> A2aRequest:
+        await service_of(self._request).reach.runtime.registry.refresh()
+        return A2aRequest(self._request)
+
+
+class _Parsed(Request):
+    """So that the SDK acts on the very JSON whose method was checked."""
+
+    def __init__(self, request: Request, parsed: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._parsed = parsed
+
+    async def json(self) -> Any:
+        return self._parsed

@@ -1,0 +1,116 @@
+"""What one caller may do at the A2A door. It sees its own tasks alone, whatever its roles."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from a2a import types
+from a2a.helpers import get_data_parts, get_message_text
+from a2a.utils.errors import ContentTypeNotSupportedError, UnsupportedOperationError
+from fastapi import Request
+
+from agentreach.core import codec
+from agentreach.core.errors import AlreadySettled, ReachError, did_you_mean
+from agentreach.core.principal import Principal
+from agentreach.core.views import open_waits
+from agentreach.dispatch.intake import TaskOptions
+from agentreach.policy import access
+from agentreach.server.a2a import cards
+from agentreach.server.a2a.history import GivenAnswer, answers, key_of
+from agentreach.server.a2a.views import Family, context_of, status_text
+from agentreach.server.auth import bearer_token
+from agentreach.server.dependencies import service_of
+from agentreach.server.guard import base_url
+from agentreach.server.responses import Refusal
+from agentreach.toolkit.agents import AgentTool
+
+_MAX_ID_CHARACTERS = 200
+
+
+class A2aRequest:
+    def __init__(self, request: Request) -> None:
+        self.request, self._service = request, service_of(request)
+        self.reach, self.base_url = self._service.reach, base_url(request.scope, self._service)
+        self.principal: Principal = request.scope["state"]["caller"].principal
+        self._runtime, name = self.reach.runtime, request.path_params.get("agent")
+        self._agent = None if name is None else self._agent_named(name)
+
+    def card(self) -> types.AgentCard:
+        if self._agent:
+            return cards.agent_card(self.base_url, self._agent)
+        return cards.app_card(self.base_url, self.reach.tools(principal=self.principal))
+
+    async def family(self, task_id: str) -> Family:
+        state = await self._runtime.store.load(task_id)
+        access.check_sees(Principal(self.principal.id), state, self.reach.settings.app)
+        return await self._runtime.store.with_descendants(state)
+
+    async def receive(self, message: types.Message) -> str:
+        """The id of the task that has the message, now or from before."""
+        if len(message.message_id) > _MAX_ID_CHARACTERS:
+            raise ReachError(f"`messageId` is over {_MAX_ID_CHARACTERS} characters. Use a UUID.")
+        if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
+            raise ContentTypeNotSupportedError("Files are not taken. Send their content as text or data.")
+        text, data = get_message_text(message).strip(), get_data_parts(message.parts)
+        given = data[0] if len(data) == 1 else data or None
+        if not text and given is None:
+            raise ReachError("The message is empty. Give it a text or a data part.")
+        if message.task_id:
+            await self._answer(message, GivenAnswer(message.message_id, text, given))
+            return str(message.task_id)
+        return await self._start(message, text, given)
+
+    async def changes(
+        self, family: Family, is_gone: Callable[[], Awaitable[bool]] | None = None
+    ) -> AsyncIterator[Family]:
+        """The family after each change, until it ends, the caller leaves or the server stops."""
+        token = bearer_token(self.request.headers.get("authorization"))
+        with suppress(Refusal):
+            while family[0].is_open and not (is_gone and await is_gone()):
+                has_moved = await self._runtime.store.until_moved(family, seconds=0.5)
+                self._service.check_running()
+                if has_moved:
+                    await self._service.authenticator.caller(token)  # a stream must not outlive its token
+                    yield (family := await self.family(family[0].id))
+
+    async def _start(self, message: types.Message, text: str, data: Any) -> str:
+        options: TaskOptions = {
+            "session": message.context_id or key_of(message.message_id),
+            "idempotency_key": key_of(message.message_id),
+            "agent": self._agent.name if self._agent else None,
+            "data": data if text else None,
+        }
+        request = text or codec.to_text(data)
+        return (await self._runtime.intake.request(request, self.principal, options)).task_id
+
+    async def _answer(self, message: types.Message, answer: GivenAnswer) -> None:
+        """The one kind of wait that this door settles is a question."""
+        family = await self.family(message.task_id)
+        if message.context_id not in ("", context_of(family[0])):
+            raise ReachError("That task is in another context. Correct `contextId`, or leave it out.")
+        if await self._has_taken(family, answer):
+            return
+        question = next((wait for wait in open_waits(family) if wait.kind == "input"), None)
+        if question is None:
+            raise UnsupportedOperationError(
+                f"This task asks no question, so the message changed nothing. {status_text(family)} "
+                "For a new request in its context, send `contextId` without `taskId`."
+            )
+        try:
+            await self.reach.settle(question.id, "answer", answer, principal=self.principal)
+        except AlreadySettled:
+            if not await self._has_taken(await self.family(message.task_id), answer):
+                raise
+
+    async def _has_taken(self, family: Family, answer: GivenAnswer) -> bool:
+        return any(given.message_id == answer.message_id for _, given in await answers(self._runtime, family))
+
+    def _agent_named(self, name: str) -> AgentTool:
+        agents = {
+            it.name: it for it in self.reach.tools(principal=self.principal) if isinstance(it, AgentTool)
+        }
+        if name not in agents:
+            raise Refusal(
+                404, "not_found", f'No agent "{codec.clip(name, 100)}". {did_you_mean(name, agents)}'
+            )
+        return agents[name]

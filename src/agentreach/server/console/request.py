@@ -1,0 +1,196 @@
+"""One request to the console, as pages and templates see it."""
+
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property, partial
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlencode
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import compile_path
+
+from agentreach.core import codec
+from agentreach.core.errors import ReachError
+from agentreach.core.keys import Scope
+from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.state import TaskState
+from agentreach.policy import access
+from agentreach.server.console.language import Language, language_for
+from agentreach.server.console.sessions import Session
+from agentreach.server.console.templating import templates
+from agentreach.server.service import Service
+from agentreach.store import listing
+from agentreach.store.database import Transaction
+
+T = TypeVar("T")
+PageAnswer = Callable[["PageRequest"], Awaitable[Response]]
+
+ROWS_ON_A_PAGE = 50
+
+
+@dataclass(frozen=True)
+class Page:
+    method: str
+    path: str
+    scope: Scope | None  # None if it is open to all
+    answer: PageAnswer
+    form: PageAnswer | None  # the page to show again if a form is refused
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return compile_path(self.path)[0]
+
+
+class Pages(list[Page]):
+    def get(self, path: str, scope: Scope | None = "read") -> Callable[[PageAnswer], PageAnswer]:
+        return partial(self._add, "GET", path, scope, None)
+
+    def post(
+        self, path: str, scope: Scope | None, form: PageAnswer | None = None
+    ) -> Callable[[PageAnswer], PageAnswer]:
+        return partial(self._add, "POST", path, scope, form)
+
+    def _add(
+        self, method: str, path: str, scope: Scope | None, form: PageAnswer | None, answer: PageAnswer
+    ) -> PageAnswer:
+        self.append(Page(method, path, scope, answer, form))
+        return answer
+
+
+class PageRequest:
+    def __init__(self, request: Request, service: Service) -> None:
+        self.request, self.service, self.reach = request, service, service.reach
+        self.app, self.now = self.reach.settings.app, self.reach.runtime.store.clock()
+        root: str = request.scope.get("root_path", "")
+        self.prefix, self.path = quote(root), request.scope["path"].removeprefix(root) or "/"
+        self.values = dict(request.query_params) if request.method != "POST" else {}
+        self.path_values: dict[str, str] = {}
+        self.session: Session | None = None
+        self.status, self.error = 200, ""
+
+    # Who it is
+
+    @property
+    def who(self) -> Principal:
+        assert self.session is not None
+        return self.session.caller.principal
+
+    def can(self, scope: Scope, *roles: str) -> bool:
+        """For leaving out controls that would be refused. It is never the check itself."""
+        has_scope = self.session is not None and scope in self.session.caller.scopes
+        return has_scope and (not roles or self.who.holds(*roles))
+
+    @cached_property
+    def language(self) -> Language:
+        return language_for(self.cookie("language") or self.request.headers.get("accept-language", ""))
+
+    @cached_property
+    def zone(self) -> tzinfo:
+        """The browser's, which its script has left in a cookie."""
+        try:
+            return ZoneInfo(unquote(self.request.cookies.get("reach_zone", "")))
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            return datetime.now().astimezone().tzinfo or UTC
+
+    def cookie(self, name: str) -> str:
+        return self.request.cookies.get(self._cookie_name(name), "")
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
+        """Lax and not Strict, or each link from a chat would ask to sign in again."""
+        is_secure = (
+            self.request.url.scheme == "https" or self.request.headers.get("origin", "")[:6] == "https:"
+        )
+        place = {"path": self.prefix or "/", "secure": is_secure}
+        response.set_cookie(self._cookie_name(name), value, seconds, httponly=True, samesite="lax", **place)  # type: ignore[arg-type]
+
+    def _cookie_name(self, name: str) -> str:
+        """Browsers share cookies between ports, where two consoles would sign each other out."""
+        place = self.reach.settings.public_url or [self.request.headers.get("host"), self.prefix]
+        return f"reach_{name}_{codec.digest(place)[:6]}"
+
+    # What it brings
+
+    def given(self, name: str) -> str:
+        return self.values.get(name, "").strip()
+
+    def number(self, name: str, default: int = 0) -> int:
+        text = self.given(name)
+        if text and not re.fullmatch(r"\d{1,15}", text):
+            raise ReachError(f"`{name}` should be a whole number.")
+        return int(text) if text else default
+
+    def day(self, name: str) -> datetime | None:
+        """When the day in a date field begins, where the visitor is."""
+        try:
+            day = datetime.strptime(self.given(name), "%Y-%m-%d") if self.given(name) else None
+        except ValueError:
+            day = datetime.min
+        if day and not 1970 < day.year < 9999:
+            raise ReachError(f"`{name}` should be a date, such as 2030-01-31.")
+        return day and day.replace(tzinfo=self.zone)
+
+    @cached_property
+    def nonce(self) -> str:
+        """For a form that starts a task, so that sending it twice starts one."""
+        return secrets.token_hex(8)
+
+    def idempotency_key(self) -> str | None:
+        return f"console-{codec.digest(self.values)}" if self.given("nonce") else None
+
+    # What it reads
+
+    async def scan(self, work: Callable[[Transaction], T]) -> T:
+        return await self.reach.runtime.store.db.scan(work)
+
+    async def task(self) -> TaskState:
+        runtime = self.reach.runtime
+        state = await runtime.store.load(self.given("task_id"))
+        access.check_sees(self.who, state, self.app)
+        return await runtime.settler.expire(state)
+
+    # Where it goes
+
+    def url(self, path: str, /, **query: Any) -> str:
+        wanted = {name: value for name, value in query.items() if value}
+        return self.prefix + quote(path) + (f"?{urlencode(wanted)}" if wanted else "")
+
+    def url_with(self, /, **changes: Any) -> str:
+        return self.url(self.path, **dict(self.request.query_params) | {"done": None} | changes)
+
+    @property
+    def here(self) -> str:
+        """Without the prefix. A form's own address cannot be loaded, so its section stands in."""
+        if self.request.method == "POST":
+            return f"/{self.section}"
+        return self.url_with().removeprefix(self.prefix)
+
+    @property
+    def section(self) -> str:
+        name: str = self.path.split("/")[1]
+        return name or "ask"
+
+    def redirect(self, path: str, **query: Any) -> Response:
+        return RedirectResponse(self.url(path, **query), 303)
+
+    def go_on(self, otherwise: str = "/") -> Response:
+        """To the page that `next` names, if it is one of ours."""
+        target = self.given("next")
+        is_ours = re.fullmatch(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?", target) and ".." not in unquote(
+            target.partition("?")[0]
+        )
+        return RedirectResponse(self.prefix + target, 303) if is_ours else self.redirect(otherwise)
+
+    async def render(self, template: str, **context: Any) -> Response:
+        waiting = 0
+        if self.can("read") and self.status < 500:
+            own, db = access.only_own(self.who, APPROVER), self.reach.runtime.store.db
+            waiting = await db.read(lambda tx: listing.waiting_for_people(tx, self.app, own))
+        language = self.language
+        words = {"_": language.say, "word": language.word, "retell": language.retell}
+        page = templates.get_template(template).render(context, v=self, waiting=waiting, **words)
+        return HTMLResponse(page, self.status)

@@ -1,0 +1,160 @@
+"""One `tools/call`: from the request to a direct call, and from its task to the reply.
+
+A task outlives its request. When the client goes away the call runs on, and a re-send joins it.
+"""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from agentreach.core.errors import Conflict, NotFound, ReachError
+from agentreach.core.state import TaskState
+from agentreach.core.views import open_waits, readable
+from agentreach.core.waits import Wait
+from agentreach.dispatch.intake import TaskOptions
+from agentreach.reach import Reach
+from agentreach.server.mcp import elicitation, files, replies
+from agentreach.server.mcp.caller import McpCaller
+from agentreach.server.mcp.catalogue import OWN_TOOLS, Catalogue, reach_call_tool, reach_get_result
+from agentreach.server.mcp.replies import Replay
+from agentreach.toolkit.tools import Tool
+
+IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
+
+Reply = types.CallToolResult | types.InputRequiredResult
+Family = list[TaskState]  # a call's task, then those of the agents that work for it
+
+
+class Exchange:
+    def __init__(
+        self, reach: Reach, catalogue: Catalogue, caller: McpCaller, context: ServerRequestContext[Any]
+    ) -> None:
+        self._reach, self._runtime, self._catalogue = reach, reach.runtime, catalogue
+        self._caller, self._context = caller, context
+        self._meta: Mapping[str, Any] = context.meta or {}
+        self._reported = 0  # how far into the journal progress has been passed on
+
+    async def answer(self, params: types.CallToolRequestParams) -> Reply:
+        await self._runtime.registry.refresh()
+        try:
+            if params.request_state is not None:
+                return await self._answered(params.request_state, params.input_responses or {})
+            if params.name in OWN_TOOLS:
+                return await self._own(OWN_TOOLS[params.name], params.arguments or {})
+            if found := self._catalogue.find(params.name, self._caller.principal):
+                return await self._call(found, params.arguments or {})
+        except ReachError as error:
+            code = "not_found" if isinstance(error, NotFound) else "request_failed"
+            return replies.failure(code, self._runtime.scrubber.text(str(error)))
+        raise MCPError(types.INVALID_PARAMS, self._no_such_tool(params.name))
+
+    async def _own(self, own: Tool, arguments: dict[str, Any]) -> Reply:
+        arguments = own.arguments_schema.converted(arguments)
+        if problems := own.arguments_schema.problems(arguments):
+            return replies.failure("param_error", "; ".join(problems) + ". Correct this and call again.")
+        if own is reach_call_tool:
+            return await self._call(self._tool(arguments["name"]), arguments["arguments"])
+        if own is reach_get_result:
+            return await self._get_result(**own.defaults | arguments)
+        return await self._repeat(arguments["ticket"])
+
+    async def _call(self, tool: Tool, arguments: Mapping[str, Any], ticket: str | None = None) -> Reply:
+        if not isinstance(key := self._meta.get(IDEMPOTENCY_KEY), str | None):
+            raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
+        options: TaskOptions = {
+            "session": self._caller.session,
+            "idempotency_key": f"repeat {ticket}" if ticket else key,
+        }
+        accepted = await self._runtime.intake.call(
+            tool.name, arguments, self._caller.principal, options, may_be_resent=True
+        )
+        replay: Replay = None if accepted.is_new else "same_key" if key and not ticket else "duplicate"
+        return await self._conclude(await self._advance(accepted.task_id), replay)
+
+    async def _repeat(self, ticket: str) -> Reply:
+        state = await self._own_task(replies.task_of_ticket(ticket))
+        if state.status != "success":
+            raise Conflict(f"That call is {state.status}, and only one that succeeded can be repeated.")
+        call = state.turns[0].calls[0].call
+        return await self._call(self._tool(call.tool), readable(call.arguments) or {}, ticket)
+
+    async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
+        await self._own_task(task_id)
+        deadline = time.monotonic() + wait_seconds
+        family = await self._advance(task_id)
+        while family[0].status == "waiting" and not self._question(family) and time.monotonic() < deadline:
+            await self._runtime.store.until_moved(family, deadline - time.monotonic())
+            family = await self._advance(task_id)
+        return await self._conclude(family)
+
+    async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
+        """The call again, with the person's answer. A wait is settled once, so a state is used once."""
+        task_id, _, wait_id = request_state.partition(" ")
+        state, answer = await self._own_task(task_id), answers.get(elicitation.INPUT_KEY)
+        may_ask = True
+        for wait in self._confirmable(await self._runtime.store.with_descendants(state)):
+            if wait.id == wait_id and isinstance(answer, types.ElicitResult):
+                may_ask = await elicitation.settle(self._reach, wait, answer)
+        replay: Replay = "same_key" if state.status == "success" else None
+        return await self._conclude(await self._advance(task_id), replay, may_ask)
+
+    async def _conclude(self, family: Family, replay: Replay = None, may_ask: bool = True) -> Reply:
+        task_id, version = family[0].id, self._context.protocol_version
+        while may_ask and (question := self._question(family)):
+            wait, text = question
+            if version in MODERN_PROTOCOL_VERSIONS:
+                return elicitation.input_required(text, f"{task_id} {wait.id}")
+            may_ask = await elicitation.settle(self._reach, wait, await self._elicit(text))
+            family, replay = await self._advance(task_id), None
+        attached = await files.attachments(self._runtime.results, family[0], version)
+        return replies.reply(family, replay, attached)
+
+    def _confirmable(self, family: Family) -> list[Wait]:
+        return [wait for wait in open_waits(family) if elicitation.is_theirs(wait, self._caller)]
+
+    def _question(self, family: Family) -> tuple[Wait, str] | None:
+        for wait in self._confirmable(family):
+            if text := elicitation.question(wait, self._context):
+                return wait, text
+        return None
+
+    async def _elicit(self, text: str) -> types.ElicitResult:
+        try:
+            return await self._context.session.elicit_form(text, elicitation.FORM, self._context.request_id)
+        except (MCPError, ValueError):  # the client could not ask, or its answer makes no sense
+            return types.ElicitResult(action="cancel")
+
+    async def _advance(self, task_id: str) -> Family:
+        """Until the task ends or waits."""
+        reporter = asyncio.create_task(self._report(task_id)) if "progress_token" in self._meta else None
+        try:
+            state = await self._runtime.trees.advance(task_id)
+            if reporter and state.status != "running":
+                await reporter  # no progress may follow the reply
+        finally:
+            if reporter:
+                reporter.cancel()
+        return await self._runtime.store.with_descendants(state)
+
+    async def _report(self, task_id: str) -> None:
+        async for progress in self._runtime.feed.follow(task_id, self._reported, until=lambda _: True):
+            if progress.id and progress.type in ("call_progressed", "attempt_failed"):
+                self._reported = progress.id
+                await self._context.session.report_progress(progress.id, None, progress.data["message"])
+
+    async def _own_task(self, task_id: str) -> TaskState:
+        return await self._caller.own_task(self._runtime.store, self._reach.settings.app, task_id)
+
+    def _tool(self, name: str) -> Tool:
+        if found := self._catalogue.find(name, self._caller.principal):
+            return found
+        raise NotFound(self._no_such_tool(name))
+
+    def _no_such_tool(self, name: str) -> str:
+        return self._runtime.registry.no_such_tool(name, self._caller.principal)

@@ -1,0 +1,155 @@
+"""Events start tasks. An event is stored, as a task or as held, before `emit` returns."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from agentreach.core.clock import seconds_left
+from agentreach.core.codec import digest
+from agentreach.core.errors import ConfigError, NotFound
+from agentreach.dispatch.dispatcher import current_task
+from agentreach.dispatch.intake import Accepted
+from agentreach.store.leases import Slot
+from agentreach.store.store import Store
+from agentreach.toolkit.tools import parse_rate
+from agentreach.triggers.cloud_events import CloudEvent
+from agentreach.triggers.definitions import EventTrigger
+from agentreach.triggers.event_queue import EventQueue, HeldEvent
+from agentreach.triggers.launcher import Actor, Launcher
+
+log = logging.getLogger("agentreach")
+
+T = TypeVar("T")
+
+_RELEASED_AT_A_TIME = 100
+
+
+class Emitted(Struct):
+    """What an event led to. All is empty if no trigger wanted it."""
+
+    task_ids: list[str] = []
+    held_by: list[str] = []  # triggers that will start their task later
+    duplicate: bool = False
+
+
+class EventListener:
+    def __init__(
+        self, trigger: EventTrigger, actor: Actor, store: Store, app: str, launcher: Launcher
+    ) -> None:
+        self.trigger, self.actor, self._store, self._launcher = trigger, actor, store, launcher
+        self._holding = EventQueue(app, actor.trigger)
+        self._rate, self._turns = parse_rate(trigger.rate or ""), f"trigger {app} {actor.trigger}"
+
+    def wants(self, event: CloudEvent) -> bool:
+        trigger = self.trigger
+        if not (fnmatchcase(event.type, trigger.event) and fnmatchcase(event.source, trigger.source)):
+            return False
+        return not trigger.filter or bool(self._search(trigger.filter, event))
+
+    async def take(self, event: CloudEvent) -> tuple[str | None, bool]:
+        """The event's task, unless it is held; and whether the event is new."""
+        by = self.trigger.debounce_by
+        now = self._store.clock()
+        group = digest(self._search(by, event)) if by else ""
+        return await self._launch_or_hold(HeldEvent(group, event, now, now, hops=await self._hops_to(event)))
+
+    async def release(self) -> float:
+        """Start the tasks of the held events whose time has come. Returns how long until the next's."""
+        db = self._store.db
+        if not (first := await db.read(partial(self._holding.first, most=1))):
+            return math.inf
+        if due_in := self._due_in(first[0]):
+            return due_in
+        due, delay = [], 0.0
+        for held in await db.read(partial(self._holding.first, most=_RELEASED_AT_A_TIME)):
+            if self._due_in(held) or (delay := await self._delay_of(held)):
+                break
+            due.append(held)
+        if due:
+            await _together(map(self._launch, due))
+            await db.write(partial(self._holding.remove, started=due))
+        return delay
+
+    def _due_in(self, held: HeldEvent) -> float:
+        return seconds_left(held.due_at, self._store.clock(), self.trigger.debounce_seconds)
+
+    async def _hops_to(self, event: CloudEvent) -> int:
+        """How many tasks in a row led to the event, so that a trigger cannot feed itself for ever."""
+        with suppress(NotFound):
+            if task_id := event.reachtask or current_task.get(None):
+                return (await self._store.load(task_id)).started.hops + 1
+        return 0
+
+    async def _delay_of(self, held: HeldEvent) -> float:
+        """By the event's key, so that two nodes which release the same one use a single turn."""
+        return (
+            await self._store.holds.try_to_take(Slot(self._turns, *self._rate, key=held.key))
+            if self._rate
+            else 0
+        )
+
+    async def _launch_or_hold(self, held: HeldEvent) -> tuple[str | None, bool]:
+        if not (self.trigger.debounce_seconds or self._rate):
+            try:
+                accepted = await self._launch(held)
+                return accepted.task_id, accepted.is_new
+            except (ConfigError, NotFound) as error:  # our own fault, for which the sender would give up
+                log.error("Trigger %s keeps its event until this is mended: %s", self.actor.trigger, error)
+        add = partial(self._holding.add, held=held, quiet_seconds=self.trigger.debounce_seconds)
+        return None, await self._store.db.write(add)
+
+    async def _launch(self, held: HeldEvent) -> Accepted:
+        event = held.event
+        about = {"type": event.type, "source": event.source, "subject": event.subject, "time": event.time}
+        about |= {"data_base64": event.data_base64}
+        data = {key: value for key, value in about.items() if value} | {"data": event.data}
+        if held.count > 1:
+            data["latest_of"] = held.count
+        return await self._launcher.launch(self.trigger, self.actor, event.identity, data, held.hops)
+
+    def _search(self, expression: str, event: CloudEvent) -> Any:
+        import jmespath
+
+        try:
+            return jmespath.search(expression, event.data)
+        except (ValueError, TypeError) as error:  # one odd event must not stop its sender's queue
+            log.warning(
+                "Trigger %s cannot apply %s: %s", self.actor.trigger, expression, type(error).__name__
+            )
+            return None
+
+
+class EventTriggers:
+    def __init__(self, by_name: Mapping[str, EventListener]) -> None:
+        self.by_name = by_name
+
+    async def emit(self, event: CloudEvent) -> Emitted:
+        emitted, were_new = Emitted(), []
+        for name, observer in self.by_name.items():
+            if observer.wants(event):
+                task_id, is_new = await observer.take(event)
+                were_new.append(is_new)
+                if task_id:
+                    emitted.task_ids.append(task_id)
+                else:
+                    emitted.held_by.append(name)
+        emitted.duplicate = bool(were_new) and not any(were_new)
+        return emitted
+
+    async def emit_all(self, events: Sequence[CloudEvent]) -> list[Emitted]:
+        """If this raises, some may be stored. Sent again, those count as duplicates."""
+        return await _together(map(self.emit, events))
+
+
+async def _together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """So that they share their commits. An error is raised once all have ended."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
