@@ -22,12 +22,13 @@ from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError
 from agentreach.connectors.http import HeaderName, HttpConnector
 from agentreach.connectors.openapi.arguments import Arguments
 from agentreach.connectors.openapi.calling import Endpoint
-from agentreach.connectors.openapi.document import Document, address_of, read, server_of
+from agentreach.connectors.openapi.document import Document, read
 from agentreach.connectors.openapi.operations import Operation, description_of, operations_in
 from agentreach.connectors.openapi.parsing import parse
 from agentreach.connectors.openapi.replies import promise_of
 from agentreach.connectors.openapi.schemas import arguments_schema
 from agentreach.connectors.openapi.security import Login, Scheme, Security
+from agentreach.connectors.openapi.servers import address_of, server_of
 from agentreach.connectors.openapi.shapes import Shapes
 from agentreach.net.addresses import is_loopback
 from agentreach.net.client import HttpClient, Request
