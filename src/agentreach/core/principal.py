@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from agentreach.core.errors import ReachError
+
 Origin = Literal["user", "automatic"]
 
 ADMIN = "admin"
@@ -72,6 +74,8 @@ def identify(who: Principal | str, named: Mapping[str, Sequence[str]]) -> Princi
     """With its source. A name gets the roles that `named`, the `[principals]` table, gives it."""
     if isinstance(who, str):
         return Principal(who, tuple(named.get(who, OPERATOR.roles if who == OPERATOR.id else ())), NAMED)
+    if not isinstance(who, Principal):
+        raise ReachError(f"`principal` is a name or a Principal, not {type(who).__name__}.")
     if who.source:
         return who
     is_as_named = who.id in named and set(who.roles) == set(named[who.id])
