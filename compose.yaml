@@ -1,4 +1,4 @@
-# PostgreSQL, a server and two workers. docs/deployment.md says how to start it.
+# PostgreSQL, a server and two workers. docs/guides/deployment.md says how to start it.
 x-node: &node
   build: .
   environment:

@@ -1,6 +1,6 @@
 """Settings: the keys of `reach.toml`, which `Reach(...)` takes as keywords too.
 
-The docstring under a key, here and in the other settings models, goes into docs/configuration.md.
+The docstring under a key, here and in the other settings models, goes into docs/reference/configuration.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""`Reach`: the Python door, on which the other doors are built. docs/python.md is its manual.
+"""`Reach`: the Python door, on which the other doors are built. docs/reference/python.md is its manual.
 
 Every method acts as a `principal`. The default is the operator, who may do anything.
 """

@@ -8,7 +8,7 @@ def test_each_message_and_code_that_troubleshooting_quotes_is_in_the_source():
     source = "".join(file.read_text("utf-8") for file in ROOT.glob("src/**/*.py"))
     source = re.sub(r"""["']\n\s*f?["']""", "", source)  # a message may go over several lines
     symptoms = " ".join(
-        re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/troubleshooting.md").read_text("utf-8"))
+        re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/reference/troubleshooting.md").read_text("utf-8"))
     )
     messages = [part for quoted in re.findall('"(.*?)"', symptoms) for part in quoted.split(" … ")]
     codes = [f'"{code}"' for code in re.findall(r"`(\w+)`", symptoms)]

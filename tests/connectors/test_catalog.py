@@ -63,7 +63,9 @@ async def test_the_tools_pass_lint_and_are_found_in_both_languages(open_reach):
 
 @pytest.mark.parametrize("type_name", sorted(SETTINGS.keys() - {"sql"}))
 async def test_the_settings_in_the_manual_are_valid(connect, type_name):
-    manual = (Path(__file__).parents[2] / f"docs/connector-{type_name}.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / f"docs/reference/connectors/{type_name}.md").read_text(
+        encoding="utf-8"
+    )
     examples = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))["connectors"]
     for settings in examples.values():
         assert len(vars(await connect(settings.pop("type"), **settings))) > 1

@@ -20,7 +20,9 @@ REQUESTS = {
 
 async def test_the_manuals_tools_pass_lint_and_are_found_in_both_languages(open_reach):
     pytest.importorskip("playwright")
-    pages = [Path(__file__).parents[2] / f"docs/connector-{name}.md" for name in ("sql", "shell", "web")]
+    pages = [
+        Path(__file__).parents[2] / f"docs/reference/connectors/{name}.md" for name in ("sql", "shell", "web")
+    ]
     blocks = re.findall(r"```toml\n(.*?)```", "".join(page.read_text("utf-8") for page in pages), re.DOTALL)
     connectors = tomllib.loads("".join(blocks))["connectors"]
     del connectors["shop"]

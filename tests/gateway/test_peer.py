@@ -12,7 +12,7 @@ from tests.gateway.serving import serving
 PYTHON = CACHE / "openai-agents" / "bin" / "python"
 
 
-@pytest.mark.skipif(not PYTHON.exists(), reason="needs the OpenAI Agents SDK; see docs/mcp.md")
+@pytest.mark.skipif(not PYTHON.exists(), reason="needs the OpenAI Agents SDK; see docs/reference/mcp.md")
 async def test_an_agent_on_another_framework_finishes_a_task_through_the_gateway(new_reach):
     archived = []
 

@@ -1,4 +1,4 @@
-"""`ToolManager`: changing, inspecting and judging an app's tools. docs/registry.md is its manual."""
+"""`ToolManager`: changing, inspecting and judging an app's tools. See docs/reference/registry.md."""
 
 import asyncio
 import dataclasses

@@ -55,7 +55,7 @@ class ModelSettings(BaseModel):
     temperature: float | None = Field(default=None, ge=0)
     """Unset, it is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
     context_tokens: int | None = Field(default=None, gt=0)
-    """The window. Unset, it is [known by name](models.md#windows-and-output-limits) or assumed."""
+    """The window. Unset, it is [known by name](../guides/models.md#windows-and-output-limits) or assumed."""
     extra: dict[str, Any] = Field(default_factory=dict)
     """Fields added to each request, such as `thinking`, `reasoning` or `enable_thinking`."""
     omit: list[str] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The definition of an HTTP tool, as an admin registers it. docs/registry.md explains each key."""
+"""The definition of an HTTP tool, as an admin registers it. docs/reference/registry.md explains each key."""
 
 import re
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The HTTP API as a FastAPI app, to serve alone or to mount in your own. docs/http.md is its manual."""
+"""The HTTP API as a FastAPI app, to serve alone or to mount in your own. See docs/reference/http.md."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

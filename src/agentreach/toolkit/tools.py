@@ -43,7 +43,7 @@ def queue_problem(queue: str) -> str | None:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tool:
-    """See docs/tools.md for each field. Hooks take any of the handler's arguments, by name."""
+    """See docs/guides/tools.md for each field. Hooks take any of the handler's arguments, by name."""
 
     name: str
     handler: Callable[..., Any]

@@ -1,1 +1,1 @@
-"""The MCP gateway: another agent's calls, through our pipeline. docs/mcp.md is its manual."""
+"""The MCP gateway: another agent's calls, through our pipeline. docs/reference/mcp.md is its manual."""

@@ -117,7 +117,7 @@ async def correct_routing(body: Correction, tools: Tools, who: Runner, caller: T
 
 @router.post("/agent/tools", responses=_CHANGED)
 async def register_tool(definition: dict[str, Any], tools: Tools, who: Admin) -> Json:
-    """Register an HTTP tool, or a new version of one. docs/registry.md lists the keys."""
+    """Register an HTTP tool, or a new version of one. docs/reference/registry.md lists the keys."""
     return Json(await tools.register(definition, by=who))
 
 
