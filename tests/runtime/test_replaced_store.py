@@ -1,13 +1,16 @@
 """A store that is deleted or swapped under a running process acknowledges nothing more."""
 
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 from httpx2 import ASGITransport, AsyncClient
 
 from agentreach import ReachError
 from agentreach.server.app import create_app
+from agentreach.store.backup import back_up
 from tests.support import servers, stores
 from tests.support.tasks import recorder
 
@@ -50,6 +53,33 @@ async def test_on_sqlite(new_reach, tmp_path, damage, kept):
     await check_refuses_after(lambda: damage(tmp_path / ".reach"), new_reach)
     async with new_reach() as restarted:
         assert len(await restarted.tasks()) == kept
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("source", ["backup/reach.db", "older.db", "empty", "text"])
+async def test_a_file_that_is_overwritten_in_place(new_reach, tmp_path, source):
+    path, (send, _) = tmp_path / ".reach" / "reach.db", recorder()
+    (tmp_path / "empty").touch()
+    (tmp_path / "text").write_text("no database" * 100)
+    async with new_reach(tools=[send]) as reach:
+        await reach.call("send")
+    shutil.copy(path, tmp_path / "older.db")
+    async with new_reach(tools=[send]) as reach:
+        await reach.call("send")
+        await back_up(reach.runtime.store, tmp_path / "backup")
+    await check_refuses_after(lambda: subprocess.run(["cp", tmp_path / source, path], check=True), new_reach)
+
+
+@pytest.mark.sqlite
+async def test_checkpoints_and_rewrites_by_others_are_no_replacement(open_reach, tmp_path):
+    send, runs = recorder()
+    reaches = [await open_reach(tools=[send]) for _ in range(2)]
+    with closing(sqlite3.connect(tmp_path / ".reach" / "reach.db")) as other:
+        for command in ["PRAGMA wal_checkpoint(TRUNCATE)", "VACUUM", "PRAGMA wal_checkpoint"] * 2:
+            other.execute(command).fetchall()
+            for reach in reaches:
+                await reach.call("send")
+    assert len(runs) == 12
 
 
 @pytest.mark.parametrize(

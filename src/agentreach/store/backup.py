@@ -20,6 +20,7 @@ from agentreach.store.restoring import hold_open_tasks
 from agentreach.store.retention import sole_upkeep, task_folders
 from agentreach.store.schema import tasks
 from agentreach.store.sqlite import connect, transaction
+from agentreach.store.sqlite_file import renew_id
 from agentreach.store.store import Store
 from agentreach.toolkit.files import sync_folder
 
@@ -58,6 +59,8 @@ async def _snapshot(store: Store, copy: Path) -> None:
     def by_sqlite() -> None:
         with closing(connect(store.path)) as source:
             source.execute("VACUUM INTO ?", [str(copy)])
+        with closing(connect(copy)) as target:
+            renew_id(target)
 
     def row_by_row(source: Transaction) -> None:
         migrate.prepare_file(copy)

@@ -13,6 +13,7 @@ from agentreach.core.errors import ConfigError
 from agentreach.store.documents import Documents
 from agentreach.store.schema import metadata
 from agentreach.store.sqlite import DIALECT, SqliteTransaction, connect
+from agentreach.store.sqlite_file import give_id
 
 REVISION = "0002"
 
@@ -37,6 +38,7 @@ def prepare_file(path: Path, even_if_moved: bool = False) -> None:
                 raise ConfigError(f"{path} is some other database. Give `store` a file of its own.")
             elif connection.execute("SELECT version_num FROM reach_version").fetchone()[0] != REVISION:
                 upgrade_file(path)
+            give_id(connection)
             connection.execute("PRAGMA journal_mode=WAL")
             if not even_if_moved and (place := about_store.get(SqliteTransaction(connection), "moved to")):
                 raise ConfigError(  # were both used, each would make the writes of the open tasks

@@ -15,19 +15,20 @@ from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
+from agentreach.core.codec import valid_text
 from agentreach.store.database import (
     CommitBatcher,
     Database,
     Query,
     Row,
     StoreError,
-    StoreReplaced,
     T,
     Transaction,
     Work,
     run_jobs,
 )
 from agentreach.store.pubsub import PubSub
+from agentreach.store.sqlite_file import OpenedFile, raise_generation
 
 DIALECT = sqlite.dialect(paramstyle="named")
 QUICK_REWRITE_BYTES = 256 * 1024**2
@@ -57,7 +58,12 @@ class SqliteTransaction(Transaction):
 
     def _execute(self, query: Query, values: dict[str, Any]) -> sqlite3.Cursor:
         sql, constants = query.compiled(DIALECT)
-        return self._connection.execute(sql, constants | values if constants else values)
+        values = constants | values if constants else values
+        try:
+            return self._connection.execute(sql, values)
+        except UnicodeEncodeError:  # a name that is not UTF-8, which is looked for like any other
+            valid = {name: valid_text(it) if isinstance(it, str) else it for name, it in values.items()}
+            return self._connection.execute(sql, valid)
 
 
 class SqliteDatabase(Database):
@@ -68,8 +74,7 @@ class SqliteDatabase(Database):
         self._lane = CommitBatcher(self.pubsub, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
         self._is_synced = True
-        self._files = (path, Path(f"{path}-wal"))  # the log stays for as long as we are connected
-        self._opened = _identities(self._files)
+        self._file = OpenedFile(path)
 
     async def check(self) -> None:
         self._check_in_place()
@@ -143,7 +148,7 @@ class SqliteDatabase(Database):
             if (synced := any(job.synced for job in batch)) != self._is_synced:
                 self._writer.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
                 self._is_synced = synced
-            while batch and (seconds := _run_together(self._writer, batch)) is None:
+            while batch and (seconds := self._run_together(batch)) is None:
                 batch = [job for job in batch if job.error is None]
             if synced:  # the others say nothing about the disk
                 self._commit_seconds += ((seconds or 0) - self._commit_seconds) / 8
@@ -154,42 +159,35 @@ class SqliteDatabase(Database):
                 return False
             for job in batch:
                 job.error = self._failure(error)
-        except StoreReplaced as error:
+        except StoreError as error:
             for job in batch:
                 job.error = error
         return True
 
+    def _run_together(self, batch: list[Work]) -> float | None:
+        """How long the commit took, or None if all was rolled back."""
+        self._writer.execute("BEGIN IMMEDIATE")
+        if not run_jobs(SqliteTransaction(self._writer), batch, sqlite3.OperationalError):
+            self._writer.execute("ROLLBACK")
+            return None
+        if self._file.needs_new_generation:
+            self._file.needs_new_generation = False
+            raise_generation(self._writer)
+        began = time.perf_counter()
+        self._writer.execute("COMMIT")
+        return time.perf_counter() - began
+
     def _check_in_place(self) -> None:
-        """SQLite goes on committing to a file that has no name any more."""
-        found = _identities(self._files)
-        # Once we have closed, a late write finds the log gone or made anew.
-        if found[0] != self._opened[0] or (found != self._opened and not self._closed):
+        try:
+            # Once we have closed, a late write finds the log gone or made anew.
+            is_in_place = self._file.is_in_place() and (self._closed or self._file.has_its_log())
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+        if not is_in_place:
             raise self._replaced()
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
         return StoreError(f"The store {self.path} failed: {error}. Check the disk, then run `reach resume`.")
-
-
-def _identities(paths: Iterable[Path]) -> list[tuple[int, int] | None]:
-    found: list[tuple[int, int] | None] = []
-    for path in paths:
-        try:
-            status = path.stat()
-            found.append((status.st_dev, status.st_ino))
-        except OSError:
-            found.append(None)
-    return found
-
-
-def _run_together(connection: sqlite3.Connection, batch: list[Work]) -> float | None:
-    """How long the commit took, or None if all was rolled back."""
-    connection.execute("BEGIN IMMEDIATE")
-    if not run_jobs(SqliteTransaction(connection), batch, sqlite3.OperationalError):
-        connection.execute("ROLLBACK")
-        return None
-    began = time.perf_counter()
-    connection.execute("COMMIT")
-    return time.perf_counter() - began
 
 
 def _empty_log(connection: sqlite3.Connection) -> bool:

@@ -1,0 +1,86 @@
+"""Noticing that a SQLite store's file is not the one that we opened. SQLite itself would go on committing.
+
+A file that was deleted or swapped has another inode. One that was overwritten in place, as by `cp`, shows
+in two numbers of its header: an id, which a backup does not share, and a generation, which is raised after
+each checkpoint and so is lower in an older copy.
+"""
+
+import secrets
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+
+class _Status(NamedTuple):
+    inode: tuple[int, int]
+    modified_ns: int
+    size: int
+
+
+class _Header(NamedTuple):
+    id: int
+    generation: int
+
+
+class OpenedFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._log = path, Path(f"{path}-wal")
+        self._status, self._log_status = _status_of(path), _status_of(self._log)
+        self._header = _header_of(path)
+        self.needs_new_generation = True
+
+    def is_in_place(self) -> bool:
+        known, header, found = self._status, self._header, _status_of(self._path)
+        if not (known and found and header) or found.inode != known.inode:
+            return False
+        if found == known:
+            return True
+        now = _header_of(self._path)
+        if now is None or header.id not in (0, now.id) or now.generation < header.generation:
+            return False
+        self._status, self._header, self.needs_new_generation = found, now, True  # it was a checkpoint
+        return True
+
+    def has_its_log(self) -> bool:
+        """The log stays for as long as we are connected."""
+        known, found = self._log_status, _status_of(self._log)
+        return (found and found.inode) == (known and known.inode)
+
+
+def raise_generation(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA user_version={_number(connection, 'user_version') + 1}")
+
+
+def give_id(connection: sqlite3.Connection) -> None:
+    if not _number(connection, "application_id"):
+        renew_id(connection)
+
+
+def renew_id(connection: sqlite3.Connection) -> None:
+    connection.execute(f"PRAGMA application_id={1 + secrets.randbelow(2**31 - 1)}")
+    connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _header_of(path: Path) -> _Header | None:
+    """Of the file itself, without its log. Closing a descriptor of our own would drop SQLite's locks."""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as connection:
+            connection.execute("PRAGMA writable_schema=ON")  # in a checkpoint, the file may be short of pages
+            return _Header(_number(connection, "application_id"), _number(connection, "user_version"))
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            return None
+        raise
+
+
+def _number(connection: sqlite3.Connection, pragma: str) -> int:
+    return int(connection.execute(f"PRAGMA {pragma}").fetchone()[0])
+
+
+def _status_of(path: Path) -> _Status | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _Status((status.st_dev, status.st_ino), status.st_mtime_ns, status.st_size)
