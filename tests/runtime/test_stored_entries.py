@@ -97,6 +97,15 @@ async def test_text_that_is_not_utf8_is_kept_with_a_mark_in_its_place(open_reach
     assert told == ["报告\ufffd\0.txt"]
 
 
+async def test_a_name_that_is_not_utf8_is_not_found(open_reach):
+    reach, name = await open_reach(), "报告\udcff"
+    for look_up in (reach.get, reach.cancel, reach.undo):
+        with pytest.raises(ReachError, match="No task"):
+            await look_up(name)
+    assert await reach.tasks(principal=name) == []
+    assert [entry async for entry in reach.audit(tool=name)] == []
+
+
 async def test_a_result_is_whole_up_to_the_limit_of_nesting_and_refused_past_it(open_reach):
     def deep(levels: int):
         return nested(levels, "[" * 300)
@@ -155,7 +164,12 @@ async def test_a_damaged_journal_stops_no_other_task(open_reach, clock, body):
         await reach.get(waiting.id)
     clock.advance(2 * 86400)
     assert [(task.id, task.status) for task in await reach.resume()] == [(other.id, "success")]
-    assert {entry.task_id async for entry in reach.audit()} == {other.id}
+    entries = [entry async for entry in reach.audit()]
+    assert [(it.task_id, it.code) for it in entries[:2]] == [(woken.id, "damaged"), (waiting.id, "damaged")]
+    assert {it.task_id for it in entries[2:]} == {other.id}
+    assert [it async for it in reach.audit(after=entries[0].cursor)] == entries[1:]
+    assert [it async for it in reach.audit(task_id=waiting.id)] == [entries[1]]
+    assert [it async for it in reach.audit(principal="someone else")] == []
     later = await reach.run("Look, and pay.")
     assert later.waits[0].id in [wait.id for wait in await reach.waits()]
     reach.serve()

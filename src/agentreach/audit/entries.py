@@ -1,6 +1,7 @@
 """One audit entry for every call, whether it ran, failed or was denied.
 
-A task that was cancelled before its first call has one entry too, which names no call.
+A task that was cancelled before its first call has one entry too, which names no call. So has a task
+whose journal is damaged, since a log that left it out would say that it did nothing.
 """
 
 import re
@@ -11,20 +12,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Select, select
+from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
+from agentreach.core.stored_json import Damaged
 from agentreach.core.views import canceller, moment, readable, receipt_entry, resolved_arguments
 from agentreach.store import journal, listing
-from agentreach.store.database import Query, Transaction
+from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.overview import belongs
 from agentreach.store.schema import calls, tasks
 from agentreach.store.store import Store
 
 _CALLS_AT_A_TIME = 200
+_TASK = Query(select(tasks).where(tasks.c.id == bindparam("task_id")))
 
 
 class AuditEntry(Struct, frozen=True):
@@ -84,12 +87,22 @@ class Found(NamedTuple):
     positions: list[tuple[int, CallState | None]]
 
 
+class Unreadable(NamedTuple):
+    number: int
+    entry: AuditEntry
+
+
 async def audit_entries(
     store: Store, app: str, wanted: AuditFilter, after: str | None = None
 ) -> AsyncIterator[AuditEntry]:
     """Oldest task first, and in the order of its calls; or the reverse of that."""
     step, place = -1 if wanted.newest_first else 1, _place(after) if after else None
-    async for number, state, positions in _tasks(store, app, wanted, place[0] if place else None):
+    async for found in _tasks(store, app, wanted, place[0] if place else None):
+        if isinstance(found, Unreadable):  # it may hold calls of any tool, status and time
+            if wanted.asked_by in (None, found.entry.asked_by) and not (place and place[0] == found.number):
+                yield found.entry
+            continue
+        number, state, positions = found
         for position, call in positions[::step]:
             if place and number == place[0] and (position - place[1]) * step <= 0:
                 continue
@@ -98,7 +111,9 @@ async def audit_entries(
                 yield entry
 
 
-async def _tasks(store: Store, app: str, wanted: AuditFilter, number: int | None) -> AsyncIterator[Found]:
+async def _tasks(
+    store: Store, app: str, wanted: AuditFilter, number: int | None
+) -> AsyncIterator[Found | Unreadable]:
     step = -1 if wanted.newest_first else 1
     if wanted.task_id is not None:
         family = await store.db.scan(partial(_family, app=app, reader=wanted.reader, task_id=wanted.task_id))
@@ -107,10 +122,17 @@ async def _tasks(store: Store, app: str, wanted: AuditFilter, number: int | None
                 yield found
         return
     while batch := await store.db.scan(partial(_tasks_from, app=app, wanted=wanted, number=number)):
-        for place, state in batch:
-            if state:  # else it is damaged, which `reach audit verify` tells
-                yield Found(place, state, _positions(state))
-        number = batch[-1][0] + step
+        for found in batch:
+            yield found
+        number = batch[-1].number + step
+
+
+def _read(tx: Transaction, task_id: str, number: int) -> Found | Unreadable:
+    try:
+        state = journal.load(tx, task_id)
+    except Damaged as error:
+        return Unreadable(number, _damage_entry(tx.all(_TASK, task_id=task_id)[0], error))
+    return Found(number, state, _positions(state))
 
 
 def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
@@ -119,7 +141,7 @@ def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
     return list(enumerate(state.calls.values(), 1))
 
 
-def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found]:
+def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found | Unreadable]:
     """Whoever may see a task may see what was done for it, and to its writes."""
     task = tx.first(journal.HEAD, task_id=task_id)
     if task is None or task["app"] != app or reader not in (None, task["principal"]):
@@ -129,13 +151,13 @@ def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list
     above = listing.below(tx, task["root"]) if task["root"] != task_id else []
     rows = own | {it["id"]: it for it in above if it["root"] == it["id"]}
     found = []
-    for state in journal.load_readable(tx, rows):
-        positions = _positions(state)
-        if state.id not in own:
-            positions = [
-                (at, it) for at, it in positions if it and it.call.undoes and it.call.undoes[0] in own
+    for row in rows.values():
+        read = _read(tx, row["id"], row["number"])
+        if isinstance(read, Found) and row["id"] not in own:
+            read.positions[:] = [
+                (at, it) for at, it in read.positions if it and it.call.undoes and it.call.undoes[0] in own
             ]
-        found.append(Found(rows[state.id]["number"], state, positions))
+        found.append(read)
     return sorted(found, key=lambda it: it.number)
 
 
@@ -148,7 +170,7 @@ def _place(cursor: str) -> tuple[int, int]:
 
 def _tasks_from(
     tx: Transaction, app: str, wanted: AuditFilter, number: int | None
-) -> list[tuple[int, TaskState | None]]:
+) -> list[Found | Unreadable]:
     """The next tasks that may have such calls: those that the index names, and the running ones."""
 
     def following(statement: Select[*tuple[Any, ...]], place: ColumnElement[int]) -> list[tuple[int, str]]:
@@ -169,8 +191,7 @@ def _tasks_from(
     # Past this many, one of the lists may have left tasks out.
     certain = sorted(found, reverse=wanted.newest_first)[:_CALLS_AT_A_TIME]
     places = {task_id: place for place, task_id in certain}
-    states = {state.id: state for state in journal.load_readable(tx, places)}
-    return [(place, states.get(task_id)) for task_id, place in places.items()]
+    return [_read(tx, task_id, place) for task_id, place in places.items()]
 
 
 def _indexed(app: str, wanted: AuditFilter) -> Iterator[ColumnElement[bool]]:
@@ -215,27 +236,34 @@ def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
 
 def _cancel_entry(state: TaskState, cursor: str) -> AuditEntry:
     started, cancelled_by = state.started, canceller(state)
-    return AuditEntry(
+    return _entry_without_call(
         time=moment(state.updated_at),
         task_id=state.id,
-        call_id="",
-        tool="",
-        risk=None,
         status="cancelled",
         code="cancelled",
         asked_by=started.principal.id,
         origin=started.origin,
         session=started.session,
-        approved_by=None,
         decided_by=cancelled_by,
-        raw_arguments=None,
-        arguments=None,
-        handle=None,
         summary="The task was cancelled before its first call.",
-        seconds=None,
-        retries=0,
-        degraded=False,
-        undoes=None,
         cancelled_by=cancelled_by,
         cursor=cursor,
     )
+
+
+def _damage_entry(task: Row, error: Damaged) -> AuditEntry:
+    return _entry_without_call(
+        time=moment(task["updated_at"]),
+        task_id=task["id"],
+        status="unknown",
+        code="damaged",
+        asked_by=task["principal"],
+        origin=task["origin"],
+        summary=str(error),
+        cursor=f"{task['number']}.0",
+    )
+
+
+def _entry_without_call(**known: Any) -> AuditEntry:
+    blank: dict[str, Any] = dict.fromkeys(AuditEntry.__struct_fields__)
+    return AuditEntry(**blank | known | {"call_id": "", "tool": "", "retries": 0, "degraded": False})
