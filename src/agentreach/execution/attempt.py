@@ -197,6 +197,8 @@ class Attempt:
                 await asyncio.wait([done], timeout=_UNWIND_SECONDS)
         if not done.done():
             invocation.straggler = done
+            if not self._thread:
+                threads.make_room_beside(done)
             if invocation.tool.writes:
                 await follow_straggler(invocation, self._thread or done)
         elif not done.cancelled() and (invocation.tool.writes or done.result().outcome.succeeded):

@@ -51,6 +51,22 @@ def waits_for_thread(work: "asyncio.Future[Any]") -> bool:
     return False
 
 
+def make_room_beside(work: "asyncio.Future[Any]") -> None:
+    """For an async handler that has outlived its timeout, and may hang in one of AnyIO's threads.
+
+    A loop has only 40 of those, for all its tools and for the sync routes of FastAPI.
+    """
+    from anyio.to_thread import current_default_thread_limiter
+
+    limiter = current_default_thread_limiter()
+
+    def take_back(_: object) -> None:
+        limiter.total_tokens = max(1, limiter.total_tokens - 1)
+
+    limiter.total_tokens += 1
+    work.add_done_callback(take_back)
+
+
 def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
     """For a thread whose function turned out to wrap an async one."""
 
