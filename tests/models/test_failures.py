@@ -49,6 +49,8 @@ async def failure_of(kind, fault, load):
         ("glm", error(429, "1302", "您的账户已达到速率限制"), PASSING),
         ("kimi", error(429, "exceeded_current_quota_error"), FIXABLE),
         ("gemini", Canned(400, [{"error": {"details": [{"reason": "API_KEY_INVALID"}]}}]), FIXABLE),
+        ("gemini", error(400, 400, "API key expired. Please renew the API key."), FIXABLE),
+        ("compatible", error(400, None, "Incorrect API key provided: xa***Qp."), FIXABLE),
         ("gemini", error(429, 429, BILLING), PASSING),
         ("compatible", error(200, 402), FIXABLE),
         ("compatible", error(200, 400), LASTING),

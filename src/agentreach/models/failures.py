@@ -19,7 +19,11 @@ _OVERFLOW = re.compile(
     r"|exceeds the maximum allowed input length|`inputs` tokens \+ `max_new_tokens`|\"code\":\s*\"?1261\b",
     re.I,
 )
-_BAD_KEY = re.compile("authentication_error|permission_error|invalid_api_key|API_KEY_INVALID")
+_BAD_KEY = re.compile(
+    r"authentication_error|permission_error|api.?key.(is )?(invalid|not valid|(has )?expired)"
+    r"|(invalid|incorrect|a valid).api.?key",
+    re.I,
+)
 # Asking again cannot help, and a blocked request that is sent again counts against the account.
 _LASTING = re.compile(
     r"invalid_request_error|invalid_prompt|(bio|cyber)_policy|policy_violation|data_residency_mismatch"
