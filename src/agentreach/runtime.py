@@ -52,6 +52,7 @@ from agentreach.routing.finder import ToolFinder
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Clock, Store
 from agentreach.store.task_writer import TaskWriter
+from agentreach.store.upgrading import index_doubtful_calls
 from agentreach.telemetry.records import scrubbing_records
 from agentreach.toolkit.tools import Tool
 from agentreach.triggers.engine import Triggers, principals_of
@@ -84,16 +85,17 @@ class Runtime:
         self._models: dict[str | None, Model] = {None: model} if model else {}
         app = settings.app
         store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
-        self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
-        self.grants = Grants(store, self.registry, app)
-        self.memories = Memories(store, scrubber, app)
-        self.results = Results(store)
-        self.finder = ToolFinder(self.registry, settings.routing, store, app)
         sources = {
             name: source_from(given, f"credentials.{name}", settings.folder)
             for name, given in settings.credentials.items()
         }
         self.vault = Vault(sources, store, scrubber, app)
+        tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
+        self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
+        self.grants = Grants(store, self.registry, app)
+        self.memories = Memories(store, scrubber, app)
+        self.results = Results(store)
+        self.finder = ToolFinder(self.registry, settings.routing, store, app)
         folders = AllowedFolders(tool_loader.shared_folders(settings, opened, tools))
         policy = Policy(settings.policy, self.grants, store)
         self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
@@ -119,7 +121,7 @@ class Runtime:
             self.finder,
             settings.limits.context_tokens,
         )
-        self.feed = ProgressFeed(store, scrubber)
+        self.feed = ProgressFeed(store)
         self.settler = Settler(self.pipeline, app)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber, self.services.callers)
         self.trees = TreeRunner(store, self.dispatcher, self.settler)
@@ -238,6 +240,7 @@ async def open_runtime(
         runtime = Runtime(settings, model, store, scrubber, tools, opened)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
+        await index_doubtful_calls(store, settings.app)
         for channel in runtime.channels if is_whole else ():
             channel.check()
         if connectors:
@@ -249,8 +252,7 @@ async def _follow_changes(runtime: Runtime, own: list[Tool], changes: "asyncio.Q
     while True:
         offered = await changes.get()
         try:
-            await runtime.registry.replace_code(
-                tool_loader.overridden_where_fit(own + offered, runtime.settings.tools, "tools")
-            )
+            tools = tool_loader.overridden_where_fit(own + offered, runtime.settings.tools, "tools")
+            await runtime.registry.replace_code(tool_loader.described_safely(tools, runtime.scrubber))
         except ReachError as error:
             logging.getLogger("agentreach").error("A connector's new tools were refused: %s", error)

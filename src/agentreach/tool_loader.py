@@ -139,7 +139,7 @@ async def open_connectors(
     offered: dict[str, tuple[_ConnectorTable, list[Tool]]] = {}
 
     def changed(name: str, tools: list[Tool]) -> None:
-        offered[name] = offered[name][0], _described_safely(tools, scrubber)
+        offered[name] = offered[name][0], described_safely(tools, scrubber)
         on_change(_together(offered, settings.tools, overridden_where_fit))
 
     for name, given in settings.connectors.items():
@@ -150,7 +150,7 @@ async def open_connectors(
             scrubber.learn(secret)
         stack.push_async_callback(connector.close)
         try:
-            offered[name] = table, _described_safely(await connector.open(), scrubber)
+            offered[name] = table, described_safely(await connector.open(), scrubber)
         except ConfigError as error:
             raise ConfigError(scrubber.text(f"{where}: {error}")) from None
         if connector.has_all_tools():
@@ -169,16 +169,23 @@ def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> lis
     return shared
 
 
-def _described_safely(tools: list[Tool], scrubber: Scrubber) -> list[Tool]:
-    """A server may describe a tool with the URL or the key that it was started with."""
+def described_safely(tools: list[Tool], scrubber: Scrubber) -> list[Tool]:
+    """A description or a default may hold a key, as in `token: str = os.environ["TOKEN"]`."""
     return [
-        dataclasses.replace(
-            it, description=scrubber.json(it.description), parameters=scrubber.json(it.parameters)
-        )
-        if scrubber.finds_in([it.description, it.parameters])
-        else it
+        _without_secrets(it, scrubber) if scrubber.finds_in([it.description, it.parameters]) else it
         for it in tools
     ]
+
+
+def _without_secrets(tool: Tool, scrubber: Scrubber) -> Tool:
+    parameters = dict(tool.parameters)
+    for name, default in tool.defaults.items():
+        if scrubber.finds_in(default):  # shown as [redacted], it would be sent back in the key's place
+            schema = {key: it for key, it in parameters["properties"][name].items() if key != "default"}
+            parameters["properties"] = parameters["properties"] | {name: schema}
+    return dataclasses.replace(
+        tool, description=scrubber.json(tool.description), parameters=scrubber.json(parameters)
+    )
 
 
 def _together(

@@ -23,6 +23,7 @@ from agentreach.core.events import (
     OutsideTextSeen,
     TaskEnded,
 )
+from agentreach.core.masking import ScrubbedStream
 from agentreach.core.messages import Reply
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Services
@@ -105,7 +106,7 @@ class ModelSession:
         state, registry = self._writer.state, self._deps.services.registry
         shaped_by = state.compaction, registry.revision
         if self._conversation is None or shaped_by != self._made_for:
-            system = system_text(self._deps.instructions, state.started)
+            system = self._deps.services.scrubber.json(system_text(self._deps.instructions, state.started))
             tools, specs_of = (
                 tool_selection.listed_specs(registry, state),
                 partial(tool_selection.specs_of, registry),
@@ -117,7 +118,8 @@ class ModelSession:
     async def _ask_once(self, model: Model, window: int, on_text: OnText | None) -> ModelReplied:
         conversation, started = self._current(), self._writer.state.started
         request = conversation.request()
-        request.on_text = on_text
+        stream = ScrubbedStream(self._deps.services.scrubber, on_text) if on_text else None
+        request.on_text = stream and stream.feed
         if started.force_tool and len(self._writer.state.turns) == (started.data is not None):
             request.force_tool = wire_name(started.force_tool)
         began = time.perf_counter()
@@ -133,6 +135,8 @@ class ModelSession:
             message = f"{type(error).__name__}: {error}"
             raise ModelError(message, "unavailable" if may_pass else "rejected") from error
         seconds = round(time.perf_counter() - began, 4)
+        if stream:
+            stream.end()
         scrubbed = self._scrubbed(reply)
         calls = tuple(calls_of(self._deps.services.registry, self._writer.state, scrubbed))
         if scrubbed is not reply:

@@ -5,7 +5,8 @@ import re
 import sys
 import threading
 import traceback
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -16,10 +17,17 @@ from agentreach.core.spellings import Spellings, Where, is_ordinary, spellings_o
 HIDDEN = "[redacted]"
 _MAX_ROTATING = 5000  # beyond these, the half that has gone unused the longest is forgotten
 _MAX_CUTTABLE = 100  # pieces are looked for of this many rotating secrets, those used last
+_MAX_HELD_CHARACTERS = 4096  # of streamed text; a longer key has lines that are secrets too
 _WORD_BYTES = 8
 _INDEXED_BYTES = 2 * _WORD_BYTES - 1
 _CUT_MARKS = [mark.encode() for mark in CUT_MARKS]
 _OTHER_ENCODINGS = ("utf-16-le", "utf-16-be", "gb18030")
+
+# Base64 and hexadecimal are often written in lines. In JSON, the break is an escape.
+_WRAPPED = [
+    re.compile(rb"%b(?<=[A-Za-z0-9+/]{60}%b)" % (mark, mark)) for mark in (rb"\n", rb"\r", rb"\\[nr]")
+]
+_LINE_BREAK = r"(?:\r?\n|(?:\\r)?\\n)"
 
 # A word may also start after an escape, such as \n or %3D.
 _WORD_START = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
@@ -57,6 +65,7 @@ class _Index:
         self.in_other_encodings: list[bytes] = []  # of the spellings that are not ASCII
         self._short: list[bytes] = []
         self._by_word: dict[int, list[bytes]] = {}
+        self._in_order: list[str] | None = None  # made when needed
 
     def add(self, spellings: Mapping[str, Where]) -> None:
         for spelling, where in spellings.items():
@@ -72,6 +81,25 @@ class _Index:
             for start in range(len(needle) - _INDEXED_BYTES, len(needle) - _WORD_BYTES + 1):
                 word = int.from_bytes(needle[start : start + _WORD_BYTES], sys.byteorder)
                 self._by_word[word] = [*self._by_word.get(word, ()), needle]
+        self._in_order = None
+
+    def unfinished_from(self, text: str) -> int:
+        """Where the longest end of the text begins that a spelling starts with."""
+        if (known := self._in_order) is None:
+            known = sorted(it for it, where in self.where.copy().items() if where is not Where.AS_PASSWORD)
+            self._in_order = known
+        for start in range(max(0, len(text) - _MAX_HELD_CHARACTERS), len(text)):
+            place = bisect_left(known, end := text[start:])
+            if place < len(known) and known[place].startswith(end):
+                return start
+        return len(text)
+
+    def wrapped_in(self, content: bytes) -> list[str]:
+        """Those that are there once the lines of an encoded block are joined."""
+        if not any(pattern.search(content) for pattern in _WRAPPED):
+            return []
+        found = self.found_in(re.sub(_LINE_BREAK.encode(), b"", content))
+        return [it for it in found if self.where[it] is Where.ANYWHERE]
 
     def found_in(self, content: bytes) -> list[str]:
         """The longest first, as one may hold another."""
@@ -144,15 +172,16 @@ class Scrubber:
         scrubbed = self._walk(value)
         return value if scrubbed == value else scrubbed
 
-    def binary(self, content: bytes) -> bytes:
+    def binary(self, content: bytes, *, across_lines: bool = True) -> bytes:
         if not self.knows_any:
             return content
         found = self._index.found_in(content)
+        wrapped = self._index.wrapped_in(content) if across_lines else []
         # In what is not text, the marks of a cut are there by chance.
-        if not (found or (b"\0" not in content and any(mark in content for mark in _CUT_MARKS))):
+        if not (found or wrapped or (b"\0" not in content and any(mark in content for mark in _CUT_MARKS))):
             return content
         text = self._without_found(content.decode(errors="surrogateescape"), found, "", is_data=True)
-        return text.encode(errors="surrogateescape")
+        return _without_wrapped(text, wrapped).encode(errors="surrogateescape")
 
     def finds_disguised(self, content: bytes) -> bool:
         """What `binary` cannot take out: a secret in UTF-16, UTF-32 or GBK, or broken over lines."""
@@ -163,6 +192,10 @@ class Scrubber:
         if any(self._index.where.get(spelling) is Where.ANYWHERE for spelling in found):
             return True
         return bool(found) and self.finds(content.replace(b"\0", b""))
+
+    def unfinished_from(self, text: str) -> int:
+        """From where on the text may be the start of a secret."""
+        return self._index.unfinished_from(text)
 
     def _forget_oldest(self) -> None:
         self._rotating = dict(islice(self._rotating.items(), _MAX_ROTATING // 2, None))
@@ -179,8 +212,9 @@ class Scrubber:
             return self._pieces
 
     def _scrubbed(self, text: str, label: str = "", *, is_data: bool) -> str:
-        found = self._index.found_in(text.encode(errors="surrogatepass"))
-        return self._without_found(text, found, label, is_data=is_data)
+        content = text.encode(errors="surrogatepass")
+        text = self._without_found(text, self._index.found_in(content), label, is_data=is_data)
+        return _without_wrapped(text, self._index.wrapped_in(content))
 
     def _without_found(self, text: str, found: list[str], label: str, *, is_data: bool) -> str:
         """`label` is the key that the text stands under."""
@@ -205,6 +239,34 @@ class Scrubber:
         if type(value) is int:
             return HIDDEN if self._walk(str(value), label) == HIDDEN else value
         return self._scrubbed(value, label, is_data=True) if isinstance(value, str) else value
+
+
+class ScrubbedStream:
+    """Passes text on as it comes, but holds back an end that the next piece could make a secret."""
+
+    def __init__(self, scrubber: Scrubber, on_text: Callable[[str | None], None]) -> None:
+        self._scrubber, self._on_text = scrubber, on_text
+        self._held = ""
+
+    def feed(self, piece: str | None) -> None:
+        """None takes back all the text so far."""
+        if piece is None:
+            self._held = ""
+            self._on_text(None)
+            return
+        text = self._scrubber.json(self._held + codec.valid_text(piece))
+        cut = self._scrubber.unfinished_from(text)
+        self._held = text[cut:]
+        self._on_text(text[:cut])
+
+    def end(self) -> None:
+        self._on_text(self._held)
+
+
+def _without_wrapped(text: str, spellings: Iterable[str]) -> str:
+    for spelling in spellings:
+        text = re.sub(f"{_LINE_BREAK}?".join(map(re.escape, spelling)), HIDDEN, text)
+    return text
 
 
 def _words(content: bytes) -> "memoryview[int]":

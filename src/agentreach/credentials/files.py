@@ -44,7 +44,8 @@ class FileScrubbing:
         is_text, decoder, held = not unpack, codecs.getincrementaldecoder("utf-8")(), b""
         for chunk in _chunks_of(source):
             is_text = is_text and _is_text(decoder, chunk)
-            scrubbed = self._scrubber.binary(held + chunk)
+            # Base64 in lines is a file of its own, which is withheld and not rewritten.
+            scrubbed = self._scrubber.binary(held + chunk, across_lines=False)
             self.has_changed |= scrubbed != held + chunk
             if (self.has_changed and not is_text) or self._scrubber.finds_disguised(scrubbed):
                 raise _holds_secret()

@@ -93,14 +93,14 @@ class Intake:
         started = self.started(text, principal, options)
         if (choice := options.get("tool_choice")) not in (None, "auto"):
             started.force_tool = self.tool_name(choice, principal)
-        started.output = schema_of(options.get("output"), "`output`")
+        started.output = self._services.scrubber.json(schema_of(options.get("output"), "`output`"))
         started.data, is_redacted = self._scrubbed(options.get("data"))
         started.redacted |= is_redacted
         if name := options.get("agent"):
             agent = self._services.registry.get(self.tool_name(name, principal))
             if not isinstance(agent, AgentTool):
                 raise ReachError(f'"{name}" is a tool, not an agent. Call it instead.')
-            started = as_agent(started, agent)
+            started = as_agent(started, agent, self._services.scrubber)
         self._deps.model(started.agent)  # refuse now what could never start
         return await self.accept(started, options, queued=True)
 
@@ -124,8 +124,10 @@ class Intake:
         kept, is_redacted = self._scrubbed(arguments)
         plan = (Call("c1", found.name, arguments=kept, redacted=is_redacted),)
         started = self.started(found.name, principal, options, plan)
-        if not found.may_write or options.get("idempotency_key"):
+        if not found.may_write:
             return await self.accept(started, options)
+        if given_key := options.get("idempotency_key"):  # no re-send joins it, but its unknown outcome counts
+            return await self.accept(started, options, call_key=self._stored_key(principal, given_key))
 
         def key_of(arguments: dict[str, Any]) -> str:
             call = Call("c1", found.name, arguments=arguments)
@@ -150,6 +152,11 @@ class Intake:
             raise ReachError('`origin` is "user" or "automatic".')
         if (webhook := options.get("webhook")) is not None:
             self._check_webhook(str(webhook))
+            if self._scrubbed(str(webhook))[1]:
+                raise ReachError(
+                    "`webhook` holds a credential, which cannot be stored. "
+                    "Leave it out, and have the receiver check the delivery's signature."
+                )
         request, is_redacted = self._scrubbed(request)
         started = TaskStarted(
             request,

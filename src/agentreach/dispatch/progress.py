@@ -8,9 +8,7 @@ from functools import partial
 from typing import Any
 
 from agentreach.agent.model_turn import OnText
-from agentreach.core.codec import valid_text
 from agentreach.core.events import Event, ModelReplied, TaskEnded
-from agentreach.core.masking import Scrubber
 from agentreach.core.progress import Progress, progress_of
 from agentreach.core.state import TaskState
 from agentreach.store import journal
@@ -25,8 +23,8 @@ _MAX_CHARACTERS = 1000  # in an item
 
 
 class ProgressFeed:
-    def __init__(self, store: Store, scrubber: Scrubber) -> None:
-        self._store, self._scrubber = store, scrubber
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self.always_stream = False  # a server's listeners come after the model is asked
         self._listeners: dict[str, list[asyncio.Queue[Update]]] = defaultdict(list)
         self._text: dict[str, list[str]] = {}  # of replies in the making
@@ -96,7 +94,7 @@ class ProgressFeed:
                 del self._listeners[task_id]
 
     def _on_text(self, task_id: str, text: str | None) -> None:
-        for piece in [None] if text is None else _pieces(self._scrubber.json(valid_text(text))):
+        for piece in [None] if text is None else _pieces(text):
             self._store.pubsub.publish(_TEXT, [task_id, piece])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.events import Event, Limits, TaskStarted, WaitOpened
+from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.views import brief
@@ -46,28 +47,29 @@ async def delegate(invocation: Invocation, proceed: Proceed) -> StageResult:
             tool=agent.name,
             child=child_id,
         )
-        journal.create(tx, child_id, _child_of(state, agent, request, wait.id, now), owner=None)
+        child = as_agent(_child_of(state, request, wait.id, now), agent, invocation.services.scrubber)
+        journal.create(tx, child_id, child, owner=None)
         return [WaitOpened(wait)]
 
     await record_intent(invocation, start_child)
     return None
 
 
-def as_agent(started: TaskStarted, agent: AgentTool) -> TaskStarted:
+def as_agent(started: TaskStarted, agent: AgentTool, scrubber: Scrubber) -> TaskStarted:
     rounds = min(started.limits.max_rounds, agent.max_rounds or started.limits.max_rounds)
     return replace(
         started,
         agent=agent.name,
-        instructions=agent.instructions,
+        instructions=scrubber.json(agent.instructions),
         tools=agent.tool_names,
-        output=agent.returns or started.output,
+        output=scrubber.json(agent.returns) or started.output,
         limits=replace(started.limits, max_rounds=rounds),
     )
 
 
-def _child_of(parent: TaskState, agent: AgentTool, request: str, wait_id: str, now: float) -> TaskStarted:
+def _child_of(parent: TaskState, request: str, wait_id: str, now: float) -> TaskStarted:
     started = parent.started
-    child = TaskStarted(
+    return TaskStarted(
         request,
         started.app,
         started.principal,
@@ -85,7 +87,6 @@ def _child_of(parent: TaskState, agent: AgentTool, request: str, wait_id: str, n
         timezone=started.timezone,
         at=now,
     )
-    return as_agent(child, agent)
 
 
 def _share_of_budget(parent: TaskState) -> Limits:
