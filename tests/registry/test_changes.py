@@ -135,6 +135,7 @@ async def test_every_change_is_audited_and_covered_by_the_hash_chain(open_reach)
         ("registry.release", "ops"),
         ("registry.disable", "operator"),
     ]
+    assert await reach.tasks() == []
 
     assert (await reach.verify_audit()).ok
     with closing(sqlite3.connect(reach.runtime.store.path)) as database, database:

@@ -3,19 +3,11 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
-from sqlalchemy import bindparam, select
 
-from agentreach.store.database import Query, Row, Transaction
+from agentreach.store import audit
+from agentreach.store.database import Row, Transaction
 from agentreach.store.journal import link
-from agentreach.store.schema import events, numbering, tasks
 
-_TASKS = Query(select(*tasks.c["number", "id", "seq", "head", "pruned_at"]).order_by(tasks.c.number))
-_EVENTS = Query(
-    select(*events.c["seq", "body", "hash"])
-    .where(events.c.task_id == bindparam("task_id"))
-    .order_by(events.c.seq)
-)
-_LAST_NUMBER = Query(select(numbering.c.last))
 _MAX_PROBLEMS = 100
 
 
@@ -32,17 +24,18 @@ class Verification(Struct):
 
 def verify(tx: Transaction) -> Verification:
     """Over the whole store, whatever the app."""
-    found, last_number = Verification(), 0
-    for task in tx.each(_TASKS):
-        entries = tx.all(_EVENTS, task_id=task["id"])
+    found = Verification()
+    last_number = 0
+    for task, entries in audit.chains(tx):
         found.problems += _missing_tasks(last_number, task["number"])
         if task["pruned_at"] is None or entries:
             found.problems += _chain_problems(task, entries)
         del found.problems[_MAX_PROBLEMS:]
-        found.tasks, found.events = found.tasks + 1, found.events + len(entries)
+        found.tasks += 1
+        found.events += len(entries)
         found.pruned += task["pruned_at"] is not None
         last_number = task["number"]
-    found.problems += _missing_tasks(last_number, (tx.scalar(_LAST_NUMBER) or 0) + 1)
+    found.problems += _missing_tasks(last_number, audit.last_number(tx) + 1)
     return found
 
 

@@ -6,7 +6,7 @@ from agentreach.core.codec import digest
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.masking import Scrubber
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
 MAX_CHARACTERS = 4000  # in all, since every request carries them
@@ -22,7 +22,7 @@ class Memory(Struct, frozen=True):
 class Memories:
     def __init__(self, store: Store, scrubber: Scrubber, app: str) -> None:
         self._store, self._scrubber = store, scrubber
-        self._documents = Documents(app, "memory", Memory)
+        self._documents = Documents(app, Kind.MEMORY, Memory)
 
     async def add(self, principal: str, text: str, *, outside_text: bool = False) -> Memory:
         if self._scrubber.finds_in(text):

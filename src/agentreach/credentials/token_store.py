@@ -16,7 +16,7 @@ from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import Scrubber
 from agentreach.credentials.encryption import Seal
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
 _LOCK_SECONDS = 60
@@ -49,8 +49,10 @@ class _Row(Struct, frozen=True):
 class TokenStore:
     """Sealed tokens, each for one holder."""
 
-    def __init__(self, store: Store, app: str, kind: str, name: str) -> None:
-        self._store, self._name, self._place = store, name, (app, kind, name)
+    def __init__(self, store: Store, app: str, kind: Kind, name: str) -> None:
+        self._store = store
+        self._name = name
+        self._place = (app, kind.value, name)
         self._documents = Documents(app, kind, _Row)
 
     async def get(self, holder: str) -> Tokens | None:
@@ -89,8 +91,8 @@ class Keeper:
 
     def __init__(self, name: str, store: Store, scrubber: Scrubber, app: str) -> None:
         self.name, self.clock, self.scrubber = name, store.clock, scrubber
-        self.of_users = TokenStore(store, app, "user token", name)
-        self.of_service = TokenStore(store, app, "service token", name)
+        self.of_users = TokenStore(store, app, Kind.USER_TOKEN, name)
+        self.of_service = TokenStore(store, app, Kind.SERVICE_TOKEN, name)
         self.is_durable = not store.is_temporary
         self.in_memory = Tokens()
         # By requester: the value they got last. And those that the upstream has turned down.

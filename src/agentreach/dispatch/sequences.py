@@ -22,7 +22,7 @@ from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
 from agentreach.results.query_names import with_handles
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 
@@ -43,7 +43,7 @@ class Sequences:
 
     def __init__(self, services: Services, intake: Intake, app: str) -> None:
         self._services, self._intake, self._db = services, intake, services.store.db
-        self._documents = Documents(app, "sequence", SavedSequence)
+        self._documents = Documents(app, Kind.SEQUENCE, SavedSequence)
 
     async def start(
         self,

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from agentreach.core.clock import seconds_left
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
@@ -26,7 +26,7 @@ class Breakers:
     def __init__(self, store: Store, app: str) -> None:
         self._store, self._documents, self._topic = (
             store,
-            Documents(app, "breaker", _Failures),
+            Documents(app, Kind.BREAKER, _Failures),
             f"breakers {app}",
         )
         self._known: dict[str, _Failures] = {}

@@ -16,14 +16,14 @@ from agentreach.policy.access import require_role
 from agentreach.policy.proposal import ProposedCall
 from agentreach.registry.registry import Registry
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
 
 class Grants:
     def __init__(self, store: Store, registry: Registry, app: str) -> None:
         self._store, self._registry = store, registry
-        self._documents = Documents(app, "grant", Grant)
+        self._documents = Documents(app, Kind.GRANT, Grant)
 
     async def create(
         self,

@@ -23,7 +23,7 @@ from agentreach.core.principal import (
 )
 from agentreach.core.state import TaskState
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
 
@@ -35,7 +35,7 @@ class _Claimed(Struct, frozen=True):
 
 
 def keys_of(app: str) -> Documents[ApiKey]:
-    return Documents(app, "api_key", ApiKey)
+    return Documents(app, Kind.API_KEY, ApiKey)
 
 
 class Rights:
@@ -44,7 +44,7 @@ class Rights:
     ) -> None:
         self._store, self._named, self._triggers = store, named, triggers
         self._keys = keys_of(app)
-        self._claimed = Documents(app, "oidc roles", _Claimed)
+        self._claimed = Documents(app, Kind.OIDC_ROLES, _Claimed)
 
     def identify(self, who: Principal | str) -> Principal:
         return identify(who, self._named)

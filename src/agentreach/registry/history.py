@@ -7,22 +7,15 @@ from itertools import islice
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import bindparam, select
 
 from agentreach.core.events import Call, CallFinished, CallStarted, Event, Limits, TaskEnded, TaskStarted
 from agentreach.core.outcome import Outcome
 from agentreach.core.principal import Principal
 from agentreach.core.views import moment
-from agentreach.store import journal
-from agentreach.store.database import Query, Transaction
-from agentreach.store.schema import tasks
+from agentreach.store import journal, listing
+from agentreach.store.database import Transaction
 
 _PREFIX = "registry."
-_CHANGES = Query(
-    select(tasks.c.id)
-    .where(tasks.c.call_key == bindparam("key"), tasks.c.pruned_at.is_(None))
-    .order_by(tasks.c.number.desc())
-)
 
 
 class Change(Struct, frozen=True):
@@ -35,11 +28,6 @@ class Change(Struct, frozen=True):
     task_id: str
 
 
-def key_of_changes(app: str) -> str:
-    """Their `call_key`, which has an index."""
-    return f"registry {app}"
-
-
 def write(
     tx: Transaction, app: str, by: Principal, now: float, action: str, tool: str, before: Any, after: Any
 ) -> None:
@@ -48,7 +36,7 @@ def write(
     plan = (Call("c1", name, arguments=arguments),)
     started = TaskStarted(f"{name} {tool}", app, by, "user", Limits(), plan=plan, at=now)
     # It ends in this transaction, so it needs no worker.
-    journal.create(tx, task_id, started, owner=task_id, call_key=key_of_changes(app))
+    journal.create(tx, task_id, started, owner=task_id, call_key=listing.key_of_changes(app))
     ending: list[Event] = [
         CallStarted("c1", name, "L2", arguments, at=now),
         CallFinished("c1", Outcome("success", source="runtime"), at=now),
@@ -63,11 +51,9 @@ def read(tx: Transaction, app: str, tool: str | None, limit: int) -> list[Change
 
 
 def _changes(tx: Transaction, app: str) -> Iterator[Change]:
-    for (task_id,) in tx.all(_CHANGES, key=key_of_changes(app)):
+    for task_id in listing.registry_changes(tx, app):
         started = journal.first_event(tx, task_id)
         for call in started.plan or ():
-            action, what = (
-                call.tool.removeprefix(_PREFIX),
-                call.arguments if isinstance(call.arguments, dict) else {},
-            )
+            action = call.tool.removeprefix(_PREFIX)
+            what = call.arguments if isinstance(call.arguments, dict) else {}
             yield Change(moment(started.at), started.principal.id, action, **what, task_id=task_id)

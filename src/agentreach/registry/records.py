@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.toolkit.tools import Tool
 
 _CODE = ("handler", "arguments_model", "summarise", "affects", "preview", "reconcile", "undo")
@@ -71,10 +71,10 @@ def _encoded(tool: Tool) -> bytes:
 
 class RegistryStore:
     def __init__(self, app: str) -> None:
-        self.records = Documents(app, "tool_record", ToolRecord)
-        self.contracts = Documents(app, "tool_contract", StoredContract)
-        self._revision = Documents(app, "tool_revision", int)
-        self._fingerprint = Documents(app, "tool_fingerprint", str)
+        self.records = Documents(app, Kind.TOOL_RECORD, ToolRecord)
+        self.contracts = Documents(app, Kind.TOOL_CONTRACT, StoredContract)
+        self._revision = Documents(app, Kind.TOOL_REVISION, int)
+        self._fingerprint = Documents(app, Kind.TOOL_FINGERPRINT, str)
 
     def revision(self, tx: Transaction) -> int:
         """Counts the changes of records."""

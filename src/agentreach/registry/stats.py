@@ -6,22 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import bindparam, func, or_, select
 
 from agentreach.core.views import moment
-from agentreach.registry.history import key_of_changes
-from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.listing import of_app_in_order
-from agentreach.store.overview import belongs, has_ended
-from agentreach.store.schema import calls, tasks
+from agentreach.store import call_index
+from agentreach.store.database import Row, Transaction
 from agentreach.toolkit.tools import Tool
 
 MAX_WRONG_PICKS = 50
 
 Versions = Mapping[str, Mapping[str, Tool]]
-
-_TASK = Query(select(*tasks.c["id", "request", "created_at"]).where(tasks.c.number == bindparam("number")))
-_ENDED = select(*calls.c["tool", "contract", "status", "code", "seconds", "at"]).where(has_ended)
 
 
 class ToolUsage(Struct, frozen=True):
@@ -61,11 +54,11 @@ class _Tally:
 
 def gather(tx: Transaction, app: str, versions: Versions, principal: str | None, since: float) -> Stats:
     """Of the tools in `versions`, in the tasks of one principal or of all."""
-    ended = _ENDED.where(belongs(calls, app, principal), calls.c.at >= since)
-    usage = sorted(_usage(tx.each(Query(ended)), versions), key=lambda usage: (-usage.calls, usage.tool))
+    ended = call_index.ended_calls(tx, app, principal, since)
+    usage = sorted(_usage(ended, versions), key=lambda usage: (-usage.calls, usage.tool))
     used = {each.tool for each in usage}
     return Stats(
-        tasks=tx.scalar(_count_of_tasks(app, principal, since)),
+        tasks=call_index.tasks_since(tx, app, principal, since),
         tools=usage,
         never_used=[name for name in versions if name not in used],
         wrong_picks=wrong_picks(tx, app, versions, principal, since),
@@ -74,22 +67,15 @@ def gather(tx: Transaction, app: str, versions: Versions, principal: str | None,
 
 def latest_usage(tx: Transaction, app: str, versions: Versions, most: int) -> list[ToolUsage]:
     """Of each tool's latest calls, so it takes no longer as the store grows."""
-    of_tool = _ENDED.where(calls.c.tool == bindparam("name"), calls.c.app == app)
-    latest = Query(of_tool.order_by(calls.c.task.desc()).limit(most))
-    return list(_usage((row for name in versions for row in tx.all(latest, name=name)), versions))
+    return list(_usage(call_index.latest_ended_calls(tx, app, versions, most), versions))
 
 
 def wrong_picks(
     tx: Transaction, app: str, known: Collection[str], principal: str | None, since: float = 0
 ) -> list[WrongPick]:
     """Newest first, and one for each task at most."""
-    doubts = (
-        select(*calls.c["task", "tool", "instead_of", "doubt"])
-        .where(calls.c.doubt.is_not(None), belongs(calls, app, principal), calls.c.at >= since)
-        .order_by(calls.c.task.desc(), calls.c.position.desc())
-    )
     picks: dict[int, tuple[str | None, str, str]] = {}
-    for number, tool, picked, doubt in tx.each(Query(doubts)):
+    for number, tool, picked, doubt in call_index.doubted_calls(tx, app, principal, since):
         if len(picks) == MAX_WRONG_PICKS and number not in picks:
             break
         if tool in known and picked is None:
@@ -99,17 +85,8 @@ def wrong_picks(
     return [_with_request(tx, *pick) for pick in picks.items()]
 
 
-def _count_of_tasks(app: str, principal: str | None, since: float) -> Query:
-    statement = (
-        select(func.count())
-        .where(of_app_in_order(app), tasks.c.created_at >= since, tasks.c.pruned_at.is_(None))
-        .where(or_(tasks.c.call_key.is_(None), tasks.c.call_key != key_of_changes(app)))
-    )
-    return Query(statement if principal is None else statement.where(tasks.c.principal == principal))
-
-
 def _with_request(tx: Transaction, number: int, pick: tuple[str | None, str, str]) -> WrongPick:
-    ((task_id, request, created_at),) = tx.all(_TASK, number=number)
+    task_id, request, created_at = call_index.task_numbered(tx, number)
     return WrongPick(task_id, request, moment(created_at), *pick)
 
 

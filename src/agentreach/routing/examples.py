@@ -13,7 +13,7 @@ from agentreach.core.codec import digest
 from agentreach.core.errors import NotFound
 from agentreach.store import journal
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 
 MAX_EXAMPLES = 5  # of one tool: as many as the router uses
 MAX_REQUEST_CHARACTERS = 4000  # a longer one is mostly pasted data
@@ -49,8 +49,8 @@ class Examples:
     """Each method is part of the caller's transaction."""
 
     def __init__(self, app: str) -> None:
-        self._stored = Documents(app, "tool_example", StoredExample)
-        self._head = Documents(app, "tool_example_head", Head)
+        self._stored = Documents(app, Kind.TOOL_EXAMPLE, StoredExample)
+        self._head = Documents(app, Kind.TOOL_EXAMPLE_HEAD, Head)
 
     def head(self, tx: Transaction) -> Head:
         return self._head.get(tx, "") or Head()

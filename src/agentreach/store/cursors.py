@@ -11,11 +11,10 @@ from sqlalchemy import Integer, bindparam, case, cast, func, or_, select
 
 from agentreach.core.events import OPEN
 from agentreach.store.database import Query, Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.schema import documents, tasks
 from agentreach.store.store import Store
 
-_KIND = "watched task"
 _NUMBERS_AT_A_TIME = 1000
 
 _LAST_NUMBER = Query(select(func.coalesce(func.max(tasks.c.number), 0)))
@@ -25,11 +24,13 @@ _NEW = Query(
     .where(tasks.c.app.concat("") == bindparam("app"))  # by number, not by the index on app
     .where(or_(tasks.c.updated_at >= bindparam("since"), *(tasks.c.status == status for status in OPEN)))
 )
-_seen = case((documents.c.kind == _KIND, cast(documents.c.body, Integer)))  # other kinds hold no number
+_seen = case(
+    (documents.c.kind == Kind.WATCHED_TASK, cast(documents.c.body, Integer))
+)  # other kinds hold no number
 _MOVED = Query(
     select(tasks.c.id, _seen)
     .join_from(documents, tasks, tasks.c.id == documents.c.key)
-    .where(documents.c.app == bindparam("app"), documents.c.kind == _KIND)
+    .where(documents.c.app == bindparam("app"), documents.c.kind == Kind.WATCHED_TASK)
     .where(documents.c.owner == bindparam("reader"), tasks.c.seq > _seen)
     .order_by(tasks.c.number)
 )
@@ -43,8 +44,8 @@ class _Place(Struct, frozen=True):
 class Cursor:
     def __init__(self, store: Store, app: str, reader: str) -> None:
         self._store, self._app, self._reader = store, app, reader
-        self._places = Documents(app, "watch", _Place)
-        self._watched = Documents(app, _KIND, int)  # how many of its events were seen
+        self._places = Documents(app, Kind.WATCH, _Place)
+        self._watched = Documents(app, Kind.WATCHED_TASK, int)  # how many of its events were seen
         self.began_at = store.clock()  # what ended before the reader's first look is no news
 
     async def moved(self) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Small things kept by name, each kind with a type of its own."""
 
+from enum import StrEnum
 from typing import Generic, TypeVar
 
 from sqlalchemy import bindparam, delete, insert, select
@@ -24,11 +25,45 @@ _ADD = Query(insert(documents))
 _DROP = Query(delete(documents).where(_this_one))
 
 
+class Kind(StrEnum):
+    """The values are stored, so they never change."""
+
+    API_KEY = "api_key"
+    BREAKER = "breaker"
+    CONSOLE_INVITATION = "console_invitation"
+    CONSOLE_SESSION = "console_session"
+    GATEWAY_KEY = "gateway_key"
+    GATHERING_EVENTS = "gathering events"
+    GRANT = "grant"
+    HELD_EVENT = "held event"
+    MEMORY = "memory"
+    OIDC_ROLES = "oidc roles"
+    SCHEDULE = "schedule"
+    SCHEDULES_REVISION = "schedules revision"
+    SCHEDULE_PROGRESS = "schedule progress"
+    SEEN_EVENT = "seen event"
+    SEQUENCE = "sequence"
+    SERVICE_TOKEN = "service token"
+    SIGNING_KEY = "signing key"
+    SOURCE_MARK = "source mark"
+    STORE = "store"
+    TOOL_CONTRACT = "tool_contract"
+    TOOL_EXAMPLE = "tool_example"
+    TOOL_EXAMPLE_HEAD = "tool_example_head"
+    TOOL_FINGERPRINT = "tool_fingerprint"
+    TOOL_RECORD = "tool_record"
+    TOOL_REVISION = "tool_revision"
+    USER_TOKEN = "user token"
+    WATCH = "watch"
+    WATCHED_TASK = "watched task"
+    WEBHOOK = "webhook"
+
+
 class Documents(Generic[T]):
     """An app's documents of one kind. `owner` groups them, such as a principal's memories."""
 
-    def __init__(self, app: str, kind: str, type_: type[T]) -> None:
-        self._where = {"app": app, "kind": kind}
+    def __init__(self, app: str, kind: Kind, type_: type[T]) -> None:
+        self._where = {"app": app, "kind": str(kind)}
         self._json = StoredJson[T](type_)
         self._decode = self._json.read
 

@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, bindparam, func, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, func, or_, select, tuple_
 
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.events import DEFAULT_QUEUE, Status
@@ -26,13 +27,22 @@ _is_not_apart = tasks.c.owner.is_not(None) | (tasks.c.queue == DEFAULT_QUEUE)
 _RUNNING = Query(select(*tasks.c["id", "owner", "queue"]).where(_running).order_by(tasks.c.number))
 _OWNERS = Query(select(tasks.c.owner, func.count()).where(_running, _is_not_apart).group_by(tasks.c.owner))
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
+_COUNT = Query(
+    select(func.count()).where(tasks.c.app == bindparam("app"), tasks.c.status == bindparam("status"))
+)
+_WAITS_BY_KIND = Query(
+    select(waits.c.kind, func.count(), func.min(waits.c.opened_at))
+    .where(waits.c.app == bindparam("app"))
+    .group_by(waits.c.kind)
+)
 _BY_KEY = Query(select(tasks.c.id).where(tasks.c.idempotency_key == bindparam("key")))
-_BY_CALL = Query(
+_of_call_key = (
     select(*tasks.c["id", "number", "status", "updated_at"])
     .where(tasks.c.call_key == bindparam("key"), tasks.c.pruned_at.is_(None))
     .order_by(tasks.c.number.desc())
-    .limit(1)
 )
+_BY_CALL = Query(_of_call_key.limit(1))
+_ALL_BY_CALL = Query(_of_call_key)
 _CHILDREN = Query(
     select(*tasks.c["id", "number", "root"])
     .where(tasks.c.parent == bindparam("parent"), tasks.c.pruned_at.is_(None))
@@ -72,6 +82,16 @@ def of_app_in_order(app: str) -> ColumnElement[bool]:
     return tasks.c.app.concat("") == app
 
 
+def key_of_changes(app: str) -> str:
+    """The `call_key` of the tasks that record changes of the registry. Only the audit shows those."""
+    return f"registry {app}"
+
+
+def is_listed(app: str) -> ColumnElement[bool]:
+    is_work = tasks.c.call_key.is_(None) | (tasks.c.call_key != key_of_changes(app))
+    return tasks.c.pruned_at.is_(None) & is_work
+
+
 def task_lines(
     tx: Transaction,
     app: str,
@@ -89,7 +109,7 @@ def task_lines(
     """Newest first. Each word of `text` is in the start of the request, or begins the id."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
-    statement = select(*columns).where(of_app, tasks.c.pruned_at.is_(None))
+    statement = select(*columns).where(of_app, is_listed(app))
     for name, value in {
         "principal": principal,
         "status": status,
@@ -99,7 +119,7 @@ def task_lines(
         if value is not None:
             statement = statement.where(tasks.c[name] == value)
     statement = statement.where(*map(_mentions, (text or "").split()))
-    if requests_only:  # no child, undo, direct write or change of a tool
+    if requests_only:  # no child, undo or direct write
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
         statement = statement.where(tasks.c.number.in_(select(calls.c.task).where(calls.c.tool == tool)))
@@ -114,6 +134,47 @@ def _mentions(word: str) -> ColumnElement[bool]:
     request, has_case = tasks.c.request, word.lower() != word.upper()
     found = (request.icontains if has_case else request.contains)(word, autoescape=True)
     return found | tasks.c.id.startswith(word) if re.fullmatch("[0-9a-f]{6,}", word) else found
+
+
+def roots_by_change(
+    tx: Transaction,
+    app: str,
+    principal: str,
+    *,
+    session: str | None = None,
+    statuses: Collection[str] = (),
+    changed_after: float | None = None,
+    before: tuple[float, str] | None = None,
+    limit: int,
+) -> tuple[list[tuple[float, str]], int]:
+    """A page of `updated_at` and `id`, the latest change first, and the number of tasks on all pages."""
+    wanted = [of_app_in_order(app), is_listed(app), tasks.c.principal == principal, tasks.c.parent.is_(None)]
+    if session:
+        wanted.append(tasks.c.session == session)
+    if statuses:
+        wanted.append(or_(*(tasks.c.status == status for status in statuses)))
+    if changed_after is not None:
+        wanted.append(tasks.c.updated_at > changed_after)
+    total = tx.scalar(Query(select(func.count()).select_from(tasks).where(*wanted)))
+    if before:
+        wanted.append(tuple_(tasks.c.updated_at, tasks.c.id) < before)
+    latest = select(tasks.c.updated_at, tasks.c.id).order_by(tasks.c.updated_at.desc(), tasks.c.id.desc())
+    return [(at, task_id) for at, task_id in tx.all(Query(latest.where(*wanted).limit(limit)))], total
+
+
+def count_tasks(tx: Transaction, app: str, status: str) -> int:
+    count: int = tx.scalar(_COUNT, app=app, status=status)
+    return count
+
+
+def registry_changes(tx: Transaction, app: str) -> list[str]:
+    """The ids of their tasks, newest first."""
+    return [row["id"] for row in tx.all(_ALL_BY_CALL, key=key_of_changes(app))]
+
+
+def waits_by_kind(tx: Transaction, app: str) -> dict[str, tuple[int, float]]:
+    """How many are open, and when the oldest was opened."""
+    return {kind: (count, oldest) for kind, count, oldest in tx.all(_WAITS_BY_KIND, app=app)}
 
 
 def open_waits(

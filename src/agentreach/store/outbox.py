@@ -8,15 +8,15 @@ from sqlalchemy import bindparam, select
 
 from agentreach.core.events import OPEN
 from agentreach.store.database import Query, Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.schema import documents, tasks
-
-KIND = "webhook"
 
 _OF_ENDED_TASKS = Query(
     select(documents.c.key, documents.c.body)
     .join(tasks, tasks.c.id == documents.c.key)
-    .where(documents.c.app == bindparam("app"), documents.c.kind == KIND, documents.c.owner == "pending")
+    .where(
+        documents.c.app == bindparam("app"), documents.c.kind == Kind.WEBHOOK, documents.c.owner == "pending"
+    )
     .where(*(tasks.c.status != status for status in OPEN))
 )
 
@@ -33,7 +33,7 @@ class Delivery(Struct, frozen=True):
 class Outbox:
     def __init__(self, app: str) -> None:
         self._app = app
-        self._documents = Documents(app, KIND, Delivery)
+        self._documents = Documents(app, Kind.WEBHOOK, Delivery)
 
     def put(self, tx: Transaction, task_id: str, delivery: Delivery) -> None:
         if delivery.status != "pending":

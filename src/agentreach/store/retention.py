@@ -34,6 +34,7 @@ from agentreach.core.codec import encode
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal
 from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.documents import Kind
 from agentreach.store.leases import attempts_of
 from agentreach.store.nodes import is_locked
 from agentreach.store.schema import cache, documents, events, holds, results, task_totals, tasks
@@ -81,10 +82,10 @@ _ADD_REMNANT = Query(
     *("call_id", "session", "handle", "outside_text"),
 )
 _its_webhook = (
-    (documents.c.app == bindparam("app")) & (documents.c.kind == "webhook") & (documents.c.key == _task_id)
+    (documents.c.app == bindparam("app")) & (documents.c.kind == Kind.WEBHOOK) & (documents.c.key == _task_id)
 )
 _UNDELIVERED = Query(select(documents.c.key).where(_its_webhook, documents.c.owner == "pending"))
-_seen_event = (documents.c.app == bindparam("app")) & (documents.c.kind == "seen event")
+_seen_event = (documents.c.app == bindparam("app")) & (documents.c.kind == Kind.SEEN_EVENT)
 _seen_at = case((_seen_event, cast(documents.c.body, Double)))  # other kinds hold no number
 _LAPSED = [
     Query(delete(documents).where(_seen_event, _seen_at < bindparam("seen_at"))),

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from agentreach.core.clock import seconds_left
 from agentreach.core.errors import NotFound
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 from agentreach.toolkit.context import no_links
 from agentreach.toolkit.files import File
@@ -20,7 +20,7 @@ class SignedUrls:
     def __init__(self, store: Store, app: str, public_url: str | None, port: int = 8080) -> None:
         self._store, self.public_url = store, public_url and public_url.rstrip("/")
         self.local_url = f"http://127.0.0.1:{port}"  # `reach serve` puts in where it really listens
-        self._documents = Documents(app, "signing key", str)
+        self._documents = Documents(app, Kind.SIGNING_KEY, str)
         self._key = b""
 
     async def load(self) -> None:

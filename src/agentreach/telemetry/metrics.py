@@ -12,13 +12,12 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from sqlalchemy import bindparam, func, select
 
 from agentreach.core import events as e
 from agentreach.core.state import TaskState
 from agentreach.core.waits import DECISIONS
-from agentreach.store.database import Query, Transaction
-from agentreach.store.schema import tasks, waits
+from agentreach.store import listing
+from agentreach.store.database import Transaction
 from agentreach.telemetry.calls import call_ended_by, tool_label
 
 if TYPE_CHECKING:
@@ -28,15 +27,6 @@ CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 _CALL_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)  # few, since each tool has its own
 _LONG_SECONDS = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600, 86400)
-
-_TASKS = Query(
-    select(func.count()).where(tasks.c.app == bindparam("app"), tasks.c.status == bindparam("status"))
-)
-_WAITS = Query(
-    select(waits.c.kind, func.count(), func.min(waits.c.opened_at))
-    .where(waits.c.app == bindparam("app"))
-    .group_by(waits.c.kind)
-)
 
 
 class Metrics:
@@ -71,8 +61,8 @@ class Metrics:
     def _read_gauges(self, tx: Transaction) -> None:
         app, now = self._runtime.settings.app, self._runtime.store.clock()
         for status in e.OPEN:
-            self._open_tasks.labels(status).set(tx.scalar(_TASKS, app=app, status=status))
-        found = {kind: (count, oldest) for kind, count, oldest in tx.all(_WAITS, app=app)}
+            self._open_tasks.labels(status).set(listing.count_tasks(tx, app, status))
+        found = listing.waits_by_kind(tx, app)
         for kind in DECISIONS.keys() - {"child"}:  # the child's own waits are counted
             count, oldest = found.get(kind, (0, now))
             self._open_waits.labels(kind).set(count)

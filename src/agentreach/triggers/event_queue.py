@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from agentreach.core.codec import digest
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.pubsub import TRIGGERS
 from agentreach.triggers.cloud_events import CloudEvent
 
@@ -35,9 +35,9 @@ class HeldEvent(Struct, frozen=True):
 class EventQueue:
     def __init__(self, app: str, trigger: str) -> None:
         self._trigger = trigger
-        self._seen = Documents(app, "seen event", float)  # `reach prune` drops the old ones
-        self._queue = Documents(app, "held event", HeldEvent)
-        self._latest_keys = Documents(app, "gathering events", str)  # by group
+        self._seen = Documents(app, Kind.SEEN_EVENT, float)  # `reach prune` drops the old ones
+        self._queue = Documents(app, Kind.HELD_EVENT, HeldEvent)
+        self._latest_keys = Documents(app, Kind.GATHERING_EVENTS, str)  # by group
 
     def add(self, tx: Transaction, held: HeldEvent, quiet_seconds: float) -> bool:
         """False for an event that came before."""

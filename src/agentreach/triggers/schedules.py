@@ -21,7 +21,7 @@ from agentreach.policy import access
 from agentreach.policy.grants import Grants
 from agentreach.store import journal
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.pubsub import TRIGGERS
 from agentreach.triggers.definitions import Timing, in_zone
 from agentreach.triggers.launcher import Actor, Launcher
@@ -74,9 +74,9 @@ class Schedules:
             configured,
             timezone,
         )
-        self._stored = Documents(app, "schedule", _Stored)
-        self._progress = Documents(app, "schedule progress", _Progress)
-        self._revision = Documents(app, "schedules revision", str)
+        self._stored = Documents(app, Kind.SCHEDULE, _Stored)
+        self._progress = Documents(app, Kind.SCHEDULE_PROGRESS, _Progress)
+        self._revision = Documents(app, Kind.SCHEDULES_REVISION, str)
         self._loaded: str | None = ""
         self._all = dict(configured)
         self._next_due: dict[str, float] = {}

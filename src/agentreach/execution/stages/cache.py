@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import bindparam, delete, insert, select
 
 from agentreach.core import codec
 from agentreach.core.clock import seconds_left
@@ -16,16 +15,12 @@ from agentreach.core.outcome import Outcome, Stored
 from agentreach.execution.attempt import record_intent
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, StageResult
 from agentreach.results.capture import Captured
-from agentreach.store.database import Query, Transaction
-from agentreach.store.schema import cache
+from agentreach.store import cache
+from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.files import sync_folder
 
 _LOCK = "cache"
-_has_key, _has_expired = cache.c.key == bindparam("key"), cache.c.expires_at <= bindparam("now")
-_FIND = Query(select(cache.c.task_id, cache.c.body, cache.c.expires_at).where(_has_key))
-_DROP = Query(delete(cache).where(_has_key | _has_expired))
-_ADD = Query(insert(cache))
 
 
 class _Entry(Struct):
@@ -66,7 +61,7 @@ class Cache:
 
     async def _find(self, invocation: Invocation, key: str) -> AttemptResult | None:
         store = self._store
-        row = await store.db.read(lambda tx: tx.first(_FIND, key=key))
+        row = await store.db.read(lambda tx: cache.find(tx, key))
         if not (row and seconds_left(row["expires_at"], store.clock(), invocation.tool.cache_seconds or 0)):
             return None
         entry = msgspec.json.decode(row["body"], type=_Entry)
@@ -79,15 +74,7 @@ class Cache:
         return AttemptResult(replace(entry.outcome, source="cache"), captured)
 
     def _put(self, invocation: Invocation, key: str, body: bytes, tx: Transaction) -> None:
-        now = self._store.clock()
-        tx.run(_DROP, key=key, now=now)
-        tx.run(
-            _ADD,
-            key=key,
-            task_id=invocation.state.id,
-            expires_at=now + invocation.tool.cache_seconds,
-            body=body,
-        )
+        cache.put(tx, key, invocation.state.id, body, self._store.clock(), invocation.tool.cache_seconds or 0)
 
     def _linked(self, source: Path, target: Path) -> bool:
         """The task gets a file of its own, which outlives the first task's pruning."""

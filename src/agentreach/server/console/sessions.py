@@ -16,7 +16,7 @@ from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 
 SESSION_SECONDS = 7 * 86_400
 INVITATION_SECONDS = 600
@@ -40,8 +40,8 @@ class Session:
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._authenticator, self._store = service.authenticator, service.reach.runtime.store
-        self._sessions = Documents(service.reach.settings.app, "console_session", _Sealed)
-        self._invitations = Documents(service.reach.settings.app, "console_invitation", _Sealed)
+        self._sessions = Documents(service.reach.settings.app, Kind.CONSOLE_SESSION, _Sealed)
+        self._invitations = Documents(service.reach.settings.app, Kind.CONSOLE_INVITATION, _Sealed)
 
     async def open(self, token: str) -> str:
         """The cookie's value. It raises as the API does for a token that is not good."""

@@ -22,7 +22,7 @@ from agentreach.server.mcp.caller import McpCaller
 from agentreach.server.mcp.calls import Exchange, Reply
 from agentreach.server.mcp.catalogue import Catalogue
 from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 
 NAME = "agent-reach"
 REFRESH_SECONDS = 0.5  # how soon a client hears that the tools have changed
@@ -136,7 +136,7 @@ async def open_gateway(reach: Reach, visitor_of: Callable[[Context], McpCaller])
 
 async def _state_key(reach: Reach) -> str:
     """Kept in the store, so that an answer may come after a restart, or to another process."""
-    keys = Documents(reach.settings.app, "gateway_key", str)
+    keys = Documents(reach.settings.app, Kind.GATEWAY_KEY, str)
 
     def get_or_make(tx: Transaction) -> str:
         if (key := keys.get(tx, "request_state")) is None:

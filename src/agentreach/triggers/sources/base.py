@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from agentreach.core.errors import Busy
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 from agentreach.toolkit.connector import Connector
 from agentreach.triggers.cloud_events import CloudEvent, parse_event
@@ -31,7 +31,7 @@ class Inlet:
     ) -> None:
         self.name, self.app, self.event_triggers, self.connectors = name, app, event_triggers, connectors
         self._db, self._plain = store.db, plain
-        self._marks = Documents(app, "source mark", str)
+        self._marks = Documents(app, Kind.SOURCE_MARK, str)
 
     def event(self, attributes: Mapping[str, Any]) -> CloudEvent:
         """Raises ReachError for one that can never be stored."""
