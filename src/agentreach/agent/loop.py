@@ -34,6 +34,7 @@ from agentreach.core.events import (
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.outcome import Outcome, refusal
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import canceller, takeover
 from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
@@ -107,11 +108,13 @@ class Loop:
 
     async def _model_failed(self, error: ModelError, seconds: float) -> None:
         writer = self._writer
-        _, *descendants = await writer.store.with_descendants(writer.state)
+        tree = await writer.store.with_descendants(writer.state)
         model = self._deps.model(writer.state.started.agent)
         writer.record(ModelFailed(f"model_{error.code}", model.name, seconds))
         message = self._deps.services.scrubber.text(str(error))
-        following = after_failure([writer.state, *descendants], error, message, writer.store.clock())
+        following = after_failure(
+            TaskTree(writer.state, tree.descendants), error, message, writer.store.clock()
+        )
         if isinstance(following, TaskEnded):
             await self.end(following)
         else:

@@ -1,10 +1,10 @@
 """What a task does when its model gives no reply: wait and ask again, turn to a person, or fail."""
 
 import random
-from collections.abc import Sequence
 
 from agentreach.core.events import TaskEnded, WaitOpened
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import takeover
 from agentreach.core.waits import MODEL_UNAVAILABLE, Wait, open_wait
 from agentreach.models.base import ModelError
@@ -13,17 +13,15 @@ FIRST_PAUSE_SECONDS = 2.0
 MAX_PAUSE_SECONDS = 60
 
 
-def after_failure(
-    family: Sequence[TaskState], error: ModelError, message: str, now: float
-) -> WaitOpened | TaskEnded:
-    """The family's first task has the failure folded in. `message` is the error's, without secrets."""
-    state, code = family[0], f"model_{error.code}"
+def after_failure(tree: TaskTree, error: ModelError, message: str, now: float) -> WaitOpened | TaskEnded:
+    """The tree's root has the failure folded in. `message` is the error's, without secrets."""
+    state, code = tree.root, f"model_{error.code}"
     if error.code == "unavailable":
         if max(state.outage.seconds, error.retry_after_seconds) < error.outage_seconds:
             return WaitOpened(_timer(state, error, message, now))
         return WaitOpened(takeover(state, now, code, f"The model is unavailable. {message}"))
     # Failing would leave the work half done, and sending it again would repeat its writes.
-    if error.is_fixable and _has_written(family):
+    if error.is_fixable and _has_written(tree):
         reason = f"The task is half done, and the model refuses it. Mend the cause, then continue. {message}"
         return WaitOpened(takeover(state, now, code, reason))
     return TaskEnded("failed", code=code, message=message)
@@ -45,6 +43,6 @@ def _timer(state: TaskState, error: ModelError, message: str, now: float) -> Wai
     )
 
 
-def _has_written(family: Sequence[TaskState]) -> bool:
-    calls = (call for task in family for call in task.calls.values() if not call.child)
+def _has_written(tree: TaskTree) -> bool:
+    calls = (call for task in tree for call in task.calls.values() if not call.child)
     return any(call.writes and (call.succeeded or call.in_doubt) for call in calls)

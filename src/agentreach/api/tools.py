@@ -122,12 +122,12 @@ class ToolManager:
     async def all(self, *, principal: Principal = OPERATOR) -> list[ToolLine]:
         """Disabled ones too."""
         await self._look(principal)
-        return [views.line_of(self._registry.family(tool.name)) for tool in self._registry.tools]
+        return [views.line_of(self._registry.versions_of(tool.name)) for tool in self._registry.tools]
 
     async def show(self, name: str, *, principal: Principal = OPERATOR) -> ToolView:
         await self._look(principal)
-        family, contracts = self._registry.family(name), self._registry.shelf.contracts
-        return views.view_of(family, await self._store.db.read(lambda tx: contracts.of(tx, family.name)))
+        managed, contracts = self._registry.versions_of(name), self._registry.shelf.contracts
+        return views.view_of(managed, await self._store.db.read(lambda tx: contracts.of(tx, managed.name)))
 
     async def changes(
         self, name: str | None = None, *, limit: int = 100, principal: Principal = OPERATOR
@@ -172,7 +172,7 @@ class ToolManager:
         await self._look(principal)
         if len(requests) > MAX_REQUESTS or k < 1:
             raise ReachError(f"Give at most {MAX_REQUESTS:,} requests at a time, and a k of 1 or more.")
-        named = self._registry.family
+        named = self._registry.versions_of
         labelled = [(request, [named(name).name for name in tools]) for request, tools in requests]
         texts = {named(name).name: self._description(text) for name, text in (descriptions or {}).items()}
         router, tools = await self._finder.current_router(), self._registry.tools
@@ -220,7 +220,7 @@ class ToolManager:
         self, action: str, name: str, by: Principal, decide: Callable[[ToolVersions, float], Proposal]
     ) -> ToolView:
         access.require_role(by, ADMIN, "change tools")
-        return await self._commit(action, by, lambda now: decide(self._registry.family(name), now))
+        return await self._commit(action, by, lambda now: decide(self._registry.versions_of(name), now))
 
     async def _commit(self, action: str, by: Principal, propose: Callable[[float], Proposal]) -> ToolView:
         """The change and its audit entry are one transaction."""

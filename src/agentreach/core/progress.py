@@ -1,6 +1,5 @@
 """The journal as a stream of progress."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +8,7 @@ from msgspec import Struct
 from agentreach.core import events as e
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import readable, receipt_entry, task_view, wait_json
 
 
@@ -21,10 +21,11 @@ class Progress(Struct, frozen=True):
     data: dict[str, Any]
 
 
-def progress_of(family: Sequence[TaskState], event: e.Event) -> Progress | None:
-    """The family's first task has the event folded in. None for what only matters inside."""
-    described = _describe(event, *family)
-    return described and Progress(family[0].seq, described[0], event.at, described[1])
+def progress_of(tree: TaskTree, event: e.Event) -> Progress | None:
+    """The tree's root has the event folded in. None for what only matters inside."""
+    root, *descendants = tree
+    described = _describe(event, root, *descendants)
+    return described and Progress(root.seq, described[0], event.at, described[1])
 
 
 def _describe(event: e.Event, state: TaskState, *descendants: TaskState) -> tuple[str, dict[str, Any]] | None:

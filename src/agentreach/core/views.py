@@ -1,7 +1,7 @@
 """A task as callers see it, through every door."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +15,7 @@ from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.waits import DECISIONS, Wait, open_wait
 
 
@@ -67,16 +68,17 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
 
 def task_view(state: TaskState, *descendants: TaskState) -> Task:
     started, ended = state.started, state.ended
+    tree = TaskTree(state, descendants)
     return Task(
         id=state.id,
         request=started.request,
         status=state.status,
         result=ended.result if ended else None,
         error={"code": ended.code, "message": ended.message} if ended and ended.code else None,
-        receipt=[receipt_entry(task, call) for task, call in calls_in_order([state, *descendants])],
+        receipt=[receipt_entry(task, call) for task, call in calls_in_order(tree)],
         unverified=list(ended.unverified) if ended else [],
         sources=list(ended.sources) if ended else [],
-        waits=open_waits([state, *descendants]),
+        waits=open_waits(tree),
         usage=sum((task.usage for task in descendants), state.usage),
         principal=started.principal.id,
         origin=started.origin,
@@ -87,9 +89,9 @@ def task_view(state: TaskState, *descendants: TaskState) -> Task:
     )
 
 
-def calls_in_order(family: Sequence[TaskState]) -> Iterator[tuple[TaskState, CallState]]:
-    """The calls of the first task, each call of an agent followed by those of its child."""
-    return _calls_under(family[0], {task.id: task for task in family})
+def calls_in_order(tree: TaskTree) -> Iterator[tuple[TaskState, CallState]]:
+    """The calls of the root, each call of an agent followed by those of its child."""
+    return _calls_under(tree.root, {task.id: task for task in tree})
 
 
 def _calls_under(task: TaskState, by_id: dict[str, TaskState]) -> Iterator[tuple[TaskState, CallState]]:
@@ -99,10 +101,10 @@ def _calls_under(task: TaskState, by_id: dict[str, TaskState]) -> Iterator[tuple
             yield from _calls_under(by_id[call.child], by_id)
 
 
-def open_waits(family: Sequence[TaskState]) -> list[Wait]:
+def open_waits(tree: TaskTree) -> list[Wait]:
     """In place of a wait for a child, whatever the child waits for."""
-    ids = {task.id for task in family}
-    return [wait for task in family for wait in task.waits.values() if wait.child not in ids]
+    ids = {task.id for task in tree}
+    return [wait for task in tree for wait in task.waits.values() if wait.child not in ids]
 
 
 def plan_outcome(state: TaskState) -> Outcome | None:

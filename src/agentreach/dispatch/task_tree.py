@@ -5,6 +5,7 @@ import asyncio
 from agentreach.agent.answer import OutputCheck
 from agentreach.core.clock import seconds_left
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.waits import Settler
@@ -15,7 +16,7 @@ class TreeRunner:
     def __init__(self, store: Store, dispatcher: Dispatcher, settler: Settler) -> None:
         self._store, self._dispatcher, self._settler = store, dispatcher, settler
 
-    async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> list[TaskState]:
+    async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> TaskTree:
         """The task and its descendants, once it has ended or something waits for more than time."""
         if output_check is None:
             return await self._wait(task_id)
@@ -25,17 +26,17 @@ class TreeRunner:
         finally:
             self._dispatcher.output_checks.pop(task_id, None)
 
-    async def _wait(self, task_id: str) -> list[TaskState]:
+    async def _wait(self, task_id: str) -> TaskTree:
         while True:
-            family = await self._store.with_descendants(await self.advance(task_id))
-            waits = open_waits(family)
+            tree = await self._store.with_descendants(await self.advance(task_id))
+            waits = open_waits(tree)
             if (
-                not family[0].is_open
+                not tree.root.is_open
                 or self._dispatcher.is_closing
                 or any(wait.kind != "timer" for wait in waits)
             ):
-                return family
-            await self._sleep(family, min((wait.deadline or 0 for wait in waits), default=0))
+                return tree
+            await self._sleep(tree, min((wait.deadline or 0 for wait in waits), default=0))
 
     async def advance(self, task_id: str) -> TaskState:
         """Run whatever can run now, in the task and below it."""
@@ -54,11 +55,11 @@ class TreeRunner:
             if state.status != "running" or self._dispatcher.is_closing:
                 return state
 
-    async def _sleep(self, family: list[TaskState], deadline: float) -> None:
+    async def _sleep(self, tree: TaskTree, deadline: float) -> None:
         """Until the deadline, or until someone else has changed one of the tasks or the clock."""
         longest = deadline - self._store.clock()
         while (
             left := seconds_left(deadline, self._store.clock(), longest)
         ) and not self._dispatcher.is_closing:
-            if await self._store.until_moved(family, left):
+            if await self._store.until_moved(tree, left):
                 return

@@ -10,6 +10,7 @@ from agentreach.core.errors import Conflict
 from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
@@ -38,7 +39,7 @@ async def start_undo(
     if state.is_open:
         raise Conflict(f"Task {state.id} is still {state.status}. Let it end, or cancel it, then undo it.")
     key = f"undo {state.root}"
-    while True:  # until nobody else has begun an undo in the family between our look and our start
+    while True:  # until nobody else has begun an undo in the tree between our look and our start
         latest, earlier = await services.store.db.read(partial(_undos, root=state.root, key=key))
         for task in earlier:
             if task.is_open and task.started.parent == state.id and task.started.dry_run == dry_run:
@@ -58,7 +59,7 @@ async def start_undo(
 
 def _undos(tx: Transaction, root: str, key: str) -> tuple[str | None, list[TaskState]]:
     journal.first_event(tx, root)  # if that is pruned, so may be the record of an undo
-    return _begun_since(tx, key, None), undos.of_family(tx, root)
+    return _begun_since(tx, key, None), undos.of_tree(tx, root)
 
 
 def _begun_since(tx: Transaction, key: str, latest: str | None) -> str | None:
@@ -67,11 +68,11 @@ def _begun_since(tx: Transaction, key: str, latest: str | None) -> str | None:
 
 
 def _plan(
-    services: Services, family: list[TaskState], undoings: dict[tuple[str, str], Undoing]
+    services: Services, tree: TaskTree, undoings: dict[tuple[str, str], Undoing]
 ) -> tuple[list[Call], list[LeftAsIs]]:
     plan: list[Call] = []
     left = []
-    for task, call in reversed(list(calls_in_order(family))):
+    for task, call in reversed(list(calls_in_order(tree))):
         if not (call.writes and (call.succeeded or call.in_doubt)):
             continue
         if reason := _obstacle(services, task, call, undoings.get((task.id, call.id))):

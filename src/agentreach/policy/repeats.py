@@ -37,7 +37,7 @@ class Repeats:
         if state.started.origin == "automatic" or not self._is_recent(tx, state, made):
             return None
         with suppress(Damaged):
-            undo = undos.calls_in(undos.of_family(tx, made.root)).get((made.task_id, made.call_id))
+            undo = undos.calls_in(undos.of_tree(tx, made.root)).get((made.task_id, made.call_id))
             if undo and undo.call.succeeded:
                 return None
         return f"The same write already succeeded in this session, in task {made.root}."

@@ -27,39 +27,39 @@ class Proposal:
 
 
 def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> Proposal:
-    name, family = tool.name, registry.trees.get(tool.name)
+    name, managed = tool.name, registry.managed.get(tool.name)
     for taken in filter(None, map(registry.get, (name, wire_name(name)))):
-        if family is None or family.in_code or taken.name != name:
+        if managed is None or managed.in_code or taken.name != name:
             holder = "a built-in tool" if isinstance(taken, TaskTool) else f'the tool "{taken.name}"'
             raise Conflict(f'The name "{name}" is taken by {holder}. Choose another.')
     # Whatever was decided about an earlier tool of this name, which has left the code, is dropped.
-    record = family.record if family else ToolRecord(name, rollouts=(Rollout(tool.version),))
+    record = managed.record if managed else ToolRecord(name, rollouts=(Rollout(tool.version),))
     earlier = record.declared.get(tool.version)
     if earlier not in (None, definition):  # an approval that waits is bound to what the version does
         raise Conflict(f'"{name}" has a version "{tool.version}", which cannot change. Give a new `version`.')
-    versions = {**(family.versions if family else {}), tool.version: tool}
+    versions = {**(managed.versions if managed else {}), tool.version: tool}
     check_links([tool], {**registry.versions(), name: versions})
     declared = record.declared | {tool.version: dict(definition)}
     return Proposal(replace(record, declared=declared), earlier, definition, tool)
 
 
-def switch(family: ToolVersions, enabled: bool) -> Proposal:
+def switch(managed: ToolVersions, enabled: bool) -> Proposal:
     if enabled:
-        _require_on(family.original(None))
-    record = family.record
+        _require_on(managed.original(None))
+    record = managed.record
     return Proposal(
         replace(record, disabled=not enabled), {"enabled": not record.disabled}, {"enabled": enabled}
     )
 
 
-def describe(family: ToolVersions, version: str | None, description: str | None) -> Proposal:
+def describe(managed: ToolVersions, version: str | None, description: str | None) -> Proposal:
     """With no description, back to the original."""
-    original, record = family.original(version), family.record
-    edits = {key: edit for key, edit in record.edits.items() if key in family.versions}
+    original, record = managed.original(version), managed.record
+    edits = {key: edit for key, edit in record.edits.items() if key in managed.versions}
     edits.pop(original.version, None)
     if description is not None and description != original.description:
         edits[original.version] = Edit(description, original.description)
-    before = {"version": original.version, "description": family.versions[original.version].description}
+    before = {"version": original.version, "description": managed.versions[original.version].description}
     after = before | {"description": description or original.description}
     if before == after and edits != record.edits:
         before |= {
@@ -68,38 +68,38 @@ def describe(family: ToolVersions, version: str | None, description: str | None)
     return Proposal(replace(record, edits=edits), before, after)
 
 
-def release(family: ToolVersions, version: str, percent: float, now: float) -> Proposal:
+def release(managed: ToolVersions, version: str, percent: float, now: float) -> Proposal:
     if not 0 < percent <= 100:
         raise ReachError("The share is a percentage above 0 and up to 100. To end a release, roll it back.")
-    _require_on(family.original(version))
-    if version == family.rollout.stable:
-        raise Conflict(f'Version {version} of "{family.name}" is the stable one. Release another.')
-    return _roll(family, replace(family.rollout, candidate=version, percent=percent), now)
+    _require_on(managed.original(version))
+    if version == managed.rollout.stable:
+        raise Conflict(f'Version {version} of "{managed.name}" is the stable one. Release another.')
+    return _roll(managed, replace(managed.rollout, candidate=version, percent=percent), now)
 
 
-def promote(family: ToolVersions, version: str | None, now: float) -> Proposal:
-    current = family.rollout
+def promote(managed: ToolVersions, version: str | None, now: float) -> Proposal:
+    current = managed.rollout
     version = version or current.candidate
     if version is None:
-        raise Conflict(f'No version of "{family.name}" is being released. Name the version to promote.')
-    _require_on(family.original(version))
+        raise Conflict(f'No version of "{managed.name}" is being released. Name the version to promote.')
+    _require_on(managed.original(version))
     if version == current.stable:
-        return _roll(family, current, now)
-    return _roll(family, Rollout(version, earlier=(*current.earlier, current.stable)), now)
+        return _roll(managed, current, now)
+    return _roll(managed, Rollout(version, earlier=(*current.earlier, current.stable)), now)
 
 
-def roll_back(family: ToolVersions, now: float) -> Proposal:
-    current = family.rollout
+def roll_back(managed: ToolVersions, now: float) -> Proposal:
+    current = managed.rollout
     if current.candidate:
-        return _roll(family, replace(current, candidate=None, percent=0), now)
+        return _roll(managed, replace(current, candidate=None, percent=0), now)
     if not current.earlier:
-        raise Conflict(f'"{family.name}" has no release to end, and no earlier version. You can disable it.')
-    return _roll(family, Rollout(current.earlier[-1], earlier=current.earlier[:-1]), now)
+        raise Conflict(f'"{managed.name}" has no release to end, and no earlier version. You can disable it.')
+    return _roll(managed, Rollout(current.earlier[-1], earlier=current.earlier[:-1]), now)
 
 
-def _roll(family: ToolVersions, rollout: Rollout, now: float) -> Proposal:
-    earlier = family.record.rollouts or (family.rollout,)
-    record = replace(family.record, rollouts=(*earlier, replace(rollout, since=now)))
+def _roll(managed: ToolVersions, rollout: Rollout, now: float) -> Proposal:
+    earlier = managed.record.rollouts or (managed.rollout,)
+    record = replace(managed.record, rollouts=(*earlier, replace(rollout, since=now)))
     return Proposal(record, _traffic(earlier[-1]), _traffic(rollout))
 
 

@@ -42,8 +42,10 @@ def lint(
         for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
         for finding in check
     ]
-    for family in filter(None, map(registry.trees.get, places)):
-        found += [Finding(family.name, family.stable.version, "overtaken", *it) for it in family.conflicts()]
+    for managed in filter(None, map(registry.managed.get, places)):
+        found += [
+            Finding(managed.name, managed.stable.version, "overtaken", *it) for it in managed.conflicts()
+        ]
     found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
     return sorted(found, key=lambda finding: places[finding.tool])
 

@@ -48,7 +48,7 @@ class Registry:
         self.revision = 0  # grows with each change
         self.stored_revision = 0
         self.builtins: list[TaskTool] = []
-        self.trees: dict[str, ToolVersions] = {}  # of the names that have a record
+        self.managed: dict[str, ToolVersions] = {}  # of the names that have a record
         self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
 
@@ -65,15 +65,15 @@ class Registry:
         if code and await db.read(self.shelf.fingerprint) != mark:  # `reach tasks` opens with no tools
             await db.write(lambda tx: self.shelf.put_code(tx, code, mark, self._store.clock()))
         await self.refresh()
-        for family in self.trees.values():
-            for problem, fix in family.conflicts():
-                log.warning('Tool "%s": %s %s', family.name, problem, fix)
+        for managed in self.managed.values():
+            for problem, fix in managed.conflicts():
+                log.warning('Tool "%s": %s %s', managed.name, problem, fix)
 
     async def replace_code(self, tools: Iterable[Tool]) -> None:
         """These take the place of all the tools given at the start, as when a connector's have changed."""
         code = _by_name_and_version(tools, is_whole=False)
         revision, records = await self._store.db.read(self._stored)
-        self._code, self.trees = code, {}
+        self._code, self.managed = code, {}
         self._load(revision, records)
         await self.open()
 
@@ -84,8 +84,8 @@ class Registry:
 
     def is_current(self, tx: Transaction, tool: Tool | None = None) -> bool:
         """Whether nothing has changed since the last refresh, and `tool`, if taken before it, is still on."""
-        family = self.trees.get(tool.name) if tool else None
-        return self.shelf.revision(tx) == self.stored_revision and not (family and family.record.disabled)
+        managed = self.managed.get(tool.name) if tool else None
+        return self.shelf.revision(tx) == self.stored_revision and not (managed and managed.record.disabled)
 
     async def close(self) -> None:
         if "http" in self.__dict__:
@@ -98,23 +98,23 @@ class Registry:
     def get(self, name: str, state: TaskState | None = None) -> Tool | None:
         """By its name or its wire name, as this task has it."""
         tool = self._by_name.get(name)
-        if tool and state and (family := self.trees.get(tool.name)):
-            return family.for_task(state, self._store.clock())
+        if tool and state and (managed := self.managed.get(tool.name)):
+            return managed.for_task(state, self._store.clock())
         return tool
 
-    def family(self, name: str) -> ToolVersions:
+    def versions_of(self, name: str) -> ToolVersions:
         tool = self._by_name.get(name)
         if tool is None:
             raise NotFound(_no_such_tool(name, (tool.name for tool in self.tools)))
         if isinstance(tool, TaskTool):
             raise NotFound(f'"{name}" is built in, so the registry does not manage it.')
-        return self.trees.get(tool.name) or ToolVersions(
+        return self.managed.get(tool.name) or ToolVersions(
             ToolRecord(tool.name), self._code[tool.name], in_code=True
         )
 
     def versions(self) -> dict[str, Mapping[str, Tool]]:
         """Of every name."""
-        return {**self._code, **{name: family.versions for name, family in self.trees.items()}}
+        return {**self._code, **{name: managed.versions for name, managed in self.managed.items()}}
 
     def usable(self, principal: Principal) -> dict[str, Tool]:
         """The enabled tools that the principal's roles allow, without the built-in ones."""
@@ -147,7 +147,7 @@ class Registry:
                 ordered[stack.pop()] = None
             else:
                 opened.add(name)
-                versions = self.trees[name].versions if name in self.trees else self._code.get(name, {})
+                versions = self.managed[name].versions if name in self.managed else self._code.get(name, {})
                 needed = [it for tool in versions.values() for it in tool.requires if it not in opened]
                 stack += reversed(needed)
         return [name for name in ordered if name in self._by_name]
@@ -157,16 +157,16 @@ class Registry:
         return self.shelf.revision(tx), self.shelf.records.all(tx)
 
     def _load(self, revision: int, records: Iterable[ToolRecord]) -> None:
-        self.trees = {
-            record.name: self._family_of(record)
+        self.managed = {
+            record.name: self._versions_of(record)
             for record in records
             if record.declared or record.name in self._code
         }
         self.stored_revision = revision
         self._arrange()
 
-    def _family_of(self, record: ToolRecord) -> ToolVersions:
-        known = self.trees.get(record.name)
+    def _versions_of(self, record: ToolRecord) -> ToolVersions:
+        known = self.managed.get(record.name)
         if known and known.record == record:
             return known
         if record.name in self._code:
@@ -187,7 +187,7 @@ class Registry:
 
     def _arrange(self) -> None:
         stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}
-        stable |= {name: family.stable for name, family in self.trees.items()}
+        stable |= {name: managed.stable for name, managed in self.managed.items()}
         if (tools := tuple(stable.values())) != self.tools:  # a new tuple makes the router index again
             self.tools = tools
         self._by_name: dict[str, Tool] = {tool.name: tool for tool in self.builtins}

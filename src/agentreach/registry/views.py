@@ -41,37 +41,37 @@ class ToolView(ToolLine, frozen=True):
     warnings: list[str]
 
 
-def line_of(family: ToolVersions) -> ToolLine:
-    return ToolLine(**_line(family))
+def line_of(managed: ToolVersions) -> ToolLine:
+    return ToolLine(**_line(managed))
 
 
-def view_of(family: ToolVersions, stored: Iterable[StoredContract]) -> ToolView:
-    warnings = [f"{problem} {fix}" for problem, fix in family.conflicts()]
-    return ToolView(**_line(family), versions=list(_versions(family, stored)), warnings=warnings)
+def view_of(managed: ToolVersions, stored: Iterable[StoredContract]) -> ToolView:
+    warnings = [f"{problem} {fix}" for problem, fix in managed.conflicts()]
+    return ToolView(**_line(managed), versions=list(_versions(managed, stored)), warnings=warnings)
 
 
-def _line(family: ToolVersions) -> dict[str, Any]:
-    tool = family.stable
+def _line(managed: ToolVersions) -> dict[str, Any]:
+    tool = managed.stable
     return {key: getattr(tool, key) for key in ToolLine.__struct_fields__ if hasattr(tool, key)} | {
-        "source": "code" if family.in_code else "http",
-        "candidate": family.rollout.candidate,
-        "percent": family.rollout.percent,
-        "edited": tool.description != family.original(None).description,
+        "source": "code" if managed.in_code else "http",
+        "candidate": managed.rollout.candidate,
+        "percent": managed.rollout.percent,
+        "edited": tool.description != managed.original(None).description,
     }
 
 
-def _versions(family: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:
+def _versions(managed: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:
     known = {each.version: each for each in sorted(stored, key=lambda each: each.stored_at)}
-    states: dict[str | None, Any] = {family.rollout.stable: "stable", family.rollout.candidate: "candidate"}
-    for version in {**known, **family.versions}:
-        tool, edit = family.versions.get(version), family.record.edits.get(version)
+    states: dict[str | None, Any] = {managed.rollout.stable: "stable", managed.rollout.candidate: "candidate"}
+    for version in {**known, **managed.versions}:
+        tool, edit = managed.versions.get(version), managed.record.edits.get(version)
         in_force = tool and edit and tool.description == edit.description
         yield VersionView(
             version=version,
             state=states.get(version, "idle") if tool else "gone",
             stored_at=moment(known[version].stored_at) if version in known else None,
             contract=contract_of(tool) | {"risk": tool.risk} if tool else known[version].contract,
-            original_description=family.originals[version].description if in_force else None,
+            original_description=managed.originals[version].description if in_force else None,
             unused_edit=edit.description if edit and not in_force else None,
-            definition=None if family.in_code else family.record.declared.get(version),
+            definition=None if managed.in_code else managed.record.declared.get(version),
         )

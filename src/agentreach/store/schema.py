@@ -38,7 +38,7 @@ tasks = Table(
     Column("principal", Name, nullable=False),
     Column("origin", Name, nullable=False),
     Column("session", Name),
-    Column("root", Name, nullable=False),  # the task at the top of its family
+    Column("root", Name, nullable=False),  # the task at the top of its tree
     Column("parent", Name),
     Column("request", Name, nullable=False),  # its start, for lists
     Column("status", Name, nullable=False),
@@ -96,7 +96,7 @@ results = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
-# What the tasks of a session, or of a family, must know of each other's calls.
+# What the tasks of a session, or of a tree, must know of each other's calls.
 session_calls = Table(
     "session_calls",
     metadata,

@@ -42,8 +42,8 @@ _SUCCEEDED = Query(
     .where(_this_session, calls.c.tool == bindparam("tool"), calls.c.succeeded)
     .limit(1)
 )
-_of_family = calls.c.root == bindparam("root")
-_RECORDS = Query(select(func.sum(calls.c.records)).where(_of_family))
+_of_tree = calls.c.root == bindparam("root")
+_RECORDS = Query(select(func.sum(calls.c.records)).where(_of_tree))
 _MADE = Query(
     select(*calls.c["root", "task_id", "call_id", "started_at"])
     .where(_this_session, calls.c.tool == bindparam("tool"))
@@ -169,12 +169,12 @@ def has_succeeded(tx: Transaction, session: str, tool: str) -> bool:
 
 
 def records_changed(tx: Transaction, state: TaskState) -> int:
-    """By the task and the rest of its family."""
+    """By the task and the rest of its tree."""
     return int(tx.scalar(_RECORDS, root=state.root) or 0) if state.session_key else state.records
 
 
 def latest_success(tx: Transaction, state: TaskState, tool: str, effect: str) -> Success | None:
-    """Of this same write, in the task, its family or its session."""
+    """Of this same write, in the task, its tree or its session."""
     if state.session_key:
         row = tx.first(_MADE, session=state.session_key, tool=tool, effect=effect)
         return Success(*row) if row else None

@@ -11,6 +11,7 @@ from pathlib import Path
 from agentreach.core.errors import ConfigError, NotFound
 from agentreach.core.events import DEFAULT_QUEUE, Event
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.store import journal, migrate
 from agentreach.store.database import Database, Transaction
 from agentreach.store.files import Files
@@ -91,21 +92,21 @@ class Store:
     async def load(self, task_id: str) -> TaskState:
         return await self.db.read(lambda tx: journal.load(tx, task_id))
 
-    async def with_descendants(self, state: TaskState) -> list[TaskState]:
-        family = [state]
-        for task in family:
+    async def with_descendants(self, state: TaskState) -> TaskTree:
+        found = [state]
+        for task in found:
             for child in filter(None, (call.child for call in task.calls.values())):
                 with suppress(NotFound):  # pruned
-                    family.append(await self.load(child))
-        return family
+                    found.append(await self.load(child))
+        return TaskTree(state, found[1:])
 
-    async def until_moved(self, states: Sequence[TaskState], seconds: float) -> bool:
+    async def until_moved(self, tree: TaskTree, seconds: float) -> bool:
         """Whether one of these tasks has changed. If not, it waits a while for that, at most `seconds`."""
 
         def look(tx: Transaction) -> bool:
-            return any(journal.head(tx, state.id)["seq"] != state.seq for state in states if state.is_open)
+            return any(journal.head(tx, state.id)["seq"] != state.seq for state in tree if state.is_open)
 
-        with self.pubsub.waiter(*(state.id for state in states)) as waiter:
+        with self.pubsub.waiter(*(state.id for state in tree)) as waiter:
             return await self.db.read(look) or (await waiter.wait(seconds) and await self.db.read(look))
 
     async def amend(

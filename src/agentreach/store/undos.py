@@ -1,4 +1,4 @@
-"""The tasks that undo a family's writes. Each hangs from the task that it was asked for, parent or child."""
+"""The tasks that undo a tree's writes. Each hangs from the task that it was asked for, parent or child."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ class Undoing(NamedTuple):
     call: CallState
 
 
-def of_family(tx: Transaction, task_id: str) -> list[TaskState]:
+def of_tree(tx: Transaction, task_id: str) -> list[TaskState]:
     """Those that were asked for this task or for one below it."""
     return [journal.load(tx, it["id"]) for it in listing.below(tx, task_id) if it["root"] == it["id"]]
 

@@ -12,13 +12,13 @@ from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
 from agentreach.core.errors import Busy, NotFound, ReachError
+from agentreach.core.task_tree import TaskTree
 from agentreach.server.a2a import listing
 from agentreach.server.a2a.history import history
 from agentreach.server.a2a.request import A2aRequest
 from agentreach.server.a2a.views import (
     ENDED,
     INLINE_BYTES,
-    Family,
     State,
     artifacts_of,
     context_of,
@@ -43,22 +43,22 @@ class Handler(RequestHandler):
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: object) -> types.Task:
         with self._translating():
-            family = await self._received(params)
-            if not params.configuration.return_immediately and state_of(family) not in _AT_REST:
-                changes = self._visit.changes(family, self._visit.request.is_disconnected)
-                async for family in changes:
-                    if state_of(family) in _AT_REST:
+            tree = await self._received(params)
+            if not params.configuration.return_immediately and state_of(tree) not in _AT_REST:
+                changes = self._visit.changes(tree, self._visit.request.is_disconnected)
+                async for tree in changes:
+                    if state_of(tree) in _AT_REST:
                         break
-            return await self._task(family, params.configuration)
+            return await self._task(tree, params.configuration)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: object
     ) -> AsyncGenerator[Event]:
         with self._translating():
-            family = await self._received(params)
-            yield await self._task(family, params.configuration)
-            async for event in self._updates(family, until=_AT_REST):
+            tree = await self._received(params)
+            yield await self._task(tree, params.configuration)
+            async for event in self._updates(tree, until=_AT_REST):
                 yield event
 
     @validate_request_params
@@ -66,26 +66,26 @@ class Handler(RequestHandler):
         self, params: types.SubscribeToTaskRequest, context: object
     ) -> AsyncGenerator[Event]:
         with self._translating():
-            family = await self._visit.family(params.id)
-            if not family[0].is_open:
+            tree = await self._visit.tree(params.id)
+            if not tree.root.is_open:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
-            yield await self._task(family)
-            async for event in self._updates(family, until=ENDED.values()):
+            yield await self._task(tree)
+            async for event in self._updates(tree, until=ENDED.values()):
                 yield event
 
     @validate_request_params
     async def on_get_task(self, params: types.GetTaskRequest, context: object) -> types.Task:
         with self._translating():
-            return await self._task(await self._visit.family(params.id), params)
+            return await self._task(await self._visit.tree(params.id), params)
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: object) -> types.Task:
         with self._translating():
-            await self._visit.family(params.id)
+            await self._visit.tree(params.id)
             task = await self._visit.reach.cancel(params.id, principal=self._visit.principal)
             if task.status in ("success", "failed"):
                 raise errors.TaskNotCancelableError(f"This task had ended, as {task.status}.")
-            return await self._task(await self._visit.family(params.id))
+            return await self._task(await self._visit.tree(params.id))
 
     async def on_list_tasks(self, params: types.ListTasksRequest, context: object) -> types.ListTasksResponse:
         size = params.page_size if params.HasField("page_size") else _USUAL_PAGE_SIZE
@@ -96,7 +96,7 @@ class Handler(RequestHandler):
             places, total = await self._runtime.store.db.scan(
                 lambda tx: listing.find(tx, app, owner, params, before, size + 1)
             )
-            tasks = [await self._task(await self._visit.family(it), params, 0) for _, it in places[:size]]
+            tasks = [await self._task(await self._visit.tree(it), params, 0) for _, it in places[:size]]
         token = cursor_of(places[size - 1]) if len(places) > size else ""
         return types.ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)
 
@@ -109,40 +109,40 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
-    async def _received(self, params: types.SendMessageRequest) -> Family:
+    async def _received(self, params: types.SendMessageRequest) -> TaskTree:
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             await self._no_push(params, None)
-        return await self._visit.family(await self._visit.receive(params.message))
+        return await self._visit.tree(await self._visit.receive(params.message))
 
-    async def _task(self, family: Family, wanted: Any = None, room: int = INLINE_BYTES) -> types.Task:
+    async def _task(self, tree: TaskTree, wanted: Any = None, room: int = INLINE_BYTES) -> types.Task:
         validate_history_length(wanted)
         task = types.Task(
-            id=family[0].id,
-            context_id=context_of(family[0]),
-            status=status_of(family),
-            artifacts=await self._artifacts(family, room),
-            history=await history(self._runtime, family),
-            metadata=metadata_of(family),
+            id=tree.root.id,
+            context_id=context_of(tree.root),
+            status=status_of(tree),
+            artifacts=await self._artifacts(tree, room),
+            history=await history(self._runtime, tree),
+            metadata=metadata_of(tree),
         )
         return apply_history_length(task, wanted)
 
-    async def _artifacts(self, family: Family, room: int = INLINE_BYTES) -> list[types.Artifact]:
-        return await artifacts_of(self._runtime.results, family, self._visit.base_url, room)
+    async def _artifacts(self, tree: TaskTree, room: int = INLINE_BYTES) -> list[types.Artifact]:
+        return await artifacts_of(self._runtime.results, tree, self._visit.base_url, room)
 
-    async def _updates(self, first: Family, until: Collection[State]) -> AsyncGenerator[Event]:
+    async def _updates(self, first: TaskTree, until: Collection[State]) -> AsyncGenerator[Event]:
         """The answer comes whole, since the text that a model streams has yet to be checked."""
         if state_of(first) in until:
             return
-        ids: dict[str, Any] = {"task_id": first[0].id, "context_id": context_of(first[0])}
+        ids: dict[str, Any] = {"task_id": first.root.id, "context_id": context_of(first.root)}
         shown = status_of(first)
-        async for family in self._visit.changes(first):
-            status = status_of(family)
+        async for tree in self._visit.changes(first):
+            status = status_of(tree)
             if (status.state, status.message.parts) == (shown.state, shown.message.parts):
                 continue
-            for artifact in await self._artifacts(family):
+            for artifact in await self._artifacts(tree):
                 yield types.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
-            metadata = metadata_of(family) if status.state in _AT_REST else None
+            metadata = metadata_of(tree) if status.state in _AT_REST else None
             yield types.TaskStatusUpdateEvent(**ids, status=(shown := status), metadata=metadata)
             if status.state in until:
                 return

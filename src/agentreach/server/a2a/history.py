@@ -8,9 +8,10 @@ from a2a import types
 from msgspec import Struct
 
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order
 from agentreach.runtime import Runtime
-from agentreach.server.a2a.views import Family, message_of, parts_of
+from agentreach.server.a2a.views import message_of, parts_of
 
 _PREFIX = "a2a:"
 
@@ -28,10 +29,10 @@ def key_of(message_id: str) -> str:
     return _PREFIX + message_id
 
 
-async def answers(runtime: Runtime, family: Family) -> list[tuple[str, GivenAnswer]]:
+async def answers(runtime: Runtime, tree: TaskTree) -> list[tuple[str, GivenAnswer]]:
     """Each question that was answered, with its answer."""
     found = []
-    for task, call in calls_in_order(family):
+    for task, call in calls_in_order(tree):
         if call.tool == "ask_user" and call.succeeded and call.intent:
             value = (await runtime.results.of_call(task.id, call)).value()
             answer = GivenAnswer(f"{task.id}-{call.id}", data=value)  # from another door
@@ -41,10 +42,10 @@ async def answers(runtime: Runtime, family: Family) -> list[tuple[str, GivenAnsw
     return found
 
 
-async def history(runtime: Runtime, family: Family) -> list[types.Message]:
-    root, user = family[0], types.Role.ROLE_USER
+async def history(runtime: Runtime, tree: TaskTree) -> list[types.Message]:
+    root, user = tree.root, types.Role.ROLE_USER
     messages = [message_of(root, await _request_id(runtime, root), parts_of(root.started.request), user)]
-    for question, answer in await answers(runtime, family):
+    for question, answer in await answers(runtime, tree):
         messages += [
             message_of(root, f"{answer.message_id}-question", parts_of(question)),
             message_of(root, answer.message_id, parts_of(answer.answer) + parts_of(answer.data), user),

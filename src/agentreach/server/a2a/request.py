@@ -12,12 +12,13 @@ from fastapi import Request
 from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ReachError, did_you_mean
 from agentreach.core.principal import Principal
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.policy import access
 from agentreach.server.a2a import cards
 from agentreach.server.a2a.history import GivenAnswer, answers, key_of
-from agentreach.server.a2a.views import Family, context_of, status_text
+from agentreach.server.a2a.views import context_of, status_text
 from agentreach.server.auth import bearer_token
 from agentreach.server.dependencies import service_of
 from agentreach.server.guard import base_url
@@ -40,7 +41,7 @@ class A2aRequest:
             return cards.agent_card(self.base_url, self._agent)
         return cards.app_card(self.base_url, self.reach.tools(principal=self.principal))
 
-    async def family(self, task_id: str) -> Family:
+    async def tree(self, task_id: str) -> TaskTree:
         state = await self._runtime.store.load(task_id)
         access.check_sees(Principal(self.principal.id), state, self.reach.settings.app)
         return await self._runtime.store.with_descendants(state)
@@ -61,17 +62,17 @@ class A2aRequest:
         return await self._start(message, text, given)
 
     async def changes(
-        self, family: Family, is_gone: Callable[[], Awaitable[bool]] | None = None
-    ) -> AsyncIterator[Family]:
-        """The family after each change, until it ends, the caller leaves or the server stops."""
+        self, tree: TaskTree, is_gone: Callable[[], Awaitable[bool]] | None = None
+    ) -> AsyncIterator[TaskTree]:
+        """The tree after each change, until it ends, the caller leaves or the server stops."""
         token = bearer_token(self.request.headers.get("authorization"))
         with suppress(Refusal):
-            while family[0].is_open and not (is_gone and await is_gone()):
-                has_moved = await self._runtime.store.until_moved(family, seconds=0.5)
+            while tree.root.is_open and not (is_gone and await is_gone()):
+                has_moved = await self._runtime.store.until_moved(tree, seconds=0.5)
                 self._service.check_running()
                 if has_moved:
                     await self._service.authenticator.caller(token)  # a stream must not outlive its token
-                    yield (family := await self.family(family[0].id))
+                    yield (tree := await self.tree(tree.root.id))
 
     async def _start(self, message: types.Message, text: str, data: Any) -> str:
         options: TaskOptions = {
@@ -85,25 +86,25 @@ class A2aRequest:
 
     async def _answer(self, message: types.Message, answer: GivenAnswer) -> None:
         """The one kind of wait that this door settles is a question."""
-        family = await self.family(message.task_id)
-        if message.context_id not in ("", context_of(family[0])):
+        tree = await self.tree(message.task_id)
+        if message.context_id not in ("", context_of(tree.root)):
             raise ReachError("That task is in another context. Correct `contextId`, or leave it out.")
-        if await self._has_taken(family, answer):
+        if await self._has_taken(tree, answer):
             return
-        question = next((wait for wait in open_waits(family) if wait.kind == "input"), None)
+        question = next((wait for wait in open_waits(tree) if wait.kind == "input"), None)
         if question is None:
             raise UnsupportedOperationError(
-                f"This task asks no question, so the message changed nothing. {status_text(family)} "
+                f"This task asks no question, so the message changed nothing. {status_text(tree)} "
                 "For a new request in its context, send `contextId` without `taskId`."
             )
         try:
             await self.reach.settle(question.id, "answer", answer, principal=self.principal)
         except AlreadySettled:
-            if not await self._has_taken(await self.family(message.task_id), answer):
+            if not await self._has_taken(await self.tree(message.task_id), answer):
                 raise
 
-    async def _has_taken(self, family: Family, answer: GivenAnswer) -> bool:
-        return any(given.message_id == answer.message_id for _, given in await answers(self._runtime, family))
+    async def _has_taken(self, tree: TaskTree, answer: GivenAnswer) -> bool:
+        return any(given.message_id == answer.message_id for _, given in await answers(self._runtime, tree))
 
     def _agent_named(self, name: str) -> AgentTool:
         agents = {

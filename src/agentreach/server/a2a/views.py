@@ -1,7 +1,7 @@
 """A task of ours in A2A's words."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -12,12 +12,12 @@ from agentreach.connectors.a2a.sdk import portable
 from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view, timestamp
 from agentreach.core.waits import Wait
 from agentreach.results.reading import Results
 from agentreach.text.formats import media_type
 
-Family = Sequence[TaskState]  # a task, then its descendants
 State = types.TaskState
 
 INLINE_BYTES = 4 * 1024**2  # of all of a task's files; the rest go as links
@@ -38,8 +38,8 @@ def context_of(task: TaskState) -> str:
     return task.started.session or task.id
 
 
-def state_of(family: Family) -> State:
-    return ENDED.get(family[0].status) or open_state({wait.kind for wait in open_waits(family)})
+def state_of(tree: TaskTree) -> State:
+    return ENDED.get(tree.root.status) or open_state({wait.kind for wait in open_waits(tree)})
 
 
 def open_state(wait_kinds: Collection[str]) -> State:
@@ -49,17 +49,17 @@ def open_state(wait_kinds: Collection[str]) -> State:
     return State.TASK_STATE_AUTH_REQUIRED if needs_a_person else State.TASK_STATE_WORKING
 
 
-def status_of(family: Family) -> types.TaskStatus:
-    root, text = family[0], status_text(family)
-    message = message_of(root, f"{root.id}-{sum(task.seq for task in family)}", parts_of(text))
+def status_of(tree: TaskTree) -> types.TaskStatus:
+    root, text = tree.root, status_text(tree)
+    message = message_of(root, f"{root.id}-{sum(task.seq for task in tree)}", parts_of(text))
     return types.TaskStatus(
-        state=state_of(family), message=message if text else None, timestamp=moment(root.updated_at)
+        state=state_of(tree), message=message if text else None, timestamp=moment(root.updated_at)
     )
 
 
-def status_text(family: Family) -> str:
-    calls, waits = [call for _, call in calls_in_order(family)], open_waits(family)
-    if ended := family[0].ended:
+def status_text(tree: TaskTree) -> str:
+    calls, waits = [call for _, call in calls_in_order(tree)], open_waits(tree)
+    if ended := tree.root.ended:
         doubts = [_FOR_A_PERSON["outcome"].format(tool=call.tool) for call in calls if call.in_doubt]
         return " ".join(filter(None, [ended.message, *doubts]))
     if question := next((wait for wait in waits if wait.kind == "input"), None):
@@ -75,8 +75,8 @@ def _explained(wait: Wait) -> str:
     return f"Waiting for a {wait.kind}" + (f", until {timestamp(wait.deadline)}." if wait.deadline else ".")
 
 
-def metadata_of(family: Family) -> dict[str, Any]:
-    task = task_view(*family).to_json()
+def metadata_of(tree: TaskTree) -> dict[str, Any]:
+    task = task_view(*tree).to_json()
     fields = ("receipt", "sources", "unverified", "waits", "error")
     return {field: portable(codec.decode(codec.encode(task[field]))) for field in fields}
 
@@ -95,13 +95,13 @@ def parts_of(value: Any) -> list[types.Part]:
     return [types.Part(text=value) if isinstance(value, str) else new_data_part(portable(value))]
 
 
-async def artifacts_of(results: Results, family: Family, base_url: str, room: int) -> list[types.Artifact]:
+async def artifacts_of(results: Results, tree: TaskTree, base_url: str, room: int) -> list[types.Artifact]:
     """Of a task that has ended: its answer and its files, of which `room` bytes may go inline."""
-    if not family[0].ended:
+    if not tree.root.ended:
         return []
-    answer = parts_of(family[0].ended.result)
+    answer = parts_of(tree.root.ended.result)
     artifacts = [types.Artifact(artifact_id="answer", name="answer", parts=answer)] if answer else []
-    for task, call in calls_in_order(family):
+    for task, call in calls_in_order(tree):
         if not (call.stored and call.stored.kind == "file" and call.handle):
             continue
         name, handle = call.stored.name, call.handle.removeprefix("$")

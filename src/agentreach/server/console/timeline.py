@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from agentreach.core import events as e
 from agentreach.core.calls import CallState
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import ReceiptEntry, receipt_entry
 from agentreach.core.waits import Wait
 
@@ -41,10 +42,10 @@ class TimelineStep:
 
 
 class Timeline:
-    def __init__(self, family: Sequence[TaskState], journals: Mapping[str, list[e.Event]]) -> None:
-        self._by_id, self._journals = {task.id: task for task in family}, journals
-        self.steps = list(self._steps(family[0], 0))
-        self._began, self._latest = family[0].started.at, max(task.updated_at for task in family)
+    def __init__(self, tree: TaskTree, journals: Mapping[str, list[e.Event]]) -> None:
+        self._by_id, self._journals = {task.id: task for task in tree}, journals
+        self.steps = list(self._steps(tree.root, 0))
+        self._began, self._latest = tree.root.started.at, max(task.updated_at for task in tree)
         self._pauses: list[tuple[float, float]] = []
         waits = ((it.wait.opened_at, it.end or self._latest) for it in self.steps if it.wait)
         for start, end in sorted(waits):  # without their overlaps

@@ -15,6 +15,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, readable
 from agentreach.core.waits import Wait
 from agentreach.dispatch.intake import TaskOptions
@@ -28,7 +29,6 @@ from agentreach.toolkit.tools import Tool
 IDEMPOTENCY_KEY = "agentreach/idempotencyKey"  # in a request's `_meta`
 
 Reply = types.CallToolResult | types.InputRequiredResult
-Family = list[TaskState]  # a call's task, then those of the agents that work for it
 
 
 class Exchange:
@@ -87,11 +87,11 @@ class Exchange:
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
         await self._own_task(task_id)
         deadline = time.monotonic() + wait_seconds
-        family = await self._advance(task_id)
-        while family[0].status == "waiting" and not self._question(family) and time.monotonic() < deadline:
-            await self._runtime.store.until_moved(family, deadline - time.monotonic())
-            family = await self._advance(task_id)
-        return await self._conclude(family)
+        tree = await self._advance(task_id)
+        while tree.root.status == "waiting" and not self._question(tree) and time.monotonic() < deadline:
+            await self._runtime.store.until_moved(tree, deadline - time.monotonic())
+            tree = await self._advance(task_id)
+        return await self._conclude(tree)
 
     async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
@@ -104,22 +104,22 @@ class Exchange:
         replay: Replay = "same_key" if state.status == "success" else None
         return await self._conclude(await self._advance(task_id), replay, may_ask)
 
-    async def _conclude(self, family: Family, replay: Replay = None, may_ask: bool = True) -> Reply:
-        task_id, version = family[0].id, self._context.protocol_version
-        while may_ask and (question := self._question(family)):
+    async def _conclude(self, tree: TaskTree, replay: Replay = None, may_ask: bool = True) -> Reply:
+        task_id, version = tree.root.id, self._context.protocol_version
+        while may_ask and (question := self._question(tree)):
             wait, text = question
             if version in MODERN_PROTOCOL_VERSIONS:
                 return elicitation.input_required(text, f"{task_id} {wait.id}")
             may_ask = await elicitation.settle(self._reach, wait, await self._elicit(text))
-            family, replay = await self._advance(task_id), None
-        attached = await files.attachments(self._runtime.results, family[0], version)
-        return replies.reply(family, replay, attached)
+            tree, replay = await self._advance(task_id), None
+        attached = await files.attachments(self._runtime.results, tree.root, version)
+        return replies.reply(tree, replay, attached)
 
-    def _confirmable(self, family: Family) -> list[Wait]:
-        return [wait for wait in open_waits(family) if elicitation.is_theirs(wait, self._caller)]
+    def _confirmable(self, tree: TaskTree) -> list[Wait]:
+        return [wait for wait in open_waits(tree) if elicitation.is_theirs(wait, self._caller)]
 
-    def _question(self, family: Family) -> tuple[Wait, str] | None:
-        for wait in self._confirmable(family):
+    def _question(self, tree: TaskTree) -> tuple[Wait, str] | None:
+        for wait in self._confirmable(tree):
             if text := elicitation.question(wait, self._context):
                 return wait, text
         return None
@@ -130,7 +130,7 @@ class Exchange:
         except (MCPError, ValueError):  # the client could not ask, or its answer makes no sense
             return types.ElicitResult(action="cancel")
 
-    async def _advance(self, task_id: str) -> Family:
+    async def _advance(self, task_id: str) -> TaskTree:
         """Until the task ends or waits."""
         reporter = asyncio.create_task(self._report(task_id)) if "progress_token" in self._meta else None
         try:

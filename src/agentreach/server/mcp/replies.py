@@ -9,6 +9,7 @@ import mcp_types as types
 from agentreach.core.codec import clip, to_text
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, plan_outcome, receipt_entry, timestamp
 from agentreach.core.waits import Wait
 
@@ -18,11 +19,9 @@ _MAX_WRITES = 100
 Replay = Literal["same_key", "duplicate"] | None
 
 
-def reply(
-    family: Sequence[TaskState], replay: Replay, files: Sequence[types.ContentBlock]
-) -> types.CallToolResult:
-    state = family[0]
-    told = _open(state.id, open_waits(family)) if state.is_open else _ended(state)
+def reply(tree: TaskTree, replay: Replay, files: Sequence[types.ContentBlock]) -> types.CallToolResult:
+    state = tree.root
+    told = _open(state.id, open_waits(tree)) if state.is_open else _ended(state)
     if replay and told["status"] != "unknown":
         told = _replayed(told, state, replay)
     calls = state.turns[0].calls
@@ -32,7 +31,9 @@ def reply(
             for (name, start, stop), status in parts
         ]
     # What an agent did is told by the journal, and not by its answer.
-    made = [receipt_entry(task, call) for task in family[1:] for call in task.calls.values() if call.writes]
+    made = [
+        receipt_entry(task, call) for task in tree.descendants for call in task.calls.values() if call.writes
+    ]
     told["writes"] = [{"tool": entry.tool, "status": entry.status} for entry in made[:_MAX_WRITES]] or None
     if calls[0].degraded:
         told["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."

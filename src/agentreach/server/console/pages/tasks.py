@@ -30,18 +30,18 @@ _MAX_SEARCH_CHARACTERS = 200
 async def progress_of(visit: PageRequest, state: TaskState) -> dict[str, Any]:
     """What the templates need to show how a task stands."""
     store = visit.reach.runtime.store
-    family = await store.with_descendants(state)
-    journals = await store.db.read(lambda tx: {task.id: journal.read(tx, task.id) for task in family})
-    task, by_id, calls = task_view(*family), {it.id: it for it in family}, list(calls_in_order(family))
+    tree = await store.with_descendants(state)
+    journals = await store.db.read(lambda tx: {task.id: journal.read(tx, task.id) for task in tree})
+    task, by_id, calls = task_view(*tree), {it.id: it for it in tree}, list(calls_in_order(tree))
     return {
         "state": state,
         "task": task,
-        "timeline": Timeline(family, journals),
+        "timeline": Timeline(tree, journals),
         "cards": [card_of(visit, by_id[wait.task_id], wait) for wait in task.waits[:CARDS_ON_A_PAGE]],
         "files": [(owner, call) for owner, call in calls if call.stored and call.stored.kind == "file"],
         "by_handle": {call.handle: (owner, call) for owner, call in calls if call.handle},
         "has_written": any(call.writes and (call.succeeded or call.in_doubt) for _, call in calls),
-        "version": sum(task.seq for task in family),
+        "version": sum(task.seq for task in tree),
     }
 
 

@@ -55,7 +55,7 @@ async def catalogue(visit: PageRequest) -> Response:
         "tools.html",
         tools=shown,
         health=await _health(visit, shown),
-        trees=visit.reach.runtime.registry.trees,
+        managed=visit.reach.runtime.registry.managed,
         offset=offset,
         most=ROWS_ON_A_PAGE,
         total=len(found),
@@ -91,7 +91,7 @@ async def show_tool(visit: PageRequest) -> Response:
         tool=tool,
         view=await manager.show(tool.name, principal=visit.who) if sees_all else None,
         changes=await manager.changes(tool.name, limit=10, principal=visit.who) if sees_all else [],
-        can_roll_back=bool(visit.reach.runtime.registry.family(tool.name).rollout.earlier),
+        can_roll_back=bool(visit.reach.runtime.registry.versions_of(tool.name).rollout.earlier),
         health=(await _health(visit, [tool]))[tool.name],
         fields=_fields(tool),
         calls_for_health=CALLS_FOR_HEALTH,
@@ -162,7 +162,7 @@ async def _health(visit: PageRequest, tools: Sequence[Tool]) -> dict[str, Health
     health: dict[str, Health] = defaultdict(Health)
     if visit.who.holds(AUDITOR):
         registry = visit.reach.runtime.registry
-        versions = {tool.name: registry.family(tool.name).versions for tool in tools}
+        versions = {tool.name: registry.versions_of(tool.name).versions for tool in tools}
         for finding in lint(registry, visit.reach.settings.connectors, tools=tools):  # all but `confusable`
             health[finding.tool].findings.append(finding)
         for usage in await visit.scan(
