@@ -19,6 +19,7 @@ def blocks(language):
     return [
         pytest.param(block, id=f"{page.relative_to(ROOT)}-{number}")
         for page in PAGES
+        if page.name != "tutorial.md"  # its examples build on each other, so test_tutorial.py runs them
         for number, block in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
         )

@@ -161,6 +161,11 @@ def default_text(field):
     return f"`{json.dumps(value, default=Path.as_posix)}`"
 
 
+def _title(link):
+    page = PAGE.parent / link.partition("#")[0]
+    return page.read_text("utf-8").splitlines()[0].removeprefix("# ")
+
+
 def section(table, known, skipped=()):
     """The table, followed by those inside it that have no section yet."""
     inside, rows = [], []
@@ -179,7 +184,7 @@ def section(table, known, skipped=()):
                 rows.append([f"`{key}`", kind, default_text(field), meanings(model).get(key, "")])
     width = 4 if any(row[3] for row in rows) else 3
     lines = [["Key", "Type", "Default", "Meaning"], ["---"] * 4, *rows]
-    see = f" See [{table.page.partition('#')[0]}]({table.page})." if table.page else ""
+    see = f" See [{_title(table.page)}]({table.page})." if table.page else ""
     text = "".join(f"| {' | '.join(line[:width])} |\n" for line in lines)
     return f"\n## {table.title}\n\n{table.header}.{see}\n\n{text}" + "".join(
         section(it, known) for it in inside
