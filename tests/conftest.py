@@ -23,7 +23,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
-    """The developer's own model and store stay out of the tests."""
+    """The developer's own model, store and language stay out of the tests."""
+    monkeypatch.setenv("LANGUAGE", "en")
     for name in os.environ:
         if name.startswith("REACH_") or name.endswith(("_API_KEY", "_BASE_URL", "_MODEL")):
             monkeypatch.delenv(name)

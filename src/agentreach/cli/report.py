@@ -22,25 +22,11 @@ from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
 from agentreach.core.waits import Wait
 from agentreach.dispatch.undo import LeftAsIs
+from agentreach.i18n import language_of_locale
+from agentreach.text import waits as wait_words
 
-_TITLES = {
-    "approval": "Approval needed",
-    "outcome": "Unknown outcome",
-    "takeover": "The task has stopped for you",
-    "input": "Question",
-}
-# For each kind of wait: a command, what follows the id, and when to use it.
-_NEXT = {
-    "approval": [("approve", "", ""), ("deny", "", "")],
-    "outcome": [
-        ("settle", "done", "it happened"),
-        ("settle", "not_done", "it did not"),
-        ("settle", "retry", "run it again"),
-    ],
-    "takeover": [("settle", "continue", ""), ("settle", "stop", "")],
-    "input": [("settle", "answer TEXT", "")],
-    "callback": [("settle", "answer VALUE", "in place of the job")],
-}
+# What follows a decision on the command line, for each kind of wait that takes a value.
+_VALUES = {"input": "TEXT", "callback": "VALUE"}
 _MAX_SOURCES = 12
 
 
@@ -101,7 +87,8 @@ def _print_answer(task: Task, commands: Commands) -> None:
         whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
         say("That is a summary. For all of it: ", (whole, "cyan"))
     if task.error:
-        say((f"Failed ({task.error['code']}): ", "bold red"), task.error["message"], prose=True)
+        message = language_of_locale().retell(task.error["message"])
+        say((f"Failed ({task.error['code']}): ", "bold red"), message, prose=True)
     if task.unverified:
         say(("Unverified: ", "bold yellow"), "; ".join(task.unverified))
     if task.sources:
@@ -123,7 +110,9 @@ def _print_receipt(task: Task, in_full: bool) -> None:
             verb = "Would call" if entry.code == "dry_run" else "Call"
             say((f"{verb} {entry.call_id}: {entry.tool}", "bold"))
             print_fields(entry.arguments)
-            _print_preview(entry.preview)
+            if entry.preview is not None:
+                say(("Preview", "bold"))
+                print_fields(entry.preview)
             if entry.status != "success" and entry.code not in (None, "dry_run"):
                 say((f"  → {entry.code}: ", "yellow"), one_line(entry.summary))
 
@@ -156,35 +145,31 @@ def print_left(left: list[LeftAsIs]) -> None:
 
 def print_wait(wait: Wait, stderr: bool = False) -> None:
     """Nothing is cut here: it is what a person decides on."""
-    facts = [wait.risk or "", counted(wait.records, "record") if wait.records else ""]
-    about = f": {wait.tool} ({', '.join(filter(None, facts))})" if wait.tool and wait.risk else ""
-    title = _TITLES.get(wait.kind, f"Waiting for a {wait.kind}")
-    say((title + one_line(about), "bold yellow"), stderr=stderr)
-    print_fields(wait.reason, stderr)
-    if wait.arguments and wait.kind != "input":
-        say(("Arguments", "bold"), stderr=stderr)
-        print_fields(wait.arguments, stderr)
-    _print_preview(wait.preview, stderr)
-    if wait.done:
-        say(("Done so far", "bold"), *(f"\n  {one_line(step)}" for step in wait.done), stderr=stderr)
+    retell = language_of_locale().retell
+    title = retell(wait_words.title(wait))
+    if wait.tool and wait.risk:
+        title = f"{retell(wait_words.headline(wait))} ({retell(wait_words.stakes(wait))})"
+    say((one_line(title), "bold yellow"), stderr=stderr)
+    print_fields(retell(wait.reason), stderr)
+    for label, value in wait_words.sections(wait):
+        say((retell(label), "bold"), stderr=stderr)
+        for part in map(one_line, value) if value is wait.done else [value]:
+            print_fields(part, stderr)
 
 
 def print_next(wait: Wait, commands: Commands) -> None:
-    needs_approver = wait.settler == "approver"
-    until = f", before {local_time(wait.deadline)}" if wait.deadline else ""
-    if wait.kind not in _NEXT:
-        return say(f"It ends by itself{until}. Then: ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
-    say((f"Next{', as an approver' if needs_approver else ''}{until}:", "bold"))
-    for command, rest, meaning in _NEXT[wait.kind]:
-        line = commands.to_act(f"{command} {wait.id} {rest}".rstrip(), as_principal=not needs_approver)
-        say("  ", (line, "cyan"), (f"  # {meaning}" if meaning else "", "dim"))
+    retell = language_of_locale().retell
+    lead, choices = retell(wait_words.next_step(wait)), wait_words.choices(wait)
+    if not choices:
+        return say(f"{lead} ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
+    say((lead, "bold"))
+    for decision, meaning in choices.items():
+        words = f"settle {wait.id} {decision} {_VALUES.get(wait.kind, '')}".rstrip()
+        if wait.kind == "approval":
+            words = f"{decision} {wait.id}"
+        line = commands.to_act(words, as_principal=wait.settler != "approver")
+        say("  ", (line, "cyan"), (f"  # {retell(meaning)}" if meaning else "", "dim"))
     return None
-
-
-def _print_preview(preview: Any, stderr: bool = False) -> None:
-    if preview is not None:
-        say(("Preview", "bold"), stderr=stderr)
-        print_fields(preview, stderr)
 
 
 def print_fields(value: Any, stderr: bool = False) -> None:

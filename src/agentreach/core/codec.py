@@ -24,7 +24,9 @@ def _plain(value: Any) -> Any:
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, PurePath | str):
+    if isinstance(value, str):
+        return str.__str__(value)  # a subclass's own `__str__` may return itself
+    if isinstance(value, PurePath):
         return str(value)
     if hasattr(value, "tolist"):  # NumPy arrays and scalars
         return value.tolist()

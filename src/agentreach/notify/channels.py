@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,7 @@ from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.dispatch.task_tree import TreeRunner
 from agentreach.execution.invocation import Services
 from agentreach.execution.stages.resolve import parse_arguments
+from agentreach.i18n import language_for
 from agentreach.notify.notices import Notice, Topic, notices, text_of
 from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.store.cursors import Cursor
@@ -48,6 +49,8 @@ class ChannelSettings(BaseModel):
     """Only the tasks of these triggers, likewise."""
     details: bool = False
     """Also quote the request and the arguments."""
+    language: Literal["en", "zh"] = "en"
+    """The language of the notices."""
     roles: list[str] = []
     """Roles that the tool needs."""
 
@@ -111,8 +114,10 @@ class Channel(Sender):
         return state.seq if state.is_open else None
 
     async def _send(self, notice: Notice, state: TaskState) -> None:
-        text = text_of(notice, state, self._services.urls.public_url, self._settings.details)
-        await self._call(self._arguments(notice.headline, text), f"{notice.topic} {notice.about}")
+        language = language_for(self._settings.language)
+        text = text_of(notice, state, self._services.urls.public_url, self._settings.details, language)
+        headline = language.retell(notice.headline)
+        await self._call(self._arguments(headline, text), f"{notice.topic} {notice.about}")
 
     async def _is_finished_with(self, sending: TaskState) -> bool:
         """A notice that is known not to have gone out is sent again later. `hops` counts the tries."""

@@ -1,6 +1,6 @@
 """What there is to tell of a task, and in which words.
 
-Only `details` holds what a user, a model or a tool wrote. The rest is names, ids and times.
+Only `details` and `result` hold what a user, a model or a tool wrote. The rest is names, ids and times.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,17 +11,11 @@ from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
-from agentreach.core.zones import local_time
+from agentreach.i18n import Language, joined, phrase
+from agentreach.text import waits as wait_words
 
 Topic = Literal["approval", "outcome", "takeover", "input", "expired", "success", "failed", "cancelled"]
 
-_ASKS: dict[Topic, str] = {
-    "approval": "Approval needed",
-    "outcome": "A write needs checking",
-    "takeover": "A task needs a decision",
-    "input": "A task has a question",
-}
-_ENDINGS = {"success": "Task succeeded", "failed": "Task failed", "cancelled": "Task cancelled"}
 _MAX_RESULT_CHARACTERS = 3000
 
 
@@ -31,6 +25,7 @@ class Notice(NamedTuple):
     headline: str
     details: dict[str, Any]
     wait: Wait | None = None  # if it is open
+    result: Any = None
 
 
 def notices(state: TaskState, events: Sequence[Event], seen: int, since: float) -> Iterator[Notice]:
@@ -41,38 +36,46 @@ def notices(state: TaskState, events: Sequence[Event], seen: int, since: float) 
     is_awaited = started.parent_wait or (started.plan is not None and not started.trigger)
     for event in events[seen:]:
         match event:
-            case WaitOpened(wait=wait) if wait.id in state.waits and wait.kind in _ASKS:
-                details = {"Reason": wait.reason, "Arguments": mask(wait.arguments)}
-                yield Notice(wait.kind, wait.id, _headline(_ASKS[wait.kind], wait), details, wait)
+            case WaitOpened(wait=wait) if wait.id in state.waits and wait.kind in wait_words.FOR_A_PERSON:
+                details = {phrase("wait.reason"): wait.reason, phrase("wait.arguments"): mask(wait.arguments)}
+                yield Notice(wait.kind, wait.id, wait_words.headline(wait), details, wait)
             case WaitSettled(decision="expired") if event.at >= since:
                 if (wait := opened[event.wait_id]).kind != "timer":
-                    yield Notice("expired", wait.id, _headline(f"The {wait.kind} expired", wait), {})
+                    yield Notice("expired", wait.id, wait_words.expiry(wait), {})
             case TaskEnded() if event.at >= since and not is_awaited:
-                headline = _ENDINGS[event.status] + (f": {started.trigger}" if started.trigger else "")
-                details = {"Error": event.message, "Result": mask(event.result)}
-                yield Notice(event.status, state.id, _one_line(headline, 200), details)
+                trigger = started.trigger and _one_line(started.trigger, 180)
+                headline = joined([phrase(f"notice.task.{event.status}"), trigger], ": ")
+                details = {phrase("notice.error"): event.message}
+                yield Notice(event.status, state.id, headline, details, result=mask(event.result))
 
 
-def text_of(notice: Notice, state: TaskState, public_url: str | None, with_details: bool) -> str:
+def text_of(
+    notice: Notice, state: TaskState, public_url: str | None, with_details: bool, language: Language
+) -> str:
     """The link comes before the details, so that nothing in them can pass for it."""
     started, wait = state.started, notice.wait
-    lines = [notice.headline, _one_line(f"Task {state.id}, of {started.principal.id}", 300)]
+    whose = phrase("notice.whose", id=state.id, principal=_one_line(started.principal.id, 270))
+    lines = [notice.headline, whose]
     if wait and wait.deadline:
-        lines.append(f"Open until {local_time(wait.deadline, started.timezone):%Y-%m-%d %H:%M %z}")
+        lines.append(wait_words.open_until(wait.deadline, started.timezone))
     if public_url:
         lines.append(f"{public_url}/inbox/{wait.id}" if wait else f"{public_url}/tasks/{state.id}")
     else:
-        lines.append(f"To see it: reach show {state.id}")
-    for label, value in ({"Request": started.request} | notice.details).items() if with_details else ():
-        if value not in (None, "", {}):
-            text = value if isinstance(value, str) else codec.to_text(value)
-            shown = codec.clip(text, _MAX_RESULT_CHARACTERS) if label == "Result" else _one_line(text, 500)
-            lines.append(f"{label}: {shown}")
+        lines.append(phrase("notice.to_see_it", id=state.id))
+    lines = [language.retell(line) for line in lines]
+    if with_details:
+        for label, value in ({phrase("notice.request"): started.request} | notice.details).items():
+            if text := _as_text(value):
+                lines.append(f"{language.retell(label)}: {_one_line(language.retell(text), 500)}")
+        if result := _as_text(notice.result):
+            lines.append(f"{language.say('notice.result')}: {codec.clip(result, _MAX_RESULT_CHARACTERS)}")
     return "\n".join(lines)
 
 
-def _headline(words: str, wait: Wait) -> str:
-    return f"{words}: {wait.tool}" if wait.tool and wait.kind != "input" else words
+def _as_text(value: Any) -> str:
+    if value in (None, {}):
+        return ""
+    return value if isinstance(value, str) else codec.to_text(value)
 
 
 def _one_line(text: str, characters: int) -> str:

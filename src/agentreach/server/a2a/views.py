@@ -13,9 +13,9 @@ from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.views import calls_in_order, moment, open_waits, task_view, timestamp
-from agentreach.core.waits import Wait
+from agentreach.core.views import calls_in_order, moment, open_waits, task_view
 from agentreach.results.reading import Results
+from agentreach.text import waits as wait_words
 from agentreach.text.formats import media_type
 
 State = types.TaskState
@@ -25,12 +25,6 @@ ENDED = {
     "success": State.TASK_STATE_COMPLETED,
     "failed": State.TASK_STATE_FAILED,
     "cancelled": State.TASK_STATE_CANCELED,
-}
-
-_FOR_A_PERSON = {
-    "approval": "{tool} has not run, and needs approval.",
-    "outcome": "It is not known whether {tool} happened.",
-    "takeover": "The task has stopped short.",
 }
 
 
@@ -45,7 +39,7 @@ def state_of(tree: TaskTree) -> State:
 def open_state(wait_kinds: Collection[str]) -> State:
     if "input" in wait_kinds:
         return State.TASK_STATE_INPUT_REQUIRED
-    needs_a_person = any(kind in _FOR_A_PERSON for kind in wait_kinds)
+    needs_a_person = any(kind in wait_words.FOR_A_PERSON for kind in wait_kinds)
     return State.TASK_STATE_AUTH_REQUIRED if needs_a_person else State.TASK_STATE_WORKING
 
 
@@ -60,19 +54,12 @@ def status_of(tree: TaskTree) -> types.TaskStatus:
 def status_text(tree: TaskTree) -> str:
     calls, waits = [call for _, call in calls_in_order(tree)], open_waits(tree)
     if ended := tree.root.ended:
-        doubts = [_FOR_A_PERSON["outcome"].format(tool=call.tool) for call in calls if call.in_doubt]
+        doubts = [wait_words.in_doubt(call.tool) for call in calls if call.in_doubt]
         return " ".join(filter(None, [ended.message, *doubts]))
     if question := next((wait for wait in waits if wait.kind == "input"), None):
         return question.reason
     running = dict.fromkeys(f"Calling {call.tool}." for call in calls if call.running)
-    return "\n".join([*map(_explained, waits), *running])
-
-
-def _explained(wait: Wait) -> str:
-    if wait.kind in _FOR_A_PERSON:
-        what = _FOR_A_PERSON[wait.kind].format(tool=wait.tool)
-        return f"{what} {wait.reason} No message can settle this: a person must, as wait {wait.id}."
-    return f"Waiting for a {wait.kind}" + (f", until {timestamp(wait.deadline)}." if wait.deadline else ".")
+    return "\n".join([*map(wait_words.for_a_peer, waits), *running])
 
 
 def metadata_of(tree: TaskTree) -> dict[str, Any]:

@@ -14,8 +14,10 @@ from mcp.server import ServerRequestContext
 from agentreach.core.errors import AlreadySettled
 from agentreach.core.principal import Principal
 from agentreach.core.waits import Wait
+from agentreach.i18n import phrase
 from agentreach.reach import Reach
 from agentreach.server.mcp.caller import McpCaller
+from agentreach.text import waits as wait_words
 from agentreach.text.printable import printable
 
 MAX_CHARACTERS = 20_000
@@ -38,11 +40,10 @@ def question(wait: Wait, context: ServerRequestContext[Any]) -> str | None:
     modes = capabilities.elicitation if capabilities else None
     if modes is None or (modes.form is None and modes.url is not None):
         return None
-    lines = [f"Run {wait.tool} ({wait.risk})? {wait.reason}", f"Arguments: {_shown(wait.arguments)}"]
+    lines = [wait_words.confirmation(wait)]
     if wait.records and wait.records > 1:
-        lines.append(f"Records changed: {wait.records}")
-    if wait.preview is not None:
-        lines.append(f"Preview: {_shown(wait.preview)}")
+        lines.append(phrase("wait.records_changed", count=wait.records))
+    lines += [f"{label}: {_shown(value)}" for label, value in wait_words.sections(wait)]
     text = "\n\n".join(lines)
     return text if len(text) <= MAX_CHARACTERS else None
 

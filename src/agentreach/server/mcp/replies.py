@@ -12,6 +12,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, plan_outcome, receipt_entry, timestamp
 from agentreach.core.waits import Wait
+from agentreach.text import waits as wait_words
 
 _MAX_WRITES = 100
 
@@ -93,7 +94,7 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
 
 def _open(task_id: str, waits: list[Wait]) -> dict[str, Any]:
     later = f'For the result, call reach_get_result with task_id "{task_id}".'
-    for_people = [wait for wait in waits if wait.kind not in ("timer", "callback", "child")]
+    for_people = [wait for wait in waits if wait.kind in wait_words.FOR_A_PERSON]
     if not for_people:
         return {
             "status": "running",
@@ -107,12 +108,5 @@ def _open(task_id: str, waits: list[Wait]) -> dict[str, Any]:
         "message": wait.reason,
         "wait_id": wait.id,
         "expires_at": wait.deadline and timestamp(wait.deadline),
-        "next": f"{_advice(wait)} Tell the user, and give them the wait_id. {later}",
+        "next": f"{wait_words.for_a_model(wait)} Tell the user, and give them the wait_id. {later}",
     }
-
-
-def _advice(wait: Wait) -> str:
-    if wait.kind == "outcome":
-        return "Do not send this call again: it may have taken effect. A person has to check that."
-    who = "an approver" if wait.settler == "approver" else "the user"
-    return f"This call is not done. It waits for a decision by {who}, which you cannot give."

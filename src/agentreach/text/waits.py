@@ -1,0 +1,112 @@
+"""A wait in words. An interface lays them out, and has its reader's `Language` retell them."""
+
+from typing import Any, Final, NamedTuple
+
+from agentreach.core.views import timestamp
+from agentreach.core.waits import Wait
+from agentreach.core.zones import local_time
+from agentreach.i18n import joined, phrase
+
+FOR_A_PERSON: Final = ("approval", "outcome", "takeover", "input")
+
+_CHOICES = {
+    "approval": ("approve", "deny"),
+    "outcome": ("done", "not_done", "retry"),
+    "takeover": ("continue", "stop"),
+    "input": ("answer",),
+    "callback": ("answer",),
+}
+
+
+class Section(NamedTuple):
+    label: str
+    value: Any
+
+
+def title(wait: Wait) -> str:
+    return phrase(f"wait.title.{wait.kind}")
+
+
+def headline(wait: Wait) -> str:
+    """Its title and its tool. It holds nothing that a user, a model or a tool wrote."""
+    return _about(title(wait), wait)
+
+
+def expiry(wait: Wait) -> str:
+    return _about(phrase(f"wait.expired.{wait.kind}"), wait)
+
+
+def stakes(wait: Wait) -> str:
+    """The call's risk, and how many records it changes."""
+    return joined([wait.risk, phrase("count.records", count=wait.records) if wait.records else ""], ", ")
+
+
+def sections(wait: Wait) -> list[Section]:
+    """What a person decides on, beside the reason."""
+    arguments = wait.arguments if wait.arguments and wait.kind != "input" else None
+    every = [
+        Section(phrase("wait.arguments"), arguments),
+        Section(phrase("wait.preview"), wait.preview),
+        Section(phrase("wait.done_so_far"), wait.done or None),
+    ]
+    return [section for section in every if section.value is not None]
+
+
+def choices(wait: Wait) -> dict[str, str]:
+    """The usual decisions, each with what it means where its name does not say."""
+    if wait.kind not in ("outcome", "callback"):
+        return dict.fromkeys(_CHOICES.get(wait.kind, ()), "")
+    return {decision: phrase(f"wait.choice.{decision}") for decision in _CHOICES[wait.kind]}
+
+
+def next_step(wait: Wait) -> str:
+    """Who is to act and by when, to stand before the ways of doing so."""
+    before = phrase("wait.before", time=_time(wait.deadline, None)) if wait.deadline else ""
+    if wait.kind not in _CHOICES:
+        return phrase("wait.ends_by_itself", before=before)
+    if wait.settler == "approver":
+        return phrase("wait.next_as_approver", before=before)
+    return phrase("wait.next", before=before)
+
+
+def open_until(deadline: float, zone: str | None) -> str:
+    return phrase("wait.open_until", time=_time(deadline, zone))
+
+
+def confirmation(wait: Wait) -> str:
+    """An approval as a question."""
+    return phrase("wait.confirm", tool=wait.tool, risk=wait.risk, reason=wait.reason)
+
+
+def in_doubt(tool: str | None) -> str:
+    return phrase("wait.in_doubt", tool=tool)
+
+
+def for_a_peer(wait: Wait) -> str:
+    """For another agent, which has sent a request and cannot settle the wait."""
+    match wait.kind:
+        case "approval":
+            state = phrase("wait.not_run", tool=wait.tool)
+        case "outcome":
+            state = in_doubt(wait.tool)
+        case "takeover":
+            state = phrase("wait.stopped_short")
+        case _:
+            until = phrase("wait.until", time=timestamp(wait.deadline)) if wait.deadline else ""
+            return phrase("wait.waiting", title=title(wait), until=until)
+    return joined([state, wait.reason, phrase("wait.needs_a_person", id=wait.id)])
+
+
+def for_a_model(wait: Wait) -> str:
+    """For another agent's model, which has made the call and must not make it again."""
+    if wait.kind == "outcome":
+        return phrase("wait.do_not_resend")
+    return phrase("wait.approver_decides" if wait.settler == "approver" else "wait.user_decides")
+
+
+def _about(words: str, wait: Wait) -> str:
+    return phrase("wait.about", words=words, tool=wait.tool) if wait.tool and wait.kind != "input" else words
+
+
+def _time(at: float, zone: str | None) -> str:
+    return f"{local_time(at, zone):%Y-%m-%d %H:%M %z}"
