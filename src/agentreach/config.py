@@ -21,7 +21,9 @@ from agentreach.registry.settings import RegistrySettings
 from agentreach.search.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
+SCRIPTED_MODEL = "demo:scripted"
 MAX_DEPTH = 100
+_TABLES_OF_PARTS = ("connectors", "credentials")
 # tomllib takes quadratic memory for a key of many parts, so one is refused before it gets there.
 _DEEP_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -91,13 +93,49 @@ class Settings(BaseModel):
     server: dict[str, Any] = {}
 
 
+def config_file(path: Path | str | None) -> Path | None:
+    """The file that is named, or else `reach.toml` if there is one."""
+    named = path or os.environ.get("REACH_CONFIG")
+    file = Path(named or FILE_NAME).absolute()
+    return file if named or file.exists() else None
+
+
 def read_config(path: Path | str | None = None) -> dict[str, Any]:
-    """The file's keys, with `REACH_*` variables over them. Without a path, `reach.toml` if there is one."""
-    file = Path(path or os.environ.get("REACH_CONFIG") or FILE_NAME).absolute()
-    given = expanded(read_toml(file), []) if path or file.exists() or "REACH_CONFIG" in os.environ else {}
-    if isinstance(given.get("model"), str):
-        given["model"] = {"name": given["model"]}  # so that REACH_MODEL__API can add to it
-    return {"folder": file.parent} | with_environment(given)
+    """The file's keys, with `REACH_*` variables over them."""
+    sections, problems = read_sections(path)
+    if problems:
+        raise ConfigError(next(iter(problems.values())))
+    return sections
+
+
+def read_sections(path: Path | str | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """The keys whose variables are all set, and what is wrong with the others."""
+    problems: dict[str, str] = {}
+
+    def readable(table: dict[str, Any], *above: str) -> dict[str, Any]:
+        kept = {}
+        for key, value in table.items():
+            try:
+                has_parts = not above and key in _TABLES_OF_PARTS and isinstance(value, dict)
+                kept[key] = readable(value, key) if has_parts else expanded(value, [*above, key])
+            except ConfigError as error:
+                problems[".".join([*above, key])] = str(error)
+        return kept
+
+    file = config_file(path)
+    sections = readable(read_toml(file)) if file else {}
+    if isinstance(sections.get("model"), str):
+        sections["model"] = {"name": sections["model"]}  # so that REACH_MODEL__API can add to it
+    return {"folder": file.parent if file else Path.cwd()} | with_environment(sections), problems
+
+
+def store_settings(path: Path | None) -> dict[str, Any]:
+    """The keys that it takes to open the store. Any other may be broken."""
+    sections, problems = read_sections(path)
+    keys = ("folder", "store", "app", "principals")
+    if broken := [key for key in keys if key in problems]:
+        raise ConfigError(problems[broken[0]])
+    return {key: sections[key] for key in keys if key in sections}
 
 
 def read_toml(file: Path) -> dict[str, Any]:
@@ -117,8 +155,8 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file} is not valid TOML: {error}. {hint}") from None
     # Here, since `Reach` would take a key such as `folder` or `clock` for an argument of its own.
     keys = [key for key in Settings.model_fields if key != "folder"]
-    for key in given.keys() & {"folder", "clock", "overrides", "self"}:
-        raise ConfigError(f"{key}: there is no such key. {did_you_mean(key, keys, len(keys))}")
+    if wrong := min(given.keys() & {"folder", "clock", "overrides", "self"}, default=None):
+        raise ConfigError(f"{wrong}: there is no such key. {did_you_mean(wrong, keys, len(keys))}")
     return given
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from agentreach import Tool
-from agentreach.cli.doctor import Doctor
+from agentreach.api.doctor import Doctor
 from agentreach.core.errors import Busy
 from agentreach.testing import call
 from tests.cluster.serving import serve

@@ -1,6 +1,6 @@
 """`reach doctor` finds the tool that a provider refuses."""
 
-from agentreach.cli.doctor import Doctor
+from agentreach.api.doctor import Doctor
 from tests.models.providers import KEY, Canned, Provider
 
 TOOLS = """

@@ -5,29 +5,23 @@ whose journal is damaged, since a log that left it out would say that it did not
 """
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from agentreach.core.calls import CallState
-from agentreach.core.errors import ReachError
+from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.views import canceller, moment, readable, receipt_entry, resolved_arguments
-from agentreach.store import journal, listing
-from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.overview import belongs
-from agentreach.store.schema import calls, tasks
+from agentreach.store import audit, journal, listing
+from agentreach.store.database import Row, Transaction
 from agentreach.store.store import Store
-
-_CALLS_AT_A_TIME = 200
-_TASK = Query(select(tasks).where(tasks.c.id == bindparam("task_id")))
 
 
 class AuditEntry(Struct, frozen=True):
@@ -96,7 +90,8 @@ async def audit_entries(
     store: Store, app: str, wanted: AuditFilter, after: str | None = None
 ) -> AsyncIterator[AuditEntry]:
     """Oldest task first, and in the order of its calls; or the reverse of that."""
-    step, place = -1 if wanted.newest_first else 1, _place(after) if after else None
+    step = -1 if wanted.newest_first else 1
+    place = _place(after) if after else None
     async for found in _tasks(store, app, wanted, place[0] if place else None):
         if isinstance(found, Unreadable):  # it may hold calls of any tool, status and time
             if wanted.asked_by in (None, found.entry.asked_by) and not (place and place[0] == found.number):
@@ -131,7 +126,7 @@ def _read(tx: Transaction, task_id: str, number: int) -> Found | Unreadable:
     try:
         state = journal.load(tx, task_id)
     except Damaged as error:
-        return Unreadable(number, _damage_entry(tx.all(_TASK, task_id=task_id)[0], error))
+        return Unreadable(number, _damage_entry(audit.task_row(tx, task_id), error))
     return Found(number, state, _positions(state))
 
 
@@ -143,8 +138,11 @@ def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
 
 def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found | Unreadable]:
     """Whoever may see a task may see what was done for it, and to its writes."""
-    task = tx.first(journal.HEAD, task_id=task_id)
-    if task is None or task["app"] != app or reader not in (None, task["principal"]):
+    try:
+        task = audit.task_row(tx, task_id)
+    except NotFound:
+        return []
+    if task["app"] != app or reader not in (None, task["principal"]):
         return []
     own = {row["id"]: row for row in (task, *listing.below(tx, task_id))}
     # An undo that was asked for a task above it may cover its writes too.
@@ -172,37 +170,18 @@ def _tasks_from(
     tx: Transaction, app: str, wanted: AuditFilter, number: int | None
 ) -> list[Found | Unreadable]:
     """The next tasks that may have such calls: those that the index names, and the running ones."""
-
-    def following(statement: Select[*tuple[Any, ...]], place: ColumnElement[int]) -> list[tuple[int, str]]:
-        if number is not None:
-            statement = statement.where(place <= number if wanted.newest_first else place >= number)
-        statement = statement.order_by(place.desc() if wanted.newest_first else place)
-        return [(row[0], row[1]) for row in tx.all(Query(statement.limit(_CALLS_AT_A_TIME)))]
-
-    lines = select(tasks.c.number, tasks.c.id)
-    indexed = lines.join_from(calls, tasks, calls.c.task == tasks.c.number).where(*_indexed(app, wanted))
-    found = following(indexed, calls.c.task)
-    unindexed = ["running"]
-    if wanted.tool is None and wanted.risk is None and wanted.status in (None, "cancelled"):
-        unindexed.append("cancelled")  # it may have made no call
-    for status in unindexed:
-        theirs = belongs(tasks, app, wanted.reader or wanted.asked_by) & tasks.c.pruned_at.is_(None)
-        found += following(lines.where(theirs, tasks.c.status == status), tasks.c.number)
-    # Past this many, one of the lists may have left tasks out.
-    certain = sorted(found, reverse=wanted.newest_first)[:_CALLS_AT_A_TIME]
-    places = {task_id: place for place, task_id in certain}
+    places = audit.next_tasks(
+        tx,
+        app,
+        wanted.reader or wanted.asked_by,
+        having={name: it for name in ("tool", "status", "risk") if (it := getattr(wanted, name)) is not None},
+        # An entry's time is rounded to microseconds.
+        since=wanted.since.timestamp() - 0.001 if wanted.since else None,
+        until=wanted.until.timestamp() + 0.001 if wanted.until else None,
+        start=number,
+        newest_first=wanted.newest_first,
+    )
     return [_read(tx, task_id, place) for task_id, place in places.items()]
-
-
-def _indexed(app: str, wanted: AuditFilter) -> Iterator[ColumnElement[bool]]:
-    for name in ("tool", "status", "risk"):
-        if (value := getattr(wanted, name)) is not None:
-            yield calls.c[name] == value
-    if wanted.since:  # an entry's time is rounded to microseconds
-        yield calls.c.at >= wanted.since.timestamp() - 0.001
-    if wanted.until:
-        yield calls.c.at < wanted.until.timestamp() + 0.001
-    yield belongs(calls, app, wanted.reader or wanted.asked_by) & ~calls.c.diverted
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:

@@ -104,9 +104,11 @@ def verify(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json:
     """Check that no entry of the journal was edited or removed."""
     import msgspec
 
-    from agentreach.cli.sections import missing_store, store_settings
+    from agentreach import Reach
+    from agentreach.api.maintenance import missing_store
+    from agentreach.config import store_settings
 
-    if path := missing_store(store_settings(config)):
+    if path := missing_store(Reach(**store_settings(config)).settings):
         raise ReachError(
             f"There is no store at {path} to verify. Run this beside reach.toml, or give --config."
         )

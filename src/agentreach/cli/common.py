@@ -1,6 +1,7 @@
 """What the commands share. They import the runtime inside their bodies, to keep `reach --help` quick."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,7 +19,6 @@ T = TypeVar("T")
 # A task that is left running was interrupted, and 130 is what a shell reports for Ctrl-C.
 EXIT_CODES = {"success": 0, "failed": 1, "waiting": 3, "cancelled": 4, "running": 130}
 BAD_USAGE = 2
-SCRIPTED_MODEL = "demo:scripted"
 
 
 def _or_given_earlier(name: str) -> Callable[[typer.Context, Any], Any]:
@@ -27,7 +27,8 @@ def _or_given_earlier(name: str) -> Callable[[typer.Context, Any], Any]:
     def inherit(context: typer.Context, value: Any) -> Any:
         level = context.parent
         while level and not value:
-            value, level = level.params.get(name) or value, level.parent
+            value = level.params.get(name) or value
+            level = level.parent
         return value
 
     return inherit
@@ -61,37 +62,40 @@ ToolArguments = Annotated[
 OPERATOR = "operator"
 
 
+def run(work: Coroutine[Any, Any, T]) -> T:
+    import asyncio
+
+    return asyncio.run(work)
+
+
 def with_reach(config: Path | None, work: Callable[["Reach"], Awaitable[T]], **arguments: Any) -> T:
     """Open the configured Reach, do the work and close it."""
-    import asyncio
-    from contextlib import AsyncExitStack
-
-    async def run() -> T:
-        async with AsyncExitStack() as stack:
-            with stdout_kept_clear():  # a user's module may print as it is imported
-                reach = await stack.enter_async_context(_configured(config, arguments))
-            return await work(reach)
-
-    return asyncio.run(run())
+    return run(_while_open(lambda: _configured(config, arguments), work))
 
 
 def with_store(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
-    """As `with_reach`, but with no model, modules or connectors, and it creates no store."""
-    import asyncio
-
+    """As `with_reach`, but with no model or tools, and it creates no store."""
     from agentreach import Reach
-    from agentreach.cli.sections import missing_store, store_settings
+    from agentreach.api.maintenance import missing_store
+    from agentreach.config import store_settings
 
     settings = store_settings(config)
-    if path := missing_store(settings):
+    if path := missing_store(Reach(**settings).settings):
         note((f"There is no store at {path}. Is this the right folder, or --config?", "dim"))
         settings["store"] = "sqlite://"
+    return run(_while_open(lambda: Reach(**settings), work))
 
-    async def run() -> T:
-        async with Reach(**settings) as reach:
-            return await work(reach)
 
-    return asyncio.run(run())
+def without_tools(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
+    """As `with_reach`, but it imports no module of tools and opens no connector."""
+    return with_reach(config, work, connectors={}, modules=[], agents={}, overrides={}, notify={}, sources={})
+
+
+async def _while_open(make: Callable[[], "Reach"], work: Callable[["Reach"], Awaitable[T]]) -> T:
+    async with AsyncExitStack() as stack:
+        with stdout_kept_clear():  # a user's module may print as it is imported
+            reach = await stack.enter_async_context(make())
+        return await work(reach)
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -100,6 +104,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 def _configured(config: Path | None, arguments: dict[str, Any]) -> "Reach":
     from agentreach import Reach
+    from agentreach.config import SCRIPTED_MODEL
 
     reach = Reach.from_config(config, **arguments)
     if reach.settings.model and reach.settings.model.name == SCRIPTED_MODEL:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, print_table, with_reach
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, print_table, without_tools
 from agentreach.cli.output import local_time, say
 from agentreach.core.errors import ReachError
 
@@ -63,9 +63,7 @@ def delete(name: Name, user: User, config: ConfigOption = None) -> None:
 
 def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) -> T:
     """With no tools, so that a token can be removed while a connector is down."""
-    return with_reach(
-        config, lambda reach: work(reach.runtime.vault), connectors={}, modules=[], agents={}, overrides={}
-    )
+    return without_tools(config, lambda reach: work(reach.runtime.vault))
 
 
 def _read_token() -> str:

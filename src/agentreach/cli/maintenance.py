@@ -1,20 +1,16 @@
 """`reach prune`, `reach backup` and `reach store copy`."""
 
 import re
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentreach.cli.common import ConfigOption, JsonOption, print_json
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, run
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach.config import Settings
-    from agentreach.store.store import Store
-
-T = TypeVar("T")
 
 app = typer.Typer()
 store_commands = typer.Typer(help="Move the store to PostgreSQL.", no_args_is_help=True)
@@ -42,12 +38,10 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Remove old ended tasks and their results. The audit log still verifies."""
-    from agentreach.store import retention
+    from agentreach.api import maintenance
 
     seconds = seconds_of(older_than)
-    done = _with_store(
-        config, lambda store, name: retention.prune(store, name, seconds, dry_run=dry_run, rewrite=rewrite)
-    )
+    done = run(maintenance.prune(_settings(config), seconds, dry_run=dry_run, rewrite=rewrite))
     if as_json:
         print_json(done)
         return
@@ -68,9 +62,9 @@ def backup(
     as_json: JsonOption = False,
 ) -> None:
     """Take a consistent copy of the store, also while it is in use."""
-    from agentreach.store.backup import back_up
+    from agentreach.api.maintenance import back_up
 
-    done = _with_store(config, lambda store, _: back_up(store, folder))
+    done = run(back_up(_settings(config), folder))
     if as_json:
         print_json(done)
         return
@@ -90,12 +84,9 @@ def copy(
     as_json: JsonOption = False,
 ) -> None:
     """Copy the SQLite store to PostgreSQL, open tasks included. From then on, only the copy opens."""
-    import asyncio
+    from agentreach.api.maintenance import move_to_postgresql
 
-    from agentreach.store.copying import move_to_postgresql
-
-    settings = _settings(config)
-    done = asyncio.run(move_to_postgresql(settings.store, settings.folder, url))
+    done = run(move_to_postgresql(_settings(config), url))
     if as_json:
         print_json(done)
         return
@@ -113,29 +104,7 @@ def seconds_of(age: str) -> float:
 
 
 def _settings(config: Path | None) -> "Settings":
-    """Those of the store alone: a backup must not fail because a connector is down."""
     from agentreach import Reach
-    from agentreach.cli.sections import missing_store, store_settings
+    from agentreach.config import store_settings
 
-    sections = store_settings(config)
-    if path := missing_store(sections):  # or we would make an empty one
-        raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
-    return Reach(**sections).settings
-
-
-def _with_store(config: Path | None, work: Callable[["Store", str], Awaitable[T]]) -> T:
-    import asyncio
-    import time
-
-    from agentreach.store.store import Store
-
-    settings = _settings(config)
-
-    async def run() -> T:
-        store = Store(settings.store, settings.folder, time.time)
-        try:
-            return await work(store, settings.app)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
+    return Reach(**store_settings(config)).settings

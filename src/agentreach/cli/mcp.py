@@ -26,8 +26,7 @@ def mcp(
     config: ConfigOption = None,
 ) -> None:
     """Serve the tools to another agent, over MCP on standard input and output."""
-    from agentreach.cli.sections import config_file
-    from agentreach.config import read_config
+    from agentreach.config import config_file, read_config
     from agentreach.server.mcp.caller import DEFAULT_SESSION, McpCaller
     from agentreach.server.mcp.stdio import serve_stdio, take_standard_streams
     from agentreach.telemetry.logs import configure_logs

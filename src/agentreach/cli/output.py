@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from agentreach.text.counts import counted as counted
 from agentreach.text.printable import printable as printable
 
 if TYPE_CHECKING:
@@ -38,10 +39,6 @@ def one_line(value: Any) -> str:
 def local_time(moment: datetime | float) -> str:
     seconds = moment.timestamp() if isinstance(moment, datetime) else moment
     return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def styled_status(status: str) -> tuple[str, str]:

@@ -7,12 +7,12 @@ import typer
 
 from agentreach.cli.common import (
     BAD_USAGE,
-    SCRIPTED_MODEL,
     ConfigOption,
     JsonOption,
     ModelOption,
     YesOption,
     given,
+    run,
     with_reach,
 )
 from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
@@ -41,6 +41,7 @@ def demo(
     """Try a request on a sample shop, made in ./reach-demo."""
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
+    from agentreach.config import SCRIPTED_MODEL
     from agentreach.demo import script, shop
 
     if scripted and (words or model):
@@ -145,12 +146,10 @@ def init(config: ConfigOption = None) -> None:
 @app.command()
 def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Check the config, store, model, connectors, tools and credentials."""
-    import asyncio
-
-    from agentreach.cli.doctor import Doctor
+    from agentreach.api.doctor import Doctor
 
     with stdout_kept_clear():
-        findings = asyncio.run(Doctor(config).examine())
+        findings = run(Doctor(config).examine())
     if as_json:
         print_json(findings)
     width = max(len(finding.part) for finding in findings)

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, given, with_reach
+from agentreach.cli.common import (
+    OPERATOR,
+    AsOption,
+    ConfigOption,
+    JsonOption,
+    given,
+    with_reach,
+    without_tools,
+)
 from agentreach.cli.output import print_json, print_table, say, styled_status
 
 if TYPE_CHECKING:
@@ -77,7 +85,7 @@ def list_schedules(
     principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """List the schedules, with their next runs."""
-    found = with_reach(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
+    found = without_tools(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
     if as_json:
         print_json(found)
     else:
@@ -120,7 +128,7 @@ def preview(
 @schedules.command()
 def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
     """Delete a schedule. A run that has started goes on."""
-    with_reach(config, lambda reach: reach.schedules.delete(name, principal=reach.principal(principal)))
+    without_tools(config, lambda reach: reach.schedules.delete(name, principal=reach.principal(principal)))
     say(f"Deleted {name}.")
 
 
@@ -129,7 +137,7 @@ def list_triggers(
     principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
     """List the triggers: those of events, and the schedules."""
-    found = with_reach(config, lambda reach: reach.triggers(principal=principal))
+    found = without_tools(config, lambda reach: reach.triggers(principal=principal))
     if as_json:
         print_json(found)
     else:

@@ -6,12 +6,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, bindparam, select
 
 from agentreach.store.database import Query, Row, Transaction
+from agentreach.store.journal import no_such_task
 from agentreach.store.overview import belongs
 from agentreach.store.schema import calls, events, numbering, tasks
 
 _CALLS_AT_A_TIME = 200
 
 _TASKS = Query(select(*tasks.c["number", "id", "seq", "head", "pruned_at"]).order_by(tasks.c.number))
+_TASK = Query(select(tasks).where(tasks.c.id == bindparam("task_id"), tasks.c.pruned_at.is_(None)))
 _EVENTS = Query(
     select(*events.c["seq", "body", "hash"])
     .where(events.c.task_id == bindparam("task_id"))
@@ -23,6 +25,12 @@ _LAST_NUMBER = Query(select(numbering.c.last))
 def chains(tx: Transaction) -> Iterator[tuple[Row, list[Row]]]:
     """Each task of any app, in order, with the entries of its journal."""
     return ((task, tx.all(_EVENTS, task_id=task["id"])) for task in tx.each(_TASKS))
+
+
+def task_row(tx: Transaction, task_id: str) -> Row:
+    if (row := tx.first(_TASK, task_id=task_id)) is None:
+        raise no_such_task(task_id)
+    return row
 
 
 def last_number(tx: Transaction) -> int:

@@ -10,14 +10,14 @@ from sqlalchemy import Connection, Dialect, MetaData
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from agentreach.core.errors import ConfigError
-from agentreach.store.documents import Documents
+from agentreach.store.documents import Documents, Kind
 from agentreach.store.schema import metadata
 from agentreach.store.sqlite import DIALECT, SqliteTransaction, connect
 from agentreach.store.sqlite_file import give_id
 
 REVISION = "0002"
 
-about_store = Documents("", "store", str)  # no app has that name
+about_store = Documents("", Kind.STORE, str)  # no app has that name
 
 
 def data_folder(path: Path) -> Path:

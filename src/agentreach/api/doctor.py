@@ -2,30 +2,35 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from agentreach import ConfigError, Reach, ReachError, Tool, ToolError, tool_loader
+from agentreach import tool_loader
 from agentreach.agent.tool_selection import spec_of
-from agentreach.cli.common import SCRIPTED_MODEL
-from agentreach.cli.output import counted
-from agentreach.cli.sections import config_file, missing_store, read_sections, store_settings
-from agentreach.config import Settings
+from agentreach.api.maintenance import missing_store
+from agentreach.config import SCRIPTED_MODEL, Settings, config_file, read_sections, store_settings
+from agentreach.core.errors import ConfigError, ReachError, ToolError
 from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.masking import Scrubber
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.validation import validated
 from agentreach.core.views import timestamp
 from agentreach.models.base import ModelError
 from agentreach.models.load import LoadedModel, load_model
 from agentreach.models.probe import refused_tools
 from agentreach.models.settings import ModelSettings
-from agentreach.store import queues
+from agentreach.policy import access
+from agentreach.runtime import Runtime, open_runtime
+from agentreach.store import listing, queues
+from agentreach.text.counts import counted
 from agentreach.toolkit.agents import AgentTool
+from agentreach.toolkit.tools import Tool
 
 _SECONDS_FOR_A_PART = 120
 _MAX_REFUSALS = 5
@@ -67,7 +72,8 @@ class Doctor:
         self._tools: list[Tool] = []
         self._offered: list[Tool] = []  # those that a model may be shown
 
-    async def examine(self) -> list[Finding]:
+    async def examine(self, *, principal: Principal = OPERATOR) -> list[Finding]:
+        access.require_role(principal, ADMIN, "check the set-up")
         try:
             self._read_config()
         except ConfigError as error:
@@ -87,7 +93,7 @@ class Doctor:
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
         for tool in self._tools:
             self._check_schemas(tool)
-        if not (self._has_failed("store", "app") or missing_store(self._sections)):
+        if self._has_store():
             await self._queues()
         for part, model, tools in self._models_with_tools():
             await self._check(part, partial(self._takes_tools, model, tools))
@@ -113,19 +119,25 @@ class Doctor:
             self._add("config", "ok", str(file))
 
     async def _store(self) -> str:
-        settings = store_settings(self._config)
-        if path := missing_store(settings):
+        if path := missing_store(self._settings()):
             nearest = next(folder for folder in path.parents if folder.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
                 raise ConfigError(f"{nearest} is not a folder that can be written to. Correct `store`.")
             return f"the first task will create {path}"
-        async with Reach(**settings) as reach:
-            return f"{reach.runtime.store.db.place}, with {counted(len(await reach.waits()), 'open wait')}"
+        async with _opened(store_settings(self._config)) as runtime:
+            await runtime.settler.expire_overdue(only_looking=True)
+            waits = await runtime.store.db.scan(partial(listing.waits_by_kind, app=runtime.settings.app))
+            total = sum(count for count, _ in waits.values())
+            return f"{runtime.store.db.place}, with {counted(total, 'open wait')}"
+
+    def _has_store(self) -> bool:
+        return not (self._has_failed("store", "app") or missing_store(self._settings()))
 
     async def _queues(self) -> None:
         """Those that hold tasks, or that a tool names."""
-        async with Reach(**store_settings(self._config)) as reach:
-            store, app = reach.runtime.store, reach.settings.app
+        async with _opened(store_settings(self._config)) as runtime:
+            store = runtime.store
+            app = runtime.settings.app
             backlogs = await store.db.read(lambda tx: queues.backlogs(tx, app, store.nodes))
             named = {tool.queue for tool in self._tools if tool.enabled and not store.serves(tool.queue)}
             for name in sorted(named | backlogs.keys()):
@@ -182,7 +194,7 @@ class Doctor:
             vault = None
             if named := {it.credential for it in _chain_of(settings)} - {None}:
                 sources = {name: it for name, it in self._settings().credentials.items() if name in named}
-                vault = (await stack.enter_async_context(self._with_credentials(sources))).runtime.vault
+                vault = (await stack.enter_async_context(self._with_credentials(sources))).vault
             model = load_model(settings, vault)
             stack.push_async_callback(model.close)
             yield model
@@ -203,13 +215,14 @@ class Doctor:
         settings = self._settings()
         source = settings.sources[name]
         its_own = {key: it for key, it in settings.connectors.items() if key == source.get("connector")}
-        alone = Reach(folder=settings.folder, store=_NO_STORE, sources={name: source}, connectors=its_own)
-        async with alone as reach:
-            return await reach.runtime.sources.check(name)
+        alone = {"store": _NO_STORE, "sources": {name: source}, "connectors": its_own}
+        async with _opened(alone | {"folder": settings.folder}) as runtime:
+            return await runtime.sources.check(name)
 
     async def _assembled(self) -> str:
         """What only shows with all of them together: names that clash, and references between them."""
-        settings, failed = self._settings(), self._has_failed
+        settings = self._settings()
+        failed = self._has_failed
         sections: dict[str, Any] = self._sections | {
             "store": _NO_STORE,
             "credentials": {},
@@ -219,11 +232,12 @@ class Doctor:
                 name: it for name, it in settings.connectors.items() if not failed(f"connectors.{name}")
             },
         }
-        async with Reach(overrides=sections.pop("tools", {}), **sections) as reach:
-            versions = reach.runtime.registry.versions().values()
+        async with _opened(sections) as runtime:
+            versions = runtime.registry.versions().values()
             self._tools += [tool for known in versions for tool in known.values()]
-            self._offered = [*reach.tools(), *reach.runtime.registry.builtins]
-            risks = [tool.risk for tool in reach.tools()]
+            usable = runtime.registry.usable(OPERATOR).values()
+            self._offered = [*usable, *runtime.registry.builtins]
+            risks = [tool.risk for tool in usable]
         return f"{len(risks)} in all: " + ", ".join(f"{risks.count(it)} {it}" for it in ("L0", "L1", "L2"))
 
     def _check_schemas(self, tool: Tool) -> None:
@@ -236,14 +250,14 @@ class Doctor:
         if (source := self._settings().credentials.get(name)) is None:
             users = ", ".join([tool.name for tool in self._tools if tool.credential == name][:5])
             raise ConfigError(f"It is named by {users}, but not configured. Add [credentials.{name}].")
-        async with self._with_credentials({name: source}) as reach:
-            return await reach.runtime.vault.check(name)
+        async with self._with_credentials({name: source}) as runtime:
+            return await runtime.vault.check(name)
 
-    def _with_credentials(self, sources: dict[str, Any]) -> Reach:
+    def _with_credentials(self, sources: dict[str, Any]) -> AbstractAsyncContextManager[Runtime]:
         settings = {"folder": self._sections["folder"], "store": _NO_STORE}
-        if not (self._has_failed("store", "app") or missing_store(self._sections)):
+        if self._has_store():
             settings = store_settings(self._config)  # which holds the users' tokens
-        return Reach(**settings, credentials=sources)
+        return _opened(settings | {"credentials": sources})
 
     async def _check(self, part: str, check: Callable[[], Awaitable[str]]) -> None:
         try:
@@ -264,6 +278,10 @@ class Doctor:
 
     def _settings(self, **changes: Any) -> Settings:
         return validated(Settings, self._sections | changes)
+
+
+def _opened(sections: dict[str, Any]) -> AbstractAsyncContextManager[Runtime]:
+    return open_runtime(validated(Settings, sections, folder=Path(sections["folder"])), None, (), time.time)
 
 
 def _chain_of(settings: ModelSettings | None) -> list[ModelSettings]:
