@@ -7,8 +7,8 @@ import httpx2
 import pytest
 from fastapi import FastAPI
 
+from agentreach.api.keys import Keys
 from agentreach.server.app import create_app, mount
-from agentreach.server.keys import Keys
 from tests.console.shop import Shop, model
 from tests.server.conftest import listening
 from tests.server.deployment import ADMIN_TOKEN
@@ -51,7 +51,7 @@ class Site:
     def __init__(self, stack, app, service, shop, url):
         self._stack, self._app, self.service, self.shop, self.url = stack, app, service, shop, url
         self.reach = service.reach
-        self.keys = Keys(self.reach.runtime.store, self.reach.settings.app)
+        self.keys = Keys(self.reach)
 
     def stranger(self, **headers):
         transport = httpx2.ASGITransport(self._app)

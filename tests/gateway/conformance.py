@@ -18,7 +18,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentreach import Reach, Tool, ToolContext, ToolError, tool
-from agentreach.api.tools import ToolManager
 from agentreach.toolkit.files import File
 from tests.gateway.serving import PERSON, serving
 
@@ -134,8 +133,8 @@ async def run_checks(modules, folder):
         return add_token
 
     async def change_tools():
-        await ToolManager(reach.runtime).disable("spare")
-        await ToolManager(reach.runtime).enable("spare")
+        await reach.registry.disable("spare")
+        await reach.registry.enable("spare")
 
     reach = Reach(tools=expected_tools(folder, change_tools), folder=folder)
     async with serving(reach, wrap=signed) as served:

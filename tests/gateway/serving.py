@@ -10,8 +10,8 @@ import uvicorn
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from agentreach.api.keys import Keys
 from agentreach.server.app import create_app
-from agentreach.server.keys import Keys
 
 MODERN, LEGACY = "2026-07-28", "legacy"
 AGENT, PERSON = ("read", "run"), ("read", "run", "settle")
@@ -22,7 +22,7 @@ class Served:
         self.reach, self.url, self.mode = reach, url, mode
 
     async def token(self, who="buyer", scopes=AGENT):
-        return (await Keys(self.reach.runtime.store, self.reach.settings.app).create(who, scopes=scopes))[1]
+        return (await Keys(self.reach).create(who, scopes=scopes))[1]
 
     @asynccontextmanager
     async def client(self, who="buyer", scopes=AGENT, query="", **options):

@@ -8,7 +8,6 @@ import pytest
 from mcp import MCPError
 
 from agentreach import Table, Tool, ToolContext, ToolError, tool
-from agentreach.api.tools import ToolManager
 from agentreach.server.mcp import files
 from agentreach.toolkit.files import File
 from tests.gateway.serving import LEGACY, call
@@ -173,7 +172,7 @@ async def test_a_client_hears_that_the_tools_have_changed(gateway, era):
             await asyncio.sleep(0.1)
 
     async with gateway(orders) as served, served.client(message_handler=on_message) as client:
-        changing = asyncio.create_task(change_until_heard(ToolManager(served.reach.runtime)))
+        changing = asyncio.create_task(change_until_heard(served.reach.registry))
         if era == LEGACY:
             assert client.server_capabilities.tools.list_changed
             await until(lambda: any(isinstance(m, types.ToolListChangedNotification) for m in heard))
@@ -181,7 +180,7 @@ async def test_a_client_hears_that_the_tools_have_changed(gateway, era):
             async with client.listen(tools_list_changed=True) as changes:
                 assert type(await anext(changes)).__name__ == "ToolsListChanged"
         changing.cancel()
-        await ToolManager(served.reach.runtime).disable("orders")
+        await served.reach.registry.disable("orders")
         assert "orders" not in await listed(client)
 
 

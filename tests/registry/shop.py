@@ -1,7 +1,6 @@
 """A shop's tools: enough of them that routing chooses."""
 
 from agentreach import Reach, Tool
-from agentreach.api.tools import ToolManager
 
 DESCRIPTIONS = {
     "get_stock": "查询商品库存。当用户问还有货吗、还剩多少、是否缺货时使用。不用于查商品的价格和规格。",
@@ -41,7 +40,7 @@ def versions(*numbers, **contract):
 
 
 def manager(reach):
-    return ToolManager(reach.runtime)
+    return reach.registry
 
 
 async def found(reach, request, k=5, **who):

@@ -5,8 +5,8 @@ import httpx2
 import pytest
 import uvicorn
 
+from agentreach.api.keys import Keys
 from agentreach.server.app import create_app
-from agentreach.server.keys import Keys
 from tests.server.deployment import ADMIN_TOKEN, Deployment
 from tests.support.tasks import until
 
@@ -49,7 +49,7 @@ class Api:
     def __init__(self, stack, app, url=None):
         self._stack, self.app, self.url = stack, app, url
         self.reach = app.state.service.reach
-        self.keys = Keys(self.reach.runtime.store, self.reach.settings.app)
+        self.keys = Keys(self.reach)
         self.admin, self.stranger = self.client(ADMIN_TOKEN), self.client(None)
 
     def client(self, token):

@@ -1,1 +1,24 @@
-"""The application layer: all that an interface may do. Each function takes a principal and authorises it."""
+"""The application layer: all that an interface may do. `Reach` is its Python face.
+
+A function takes the open app and a principal, authorises the principal, and returns plain data:
+
+    state = await api.tasks.load(reach, task_id, principal)
+
+One that takes a task in place of a principal trusts it, since only an authorised call can have returned it.
+`Reach` binds the documented functions as its methods, so `reach.get(id)` is `api.tasks.get(reach, id)`.
+"""
+
+from agentreach.api import audit, grants, keys, operations, results, sequences, tasks, tools, triggers, waits
+
+__all__ = [
+    "audit",
+    "grants",
+    "keys",
+    "operations",
+    "results",
+    "sequences",
+    "tasks",
+    "tools",
+    "triggers",
+    "waits",
+]

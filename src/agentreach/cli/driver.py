@@ -10,11 +10,11 @@ from typing import Any, NoReturn, TypeVar
 import typer
 
 from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait
+from agentreach.api.waits import arguments_to_edit
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_task, print_wait
-from agentreach.server.deciding import arguments_to_edit
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from agentreach.cli.output import local_time, print_json, print_table, say, stdo
 
 if TYPE_CHECKING:
     from agentreach import Reach
-    from agentreach.core.grants import Grant
+    from agentreach.api.grants import GrantView
     from agentreach.policy.proposal import Verdict
 
 app = typer.Typer()
@@ -101,7 +101,7 @@ def create(
     """Let a trigger or a person call a tool unasked, until a date."""
     from agentreach.cli.values import parse_arguments, parse_time, text_parameters
 
-    async def work(reach: "Reach") -> "Grant":
+    async def work(reach: "Reach") -> "GrantView":
         texts, bounds = text_parameters(reach.runtime.registry.get(tool)), dict[str, Any]()
         for word in allow or ():
             for name, value in parse_arguments([word], texts).items():
@@ -121,13 +121,11 @@ def create(
 @grants.command("list")
 def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the grants, also the expired, the revoked and those whose tool has changed."""
-    from agentreach.server.deciding import grant_json, grants_seen_by
-
     found = []
     if with_store(config, lambda reach: reach.grants.list()):  # only then are the tools needed
-        found = with_reach(config, lambda reach: grants_seen_by(reach, reach.principal(OPERATOR)))
+        found = with_reach(config, lambda reach: reach.grants.list())
     if as_json:
-        print_json([grant_json(*it) for it in found])
+        print_json([it.to_json(time.time()) for it in found])
     else:
         _print_grants(found)
 
@@ -144,25 +142,23 @@ def revoke(
     _print_one(revoked, as_json)
 
 
-def _print_one(grant: "Grant", as_json: bool) -> None:
-    from agentreach.server.deciding import grant_json
-
+def _print_one(grant: "GrantView", as_json: bool) -> None:
     if as_json:
-        print_json(grant_json(grant, grant.status(time.time())))
+        print_json(grant.to_json(time.time()))
     else:
-        _print_grants([(grant, grant.status(time.time()))])
+        _print_grants([grant])
 
 
-def _print_grants(found: Iterable[tuple["Grant", str]]) -> None:
+def _print_grants(found: Iterable["GrantView"]) -> None:
     rows = [
         (
             it.id,
-            styled_status(status),
+            styled_status(it.status(time.time())),
             it.tool,
             ", ".join(filter(None, [it.trigger and f"trigger {it.trigger}", it.principal])),
             local_time(it.expires_at),
             it.bounds or "any arguments",
         )
-        for it, status in found
+        for it in found
     ]
     print_table(["id", "status", "tool", "for", "until", "bounds"], rows, "There are no grants.")

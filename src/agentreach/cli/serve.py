@@ -16,8 +16,8 @@ from agentreach.cli.common import (
 
 if TYPE_CHECKING:
     from agentreach import Reach
+    from agentreach.api.keys import Keys
     from agentreach.core.keys import ApiKey
-    from agentreach.server.keys import Keys
 
 app = typer.Typer()
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -116,13 +116,13 @@ def revoke(
 
 
 def _keys(reach: "Reach") -> "Keys":
-    from agentreach.server.keys import Keys
+    from agentreach.api.keys import Keys
 
-    return Keys(reach.runtime.store, reach.settings.app)
+    return Keys(reach)
 
 
 def _key_json(key: "ApiKey", reach: "Reach") -> dict[str, Any]:
-    from agentreach.server.keys import key_json
+    from agentreach.api.keys import key_json
 
     return key_json(key, reach)
 

@@ -12,7 +12,7 @@ from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach import Principal, Reach
-    from agentreach.api.tools import ToolManager
+    from agentreach.api.registry import ToolManager
     from agentreach.registry.views import ToolView
 
 T = TypeVar("T")

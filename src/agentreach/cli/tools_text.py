@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentreach.cli.output import as_text, console, local_time, one_line, print_table, say
 
 if TYPE_CHECKING:
-    from agentreach.api.tools import Scores
+    from agentreach.api.registry import Scores
     from agentreach.registry.history import Change
     from agentreach.registry.links import ToolMap
     from agentreach.registry.lint import Finding

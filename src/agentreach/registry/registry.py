@@ -82,6 +82,10 @@ class Registry:
         if not await self._store.db.read(self.is_current):
             self._load(*await self._store.db.read(self._stored))
 
+    def refresh_blocking(self) -> None:
+        if not self._store.db.scan_blocking(self.is_current):
+            self._load(*self._store.db.scan_blocking(self._stored))
+
     def is_current(self, tx: Transaction, tool: Tool | None = None) -> bool:
         """Whether nothing has changed since the last refresh, and `tool`, if taken before it, is still on."""
         managed = self.managed.get(tool.name) if tool else None

@@ -5,8 +5,6 @@ from msgspec import Struct
 from agentreach.core.keys import Scope
 from agentreach.core.principal import Principal
 
-DEFAULT_SCOPES: frozenset[Scope] = frozenset({"read", "run"})
-
 
 class Caller(Struct, frozen=True):
     principal: Principal

@@ -3,21 +3,20 @@
 import asyncio
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import aiohttp
 import jwt
 
+from agentreach import api
 from agentreach.core.errors import ConfigError
 from agentreach.core.keys import Scope
 from agentreach.net.sessions import open_session
-from agentreach.policy.rights import Rights
+from agentreach.reach import Reach
 from agentreach.server.caller import Caller
-from agentreach.server.keys import OIDC_PREFIX
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import OidcSettings, secure_url
-from agentreach.store.store import Clock
 
 log = logging.getLogger("agentreach")
 
@@ -28,9 +27,10 @@ _LEEWAY_SECONDS = 30
 
 
 class Oidc:
-    def __init__(self, settings: OidcSettings, rights: Rights, clock: Clock) -> None:
-        self._settings, self._rights = settings, rights
-        self._keys = SigningKeys(settings, clock)
+    def __init__(self, settings: OidcSettings, reach: Reach) -> None:
+        self._settings = settings
+        self._reach = reach
+        self._keys = SigningKeys(settings, reach.clock)
 
     async def caller(self, token: str) -> Caller:
         settings = self._settings
@@ -49,15 +49,16 @@ class Oidc:
         except jwt.PyJWTError as error:
             message = f"The token was refused: {str(error)[:200].rstrip('.')}. Get a new one."
             raise Refusal(401, "bad_token", message) from None
-        name = OIDC_PREFIX + claims["sub"]
         roles = _names(_claim(claims, settings.roles_claim))
-        principal = await self._rights.of_token(name, roles, float(claims.get("iat") or claims["exp"]))
+        issued_at = float(claims.get("iat") or claims["exp"])
+        principal = await api.keys.oidc_principal(self._reach, claims["sub"], roles, issued_at)
         return Caller(principal, _scopes(claims) or settings.scopes)
 
 
 class SigningKeys:
-    def __init__(self, settings: OidcSettings, clock: Clock) -> None:
-        self._settings, self._clock = settings, clock
+    def __init__(self, settings: OidcSettings, clock: Callable[[], float]) -> None:
+        self._settings = settings
+        self._clock = clock
         self._discovery_url = settings.issuer.rstrip("/") + "/.well-known/openid-configuration"
         try:
             secure_url(settings.jwks_url or self._discovery_url)

@@ -12,10 +12,10 @@ from pydantic import (
     PositiveInt,
 )
 
+from agentreach.api.keys import DEFAULT_SCOPES
 from agentreach.core.keys import Scope
 from agentreach.net.addresses import is_loopback
 from agentreach.notify.settings import WebhookSettings
-from agentreach.server.caller import DEFAULT_SCOPES
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 

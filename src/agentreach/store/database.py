@@ -175,6 +175,9 @@ class Database(ABC):
         return self.write_blocking(work)
 
     @abstractmethod
+    def scan_blocking(self, work: Callable[[Transaction], T]) -> T: ...
+
+    @abstractmethod
     def write_blocking(self, work: Callable[[Transaction], T]) -> T: ...
 
     @abstractmethod

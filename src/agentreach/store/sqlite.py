@@ -88,7 +88,10 @@ class SqliteDatabase(Database):
             raise self._failure(error) from error
 
     async def scan(self, work: Callable[[Transaction], T]) -> T:
-        return await asyncio.to_thread(self._run_alone, work, "BEGIN")
+        return await asyncio.to_thread(self.scan_blocking, work)
+
+    def scan_blocking(self, work: Callable[[Transaction], T]) -> T:
+        return self._run_alone(work, "BEGIN")
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
         return self._run_alone(work, "BEGIN IMMEDIATE")

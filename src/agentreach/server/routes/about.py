@@ -8,11 +8,11 @@ from fastapi import Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, PlainTextResponse
 
+from agentreach.api.keys import DEFAULT_SCOPES
 from agentreach.core.errors import NotFound
 from agentreach.core.principal import AUDITOR
 from agentreach.policy.access import require_role
 from agentreach.server import shapes
-from agentreach.server.caller import DEFAULT_SCOPES
 from agentreach.server.dependencies import Reader, json_router, service_of
 from agentreach.server.guard import PUBLIC_FILES, RESOURCE_METADATA, base_url
 from agentreach.server.responses import Json

@@ -2,14 +2,12 @@
 
 from pydantic import AwareDatetime
 
-from agentreach.audit.entries import AuditEntry
-from agentreach.audit.verification import Verification
+from agentreach.api.types import AuditEntry, Verification
 from agentreach.core.grants import Grant
 from agentreach.core.views import wait_json
 from agentreach.core.waits import task_of
 from agentreach.server import shapes
 from agentreach.server.bodies import Cursor, Decision, Limit, NewGrant
-from agentreach.server.deciding import grant_json, grants_seen_by
 from agentreach.server.dependencies import Reader, SettlingCaller, TheReach, json_router
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
@@ -37,20 +35,19 @@ async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: Settli
 async def list_grants(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """The grants that name you, or all for an approver or an auditor."""
     after = place_of(cursor, tuple[float, str]) or (0, "")
-    found = sorted((pair for pair in await grants_seen_by(reach, who) if _place(pair) > after), key=_place)
-    return page(found, limit, _place, lambda pair: grant_json(*pair))
+    found = sorted((it for it in await reach.grants.list(principal=who) if _place(it) > after), key=_place)
+    return page(found, limit, _place, lambda grant: grant.to_json(reach.clock()))
 
 
 @router.post("/agent/grants", responses=ok(shapes.Grant, "The new grant."))
 async def create_grant(body: NewGrant, reach: TheReach, who: SettlingCaller) -> Json:
     """Approve calls ahead, within bounds and until a date. For approvers."""
-    await reach.runtime.registry.refresh()  # a grant is bound to the tool's contract
-    return Json(grant_json(await reach.grants.create(**dict(body), by=who), "active"))
+    return Json((await reach.grants.create(**dict(body), by=who)).to_json(reach.clock()))
 
 
 @router.delete("/agent/grants/{grant_id}", responses=ok(shapes.Grant, "The revoked grant."))
 async def revoke_grant(grant_id: str, reach: TheReach, who: SettlingCaller) -> Json:
-    return Json(grant_json(await reach.grants.revoke(grant_id, by=who), "revoked"))
+    return Json((await reach.grants.revoke(grant_id, by=who)).to_json(reach.clock()))
 
 
 @router.get("/agent/audit", responses=ok(shapes.Page[AuditEntry], "Oldest task first."))
@@ -84,5 +81,5 @@ async def verify_audit(reach: TheReach, who: Reader) -> Json:
     return Json(await reach.verify_audit(principal=who))
 
 
-def _place(pair: tuple[Grant, str]) -> tuple[float, str]:
-    return pair[0].created_at, pair[0].id
+def _place(grant: Grant) -> tuple[float, str]:
+    return grant.created_at, grant.id

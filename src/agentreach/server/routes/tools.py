@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Query
 from pydantic import Field
 
-from agentreach.api.tools import Scores, ToolManager
+from agentreach.api.registry import Scores, ToolManager
 from agentreach.registry.history import Change
 from agentreach.registry.labelled import MAX_REQUESTS, labelled
 from agentreach.registry.links import ToolMap

@@ -95,11 +95,12 @@ class PostgresDatabase(Database):
             raise self._replaced()
 
     async def scan(self, work: Callable[[Transaction], T]) -> T:
-        def scan(connection: Connection) -> T:
-            return work(PostgresTransaction(connection, _SNAPSHOT))  # the pool ends it
-
         self._check_open()
-        return await self._loop.run_in_executor(self._scans, self.server.reliably, scan)
+        return await self._loop.run_in_executor(self._scans, self.scan_blocking, work)
+
+    def scan_blocking(self, work: Callable[[Transaction], T]) -> T:
+        # The pool ends the transaction.
+        return self.server.reliably(lambda connection: work(PostgresTransaction(connection, _SNAPSHOT)))
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
         job = Work(work, asyncio.Future(loop=self._loop))

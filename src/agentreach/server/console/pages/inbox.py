@@ -6,6 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
+from agentreach.api.waits import arguments_to_edit
 from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, NotAllowed, NotFound, ReachError
 from agentreach.core.events import WaitOpened
@@ -15,7 +16,6 @@ from agentreach.core.waits import Wait, task_of
 from agentreach.policy import access
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_json, read_number
 from agentreach.server.console.request import PageRequest, Pages
-from agentreach.server.deciding import arguments_to_edit
 from agentreach.store import journal
 from agentreach.store.listing import open_waits
 

@@ -8,7 +8,6 @@ from agentreach.core.errors import ReachError
 from agentreach.policy import access
 from agentreach.server.console.fields import read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
-from agentreach.server.deciding import grants_seen_by
 
 pages = Pages()
 
@@ -16,7 +15,8 @@ pages = Pages()
 @pages.get("/triggers")
 async def triggers(visit: PageRequest) -> Response:
     reach, who, own = visit.reach, visit.who, access.only_own(visit.who)
-    grants, event_triggers = await grants_seen_by(reach, who), reach.runtime.triggers.event_triggers.by_name
+    grants = [(it, it.status(visit.now)) for it in await reach.grants.list(principal=who)]
+    event_triggers = reach.runtime.triggers.event_triggers.by_name
     return await visit.render(
         "triggers.html",
         schedules=await reach.schedules.list(principal=who),

@@ -8,34 +8,37 @@ from typing import Any, get_args
 
 import msgspec
 
+from agentreach.api.app import App, Who
 from agentreach.core.errors import NotFound, ReachError, did_you_mean
 from agentreach.core.keys import ApiKey, Scope
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.views import timestamp
+from agentreach.policy.access import require_role
 from agentreach.policy.rights import keys_of
-from agentreach.reach import Reach
-from agentreach.server.caller import DEFAULT_SCOPES
 from agentreach.store.database import Transaction
-from agentreach.store.store import Store
 
+DEFAULT_SCOPES: frozenset[Scope] = frozenset({"read", "run"})
 KEY_PREFIX = "reach_"
 OIDC_PREFIX = "oidc:"  # starts the id of every principal that a JWT proves, and of no other
 
 
-def key_json(key: ApiKey, reach: Reach) -> dict[str, Any]:
+def key_json(key: ApiKey, app: App) -> dict[str, Any]:
     return {
         "id": key.id,
         "principal": key.principal,
-        "roles": key.holder(reach.settings.principals).roles,
+        "roles": key.holder(app.settings.principals).roles,
         "scopes": sorted(key.scopes),
-        "status": key.status(reach.runtime.store.clock()),
+        "status": key.status(app.clock()),
         "created_at": timestamp(key.created_at),
         "expires_at": key.expires_at and timestamp(key.expires_at),
     }
 
 
 class Keys:
-    def __init__(self, store: Store, app: str) -> None:
-        self._store, self._documents = store, keys_of(app)
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._store = app.runtime.store
+        self._documents = keys_of(app.settings.app)
 
     async def create(
         self,
@@ -44,17 +47,21 @@ class Keys:
         roles: Sequence[str] | None = None,
         scopes: Iterable[str] = DEFAULT_SCOPES,
         days: float | None = None,
+        by: Who = OPERATOR,
     ) -> tuple[ApiKey, str]:
         """The key and its token, which cannot be had again."""
+        require_role(self._app.principal(by), ADMIN, "create a key")
         if not 0 < len(principal := principal.strip()) <= 128 or principal.startswith(OIDC_PREFIX):
             raise ReachError(
                 f'A key\'s principal has 1 to 128 characters and does not start with "{OIDC_PREFIX}".'
             )
-        for scope in (wanted := set(scopes)) - set(get_args(Scope)):
-            raise ReachError(f'There is no scope "{scope}". {did_you_mean(scope, get_args(Scope))}')
+        wanted = set(scopes)
+        if unknown := sorted(wanted - set(get_args(Scope))):
+            raise ReachError(f'There is no scope "{unknown[0]}". {did_you_mean(unknown[0], get_args(Scope))}')
         if days is not None and not 0 < days <= 36_500:
             raise ReachError("A key lasts more than 0 days and at most 36,500. Leave it out for no expiry.")
-        key_id, now = secrets.token_hex(6), self._store.clock()
+        key_id = secrets.token_hex(6)
+        now = self._app.clock()
         token = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
         key = ApiKey(
             id=key_id,
@@ -74,10 +81,12 @@ class Keys:
         key = await self._store.db.read(lambda tx: self._documents.get(tx, key_id))
         return key if key and hmac.compare_digest(key.hash, _hash(token)) else None
 
-    async def all(self) -> list[ApiKey]:
+    async def all(self, *, principal: Who = OPERATOR) -> list[ApiKey]:
+        require_role(self._app.principal(principal), ADMIN, "list the keys")
         return sorted(await self._store.db.scan(self._documents.all), key=lambda key: key.created_at)
 
-    async def revoke(self, id_or_token: str) -> ApiKey:
+    async def revoke(self, id_or_token: str, *, by: Who = OPERATOR) -> ApiKey:
+        require_role(self._app.principal(by), ADMIN, "revoke a key")
         key_id = id_or_token.strip().removeprefix(KEY_PREFIX).partition("_")[0]
 
         def revoke(tx: Transaction) -> ApiKey:
@@ -88,6 +97,11 @@ class Keys:
             return key
 
         return await self._store.db.write(revoke)
+
+
+async def oidc_principal(app: App, subject: str, roles: Iterable[str], issued_at: float) -> Principal:
+    """For a JWT that has been verified. The newest one's roles also hold for the tasks under way."""
+    return await app.runtime.rights.of_token(OIDC_PREFIX + subject, roles, issued_at)
 
 
 def _hash(token: str) -> str:

@@ -1,0 +1,25 @@
+"""Reading and verifying the audit log."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from agentreach.api.app import App, Who
+from agentreach.audit import verification
+from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
+from agentreach.core.principal import AUDITOR, OPERATOR
+from agentreach.policy import access
+
+
+async def entries(
+    app: App, *, after: str | None = None, principal: Who = OPERATOR, **filters: Any
+) -> AsyncIterator[AuditEntry]:
+    """Filters: `task_id`, `tool`, `status`, `risk`, `asked_by`, `since` and `until`."""
+    wanted = AuditFilter(reader=access.only_own(app.principal(principal)), **filters)
+    async for entry in audit_entries(app.runtime.store, app.settings.app, wanted, after):
+        yield entry
+
+
+async def verify(app: App, *, principal: Who = OPERATOR) -> verification.Verification:
+    """Check every task's hash chain."""
+    access.require_role(app.principal(principal), AUDITOR, "verify the audit log")
+    return await app.runtime.store.db.scan(verification.verify)

@@ -1,0 +1,80 @@
+"""Running the app as a service. Whoever runs the process is the operator, so most take no principal."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+from agentreach.api import tasks
+from agentreach.api.app import App
+from agentreach.core.principal import AUDITOR, Principal
+from agentreach.core.views import Task
+from agentreach.notify.settings import WebhookSettings
+from agentreach.policy.access import require_role
+from agentreach.store.database import StoreError, StoreReplaced
+
+_HEALTH_SECONDS = 2
+
+
+async def resume(app: App) -> list[Task]:
+    """Finish the tasks that were interrupted or woken, and that no living process has."""
+    app.runtime.webhooks.wake()
+    return [await tasks.view(app, state) for state in await app.runtime.worker.catch_up()]
+
+
+def serve(app: App, concurrency: int = 64, queue_size: int = 10_000, queues: Sequence[str] = ()) -> None:
+    """From now on, work on this app's tasks in the background, and start those that are due."""
+    app.runtime.worker.start(concurrency, queue_size, queues)
+    app.runtime.triggers.start()
+    app.runtime.jobs.start()
+    app.runtime.webhooks.wake()
+
+
+async def drain(app: App) -> None:
+    """Take no more work, and return when the writes in flight have finished."""
+    await app.runtime.worker.drain()
+
+
+def stream_all_text(app: App, is_on: bool = True) -> None:
+    """For listeners that come only after the model has been asked."""
+    app.runtime.feed.always_stream = is_on
+
+
+def configure_webhooks(app: App, settings: WebhookSettings) -> None:
+    app.runtime.webhooks.configure(settings)
+
+
+def set_local_url(app: App, url: str) -> None:
+    """Where this process listens. Callbacks and links lead there, unless there is a `public_url`."""
+    app.runtime.services.urls.local_url = url
+
+
+def node_name(app: App) -> str:
+    return app.runtime.dispatcher.name
+
+
+def configure_logs(app: App, level: str, json: bool = False) -> None:
+    from agentreach.telemetry import logs
+
+    logs.configure_logs(app.scrubber, level, json)
+
+
+async def check_health(app: App) -> None:
+    """Raises StoreError if the store cannot take tasks. Anyone may ask, so its address is left out."""
+    try:
+        await asyncio.wait_for(app.runtime.store.db.check(), _HEALTH_SECONDS)
+    except StoreReplaced:
+        raise StoreError("The store was deleted or replaced. Put the right one there, and restart.") from None
+    except (StoreError, TimeoutError):
+        raise StoreError("The store does not answer. Check its server.") from None
+
+
+def start_metrics(app: App) -> Callable[[Principal], Awaitable[tuple[bytes, str]]]:
+    """Count from now on. The function that this returns gives the metrics and their media type."""
+    from agentreach.telemetry.metrics import CONTENT_TYPE, Metrics
+
+    metrics = Metrics(app.runtime)
+
+    async def read(principal: Principal) -> tuple[bytes, str]:
+        require_role(principal, AUDITOR, "read the metrics")  # they tell of everyone's tasks
+        return await metrics.render(), CONTENT_TYPE
+
+    return read

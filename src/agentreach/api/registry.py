@@ -1,0 +1,270 @@
+"""`ToolManager`: changing, inspecting and judging an app's tools. See docs/reference/registry.md."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from agentreach.api import tasks
+from agentreach.api.app import App
+from agentreach.core import codec
+from agentreach.core.errors import ConfigError, NotFound, ReachError, did_you_mean
+from agentreach.core.inputs import to_storable_json
+from agentreach.core.principal import ADMIN, AUDITOR, OPERATOR, Principal
+from agentreach.policy import access
+from agentreach.registry import changes, history, links, stats, views
+from agentreach.registry.changes import Proposal
+from agentreach.registry.definitions import MAX_DESCRIPTION_CHARACTERS
+from agentreach.registry.labelled import MAX_REQUESTS, Labelled
+from agentreach.registry.lint import Finding, lint
+from agentreach.registry.versions import ToolVersions
+from agentreach.registry.views import ToolLine, ToolView
+from agentreach.routing.evaluation import NDCG_DEPTH, Evaluation, Trial, evaluate
+from agentreach.routing.examples import MAX_REQUEST_CHARACTERS
+from agentreach.store.database import Transaction
+from agentreach.toolkit.tools import Tool
+
+if TYPE_CHECKING:
+    from agentreach.routing.router import Explanation, Router
+
+MAX_DEFINITION_BYTES = 256 * 1024
+
+
+class Scores(Struct, frozen=True):
+    method: str
+    current: Evaluation
+    reworded: Evaluation | None = None
+    gained: list[str] = []  # requests that only the reworded descriptions get right
+    lost: list[str] = []
+
+
+class ToolManager:
+    """Changes take the admin role. Reports take the auditor's, except `find` and `stats`."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._registry = app.runtime.registry
+        self._finder = app.runtime.finder
+        self._store = app.runtime.store
+
+    # Changing
+
+    async def register(self, definition: Mapping[str, Any], *, by: Principal = OPERATOR) -> ToolView:
+        """An HTTP tool. A further version of it takes no traffic until it is released or promoted."""
+        access.require_role(by, ADMIN, "change tools")
+        given = to_storable_json(definition, self._app.scrubber)
+        if not isinstance(given, dict) or len(codec.encode(given)) > MAX_DEFINITION_BYTES:
+            raise ConfigError("A tool's definition is an object of up to 256 KB, with a name and a url.")
+        if self._app.scrubber.finds_in(definition):
+            raise ConfigError("The definition holds a credential's value. Name it as `credential` instead.")
+        tool, credentials = self._registry.http.tool(given), self._app.settings.credentials
+        tool.arguments_schema, tool.result_schema  # noqa: B018 - each raises if it is invalid
+        self._registry.http.check_host(given)
+        if tool.credential is not None and tool.credential not in credentials:
+            hint = did_you_mean(tool.credential, credentials)
+            raise ConfigError(f'credential: "{tool.credential[:60]}" is not under [credentials]. {hint}')
+        return await self._commit("register", by, lambda now: changes.register(self._registry, tool, given))
+
+    async def describe(
+        self, name: str, description: str | None, *, version: str | None = None, by: Principal = OPERATOR
+    ) -> ToolView:
+        """None goes back to the original description."""
+        text = None if description is None else self._description(description)
+        return await self._change("describe", name, by, lambda it, _: changes.describe(it, version, text))
+
+    async def enable(self, name: str, *, by: Principal = OPERATOR) -> ToolView:
+        return await self._change("enable", name, by, lambda it, _: changes.switch(it, True))
+
+    async def disable(self, name: str, *, by: Principal = OPERATOR) -> ToolView:
+        """Every version, at once, also for the tasks under way."""
+        return await self._change("disable", name, by, lambda it, _: changes.switch(it, False))
+
+    async def release(self, name: str, version: str, percent: float, *, by: Principal = OPERATOR) -> ToolView:
+        """Give the version to this share of the tasks that begin from now on."""
+        return await self._change(
+            "release", name, by, lambda it, at: changes.release(it, version, percent, at)
+        )
+
+    async def promote(self, name: str, version: str | None = None, *, by: Principal = OPERATOR) -> ToolView:
+        """Make a version the stable one: by default, the one being released."""
+        return await self._change("promote", name, by, lambda it, at: changes.promote(it, version, at))
+
+    async def rollback(self, name: str, *, by: Principal = OPERATOR) -> ToolView:
+        """End the release, or if there is none, undo the last promotion."""
+        return await self._change("rollback", name, by, changes.roll_back)
+
+    async def correct(
+        self,
+        tools: Sequence[str] | str,
+        *,
+        request: str | None = None,
+        task_id: str | None = None,
+        by: Principal = OPERATOR,
+    ) -> None:
+        """Say which tools a request should find. Anyone may for their own task; an admin, for any text."""
+        text = await self._request_of(request, task_id, by)
+        await self._registry.refresh()
+        named = [tools] if isinstance(tools, str) else tools
+        names = list(dict.fromkeys(self._usable_name(name, by) for name in named))
+        if not names:
+            raise ReachError("Name the tool that the request should have found.")
+
+        def commit(tx: Transaction) -> None:
+            now = self._store.clock()
+            wrong = self._finder.examples.add_correction(tx, text, task_id or "", names, now)
+            before = {"tools": wrong} if by.holds(AUDITOR) else None  # the author can read this entry
+            after = {"tools": names} | ({"task_id": task_id} if task_id else {"request": text})
+            history.write(tx, self._app.settings.app, by, now, "correct", names[0], before, after)
+
+        await self._finder.saved()  # so that the task's own example is there to be withdrawn
+        await self._store.db.write(commit)
+
+    # Looking
+
+    async def all(self, *, principal: Principal = OPERATOR) -> list[ToolLine]:
+        """Disabled ones too."""
+        await self._look(principal)
+        return [views.line_of(self._registry.versions_of(tool.name)) for tool in self._registry.tools]
+
+    async def show(self, name: str, *, principal: Principal = OPERATOR) -> ToolView:
+        await self._look(principal)
+        managed, contracts = self._registry.versions_of(name), self._registry.shelf.contracts
+        return views.view_of(managed, await self._store.db.read(lambda tx: contracts.of(tx, managed.name)))
+
+    async def changes(
+        self, name: str | None = None, *, limit: int = 100, principal: Principal = OPERATOR
+    ) -> list[history.Change]:
+        """Newest first."""
+        await self._look(principal)
+        return await self._store.db.scan(lambda tx: history.read(tx, self._app.settings.app, name, limit))
+
+    async def map(self, *, principal: Principal = OPERATOR) -> links.ToolMap:
+        await self._look(principal)
+        return links.draw(self._registry.tools)
+
+    async def find(self, request: str, k: int = 5, *, principal: Principal = OPERATOR) -> "Explanation":
+        """What routing would offer for the request, with the scores."""
+        return await self._finder.explain(request, principal, k)
+
+    async def stats(self, *, days: float | None = None, principal: Principal = OPERATOR) -> stats.Stats:
+        """An auditor's covers every task. Anyone else's covers their own, and the tools they may use."""
+        await self._registry.refresh()
+        own, versions = access.only_own(principal), self._registry.versions()
+        if own is not None:
+            versions = {name: versions[name] for name in self._registry.usable(principal)}
+        start = self._store.clock() - days * 86400 if days else 0
+        return await self._store.db.scan(
+            lambda tx: stats.gather(tx, self._app.settings.app, versions, own, start)
+        )
+
+    # Judging
+
+    async def lint(self, *, principal: Principal = OPERATOR) -> list[Finding]:
+        await self._look(principal)
+        alike = [pair[:2] for pair in await self._finder.router.confusable(self._registry.tools)]
+        return await asyncio.to_thread(lint, self._registry, self._app.settings.connectors, alike)
+
+    async def evaluate(
+        self,
+        requests: Sequence[Labelled],
+        *,
+        k: int = 5,
+        descriptions: Mapping[str, str] | None = None,
+        principal: Principal = OPERATOR,
+    ) -> Scores:
+        """Score routing on (request, tools) pairs; and again with `descriptions`, which are not applied."""
+        await self._look(principal)
+        if len(requests) > MAX_REQUESTS or k < 1:
+            raise ReachError(f"Give at most {MAX_REQUESTS:,} requests at a time, and a k of 1 or more.")
+        named = self._registry.versions_of
+        labelled = [(request, [named(name).name for name in tools]) for request, tools in requests]
+        texts = {named(name).name: self._description(text) for name, text in (descriptions or {}).items()}
+        router, tools = await self._finder.current_router(), self._registry.tools
+        current = await _score(router, tools, labelled, k)
+        if not texts:
+            return Scores(router.method, current)
+        changed = [
+            dataclasses.replace(it, description=texts[it.name]) if it.name in texts else it for it in tools
+        ]
+        reworded = await _score(await self._finder.trial_router(), changed, labelled, k)
+        return Scores(router.method, current, reworded, _only(current, reworded), _only(reworded, current))
+
+    async def _look(self, principal: Principal) -> None:
+        access.require_role(principal, AUDITOR, "see the registry")
+        await self._registry.refresh()
+
+    def _description(self, text: str) -> str:
+        if not 0 < len(text.strip()) <= MAX_DESCRIPTION_CHARACTERS:
+            raise ReachError(f"A description has 1 to {MAX_DESCRIPTION_CHARACTERS:,} characters.")
+        return str(to_storable_json(text.strip(), self._app.scrubber))
+
+    def _usable_name(self, name: str, principal: Principal) -> str:
+        tool = self._registry.get(name)
+        if tool is None or tool.name not in self._registry.usable(principal):
+            raise NotFound(self._registry.no_such_tool(name, principal))
+        return tool.name
+
+    async def _request_of(self, request: str | None, task_id: str | None, by: Principal) -> str:
+        if bool(task_id) == bool(request and request.strip()):
+            raise ReachError("Give either the request's text or its task's id.")
+        if task_id:
+            state = await tasks.load_to_control(self._app, task_id, by, "correct")
+            if state.started.plan is not None:
+                raise ReachError("That task named its tools itself, so nothing was routed.")
+            request = state.started.request
+        else:
+            access.require_role(by, ADMIN, "correct a request that is not their own task's")
+        if len(request or "") > MAX_REQUEST_CHARACTERS:
+            raise ReachError(f"The request is over {MAX_REQUEST_CHARACTERS:,} characters. Give its gist.")
+        return str(to_storable_json(request, self._app.scrubber))
+
+    async def _change(
+        self, action: str, name: str, by: Principal, decide: Callable[[ToolVersions, float], Proposal]
+    ) -> ToolView:
+        access.require_role(by, ADMIN, "change tools")
+        return await self._commit(action, by, lambda now: decide(self._registry.versions_of(name), now))
+
+    async def _commit(self, action: str, by: Principal, propose: Callable[[float], Proposal]) -> ToolView:
+        """The change and its audit entry are one transaction."""
+        registry, shelf = self._registry, self._registry.shelf
+
+        def commit(tx: Transaction) -> str | None:
+            if not registry.is_current(tx):  # another change came first
+                return None
+            # The time is taken under the write lock: a task that begins later is also stored later.
+            change = propose(now := self._store.clock())
+            if change.before != change.after:
+                shelf.put_record(tx, change.record)
+                if change.added:
+                    shelf.put_contract(tx, change.added, now)
+                history.write(
+                    tx,
+                    self._app.settings.app,
+                    by,
+                    now,
+                    action,
+                    change.record.name,
+                    change.before,
+                    change.after,
+                )
+            return change.record.name
+
+        while (name := await self._store.db.write(commit)) is None:
+            await registry.refresh()
+        return await self.show(name, principal=by)
+
+
+async def _score(router: "Router", tools: Sequence[Tool], labelled: Iterable[Labelled], k: int) -> Evaluation:
+    trials = []
+    for request, expected in labelled:
+        ranked = await router.rank(request, tools, k=max(k, NDCG_DEPTH))
+        trials.append(Trial(request, expected, [tool.name for tool in ranked]))
+    return evaluate(trials, k)
+
+
+def _only(these: Evaluation, those: Evaluation) -> list[str]:
+    """The requests that are missed in `these` alone."""
+    missed = {miss.request for miss in those.misses}
+    return [miss.request for miss in these.misses if miss.request not in missed]

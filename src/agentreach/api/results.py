@@ -1,0 +1,26 @@
+"""Whole results, as the store has them."""
+
+from pathlib import Path
+
+from agentreach.api import tasks
+from agentreach.api.app import App, Who
+from agentreach.core.calls import CallState
+from agentreach.core.principal import OPERATOR
+from agentreach.core.state import TaskState
+from agentreach.results.reading import StoredResult
+
+
+async def get(app: App, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
+    """By a handle of the task or of its session."""
+    return await app.runtime.results.find(await tasks.load(app, task_id, principal), handle)
+
+
+async def of_call(app: App, task: TaskState, call: CallState) -> StoredResult:
+    return await app.runtime.results.of_call(task.id, call)
+
+
+async def linked_file(app: App, token: str, name: str) -> Path:
+    """The file behind a link that a tool has made. The link's signature stands in for a principal."""
+    urls = app.runtime.services.urls
+    await urls.load()
+    return await urls.file_of(token, name)

@@ -1,0 +1,196 @@
+"""Starting tasks, carrying them on, and looking at them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing
+from functools import partial
+from typing import Any, Unpack, cast
+
+from msgspec.structs import replace
+
+from agentreach.api.app import App, Who
+from agentreach.core.errors import NotFound
+from agentreach.core.events import CancelRequested
+from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.progress import Progress
+from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
+from agentreach.core.views import Task, task_view
+from agentreach.dispatch.intake import Accepted, TaskOptions, output_check
+from agentreach.dispatch.undo import Undo, start_undo
+from agentreach.policy import access
+from agentreach.store import listing
+from agentreach.store.listing import TaskLine
+from agentreach.store.outbox import Delivery
+
+# Starting
+
+
+def requester(app: App, options: TaskOptions) -> Principal:
+    return app.principal(options.get("principal") or OPERATOR)
+
+
+async def accept(app: App, request: str, options: TaskOptions) -> Accepted:
+    """Store a task for the model, or find the one that has its idempotency key."""
+    return await app.runtime.intake.request(request, requester(app, options), options)
+
+
+async def accept_call(
+    app: App, tool: str, arguments: Mapping[str, Any], options: TaskOptions, may_be_resent: bool = False
+) -> Accepted:
+    """Store a direct call. One that `may_be_resent` by its protocol joins an identical, recent write."""
+    return await app.runtime.intake.call(tool, arguments, requester(app, options), options, may_be_resent)
+
+
+async def submit(app: App, request: str, **options: Unpack[TaskOptions]) -> str:
+    """Store a task and return its id. It goes on in the background while Reach is open."""
+    return (await accept(app, request, options)).task_id
+
+
+async def run(app: App, request: str, **options: Unpack[TaskOptions]) -> Task:
+    """Returns when the task has ended or waits."""
+    return await outcome(app, await accept(app, request, options), options.get("output"))
+
+
+async def stream(app: App, request: str, **options: Unpack[TaskOptions]) -> AsyncIterator[Progress]:
+    """Start a task and yield its progress, until it ends or waits."""
+    accepted = await accept(app, request, options)
+    carrying = asyncio.create_task(outcome(app, accepted))
+
+    def has_stopped(_: TaskState) -> bool:
+        return carrying.done() and bool(carrying.result())  # which raises what `run` would
+
+    try:
+        async for progress in follow(app, accepted, until=has_stopped):
+            yield progress
+    finally:
+        carrying.cancel()
+
+
+async def call(
+    app: App, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
+) -> Task:
+    """A direct call: a task of one call and no model. See `task.outcome`."""
+    return await outcome(app, await accept_call(app, tool, arguments or {}, options))
+
+
+async def undo(app: App, task_id: str, *, dry_run: bool = False, principal: Who = OPERATOR) -> Undo:
+    """Run the `undo` hooks of the task's writes, last first, as a new task."""
+    state = await load_to_control(app, task_id, principal, "undo")
+    runtime = app.runtime
+    undo_id, left = await start_undo(
+        runtime.services, runtime.intake, state, app.principal(principal), dry_run
+    )
+    return Undo(await outcome(app, Accepted(undo_id, True)) if undo_id else None, left)
+
+
+# Carrying on
+
+
+async def advance(app: App, task: Accepted | TaskState) -> TaskTree:
+    """Run whatever can run now, in the task and below it."""
+    return await tree(app, await app.runtime.trees.advance(_id_of(task)))
+
+
+async def outcome(app: App, task: Accepted | TaskState, output: Any = None) -> Task:
+    """As `advance`, and on through timers. With a Pydantic model as `output`, the result is one of those."""
+    check = output_check(output)
+    found = task_view(*await app.runtime.trees.wait(_id_of(task), check))
+    return replace(found, result=check(found.result)) if check and found.status == "success" else found
+
+
+async def wait(app: App, task_id: str, *, output: Any = None, principal: Who = OPERATOR) -> Task:
+    """Advance the task, unless another process is doing so, until it ends or waits."""
+    return await outcome(app, await load(app, task_id, principal), output)
+
+
+async def cancel(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
+    """Returns once the task has stopped. One that had ended stays as it is."""
+    state = await load_to_control(app, task_id, principal, "cancel")
+    requested = CancelRequested(app.principal(principal).id)
+    await app.runtime.store.amend(task_id, lambda it: [requested] if it.is_open and not it.cancelling else [])
+    return await outcome(app, state)
+
+
+# Looking
+
+
+async def load(app: App, task_id: str, principal: Who) -> TaskState:
+    """The one check of who may see a task. Its overdue waits have expired when this returns."""
+    state = await app.runtime.store.load(task_id)
+    access.check_sees(app.principal(principal), state, app.settings.app)
+    return await app.runtime.settler.expire(state, only_looking=True)
+
+
+async def load_to_control(app: App, task_id: str, principal: Who, purpose: str) -> TaskState:
+    """As `load`, for what only the requester or an admin may do. `purpose` is a verb, such as "cancel"."""
+    state = await load(app, task_id, principal)
+    access.check_controls(app.principal(principal), state, purpose)
+    return state
+
+
+async def tree(app: App, task: TaskState) -> TaskTree:
+    return await app.runtime.store.with_descendants(task)
+
+
+async def view(app: App, task: TaskState) -> Task:
+    return task_view(*await tree(app, task))
+
+
+async def get(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
+    return await view(app, await load(app, task_id, principal))
+
+
+async def find(
+    app: App,
+    *,
+    status: str | None = None,
+    before: int | None = None,
+    limit: int = 100,
+    principal: Who = OPERATOR,
+    asked_by: str | None = None,
+    **filters: Any,
+) -> list[TaskLine]:
+    """Newest first. Further filters: `origin`, `session`, `text`, `tool` and `requests_only`."""
+    own = access.only_own(app.principal(principal))
+    if own and asked_by not in (None, own):
+        return []
+    wanted = filters | {"principal": own or asked_by, "status": status, "before": before, "limit": limit}
+    return await app.runtime.store.db.scan(partial(listing.task_lines, app=app.settings.app, **wanted))
+
+
+async def id_with_key(app: App, idempotency_key: str, principal: Principal) -> str | None:
+    return await app.runtime.intake.task_with_key(principal, idempotency_key)
+
+
+async def until_changed(app: App, tasks: TaskTree, seconds: float) -> bool:
+    """Whether one of the tasks has changed since it was loaded. If not, it waits up to `seconds` for that."""
+    return await app.runtime.store.until_moved(tasks, seconds)
+
+
+def follow(
+    app: App, task: Accepted | TaskState, after: int = 0, until: Callable[[TaskState], bool] = lambda _: False
+) -> AsyncGenerator[Progress]:
+    """Progress after event number `after`, until the task ends, or waits while `until` is true."""
+    return cast(AsyncGenerator[Progress], app.runtime.feed.follow(_id_of(task), after, until))
+
+
+async def events(
+    app: App, task_id: str, *, after: int = 0, until_waiting: bool = False, principal: Who = OPERATOR
+) -> AsyncIterator[Progress]:
+    """The task's progress after event number `after`, until it ends. This only watches."""
+    state = await load(app, task_id, principal)
+    async with aclosing(follow(app, state, after, lambda _: until_waiting)) as following:
+        async for progress in following:
+            yield progress
+
+
+async def webhook_delivery(app: App, task_id: str, principal: Who) -> Delivery:
+    await load(app, task_id, principal)
+    if (delivery := await app.runtime.webhooks.delivery(task_id)) is None:
+        raise NotFound(f"Task {task_id} has no webhook. Give `webhook` when you submit a task.")
+    return delivery
+
+
+def _id_of(task: Accepted | TaskState) -> str:
+    return task.task_id if isinstance(task, Accepted) else task.id

@@ -1,0 +1,31 @@
+"""The types, limits and parsers of lower layers that the functions here take or return."""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from agentreach.audit.entries import AuditEntry
+from agentreach.audit.verification import Verification
+from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, Accepted, TaskOptions
+from agentreach.dispatch.sequences import SavedSequence
+from agentreach.dispatch.undo import LeftAsIs
+from agentreach.notify.settings import WebhookSettings
+from agentreach.policy.proposal import Verdict
+from agentreach.registry.history import Change
+from agentreach.registry.labelled import MAX_REQUESTS, labelled
+from agentreach.registry.links import ToolMap
+from agentreach.registry.lint import Finding
+from agentreach.registry.names import wire_name
+from agentreach.registry.stats import Stats
+from agentreach.registry.task_tools import TaskTool
+from agentreach.registry.views import ToolLine, ToolView
+from agentreach.results.reading import StoredResult
+from agentreach.results.summaries import WHOLE_BYTES
+from agentreach.routing.finder import FEW_TOOLS
+from agentreach.store.database import StoreError
+from agentreach.store.listing import TaskLine
+from agentreach.triggers.cloud_events import from_request, payload_of
+from agentreach.triggers.engine import Trigger
+from agentreach.triggers.event_triggers import Emitted
+from agentreach.triggers.schedules import MAX_PREVIEWED, Schedule
+from agentreach.triggers.sources.webhook import PATH as WEBHOOK_PATH
+from agentreach.triggers.sources.webhook import BadSignature

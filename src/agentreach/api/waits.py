@@ -1,0 +1,58 @@
+"""Finding and settling waits."""
+
+from typing import Any
+
+from agentreach.api.app import App, Who
+from agentreach.core.calls import CallState
+from agentreach.core.inputs import to_storable_json, to_unaltered_json
+from agentreach.core.principal import APPROVER, OPERATOR
+from agentreach.core.state import TaskState
+from agentreach.core.views import own_arguments
+from agentreach.core.waits import Wait
+from agentreach.dispatch import callbacks
+from agentreach.policy import access
+from agentreach.store import listing
+
+
+async def find(
+    app: App,
+    *,
+    after: tuple[float, str] | None = None,
+    limit: int = 1000,
+    for_people: bool = False,
+    principal: Who = OPERATOR,
+) -> list[Wait]:
+    """The open waits, oldest first. `for_people` leaves out timers and callbacks."""
+    await app.runtime.settler.expire_overdue(only_looking=True)
+    own = access.only_own(app.principal(principal), APPROVER)
+    return await app.runtime.store.db.scan(
+        lambda tx: listing.open_waits(
+            tx, app.settings.app, principal=own, after=after, for_people=for_people, limit=limit
+        )
+    )
+
+
+async def load(app: App, wait_id: str, principal: Who) -> tuple[TaskState, Wait]:
+    """An open wait, with its task. Raises AlreadySettled for one that has been settled."""
+    return await app.runtime.settler.find(wait_id, app.principal(principal))
+
+
+async def settle(
+    app: App, wait_id: str, decision: str, value: Any = None, *, principal: Who = OPERATOR
+) -> None:
+    """Raises AlreadySettled if someone was first, or the deadline has passed."""
+    await app.runtime.settler.settle(
+        wait_id, decision, to_unaltered_json(value, app.scrubber), app.principal(principal)
+    )
+
+
+async def receive_callback(app: App, token: str, value: Any) -> str:
+    """`token` is the last part of `context.callback_url`. Returns the id of the task."""
+    return await callbacks.receive_callback(
+        app.runtime.services, token, to_storable_json(value, app.scrubber)
+    )
+
+
+def arguments_to_edit(call: CallState) -> dict[str, Any]:
+    """As they were written, with their handles in place."""
+    return own_arguments(call) or {}
