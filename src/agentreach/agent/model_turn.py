@@ -119,7 +119,7 @@ class ModelSession:
         conversation, started = self._current(), self._writer.state.started
         request = conversation.request()
         stream = ScrubbedStream(self._deps.services.scrubber, on_text) if on_text else None
-        request.on_text = stream and stream.feed
+        request.on_text = stream.feed if stream else None
         if started.force_tool and len(self._writer.state.turns) == (started.data is not None):
             request.force_tool = wire_name(started.force_tool)
         began = time.perf_counter()

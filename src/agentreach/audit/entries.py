@@ -245,4 +245,5 @@ def _damage_entry(task: Row, error: Damaged) -> AuditEntry:
 
 def _entry_without_call(**known: Any) -> AuditEntry:
     blank: dict[str, Any] = dict.fromkeys(AuditEntry.__struct_fields__)
-    return AuditEntry(**blank | known | {"call_id": "", "tool": "", "retries": 0, "degraded": False})
+    blank.update(call_id="", tool="", retries=0, degraded=False)
+    return AuditEntry(**blank | known)
