@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/reach \
-    && /opt/reach/bin/pip install --no-cache-dir --constraint requirements.lock ".[postgres]"
+    && /opt/reach/bin/pip install --no-cache-dir --constraint requirements.lock ".[all]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/reach /opt/reach

@@ -212,5 +212,5 @@ async def test_a_wrong_setup_is_named_with_its_fix(serve, open_reach, monkeypatc
         with pytest.raises(ConfigError, match=fix):
             await open_reach(**settings)
     monkeypatch.setitem(sys.modules, "a2a", None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[a2a\]"'):
+    with pytest.raises(ConfigError, match=r"pip install .*\[a2a\]"):
         await open_reach(**remote(api.url))

@@ -14,7 +14,7 @@ from google.protobuf.json_format import MessageToDict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentreach import Agent, File, Tool
+from agentreach import Agent, File, Tool, extras
 from agentreach.connectors.a2a import sdk
 from agentreach.server.app import create_app
 from agentreach.testing import ScriptedModel, call
@@ -265,5 +265,8 @@ def test_any_json_goes_through_protobuf_unchanged_once_it_is_portable(value, dep
 
 async def test_without_the_extra_the_door_gives_the_install_command(serve, monkeypatch):
     monkeypatch.setitem(sys.modules, "a2a", None)
-    response = await (await serve()).stranger.get(CARD)
-    assert response.status_code == 501 and 'pip install ".[a2a]"' in response.json()["message"]
+    api = await serve()
+    response = await api.admin.get("/a2a" + CARD)
+    assert response.status_code == 501 and extras.install_command("a2a") in response.json()["message"]
+    response = await api.stranger.get(CARD)
+    assert response.status_code == 501 and sys.executable not in response.text

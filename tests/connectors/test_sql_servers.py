@@ -260,7 +260,7 @@ async def test_an_unreachable_database_does_not_stop_the_app(reach_on, closed_po
 async def test_a_missing_driver_gives_the_install_command(reach_on, monkeypatch, closed_port, extra, driver):
     monkeypatch.setitem(sys.modules, driver, None)
     monkeypatch.delitem(sys.modules, f"agentreach.connectors.sql.{extra}", raising=False)
-    with pytest.raises(ConfigError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(ConfigError, match=rf"pip install .*\[{extra}\]"):
         await reach_on(f"{extra}://ops@127.0.0.1:{closed_port}/shop")
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from agentreach import extras
 from agentreach.cli.common import OPERATOR, ConfigOption, with_reach
 from agentreach.core.errors import ConfigError
 
@@ -26,6 +27,7 @@ def mcp(
     config: ConfigOption = None,
 ) -> None:
     """Serve the tools to another agent, over MCP on standard input and output."""
+    extras.require("mcp", "`reach mcp`")
     from agentreach.config import config_file, read_config
     from agentreach.server.mcp.caller import DEFAULT_SESSION, McpCaller
     from agentreach.server.mcp.stdio import serve_stdio, take_standard_streams

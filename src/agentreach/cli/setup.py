@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentreach import extras
 from agentreach.cli.common import (
     BAD_USAGE,
     ConfigOption,
@@ -39,6 +40,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Try a request on a sample shop, made in ./reach-demo."""
+    extras.require("demo", "The demo")
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.config import SCRIPTED_MODEL

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
 
 from agentreach import ConfigError, Connector
+from agentreach.extras import MissingExtra
 
 GROUP = "agentreach.connectors"
 
@@ -29,6 +30,8 @@ def connector_class(type_name: str) -> type[Connector]:
     entry = _entry_point(type_name)
     try:
         found = entry.load()
+    except MissingExtra:
+        raise
     except (ImportError, AttributeError) as error:
         raise ConfigError(
             f'Connector type "{type_name}" cannot be loaded from {entry.value}: {error}. '

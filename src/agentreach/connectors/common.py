@@ -43,12 +43,6 @@ def secret_headers(headers: Mapping[str, str]) -> dict[str, SecretStr]:
     }
 
 
-def missing_extra(what: str, extra: str) -> ConfigError:
-    return ConfigError(
-        f'{what} is not installed. In the folder of Agent-Reach, run: pip install ".[{extra}]"'
-    )
-
-
 @contextmanager
 def as_config_error() -> Iterator[None]:
     """For `check`: what would fail a call is a fault of the set-up."""

@@ -22,6 +22,8 @@ from functools import partial
 from itertools import islice
 from typing import IO, Any
 
+from agentreach import extras
+
 START_BYTES = 16 * 1024  # enough to tell a file's kind
 MAX_DOCUMENT_BYTES = 256 * 1024**2  # of a PDF, a mail or an Office file's text, which are read whole
 PDF_SECONDS = 60
@@ -111,7 +113,8 @@ def _strings_in(pdf: bytes) -> bytes:
 
 
 def _text_of_pdf(source: IO[bytes]) -> bytes:
-    """Empty for a scan, for a PDF that cannot be opened, and where pypdfium2 is not installed."""
+    """Empty for a scan, and for a PDF that cannot be opened."""
+    extras.require("files", "Checking a PDF for credentials")
     from agentreach.connectors.files import parsers
 
     with tempfile.NamedTemporaryFile() as copy:

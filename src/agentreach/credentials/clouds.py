@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, SecretStr, model_validator
 
+from agentreach import extras
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import CredentialSource
@@ -32,11 +33,9 @@ class _CloudSource(CredentialSource):
     async def fetch(self, keeper: Keeper, requester: Principal) -> str:
         async def renew() -> str:
             asked_at = keeper.clock()
-            try:
-                token, seconds = await asyncio.to_thread(self._new_token)
-            except ImportError:
-                fix = f'Run: pip install "/path/to/agent-reach[{self.extra}]"'
-                raise ToolError(f"It needs the extra `{self.extra}`. {fix}") from None
+            if not extras.is_installed(self.extra):
+                raise ToolError(extras.advice(self.extra, "It"))
+            token, seconds = await asyncio.to_thread(self._new_token)
             keeper.renewed(keeper.in_memory)
             keeper.in_memory = Tokens(access=token, renew_at=asked_at + seconds - _EARLY_SECONDS)
             return token

@@ -5,6 +5,7 @@ import hashlib
 import os
 from typing import TYPE_CHECKING
 
+from agentreach import extras
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
 
@@ -44,6 +45,8 @@ class Seal:
 
 
 def _cipher() -> "AESGCM":
+    if not extras.is_installed("vault"):
+        raise ToolError(extras.advice("vault", "Encrypting stored tokens"))
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     if len(key := given_key()) < _SHORTEST_KEY:

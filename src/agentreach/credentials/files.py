@@ -10,6 +10,7 @@ from typing import IO
 
 from agentreach.core.masking import Scrubber
 from agentreach.credentials.archives import DAMAGED, START_BYTES, Uncheckable, Unpack, unpacker_for
+from agentreach.extras import MissingExtra
 
 MAX_UNPACKED_BYTES = 8 * 1024**3
 MAX_DEPTH = 6  # a workbook in a .tar.gz in a zip is 4 deep
@@ -40,6 +41,8 @@ class FileScrubbing:
                 self._check_parts(source, unpack, 1)
             except Uncheckable as error:
                 raise Withheld(f"the file is withheld, because {error}. Split it, or unpack it.") from None
+            except MissingExtra as error:
+                raise Withheld(f"the file is withheld. {error}") from None
         source.seek(0)
         is_text, decoder, held = not unpack, codecs.getincrementaldecoder("utf-8")(), b""
         for chunk in _chunks_of(source):

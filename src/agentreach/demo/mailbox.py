@@ -1,5 +1,9 @@
 """A real SMTP server on loopback that keeps each mail as an .eml file, and passes none on."""
 
+from agentreach import extras
+
+extras.require("demo", "The demo")
+
 import asyncio
 import secrets
 from collections.abc import AsyncIterator

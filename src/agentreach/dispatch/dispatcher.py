@@ -19,6 +19,7 @@ from agentreach.core.state import TaskState
 from agentreach.dispatch.queues import NeededElsewhere
 from agentreach.execution import late_results
 from agentreach.execution.callers import Callers
+from agentreach.extras import MissingExtra
 from agentreach.store import journal, listing
 from agentreach.store.database import Row, StoreError, Transaction
 from agentreach.store.pubsub import halts_of
@@ -181,6 +182,8 @@ class Dispatcher:
         loop = self._make_loop(writer, output_check or check_of_caller)
         try:
             await loop.run()
+        except MissingExtra as error:
+            await loop.end(TaskEnded("failed", code="missing_extra", message=str(error)))
         except (ReachError, OwnershipLost, NeededElsewhere):
             raise
         except (Exception, asyncio.CancelledError) as error:  # no fault may leave it running for ever

@@ -72,6 +72,7 @@ class ToolFinder:
         return router
 
     def _new_router(self) -> "Router":
+        self.settings.require_extra(f"Searching {len(self._registry.tools)} tools")
         from agentreach.routing.router import Router
 
         return Router(self.settings, lambda done, total: self.on_progress(done, total))

@@ -6,6 +6,8 @@ from typing import Self
 from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, model_validator
 
+from agentreach import extras
+
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -37,6 +39,14 @@ class RoutingSettings(BaseModel):
         if self.api_key and not self.base_url:
             raise ValueError('api_key needs a base_url, such as "https://api.openai.com/v1".')
         return self
+
+    def require_extra(self, what: str) -> None:
+        """Keywords alone find fewer of the right tools, so they are used only where the settings say so."""
+        if self.keywords_only or self.base_url:
+            extras.require("search", what)
+        else:
+            smaller = "With routing.keywords_only or routing.base_url, the smaller extra `search` is enough."
+            extras.require("embeddings", what, smaller)
 
     def model_for(self, *, english: bool) -> str:
         if english:

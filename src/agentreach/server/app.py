@@ -1,5 +1,9 @@
 """The HTTP API as a FastAPI app, to serve alone or to mount in your own. See docs/reference/http.md."""
 
+from agentreach import extras
+
+extras.require("server", "The HTTP server")
+
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial

@@ -1,5 +1,9 @@
 """`reach serve` and `reach worker`: a process that stops on a signal, once its writes have finished."""
 
+from agentreach import extras
+
+extras.require("server", "A server or a worker")
+
 import asyncio
 import gc
 import logging

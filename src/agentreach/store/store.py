@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from agentreach import extras
 from agentreach.core.errors import ConfigError, NotFound
 from agentreach.core.events import DEFAULT_QUEUE, Event
 from agentreach.core.state import TaskState
@@ -66,11 +67,9 @@ class Store:
         self.db, self.files = SqliteDatabase(path), Files(self.folder / "results")
 
     def _open_postgresql(self, url: str, folder: Path) -> None:
-        try:
-            from agentreach.store.postgres import opening
-        except ImportError as error:
-            fix = 'Run: pip install "/path/to/agent-reach[postgres]"'
-            raise ConfigError(f"A PostgreSQL store needs the extra `postgres` ({error}). {fix}") from None
+        extras.require("postgres", "A PostgreSQL store")
+        from agentreach.store.postgres import opening
+
         server, store_id = opening.prepared(url)
         self.folder = _made(folder / ".reach" / f"postgresql-{store_id[:8]}.data")
         self.db, self.nodes, self.files = opening.parts(server, store_id, self.folder)

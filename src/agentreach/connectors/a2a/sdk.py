@@ -1,20 +1,18 @@
 """What both ends of A2A need before they can use its SDK."""
 
 import os
-from importlib.util import find_spec
 from typing import Any
 
 import msgspec
 
-from agentreach.connectors.common import missing_extra
+from agentreach import extras
 
 _MAX_EXACT = 2**53
 _MAX_DEPTH = 28  # protobuf takes 100 levels, and spends three on each of an object's
 
 
 def require_sdk() -> None:
-    if not find_spec("a2a"):
-        raise missing_extra("The A2A SDK", "a2a")
+    extras.require("a2a", "A2A")
     # Its deprecated tracing is on by default, and would export exceptions that the scrubber has not seen.
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
 

@@ -2,13 +2,12 @@
 
 import secrets
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PositiveInt, PrivateAttr
 
-from agentreach import ConfigPath, Connector, File, Tool, ToolContext, tool
-from agentreach.connectors.common import as_config_error, missing_extra, with_notes
+from agentreach import ConfigPath, Connector, File, Tool, ToolContext, extras, tool
+from agentreach.connectors.common import as_config_error, with_notes
 from agentreach.net.hosts import Hosts
 from agentreach.net.probing import probe
 
@@ -40,8 +39,7 @@ class BrowserConnector(Connector):
         self._hosts = Hosts(self.hosts)
 
     async def open(self) -> list[Tool]:
-        if not find_spec("playwright"):
-            raise missing_extra("Playwright", "browser")
+        extras.require("browser", "The browser connector")
         make = partial(tool, category="browser", outside_text=True, timeout=60, shown_characters=10_000)
         look = partial(make, risk="L0", retries=1)
         act = partial(make, preview=self._preview)

@@ -1,5 +1,9 @@
 """The `email` connector: sending over SMTP, and reading over IMAP."""
 
+from agentreach import extras
+
+extras.require("email", "The email connector")
+
 import asyncio
 from collections.abc import Sequence
 from fnmatch import fnmatchcase

@@ -16,7 +16,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agentreach import ConfigError, ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, tool
+from agentreach import (
+    ConfigError,
+    ConfigPath,
+    Connector,
+    File,
+    Table,
+    Tool,
+    ToolContext,
+    ToolError,
+    extras,
+    tool,
+)
 from agentreach.connectors.common import disk_error, saving
 from agentreach.connectors.export.csv import write_csv
 from agentreach.connectors.export.excel import write_excel
@@ -33,6 +44,7 @@ class ExportConnector(Connector):
     """Where the files are saved."""
 
     async def open(self) -> list[Tool]:
+        extras.require("files", "The export connector")
         make = partial(
             tool,
             category="export",

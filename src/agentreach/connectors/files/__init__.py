@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field
 
-from agentreach import ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, tool
+from agentreach import ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import excerpt, saving, with_notes
 from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, encoding_of, kind_of, opened
 from agentreach.connectors.files.folders import SharedFolders
@@ -40,6 +40,7 @@ class FilesConnector(Connector):
         return self.folders
 
     async def open(self) -> list[Tool]:
+        extras.require("files", "The files connector")
         where = "Folders: " + ", ".join(map(self._folders.label, self._folders.roots))
         make = partial(tool, category="files")
         tools = [

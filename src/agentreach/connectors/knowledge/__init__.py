@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NotRequired
 from pydantic import Field, PrivateAttr
 from typing_extensions import TypedDict
 
-from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolContext, ToolError, tool
+from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import with_notes
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.knowledge.passage_store import SUFFIXES, IndexedFile, PassageStore
@@ -65,6 +65,8 @@ class KnowledgeConnector(Connector):
         return Embedders(self.routing)
 
     async def open(self) -> list[Tool]:
+        extras.require("files", "The knowledge connector")
+        self.routing.require_extra("The knowledge connector")
         search = tool(
             self.search_knowledge,
             purpose="Answer from the team's own documents, with sources.",

@@ -1,5 +1,9 @@
 """The `mcp` connector: the tools of MCP servers."""
 
+from agentreach import extras
+
+extras.require("mcp", "The mcp connector")
+
 import asyncio
 import logging
 from collections.abc import Callable

@@ -1,5 +1,9 @@
 """The `openapi` connector: a tool for each operation of a Swagger 2.0 or OpenAPI 3 document."""
 
+from agentreach import extras
+
+extras.require("openapi", "The openapi connector")
+
 import asyncio
 import hashlib
 import logging

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import PlainValidator, PositiveInt, PrivateAttr, model_validator
 
-from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, tool
+from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import MB, with_notes
 from agentreach.connectors.sql.address import Address, parse_address
 from agentreach.connectors.sql.database import BadQuery, Database, Schema, Write, stopping_after
@@ -47,6 +47,7 @@ class SqlConnector(Connector):
         return self
 
     async def open(self) -> list[Tool]:
+        extras.require("sql", "The sql connector")
         self._reader = self.url.open()
         self._writer = self._reader if self.change_url is None else self.change_url.open()
         try:

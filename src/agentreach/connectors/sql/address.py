@@ -8,8 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import SecretStr, TypeAdapter, ValidationInfo
 
-from agentreach import ConfigPath
-from agentreach.connectors.common import missing_extra
+from agentreach import ConfigPath, extras
 from agentreach.connectors.sql.database import Database
 from agentreach.connectors.sql.sqlite import SQLite
 
@@ -35,10 +34,8 @@ class Address(SecretStr):
     def open(self) -> Database:
         if self.engine == "sqlite":
             return SQLite(Path(self.database))
-        try:
-            module = import_module(f"agentreach.connectors.sql.{self.engine}")
-        except ImportError:
-            raise missing_extra("The database's driver", self.engine) from None
+        extras.require(self.engine, "This database")
+        module = import_module(f"agentreach.connectors.sql.{self.engine}")
         database: Database = module.Server(self.database, self.login)
         return database
 

@@ -1,5 +1,9 @@
 """The `web` connector: a page as readable text."""
 
+from agentreach import extras
+
+extras.require("web", "The web connector")
+
 import asyncio
 import re
 from typing import Any, Literal

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 
+from agentreach import extras
 from agentreach.connectors.a2a.sdk import require_sdk
 from agentreach.core.errors import ConfigError
 from agentreach.server.dependencies import Reader
@@ -20,6 +21,8 @@ router = APIRouter(include_in_schema=False)
 
 @router.get(AGENT_CARD)
 async def public_card(request: Request) -> Response:
+    if not extras.is_installed("a2a"):  # the command names local paths, which a stranger must not learn
+        raise Refusal(501, "not_installed", "A2A is not installed. `reach doctor` gives the command.")
     return (await _door(request)).public_card()
 
 

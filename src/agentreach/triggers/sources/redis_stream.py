@@ -3,12 +3,12 @@
 import logging
 import socket
 import time
-from importlib.util import find_spec
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, SecretStr, model_validator
 
+from agentreach import extras
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.triggers.cloud_events import CloudEvent, json_or_text
 from agentreach.triggers.sources.base import EventSource, Inlet
@@ -37,8 +37,7 @@ class RedisSource(EventSource):
     def _is_usable(self) -> Self:
         if not self.url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
             raise ValueError('write `url` like "redis://:PASSWORD@HOST:6379/0", or with rediss:// for TLS.')
-        if find_spec("redis") is None:
-            raise ValueError("this needs the package `redis`. Install Agent-Reach with its extra `redis`.")
+        extras.require("redis", "A Redis source")
         return self
 
     def secrets(self) -> list[str]:
