@@ -33,7 +33,7 @@ def _own_environment(monkeypatch):
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
     """Or each call that fails for good would take ten seconds."""
-    monkeypatch.setattr("agentreach.execution.pipeline._MAX_BACKOFF_SECONDS", 0.2)
+    monkeypatch.setattr("agentreach.execution.next_step.MAX_BACKOFF_SECONDS", 0.2)
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,9 @@
 
 import asyncio
 import itertools
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from agentreach import Agent, AlreadySettled, Reach, ToolContext, tool
-from agentreach.store import sqlite
 from agentreach.testing import ScriptedModel, call
 from tests.support.processes import die, note
 
@@ -50,23 +49,16 @@ async def run_and_die(folder, boundary):
     """Boundary 2n is just before commit n, and 2n + 1 just after it."""
     boundaries = itertools.count()
 
-    def or_die(commit):
-        def commit_or_die(*arguments):
-            if next(boundaries) == boundary:
-                die()
-            committed = commit(*arguments)
-            if next(boundaries) == boundary:
-                die()
-            return committed
-
-        return commit_or_die
+    @contextmanager
+    def die_at_boundary():
+        if next(boundaries) == boundary:
+            die()
+        yield
+        if next(boundaries) == boundary:
+            die()
 
     async with bank(folder) as reach:
-        if reach.runtime.store.spans_machines:
-            tasks_lane = reach.runtime.store.db._named
-            tasks_lane._run = or_die(tasks_lane._run)
-        else:
-            sqlite._run_together = or_die(sqlite._run_together)
+        reach.runtime.store.db.commit_hook = die_at_boundary
         task_id = await reach.submit("Settle the accounts.")
         note(folder, f"accepted {task_id}")
         task = await reach.wait(task_id)

@@ -115,7 +115,7 @@ class Conversation:
 
     def _add_turns(self, task: TaskState, start: int, folded: int) -> None:
         for index, turn in enumerate(task.turns[start:], start):
-            if turn.prefix not in ("", self.prefix):
+            if turn.is_from_model and turn.prefix != self.prefix:
                 self._prefix_changed_at = len(self.messages) + 1
             found = {
                 call.id: self.sources.specs_of(task, task.found[call.id])

@@ -92,6 +92,7 @@ class Turn:
 
     reply: Reply | None
     prefix: str = ""
+    is_from_model: bool = False
     calls: list[CallState] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the model, after the results
     returned: str = ""  # why the answer was sent back

@@ -188,6 +188,7 @@ class CallStarted(Entry):
 class CallProgressed(Entry):
     call_id: str
     message: str
+    queue: str | None = None  # if the call has begun to wait for a worker of this queue
 
 
 class NoteKept(Entry):

@@ -134,6 +134,10 @@ class TaskState:
     def next_call_id(self, offset: int = 0) -> str:
         return f"c{len(self.calls) + offset + 1}"
 
+    def is_from_model(self, event: ModelReplied) -> bool:
+        """In a task with data, the first turn is the runtime's own: it reads that data."""
+        return self.started.data is None or (bool(self.turns) and event.reply != self.turns[0].reply)
+
     def apply(self, event: Event) -> None:
         self.events.append(event)
         self.updated_at = event.at
@@ -189,7 +193,8 @@ class TaskState:
         self.calls.update((call.id, call) for call in calls)
 
     def _reply(self, event: ModelReplied) -> None:
-        turn, usage = Turn(event.reply, event.prefix), event.reply.usage
+        turn = Turn(event.reply, event.prefix, self.is_from_model(event))
+        usage = event.reply.usage
         self.turns.append(turn)
         pairs = zip(event.calls, event.reply.calls, strict=True)
         self._add(turn, 0, [CallState(call, turn, event.at, raw) for call, raw in pairs])
@@ -198,7 +203,7 @@ class TaskState:
         self.outage = Outage()
         if usage.input_tokens and event.estimated_tokens:
             self.tokens_per_estimate = usage.input_tokens / event.estimated_tokens
-        self.spent.rounds += event.prefix != ""  # the turn that reads a task's data is ours
+        self.spent.rounds += turn.is_from_model
         self.spent.tokens += usage.input_tokens + usage.output_tokens or event.estimated_tokens
         self.spent.idle_rounds += 1
         self.spent.failed_rounds += 1

@@ -13,8 +13,6 @@ from agentreach.store import queues as queue_table
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 
-_WAITING = "Waiting for a worker of"
-
 
 @dataclass
 class NeededElsewhere(Exception):
@@ -32,7 +30,7 @@ class QueuedLoop(Loop):
         if not queues or any(map(writer.store.serves, queues)):
             return await super()._perform(action)
         last = writer.state.events[-1]
-        is_bounced = isinstance(last, CallProgressed) and last.message.startswith(_WAITING)
+        is_bounced = isinstance(last, CallProgressed) and last.queue is not None
         if isinstance(action, RunCalls) and queues[0] != DEFAULT_QUEUE and not is_bounced:
             await writer.commit(partial(_join, writer.store, action.call_ids[0], queues[0]))
             if writer.state.calls[action.call_ids[0]].outcome:
@@ -57,4 +55,4 @@ def _join(store: Store, call_id: str, queue: str, tx: Transaction, state: TaskSt
     if not (call.approval or call.attempts) and (reason := why_full(tx, store, state.started.app, queue)):
         return [CallFinished(call_id, refusal("queue_full", reason, retryable=True))]
     queue_table.join(tx, state.id, queue)
-    return [CallProgressed(call_id, f'{_WAITING} "{queue}".')]
+    return [CallProgressed(call_id, f'Waiting for a worker of "{queue}".', queue)]

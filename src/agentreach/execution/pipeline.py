@@ -1,4 +1,4 @@
-"""Taking a call to its outcome or to a wait: the stages, and what follows a failure."""
+"""Taking a call to its outcome or to a wait: the stages, and carrying out what `next_step` decides."""
 
 import asyncio
 import logging
@@ -6,15 +6,13 @@ import random
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from msgspec.structs import replace
-
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError, ToolError
-from agentreach.core.events import DEFAULT_QUEUE, AttemptFailed, CallDiverted, Event, WaitOpened
-from agentreach.core.outcome import Outcome, denial, refusal
+from agentreach.core.events import DEFAULT_QUEUE, AttemptFailed, CallDiverted, CallFinished, Event, WaitOpened
+from agentreach.core.outcome import denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
-from agentreach.core.waits import Wait, open_wait
+from agentreach.core.waits import Wait
 from agentreach.execution import failures
 from agentreach.execution.attempt import attempt
 from agentreach.execution.attempt_results import bodies, finished
@@ -28,7 +26,16 @@ from agentreach.execution.invocation import (
     StageResult,
 )
 from agentreach.execution.late_results import life_of_attempt
-from agentreach.execution.reconciliation import may_land_until, was_made_here
+from agentreach.execution.next_step import (
+    FallBack,
+    FinishCall,
+    LeaveOpen,
+    Retry,
+    after_attempt,
+    has_changed,
+    next_step,
+)
+from agentreach.execution.reconciliation import after_check
 from agentreach.execution.stages.cache import Cache
 from agentreach.execution.stages.credentials import CredentialStage
 from agentreach.execution.stages.delegate import delegate, ending_of_child
@@ -45,13 +52,6 @@ from agentreach.store.task_writer import TaskWriter
 from agentreach.toolkit.tools import Tool
 
 log = logging.getLogger("agentreach")
-
-_FIRST_BACKOFF_SECONDS = 0.2
-_MAX_BACKOFF_SECONDS = 10
-_MAX_RETRY_AFTER_SECONDS = 60
-_DIVERTING = ("circuit_open", "rate_limited", "tool_busy", "exception", "invalid_result")
-_MAY_STILL_LAND = "A check did not find it, but it may still arrive, so it will be checked again. "
-_CHECKED_ELSEWHERE = "A check did not find it, but that ran on another machine than the write. "
 
 
 def chain(stages: Sequence[Stage], last: Proceed) -> Proceed:
@@ -100,7 +100,7 @@ class Pipeline:
         registry, call = self.services.registry, writer.state.calls[call_id]
         tool = self.tool_of(writer.state, call)
         # For a new read, the look at the registry that comes with its intent is enough.
-        if not tool or tool.writes or not tool.enabled or call.attempts or _has_changed(call, tool):
+        if not tool or tool.writes or not tool.enabled or call.attempts or has_changed(call, tool):
             await registry.refresh()
         while await self._advance(writer, call_id, check) and not writer.state.calls[call_id].outcome:
             await registry.refresh()
@@ -114,102 +114,55 @@ class Pipeline:
         )
         if not (tool and tool.writes and self.services.store.serves(tool.queue)):
             return
-        if not (depends or call.wait or call.approval or _has_changed(call, tool)):
+        if not (depends or call.wait or call.approval or has_changed(call, tool)):
             step = await _guarded(self._screen, Invocation(self.services, writer, call_id, tool, check))
             if isinstance(step, Wait):
                 writer.record(WaitOpened(step))
 
     async def _advance(self, writer: TaskWriter, call_id: str, check: MessageCheck | None) -> bool:
-        state, call = writer.state, writer.state.calls[call_id]
-        if call.outcome or call.wait or writer.is_stopped:
+        """Takes one step. False if there is none to take here."""
+        services, state = self.services, writer.state
+        call = state.calls[call_id]
+        is_alive = call.in_doubt and await life_of_attempt(services.store, state.id, call_id) in LIVING
+        if writer.is_stopped or not services.store.serves(self.queue_of(state, call_id)):
             return False
         tool = self.tool_of(state, call)
         has_allowance = state.spent.calls < state.started.limits.max_calls
-        if not self.services.store.serves(self.queue_of(state, call_id)):
-            return False
-        if call.child:
-            ending = await ending_of_child(self.services, state.id, call.id, call.child)
-            writer.record(finished(call, ending), bodies(call.id, ending))
-        elif call.running:  # its worker died
-            writer.record(AttemptFailed(call.id, failures.interrupted(call.writes)))
-        elif call.in_doubt and not (tool and has_allowance and await self._may_repeat(state, call, tool)):
-            await self._settle_doubt(writer, call, tool)
-        elif skipped := _skipped(call):
-            writer.record(finished(call, AttemptResult(skipped)))
-        elif not has_allowance:
-            return False
-        elif _has_changed(call, tool):
-            writer.record(WaitOpened(_takeover(writer, call, tool, self.services.registry.outages())))
-        elif tool is None:
-            message = self.services.registry.no_such_tool(call.tool, state.started.principal)
-            writer.record(finished(call, AttemptResult(refusal("unknown_tool", message))))
-        else:
-            invocation = Invocation(self.services, writer, call.id, tool, check)
-            await self._conclude(invocation, await _guarded(self._run, invocation))
-            if tool.writes:
-                await writer.flush()  # until this is on disk, a crash makes the outcome unknown
-        return True
-
-    async def _conclude(self, invocation: Invocation, step: StageResult) -> None:
-        writer, call, tool = invocation.writer, invocation.call, invocation.tool
-        if isinstance(step, Wait) and call.in_doubt:  # a denial or an expiry would say that it never ran
-            step = AttemptResult(denial(step.rule, step.reason))
-        if isinstance(step, Wait):
-            await _unless_ended(writer, call.id, WaitOpened(step))
-        if not isinstance(step, AttemptResult):
-            return
-        outcome, pause = step.outcome, step.retry_after_seconds or 0
-        will_retry = tool.repeatable and outcome.retryable and call.failures < tool.retries
-        if outcome.succeeded:
-            writer.record(finished(call, step), bodies(call.id, step))
-        elif outcome.code == "interrupted" and writer.is_stopped:
-            writer.record(AttemptFailed(call.id, outcome))
-        elif will_retry and pause <= _MAX_RETRY_AFTER_SECONDS:
-            writer.record(AttemptFailed(call.id, outcome))
-            backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(call.failures - 1, 10), _MAX_BACKOFF_SECONDS)
-            await writer.unless_stopped(asyncio.sleep(pause + backoff * random.uniform(0.5, 1)))
-        elif outcome.status == "unknown":
-            writer.record(AttemptFailed(call.id, replace(outcome, retryable=False)))
-        elif call.in_doubt:
-            message = f"An earlier attempt may have taken effect, and the last one failed: {outcome.message}"
-            writer.record(
-                AttemptFailed(call.id, Outcome("unknown", outcome.code, message, source=outcome.source))
-            )
-        elif tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
-            writer.record(CallDiverted(call.id, tool.fallback, outcome))
-        else:
-            writer.record(finished(call, step))
-
-    async def _may_repeat(self, state: TaskState, call: CallState, tool: Tool) -> bool:
-        retryable = call.last_failure is not None and call.last_failure.retryable
-        is_safe = tool.idempotent and not _has_changed(call, tool)
-        return (
-            retryable
-            and is_safe
-            and await life_of_attempt(self.services.store, state.id, call.id) not in LIVING
-        )
+        step = next_step(call, tool, has_allowance=has_allowance, is_attempt_alive=is_alive)
+        match step:
+            case "attempt":
+                assert tool is not None
+                invocation = Invocation(services, writer, call_id, tool, check)
+                await _conclude(invocation, await _guarded(self._run, invocation))
+                if tool.writes:
+                    await writer.flush()  # until this is on disk, a crash makes the outcome unknown
+            case "collect_child":
+                assert call.child is not None
+                result = await ending_of_child(services, state.id, call_id, call.child)
+                writer.record(finished(call, result), bodies(call_id, result))
+            case "mark_interrupted":
+                writer.record(AttemptFailed(call_id, failures.interrupted(call.writes)))
+            case "settle_doubt":
+                await self._settle_doubt(writer, call, tool)
+            case "skip":
+                message = "Not run, because a step before it did not succeed."
+                writer.record(CallFinished(call_id, refusal("skipped", message)))
+            case "ask_for_takeover":
+                writer.record(WaitOpened(_takeover(writer, call, tool, services.registry.outages())))
+            case "refuse":
+                message = services.registry.no_such_tool(call.tool, state.started.principal)
+                writer.record(CallFinished(call_id, refusal("unknown_tool", message)))
+        return step is not None
 
     async def _settle_doubt(self, writer: TaskWriter, call: CallState, tool: Tool | None) -> None:
         """The hook decides, or else a person. The model gets no turn in which to send the write again."""
-        straggling = await life_of_attempt(self.services.store, writer.state.id, call.id) != "gone"
-        happened, asked_at = None, writer.store.clock()
-        if tool and tool.reconcile and not _has_changed(call, tool):
+        store = writer.store
+        is_gone = await life_of_attempt(store, writer.state.id, call.id) == "gone"
+        asked_at = store.clock()
+        happened = None
+        if tool and tool.reconcile and not has_changed(call, tool):
             happened = await self._reconcile(Invocation(self.services, writer, call.id, tool))
-        if happened is True:
-            event: Event = finished(
-                call, AttemptResult(Outcome("success", message="It was checked: done.", source="reconcile"))
-            )
-        elif happened is not False or straggling or tool is None:
-            event = WaitOpened(_outcome_wait(writer, call))
-        elif (until := may_land_until(writer.store, writer.state, call, tool)) > asked_at:
-            event = WaitOpened(_outcome_wait(writer, call, _MAY_STILL_LAND, ask_again_at=until))
-        elif not was_made_here(writer.store, writer.state, call):
-            event = WaitOpened(_outcome_wait(writer, call, _CHECKED_ELSEWHERE))
-        else:
-            outcome = Outcome(
-                "error", "not_done", "It was checked: the write did not happen.", True, "reconcile"
-            )
-            event = finished(call, AttemptResult(outcome))
+        event = after_check(store, writer.state, call, tool, happened, is_gone=is_gone, asked_at=asked_at)
         await _unless_ended(writer, call.id, event)
 
     async def _reconcile(self, invocation: Invocation) -> object:
@@ -220,6 +173,32 @@ class Pipeline:
         except Exception as error:
             log.warning("`reconcile` of %s failed: %s", invocation.tool.name, invocation.explain(error))
             return None
+
+
+async def _conclude(invocation: Invocation, result: StageResult) -> None:
+    writer, call = invocation.writer, invocation.call
+    if result is None:
+        return
+    if isinstance(result, Wait):
+        if not call.in_doubt:
+            await _unless_ended(writer, call.id, WaitOpened(result))
+            return
+        # If this wait were opened, its denial or expiry would say that the write never ran.
+        result = AttemptResult(denial(result.rule, result.reason))
+    pause = result.retry_after_seconds or 0
+    match after_attempt(
+        call, invocation.tool, result.outcome, retry_after_seconds=pause, is_stopping=writer.is_stopped
+    ):
+        case FinishCall():
+            writer.record(finished(call, result), bodies(call.id, result))
+        case Retry(after_seconds, backoff_seconds):
+            writer.record(AttemptFailed(call.id, result.outcome))
+            seconds = after_seconds + backoff_seconds * random.uniform(0.5, 1)
+            await writer.unless_stopped(asyncio.sleep(seconds))
+        case LeaveOpen(outcome):
+            writer.record(AttemptFailed(call.id, outcome))
+        case FallBack(tool):
+            writer.record(CallDiverted(call.id, tool, result.outcome))
 
 
 async def _unless_ended(writer: TaskWriter, call_id: str, event: Event) -> None:
@@ -242,41 +221,7 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> StageResult:
         return AttemptResult(refusal("setup_error", invocation.explain(error)))
 
 
-def _has_changed(call: CallState, tool: Tool | None) -> bool:
-    return bool(call.contract) and (
-        tool is None or (tool.contract_hash != call.contract and not call.call.undoes)
-    )
-
-
-def _skipped(call: CallState) -> Outcome | None:
-    before = call.before() if call.call.chained else None
-    if before is None or before.outcome is None or before.succeeded or before.rehearsed:
-        return None
-    return refusal("skipped", "Not run, because a step before it did not succeed.")
-
-
 def _takeover(writer: TaskWriter, call: CallState, tool: Tool | None, outages: str) -> Wait:
     reason = f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.'
     reason += "" if tool else outages
     return takeover(writer.state, writer.store.clock(), "tool_changed" if tool else "tool_gone", reason, call)
-
-
-def _outcome_wait(
-    writer: TaskWriter, call: CallState, finding: str = "", ask_again_at: float | None = None
-) -> Wait:
-    assert call.intent is not None and call.last_failure is not None
-    started = writer.state.started
-    return open_wait(
-        writer.state.id,
-        kind="outcome",
-        rule=call.last_failure.code,
-        reason=f"{call.last_failure.message} {finding}Check whether this {call.tool} call took effect.",
-        requested_by=started.principal.id,
-        settler=writer.state.overseer,
-        opened_at=writer.store.clock(),
-        deadline=ask_again_at,
-        call_id=call.id,
-        tool=call.tool,
-        risk=call.intent.risk,
-        arguments=call.intent.arguments,
-    )

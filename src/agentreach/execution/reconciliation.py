@@ -1,17 +1,45 @@
-"""What a `reconcile` hook's "no" is worth.
+"""What becomes of a write in doubt, once its `reconcile` hook, if it has one, has been asked.
 
-It proves that a write did not happen only once nothing of it can still arrive, and only on the machine
-that made it: a hook may look at a disk.
+A "no" proves that the write did not happen only once nothing of it can still arrive, and only on the
+machine that made it: a hook may look at a disk.
 """
 
 import socket
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
-from agentreach.core.events import AttemptFailed, CallStarted
+from agentreach.core.events import AttemptFailed, CallFinished, CallStarted, WaitOpened
+from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
+from agentreach.core.waits import open_wait
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
+
+_MAY_STILL_LAND = "A check did not find it, but it may still arrive, so it will be checked again. "
+_CHECKED_ELSEWHERE = "A check did not find it, but that ran on another machine than the write. "
+
+
+def after_check(
+    store: Store,
+    state: TaskState,
+    call: CallState,
+    tool: Tool | None,
+    happened: object,
+    *,
+    is_gone: bool,
+    asked_at: float,
+) -> CallFinished | WaitOpened:
+    """`happened` is the hook's answer, and `is_gone` whether the attempt had surely ended before it."""
+    if happened is True:
+        return CallFinished(call.id, Outcome("success", message="It was checked: done.", source="reconcile"))
+    if happened is not False or not is_gone or tool is None:
+        return _ask_person(state, call, store.clock())
+    if (until := _may_land_until(store, state, call, tool)) > asked_at:
+        return _ask_person(state, call, store.clock(), _MAY_STILL_LAND, ask_again_at=until)
+    if not _was_made_here(store, state, call):
+        return _ask_person(state, call, store.clock(), _CHECKED_ELSEWHERE)
+    message = "It was checked: the write did not happen."
+    return CallFinished(call.id, Outcome("error", "not_done", message, True, "reconcile"))
 
 
 def machine_of(store: Store) -> str:
@@ -19,13 +47,13 @@ def machine_of(store: Store) -> str:
     return codec.digest([socket.gethostname(), repr(store.folder)])[:16] if store.spans_machines else ""
 
 
-def was_made_here(store: Store, state: TaskState, call: CallState) -> bool:
+def _was_made_here(store: Store, state: TaskState, call: CallState) -> bool:
     here = machine_of(store)
     intents = (it for it in state.events if isinstance(it, CallStarted) and it.call_id == call.id)
     return all(it.machine == here for it in intents if it.tool == call.tool)
 
 
-def may_land_until(store: Store, state: TaskState, call: CallState, tool: Tool) -> float:
+def _may_land_until(store: Store, state: TaskState, call: CallState, tool: Tool) -> float:
     assert call.intent is not None
     failure = next(
         it for it in reversed(state.events) if isinstance(it, AttemptFailed) and it.call_id == call.id
@@ -34,3 +62,24 @@ def may_land_until(store: Store, state: TaskState, call: CallState, tool: Tool) 
         # A node that seems dead may only be cut off from the store, and still be making the write.
         return max(failure.at, call.intent.at + tool.timeout_seconds) + tool.landing_seconds
     return failure.at + tool.landing_seconds if tool.landing_seconds else 0
+
+
+def _ask_person(
+    state: TaskState, call: CallState, now: float, finding: str = "", ask_again_at: float | None = None
+) -> WaitOpened:
+    assert call.intent is not None and call.last_failure is not None
+    wait = open_wait(
+        state.id,
+        kind="outcome",
+        rule=call.last_failure.code,
+        reason=f"{call.last_failure.message} {finding}Check whether this {call.tool} call took effect.",
+        requested_by=state.started.principal.id,
+        settler=state.overseer,
+        opened_at=now,
+        deadline=ask_again_at,
+        call_id=call.id,
+        tool=call.tool,
+        risk=call.intent.risk,
+        arguments=call.intent.arguments,
+    )
+    return WaitOpened(wait)

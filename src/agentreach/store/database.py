@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -123,6 +123,8 @@ class Database(ABC):
         self._loop = asyncio.get_running_loop()
         self._closed = False
         self._has_logged_replacement = False
+        # Entered around each commit of a task's events. Crash tests end the process there.
+        self.commit_hook: Callable[[], AbstractContextManager[object]] = nullcontext
 
     @abstractmethod
     async def check(self) -> None:

@@ -177,7 +177,8 @@ class SqliteDatabase(Database):
             self._file.needs_new_generation = False
             raise_generation(self._writer)
         began = time.perf_counter()
-        self._writer.execute("COMMIT")
+        with self.commit_hook():
+            self._writer.execute("COMMIT")
         return time.perf_counter() - began
 
     def _check_in_place(self) -> None:

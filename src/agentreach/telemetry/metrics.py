@@ -81,7 +81,7 @@ class Metrics:
                 case e.TaskEnded():
                     self._ended.labels(kind, event.status).inc()
                     self._task_seconds.labels(kind).observe(event.at - state.started.at)
-                case e.ModelReplied() if event.prefix:  # without one, it is a turn that we wrote
+                case e.ModelReplied() if state.is_from_model(event):
                     self._count_reply(event)
                 case e.AttemptFailed():
                     self._failures.labels(tool_label(state.calls[event.call_id]), event.outcome.status).inc()

@@ -72,7 +72,7 @@ class Spans:
         match event:
             case e.TaskStarted():
                 self._begin(task, state, event.at)
-            case e.ModelReplied() if event.prefix:  # without one, it is a turn that we wrote
+            case e.ModelReplied() if state.is_from_model(event):
                 self._chat(task, state, event, event.reply.model, _about_reply(event.reply))
             case e.ModelFailed():
                 self._chat(task, state, event, event.model, {}, event.code)

@@ -31,6 +31,7 @@ class BrowserSession:
         # Refs start again in each document. With this, an approved click cannot land in another.
         self._page_code = ""
         self._notes: dict[str, None] = {}
+        self._first_blocked = ""  # the note about it, since the page began to open
         self._loading: set[Request] = set()
         self._stirred_at, self._acting = 0.0, False
         context.on("page", self._page_opened)
@@ -67,12 +68,15 @@ class BrowserSession:
         page = self.page if self._context.pages else await self._context.new_page()
         self._notes.clear()
         self._loading.clear()
+        self._first_blocked = ""
         try:
             response = await page.goto(url, wait_until="domcontentloaded")
         except Error as error:
             await page.close()  # it may be stuck or crashed; the cookies stay
-            if blocked := [note for note in self._notes if note.startswith("Blocked")]:
-                raise ToolError(f"The page leads elsewhere. {blocked[0]}", code="host_denied") from None
+            if self._first_blocked:
+                raise ToolError(
+                    f"The page leads elsewhere. {self._first_blocked}", code="host_denied"
+                ) from None
             said = reason(error).replace("net::ERR_SOCKS_CONNECTION_FAILED", "no connection")
             raise ToolError(f"The page did not open: {said}", code="unavailable", retryable=True) from None
         if response and not response.ok:
@@ -188,7 +192,9 @@ class BrowserSession:
         url = urlsplit(request.url)
         port = url.port or (443 if url.scheme == "https" else 80)
         if url.scheme in ("http", "https") and not self._gate.admits(url.hostname or "", port):
-            self._note(f"Blocked, as not among the connector's hosts: {url.hostname}:{port}")
+            note = f"Blocked, as not among the connector's hosts: {url.hostname}:{port}"
+            self._first_blocked = self._first_blocked or note
+            self._note(note)
         elif request.resource_type not in ("eventsource", "media"):
             self._loading.add(request)
 

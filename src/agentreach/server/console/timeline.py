@@ -68,7 +68,7 @@ class Timeline:
         steps, asides = [], defaultdict[str, list[e.Event]](list)
         for event in self._journals[task.id][: task.seq]:
             match event:
-                case e.ModelReplied() if event.prefix:  # the turn that reads a task's data has none
+                case e.ModelReplied() if task.is_from_model(event):
                     steps.append(TimelineStep(task, depth, event.at - event.seconds, event.at, event=event))
                 case e.WaitOpened(wait=wait) if wait.kind != "child":
                     settled = task.settled.get(wait.id)

@@ -9,7 +9,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -162,7 +162,8 @@ class PostgresDatabase(Database):
                 tx.lock_ahead({job.task_id for job in jobs if job.task_id}, locks)
                 if run_jobs(tx, jobs, psycopg.Error):
                     is_in_doubt = True
-                    tx.commit()
+                    with self.commit_hook() if jobs[0].task_id or jobs[0].lock else nullcontext():
+                        tx.commit()
                     return
                 connection.rollback()
 
