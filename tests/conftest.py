@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from contextlib import AsyncExitStack
 
 import pytest
@@ -86,6 +87,7 @@ async def open_reach(new_reach):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+    parser.addoption("--default-install", action="store_true", help="Skip the tests that need an extra.")
     parser.addoption(
         "--store", choices=["sqlite", "postgresql"], default="sqlite", help="Run the tests on it."
     )
@@ -101,9 +103,27 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
 
 
+def _skip_for_an_extra(node, report):
+    """Where the product asked for an extra, or the test's own code imports a package that is missing."""
+    if report.failed and node.config.getoption("--default-install"):
+        lacks = re.search(
+            r"needs the extra `\w+`|^tests/.*\n.*\nE +ModuleNotFoundError", report.longreprtext, re.M
+        )
+        if lacks:
+            report.outcome, report.longrepr = "skipped", (str(node.path), 0, "It needs an extra.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    _skip_for_an_extra(collector, report)
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    _skip_for_an_extra(item, report)
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"Skipped, which --no-skips forbids: {report.longrepr}"
     return report
