@@ -1,6 +1,7 @@
 """Running the app as a service. Whoever runs the process is the operator, so most take no principal."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable, Sequence
 
 from agentreach.api import tasks
@@ -10,6 +11,7 @@ from agentreach.core.views import Task
 from agentreach.notify.settings import WebhookSettings
 from agentreach.policy.access import require_role
 from agentreach.store.database import StoreError, StoreReplaced
+from agentreach.store.documents import Documents, Kind
 
 _HEALTH_SECONDS = 2
 
@@ -47,8 +49,20 @@ def set_local_url(app: App, url: str) -> None:
     app.runtime.services.urls.local_url = url
 
 
+def local_url(app: App) -> str:
+    return app.runtime.services.urls.local_url
+
+
 def node_name(app: App) -> str:
     return app.runtime.dispatcher.name
+
+
+async def mcp_state_key(app: App) -> str:
+    """Seals what an MCP client carries between requests, which may cross a restart or reach another node."""
+    keys = Documents(app.settings.app, Kind.GATEWAY_KEY, str)
+    return await app.runtime.store.db.write(
+        lambda tx: keys.setdefault(tx, "request_state", secrets.token_hex(32))
+    )
 
 
 def configure_logs(app: App, level: str, json: bool = False) -> None:

@@ -1,7 +1,8 @@
 """Starting tasks, carrying them on, and looking at them."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any, Unpack, cast
@@ -10,18 +11,23 @@ from msgspec.structs import replace
 
 from agentreach.api.app import App, Who
 from agentreach.core.errors import NotFound
-from agentreach.core.events import CancelRequested
+from agentreach.core.events import CancelRequested, Limits, TaskStarted
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.progress import Progress
-from agentreach.core.state import TaskState
+from agentreach.core.state import TaskState, session_key
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, task_view
 from agentreach.dispatch.intake import Accepted, TaskOptions, output_check
 from agentreach.dispatch.undo import Undo, start_undo
 from agentreach.policy import access
-from agentreach.store import listing
+from agentreach.store import journal, listing
+from agentreach.store.database import Transaction
 from agentreach.store.listing import TaskLine
 from agentreach.store.outbox import Delivery
+
+Position = tuple[float, str]  # when a task last changed, and its id
+
+_ALL = 2**31
 
 # Starting
 
@@ -157,6 +163,45 @@ async def find(
         return []
     wanted = filters | {"principal": own or asked_by, "status": status, "before": before, "limit": limit}
     return await app.runtime.store.db.scan(partial(listing.task_lines, app=app.settings.app, **wanted))
+
+
+async def find_own_roots(
+    app: App,
+    principal: Principal,
+    *,
+    session: str | None,
+    statuses: Collection[str],
+    changed_after: float | None,
+    waits_fit: Callable[[set[str]], bool] | None,
+    before: Position | None,
+    limit: int,
+) -> tuple[list[Position], int]:
+    """A page of the principal's own top-level tasks, the latest change first, and how many there are in all.
+
+    `waits_fit` picks tasks by the kinds of wait that are open in their tree.
+    """
+    name = app.settings.app
+    key = session_key(TaskStarted("", name, principal, "user", Limits(), session=session))
+
+    def look(tx: Transaction) -> tuple[list[Position], int]:
+        roots = partial(
+            listing.roots_by_change,
+            tx,
+            name,
+            principal.id,
+            session=key,
+            statuses=statuses,
+            changed_after=changed_after,
+        )
+        if waits_fit is None:
+            return roots(before=before, limit=limit)
+        kinds: dict[str, set[str]] = defaultdict(set)
+        for wait in listing.open_waits(tx, name, principal=principal.id, limit=_ALL):
+            kinds[journal.head(tx, wait.task_id)["root"]].add(wait.kind)
+        found = [(at, task_id) for at, task_id in roots(limit=_ALL)[0] if waits_fit(kinds[task_id])]
+        return [it for it in found if not before or it < before][:limit], len(found)
+
+    return await app.runtime.store.db.scan(look)
 
 
 async def id_with_key(app: App, idempotency_key: str, principal: Principal) -> str | None:

@@ -1,7 +1,7 @@
 """The tools that a principal may use. api/registry.py changes and judges them."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from agentreach.api.app import App, Who
 from agentreach.api.tasks import requester
@@ -16,7 +16,7 @@ from agentreach.toolkit.tools import Tool
 
 
 class Toolset:
-    """The app's tools as of the last `current`, which is the one way to get this."""
+    """The app's tools as of the last `refresh` in this process."""
 
     def __init__(self, app: App) -> None:
         self._registry = app.runtime.registry
@@ -25,6 +25,11 @@ class Toolset:
     def revision(self) -> int:
         """Grows with each change."""
         return self._registry.revision
+
+    async def refresh(self) -> Self:
+        """Bring in every change so far, made in this process or another."""
+        await self._registry.refresh()
+        return self
 
     def usable(self, principal: Principal) -> list[Tool]:
         """The enabled tools that the principal's roles allow, without the built-in ones."""
@@ -45,9 +50,7 @@ class Toolset:
 
 
 async def current(app: App) -> Toolset:
-    """With every change so far, made in this process or another."""
-    await app.runtime.registry.refresh()
-    return Toolset(app)
+    return await Toolset(app).refresh()
 
 
 def usable(app: App, *, principal: Who = OPERATOR) -> list[Tool]:

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, cast
 from fastapi import Query, Request
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from agentreach.api.types import MAX_NAME_CHARACTERS, TaskOptions
 from agentreach.core.errors import ReachError, did_you_mean
-from agentreach.core.principal import Origin
+from agentreach.core.principal import Origin, Principal
 from agentreach.core.sequences import MAX_STEPS
-from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, TaskOptions
 from agentreach.server.dependencies import service_of
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
@@ -35,11 +35,10 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _has_known_fields(cls, given: Any) -> Any:
-        for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                raise ValueError(
-                    f'there is no field "{name[:60]}". {did_you_mean(name, cls.model_fields, 20)}'
-                )
+        unknown = [name for name in given if name not in cls.model_fields] if isinstance(given, dict) else []
+        if unknown:
+            hint = did_you_mean(unknown[0], cls.model_fields, 20)
+            raise ValueError(f'there is no field "{unknown[0][:60]}". {hint}')
         return given
 
 
@@ -51,8 +50,9 @@ class Options(Body):
     timezone: str | None = Field(None, description="Such as `Asia/Shanghai`. The default is the server's.")
     webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
 
-    def options(self, request: Request) -> TaskOptions:
+    def options(self, request: Request, who: Principal) -> TaskOptions:
         given = {name: value for name, value in self.__dict__.items() if name in TaskOptions.__annotations__}
+        given["principal"] = who
         given["idempotency_key"] = request.headers.get("idempotency-key")
         return cast(TaskOptions, {name: value for name, value in given.items() if value is not None})
 
@@ -73,9 +73,10 @@ class NewTask(Options):
         json_schema_extra={"examples": [{"task": "How many orders came in last week?"}]}
     )
 
-    def options(self, request: Request) -> TaskOptions:
+    def options(self, request: Request, who: Principal) -> TaskOptions:
         service = service_of(request)
-        usual, server = service.reach.settings.limits, service.settings
+        usual = service.reach.settings.limits
+        server = service.settings
         for name, asked, most in (
             ("max_rounds", self.max_rounds, max(server.max_rounds, usual.max_rounds)),
             ("max_calls", self.max_calls, max(server.max_calls, usual.max_calls)),
@@ -83,7 +84,7 @@ class NewTask(Options):
         ):
             if asked and most and asked > most:
                 raise ReachError(f"`{name}` may be at most {most} on this server. Ask for less.")
-        return super().options(request)
+        return super().options(request, who)
 
 
 class DirectCall(Options):

@@ -33,7 +33,9 @@ SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their ro
 
 class Guard:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service, self._settings = app, service, service.settings
+        self._app = app
+        self._service = service
+        self._settings = service.settings
         self._allowances = Allowances(self._settings.requests_per_minute, self._settings.max_open_requests)
         self._console = Console(service, self._allowances)
         self._hosts = {"localhost", self._settings.host.lower(), *self._settings.allowed_hosts}
@@ -57,7 +59,8 @@ class Guard:
                 pass
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, path = Headers(scope=scope), _own_path(scope)
+        headers = Headers(scope=scope)
+        path = _own_path(scope)
         if path != "/healthz":  # probes come under any name, and learn nothing
             self._check_host_and_origin(headers.get("host", ""), headers.get("origin"))
         self._service.check_running()
@@ -78,7 +81,7 @@ class Guard:
         with self._allowances.request(caller.principal.id):
             body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
             if token.encode() in body:  # teaching the scrubber every token would slow each result
-                self._service.reach.runtime.scrubber.learn(token, rotating=True)
+                self._service.reach.scrubber.learn(token, rotating=True)
             await self._app(scope, _replaying(body, receive), send)
 
     async def _caller(self, token: str, scope: Scope) -> Caller:

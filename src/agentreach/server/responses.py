@@ -9,9 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from agentreach.api.types import StoreError
 from agentreach.core import codec, errors
 from agentreach.core.schemas import field_path
-from agentreach.store.database import StoreError
 
 _STATUS_AND_CODE: dict[type, tuple[int, str]] = {
     errors.ReachError: (400, "bad_request"),

@@ -13,9 +13,9 @@ from pydantic import (
 )
 
 from agentreach.api.keys import DEFAULT_SCOPES
+from agentreach.api.types import WebhookSettings
 from agentreach.core.keys import Scope
 from agentreach.net.addresses import is_loopback
-from agentreach.notify.settings import WebhookSettings
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 

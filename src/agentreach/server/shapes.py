@@ -6,10 +6,9 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from agentreach.api import types
 from agentreach.core import grants, outcome, views, waits
 from agentreach.core.events import Status
-from agentreach.dispatch import sequences
-from agentreach.dispatch.undo import LeftAsIs
 
 T = TypeVar("T")
 
@@ -53,13 +52,13 @@ Grant = _reshaped(
     expires_at=datetime,
     revoked_at=datetime | None,
 )
-SavedSequence = _reshaped(sequences.SavedSequence, saved_at=datetime)
+SavedSequence = _reshaped(types.SavedSequence, saved_at=datetime)
 CallEnded = msgspec.defstruct("CallEnded", [("task_id", str)], bases=(Outcome,))
 CallOpen = msgspec.defstruct(
     "CallOpen",
     [("task_id", str), ("status", Status), ("waits", list[Wait]), ("outcome", Outcome | None)],  # type: ignore[valid-type]
 )
-Undo = msgspec.defstruct("Undo", [("task", Task | None), ("left", list[LeftAsIs])])
+Undo = msgspec.defstruct("Undo", [("task", Task | None), ("left", list[types.LeftAsIs])])
 
 
 class Error(Struct):

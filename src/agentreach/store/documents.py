@@ -83,6 +83,13 @@ class Documents(Generic[T]):
         tx.run(_DROP, **self._where, owner=owner, key=key)
         tx.run(_ADD, **self._where, owner=owner, key=key, body=codec.to_text(document))
 
+    def setdefault(self, tx: Transaction, key: str, document: T) -> T:
+        """The stored document, which is this one if there was none."""
+        if (stored := self.get(tx, key)) is not None:
+            return stored
+        self.put(tx, key, document)
+        return document
+
     def delete(self, tx: Transaction, key: str, owner: str = "") -> bool:
         if found := tx.first(_GET, **self._where, owner=owner, key=key) is not None:
             tx.run(_DROP, **self._where, owner=owner, key=key)

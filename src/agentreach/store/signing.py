@@ -25,15 +25,12 @@ class SignedUrls:
 
     async def load(self) -> None:
         """Call this before the rest. The app's key is made at its first use."""
-
-        def get_or_make(tx: Transaction) -> str:
-            if (key := self._documents.get(tx, "urls")) is None:
-                self._documents.put(tx, "urls", key := secrets.token_hex(32))
-            return key
-
         if not self._key:
             key = await self._store.db.read(lambda tx: self._documents.get(tx, "urls"))
-            self._key = (key or await self._store.db.write(get_or_make)).encode()
+            self._key = (key or await self._store.db.write(self._first_key)).encode()
+
+    def _first_key(self, tx: Transaction) -> str:
+        return self._documents.setdefault(tx, "urls", secrets.token_hex(32))
 
     def callback_url(self, task_id: str, call_id: str) -> str:
         token = self._signed("callback", task_id, call_id)

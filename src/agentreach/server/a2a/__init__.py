@@ -1,1 +1,1 @@
-"""The A2A door. docs/reference/a2a.md is its manual."""
+"""The A2A interface. docs/reference/a2a.md is its manual."""

@@ -1,4 +1,4 @@
-"""One HTTP request to the A2A door. Nothing is kept between requests: the journal is the only store."""
+"""One HTTP request to the A2A interface. Nothing is kept between requests but the journal."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from a2a.server.request_handlers.response_helpers import agent_card_to_dict, bui
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from fastapi import Request, Response
 
+from agentreach import api
 from agentreach.connectors.a2a.sdk import portable
 from agentreach.core import codec
 from agentreach.server.a2a import cards
@@ -34,10 +35,11 @@ class A2aEndpoint:
         return Json(agent_card_to_dict(card))
 
     async def agent_card(self) -> Response:
-        return Json(agent_card_to_dict((await self._visit()).card()))
+        return Json(agent_card_to_dict((await self._a2a_request()).card()))
 
     async def call(self) -> Response:
-        request, body, flaw = self._request, None, None
+        request = self._request
+        body = flaw = None
         try:
             body = portable(codec.decode((await request.body()).decode("utf-8-sig")))
         except (UnicodeDecodeError, msgspec.DecodeError) as error:
@@ -46,12 +48,11 @@ class A2aEndpoint:
         require_scope(request.scope["state"]["caller"], "read" if only_reads else "run")
         if flaw:
             return Json(build_error_response(None, flaw))
-        dispatcher = JsonRpcDispatcher(Handler(await self._visit()), enable_v0_3_compat=True)
+        dispatcher = JsonRpcDispatcher(Handler(await self._a2a_request()), enable_v0_3_compat=True)
         return await dispatcher.handle_requests(_Parsed(request, body))
 
-    async def _visit(self) -> A2aRequest:
-        await service_of(self._request).reach.runtime.registry.refresh()
-        return A2aRequest(self._request)
+    async def _a2a_request(self) -> A2aRequest:
+        return A2aRequest(self._request, await api.tools.current(service_of(self._request).reach))
 
 
 class _Parsed(Request):

@@ -11,9 +11,11 @@ from a2a.server.request_handlers.request_handler import RequestHandler, validate
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
+from agentreach import api
+from agentreach.api.types import StoreError
 from agentreach.core.errors import Busy, NotFound, ReachError
+from agentreach.core.events import OPEN
 from agentreach.core.task_tree import TaskTree
-from agentreach.server.a2a import listing
 from agentreach.server.a2a.history import history
 from agentreach.server.a2a.request import A2aRequest
 from agentreach.server.a2a.views import (
@@ -23,29 +25,31 @@ from agentreach.server.a2a.views import (
     artifacts_of,
     context_of,
     metadata_of,
+    open_state,
     state_of,
     status_of,
 )
 from agentreach.server.paging import cursor_of, place_of
 from agentreach.server.responses import Refusal, retry_after
-from agentreach.store.database import StoreError
 
 log = logging.getLogger("agentreach")
 
 _AT_REST = {*ENDED.values(), State.TASK_STATE_INPUT_REQUIRED, State.TASK_STATE_AUTH_REQUIRED}
+_STATUSES = {state: status for status, state in ENDED.items()}
 _USUAL_PAGE_SIZE = 50
 
 
 class Handler(RequestHandler):
-    def __init__(self, visit: A2aRequest) -> None:
-        self._visit, self._runtime = visit, visit.reach.runtime
+    def __init__(self, request: A2aRequest) -> None:
+        self._request = request
+        self._reach = request.reach
 
     @validate_request_params
     async def on_message_send(self, params: types.SendMessageRequest, context: object) -> types.Task:
         with self._translating():
             tree = await self._received(params)
             if not params.configuration.return_immediately and state_of(tree) not in _AT_REST:
-                changes = self._visit.changes(tree, self._visit.request.is_disconnected)
+                changes = self._request.changes(tree, self._request.request.is_disconnected)
                 async for tree in changes:
                     if state_of(tree) in _AT_REST:
                         break
@@ -66,7 +70,7 @@ class Handler(RequestHandler):
         self, params: types.SubscribeToTaskRequest, context: object
     ) -> AsyncGenerator[Event]:
         with self._translating():
-            tree = await self._visit.tree(params.id)
+            tree = await self._request.tree(params.id)
             if not tree.root.is_open:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
             yield await self._task(tree)
@@ -76,32 +80,28 @@ class Handler(RequestHandler):
     @validate_request_params
     async def on_get_task(self, params: types.GetTaskRequest, context: object) -> types.Task:
         with self._translating():
-            return await self._task(await self._visit.tree(params.id), params)
+            return await self._task(await self._request.tree(params.id), params)
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: object) -> types.Task:
         with self._translating():
-            await self._visit.tree(params.id)
-            task = await self._visit.reach.cancel(params.id, principal=self._visit.principal)
+            await self._request.tree(params.id)
+            task = await self._reach.cancel(params.id, principal=self._request.principal)
             if task.status in ("success", "failed"):
                 raise errors.TaskNotCancelableError(f"This task had ended, as {task.status}.")
-            return await self._task(await self._visit.tree(params.id))
+            return await self._task(await self._request.tree(params.id))
 
     async def on_list_tasks(self, params: types.ListTasksRequest, context: object) -> types.ListTasksResponse:
         size = params.page_size if params.HasField("page_size") else _USUAL_PAGE_SIZE
         validate_page_size(size)
-        app, owner = self._visit.reach.settings.app, self._visit.principal.id
         with self._translating():
-            before = place_of(params.page_token, listing.ListPosition)
-            places, total = await self._runtime.store.db.scan(
-                lambda tx: listing.find(tx, app, owner, params, before, size + 1)
-            )
-            tasks = [await self._task(await self._visit.tree(it), params, 0) for _, it in places[:size]]
+            places, total = await self._find(params, size + 1)
+            tasks = [await self._task(await self._request.tree(it), params, 0) for _, it in places[:size]]
         token = cursor_of(places[size - 1]) if len(places) > size else ""
         return types.ListTasksResponse(tasks=tasks, next_page_token=token, page_size=size, total_size=total)
 
     async def on_get_extended_agent_card(self, params: object, context: object) -> types.AgentCard:
-        return self._visit.card()
+        return self._request.card()
 
     async def _no_push(self, params: object, context: object) -> NoReturn:
         raise errors.PushNotificationNotSupportedError("There are none. Subscribe to the task, or poll it.")
@@ -109,11 +109,29 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
+    async def _find(self, wanted: types.ListTasksRequest, limit: int) -> tuple[list[api.tasks.Position], int]:
+        since = None
+        if wanted.HasField("status_timestamp_after"):
+            # Timestamps are shown rounded to a microsecond, and a task must match its own.
+            since = wanted.status_timestamp_after.ToMicroseconds() / 1e6 - 1e-6
+        ended = _STATUSES.get(wanted.status)
+        wants_open = wanted.status and not ended  # only their waits tell open tasks apart
+        return await api.tasks.find_own_roots(
+            self._reach,
+            self._request.principal,
+            session=wanted.context_id,
+            statuses=OPEN if wants_open else [ended] if ended else [],
+            changed_after=since,
+            waits_fit=(lambda kinds: open_state(kinds) == wanted.status) if wants_open else None,
+            before=place_of(wanted.page_token, api.tasks.Position),
+            limit=limit,
+        )
+
     async def _received(self, params: types.SendMessageRequest) -> TaskTree:
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             await self._no_push(params, None)
-        return await self._visit.tree(await self._visit.receive(params.message))
+        return await self._request.tree(await self._request.receive(params.message))
 
     async def _task(self, tree: TaskTree, wanted: Any = None, room: int = INLINE_BYTES) -> types.Task:
         validate_history_length(wanted)
@@ -122,13 +140,13 @@ class Handler(RequestHandler):
             context_id=context_of(tree.root),
             status=status_of(tree),
             artifacts=await self._artifacts(tree, room),
-            history=await history(self._runtime, tree),
+            history=await history(self._reach, tree),
             metadata=metadata_of(tree),
         )
         return apply_history_length(task, wanted)
 
     async def _artifacts(self, tree: TaskTree, room: int = INLINE_BYTES) -> list[types.Artifact]:
-        return await artifacts_of(self._runtime.results, tree, self._visit.base_url, room)
+        return await artifacts_of(self._reach, tree, self._request.base_url, room)
 
     async def _updates(self, first: TaskTree, until: Collection[State]) -> AsyncGenerator[Event]:
         """The answer comes whole, since the text that a model streams has yet to be checked."""
@@ -136,7 +154,7 @@ class Handler(RequestHandler):
             return
         ids: dict[str, Any] = {"task_id": first.root.id, "context_id": context_of(first.root)}
         shown = status_of(first)
-        async for tree in self._visit.changes(first):
+        async for tree in self._request.changes(first):
             status = status_of(tree)
             if (status.state, status.message.parts) == (shown.state, shown.message.parts):
                 continue
@@ -161,5 +179,5 @@ class Handler(RequestHandler):
         except Exception as error:
             if isinstance(error, ReachError) and not isinstance(error, StoreError):
                 raise errors.InvalidParamsError(str(error)) from None
-            log.error("An A2A request failed:\n%s", self._runtime.scrubber.trace(error))
+            log.error("An A2A request failed:\n%s", self._reach.scrubber.trace(error))
             raise errors.InternalError("The server failed. Its log has the cause.") from None

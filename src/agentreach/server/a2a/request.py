@@ -1,4 +1,4 @@
-"""What one caller may do at the A2A door. It sees its own tasks alone, whatever its roles."""
+"""What one caller may do over A2A. It sees its own tasks alone, whatever its roles."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -9,13 +9,13 @@ from a2a.helpers import get_data_parts, get_message_text
 from a2a.utils.errors import ContentTypeNotSupportedError, UnsupportedOperationError
 from fastapi import Request
 
+from agentreach import api
+from agentreach.api.types import TaskOptions
 from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ReachError, did_you_mean
 from agentreach.core.principal import Principal
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits
-from agentreach.dispatch.intake import TaskOptions
-from agentreach.policy import access
 from agentreach.server.a2a import cards
 from agentreach.server.a2a.history import GivenAnswer, answers, key_of
 from agentreach.server.a2a.views import context_of, status_text
@@ -29,22 +29,24 @@ _MAX_ID_CHARACTERS = 200
 
 
 class A2aRequest:
-    def __init__(self, request: Request) -> None:
-        self.request, self._service = request, service_of(request)
-        self.reach, self.base_url = self._service.reach, base_url(request.scope, self._service)
+    def __init__(self, request: Request, tools: api.tools.Toolset) -> None:
+        self.request = request
+        self._service = service_of(request)
+        self.reach = self._service.reach
+        self.base_url = base_url(request.scope, self._service)
         self.principal: Principal = request.scope["state"]["caller"].principal
-        self._runtime, name = self.reach.runtime, request.path_params.get("agent")
+        self._tools = tools.usable(self.principal)
+        name = request.path_params.get("agent")
         self._agent = None if name is None else self._agent_named(name)
 
     def card(self) -> types.AgentCard:
         if self._agent:
             return cards.agent_card(self.base_url, self._agent)
-        return cards.app_card(self.base_url, self.reach.tools(principal=self.principal))
+        return cards.app_card(self.base_url, self._tools)
 
     async def tree(self, task_id: str) -> TaskTree:
-        state = await self._runtime.store.load(task_id)
-        access.check_sees(Principal(self.principal.id), state, self.reach.settings.app)
-        return await self._runtime.store.with_descendants(state)
+        state = await api.tasks.load(self.reach, task_id, Principal(self.principal.id))
+        return await api.tasks.tree(self.reach, state)
 
     async def receive(self, message: types.Message) -> str:
         """The id of the task that has the message, now or from before."""
@@ -52,7 +54,8 @@ class A2aRequest:
             raise ReachError(f"`messageId` is over {_MAX_ID_CHARACTERS} characters. Use a UUID.")
         if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
             raise ContentTypeNotSupportedError("Files are not taken. Send their content as text or data.")
-        text, data = get_message_text(message).strip(), get_data_parts(message.parts)
+        text = get_message_text(message).strip()
+        data = get_data_parts(message.parts)
         given = data[0] if len(data) == 1 else data or None
         if not text and given is None:
             raise ReachError("The message is empty. Give it a text or a data part.")
@@ -68,7 +71,7 @@ class A2aRequest:
         token = bearer_token(self.request.headers.get("authorization"))
         with suppress(Refusal):
             while tree.root.is_open and not (is_gone and await is_gone()):
-                has_moved = await self._runtime.store.until_moved(tree, seconds=0.5)
+                has_moved = await api.tasks.until_changed(self.reach, tree, seconds=0.5)
                 self._service.check_running()
                 if has_moved:
                     await self._service.authenticator.caller(token)  # a stream must not outlive its token
@@ -76,16 +79,17 @@ class A2aRequest:
 
     async def _start(self, message: types.Message, text: str, data: Any) -> str:
         options: TaskOptions = {
+            "principal": self.principal,
             "session": message.context_id or key_of(message.message_id),
             "idempotency_key": key_of(message.message_id),
             "agent": self._agent.name if self._agent else None,
             "data": data if text else None,
         }
         request = text or codec.to_text(data)
-        return (await self._runtime.intake.request(request, self.principal, options)).task_id
+        return (await api.tasks.accept(self.reach, request, options)).task_id
 
     async def _answer(self, message: types.Message, answer: GivenAnswer) -> None:
-        """The one kind of wait that this door settles is a question."""
+        """The one kind of wait that A2A settles is a question."""
         tree = await self.tree(message.task_id)
         if message.context_id not in ("", context_of(tree.root)):
             raise ReachError("That task is in another context. Correct `contextId`, or leave it out.")
@@ -104,12 +108,10 @@ class A2aRequest:
                 raise
 
     async def _has_taken(self, tree: TaskTree, answer: GivenAnswer) -> bool:
-        return any(given.message_id == answer.message_id for _, given in await answers(self._runtime, tree))
+        return any(given.message_id == answer.message_id for _, given in await answers(self.reach, tree))
 
     def _agent_named(self, name: str) -> AgentTool:
-        agents = {
-            it.name: it for it in self.reach.tools(principal=self.principal) if isinstance(it, AgentTool)
-        }
+        agents = {it.name: it for it in self._tools if isinstance(it, AgentTool)}
         if name not in agents:
             raise Refusal(
                 404, "not_found", f'No agent "{codec.clip(name, 100)}". {did_you_mean(name, agents)}'

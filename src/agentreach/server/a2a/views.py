@@ -8,13 +8,14 @@ from typing import Any
 from a2a import types
 from a2a.helpers import new_data_part
 
+from agentreach import api
 from agentreach.connectors.a2a.sdk import portable
 from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view
-from agentreach.results.reading import Results
+from agentreach.reach import Reach
 from agentreach.text import waits as wait_words
 from agentreach.text.formats import media_type
 
@@ -44,7 +45,8 @@ def open_state(wait_kinds: Collection[str]) -> State:
 
 
 def status_of(tree: TaskTree) -> types.TaskStatus:
-    root, text = tree.root, status_text(tree)
+    root = tree.root
+    text = status_text(tree)
     message = message_of(root, f"{root.id}-{sum(task.seq for task in tree)}", parts_of(text))
     return types.TaskStatus(
         state=state_of(tree), message=message if text else None, timestamp=moment(root.updated_at)
@@ -52,7 +54,8 @@ def status_of(tree: TaskTree) -> types.TaskStatus:
 
 
 def status_text(tree: TaskTree) -> str:
-    calls, waits = [call for _, call in calls_in_order(tree)], open_waits(tree)
+    calls = [call for _, call in calls_in_order(tree)]
+    waits = open_waits(tree)
     if ended := tree.root.ended:
         doubts = [wait_words.in_doubt(call.tool) for call in calls if call.in_doubt]
         return " ".join(filter(None, [ended.message, *doubts]))
@@ -82,7 +85,7 @@ def parts_of(value: Any) -> list[types.Part]:
     return [types.Part(text=value) if isinstance(value, str) else new_data_part(portable(value))]
 
 
-async def artifacts_of(results: Results, tree: TaskTree, base_url: str, room: int) -> list[types.Artifact]:
+async def artifacts_of(reach: Reach, tree: TaskTree, base_url: str, room: int) -> list[types.Artifact]:
     """Of a task that has ended: its answer and its files, of which `room` bytes may go inline."""
     if not tree.root.ended:
         return []
@@ -91,12 +94,14 @@ async def artifacts_of(results: Results, tree: TaskTree, base_url: str, room: in
     for task, call in calls_in_order(tree):
         if not (call.stored and call.stored.kind == "file" and call.handle):
             continue
-        name, handle = call.stored.name, call.handle.removeprefix("$")
+        name = call.stored.name
+        handle = call.handle.removeprefix("$")
         url = f"{base_url}/agent/task/{task.id}/results/{handle}"
         part = types.Part(url=url, filename=name, media_type=media_type(name))
         if call.stored.size_bytes <= room:
             room -= call.stored.size_bytes
             with suppress(NotFound):  # a lost file must not hide the task; its link says what happened
-                part.raw = await asyncio.to_thread(b"".join, (await results.of_call(task.id, call)).chunks())
+                result = await api.results.of_call(reach, task, call)
+                part.raw = await asyncio.to_thread(b"".join, result.chunks())
         artifacts.append(types.Artifact(artifact_id=handle, name=name, parts=[part]))
     return artifacts

@@ -5,10 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agentreach import api
 from agentreach.core.errors import NotFound
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
-from agentreach.store.store import Store
+from agentreach.reach import Reach
 
 Listing = Literal["auto", "all", "search"]
 
@@ -23,11 +24,10 @@ class McpCaller(Struct, frozen=True):
     session: str = DEFAULT_SESSION
     listing: Listing = "auto"
 
-    async def own_task(self, store: Store, app: str, task_id: str) -> TaskState:
+    async def own_task(self, reach: Reach, task_id: str) -> TaskState:
         """A direct call of this session. No role widens that: outside text must not change sessions."""
         with suppress(NotFound):
-            started = (state := await store.load(task_id)).started
-            is_own = (started.app, started.principal.id) == (app, self.principal.id)
-            if is_own and started.session == self.session and len(started.plan or ()) == 1:
+            state = await api.tasks.load(reach, task_id, Principal(self.principal.id))
+            if state.started.session == self.session and len(state.started.plan or ()) == 1:
                 return state
         raise NotFound(f'This session has no call with the task_id "{task_id[:40]}". Copy it from a result.')

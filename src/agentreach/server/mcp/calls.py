@@ -13,12 +13,13 @@ from mcp import MCPError
 from mcp.server import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from agentreach import api
+from agentreach.api.types import Accepted, TaskOptions
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, readable
 from agentreach.core.waits import Wait
-from agentreach.dispatch.intake import TaskOptions
 from agentreach.reach import Reach
 from agentreach.server.mcp import elicitation, files, replies
 from agentreach.server.mcp.caller import McpCaller
@@ -35,13 +36,15 @@ class Exchange:
     def __init__(
         self, reach: Reach, catalogue: Catalogue, caller: McpCaller, context: ServerRequestContext[Any]
     ) -> None:
-        self._reach, self._runtime, self._catalogue = reach, reach.runtime, catalogue
-        self._caller, self._context = caller, context
+        self._reach = reach
+        self._catalogue = catalogue
+        self._caller = caller
+        self._context = context
         self._meta: Mapping[str, Any] = context.meta or {}
         self._reported = 0  # how far into the journal progress has been passed on
 
     async def answer(self, params: types.CallToolRequestParams) -> Reply:
-        await self._runtime.registry.refresh()
+        await self._catalogue.tools.refresh()
         try:
             if params.request_state is not None:
                 return await self._answered(params.request_state, params.input_responses or {})
@@ -51,7 +54,7 @@ class Exchange:
                 return await self._call(found, params.arguments or {})
         except ReachError as error:
             code = "not_found" if isinstance(error, NotFound) else "request_failed"
-            return replies.failure(code, self._runtime.scrubber.text(str(error)))
+            return replies.failure(code, self._reach.scrubber.text(str(error)))
         raise MCPError(types.INVALID_PARAMS, self._no_such_tool(params.name))
 
     async def _own(self, own: Tool, arguments: dict[str, Any]) -> Reply:
@@ -68,14 +71,13 @@ class Exchange:
         if not isinstance(key := self._meta.get(IDEMPOTENCY_KEY), str | None):
             raise ReachError(f"`{IDEMPOTENCY_KEY}` must be a string.")
         options: TaskOptions = {
+            "principal": self._caller.principal,
             "session": self._caller.session,
             "idempotency_key": f"repeat {ticket}" if ticket else key,
         }
-        accepted = await self._runtime.intake.call(
-            tool.name, arguments, self._caller.principal, options, may_be_resent=True
-        )
+        accepted = await api.tasks.accept_call(self._reach, tool.name, arguments, options, may_be_resent=True)
         replay: Replay = None if accepted.is_new else "same_key" if key and not ticket else "duplicate"
-        return await self._conclude(await self._advance(accepted.task_id), replay)
+        return await self._conclude(await self._advance(accepted), replay)
 
     async def _repeat(self, ticket: str) -> Reply:
         state = await self._own_task(replies.task_of_ticket(ticket))
@@ -85,34 +87,36 @@ class Exchange:
         return await self._call(self._tool(call.tool), readable(call.arguments) or {}, ticket)
 
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
-        await self._own_task(task_id)
+        state = await self._own_task(task_id)
         deadline = time.monotonic() + wait_seconds
-        tree = await self._advance(task_id)
+        tree = await self._advance(state)
         while tree.root.status == "waiting" and not self._question(tree) and time.monotonic() < deadline:
-            await self._runtime.store.until_moved(tree, deadline - time.monotonic())
-            tree = await self._advance(task_id)
+            await api.tasks.until_changed(self._reach, tree, deadline - time.monotonic())
+            tree = await self._advance(state)
         return await self._conclude(tree)
 
     async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
         task_id, _, wait_id = request_state.partition(" ")
-        state, answer = await self._own_task(task_id), answers.get(elicitation.INPUT_KEY)
+        state = await self._own_task(task_id)
+        answer = answers.get(elicitation.INPUT_KEY)
         may_ask = True
-        for wait in self._confirmable(await self._runtime.store.with_descendants(state)):
+        for wait in self._confirmable(await api.tasks.tree(self._reach, state)):
             if wait.id == wait_id and isinstance(answer, types.ElicitResult):
                 may_ask = await elicitation.settle(self._reach, wait, answer)
         replay: Replay = "same_key" if state.status == "success" else None
-        return await self._conclude(await self._advance(task_id), replay, may_ask)
+        return await self._conclude(await self._advance(state), replay, may_ask)
 
     async def _conclude(self, tree: TaskTree, replay: Replay = None, may_ask: bool = True) -> Reply:
-        task_id, version = tree.root.id, self._context.protocol_version
+        version = self._context.protocol_version
         while may_ask and (question := self._question(tree)):
             wait, text = question
             if version in MODERN_PROTOCOL_VERSIONS:
-                return elicitation.input_required(text, f"{task_id} {wait.id}")
+                return elicitation.input_required(text, f"{tree.root.id} {wait.id}")
             may_ask = await elicitation.settle(self._reach, wait, await self._elicit(text))
-            tree, replay = await self._advance(task_id), None
-        attached = await files.attachments(self._runtime.results, tree.root, version)
+            tree = await self._advance(tree.root)
+            replay = None
+        attached = await files.attachments(self._reach, tree.root, version)
         return replies.reply(tree, replay, attached)
 
     def _confirmable(self, tree: TaskTree) -> list[Wait]:
@@ -130,26 +134,26 @@ class Exchange:
         except (MCPError, ValueError):  # the client could not ask, or its answer makes no sense
             return types.ElicitResult(action="cancel")
 
-    async def _advance(self, task_id: str) -> TaskTree:
+    async def _advance(self, task: Accepted | TaskState) -> TaskTree:
         """Until the task ends or waits."""
-        reporter = asyncio.create_task(self._report(task_id)) if "progress_token" in self._meta else None
+        reporter = asyncio.create_task(self._report(task)) if "progress_token" in self._meta else None
         try:
-            state = await self._runtime.trees.advance(task_id)
-            if reporter and state.status != "running":
+            tree = await api.tasks.advance(self._reach, task)
+            if reporter and tree.root.status != "running":
                 await reporter  # no progress may follow the reply
         finally:
             if reporter:
                 reporter.cancel()
-        return await self._runtime.store.with_descendants(state)
+        return tree
 
-    async def _report(self, task_id: str) -> None:
-        async for progress in self._runtime.feed.follow(task_id, self._reported, until=lambda _: True):
+    async def _report(self, task: Accepted | TaskState) -> None:
+        async for progress in api.tasks.follow(self._reach, task, self._reported, until=lambda _: True):
             if progress.id and progress.type in ("call_progressed", "attempt_failed"):
                 self._reported = progress.id
                 await self._context.session.report_progress(progress.id, None, progress.data["message"])
 
     async def _own_task(self, task_id: str) -> TaskState:
-        return await self._caller.own_task(self._runtime.store, self._reach.settings.app, task_id)
+        return await self._caller.own_task(self._reach, task_id)
 
     def _tool(self, name: str) -> Tool:
         if found := self._catalogue.find(name, self._caller.principal):
@@ -157,4 +161,4 @@ class Exchange:
         raise NotFound(self._no_such_tool(name))
 
     def _no_such_tool(self, name: str) -> str:
-        return self._runtime.registry.no_such_tool(name, self._caller.principal)
+        return self._catalogue.tools.no_such_tool(name, self._caller.principal)

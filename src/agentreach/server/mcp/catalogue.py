@@ -1,4 +1,4 @@
-"""The tools that a visitor is shown and may call."""
+"""The tools that a caller is shown and may call."""
 
 from bisect import bisect_right
 from functools import lru_cache
@@ -9,12 +9,10 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic import Field
 
+from agentreach.api.tools import Toolset
+from agentreach.api.types import FEW_TOOLS, TaskTool, wire_name
 from agentreach.core.codec import to_text
 from agentreach.core.principal import Principal
-from agentreach.registry.names import wire_name
-from agentreach.registry.registry import Registry
-from agentreach.registry.task_tools import TaskTool
-from agentreach.routing.finder import FEW_TOOLS
 from agentreach.server.mcp.caller import Listing, McpCaller
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import Tool, tool
@@ -54,23 +52,21 @@ OWN_TOOLS = {own.name: own for own in (reach_get_result, reach_repeat_call, reac
 
 
 class Catalogue:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+    def __init__(self, tools: Toolset) -> None:
+        self.tools = tools
         self._described: WeakKeyDictionary[Tool, types.Tool] = WeakKeyDictionary()
         self._in_order = lru_cache(32)(self._listed)  # or each page would sort them all
 
     def find(self, name: str, principal: Principal) -> Tool | None:
         """To the principal, a tool that it may not use does not exist."""
-        found = self._registry.get(name)
-        if found is None or (isinstance(found, TaskTool) and found.name not in _BUILTINS):
-            return None
-        return found if found.enabled and principal.may_use(found.roles) else None
+        found = self.tools.get(name, principal)
+        return None if isinstance(found, TaskTool) and found.name not in _BUILTINS else found
 
     def page(self, caller: McpCaller, cursor: str | None) -> types.ListToolsResult:
         """In the order of their names, and a cursor is a name: a change between pages skips no other tool."""
         if cursor is not None and not cursor.startswith(_CURSOR):
             raise MCPError(types.INVALID_PARAMS, "That is not one of our cursors. List from the start.")
-        listed = self._in_order(self._registry.revision, caller.principal.roles, caller.listing)
+        listed = self._in_order(self.tools.revision, caller.principal.roles, caller.listing)
         start = bisect_right(listed, (cursor or "").removeprefix(_CURSOR), key=_name)
         page = listed[start : start + PAGE_SIZE]
         return types.ListToolsResult(
@@ -81,7 +77,7 @@ class Catalogue:
     def _listed(self, revision: int, roles: tuple[str, ...], listing: Listing) -> list[Tool]:
         """In order. `revision` is there to end the life of what is cached."""
         principal = Principal("", roles)
-        usable = list(self._registry.usable(principal).values())
+        usable = self.tools.usable(principal)
         searches = listing == "search" or (listing == "auto" and len(usable) > MAX_LISTED)
         builtins = [
             found
@@ -105,7 +101,8 @@ def _name(item: Tool) -> str:
 
 def _described(item: Tool) -> types.Tool:
     """With no output schema, since a summary may stand in for any result."""
-    name, is_ours = wire_name(item.name), isinstance(item, TaskTool) or item.name in OWN_TOOLS
+    name = wire_name(item.name)
+    is_ours = isinstance(item, TaskTool) or item.name in OWN_TOOLS
     description = item.description if name == item.name else f"{item.name}: {item.description}"
     if is_ours:
         description = _IN_FULL.get(name, description)

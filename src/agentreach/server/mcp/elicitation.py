@@ -1,6 +1,6 @@
 """Asking the person at the client to confirm a call, through elicitation.
 
-The answer comes from the client's program, so it counts only where the visitor has the right to settle.
+The answer comes from the client's program, so it counts only where the caller has the right to settle.
 It is the requester's word alone, whatever roles they hold: an approver decides somewhere else.
 """
 
@@ -49,7 +49,7 @@ def question(wait: Wait, context: ServerRequestContext[Any]) -> str | None:
 
 
 def input_required(text: str, state: str) -> types.InputRequiredResult:
-    """The server seals the state, and binds it to the visitor and to the request."""
+    """The server seals the state, and binds it to the caller and to the request."""
     form = types.ElicitRequestFormParams(message=text, requested_schema=FORM)
     return types.InputRequiredResult(
         input_requests={INPUT_KEY: types.ElicitRequest(params=form)}, request_state=state

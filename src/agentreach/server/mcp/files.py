@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 import mcp_types as types
 
+from agentreach import api
+from agentreach.api.types import WHOLE_BYTES, StoredResult
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.state import TaskState
-from agentreach.results.reading import Results, StoredResult
-from agentreach.results.summaries import WHOLE_BYTES
+from agentreach.reach import Reach
 from agentreach.text.formats import media_type
 
 MAX_MEDIA_BYTES = 1024**2
@@ -22,13 +23,13 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # those that m
 _AUDIO_SINCE, _LINKS_SINCE = "2025-03-26", "2025-06-18"
 
 
-async def attachments(results: Results, state: TaskState, version: str) -> list[types.ContentBlock]:
+async def attachments(reach: Reach, state: TaskState, version: str) -> list[types.ContentBlock]:
     blocks: list[types.ContentBlock] = []
     for call in state.turns[0].calls:
         if call.stored and call.stored.kind == "file":
             uri = f"reach://results/{state.id}/{call.id}/{quote(call.stored.name, safe='')}"
             with suppress(NotFound):  # a lost file must not make the call look failed
-                blocks += await _blocks(await results.of_call(state.id, call), uri, version)
+                blocks += await _blocks(await api.results.of_call(reach, state, call), uri, version)
     return blocks
 
 
@@ -46,7 +47,8 @@ async def contents(result: StoredResult, uri: str) -> types.TextResourceContents
             f"{result.stored.name} is over {MAX_READ_BYTES // 1024**2} MB. "
             f"Pass {result.handle} to a tool, or download it over the HTTP API."
         )
-    content, kind = await _read(result), media_type(result.stored.name)
+    content = await _read(result)
+    kind = media_type(result.stored.name)
     if _is_text(kind):
         with suppress(UnicodeDecodeError):
             return types.TextResourceContents(uri=uri, mime_type=kind, text=content.decode())
@@ -54,7 +56,8 @@ async def contents(result: StoredResult, uri: str) -> types.TextResourceContents
 
 
 async def _blocks(result: StoredResult, uri: str, version: str) -> list[types.ContentBlock]:
-    kind, size = media_type(result.stored.name), result.stored.size_bytes
+    kind = media_type(result.stored.name)
+    size = result.stored.size_bytes
     if _is_text(kind) and size < WHOLE_BYTES:
         return [types.EmbeddedResource(resource=await contents(result, uri))]
     blocks: list[types.ContentBlock] = []

@@ -13,22 +13,24 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, MAX_REQUEST_BYTES
+from agentreach.api.types import MAX_NAME_CHARACTERS
+from agentreach.core.inputs import MAX_REQUEST_BYTES
 from agentreach.reach import Reach
 from agentreach.server.caller import Caller
 from agentreach.server.mcp.caller import DEFAULT_SESSION, Listing, McpCaller
 from agentreach.server.mcp.server import Context, Gateway, open_gateway
 
-_VISITOR = "agentreach.visitor"
+_CALLER = "agentreach.mcp_caller"
 
 
 class HttpGateway:
     def __init__(self, gateway: Gateway, manager: StreamableHTTPSessionManager) -> None:
-        self._gateway, self._manager = gateway, manager
+        self._gateway = gateway
+        self._manager = manager
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            visitor = _visitor(scope)
+            caller = _mcp_caller(scope)
         except HTTPException as refused:
             error = {"code": INVALID_REQUEST, "message": refused.detail}
             response = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, refused.status_code)
@@ -36,10 +38,10 @@ class HttpGateway:
             return
         # The SDK lets only this user into a connection, where one could read replies and answer forms.
         token = AccessToken(
-            token="", client_id=visitor.principal.id, subject=str(visitor.may_confirm), scopes=[]
+            token="", client_id=caller.principal.id, subject=str(caller.may_confirm), scopes=[]
         )
         await self._manager.handle_request(
-            {**scope, _VISITOR: visitor, "user": AuthenticatedUser(token)}, receive, send
+            {**scope, _CALLER: caller, "user": AuthenticatedUser(token)}, receive, send
         )
 
     def end_subscriptions(self) -> None:
@@ -50,13 +52,13 @@ class HttpGateway:
 @asynccontextmanager
 async def http_gateway(reach: Reach) -> AsyncIterator[HttpGateway]:
     """The app for /mcp. It takes the caller from `scope["state"]["caller"]`."""
-    async with open_gateway(reach, _visitor_of) as gateway:
+    async with open_gateway(reach, _caller_of) as gateway:
         manager = StreamableHTTPSessionManager(gateway, max_request_body_size=MAX_REQUEST_BYTES)
         async with manager.run():
             yield HttpGateway(gateway, manager)
 
 
-def _visitor(scope: Scope) -> McpCaller:
+def _mcp_caller(scope: Scope) -> McpCaller:
     caller: Caller = scope["state"]["caller"]
     query = QueryParams(scope["query_string"])
     session = query.get("session") or DEFAULT_SESSION
@@ -68,7 +70,7 @@ def _visitor(scope: Scope) -> McpCaller:
     return McpCaller(caller.principal, "settle" in caller.scopes, session, listing)
 
 
-def _visitor_of(context: Context) -> McpCaller:
+def _caller_of(context: Context) -> McpCaller:
     assert context.request is not None
-    visitor: McpCaller = context.request.scope[_VISITOR]
-    return visitor
+    caller: McpCaller = context.request.scope[_CALLER]
+    return caller

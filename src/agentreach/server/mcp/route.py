@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from agentreach.server.mcp.http import HttpGateway
 
 
-class McpDoor:
+class McpRoute:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         self._reset()
@@ -21,7 +21,8 @@ class McpDoor:
     def _reset(self) -> None:
         self._gateway: HttpGateway | None = None
         self._holder: asyncio.Task[None] | None = None
-        self._tried, self._closing = asyncio.Event(), asyncio.Event()
+        self._tried = asyncio.Event()
+        self._closing = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         require_scope(scope["state"]["caller"], "run")

@@ -1,7 +1,6 @@
 """The MCP server that both transports run."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -14,6 +13,7 @@ from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
+from agentreach import api
 from agentreach.core.codec import to_text
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.reach import Reach
@@ -21,8 +21,6 @@ from agentreach.server.mcp import files
 from agentreach.server.mcp.caller import McpCaller
 from agentreach.server.mcp.calls import Exchange, Reply
 from agentreach.server.mcp.catalogue import Catalogue
-from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents, Kind
 
 NAME = "agent-reach"
 REFRESH_SECONDS = 0.5  # how soon a client hears that the tools have changed
@@ -37,15 +35,18 @@ Context = ServerRequestContext[Any]
 
 
 class Gateway(Server[Any]):
-    def __init__(self, reach: Reach, visitor_of: Callable[[Context], McpCaller], state_key: str) -> None:
-        self._reach, self._visitor_of = reach, visitor_of
-        self._catalogue, self._changes = Catalogue(reach.runtime.registry), InMemorySubscriptionBus()
+    def __init__(self, reach: Reach, caller_of: Callable[[Context], McpCaller], state_key: str) -> None:
+        self._reach = reach
+        self._caller_of = caller_of
+        self._tools = api.tools.Toolset(reach)
+        self._catalogue = Catalogue(self._tools)
+        self._changes = InMemorySubscriptionBus()
         self.listening = ListenHandler(self._changes)
         super().__init__(
             NAME,
             version=version("agent-reach-runtime"),
             instructions=_INSTRUCTIONS,
-            get_tool_input_schema=self._input_schema,  # or the SDK lists every tool for each call
+            get_tool_input_schema=self._tools.parameters,  # or the SDK lists every tool for each call
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,
@@ -65,14 +66,13 @@ class Gateway(Server[Any]):
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
     async def announce_changes(self) -> None:
-        registry = self._reach.runtime.registry
-        announced = registry.revision
+        announced = self._tools.revision
         while True:
             await asyncio.sleep(REFRESH_SECONDS)
             with suppress(ReachError):  # a failing store shows in the calls' own errors
-                await registry.refresh()
-            if announced != registry.revision:
-                announced = registry.revision
+                await self._tools.refresh()
+            if announced != self._tools.revision:
+                announced = self._tools.revision
                 await self._changes.publish(ToolsListChanged())
 
     async def _keep_posted(self, context: Context, _: object) -> None:
@@ -89,11 +89,11 @@ class Gateway(Server[Any]):
     async def _list_tools(
         self, context: Context, params: types.PaginatedRequestParams | None
     ) -> types.ListToolsResult:
-        await self._reach.runtime.registry.refresh()
-        return self._catalogue.page(self._visitor_of(context), params.cursor if params else None)
+        await self._tools.refresh()
+        return self._catalogue.page(self._caller_of(context), params.cursor if params else None)
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Reply:
-        return await Exchange(self._reach, self._catalogue, self._visitor_of(context), context).answer(params)
+        return await Exchange(self._reach, self._catalogue, self._caller_of(context), context).answer(params)
 
     async def _list_resources(self, *_: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])  # each is known by the link in its call's result
@@ -104,43 +104,27 @@ class Gateway(Server[Any]):
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        runtime, caller = self._reach.runtime, self._visitor_of(context)
         try:
             task_id, call_id = files.place_of(params.uri)
-            call = (await caller.own_task(runtime.store, runtime.settings.app, task_id)).calls.get(call_id)
+            task = await self._caller_of(context).own_task(self._reach, task_id)
+            call = task.calls.get(call_id)
             if not (call and call.stored and call.stored.kind == "file"):
                 raise NotFound("That call gave no file.")
-            result = await runtime.results.of_call(task_id, call)
+            result = await api.results.of_call(self._reach, task, call)
             return types.ReadResourceResult(contents=[await files.contents(result, params.uri)])
         except ReachError as error:
             raise MCPError(types.INVALID_PARAMS, str(error), {"uri": params.uri}) from None
 
-    def _input_schema(self, name: str) -> dict[str, Any] | None:
-        found = self._reach.runtime.registry.get(name)
-        return found.parameters if found else None
-
     def _identity(self, context: Context) -> str:
-        caller = self._visitor_of(context)
+        caller = self._caller_of(context)
         return to_text([caller.principal.id, caller.session])
 
 
 @asynccontextmanager
-async def open_gateway(reach: Reach, visitor_of: Callable[[Context], McpCaller]) -> AsyncIterator[Gateway]:
-    gateway = Gateway(reach, visitor_of, await _state_key(reach))
+async def open_gateway(reach: Reach, caller_of: Callable[[Context], McpCaller]) -> AsyncIterator[Gateway]:
+    gateway = Gateway(reach, caller_of, await api.operations.mcp_state_key(reach))
     announcing = asyncio.create_task(gateway.announce_changes())
     try:
         yield gateway
     finally:
         announcing.cancel()
-
-
-async def _state_key(reach: Reach) -> str:
-    """Kept in the store, so that an answer may come after a restart, or to another process."""
-    keys = Documents(reach.settings.app, Kind.GATEWAY_KEY, str)
-
-    def get_or_make(tx: Transaction) -> str:
-        if (key := keys.get(tx, "request_state")) is None:
-            keys.put(tx, "request_state", key := secrets.token_hex(32))
-        return key
-
-    return await reach.runtime.store.db.write(get_or_make)

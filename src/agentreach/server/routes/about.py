@@ -1,6 +1,5 @@
 """The service about itself: probes, the OpenAPI page and where to get a token."""
 
-import asyncio
 from importlib.resources import files
 from typing import Literal
 
@@ -8,41 +7,32 @@ from fastapi import Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, PlainTextResponse
 
+from agentreach import api
 from agentreach.api.keys import DEFAULT_SCOPES
 from agentreach.core.errors import NotFound
-from agentreach.core.principal import AUDITOR
-from agentreach.policy.access import require_role
 from agentreach.server import shapes
-from agentreach.server.dependencies import Reader, json_router, service_of
+from agentreach.server.dependencies import Reader, TheReach, json_router, service_of
 from agentreach.server.guard import PUBLIC_FILES, RESOURCE_METADATA, base_url
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
-from agentreach.store.database import StoreError, StoreReplaced
-from agentreach.telemetry.metrics import CONTENT_TYPE
 
 router = json_router("Service")
 
-_STORE_SECONDS = 2
 _PAGE_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
 
 @router.get("/healthz", responses=ok(shapes.Health, "The service takes requests."))
-async def check_health(request: Request) -> Json:
+async def check_health(reach: TheReach) -> Json:
     """Needs no token. Answers 503 while the service stops, or its store cannot take tasks."""
-    try:
-        await asyncio.wait_for(service_of(request).reach.runtime.store.db.check(), _STORE_SECONDS)
-    except StoreReplaced:  # anyone may ask, so the store's address is left out
-        raise StoreError("The store was deleted or replaced. Put the right one there, and restart.") from None
-    except (StoreError, TimeoutError):
-        raise StoreError("The store does not answer. Check its server.") from None
+    await api.operations.check_health(reach)
     return Json(shapes.Health("ok"))
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def read_metrics(request: Request, who: Reader) -> Response:
     """For Prometheus. They tell of everyone's tasks, so they take the role `auditor`."""
-    require_role(who, AUDITOR, "read the metrics")
-    return Response(await service_of(request).metrics.render(), media_type=CONTENT_TYPE)
+    content, media_type = await service_of(request).read_metrics(who)
+    return Response(content, media_type=media_type)
 
 
 @router.get("/docs", include_in_schema=False)
@@ -68,7 +58,8 @@ async def docs_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css", "fav
 @router.get(f"{RESOURCE_METADATA}/mcp", include_in_schema=False)
 async def resource_metadata(request: Request) -> Json:
     """RFC 9728. It offers no `settle`, since an MCP client asks for all that is offered."""
-    service, resource = service_of(request), request.scope["path"].rpartition(RESOURCE_METADATA)[2]
+    service = service_of(request)
+    resource = request.scope["path"].rpartition(RESOURCE_METADATA)[2]
     if (oidc := service.settings.oidc) is None:
         raise NotFound("This server has no identity provider. Use a key from `reach keys create`.")
     metadata = {

@@ -2,9 +2,10 @@
 
 from fastapi import Request
 
+from agentreach import api
+from agentreach.api.types import Verdict
 from agentreach.core.outcome import refusal
 from agentreach.core.views import open_waits, outcome_json, plan_outcome, wait_json
-from agentreach.policy.proposal import Verdict
 from agentreach.server import shapes
 from agentreach.server.bodies import TAKES_KEY, Cursor, DirectCall, Limit
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
@@ -28,33 +29,29 @@ router = json_router("Calls")
 )
 async def execute_tool(body: DirectCall, request: Request, who: Runner) -> Json:
     """Call one tool through the pipeline, as a task of one call."""
-    service = service_of(request)
-    runtime = service.reach.runtime
-    accepted = await runtime.intake.call(body.tool, body.args, who, body.options(request))
-    state = await runtime.trees.advance(accepted.task_id)
+    reach = service_of(request).reach
+    accepted = await api.tasks.accept_call(reach, body.tool, body.args, body.options(request, who))
+    tree = await api.tasks.advance(reach, accepted)
+    state = tree.root
     outcome = plan_outcome(state)
     if state.ended and not outcome:
         outcome = refusal(state.ended.code, state.ended.message)
     if outcome and not state.waits:  # at shutdown, a write ends and leaves the end of its task for later
         return Json({"task_id": state.id} | outcome_json(outcome))
-    waits = [wait_json(wait) for wait in open_waits(await runtime.store.with_descendants(state))]
+    waits = [wait_json(wait) for wait in open_waits(tree)]
     return Json(shapes.CallOpen(state.id, state.status, waits, outcome and outcome_json(outcome)), 202)
 
 
 @router.post("/agent/explain", responses=ok(Verdict, "The decision, and the rule that gives it."))
-async def explain_call(body: DirectCall, request: Request, who: Runner) -> Json:
+async def explain_call(body: DirectCall, request: Request, reach: TheReach, who: Runner) -> Json:
     """What policy would say to this call of yours. The tool does not run, and nothing is recorded."""
-    service = service_of(request)
-    return Json(
-        await service.reach.explain(body.tool, body.args, **body.options(request) | {"principal": who})
-    )
+    return Json(await reach.explain(body.tool, body.args, **body.options(request, who)))
 
 
 @router.get("/agent/tools", responses=ok(shapes.Page[shapes.ToolContract], "By name."))
 async def list_tools(reach: TheReach, who: Reader, cursor: Cursor = None, limit: Limit = 100) -> Json:
     """The tools that your roles allow."""
-    await reach.runtime.registry.refresh()
-    return page_by_name(reach.tools(principal=who), cursor, limit, _contract)
+    return page_by_name((await api.tools.current(reach)).usable(who), cursor, limit, _contract)
 
 
 def _contract(tool: Tool) -> shapes.ToolContract:

@@ -1,22 +1,22 @@
 """A task's progress as server-sent events."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Annotated, cast
+from typing import Annotated
 
 from fastapi import Header, Request, Response
 from msgspec.structs import replace
 from sse_starlette import EventSourceResponse
 
+from agentreach import api
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.core.events import OPEN
 from agentreach.core.progress import Progress
+from agentreach.core.state import TaskState
 from agentreach.server.auth import bearer_token
 from agentreach.server.dependencies import Reader, json_router, service_of
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
-from agentreach.store import journal
 
 router = json_router("Tasks")
 
@@ -37,19 +37,17 @@ async def follow_task(
 ) -> Response:
     """Events from the start, or after `Last-Event-ID`, until the task ends."""
     service = service_of(request)
-    await service.reach.get(task_id, principal=who)
-    task = await service.reach.runtime.store.db.read(lambda tx: journal.head(tx, task_id))
-    if task["status"] not in OPEN and last_event_id >= task["seq"]:
+    task = await api.tasks.load(service.reach, task_id, who)
+    if not task.is_open and last_event_id >= task.seq:
         return Response(status_code=204)  # the one answer that stops an EventSource from reconnecting
-    frames = _frames(service, task_id, last_event_id, bearer_token(request.headers.get("authorization")))
+    frames = _frames(service, task, last_event_id, bearer_token(request.headers.get("authorization")))
     return EventSourceResponse(frames, ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
 
 
-async def _frames(service: Service, task_id: str, after: int, token: str) -> AsyncIterator[bytes]:
-    following = cast(AsyncGenerator[Progress], service.reach.runtime.feed.follow(task_id, after))
+async def _frames(service: Service, task: TaskState, after: int, token: str) -> AsyncIterator[bytes]:
     may_hold_text = after > 0
     with suppress(Refusal, ReachError):  # the listener learns why when it reconnects
-        async with aclosing(following):
+        async with aclosing(api.tasks.follow(service.reach, task, after)) as following:
             async for progress in following:
                 await service.authenticator.caller(token)  # a stream must not outlive its token
                 if may_hold_text and progress.type == "text":  # text has no ids, and starts again

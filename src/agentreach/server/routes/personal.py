@@ -5,11 +5,12 @@ from typing import Any
 from fastapi import Request, Response
 from msgspec.structs import asdict
 
+from agentreach import api
+from agentreach.api.types import SavedSequence
 from agentreach.core.views import moment
-from agentreach.dispatch.sequences import SavedSequence
 from agentreach.server import shapes
 from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewSequence, SequenceRun, SequenceToSave
-from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
+from agentreach.server.dependencies import Reader, Runner, TheReach, json_router
 from agentreach.server.paging import page_by_name
 from agentreach.server.responses import Json
 from agentreach.server.routes.tasks import STORED, acknowledge
@@ -19,11 +20,11 @@ router = json_router("Sequences and memory")
 
 
 @router.post("/agent/sequence", responses=STORED, openapi_extra=TAKES_KEY)
-async def submit_sequence(body: NewSequence, request: Request, who: Runner) -> Json:
+async def submit_sequence(body: NewSequence, request: Request, reach: TheReach, who: Runner) -> Json:
     """Store a list of calls that run in order, with no model. `$REF_TO_PREV` is the result before."""
-    service, steps = service_of(request), [dict(step) for step in body.steps]
-    accepted = await service.reach.runtime.sequences.start(steps, {}, who, body.options(request))
-    return await acknowledge(service, accepted)
+    steps = [dict(step) for step in body.steps]
+    accepted = await api.sequences.accept(reach, steps, {}, body.options(request, who))
+    return await acknowledge(reach, accepted, who)
 
 
 @router.post("/agent/sequences", responses=ok(shapes.SavedSequence, "The saved sequence."))
@@ -38,12 +39,12 @@ async def list_sequences(reach: TheReach, who: Reader, cursor: Cursor = None, li
 
 
 @router.post("/agent/sequences/{name:path}/run", responses=STORED, openapi_extra=TAKES_KEY)
-async def run_sequence(name: str, request: Request, who: Runner, body: SequenceRun | None = None) -> Json:
-    service, body = service_of(request), body or SequenceRun.model_validate({})
-    options = body.options(request)
-    return await acknowledge(
-        service, await service.reach.runtime.sequences.start(name, body.parameters, who, options)
-    )
+async def run_sequence(
+    name: str, request: Request, reach: TheReach, who: Runner, body: SequenceRun | None = None
+) -> Json:
+    body = body or SequenceRun.model_validate({})
+    accepted = await api.sequences.accept(reach, name, body.parameters, body.options(request, who))
+    return await acknowledge(reach, accepted, who)
 
 
 @router.delete("/agent/sequences/{name:path}", status_code=204)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from fastapi import Path, Query, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
+from agentreach.api.types import StoredResult
 from agentreach.core.errors import ReachError
-from agentreach.results.reading import StoredResult
 from agentreach.server import shapes
 from agentreach.server.dependencies import Reader, TheReach, json_router
 from agentreach.server.responses import Json

@@ -4,13 +4,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from msgspec import Struct
 
+from agentreach import api
+from agentreach.api.types import WEBHOOK_PATH, BadSignature, payload_of
 from agentreach.server.dependencies import TheReach
 from agentreach.server.responses import Json, Refusal
 from agentreach.server.routes.results import INERT
 from agentreach.server.shapes import ok
 from agentreach.text.formats import BYTES
-from agentreach.triggers.cloud_events import payload_of
-from agentreach.triggers.sources.webhook import PATH, BadSignature
 
 router = APIRouter(tags=["Signed"], default_response_class=Json)
 
@@ -40,16 +40,15 @@ async def receive_callback(token: str, request: Request, reach: TheReach) -> Jso
 )
 async def download_link(token: str, name: str, reach: TheReach) -> Response:
     """A file that a tool has linked to, for 24 hours."""
-    urls = reach.runtime.services.urls
-    await urls.load()
-    return FileResponse(await urls.file_of(token, name), headers=INERT, media_type=BYTES, filename=name)
+    file = await api.results.linked_file(reach, token, name)
+    return FileResponse(file, headers=INERT, media_type=BYTES, filename=name)
 
 
-@router.post(PATH + "{name:path}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)
+@router.post(WEBHOOK_PATH + "{name:path}", responses=ok(Received, "Stored."), openapi_extra=_ANY_BODY)
 async def receive_webhook(name: str, request: Request, reach: TheReach) -> Json:
     """An event from the sender that `[sources.NAME]` describes."""
     try:
-        await reach.runtime.sources.receive(name, request.headers, await request.body())
+        await api.triggers.receive_webhook(reach, name, request.headers, await request.body())
     except BadSignature as error:
         raise Refusal(401, "bad_signature", str(error)) from None
     return Json(Received())

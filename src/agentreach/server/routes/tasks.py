@@ -5,17 +5,17 @@ from typing import Annotated
 from fastapi import Request
 from msgspec import Meta
 
-from agentreach.core.errors import NotFound
+from agentreach import api
+from agentreach.api.types import Accepted, TaskLine
 from agentreach.core.events import Status
-from agentreach.dispatch.intake import Accepted
+from agentreach.core.principal import Principal
+from agentreach.reach import Reach
 from agentreach.server import shapes
 from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, UndoOptions
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
-from agentreach.server.service import Service
 from agentreach.server.shapes import ok
-from agentreach.store.listing import TaskLine
 
 router = json_router("Tasks")
 
@@ -23,19 +23,18 @@ STORED = ok(shapes.Acknowledgement, "The task is stored, and survives a crash fr
 _Number = Annotated[int, Meta(ge=0, lt=2**53)]
 
 
-async def acknowledge(service: Service, accepted: Accepted) -> Json:
+async def acknowledge(reach: Reach, accepted: Accepted, who: Principal) -> Json:
     status: Status = "running"
     if not accepted.is_new:
-        status = (await service.reach.get(accepted.task_id)).status
+        status = (await api.tasks.load(reach, accepted.task_id, who)).status
     return Json(shapes.Acknowledgement(accepted.task_id, status))
 
 
 @router.post("/agent/reach", responses=STORED, openapi_extra=TAKES_KEY)
 async def submit_task(body: NewTask, request: Request, who: Runner) -> Json:
     """Store a task for the model. It runs in the background."""
-    service = service_of(request)
-    accepted = await service.reach.runtime.intake.request(body.task, who, body.options(request))
-    return await acknowledge(service, accepted)
+    reach = service_of(request).reach
+    return await acknowledge(reach, await api.tasks.accept(reach, body.task, body.options(request, who)), who)
 
 
 @router.get("/agent/tasks", responses=ok(shapes.Page[TaskLine], "Newest first."))
@@ -66,9 +65,6 @@ async def undo_task(task_id: str, reach: TheReach, who: Runner, body: UndoOption
 
 
 @router.get("/agent/task/{task_id}/webhook", responses=ok(shapes.WebhookState, "How its delivery stands."))
-async def get_webhook(task_id: str, request: Request, who: Reader) -> Json:
-    service = service_of(request)
-    await service.reach.get(task_id, principal=who)
-    if (delivery := await service.reach.runtime.webhooks.delivery(task_id)) is None:
-        raise NotFound(f"Task {task_id} has no webhook. Give `webhook` when you submit a task.")
+async def get_webhook(task_id: str, reach: TheReach, who: Reader) -> Json:
+    delivery = await api.tasks.webhook_delivery(reach, task_id, who)
     return Json(shapes.WebhookState(delivery.status, delivery.attempts, delivery.last_error))

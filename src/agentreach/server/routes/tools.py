@@ -6,12 +6,7 @@ from fastapi import Depends, Query
 from pydantic import Field
 
 from agentreach.api.registry import Scores, ToolManager
-from agentreach.registry.history import Change
-from agentreach.registry.labelled import MAX_REQUESTS, labelled
-from agentreach.registry.links import ToolMap
-from agentreach.registry.lint import Finding
-from agentreach.registry.stats import Stats
-from agentreach.registry.views import ToolLine, ToolView
+from agentreach.api.types import MAX_REQUESTS, Change, Finding, Stats, ToolLine, ToolMap, ToolView, labelled
 from agentreach.server.auth import require_scope
 from agentreach.server.bodies import Body, Limit, Name
 from agentreach.server.dependencies import Admin, Reader, Runner, TheCaller, TheReach, json_router

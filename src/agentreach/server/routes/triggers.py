@@ -6,16 +6,13 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
+from agentreach.api.types import MAX_PREVIEWED, Emitted, Schedule, Trigger, from_request
 from agentreach.server import shapes
 from agentreach.server.bodies import Body, Cursor, Limit
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router
 from agentreach.server.paging import page_by_name
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
-from agentreach.triggers.cloud_events import from_request
-from agentreach.triggers.engine import Trigger
-from agentreach.triggers.event_triggers import Emitted
-from agentreach.triggers.schedules import MAX_PREVIEWED, Schedule
 
 router = json_router("Triggers")
 # Apart, since an event's Content-Type says what its body is.
