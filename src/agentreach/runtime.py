@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from agentreach import telemetry, tool_loader
@@ -19,9 +20,12 @@ from agentreach.config import Settings
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Limits
+from agentreach.core.inputs import to_storable_json
 from agentreach.core.masking import Scrubber
 from agentreach.core.user_code import guard_loop
 from agentreach.core.validation import validated
+from agentreach.core.zones import host_zone
+from agentreach.credentials.base import CredentialSource
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.background import BackgroundJobs
@@ -47,6 +51,7 @@ from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
 from agentreach.policy.rights import Rights
 from agentreach.registry.registry import Registry
+from agentreach.registry.task_tools import TaskTool
 from agentreach.results.reading import Results
 from agentreach.routing.finder import ToolFinder
 from agentreach.store.signing import SignedUrls
@@ -61,9 +66,8 @@ from agentreach.triggers.scheduling_tools import scheduling_tools
 from agentreach.triggers.sources.base import Inlet
 from agentreach.triggers.sources.catalog import EventSources
 
-_SHORTEST_KEY = (
-    16  # shorter ones, such as "ollama" or "postgres", are placeholders that ordinary text may hold
-)
+# Shorter keys, such as "ollama" or "postgres", are placeholders that ordinary text may hold.
+_SHORTEST_KEY = 16
 
 
 class Runtime:
@@ -76,70 +80,75 @@ class Runtime:
         tools: list[Tool],
         opened: tool_loader.Opened,
     ) -> None:
-        self.settings, self.store, self.scrubber, self.connectors = (
-            settings,
-            store,
-            scrubber,
-            opened.connectors,
-        )
+        self.settings = settings
+        self.store = store
+        self.scrubber = scrubber
+        self.connectors = opened.connectors
         self._models: dict[str | None, Model] = {None: model} if model else {}
         app = settings.app
         store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
-        sources = {
-            name: source_from(given, f"credentials.{name}", settings.folder)
-            for name, given in settings.credentials.items()
-        }
-        self.vault = Vault(sources, store, scrubber, app)
+
+        # Tools, and who may use them.
+        self.vault = Vault(_credential_sources(settings), store, scrubber, app)
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
-        self.grants = Grants(store, self.registry, app)
-        self.memories = Memories(store, scrubber, app)
-        self.results = Results(store)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
-        folders = AllowedFolders(tool_loader.shared_folders(settings, opened, tools))
-        policy = Policy(settings.policy, self.grants, store)
+        self.grants = Grants(store, self.registry, app)
         self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
+
+        # Making a call.
+        self.results = Results(store)
         self.services = Services(
-            app,
-            store,
-            self.registry,
-            policy,
-            self.rights,
-            self.results,
-            self.vault,
-            scrubber,
-            folders,
-            SignedUrls(store, app, settings.public_url, settings.server.get("port") or 8080),
-            Callers(store),
+            app=app,
+            store=store,
+            registry=self.registry,
+            policy=Policy(settings.policy, self.grants, store),
+            rights=self.rights,
+            results=self.results,
+            vault=self.vault,
+            scrubber=scrubber,
+            folders=AllowedFolders(tool_loader.shared_folders(settings, opened, tools)),
+            urls=SignedUrls(store, app, settings.public_url, settings.server.get("port") or 8080),
+            callers=Callers(store),
         )
         self.pipeline = Pipeline(self.services)
-        self.deps = AgentDeps(
-            self.services,
-            self.model,
-            settings.instructions,
-            self.memories,
-            self.finder,
-            settings.limits.context_tokens,
+
+        # Running a task.
+        self.memories = Memories(store, scrubber, app)
+        self._deps = AgentDeps(
+            services=self.services,
+            model=self.model,
+            instructions=settings.instructions,
+            memories=self.memories,
+            finder=self.finder,
+            context_tokens=settings.limits.context_tokens,
         )
         self.feed = ProgressFeed(store)
-        self.settler = Settler(self.pipeline, app)
+        self.settler = Settler(store, app, self.pipeline, scrubber)
         self.dispatcher = Dispatcher(store, app, self._loop, scrubber, self.services.callers)
         self.trees = TreeRunner(store, self.dispatcher, self.settler)
         self.worker = _worker_type(store)(store, app, self.dispatcher, self.settler, self.trees, scrubber)
-        limits = Limits(**settings.limits.model_dump(exclude={"context_tokens"}))
+
+        # Starting tasks, and telling of them.
         self.webhooks = Webhooks(store, app, scrubber)
         if table := settings.server.get("webhooks"):
             self.webhooks.configure(validated(WebhookSettings, table, "server.webhooks"))
         self.intake = Intake(
-            self.deps, self.dispatcher, self.worker, app, limits, settings.timezone, self.webhooks.check
+            app=app,
+            store=store,
+            registry=self.registry,
+            scrubber=scrubber,
+            callers=self.services.callers,
+            worker=self.worker,
+            limits=Limits(**settings.limits.model_dump(exclude={"context_tokens"})),
+            timezone=settings.timezone or host_zone(),
+            check_model=self.model,
+            check_webhook=self.webhooks.check,
         )
-        self.sequences = Sequences(self.services, self.intake, app)
+        self.sequences = Sequences(store, self.registry, self.intake, app)
+        launcher = Launcher(self.intake, self.sequences)
         self.triggers = Triggers(
-            settings.triggers,
-            self.services,
-            self.grants,
-            Launcher(self.intake, self.sequences),
-            settings.timezone,
+            settings.triggers, store, app, self.rights, self.grants, launcher, settings.timezone
         )
         self.sources = EventSources(settings.sources, self._inlet, scrubber)
         self.channels = [
@@ -147,20 +156,22 @@ class Runtime:
             for name, table in settings.notify.items()
         ]
         self.jobs = BackgroundJobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
-        self.registry.add_builtins(
-            [
-                *result_tools(self.results),
-                query_tool(self.results),
-                search_tool(self.registry, self.finder),
-                sequence_tool(self.registry, settings.agent.sequences),
-                access_tool(self.registry),
-                reach_call_tool,
-                *scheduling_tools(self.triggers.schedules),
-                *(waiting.wait, waiting.wait_for_callback, waiting.read_input),
-                *([ask_user] if settings.agent.ask_user else []),
-                *(memory_tools(self.memories) if settings.agent.memory else []),
-            ]
-        )
+        self.registry.add_builtins(self._builtin_tools())
+
+    def _builtin_tools(self) -> list[TaskTool]:
+        agent = self.settings.agent
+        return [
+            *result_tools(self.results),
+            query_tool(self.results),
+            search_tool(self.registry, self.finder),
+            sequence_tool(self.registry, agent.sequences),
+            access_tool(self.registry),
+            reach_call_tool,
+            *scheduling_tools(self.triggers.schedules),
+            *(waiting.wait, waiting.wait_for_callback, waiting.read_input),
+            *([ask_user] if agent.ask_user else []),
+            *(memory_tools(self.memories) if agent.memory else []),
+        ]
 
     def model(self, agent: str | None = None) -> Model:
         """Loaded at first need: listing tasks and making direct calls take no model."""
@@ -194,14 +205,20 @@ class Runtime:
             await model.close()
 
     def _inlet(self, source: str) -> Inlet:
+        storable = partial(to_storable_json, scrubber=self.scrubber)
         event_triggers = self.triggers.event_triggers
-        return Inlet(
-            source, self.settings.app, self.store, event_triggers, self.intake.plain, self.connectors
-        )
+        return Inlet(source, self.settings.app, self.store, event_triggers, storable, self.connectors)
 
     def _loop(self, writer: TaskWriter, output_check: OutputCheck | None) -> Loop:
         kind = QueuedLoop if self.store.spans_machines else Loop
-        return kind(writer, self.pipeline, self.deps, self.feed.listener, output_check)
+        return kind(writer, self.pipeline, self._deps, self.feed.listener, output_check)
+
+
+def _credential_sources(settings: Settings) -> dict[str, CredentialSource]:
+    return {
+        name: source_from(given, f"credentials.{name}", settings.folder)
+        for name, given in settings.credentials.items()
+    }
 
 
 def _learn(scrubber: Scrubber, key: str) -> None:
@@ -241,8 +258,9 @@ async def open_runtime(
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
         await index_doubtful_calls(store, settings.app)
-        for channel in runtime.channels if is_whole else ():
-            channel.check()
+        if is_whole:
+            for channel in runtime.channels:
+                channel.check()
         if connectors:
             stack.callback(asyncio.create_task(_follow_changes(runtime, own, changes)).cancel)
         yield runtime

@@ -111,8 +111,8 @@ async def _tasks(
 ) -> AsyncIterator[Found | Unreadable]:
     step = -1 if wanted.newest_first else 1
     if wanted.task_id is not None:
-        family = await store.db.scan(partial(_family, app=app, reader=wanted.reader, task_id=wanted.task_id))
-        for found in family[::step]:
+        tree = await store.db.scan(partial(_tree, app=app, reader=wanted.reader, task_id=wanted.task_id))
+        for found in tree[::step]:
             if number is None or (found.number - number) * step >= 0:
                 yield found
         return
@@ -136,7 +136,7 @@ def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
     return list(enumerate(state.calls.values(), 1))
 
 
-def _family(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found | Unreadable]:
+def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found | Unreadable]:
     """Whoever may see a task may see what was done for it, and to its writes."""
     try:
         task = audit.task_row(tx, task_id)

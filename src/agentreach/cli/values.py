@@ -13,7 +13,7 @@ import msgspec
 from agentreach.cli.maintenance import seconds_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.dispatch.intake import MAX_REQUEST_BYTES
+from agentreach.core.inputs import MAX_REQUEST_BYTES
 
 _NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
 _PAIR = re.compile(r"([^=＝]+)[=＝](.*)", re.DOTALL)

@@ -46,4 +46,5 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     rows: int = 0
     columns: dict[str, str] = {}  # each with its type
     name: str = ""  # of a file
+    is_scrubbed: bool = False  # whether a credential was taken out of it
     has_placeholder: bool = False  # whether "[redacted]" stands in it, whoever put it there

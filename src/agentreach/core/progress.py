@@ -23,9 +23,8 @@ class Progress(Struct, frozen=True):
 
 def progress_of(tree: TaskTree, event: e.Event) -> Progress | None:
     """The tree's root has the event folded in. None for what only matters inside."""
-    root, *descendants = tree
-    described = _describe(event, root, *descendants)
-    return described and Progress(root.seq, described[0], event.at, described[1])
+    described = _describe(event, tree.root, *tree.descendants)
+    return described and Progress(tree.root.seq, described[0], event.at, described[1])
 
 
 def _describe(event: e.Event, state: TaskState, *descendants: TaskState) -> tuple[str, dict[str, Any]] | None:

@@ -19,7 +19,7 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
     await services.urls.load()
     task_id, call_id = services.urls.callback_of(token)
     _check_expected(await store.load(task_id), call_id, store.clock())
-    ending = await given_value(services, task_id, call_id, Outcome("success"), value)
+    ending = await given_value(store, services.scrubber, task_id, call_id, Outcome("success"), value)
 
     def receive(tx: Transaction) -> tuple[TaskState, Sequence[Event]]:
         def decide(state: TaskState) -> Sequence[Event]:

@@ -37,16 +37,19 @@ class ClusterWorker(Worker):
     def queued(self) -> int:
         return self._queued
 
-    def admit(self, task_id: str) -> bool:
+    def _admit(self, task_id: str) -> bool:
         self._check_room(self._queued - max(0, self._concurrency - len(self._dispatcher.runs)))
         self._queued += 1
         return False
 
-    def withdraw(self, task_id: str) -> None:
+    def _withdraw(self, task_id: str) -> None:
         self._queued -= 1
 
+    def _queue_admitted(self, task_id: str) -> None:
+        """Its job was committed with it."""
+
     def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
-        for problem in filter(None, map(queue_problem, queues)):
+        if problem := next(filter(None, map(queue_problem, queues)), None):
             raise ConfigError(f"The {problem}")
         self._store.queues = set(queues) or self._store.queues
         loops: dict[str, BackgroundJob] = {

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentreach.core.errors import ConfigError, ReachError
-from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
+from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
 from agentreach.core.state import TaskState
 from agentreach.dispatch.background import BackgroundJob
 from agentreach.dispatch.dispatcher import RETRY_SECONDS
@@ -29,7 +29,7 @@ class LocalWorker(Worker):
     def queued(self) -> int:
         return len(self._queued)
 
-    def admit(self, task_id: str) -> bool:
+    def _admit(self, task_id: str) -> bool:
         if len(self._active) < self._concurrency and not self._queued:
             self._active.add(task_id)
             return True
@@ -37,9 +37,13 @@ class LocalWorker(Worker):
         self._arriving.add(task_id)
         return False
 
-    def withdraw(self, task_id: str) -> None:
+    def _withdraw(self, task_id: str) -> None:
         self._arriving.discard(task_id)
         self._on_free(task_id, None)
+
+    def _queue_admitted(self, task_id: str) -> None:
+        self._arriving.remove(task_id)
+        self._enqueue(task_id)
 
     def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
         if queues:
@@ -50,10 +54,7 @@ class LocalWorker(Worker):
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
         for event in new:
-            if isinstance(event, TaskStarted) and state.id in self._arriving:
-                self._arriving.remove(state.id)
-                self._enqueue(state.id)
-            elif isinstance(event, WaitSettled) and state.status == "running":
+            if isinstance(event, WaitSettled) and state.status == "running":
                 self._enqueue(state.id)
             elif isinstance(event, WaitOpened) and event.wait.child:
                 self._enqueue(event.wait.child)

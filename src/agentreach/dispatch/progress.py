@@ -11,6 +11,7 @@ from agentreach.agent.model_turn import OnText
 from agentreach.core.events import Event, ModelReplied, TaskEnded
 from agentreach.core.progress import Progress, progress_of
 from agentreach.core.state import TaskState
+from agentreach.core.task_tree import TaskTree
 from agentreach.store import journal
 from agentreach.store.store import Store
 
@@ -45,7 +46,7 @@ class ProgressFeed:
         """
         state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
         poll_seconds = self._store.pubsub.poll_seconds
-        with self._listening(task_id) as pubsub:
+        with self._listening(task_id) as updates:
             text_so_far, length = "".join(self._text.get(task_id, ())), None
             unseen = await self._read(state)
             if after < 1:
@@ -54,10 +55,9 @@ class ProgressFeed:
                 # Stop where the news did, or the end of a reply would overtake its text.
                 for event in unseen if length is None else unseen[: max(0, length - state.seq)]:
                     state.apply(event)
-                    family = (
-                        await self._store.with_descendants(state) if isinstance(event, TaskEnded) else [state]
-                    )
-                    if state.seq > after and (progress := progress_of(family, event)):
+                    has_ended = isinstance(event, TaskEnded)
+                    tree = await self._store.with_descendants(state) if has_ended else TaskTree(state)
+                    if state.seq > after and (progress := progress_of(tree, event)):
                         yield progress
                 if not state.is_open or (until(state) and state.status == "waiting"):
                     return
@@ -65,7 +65,7 @@ class ProgressFeed:
                     yield self._text_progress(text_so_far)
                 text_so_far, length = "", None
                 with suppress(TimeoutError):  # the task may be in another process
-                    while not isinstance(item := await asyncio.wait_for(pubsub.get(), poll_seconds), int):
+                    while not isinstance(item := await asyncio.wait_for(updates.get(), poll_seconds), int):
                         yield self._text_progress(item)
                     length = item
                 unseen = await self._read(state)
@@ -83,13 +83,13 @@ class ProgressFeed:
 
     @contextmanager
     def _listening(self, task_id: str) -> Iterator["asyncio.Queue[Update]"]:
-        pubsub: asyncio.Queue[Update] = asyncio.Queue()
-        self._listeners[task_id].append(pubsub)
+        updates: asyncio.Queue[Update] = asyncio.Queue()
+        self._listeners[task_id].append(updates)
         try:
-            with self._store.pubsub.listening(task_id, pubsub.put_nowait):
-                yield pubsub
+            with self._store.pubsub.listening(task_id, updates.put_nowait):
+                yield updates
         finally:
-            self._listeners[task_id].remove(pubsub)
+            self._listeners[task_id].remove(updates)
             if not self._listeners[task_id]:
                 del self._listeners[task_id]
 
@@ -107,8 +107,9 @@ class ProgressFeed:
             self._text.setdefault(task_id, []).append(text)
         else:
             self._text.pop(task_id, None)
-        for pubsub in () if text is True else self._listeners.get(task_id, ()):
-            pubsub.put_nowait(text)
+        if text is not True:
+            for updates in self._listeners.get(task_id, ()):
+                updates.put_nowait(text)
 
 
 def _pieces(text: str) -> list[str]:

@@ -1,8 +1,10 @@
-"""Recognising a direct write that a client has sent again, where its protocol gives it no key."""
+"""Recognising a request that is sent again: by its idempotency key or, for a write with none, its content."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from agentreach.core.events import OPEN
+from agentreach.core.errors import KeyReused, NotFound
+from agentreach.core.events import OPEN, TaskStarted
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
 
@@ -21,3 +23,27 @@ def first_sending(tx: Transaction, call_key: str, opposites: Sequence[str], sinc
             return None
     calls = journal.load(tx, task_id).calls.values()
     return task_id if any(call.succeeded or call.in_doubt or call.child for call in calls) else None
+
+
+def first_with_key(tx: Transaction, key: str, started: TaskStarted) -> str | None:
+    task_id = listing.task_with_key(tx, key)
+    with suppress(NotFound):  # pruned, and still not to be run again
+        if task_id and _asked(journal.first_event(tx, task_id)) != _asked(started):
+            raise KeyReused(
+                f"This idempotency key was used for a different request (task {task_id}). Use a new one."
+            )
+    return task_id
+
+
+def _asked(started: TaskStarted) -> object:
+    return (
+        started.request,
+        started.session,
+        started.dry_run,
+        started.data,
+        started.agent,
+        started.output,
+        started.force_tool,
+        started.webhook,
+        [(c.tool, c.arguments) for c in started.plan or ()],
+    )

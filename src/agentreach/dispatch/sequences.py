@@ -10,19 +10,21 @@ from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import Conflict, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call
+from agentreach.core.inputs import to_unaltered_json
 from agentreach.core.principal import Principal
 from agentreach.core.sequences import Step, parse_steps
 from agentreach.core.state import TaskState
 from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
 from agentreach.execution.attempt import CALLBACK_TOOL
-from agentreach.execution.invocation import Services
 from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.policy.copied import copied_figures
+from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
 from agentreach.results.query_names import with_handles
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
+from agentreach.store.store import Store
 
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}")
 
@@ -41,8 +43,10 @@ class SavedSequence(Struct, frozen=True):
 class Sequences:
     """Each principal has its own."""
 
-    def __init__(self, services: Services, intake: Intake, app: str) -> None:
-        self._services, self._intake, self._db = services, intake, services.store.db
+    def __init__(self, store: Store, registry: Registry, intake: Intake, app: str) -> None:
+        self._store = store
+        self._registry = registry
+        self._intake = intake
         self._documents = Documents(app, Kind.SEQUENCE, SavedSequence)
 
     async def start(
@@ -54,18 +58,21 @@ class Sequences:
         author: Principal | None = None,
     ) -> Accepted:
         """`sequence` is a list of steps, or the name of one that `author` or else the principal has saved."""
-        await self._services.registry.refresh()
+        await self._registry.refresh()
         copied: dict[str, tuple[str, ...]] = {}
         if isinstance(sequence, str):
             if options.get("session"):
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
             saved = await self.get(sequence, author or principal)
             copied = saved.copied
-            steps, request = _filled(saved, self._intake.exact(parameters)), f"Sequence {saved.name}"
+            steps, request = (
+                _filled(saved, to_unaltered_json(parameters, self._intake.scrubber)),
+                f"Sequence {saved.name}",
+            )
         elif parameters:
             raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
         else:
-            steps = parse_steps(self._intake.exact(sequence))
+            steps = parse_steps(to_unaltered_json(sequence, self._intake.scrubber))
             request = codec.clip(" → ".join(step.tool_name for step in steps), 500)
         plan = [
             Call(
@@ -89,7 +96,7 @@ class Sequences:
             raise Conflict(f"Task {state.id} is {state.status}. Only one that succeeded can be saved.")
         if not 0 < len(name) <= 128:
             raise ReachError("A sequence's name has 1 to 128 characters.")
-        steps, values = self._steps_of(state), self._intake.exact(parameters)
+        steps, values = self._steps_of(state), to_unaltered_json(parameters, self._intake.scrubber)
         written = codec.to_text(steps)
         for parameter, value in values.items():
             if f'"{value}"' in written:  # an id such as "100", which a command line cannot tell from a number
@@ -104,30 +111,28 @@ class Sequences:
                 and (figures := copied_figures(state, call, step.parameters))
             ):
                 copied[str(number)] = figures
-        saved = SavedSequence(
-            name, steps, values, state.started.request, self._services.store.clock(), copied
-        )
+        saved = SavedSequence(name, steps, values, state.started.request, self._store.clock(), copied)
 
         def put(tx: Transaction) -> None:
             if self._documents.get(tx, name, principal.id):
                 raise Conflict(f'A sequence "{name}" exists. Delete it first, or choose another name.')
             self._documents.put(tx, name, saved, principal.id)
 
-        await self._db.write(put)
+        await self._store.db.write(put)
         return saved
 
     async def get(self, name: str, principal: Principal) -> SavedSequence:
-        if saved := await self._db.read(lambda tx: self._documents.get(tx, name, principal.id)):
+        if saved := await self._store.db.read(lambda tx: self._documents.get(tx, name, principal.id)):
             return saved
         names = [saved.name for saved in await self.all(principal)]
         raise NotFound(f'No sequence "{name[:128]}". {did_you_mean(name, names)}')
 
     async def all(self, principal: Principal) -> list[SavedSequence]:
-        return await self._db.read(lambda tx: self._documents.of(tx, principal.id))
+        return await self._store.db.read(lambda tx: self._documents.of(tx, principal.id))
 
     async def delete(self, name: str, principal: Principal) -> None:
         await self.get(name, principal)
-        await self._db.write(lambda tx: self._documents.delete(tx, name, principal.id))
+        await self._store.db.write(lambda tx: self._documents.delete(tx, name, principal.id))
 
     def _calls_of(self, state: TaskState) -> list[CallState]:
         return [call for turn in state.turns for call in turn.calls if self._is_step(state, call)]
@@ -154,7 +159,7 @@ class Sequences:
         return steps
 
     def _is_step(self, state: TaskState, call: CallState) -> bool:
-        tool = self._services.registry.get(call.tool, state)
+        tool = self._registry.get(call.tool, state)
         only_for_the_model = isinstance(tool, TaskTool) and not tool.gives_handle
         return call.succeeded and not (only_for_the_model or call.call.part or call.call.undoes)
 
@@ -192,7 +197,8 @@ def _with_placeholder(steps: list[Step], name: str, value: Any) -> list[Step]:
 
 
 def _filled(saved: SavedSequence, given: Mapping[str, Any]) -> list[Step]:
-    for name in given.keys() - saved.parameters.keys():
+    if unknown := given.keys() - saved.parameters.keys():
+        name = min(unknown)
         raise ReachError(
             f'Sequence "{saved.name}" has no parameter "{name}". {did_you_mean(name, saved.parameters)}'
         )

@@ -12,6 +12,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
 from agentreach.core.events import CallFinished, CallsAdded, CancelRequested, Event, WaitOpened, WaitSettled
+from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
@@ -28,12 +29,15 @@ from agentreach.policy import access
 from agentreach.policy.rights import shown_by
 from agentreach.store import listing
 from agentreach.store.nodes import LIVING
+from agentreach.store.store import Store
 
 
 class Settler:
-    def __init__(self, pipeline: Pipeline, app: str) -> None:
-        self._pipeline, self._app = pipeline, app
-        self._services, self._store = pipeline.services, pipeline.services.store
+    def __init__(self, store: Store, app: str, pipeline: Pipeline, scrubber: Scrubber) -> None:
+        self._store = store
+        self._app = app
+        self._pipeline = pipeline
+        self._scrubber = scrubber
 
     async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
         """`value` is already plain JSON."""
@@ -133,7 +137,7 @@ class Settler:
             outcome = replace(outcome, message=f"{settled.by} checked: it happened.")
         if value is None:
             return AttemptResult(outcome)
-        return await given_value(self._services, state.id, call.id, outcome, value)
+        return await given_value(self._store, self._scrubber, state.id, call.id, outcome, value)
 
 
 def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:

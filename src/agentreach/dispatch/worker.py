@@ -7,10 +7,11 @@ import asyncio
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from agentreach.agent.answer import OutputCheck
 from agentreach.core.errors import Busy, ReachError
 from agentreach.core.events import Event
 from agentreach.core.masking import Scrubber
@@ -22,7 +23,7 @@ from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.task_tree import TreeRunner
 from agentreach.dispatch.waits import Settler
 from agentreach.store import listing
-from agentreach.store.database import Transaction
+from agentreach.store.database import StoreError, StoreReplaced, Transaction
 from agentreach.store.pubsub import DEADLINES
 from agentreach.store.queues import enlist
 from agentreach.store.store import Store
@@ -60,12 +61,16 @@ class Worker(ABC):
     def queued(self) -> int: ...
 
     @abstractmethod
-    def admit(self, task_id: str) -> bool:
+    def _admit(self, task_id: str) -> bool:
         """Reserve a place for a task that is about to be stored. True if it may start here at once."""
 
     @abstractmethod
-    def withdraw(self, task_id: str) -> None:
+    def _withdraw(self, task_id: str) -> None:
         """The task was not stored after all."""
+
+    @abstractmethod
+    def _queue_admitted(self, task_id: str) -> None:
+        """The task is stored, and may not start at once."""
 
     @abstractmethod
     def _work(self, queues: Sequence[str]) -> dict[str, BackgroundJob]:
@@ -77,6 +82,38 @@ class Worker(ABC):
             loops = {"Keeping deadlines": self._keep_deadlines, "Enlisting as a worker": self._stay_enlisted}
             self._loops = BackgroundJobs(self._work(queues) | loops, self._scrubber)
             self._loops.start()
+
+    async def launch(
+        self,
+        state: TaskState,
+        create: Callable[[Transaction, str | None], str],
+        lock: str,
+        may_queue: bool,
+        output_check: OutputCheck | None,
+    ) -> str:
+        """Commit `create`, which is given the new task's owner, then start the task or queue it.
+
+        Returns what `create` does: the task's id, or that of an earlier task which takes its place.
+        """
+        needs_place = may_queue and self.is_serving
+        owner = self._dispatcher.name if not needs_place or self._admit(state.id) else None
+        stored = None
+        try:
+            stored = await self._store.db.write(lambda tx: create(tx, owner), lock=lock)
+        except StoreError as error:
+            if not isinstance(error, StoreReplaced):  # so it may have been stored
+                self._dispatcher.drop(state.id)
+            raise
+        finally:
+            if needs_place and stored != state.id:
+                self._withdraw(state.id)
+        if stored == state.id:
+            if owner:
+                self._dispatcher.drive(state, 1, output_check)
+            else:
+                self._queue_admitted(state.id)
+            self._store.announce(state, [state.started])
+        return stored
 
     async def drain(self) -> None:
         """Take no more tasks, and return when the writes in flight have finished."""

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.events import CallFinished
-from agentreach.core.masking import HIDDEN
+from agentreach.core.masking import HIDDEN, Scrubber
 from agentreach.core.outcome import Outcome
-from agentreach.execution.invocation import AttemptResult, Invocation, Services
+from agentreach.execution.invocation import AttemptResult, Invocation
 from agentreach.results import summaries
 from agentreach.results.capture import Capture, Captured
 from agentreach.results.reading import StoredResult
 from agentreach.results.spool import Spool
+from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 _ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
@@ -31,16 +32,16 @@ def capture_for(invocation: Invocation) -> Capture:
 
 
 async def given_value(
-    services: Services, task_id: str, call_id: str, outcome: Outcome, value: Any
+    store: Store, scrubber: Scrubber, task_id: str, call_id: str, outcome: Outcome, value: Any
 ) -> AttemptResult:
     """An ending whose result comes from a person, a callback or a child, and not from a handler."""
-    spool = Spool(services.store.files, task_id, call_id)
-    captured = await Capture(_ON_DEFAULTS, services.scrubber, spool, threading.Event()).take_async(value)
+    spool = Spool(store.files, task_id, call_id)
+    captured = await Capture(_ON_DEFAULTS, scrubber, spool, threading.Event()).take_async(value)
     return AttemptResult(_with_result(outcome, captured), captured)
 
 
 def _with_result(outcome: Outcome, captured: Captured) -> Outcome:
-    message = f"{outcome.message} {_SCRUBBED}".strip() if captured.is_scrubbed else outcome.message
+    message = f"{outcome.message} {_SCRUBBED}".strip() if captured.stored.is_scrubbed else outcome.message
     return replace(outcome, message=message, data=captured.data, summary=captured.summary)
 
 

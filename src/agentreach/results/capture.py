@@ -38,7 +38,6 @@ class Captured:
     summary: Any = None
     body: bytes | None = None  # to be committed with the outcome
     mismatch: str = ""  # how it breaks the tool's result schema
-    is_scrubbed: bool = False  # whether a secret was taken out of it
 
 
 def is_lazy(value: Any) -> bool:
@@ -191,10 +190,10 @@ class Capture:
             spool.sha256,
             file=spool.file_name,
             name=name,
+            is_scrubbed=self._is_scrubbed or scrubbing.has_changed,
             has_placeholder=self._has_placeholder or scrubbing.has_changed,
         )
-        is_scrubbed = self._is_scrubbed or scrubbing.has_changed
-        return Captured(stored, about | {"sha256": spool.sha256}, is_scrubbed=is_scrubbed)
+        return Captured(stored, about | {"sha256": spool.sha256})
 
     def _is_small(self, kind: str) -> bool:
         """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""
@@ -217,6 +216,7 @@ class Capture:
             spool.sha256[:32],
             in_row,
             spool.file_name,
+            is_scrubbed=self._is_scrubbed,
             has_placeholder=self._has_placeholder,
             **about,
         )
@@ -232,7 +232,6 @@ class Capture:
             summary,
             spool.body if in_row else None,
             self._mismatch,
-            self._is_scrubbed,
         )
 
 

@@ -234,7 +234,7 @@ class _Pruning:
         if self._dry_run:
             self._as_if_pruned.add(task["id"])
             return
-        if task["session"] not in (None, task["root"]):  # a family's own scope ends with it
+        if task["session"] not in (None, task["root"]):  # a tree's own scope ends with it
             _remember(tx, task["session"], task["id"])
         for removal in _REMOVALS:
             tx.run(removal, app=self._app, task_id=task["id"], attempts=attempts_of(task["id"]), **task)

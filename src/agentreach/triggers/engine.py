@@ -15,10 +15,11 @@ from pydantic import BaseModel, ConfigDict
 from agentreach.core.errors import Busy, ConfigError
 from agentreach.core.principal import OPERATOR, TRIGGER, Principal
 from agentreach.core.validation import validated
-from agentreach.execution.invocation import Services
 from agentreach.policy import access
 from agentreach.policy.grants import Grants
+from agentreach.policy.rights import Rights
 from agentreach.store.pubsub import TRIGGERS
+from agentreach.store.store import Store
 from agentreach.triggers.definitions import EventTrigger, Timing, in_zone
 from agentreach.triggers.event_triggers import EventListener, EventTriggers
 from agentreach.triggers.launcher import Actor, Launcher
@@ -63,7 +64,9 @@ class Triggers:
     def __init__(
         self,
         tables: Mapping[str, Any],
-        services: Services,
+        store: Store,
+        app: str,
+        rights: Rights,
         grants: Grants,
         launcher: Launcher,
         timezone: str | None,
@@ -79,12 +82,12 @@ class Triggers:
             actor = Actor(name, principal)
             if "event" in keys:
                 trigger = validated(EventTrigger, keys, where)
-                event_triggers[name] = EventListener(trigger, actor, services.store, services.app, launcher)
+                event_triggers[name] = EventListener(trigger, actor, store, app, launcher)
             else:
                 timed[name] = validated(Timing, in_zone(keys, timezone), where), actor
-        self._pubsub = services.store.pubsub
+        self._pubsub = store.pubsub
         self.event_triggers = EventTriggers(event_triggers)
-        self.schedules = Schedules(services, grants, launcher, timed, timezone)
+        self.schedules = Schedules(store, app, rights, grants, launcher, timed, timezone)
         self._not_before: dict[str, float] = {}
         self._running: asyncio.Task[None] | None = None
 

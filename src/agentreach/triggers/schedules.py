@@ -14,15 +14,17 @@ from msgspec import Struct
 
 from agentreach.core.errors import Conflict, NotFound, ReachError, did_you_mean
 from agentreach.core.events import OPEN
+from agentreach.core.inputs import to_unaltered_json
 from agentreach.core.principal import ADMIN, OPERATOR, Principal, revoked_message
 from agentreach.core.validation import validated
-from agentreach.execution.invocation import Services
 from agentreach.policy import access
 from agentreach.policy.grants import Grants
+from agentreach.policy.rights import Rights
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.pubsub import TRIGGERS
+from agentreach.store.store import Store
 from agentreach.triggers.definitions import Timing, in_zone
 from agentreach.triggers.launcher import Actor, Launcher
 
@@ -60,14 +62,15 @@ class Schedule(Struct, frozen=True):
 class Schedules:
     def __init__(
         self,
-        services: Services,
+        store: Store,
+        app: str,
+        rights: Rights,
         grants: Grants,
         launcher: Launcher,
         configured: Mapping[str, tuple[Timing, Actor]],
         timezone: str | None,
     ) -> None:
-        app = services.app
-        self._store, self._rights = services.store, services.rights
+        self._store, self._rights = store, rights
         self._grants, self._launcher, self._configured, self._timezone = (
             grants,
             launcher,
@@ -88,7 +91,7 @@ class Schedules:
 
     async def create(self, name: str, *, principal: Principal = OPERATOR, **timing: Any) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`."""
-        checked = _checked(in_zone(self._launcher.intake.exact(timing), self._timezone))
+        checked = _checked(in_zone(to_unaltered_json(timing, self._launcher.intake.scrubber), self._timezone))
         principal = self._rights.identify(principal)
         now = self._store.clock()
         if not 0 < len(name) <= 100 or "/" in name:

@@ -110,4 +110,5 @@ async def ending_of_child(services: Services, task_id: str, call_id: str, child_
     if child.ended.status != "success":
         message = f"The agent's task ended as {child.ended.status}. {child.ended.message} {made}"
         return AttemptResult(Outcome("error", child.ended.code or "cancelled", " ".join(message.split())))
-    return await given_value(services, task_id, call_id, Outcome("success", message=made), child.ended.result)
+    outcome = Outcome("success", message=made)
+    return await given_value(services.store, services.scrubber, task_id, call_id, outcome, child.ended.result)

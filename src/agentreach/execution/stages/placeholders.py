@@ -37,7 +37,7 @@ async def refuse_scrubbed(invocation: Invocation, proceed: Proceed) -> StageResu
 
 def refuse_scrubbed_result(original: CallState) -> None:
     """For an undo, which may write back what the call returned."""
-    if original.outcome and HIDDEN in original.outcome.message:
+    if original.stored and original.stored.is_scrubbed:
         raise _refusal("result", "Take the write back by hand.")
 
 
@@ -97,8 +97,10 @@ def _task_was_scrubbed(state: TaskState) -> bool:
 
 
 def _call_was_scrubbed(call: CallState) -> bool:
-    """A result that was scrubbed says so in its message. An agent's answer and a callback come scrubbed."""
-    if call.call.redacted or (call.outcome and HIDDEN in call.outcome.message):
+    """A message may quote the placeholder too. An agent's answer and a callback come scrubbed."""
+    if call.call.redacted or (call.stored and call.stored.is_scrubbed):
+        return True
+    if call.outcome and HIDDEN in call.outcome.message:
         return True
     comes_scrubbed = call.child or call.tool == CALLBACK_TOOL
     return bool(comes_scrubbed and call.stored and call.stored.has_placeholder)
