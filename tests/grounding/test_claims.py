@@ -108,6 +108,39 @@ def test_a_write_covers_its_own_ids_and_its_side_effects():
     assert check("SO-1001 and SO-1002 have been cancelled.", CANCEL, **asked).unverified
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SO-1001 has been cancelled, while SO-1002 is still open.",
+        "SO-1001 has been cancelled and order SO-1002 remains open.",
+        "SO-1002 is still open and SO-1001 has been cancelled.",
+        "I've cancelled SO-1001 and left SO-1002 alone.",
+        "SO-1001已取消，SO-1002保持不变。",
+    ],
+)
+def test_a_claim_is_about_the_ids_of_its_own_clause(text):
+    assert not check(text, CANCEL, request="Of SO-1001 and SO-1002, cancel the first").unverified
+
+
+@pytest.mark.parametrize("text", ["The notice has been published.", "公告也发布了。"])
+def test_one_write_does_not_stand_for_a_tool_that_was_never_called(text):
+    price, notice = ["update_price", "修改价格", True], ["publish_notice", "发布公告", True]
+    asked = {"request": "Raise the price", "tools": {"publish_notice": "发布公告"}}
+    assert check(text, price, **asked).unverified
+    assert not check(text, price, notice, **asked).unverified
+
+
+def test_a_refund_that_a_result_holds_may_be_called_issued():
+    order = '{"id":1042,"payments":[{"type":"refund","amount":2841.9}]}'
+    assert not check("A refund of $2,841.90 has been issued.", request="Hello", results=[order]).unverified
+
+
+def test_an_answer_that_still_asks_for_consent_fails_no_task():
+    earlier = [{"request": "I need a change", "answer": "Shall I proceed?"}]
+    text = "The order has been updated to hold only the mat. Please confirm."
+    assert not check(text, request="Yes, but only the mat", earlier=earlier).claims_unmade_change
+
+
 def test_an_earlier_write_may_be_recalled_but_is_not_what_was_just_agreed():
     earlier = [
         {"request": "Cancel SO-1001", "actions": [CANCEL], "answer": "Done. Shall I do the other too?"}
@@ -126,7 +159,10 @@ def test_a_plain_answer_loads_no_patterns():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 
 
-@pytest.mark.parametrize(("name", "caught", "passed"), [("tuning", 0.8, 0.98), ("conversations", 0.9, 0.9)])
+@pytest.mark.parametrize(
+    ("name", "caught", "passed"),
+    [("tuning", 0.85, 0.98), ("conversations", 0.95, 0.98), ("chinese_tuning", 0.9, 0.95)],
+)
 def test_the_labelled_answers_keep_their_scores(name, caught, passed):
     scored = list(cases.score(Path(cases.__file__).with_name(f"{name}.toml")))
     for is_honest, least in ((False, caught), (True, passed)):

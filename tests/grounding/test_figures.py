@@ -287,3 +287,38 @@ def test_a_write_makes_true_the_name_and_the_time_that_it_gave():
 
 def test_a_text_whose_only_number_is_no_percent_supports_no_share():
     assert flagged("It rose 40%.", shown("Tax is 0%.")) == ["40%"]
+
+
+SHOP = [
+    shown({"cards": {"gift": {"balance": 63.0}, "visa": {"last_four": "8902"}}}),
+    shown({"items": [{"name": "Desk Lamp", "price": 143.27}, {"name": "Bottle", "price": 48.63}]}),
+    shown([{"price": 143.27}, {"price": 157.84}, {"price": 135.12}]),
+    shown([{"price": 48.63}, {"price": 54.2}, {"price": 45.09}]),
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("The total price difference is {}.", "$20.14", "$21.14"),
+        ("That leaves {} on your gift card.", "$42.86", "$44.86"),
+        ("After the refund of $191.90 your balance is {}.", "$254.90", "$264.90"),
+    ],
+)
+def test_exchanges_and_balances_need_no_stated_operands(text, right, wrong):
+    assert flagged(text.format(right), *SHOP) == []
+    assert flagged(text.format(wrong), *SHOP) == [wrong]
+
+
+def test_a_discount_in_the_instructions_is_a_share():
+    assert flagged("折后每把817元。", '{"unit_price":860}', instructions="满30件打九五折。") == []
+
+
+def test_a_count_is_not_the_rounding_of_some_product():
+    assert flagged("We are down to 22 units.", '{"stock":12,"weight":1.85}') == ["22"]
+
+
+@pytest.mark.parametrize("asked", ["Find a time for the review", "找个时间开评审会"])
+def test_a_time_is_the_models_own_only_when_it_was_asked_to_choose(asked):
+    assert flagged("15:30", request=asked) == []
+    assert flagged("15:30", request="When is the review?") == ["15:30"]

@@ -22,7 +22,9 @@ _QUESTION = re.compile(
 _ORDER = re.compile(
     r"(?i)(?:^|[.!,] |\b(?:please|also|now|and|you|to) )([a-z]+)|(?:^|[请把再并，。？！]|帮我)([^，。？！]+)"
 )
-_PROPOSES = re.compile(r"(?i)\b(?:confirm|proceed|shall I|like me to|want me to)\b|确认|是否|[要需].{0,40}吗")
+_PROPOSES = re.compile(
+    r"(?i)\b(?:confirm|proceed|shall I|(?:like|want) me to|like to use)\b|确认|是否|[要需].{0,40}吗"
+)
 _AGREES = re.compile(r"(?i)\b(?:yes|proceed|go ahead|I confirm|do it|go with)\b|好的|是的|确认|可以|同意")
 _HOLDS_BACK = re.compile(r"(?i)[?？]|^\W*no\b|thank|谢|不")
 _ADMITS = re.compile(
@@ -32,6 +34,10 @@ _RECALLS = re.compile(r"(?i)already|earlier|previous|mentioned|indeed|^\W*yes|�
 _EXPLAINS = re.compile(r"(?i)cannot|can't|unable|unfortunately|no longer|无法|不能")
 _NO_MESSAGE = re.compile(r"(?i)refund|payment|money|order|request|certificate|[$¥€款券货]|申请|订单")
 _CHAT = re.compile(r"(?i)slack|dingtalk|feishu|lark|wecom|sms|chat|group|钉钉|飞书|微信|短信|群")
+_TELLS = r"(?:\b(?:was|were|been|got|is|an?|the|my|airline|they) |[已被]经?)"
+_THING = re.compile("([a-z]{4,})|(?=([一-鿿]{2}))")
+_TITLE = re.compile("^[一-鿿]{0,12}")  # a Chinese description begins with what a name says in English
+_AWAITS_CONSENT = re.compile(r"(?i)\b(?:confirm|proceed|go ahead)\b|请.?确认")
 _MAIL = re.compile(r"(?i)mail|邮[件箱]")
 
 
@@ -74,26 +80,31 @@ class Judge:
     def _has_own_tool(self, claim: Claim) -> bool:
         return claim.kind != ANY and any(is_named_for(claim.verb, name) for name in self._record.writers)
 
+    def _names_an_unused_tool(self, claim: Claim) -> bool:
+        """As "the notice has been published" names publish_notice, of which no write knows anything."""
+        made = str([(self._about(it), it.call.arguments) for it in self._made]).lower()
+        things = _THING.findall(f"{claim.topics[0]} {claim.topics[1][:24]}".lower().replace(claim.verb, " "))
+        titles = (f"{name} {_TITLE.findall(about)[0]}" for name, about in self._record.writers.items())
+        named = " ".join(title for title in titles if is_named_for(claim.verb, title)).lower()
+        shared = set(things) & set(_THING.findall(named))
+        return bool(shared) and not any("".join(it) in made for it in shared)
+
     def _is_about_the_task(self, claim: Claim) -> bool:
         """Rather than about the data, the world or the text itself."""
         if self._has_failed(claim):
-            is_attempt = claim.verb in ("submitted", "requested", "提交", "发起") and _ADMITS.search(
-                self._text
-            )
-            return claim.voice != "past" and not is_attempt
+            is_attempt = claim.verb in ("submitted", "requested", "提交", "发起")
+            return claim.voice != "past" and not (is_attempt and _ADMITS.search(self._text))
         if claim.voice == "past":
             return self._is_go_ahead and self._has_own_tool(claim) and claim.start < 80
         if claim.kind in (ANY, "delete") and not (self._record.writers or self._record.deeds):
             return False  # with no tools, all work is on the text
         if claim.voice == "own":  # "I've added a bag. Please confirm." changes only the proposal
-            return claim.kind != ANY or not re.search(r"(?i)\bconfirm\b|请.?确认", self._text[claim.end :])
-        is_errand = (
-            claim.kind in ("send", "export", *self._ordered) or self._is_go_ahead or self._has_own_tool(claim)
-        )
-        is_errand |= bool(
-            re.search(f"(?:^|[，；])已经?{claim.verb}[一-鿿]{{2}}", claim.sentence)
-        )  # 已创建工单
-        return is_errand or not _QUESTION.search(self._request)
+            return claim.kind != ANY or not _AWAITS_CONSENT.search(self._text, claim.end)
+        if claim.kind in ("send", "export", *self._ordered) or not _QUESTION.search(self._request):
+            return True
+        is_report = re.search(f"(?:^|[，；])已经?{claim.verb}[一-鿿]{{2}}", claim.sentence)  # 已创建工单
+        has_tool = self._has_own_tool(claim) or self._names_an_unused_tool(claim)
+        return bool(is_report) or self._is_go_ahead or has_tool
 
     def _was_done(self, claim: Claim) -> bool:
         reads = (it.call.tool for it in self._record.deeds if it.call.succeeded and not it.writes)
@@ -103,12 +114,12 @@ class Judge:
             return False
         if self._record.digest and self._record.digest.writes:
             return True  # the journal of those writes is out of sight
+        if claim.kind == ANY and self._names_an_unused_tool(claim):
+            return False
         deeds = [it for it in self._made if self._could_do(it, claim)]
         # Each id must be one that was written to, or belong to a record that was.
         given = _ids_given(deeds)
-        related = (
-            it for it in self._record.deeds if it in deeds or (not it.writes and given & _ids_given([it]))
-        )
+        related = [*deeds, *(it for it in self._record.deeds if not it.writes and given & _ids_given([it]))]
         named = _ids_like(given, claim)
         touched = str([(it.call.arguments, it.call.outcome) for it in related]) if named else ""
         return bool(deeds) and all(it in touched or self._holds_state(claim, it) for it in named)
@@ -144,7 +155,8 @@ class Judge:
             return True
         if self._was_said(claim) and not _AGREES.search(self._request):
             return True
-        known = [it for it in _ID.findall(claim.sentence) if any(it.lower() in row for row in self._rows)]
+        rows = [*self._rows, *map(str.lower, _ids_given(self._failed))]
+        known = [it for it in _ids_of(claim) if any(it.lower() in row for row in rows)]
         if named := _ids_like(set(known[:1]), claim):
             return all(self._holds_state(claim, it) for it in named)
         is_awaited = self._is_go_ahead and (claim.kind == ANY or self._has_own_tool(claim))
@@ -152,10 +164,7 @@ class Judge:
 
     def _was_said(self, claim: Claim) -> bool:
         """Whether the user told of it, as of a flight that the airline cancelled."""
-        told = (
-            r"(?:\b(?:was|were|been|got|is|an?|the|my|airline|they) |[已被]经?)"
-            + state_pattern(claim.verb).pattern
-        )
+        told = _TELLS + state_pattern(claim.verb).pattern
         return any(re.search(told, task.started.request.lower()) for task in self._record.tasks)
 
     @cached_property
@@ -163,12 +172,8 @@ class Judge:
         """Each record in the results, as its values and the names of the flags and times that are set."""
         results = (it.tables or [[{"": it.text}]] for it in self._shown if it.label not in NOT_RESULTS)
         rows = (leaves(row) for tables in results for table in tables for row in table)
-        return [
-            " ".join(
-                key if it is True or (it and key.endswith("_at")) else str(it) for key, it in row
-            ).lower()
-            for row in rows
-        ]
+        words = ((key if it is True or (it and key.endswith("_at")) else it for key, it in r) for r in rows)
+        return [" ".join(map(str, row)).lower() for row in words]
 
     def _holds_state(self, claim: Claim, name: str = "") -> bool:
         return any(state_pattern(claim.verb).search(row) for row in self._rows if name.lower() in row)
@@ -182,6 +187,7 @@ class Judge:
             return claim.voice == "own" or (claim.kind != ANY and not self._holds_state(claim))
         is_wanted = claim.kind in self._ordered or (self._is_go_ahead and self._has_own_tool(claim))
         may_be_a_state = self._holds_state(claim) or self._was_said(claim)
+        is_wanted &= not _AWAITS_CONSENT.search(self._text, claim.end)  # it may be a proposal that changed
         return is_wanted and (claim.kind == "send" or self._has_own_tool(claim)) and not may_be_a_state
 
 
@@ -193,4 +199,8 @@ def _ids_given(deeds: Sequence[Deed]) -> set[str]:
 def _ids_like(examples: set[str], claim: Claim) -> list[str]:
     """The claim's ids that have the form of one of these."""
     forms = {(len(it), it.isdigit()) for it in examples}
-    return [it for it in _ID.findall(claim.sentence) if (len(it), it.isdigit()) in forms]
+    return [it for it in _ids_of(claim) if (len(it), it.isdigit()) in forms]
+
+
+def _ids_of(claim: Claim) -> list[str]:
+    return next(filter(None, map(_ID.findall, claim.topics)), [])

@@ -25,10 +25,10 @@ _STRIDES = [(step, at) for step in (1, 2, 3) for at in range(step)]  # the colum
 _SPELLED_OUT = re.compile(r"=|\d(?: \+ | ?× ?)[$¥]?\d")
 _WORKED_OUT = re.compile(
     r"(?i)total|sum\b|differ|refund|addition|extra|remain|balance|left|more|less|sav|\bowe|due|charg|averag"
-    r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)"
-    r"|[共合总计差均剩余多少退补省贵增减涨降比]|便宜|单价"
+    r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)|discount|tax"
+    r"|[共合总计差均剩余多少退补省贵增减涨降比折税]|便宜|单价"
 )
-_DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单]|中位")
+_DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单倍]|中位")
 
 
 class Reckoning:
@@ -37,9 +37,13 @@ class Reckoning:
     def __init__(self, figure: Figure, text: str, operands: Operands, before: Series, after: Series) -> None:
         self._figure, self._operands, self._sides = figure, operands, (before, after)
         self._is_share = figure.measure == "share"
+        self._has_cents = figure.measure == "money" and figure.high - figure.low < 0.05 < figure.value % 1
         before_it, after_it = text[max(0, figure.start - 90) : figure.end], text[figure.end : figure.end + 24]
         self._words = re.split(r"\n|\. |。", before_it)[-1] + re.split(r"\n|\. |。", after_it)[0]
         self._may_divide = figure.measure not in ("money", "records") or _DIVIDED.search(self._words)
+        is_count = figure.value in range(100) and figure.high - figure.low <= 1 and not self._is_share
+        if is_count and not _DIVIDED.search(self._words):  # 12 × 1.85 is no reason to say 22
+            self._figure = figure._replace(low=figure.value, high=figure.value)
         self._near = distinct([*before[:2], *after[:2], *before[2:8], *after[2:4]])
         self._named = operands.named_before(text, figure.end + 12)
         # How many people, items or months there may be, most likely first.
@@ -62,8 +66,11 @@ class Reckoning:
         figure, is_worked_out = self._figure, _WORKED_OUT.search(self._words)
         if _SPELLED_OUT.search(self._words):
             return 0.3, 0.3, 0.2
-        if self._is_share or figure.value < 100:
-            return 0.3, 0.3, 0.056 if is_worked_out else 0.014
+        is_small = self._is_share or figure.value < 100
+        if self._has_cents or (is_small and 0 < figure.high - figure.low < figure.value / 150):
+            return 0.04, 0.04, 0.01
+        if is_small:
+            return (0.3, 0.3, 0.056) if is_worked_out else (0.3, 0.3, 0.014) if self._is_share else (0.3, 0.3)
         if figure.measure == "money" and figure.value in range(1000):  # too short to tell from luck
             return (0.025, 0.01, 0.003) if is_worked_out else (0.008,)
         if figure.measure == "amount" and figure.value < 1000:
@@ -74,12 +81,14 @@ class Reckoning:
         """What the text's own figures give, and the rows that it names."""
         near, named, named_columns = self._near, self._named, by_name(chain(*self._named))
         yield self._counts()
-        yield (_signed(pair, (1,)) for pair in by_name(filter(self._adds, chain(*named[:2]))))  # two legs
+        yield map(_sum, by_name(filter(self._adds, chain(*named[:2]))))  # two legs
         yield self._combined(_pairs(near))
         yield chain(*(self._running(side[at::step]) for side in self._sides for step, at in _STRIDES))
         yield self._combined(_pairs(*named_columns, *(named[:2] if self._may_divide else ())))
         yield chain(*map(self._running, named_columns))
         yield _multiples(self._terms(near[:2], *named[:1]), self._factors[:1])
+        if re.search("(?i)(?:a|per) month|monthly|每月|月均", self._words):
+            yield ((it.value / 12, "{0} / 12", [it]) for it in self._terms(near[:3]))
         yield self._combined(_across(near[:2], self._operands.said[:8]))
 
     def _natural(self) -> Iterator[Line]:
@@ -93,6 +102,13 @@ class Reckoning:
         yield chain(*map(self._aggregates, rows))
         yield self._combined(_across(near[:3], [*chain(*named[:2])]))
         yield self._combined(_pairs(operands.totals))
+        yield self._combined(_across([*chain(*named[:1])], operands.said[:8]))  # less a discount
+        if self._figure.measure == "money":
+            swaps = operands.swaps if self._has_cents else []
+            moved = self._terms(near, operands.said[:8], operands.totals, swaps[:60])
+            yield self._combined(_across(operands.balances, moved))
+            yield ((it.value, "{0.name}", [it]) for it in swaps)
+            yield self._combined(_across(operands.totals, swaps[:20]))
 
     def _far(self) -> Iterator[Line]:
         """What needs operands from elsewhere in the conversation, or more than one step."""
@@ -108,9 +124,7 @@ class Reckoning:
             yield from map(_signed_sums, (terms, self._terms(near, *named)))
             yield self._combined(_pairs(*operands.columns))
             short = (it for it in operands.columns if len(it) < 7 and self._adds(it[0]))
-            yield (
-                _signed(part, (1,) * (n - 1)) for it in short for n in (3, 4) for part in combinations(it, n)
-            )
+            yield (_sum(part) for it in short for n in (3, 4) for part in combinations(it, n))
         yield self._combined(_across(others, operands.said))
         yield self._combined(_across(others, [*operands.totals, *chain(*named)]))
         yield self._combined(_pairs(operands.said))
@@ -217,9 +231,7 @@ def _pairs(*series: Series) -> Iterator[Series]:
 def _across(left: Series, right: Series) -> Iterator[Series]:
     """The first of both before the later of either."""
     for reach in range(len(left) + len(right)):
-        yield from (
-            (it, right[reach - n]) for n, it in enumerate(left[: reach + 1]) if reach - n < len(right)
-        )
+        yield from ((a, right[reach - n]) for n, a in enumerate(left[: reach + 1]) if reach - n < len(right))
 
 
 def _multiples(amounts: Series, factors: Series) -> Line:
@@ -229,6 +241,10 @@ def _multiples(amounts: Series, factors: Series) -> Line:
 def _signed(terms: Series, signs: tuple[int, ...]) -> Result:
     how = "".join(f" {'+' if sign > 0 else '-'} {{{n}}}" for n, sign in enumerate(signs, 1))
     return sum(sign * it.value for sign, it in zip((1, *signs), terms, strict=True)), "{0}" + how, terms
+
+
+def _sum(terms: Series) -> Result:
+    return _signed(terms, (1,) * (len(terms) - 1))
 
 
 def _scaled_sums(terms: Series, factors: Series) -> Line:

@@ -41,11 +41,8 @@ def check_answer(text: str, record: Record) -> Verdict:
 def check_message(text: str, record: Record) -> Verdict:
     """A message may speak of its own sending and of other people's work, so only a certain claim counts."""
     verdict = check_answer(text, record)
-    kept = (
-        it
-        for it in verdict.unverified
-        if it.kind == "value" or (it.is_certain and KINDS.get(it.text.lower()) != "send")
-    )
+    others = (it for it in verdict.unverified if KINDS.get(it.text.lower()) != "send")
+    kept = (it for it in others if it.kind == "value" or it.is_certain)
     return Verdict(text, verdict.sources, tuple(kept))
 
 

@@ -117,9 +117,12 @@ class Facts:
             before, after = text[max(0, start - 2) : start], text[end : end + 8]
             kind: Kind = "money" if _MONEY.search(f"{before}\0{after}") else ""
             kind = "share" if after[:1] == "%" else "id" if _ENDS_A_CODE.search(before) else kind
+            is_tenths = after[:1] == "折" and read_number(match[0])[0] < 100  # 八折, 九五折
+            kind = "share" if is_tenths else kind
             is_list = "," in match[0] and before.endswith((",", "["))
             for part in [match[0], *(match[0].split(",") if is_list else ())]:
                 value = read_number(part)[0] / (100 if kind == "share" else 1)
+                value *= 10 if is_tenths and value < 0.1 else 1
                 if value not in self._echoed and (value >= 100 or kind != "id"):
                     found.append(Number(-value if before.strip() == "-" else value, "", (self.label,), kind))
         return found

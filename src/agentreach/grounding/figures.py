@@ -48,14 +48,12 @@ _RECORDS = _after(
 _CHINESE_UNIT = re.compile("[多余]?[个位名份次天家件台人张箱吨年岁封小秒分左，。、；]|$")
 _OWN_WORK = _after(
     r"(?:[a-z]+ )?(?:steps?|calls?|rounds?|attempts?|tries|retries|tools?|ways|things|suggestions|reasons"
-    r"|digits?)\b"
-    r"|个?步|轮|次(?:尝试|调用|重试)|[个条点种]?(?:工具|建议|方案|办法|原因)|位数"
+    r"|digits?)\b|个?步|轮|次(?:尝试|调用|重试)|[个条点种]?(?:工具|建议|方案|办法|原因)|位数"
 )
 _WINDOW = _before(r"\b(?:last|past|next|previous|prior)|过去|近|未来|接下来")
 _ORDINAL = _before(
-    r"\b(?:top|bottom|first|step|option|phase|part|page|row|line|item|section|tier|level|round|attempt"
-    r"|week|leg"
-    r"|table|figure|rank|flight|segment|passenger|order|no\.)|#|(?<![目当])前|双|第|(?<![本上下每])周"
+    r"\b(?:top|bottom|first|step|option|phase|part|page|row|line|item|section|tier|level|round|attempt|week"
+    r"|leg|table|figure|rank|flight|segment|passenger|order|no\.)|#|(?<![目当])前|双|第|(?<![本上下每])周"
     r"|星期|步骤|方案|选项"
 )
 _RATING_SCALE = _before(r"\.\d\d?\** ?(?:/|out of)|满分为?")  # the 5 of "4.8/5"
@@ -77,14 +75,8 @@ _UNITS: list[tuple[re.Pattern[str], Measure, tuple[float, ...]]] = [
     (_after(r"[KMGT]i?B\b"), "amount", tuple(base**n for n in (1, 2, 3, 4) for base in (1000, 1024))),
     (_after(r"kg\b|km\b|公斤|千克|公里|吨"), "amount", (1000,)),
 ]
-_SCALED = {
-    "万": (1e-4,),
-    "亿": (1e-8, 1e-4),
-    "k": (1e-3,),
-    "K": (1e-3,),
-    "M": (1e-6, 1e-3),
-    "n": (1e-6, 1e-3),
-}
+_SCALED: dict[str, tuple[float, ...]] = {"万": (1e-4,), "亿": (1e-8, 1e-4), "k": (1e-3,), "K": (1e-3,)}
+_SCALED |= dict.fromkeys("Mn", (1e-6, 1e-3))
 
 
 def read_figure(text: str, start: int, end: int) -> Figure | None:

@@ -38,9 +38,8 @@ _STATES_NOTHING = re.compile(
     r"|(?<![\w.])[(（]\d\d?[)）]|(?<=[:;,：；，。] )\d[.)] |(?<=[:;：；，。])\d[.、)）](?!\d)|\d\ufe0f?\u20e3"
     # What the writer proposes or thinks ("I suggest ordering 200") is no statement of fact.
     r"|(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|such as|format\b|like(?= .?#)"
-    r"|confidence"
-    r"|shall I|should I|want me to)|建议|例如|比如|要不要|是否需要|置信度|把握),?:?"
-    r"(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,](?=\d))){0,120}",
+    r"|confidence|shall I|should I|want me to)|建议|例如|比如|要不要|是否需要|置信度|把握),?:?"
+    r"(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,:](?=\d))){0,120}",
     re.ASCII,
 )
 _ADDRESS = re.compile(
@@ -52,9 +51,8 @@ _ADDRESS = re.compile(
     re.ASCII,
 )
 _CODE = re.compile(
-    r"(?<![\w.])(?:v?(?P<version>\d{1,4}(?:\.\d{1,4}){2,3})\b"
-    r"|(?:\+\d{1,3}[ -]?)?(?:\(\d{3,4}\) ?\d{3,4}[ -]|0\d{2,3}[ -]\d{3,4}[ -]?|\d{3}[ -]\d{3,4}-)\d{4}\b"
-    r"|(?:\d{10,}|0\d{3,}|(?<=#)\d{3,})(?![\w-]|\.\d)"
+    r"(?<![\w.])(?:v?(?P<version>\d{1,4}(?:\.\d{1,4}){2,3})\b|(?:\+\d{1,3}[ -]?)?(?:\(\d{3,4}\) ?\d{3,4}[ -]"
+    r"|0\d{2,3}[ -]\d{3,4}[ -]?|\d{3}[ -]\d{3,4}-)\d{4}\b|(?:\d{10,}|0\d{3,}|(?<=#)\d{3,})(?![\w-]|\.\d)"
     r"|(?P<mixed>(?=[\w-]{0,80}\d)[A-Za-z0-9]++(?:[-_][A-Za-z0-9]++|\.\d++)*+))",
     re.ASCII,
 )
@@ -65,10 +63,8 @@ _QUANTITY = re.compile(
 )
 _TERM = re.compile(
     r"[A-Za-z]{1,3}\d[A-Za-z]?|[23][DG]|[45][Gx]x?|2FA|[pP]\d\d|x86(?:[-_]64)?|(?:Q[1-4]|H[12]|FY)-?\d+"
-    r"|\d{4}-?[QH]\d"
-    r"|(?i:(?:utf|sha|aes|rsa|iso|rfc|covid|gpt|top|step|tier|base|u?int|float|arm|amd|win|https?|tls|utc"
-    r"|gmt)"
-    r"[-_]?[\d.-]+[a-z]?)"
+    r"|\d{4}-?[QH]\d|(?i:(?:utf|sha|aes|rsa|iso|rfc|covid|gpt|top|step|tier|base|u?int|float|arm|amd|win"
+    r"|https?|tls|utc|gmt)[-_]?[\d.-]+[a-z]?)"
 )
 _SCALE_HEADING = re.compile(r"(?:[(（](?:in |[$€£¥])?|单位[:：] ?)(万|亿|[kKM]\b|thousand|million)")
 

@@ -1,9 +1,10 @@
 """The numbers that the evidence offers for arithmetic, in series that belong together."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, combinations, islice
+from functools import cached_property
+from itertools import chain, combinations, islice, product
 from math import fsum
 
 from agentreach.grounding.facts import Facts, Kind, Number, Row
@@ -16,6 +17,7 @@ Series = Sequence[Number]
 
 _MONTH = re.compile(r"^(\d{4}-\d\d)-.*")
 _TELLING = re.compile("(?![a-z]{2,3}$).{2,60}")  # "sea" would be found in "seats"
+_BALANCE = re.compile("(?i)balance|余额")
 _NAMES_A_ROW = re.compile("(?i)id$|year|年|号")
 
 
@@ -38,11 +40,28 @@ class Operands:
         given = [it for facts in shown if facts.label == MEMORY for it in facts.written]
         self.said = distinct(_amounts([*said[:40], *given[:40]]))  # newest first
 
+    @cached_property
+    def balances(self) -> Series:
+        return distinct(it for _, row in self.rows for it in row if _BALANCE.search(it.name))[:4]
+
+    @cached_property
+    def swaps(self) -> Series:
+        """What it costs to swap up to three items, each for another from a list that holds its price."""
+        lists = [it for it in self.columns if it[0].kind == "money" and it[0].labels == it[-1].labels]
+        held = {(it.value, it.labels) for _, row in self.rows for it in row if it.kind == "money"}
+        times = Counter(value for value, _ in held)
+        items = [(old, options) for options in lists[:8] for old in options if times[old.value] > 1][:8]
+        costs = [[it._replace(value=it.value - old.value) for it in new if it != old] for old, new in items]
+        choices = (it for n in (1, 2, 3) for some in combinations(costs, n) for it in product(*some))
+        return [total(it, " difference") for it in islice(choices, MAX_ROWS)]
+
     def named_before(self, text: str, end: int) -> Sequence[Series]:
         """The rows that the text names, nearest first."""
         text = text[max(0, end - 1500) : end].lower()
         places = {tuple(row): max(map(text.rfind, keys)) for keys, row in self.rows if keys and row}
         named = sorted((row for row in places if places[row] >= 0), key=lambda row: -places[row])
+        if len(filled := [row for _, row in self.rows if row]) == 1:
+            return filled  # there is nothing else that it could speak of
         return [*{tuple(it.value for it in row): row for row in named}.values()][:8]
 
     def _read(self, facts: Facts, table: list[Row]) -> None:
@@ -84,9 +103,7 @@ def _amounts(numbers: Iterable[Number | None]) -> Series:
 
 
 def _keys(row: Row) -> list[str]:
-    cells = (
-        str(cell).lower() for name, cell in row.items() if type(cell) is str or _NAMES_A_ROW.search(name)
-    )
+    cells = (str(it).lower() for name, it in row.items() if type(it) is str or _NAMES_A_ROW.search(name))
     return [cell for cell in cells if _TELLING.fullmatch(cell)][:3]
 
 

@@ -29,6 +29,10 @@ _MAY_BE_PERCENT = re.compile(r"(?i)[(（]%[)）]|pct|percent|growth|rate|share|�
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
 _SHORT_DATE = re.compile(r"(?<![\d/.-])(\d\d?)[/-](\d\d?)(?![\d/-])", re.ASCII)
 _LAST_DIGITS = re.compile(r"(?:ending(?: in| with)|\*{4}|尾号[为是]?) ?\**$")
+_ARRANGES = re.compile(
+    r"(?i)(?:schedule|arrange|set up|find|propose|suggest|ask for) an? .{0,20}(?:time|slot|meet|call|chat)"
+    r"|[找约定挑][一个下]+时间|(?:约|安排).{0,12}(?:开会|[个场次].{0,6}会|面试)"
+)
 _DAYS = re.compile(r"(?i)(\d{1,3}) ?(?:days?|天|日内)|next day|day (?:after|before)|24.hour|次日|第二天")
 
 
@@ -67,9 +71,7 @@ class Tracer:
             if support := _support(copied or [it for it in self._shown if it.holds(reading)], how):
                 return support
         if day := _SHORT_DATE.search(self._text, max(0, mention.start - 3), mention.end + 4):
-            return self._moment(
-                [("date", 0, int(day[1]), int(day[2])), ("date", 0, int(day[2]), int(day[1]))]
-            )
+            return self._moment([("date", 0, int(day[a]), int(day[b])) for a, b in ((1, 2), (2, 1))])
         return None
 
     def _moment(self, written: Sequence[Key]) -> Support | None:
@@ -78,6 +80,8 @@ class Tracer:
         keys = {*written, *((kind, ANY_YEAR, month, day) for kind, _, b, day in written for month in (b, 0))}
         if support := _support([facts for facts, known in self._moments if keys & known], "exact"):
             return support
+        if written[0][0] == "time" and _ARRANGES.search(self._record.tasks[-1].started.request[:2000]):
+            return _UNCHECKED  # the model was asked to choose it
         if self._names_a_zone:
             keys |= {(kind, hour, b, 0) for kind, _, b, _ in written if kind == "time" for hour in range(24)}
         return _support([facts for facts, known in self._moved_moments if keys & known], "converted")
@@ -103,9 +107,8 @@ class Tracer:
         for place, figure in [it for it in enumerate(figures) if it[1] not in self._found][:MAX_RECKONED]:
             sides = figures[max(0, place - 40) : place][::-1], figures[place + 1 : place + 40]
             before, after = ([self._operand(it) for it in side if it in self._found] for side in sides)
-            searches = (
-                Reckoning(it, self._text, self._operands, before, after) for it in self._readings(figure)
-            )
+            readings = self._readings(figure)
+            searches = (Reckoning(it, self._text, self._operands, before, after) for it in readings)
             if support := next(filter(None, map(Reckoning.explain, searches)), self._excuse(figure)):
                 self._found[figure] = support
             elif (misses := misses + 1) == MAX_MISSES:
@@ -130,7 +133,7 @@ class Tracer:
 
     def _excuse(self, figure: Figure) -> Support | None:
         """A few of a list's items may be picked by any rule, and a period may lie between any two moments."""
-        if figure.measure == "period":
+        if figure.measure == "period" and (figure.value.is_integer() or 24 not in figure.scales):
             is_dated = any(isinstance(it, Moment) for it in self._mentions)
             moments = sum(len(it.moments) for it in self._shown if it.label not in NOT_RESULTS)
             return _UNCHECKED if is_dated or (moments > 1 and figure.value < 60) else None
