@@ -1,10 +1,9 @@
-"""Translations, answers as HTML, forms from schemas, and the index under the audit."""
+"""The choice of language, answers as HTML, forms from schemas, and the index under the audit."""
 
 import asyncio
 import re
 from contextlib import suppress
 from html.parser import HTMLParser
-from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,10 +11,8 @@ from hypothesis import strategies as st
 from agentreach import ReachError, Tool
 from agentreach.audit import entries
 from agentreach.registry.links import Link
-from agentreach.server import console
 from agentreach.server.console.charts import diagram_of, groups_of
 from agentreach.server.console.fields import arguments_from, fields_of
-from agentreach.server.console.language import language_for
 from agentreach.server.console.markdown import render_answer
 from agentreach.server.console.templating import text
 from tests.support.tasks import until
@@ -31,19 +28,6 @@ SCHEMAS = st.sampled_from(
         *({"type": "array", "items": {"type": "string"}}, {"enum": [1, "1"]}, {"$ref": "#/$defs/x"}, True),
     ]
 )
-
-
-def test_chinese_has_every_text_and_word_and_no_other():
-    files = (file for file in Path(console.__file__).parent.rglob("*") if file.suffix in (".html", ".py"))
-    used = {
-        it[1] for file in files for it in re.findall(r"""\b_\((["'])(.+?)\1[,)]""", file.read_text("utf-8"))
-    }
-    english, chinese = language_for("fr, en;q=0.8, zh;q=0.5"), language_for("zh-CN,zh;q=0.9,en;q=0.8")
-    assert (set(chinese.texts), set(chinese.words)) == (used, set(english.words))
-    for source, translation in chinese.texts.items():
-        assert set(re.findall(r"{\w+}", source)) == set(re.findall(r"{\w+}", translation))
-    for sentence in chinese.messages:
-        assert chinese.retell(said := sentence.replace("{}", "{x}").rstrip("$")) != said
 
 
 async def test_a_choice_of_language_and_theme_is_kept(site, admin):

@@ -13,6 +13,7 @@ from agentreach.core.schemas import Schema
 from agentreach.core.user_code import UserCode
 from agentreach.grounding.check import check_answer, statements_in
 from agentreach.grounding.record import UNVERIFIED
+from agentreach.i18n import phrase
 
 # Checks a typed answer beyond its schema, as a Pydantic model's validators do. Raises ValueError.
 OutputCheck = Callable[[Any], object]
@@ -29,20 +30,20 @@ class AnswerJudge:
         reply, typed = state.turns[-1].reply, state.started.output
         assert reply is not None
         if reply.stop == "refusal":
-            return TaskEnded("failed", reply.text, "refused", "The model refused the request.")
+            return TaskEnded("failed", reply.text, "refused", phrase("answer.refused"))
         if reply.stop == "length":
-            message = "The answer was cut off at the model's output limit."
+            message = phrase("answer.cut_off")
             failure = TaskEnded(
-                "failed", reply.text, "answer_cut_off", f"{message} Raise `max_output_tokens`."
+                "failed", reply.text, "answer_cut_off", phrase("answer.raise_limit", problem=message)
             )
             return self._return_once(failure.code, f"{message} Give a shorter one.") or failure
         if not reply.text.strip():
-            failure = TaskEnded("failed", None, "empty_answer", "The model gave an empty answer twice.")
+            failure = TaskEnded("failed", None, "empty_answer", phrase("answer.empty"))
             return self._return_once(failure.code, "Your reply was empty. Answer the request.") or failure
         try:
             value = reply.text if typed is None else _typed(reply.text, typed, output_check)
         except ValueError as error:
-            message = f"The answer does not fit its schema: {codec.clip(str(error), 1000)}"
+            message = phrase("answer.off_schema", error=codec.clip(str(error), 1000))
             failure = TaskEnded("failed", reply.text, "invalid_output", message)
             return self._return_once(failure.code, f"{message}\nGive the JSON again, alone.") or failure
         return await self._grounded(reply.text if typed is None else statements_in(value, typed), value)
@@ -60,7 +61,7 @@ class AnswerJudge:
         )
         if verdict.claims_unmade_change:
             ended.status, ended.code = "failed", "ungrounded"
-            ended.message = "The answer says that something was changed or sent, but no write succeeded."
+            ended.message = phrase("answer.claims_a_write")
         return ended
 
     def _return_once(self, code: str, feedback: str) -> AnswerReturned | None:

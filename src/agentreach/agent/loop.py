@@ -39,6 +39,7 @@ from agentreach.core.views import canceller, takeover
 from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
 from agentreach.grounding.verdict import Verdict
+from agentreach.i18n import phrase
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
 from agentreach.store.task_writer import Interrupted, TaskWriter
@@ -170,6 +171,6 @@ def closing_events(state: TaskState, ended: TaskEnded) -> list[Event]:
 
 def _cut_short(call: CallState) -> Outcome:
     if call.may_have_happened:
-        message = "The task ended before this write was confirmed. It may or may not have happened."
+        message = phrase("call.task_ended_in_doubt")
         return Outcome("unknown", "cancelled", message, source="runtime")
-    return refusal("cancelled", "The task ended before this call gave a result.")
+    return refusal("cancelled", phrase("call.task_ended"))

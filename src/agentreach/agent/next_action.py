@@ -8,6 +8,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
 from agentreach.core.views import plan_outcome
+from agentreach.i18n import phrase
 
 MAX_HOPS = 10
 
@@ -62,9 +63,7 @@ def next_action(state: TaskState) -> Action | None:
     if any(wait.call_id is None for wait in state.waits.values()):
         return Pause()
     if state.started.hops and not (state.started.hops % MAX_HOPS or state.settled or state.started.parent):
-        return AskForTakeover(
-            "trigger_loop", f"{state.started.hops} tasks in a row seem to have triggered each other."
-        )
+        return AskForTakeover("trigger_loop", phrase("limit.hops", count=state.started.hops))
     if unfinished := state.unfinished():
         return _with_calls(state, unfinished)
     if state.started.plan is not None:
@@ -85,7 +84,7 @@ def _with_calls(state: TaskState, unfinished: list[CallState]) -> Action:
         return Pause()
     most = state.started.limits.max_calls
     if state.spent.calls >= most and not any(call.running or call.in_doubt or call.child for call in ready):
-        return AskForTakeover("max_calls", f"The task has used its {most} calls, retries included.")
+        return AskForTakeover("max_calls", phrase("limit.calls", count=most))
     return RunCalls([call.id for call in ready])
 
 
@@ -102,15 +101,13 @@ def _spent_cap(state: TaskState) -> AskForTakeover | None:
     if state.turns and state.turns[-1].returned:
         return None  # putting an answer right is part of the round that gave it
     if spent.rounds >= limits.max_rounds:
-        return AskForTakeover("max_rounds", f"The task has used its {limits.max_rounds} rounds.")
+        return AskForTakeover("max_rounds", phrase("limit.rounds", count=limits.max_rounds))
     if limits.max_tokens is not None and spent.tokens >= limits.max_tokens:
         return AskForTakeover(
-            "max_tokens", f"The task has used {spent.tokens} tokens of its {limits.max_tokens}."
+            "max_tokens", phrase("limit.tokens", count=spent.tokens, limit=limits.max_tokens)
         )
     if spent.idle_rounds >= limits.max_idle_rounds:
-        return AskForTakeover(
-            "no_progress", f"The last {spent.idle_rounds} rounds only repeated earlier calls and results."
-        )
+        return AskForTakeover("no_progress", phrase("limit.idle", count=spent.idle_rounds))
     if spent.failed_rounds >= 2 * limits.max_idle_rounds:
-        return AskForTakeover("no_progress", f"The last {spent.failed_rounds} rounds brought only failures.")
+        return AskForTakeover("no_progress", phrase("limit.failures", count=spent.failed_rounds))
     return None

@@ -7,6 +7,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import takeover
 from agentreach.core.waits import MODEL_UNAVAILABLE, Wait, open_wait
+from agentreach.i18n import phrase
 from agentreach.models.base import ModelError
 
 FIRST_PAUSE_SECONDS = 2.0
@@ -19,10 +20,10 @@ def after_failure(tree: TaskTree, error: ModelError, message: str, now: float) -
     if error.code == "unavailable":
         if max(state.outage.seconds, error.retry_after_seconds) < error.outage_seconds:
             return WaitOpened(_timer(state, error, message, now))
-        return WaitOpened(takeover(state, now, code, f"The model is unavailable. {message}"))
+        return WaitOpened(takeover(state, now, code, phrase("model.unavailable", error=message)))
     # Failing would leave the work half done, and sending it again would repeat its writes.
     if error.is_fixable and _has_written(tree):
-        reason = f"The task is half done, and the model refuses it. Mend the cause, then continue. {message}"
+        reason = phrase("model.refuses_half_done", error=message)
         return WaitOpened(takeover(state, now, code, reason))
     return TaskEnded("failed", code=code, message=message)
 
@@ -36,7 +37,7 @@ def _timer(state: TaskState, error: ModelError, message: str, now: float) -> Wai
         state.id,
         kind="timer",
         rule=MODEL_UNAVAILABLE,
-        reason=f"The model will be asked again in {pause:.0f} s. {message}",
+        reason=phrase("model.asked_again", seconds=pause, error=message),
         requested_by=state.started.principal.id,
         opened_at=now,
         deadline=now + pause,

@@ -7,6 +7,7 @@ from agentreach.api.app import App, Who
 from agentreach.audit import verification
 from agentreach.audit.entries import AuditEntry, AuditFilter, audit_entries
 from agentreach.core.principal import AUDITOR, OPERATOR
+from agentreach.i18n import phrase
 from agentreach.policy import access
 
 
@@ -21,5 +22,5 @@ async def entries(
 
 async def verify(app: App, *, principal: Who = OPERATOR) -> verification.Verification:
     """Check every task's hash chain."""
-    access.require_role(app.principal(principal), AUDITOR, "verify the audit log")
+    access.require_role(app.principal(principal), AUDITOR, phrase("purpose.verify_audit"))
     return await app.runtime.store.db.scan(verification.verify)

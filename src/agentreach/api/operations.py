@@ -8,6 +8,7 @@ from agentreach.api import tasks
 from agentreach.api.app import App
 from agentreach.core.principal import AUDITOR, Principal
 from agentreach.core.views import Task
+from agentreach.i18n import phrase
 from agentreach.notify.settings import WebhookSettings
 from agentreach.policy.access import require_role
 from agentreach.store.database import StoreError, StoreReplaced
@@ -88,7 +89,7 @@ def start_metrics(app: App) -> Callable[[Principal], Awaitable[tuple[bytes, str]
     metrics = Metrics(app.runtime)
 
     async def read(principal: Principal) -> tuple[bytes, str]:
-        require_role(principal, AUDITOR, "read the metrics")  # they tell of everyone's tasks
+        require_role(principal, AUDITOR, phrase("purpose.read_metrics"))  # they tell of everyone's tasks
         return await metrics.render(), CONTENT_TYPE
 
     return read

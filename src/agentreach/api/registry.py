@@ -13,6 +13,7 @@ from agentreach.core import codec
 from agentreach.core.errors import ConfigError, NotFound, ReachError, did_you_mean
 from agentreach.core.inputs import to_storable_json
 from agentreach.core.principal import ADMIN, AUDITOR, OPERATOR, Principal
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.registry import changes, history, links, stats, views
 from agentreach.registry.changes import Proposal
@@ -53,7 +54,7 @@ class ToolManager:
 
     async def register(self, definition: Mapping[str, Any], *, by: Principal = OPERATOR) -> ToolView:
         """An HTTP tool. A further version of it takes no traffic until it is released or promoted."""
-        access.require_role(by, ADMIN, "change tools")
+        access.require_role(by, ADMIN, phrase("purpose.change_tools"))
         given = to_storable_json(definition, self._app.scrubber)
         if not isinstance(given, dict) or len(codec.encode(given)) > MAX_DEFINITION_BYTES:
             raise ConfigError("A tool's definition is an object of up to 256 KB, with a name and a url.")
@@ -109,7 +110,7 @@ class ToolManager:
         named = [tools] if isinstance(tools, str) else tools
         names = list(dict.fromkeys(self._usable_name(name, by) for name in named))
         if not names:
-            raise ReachError("Name the tool that the request should have found.")
+            raise ReachError(phrase("routing.name_the_tool"))
 
         def commit(tx: Transaction) -> None:
             now = self._store.clock()
@@ -192,12 +193,12 @@ class ToolManager:
         return Scores(router.method, current, reworded, _only(current, reworded), _only(reworded, current))
 
     async def _look(self, principal: Principal) -> None:
-        access.require_role(principal, AUDITOR, "see the registry")
+        access.require_role(principal, AUDITOR, phrase("purpose.see_registry"))
         await self._registry.refresh()
 
     def _description(self, text: str) -> str:
         if not 0 < len(text.strip()) <= MAX_DESCRIPTION_CHARACTERS:
-            raise ReachError(f"A description has 1 to {MAX_DESCRIPTION_CHARACTERS:,} characters.")
+            raise ReachError(phrase("registry.description_length", limit=MAX_DESCRIPTION_CHARACTERS))
         return str(to_storable_json(text.strip(), self._app.scrubber))
 
     def _usable_name(self, name: str, principal: Principal) -> str:
@@ -208,22 +209,22 @@ class ToolManager:
 
     async def _request_of(self, request: str | None, task_id: str | None, by: Principal) -> str:
         if bool(task_id) == bool(request and request.strip()):
-            raise ReachError("Give either the request's text or its task's id.")
+            raise ReachError(phrase("routing.text_or_task"))
         if task_id:
             state = await tasks.load_to_control(self._app, task_id, by, "correct")
             if state.started.plan is not None:
-                raise ReachError("That task named its tools itself, so nothing was routed.")
+                raise ReachError(phrase("routing.not_routed"))
             request = state.started.request
         else:
-            access.require_role(by, ADMIN, "correct a request that is not their own task's")
+            access.require_role(by, ADMIN, phrase("purpose.correct_routing"))
         if len(request or "") > MAX_REQUEST_CHARACTERS:
-            raise ReachError(f"The request is over {MAX_REQUEST_CHARACTERS:,} characters. Give its gist.")
+            raise ReachError(phrase("routing.too_long", limit=MAX_REQUEST_CHARACTERS))
         return str(to_storable_json(request, self._app.scrubber))
 
     async def _change(
         self, action: str, name: str, by: Principal, decide: Callable[[ToolVersions, float], Proposal]
     ) -> ToolView:
-        access.require_role(by, ADMIN, "change tools")
+        access.require_role(by, ADMIN, phrase("purpose.change_tools"))
         return await self._commit(action, by, lambda now: decide(self._registry.versions_of(name), now))
 
     async def _commit(self, action: str, by: Principal, propose: Callable[[float], Proposal]) -> ToolView:

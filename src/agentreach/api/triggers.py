@@ -6,6 +6,7 @@ from typing import Any
 from agentreach.api.app import App, Who
 from agentreach.core.inputs import to_storable_json
 from agentreach.core.principal import EMITTER, OPERATOR
+from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
 from agentreach.triggers.cloud_events import parse_batch, parse_event
 from agentreach.triggers.engine import Trigger
@@ -14,13 +15,13 @@ from agentreach.triggers.event_triggers import Emitted
 
 async def emit(app: App, event: Mapping[str, Any], *, principal: Who = OPERATOR) -> Emitted:
     """Hand a CloudEvent to the triggers. It is stored when this returns."""
-    require_role(app.principal(principal), EMITTER, "send events")
+    require_role(app.principal(principal), EMITTER, phrase("purpose.send_events"))
     return await app.runtime.triggers.event_triggers.emit(parse_event(to_storable_json(event, app.scrubber)))
 
 
 async def emit_all(app: App, events: Iterable[Any], *, principal: Who = OPERATOR) -> list[Emitted]:
     """As `emit`, in fewer commits."""
-    require_role(app.principal(principal), EMITTER, "send events")
+    require_role(app.principal(principal), EMITTER, phrase("purpose.send_events"))
     batch = parse_batch(to_storable_json(list(events), app.scrubber))
     return await app.runtime.triggers.event_triggers.emit_all(batch)
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from agentreach.core.errors import ToolError
 from agentreach.core.views import timestamp
+from agentreach.i18n import phrase
 from agentreach.registry.task_tools import Pending, TaskContext, always, task_tool
 
 MAX_SECONDS = 366 * 86400
@@ -23,7 +24,7 @@ async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0,
         raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
     if bool(until) == bool(seconds) or deadline > now + MAX_SECONDS:
         raise ToolError("Give either seconds or until, for at most a year.", code="param_error")
-    return Pending("timer", f"Waiting until {timestamp(deadline)}.", deadline)
+    return Pending("timer", phrase("wait.for_a_time", time=timestamp(deadline)), deadline)
 
 
 def _moment(text: str, zone: str | None) -> float:
@@ -39,7 +40,7 @@ async def wait_for_callback(seconds: float, context: TaskContext) -> Any:
     if job is None or job.callback != context.call_id:
         raise ToolError("This is called for you, after a tool that starts an outside job.")
     return Pending(
-        "callback", f"Waiting for {job.tool} to call back.", context.writer.store.clock() + seconds
+        "callback", phrase("wait.for_a_job", tool=job.tool), context.writer.store.clock() + seconds
     )
 
 

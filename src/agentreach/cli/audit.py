@@ -87,14 +87,12 @@ def _row(it: "AuditEntry") -> list[Any]:
 
 
 def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
-    import msgspec
-
     from agentreach.audit.entries import AuditEntry
-    from agentreach.core.codec import encode
+    from agentreach.core.codec import encode, to_builtins
     from agentreach.text.formats import csv_chunks, json_array
 
     if form == "csv":
-        return csv_chunks(AuditEntry.__struct_fields__, map(msgspec.to_builtins, entries))
+        return csv_chunks(AuditEntry.__struct_fields__, map(to_builtins, entries))
     lines = (encode(entry) + b"\n" for entry in entries)
     return lines if form == "jsonl" else json_array(lines)
 

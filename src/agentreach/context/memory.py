@@ -5,6 +5,7 @@ from msgspec import Struct
 from agentreach.core.codec import digest
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.masking import Scrubber
+from agentreach.i18n import phrase
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
@@ -26,7 +27,7 @@ class Memories:
 
     async def add(self, principal: str, text: str, *, outside_text: bool = False) -> Memory:
         if self._scrubber.finds_in(text):
-            raise ReachError("This holds a credential, so it is not remembered. Leave the credential out.")
+            raise ReachError(phrase("credential.not_remembered"))
         text = " ".join(text.split())
         if not text:
             raise ReachError("There is nothing to remember. Give some text.")

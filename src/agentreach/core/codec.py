@@ -48,6 +48,10 @@ def to_text(value: Any) -> str:
     return encode(value).decode()
 
 
+def to_builtins(value: Any) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_plain)
+
+
 def as_json(value: Any) -> Any:
     """A user's value as plain JSON."""
     return decode(check_nesting(encode(value)))
@@ -91,7 +95,7 @@ def with_infinity_as_text(value: Any) -> Any:
             return "Infinity" if part > 0 else "-Infinity"
         return part
 
-    return spelt(msgspec.to_builtins(value, enc_hook=_plain))
+    return spelt(to_builtins(value))
 
 
 def valid_text(text: str) -> str:

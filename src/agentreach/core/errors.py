@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 
+from agentreach.i18n import joined, phrase
+
 
 class ReachError(Exception):
     """A request that cannot be carried out as given."""
@@ -64,8 +66,9 @@ def did_you_mean(name: str, known: Iterable[str], listed: int = 10) -> str:
     """A sentence offering the names nearest to a mistyped one, or else the first few."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     if near := get_close_matches(name[:128].casefold(), by_folded, n=3, cutoff=0.6):
-        return "Did you mean " + " or ".join(f'"{by_folded[match]}"' for match in near) + "?"
+        names = joined((f'"{by_folded[match]}"' for match in near), phrase("hint.or"))
+        return phrase("hint.did_you_mean", names=names)
     if not by_folded:
-        return "There are none."
+        return phrase("hint.none")
     more = ", …" if len(by_folded) > listed else "."
-    return "Choose from: " + ", ".join(list(by_folded.values())[:listed]) + more
+    return phrase("hint.choose", names=", ".join(list(by_folded.values())[:listed]) + more)

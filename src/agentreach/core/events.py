@@ -3,11 +3,13 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentreach.core.messages import Reply
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.waits import Wait
+from agentreach.i18n import Phrase, Wording
 
 Status = Literal["running", "waiting", "success", "failed", "cancelled"]
 OPEN: tuple[Status, ...] = ("running", "waiting")
@@ -39,6 +41,23 @@ class Call(Struct, frozen=True, omit_defaults=True):
 
 class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
     at: float = 0  # set when the event is recorded
+    wording: Wording | None = None  # the keys and values of its message, by which that is translated
+
+    def _worded(self, message: str) -> str:
+        """A new entry takes the wording from its message. One that is read back returns it to the message."""
+        if isinstance(message, Phrase):
+            self.wording = message.wording
+            return message
+        return Phrase.of(message, self.wording) if self.wording else message
+
+
+class OutcomeEntry(Entry):
+    call_id: str
+    outcome: Outcome
+
+    def __post_init__(self) -> None:
+        if (message := self.outcome.message) and (worded := self._worded(message)) is not message:
+            self.outcome = replace(self.outcome, message=worded)
 
 
 class TaskStarted(Entry):
@@ -86,6 +105,9 @@ class TaskEnded(Entry):
     message: str = ""
     unverified: tuple[str, ...] = ()
     sources: tuple[dict[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        self.message = self._worded(self.message)
 
 
 class ToolsOffered(Entry):
@@ -198,11 +220,8 @@ class NoteKept(Entry):
     text: str
 
 
-class AttemptFailed(Entry):
+class AttemptFailed(OutcomeEntry):
     """An attempt ended without ending the call."""
-
-    call_id: str
-    outcome: Outcome
 
 
 class CallDiverted(Entry):
@@ -212,15 +231,20 @@ class CallDiverted(Entry):
     tool: str
     outcome: Outcome
 
+    def __post_init__(self) -> None:
+        self.outcome = replace(self.outcome, message=self._worded(self.outcome.message))
 
-class CallFinished(Entry):
-    call_id: str
-    outcome: Outcome
+
+class CallFinished(OutcomeEntry):
     stored: Stored | None = None
 
 
 class WaitOpened(Entry):
     wait: Wait
+
+    def __post_init__(self) -> None:
+        if (worded := self._worded(self.wait.reason)) is not self.wait.reason:
+            self.wait = replace(self.wait, reason=worded)
 
 
 class WaitSettled(Entry):

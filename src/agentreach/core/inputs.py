@@ -7,6 +7,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.masking import Scrubber
+from agentreach.i18n import phrase
 
 MAX_REQUEST_BYTES = 8 * 1024**2
 
@@ -20,9 +21,7 @@ def to_unaltered_json(value: Any, scrubber: Scrubber) -> Any:
     """For a value that will be acted on. If it holds a credential, it is refused rather than altered."""
     kept, is_redacted = scrub_input(value, scrubber)
     if is_redacted:
-        raise ReachError(
-            "This holds a credential, which cannot be stored, so nothing was done. Leave it out."
-        )
+        raise ReachError(phrase("credential.not_stored"))
     return kept
 
 
@@ -31,9 +30,9 @@ def scrub_input(value: Any, scrubber: Scrubber) -> tuple[Any, bool]:
     try:
         encoded = codec.encode(value)
         if len(encoded) > MAX_REQUEST_BYTES:
-            raise ReachError("The request is over 8 MB. Pass large data as a file or a handle.")
+            raise ReachError(phrase("request.too_large"))
         given = codec.decode(codec.check_nesting(encoded))
         kept = scrubber.json(given)
         return kept, kept is not given
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise ReachError(f"The request cannot be stored as JSON: {error}") from None
+        raise ReachError(phrase("request.not_json", error=error)) from None

@@ -288,4 +288,4 @@ def _without(text: str, spans: Iterable[Span]) -> str:
         if start >= place:
             kept.append(text[place:start])
         place = max(place, end)
-    return HIDDEN.join([*kept, text[place:]])
+    return HIDDEN.join([*kept, text[place:]]) if kept else text  # itself, so that a phrase stays one

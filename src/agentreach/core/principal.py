@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 
 Origin = Literal["user", "automatic"]
 
@@ -67,7 +68,7 @@ OPERATOR = Principal("operator", (ADMIN,), PROGRAM)
 
 
 def revoked_message(principal: Principal) -> str:
-    return f'The API key of "{principal.id}" is revoked or has expired, so nothing more runs in its name.'
+    return phrase("access.key_revoked", principal=principal.id)
 
 
 def identify(who: Principal | str, named: Mapping[str, Sequence[str]]) -> Principal:

@@ -41,7 +41,7 @@ class StoredJson(Generic[T]):
         try:
             encoded = codec.encode(value)
         except UnicodeEncodeError:
-            text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+            text = json.dumps(codec.to_builtins(value), ensure_ascii=False)
             return self.read(codec.valid_text(text))
         return self._mended(encoded) if self._if_sound(encoded) is None else value
 

@@ -17,6 +17,7 @@ from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.waits import DECISIONS, Wait, open_wait
+from agentreach.i18n import joined, phrase
 
 
 class ReceiptEntry(Struct, frozen=True):
@@ -115,8 +116,8 @@ def plan_outcome(state: TaskState) -> Outcome | None:
     outcome = deciding.last_failure if deciding.wait and deciding.wait.kind == "outcome" else deciding.outcome
     if outcome and not outcome.succeeded and deciding.part and deciding.part[1]:
         name, start, stop = deciding.part
-        note = f"This is about items {start + 1} to {stop} of {name}; the first {start} were done."
-        return msgspec.structs.replace(outcome, message=f"{note} {outcome.message}")
+        note = phrase("call.about_part", first=start + 1, last=stop, name=name, done=start)
+        return msgspec.structs.replace(outcome, message=joined([note, outcome.message]))
     return outcome
 
 
@@ -196,7 +197,7 @@ def brief(call: CallState, outcome: Outcome) -> str:
     if outcome.message or stored is None:
         return codec.clip(outcome.message, 300)
     if stored.kind == "table":
-        return "1 row" if stored.rows == 1 else f"{stored.rows} rows"
+        return phrase("count.rows", count=stored.rows)
     if stored.kind == "file":
         return f"{stored.name} ({stored.size_bytes} bytes)"
     if outcome.summary is not None or stored.size_bytes > 300:

@@ -4,12 +4,14 @@ import os
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from agentreach.i18n import phrase
+
 
 def checked_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
-        raise ValueError(f'"{str(name)[:60]}" is no time zone. Write one like "Asia/Shanghai".') from None
+        raise ValueError(phrase("zone.unknown", name=str(name)[:60])) from None
 
 
 def host_zone() -> str | None:

@@ -11,6 +11,7 @@ from typing import IO
 from agentreach.core.masking import Scrubber
 from agentreach.credentials.archives import DAMAGED, START_BYTES, Uncheckable, Unpack, unpacker_for
 from agentreach.extras import MissingExtra
+from agentreach.i18n import phrase
 
 MAX_UNPACKED_BYTES = 8 * 1024**3
 MAX_DEPTH = 6  # a workbook in a .tar.gz in a zip is 4 deep
@@ -114,7 +115,4 @@ def _is_text(decoder: codecs.IncrementalDecoder, chunk: bytes) -> bool:
 
 
 def _holds_secret() -> Withheld:
-    return Withheld(
-        "the file is withheld, because it holds a credential that cannot be taken out without damaging it. "
-        "Remove the credential from the file, or read its text instead."
-    )
+    return Withheld(phrase("credential.in_file"))

@@ -12,6 +12,7 @@ from agentreach.credentials.encryption import given_key
 from agentreach.credentials.oauth import UserSource
 from agentreach.credentials.sources import FileSource
 from agentreach.credentials.token_store import Keeper, StoredToken, Tokens, TokenStore
+from agentreach.i18n import phrase
 from agentreach.store.store import Store
 
 
@@ -40,7 +41,7 @@ class Vault:
             source, keeper = self._find(name)
             value = usable(await source.fetch(keeper, requester), "The value")
         except ToolError as error:
-            message = self.scrubber.text(f'The credential "{name}" is unavailable. {error}')
+            message = self.scrubber.text(phrase("credential.unavailable", name=name, error=error))
             raise ToolError(message, code="credential_unavailable", retryable=error.retryable) from None
         self.scrubber.learn(value, rotating=True)
         keeper.issued(requester.id, value)

@@ -10,6 +10,7 @@ from agentreach.core.waits import Wait
 from agentreach.execution.explain import Explanation, try_call
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stages.resolve import parse_arguments
+from agentreach.i18n import phrase
 from agentreach.results import references
 from agentreach.toolkit.table import Table
 
@@ -26,21 +27,17 @@ async def approve(
         return None
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
-            raise ReachError(
-                "Edited arguments are a JSON object with all of the call's arguments; an undo has none."
-            )
+            raise ReachError(phrase("approval.edit_shape"))
         call.arguments, call.part, settled.value = value, None, value
     else:
         whole = await _checked(pipeline, state, call.id)
         if whole.binding != wait.binding:
-            raise ReachError("What the arguments refer to has changed since this was asked. Deny it.")
+            raise ReachError(phrase("approval.referents_changed"))
         name, size = _batch_of(whole)
         if type(value) is not int or not 0 < value < size:
-            raise ReachError(f"approve_part takes how many of the {size} {name} to approve: 1 to {size - 1}.")
+            raise ReachError(phrase("approval.part_size", size=size, name=name, most=size - 1))
         if _is_counted_on(state, call):
-            raise ReachError(
-                "Splitting this batch would give a later step the wrong result. Approve it whole or edit it."
-            )
+            raise ReachError(phrase("approval.split_misleads"))
         start = call.part[1] if call.part else 0
         call.part = settled.part = (name, start, start + value)
         arguments = parse_arguments(call.arguments)
@@ -62,7 +59,7 @@ async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> Explan
     """The tool's hooks run as they would for the requester, and not with the approver's context variables."""
     trial = await pipeline.services.callers.start(state, try_call(pipeline, state, call_id))
     if trial.verdict.decision == "deny":
-        raise ReachError(f"That cannot be approved, and the wait is still open. {trial.verdict.reason}")
+        raise ReachError(phrase("approval.refused", reason=trial.verdict.reason))
     return trial
 
 
@@ -81,5 +78,5 @@ def _batch_of(trial: Explanation) -> tuple[str, int]:
         item for item in lists.items() if item[1] > 1 and (len(lists) == 1 or item[1] == trial.records)
     ]
     if len(batches) != 1:
-        raise ReachError("This call has no single list to split. Approve it with narrower arguments instead.")
+        raise ReachError(phrase("approval.no_list"))
     return batches[0]

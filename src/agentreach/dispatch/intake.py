@@ -27,6 +27,7 @@ from agentreach.dispatch.worker import Worker
 from agentreach.execution.callers import Callers
 from agentreach.execution.effects import switched
 from agentreach.execution.stages.delegate import as_agent
+from agentreach.i18n import phrase
 from agentreach.registry.registry import Registry, written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
@@ -88,7 +89,7 @@ class Intake:
 
     async def request(self, text: str, principal: Principal, options: TaskOptions) -> Accepted:
         if not isinstance(text, str) or not text.strip():
-            raise ReachError("The request is empty. Say what should be done.")
+            raise ReachError(phrase("request.empty"))
         await self.registry.refresh()
         started = self.started(text, principal, options)
         if (choice := options.get("tool_choice")) not in (None, "auto"):
@@ -148,16 +149,13 @@ class Intake:
             raise TypeError(f'There is no option "{name}". {did_you_mean(name, TaskOptions.__annotations__)}')
         for name in ("session", "trigger", "idempotency_key"):
             if len(str(to_unaltered_json(options.get(name) or "", self.scrubber))) > MAX_NAME_CHARACTERS:
-                raise ReachError(f"`{name}` is over {MAX_NAME_CHARACTERS} characters. Shorten it.")
+                raise ReachError(phrase("request.name_too_long", name=name, limit=MAX_NAME_CHARACTERS))
         if (origin := options.get("origin", "user")) not in ("user", "automatic"):
             raise ReachError('`origin` is "user" or "automatic".')
         if (webhook := options.get("webhook")) is not None:
             self.check_webhook(str(webhook))
             if scrub_input(str(webhook), self.scrubber)[1]:
-                raise ReachError(
-                    "`webhook` holds a credential, which cannot be stored. "
-                    "Leave it out, and have the receiver check the delivery's signature."
-                )
+                raise ReachError(phrase("credential.in_webhook"))
         request, is_redacted = scrub_input(request, self.scrubber)
         started = TaskStarted(
             request,
@@ -259,7 +257,7 @@ class Intake:
         try:
             return checked_zone(name) if (name := options.get("timezone")) else self.timezone
         except ValueError as error:
-            raise ReachError(f"`timezone`: {error}") from None
+            raise ReachError("`timezone`: " + str(error)) from None
 
     def _limits_for(self, options: TaskOptions, planned_calls: int) -> Limits:
         given: dict[str, Any] = {

@@ -9,6 +9,7 @@ from agentreach.agent.next_action import Action, AskModel, CheckAnswer, RunCalls
 from agentreach.core.events import DEFAULT_QUEUE, CallFinished, CallProgressed, Event
 from agentreach.core.outcome import refusal
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.store import queues as queue_table
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
@@ -43,10 +44,7 @@ def why_full(tx: Transaction, store: Store, app: str, queue: str) -> str | None:
     """None if a call for this queue can run here, or has room to wait."""
     if store.serves(queue) or queue_table.length(tx, app, queue, store.nodes.own) < store.queue_size:
         return None
-    return (
-        f'{store.queue_size} tasks already wait for a worker of "{queue}". '
-        f"Try again later, or start one with `reach worker --queue {queue}`."
-    )
+    return phrase("call.queue_full", count=store.queue_size, queue=queue)
 
 
 def _join(store: Store, call_id: str, queue: str, tx: Transaction, state: TaskState) -> Sequence[Event]:
@@ -55,4 +53,4 @@ def _join(store: Store, call_id: str, queue: str, tx: Transaction, state: TaskSt
     if not (call.approval or call.attempts) and (reason := why_full(tx, store, state.started.app, queue)):
         return [CallFinished(call_id, refusal("queue_full", reason, retryable=True))]
     queue_table.join(tx, state.id, queue)
-    return [CallProgressed(call_id, f'Waiting for a worker of "{queue}".', queue)]
+    return [CallProgressed(call_id, phrase("call.awaits_worker", queue=queue), queue)]

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from agentreach.core.errors import KeyReused, NotFound
 from agentreach.core.events import OPEN, TaskStarted
+from agentreach.i18n import phrase
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
 
@@ -29,9 +30,7 @@ def first_with_key(tx: Transaction, key: str, started: TaskStarted) -> str | Non
     task_id = listing.task_with_key(tx, key)
     with suppress(NotFound):  # pruned, and still not to be run again
         if task_id and _asked(journal.first_event(tx, task_id)) != _asked(started):
-            raise KeyReused(
-                f"This idempotency key was used for a different request (task {task_id}). Use a new one."
-            )
+            raise KeyReused(phrase("request.key_reused", task=task_id))
     return task_id
 
 

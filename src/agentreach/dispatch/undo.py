@@ -14,6 +14,7 @@ from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.execution.invocation import Services
+from agentreach.i18n import phrase
 from agentreach.store import journal, listing, undos
 from agentreach.store.database import Transaction
 from agentreach.store.undos import Undoing
@@ -37,7 +38,7 @@ async def start_undo(
     services: Services, intake: Intake, state: TaskState, principal: Principal, dry_run: bool
 ) -> tuple[str | None, list[LeftAsIs]]:
     if state.is_open:
-        raise Conflict(f"Task {state.id} is still {state.status}. Let it end, or cancel it, then undo it.")
+        raise Conflict(phrase("undo.still_open", task=state.id, status=state.status))
     key = f"undo {state.root}"
     while True:  # until nobody else has begun an undo in the tree between our look and our start
         latest, earlier = await services.store.db.read(partial(_undos, root=state.root, key=key))
@@ -86,17 +87,17 @@ def _plan(
 def _obstacle(services: Services, state: TaskState, call: CallState, undo: Undoing | None) -> str | None:
     tool = services.registry.get(call.tool, state)
     if undo and undo.call.succeeded:
-        return "It is already undone."
+        return phrase("undo.already")
     if undo and undo.call.in_doubt:
-        return "An earlier undo of it has an unknown outcome."
+        return phrase("undo.earlier_in_doubt")
     if undo:
-        return f"Task {undo.task.id} is undoing it."
+        return phrase("undo.under_way", task=undo.task.id)
     if call.in_doubt:
-        return "Nobody knows whether it happened."
+        return phrase("undo.in_doubt")
     if call.call.undoes:
-        return "It is itself an undo."
+        return phrase("undo.is_an_undo")
     if tool is None:
-        return "Its tool is gone."
+        return phrase("undo.tool_gone")
     if call.contract and call.contract != tool.contract_hash:
-        return "Its tool has changed since."
-    return None if tool.undo else "Its tool has no undo hook."
+        return phrase("undo.tool_changed")
+    return None if tool.undo else phrase("undo.no_hook")

@@ -25,6 +25,7 @@ from agentreach.execution.attempt_results import bodies, finished, given_value
 from agentreach.execution.invocation import AttemptResult
 from agentreach.execution.late_results import life_of_attempt
 from agentreach.execution.pipeline import Pipeline
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.policy.rights import shown_by
 from agentreach.store import listing
@@ -43,10 +44,12 @@ class Settler:
         """`value` is already plain JSON."""
         state, wait = await self.find(wait_id, by)
         if not DECISIONS[wait.kind]:
-            raise ReachError(f"A {wait.kind} wait ends by itself. To end it sooner, cancel the task.")
+            raise ReachError(phrase("settle.ends_by_itself", kind=wait.kind))
         if decision not in DECISIONS[wait.kind]:
             choices = " or ".join(DECISIONS[wait.kind])
-            raise ReachError(f'"{decision[:40]}" does not settle this {wait.kind}. Use {choices}.')
+            raise ReachError(
+                phrase("settle.wrong_decision", decision=decision[:40], kind=wait.kind, choices=choices)
+            )
         access.check_settles(by, wait, decision)
         settled = WaitSettled(wait.id, decision, by.id, by_approver=by.holds(APPROVER))
         call = state.calls[wait.call_id] if wait.call_id else None
@@ -105,36 +108,34 @@ class Settler:
     async def _check_attempt_ended(self, task_id: str, call_id: str) -> None:
         """Where nobody can tell whether its node is still there, the person's word counts."""
         if await life_of_attempt(self._store, task_id, call_id) in LIVING:
-            raise Conflict(
-                "That attempt still runs, and its result will settle this. Wait, or end its process."
-            )
+            raise Conflict(phrase("settle.still_runs"))
 
     def _check_open(self, state: TaskState, wait: Wait) -> None:
         if wait.id not in state.waits:
             raise _already_settled(state, wait.id)
         if wait.kind != "outcome" and wait.deadline and wait.deadline <= self._store.clock():
-            raise AlreadySettled(
-                f"This {wait.kind} expired at {timestamp(wait.deadline)}. Make the request again."
-            )
+            raise AlreadySettled(phrase("settle.expired_at", kind=wait.kind, time=timestamp(wait.deadline)))
 
     async def _ending(
         self, state: TaskState, call: CallState, settled: WaitSettled, value: Any
     ) -> AttemptResult | None:
         """How the decision ends the call, if it does."""
         if settled.decision == "deny":
-            reason = f": {codec.clip(str(value), 2000)}" if value else "."
-            return AttemptResult(denial("denied", f"{settled.by} denied this call{reason}", "person"))
+            message = phrase("settle.denied", who=settled.by)
+            if value:
+                message = phrase("settle.denied_because", who=settled.by, reason=codec.clip(str(value), 2000))
+            return AttemptResult(denial("denied", message, "person"))
         if settled.decision == "not_done":
             return AttemptResult(
-                Outcome("error", "not_done", f"{settled.by} checked: it did not happen.", True, "person")
+                Outcome("error", "not_done", phrase("settle.not_done", who=settled.by), True, "person")
             )
         if settled.decision == "answer" and value is None:
-            raise ReachError("An answer needs a value.")
+            raise ReachError(phrase("settle.needs_value"))
         if settled.decision not in ("done", "answer"):
             return None
         outcome = Outcome("success", source="person")
         if settled.decision == "done":
-            outcome = replace(outcome, message=f"{settled.by} checked: it happened.")
+            outcome = replace(outcome, message=phrase("settle.done", who=settled.by))
         if value is None:
             return AttemptResult(outcome)
         return await given_value(self._store, self._scrubber, state.id, call.id, outcome, value)
@@ -167,13 +168,11 @@ def _at_deadline(wait: Wait, now: float, zone: str | None) -> Outcome:
     when = timestamp(wait.deadline or now)
     if wait.kind == "timer":
         local = local_time(now, zone).isoformat(timespec="seconds")
-        return Outcome("success", message=f"The wait is over. It is now {local}.", source="runtime")
+        return Outcome("success", message=phrase("settle.timer_over", time=local), source="runtime")
     if wait.kind == "callback":
-        message = f"The job had not called back by {when}. It may still be running."
+        message = phrase("settle.no_callback", time=when)
         return Outcome("timeout", "no_callback", message, source="runtime")
-    return denial(
-        "approval_expired", f"Nobody approved this call by {when}, so it did not run. Tell the user."
-    )
+    return denial("approval_expired", phrase("settle.nobody_approved", time=when))
 
 
 def _already_settled(state: TaskState, wait_id: str) -> ReachError:
@@ -181,7 +180,7 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
     if settled is None:
         return access.no_such_wait(wait_id)
     if settled.decision == "checked_again":
-        return AlreadySettled("This write has been checked again. Its task shows what was found.")
+        return AlreadySettled(phrase("settle.checked_again"))
     if settled.decision == "expired":
-        return AlreadySettled("This wait has expired. Make the request again.")
-    return AlreadySettled(f'This wait is already settled: "{settled.decision}", by {settled.by}.')
+        return AlreadySettled(phrase("settle.expired"))
+    return AlreadySettled(phrase("settle.already", decision=settled.decision, who=settled.by))

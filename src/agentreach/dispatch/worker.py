@@ -22,6 +22,7 @@ from agentreach.dispatch.background import BackgroundJob, BackgroundJobs
 from agentreach.dispatch.dispatcher import Dispatcher
 from agentreach.dispatch.task_tree import TreeRunner
 from agentreach.dispatch.waits import Settler
+from agentreach.i18n import phrase
 from agentreach.store import listing
 from agentreach.store.database import StoreError, StoreReplaced, Transaction
 from agentreach.store.pubsub import DEADLINES
@@ -172,7 +173,7 @@ class Worker(ABC):
 
     def _check_room(self, queued: int) -> None:
         if queued >= (size := self._store.queue_size):
-            raise Busy(f"{size} tasks are already queued. Try again shortly, or add a worker.")
+            raise Busy(phrase("request.queue_full", count=size))
 
     def _free_tasks(self, tx: Transaction) -> list[str]:
         return [

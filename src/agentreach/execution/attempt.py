@@ -26,6 +26,7 @@ from agentreach.execution.attempt_results import capture_for, from_captured, sum
 from agentreach.execution.invocation import AttemptResult, Invocation, StageResult
 from agentreach.execution.late_results import follow_straggler
 from agentreach.execution.reconciliation import machine_of
+from agentreach.i18n import phrase
 from agentreach.policy.policy import barred
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import Pending, TaskTool
@@ -245,7 +246,7 @@ class Attempt:
     def _failed(self, error: BaseException) -> AttemptResult:
         invocation = self._invocation
         if self._has_returned and invocation.tool.writes and isinstance(error, ResultError):
-            message = f"The write was made, but its result is lost: {invocation.explain(error)}"
+            message = phrase("call.result_lost", error=invocation.explain(error))
             return AttemptResult(Outcome("success", "result_lost", message))
         return failures.from_exception(invocation, error)
 

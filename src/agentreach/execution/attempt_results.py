@@ -11,6 +11,7 @@ from agentreach.core.events import CallFinished
 from agentreach.core.masking import HIDDEN, Scrubber
 from agentreach.core.outcome import Outcome
 from agentreach.execution.invocation import AttemptResult, Invocation
+from agentreach.i18n import joined, phrase
 from agentreach.results import summaries
 from agentreach.results.capture import Capture, Captured
 from agentreach.results.reading import StoredResult
@@ -19,7 +20,7 @@ from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
 _ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
-_SCRUBBED = f"A credential in this result was replaced by {HIDDEN}."
+_SCRUBBED = phrase("credential.in_result", hidden=HIDDEN)
 
 
 def capture_for(invocation: Invocation) -> Capture:
@@ -41,7 +42,7 @@ async def given_value(
 
 
 def _with_result(outcome: Outcome, captured: Captured) -> Outcome:
-    message = f"{outcome.message} {_SCRUBBED}".strip() if captured.stored.is_scrubbed else outcome.message
+    message = joined([outcome.message, _SCRUBBED]) if captured.stored.is_scrubbed else outcome.message
     return replace(outcome, message=message, data=captured.data, summary=captured.summary)
 
 
@@ -49,10 +50,10 @@ def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:
     outcome = _with_result(Outcome("success"), captured)
     if not captured.mismatch:
         return AttemptResult(outcome, captured)
-    message = f"The result of {invocation.tool.name} does not match its schema: {captured.mismatch}"
+    message = phrase("call.result_mismatch", tool=invocation.tool.name, mismatch=captured.mismatch)
     if invocation.tool.writes:  # it returned, so it happened; an error would invite a second one
         return AttemptResult(
-            replace(outcome, code="invalid_result", message=f"{message} {outcome.message}".strip()), captured
+            replace(outcome, code="invalid_result", message=joined([message, outcome.message])), captured
         )
     return AttemptResult(Outcome("error", "invalid_result", message))
 
@@ -71,7 +72,9 @@ async def summarised(invocation: Invocation, ending: AttemptResult) -> AttemptRe
         summary: Any = await invocation.hook(hook, {"result": result.as_argument()})
         summary = invocation.services.scrubber.json(codec.as_json(summary))
     except Exception as error:
-        message = f"`summarise` failed: {invocation.explain(error)} {ending.outcome.message}".strip()
+        message = joined(
+            [phrase("call.summarise_failed", error=invocation.explain(error)), ending.outcome.message]
+        )
         return AttemptResult(replace(ending.outcome, message=message), captured)
     if not summaries.fits(summary, summaries.TABLE_BYTES if stored.kind == "table" else summaries.MAX_BYTES):
         summary = summaries.of_json(summary, 500 if stored.kind == "table" else 4000)

@@ -7,6 +7,7 @@ from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.core.outcome import Outcome
 from agentreach.execution.invocation import AttemptResult, Invocation
+from agentreach.i18n import phrase
 from agentreach.results.spool import ResultError
 
 log = logging.getLogger("agentreach")
@@ -32,7 +33,7 @@ def from_exception(invocation: Invocation, error: BaseException) -> AttemptResul
         log.info("%s raised in task %s:\n%s", tool.name, invocation.state.id, trace)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(error, ResultError):
-        code, said = "invalid_result", f"The result of {tool.name} is not usable: {said}"
+        code, said = "invalid_result", phrase("call.result_unusable", tool=tool.name, error=said)
     else:
         code = "timeout" if kinds & _TIMEOUTS else "connection_error" if kinds & _TRANSIENT else "exception"
         if "UnknownOutcome" not in kinds and said != type(error).__name__:
@@ -52,12 +53,12 @@ def code_of(invocation: Invocation, error: ToolError) -> str:
 
 def timed_out(invocation: Invocation) -> AttemptResult:
     tool = invocation.tool
-    message = f"{tool.name} did not answer within {tool.timeout_seconds:g} s."
+    message = phrase("call.timed_out", tool=tool.name, seconds=tool.timeout_seconds)
     return AttemptResult(
         Outcome("unknown" if tool.writes else "timeout", "timeout", message, tool.repeatable)
     )
 
 
 def interrupted(writes: bool) -> Outcome:
-    message = "The call was interrupted before it answered."
+    message = phrase("call.interrupted")
     return Outcome("unknown" if writes else "error", "interrupted", message, True, "runtime")

@@ -17,6 +17,7 @@ from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
 from agentreach.execution.callers import Callers
 from agentreach.grounding.verdict import Verdict
+from agentreach.i18n import Phrase
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
 from agentreach.policy.proposal import ProposedCall
@@ -126,7 +127,8 @@ class Invocation:
     def explain(self, error: BaseException) -> str:
         """An exception's text, fit to be stored."""
         try:
-            text = call_contained(error.__str__).encode(errors="replace").decode()
+            said = call_contained(error.__str__)
+            text = said if isinstance(said, Phrase) else said.encode(errors="replace").decode()
         except Exception:  # its own `__str__` is broken
             text = ""
         return codec.clip(self.services.scrubber.text(text), 1500) or type(error).__name__

@@ -16,6 +16,7 @@ from agentreach.core.state import TaskState
 from agentreach.execution.attempt_results import bodies, finished
 from agentreach.execution.invocation import AttemptResult, Invocation
 from agentreach.execution.threads import start_thread, waits_for_thread
+from agentreach.i18n import phrase
 from agentreach.store import leases
 from agentreach.store.database import StoreError, Transaction
 from agentreach.store.nodes import LIVING, Life
@@ -97,7 +98,7 @@ def _late(state: TaskState, late: CallFinished, attempts: int) -> Sequence[Event
     call = state.calls.get(late.call_id)
     if call and call.outcome and call.outcome.code == "not_done" and late.outcome.succeeded:
         log.error("Call %s of task %s was settled as not done, but it did happen.", call.id, state.id)
-        return [CallProgressed(call.id, "A late result shows that this write did happen.")]
+        return [CallProgressed(call.id, phrase("call.late_result"))]
     if call is None or not call.may_have_happened:  # a person or `reconcile` was first
         return ()
     if call.attempts != attempts and not late.outcome.succeeded:  # it says nothing about the others

@@ -7,6 +7,7 @@ from agentreach.core.views import readable
 from agentreach.execution.invocation import Invocation
 from agentreach.grounding.check import message_in
 from agentreach.grounding.record import UNVERIFIED
+from agentreach.i18n import joined, phrase
 from agentreach.policy.proposal import Verdict
 from agentreach.registry.task_tools import TaskTool
 
@@ -25,11 +26,13 @@ async def with_message_checked(invocation: Invocation, verdict: Verdict) -> Verd
     if checked is None or not checked.unverified:
         return verdict
     if not _was_returned(invocation.state, call):
-        advice = "Send it again when that is mended. If it is right as it is, a person will be asked."
-        raise ToolError(f"Not sent. {checked.feedback()} {advice}", code=UNVERIFIED)
-    reason = f"No result supports this in the message: {checked.quoted('value', 'action')}."
+        advice = phrase("message.send_again")
+        raise ToolError(
+            phrase("message.not_sent", feedback=checked.feedback(), advice=advice), code=UNVERIFIED
+        )
+    reason = phrase("message.unsupported", quoted=checked.quoted("value", "action"))
     if verdict.decision != "run":
-        return Verdict(verdict.decision, verdict.rule, f"{reason} {verdict.reason}")
+        return Verdict(verdict.decision, verdict.rule, joined([reason, verdict.reason]))
     return Verdict("approve" if invocation.state.overseer == "approver" else "confirm", UNVERIFIED, reason)
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agentreach.core.calls import CallState
 from agentreach.core.outcome import Outcome
+from agentreach.i18n import phrase
 from agentreach.toolkit.tools import Tool
 
 FIRST_BACKOFF_SECONDS = 0.2
@@ -84,7 +85,7 @@ def after_attempt(
     if outcome.status == "unknown":
         return LeaveOpen(replace(outcome, retryable=False))
     if call.in_doubt:
-        message = f"An earlier attempt may have taken effect, and the last one failed: {outcome.message}"
+        message = phrase("call.earlier_in_doubt", error=outcome.message)
         return LeaveOpen(Outcome("unknown", outcome.code, message, source=outcome.source))
     if tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
         return FallBack(tool.fallback)

@@ -45,6 +45,7 @@ from agentreach.execution.stages.policy import admit, dry_run, permit
 from agentreach.execution.stages.resolve import resolve
 from agentreach.execution.stages.undo import swap_in_undo, undoing
 from agentreach.execution.stages.validate import require_prerequisites, validate
+from agentreach.i18n import phrase
 from agentreach.results import references
 from agentreach.store.database import StoreError
 from agentreach.store.nodes import LIVING
@@ -145,7 +146,7 @@ class Pipeline:
             case "settle_doubt":
                 await self._settle_doubt(writer, call, tool)
             case "skip":
-                message = "Not run, because a step before it did not succeed."
+                message = phrase("call.skipped")
                 writer.record(CallFinished(call_id, refusal("skipped", message)))
             case "ask_for_takeover":
                 writer.record(WaitOpened(_takeover(writer, call, tool, services.registry.outages())))
@@ -222,6 +223,6 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> StageResult:
 
 
 def _takeover(writer: TaskWriter, call: CallState, tool: Tool | None, outages: str) -> Wait:
-    reason = f'The tool "{call.tool}" {"has changed" if tool else "is gone"} since this call was written.'
+    reason = phrase("call.tool_changed" if tool else "call.tool_gone", tool=call.tool)
     reason += "" if tool else outages
     return takeover(writer.state, writer.store.clock(), "tool_changed" if tool else "tool_gone", reason, call)

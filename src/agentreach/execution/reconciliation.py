@@ -12,11 +12,12 @@ from agentreach.core.events import AttemptFailed, CallFinished, CallStarted, Wai
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.waits import open_wait
+from agentreach.i18n import joined, phrase
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
-_MAY_STILL_LAND = "A check did not find it, but it may still arrive, so it will be checked again. "
-_CHECKED_ELSEWHERE = "A check did not find it, but that ran on another machine than the write. "
+_MAY_STILL_LAND = phrase("call.may_arrive")
+_CHECKED_ELSEWHERE = phrase("call.checked_elsewhere")
 
 
 def after_check(
@@ -31,14 +32,16 @@ def after_check(
 ) -> CallFinished | WaitOpened:
     """`happened` is the hook's answer, and `is_gone` whether the attempt had surely ended before it."""
     if happened is True:
-        return CallFinished(call.id, Outcome("success", message="It was checked: done.", source="reconcile"))
+        return CallFinished(
+            call.id, Outcome("success", message=phrase("call.checked_done"), source="reconcile")
+        )
     if happened is not False or not is_gone or tool is None:
         return _ask_person(state, call, store.clock())
     if (until := _may_land_until(store, state, call, tool)) > asked_at:
         return _ask_person(state, call, store.clock(), _MAY_STILL_LAND, ask_again_at=until)
     if not _was_made_here(store, state, call):
         return _ask_person(state, call, store.clock(), _CHECKED_ELSEWHERE)
-    message = "It was checked: the write did not happen."
+    message = phrase("call.checked_not_done")
     return CallFinished(call.id, Outcome("error", "not_done", message, True, "reconcile"))
 
 
@@ -72,7 +75,7 @@ def _ask_person(
         state.id,
         kind="outcome",
         rule=call.last_failure.code,
-        reason=f"{call.last_failure.message} {finding}Check whether this {call.tool} call took effect.",
+        reason=joined([call.last_failure.message, finding, phrase("call.check_it", tool=call.tool)]),
         requested_by=state.started.principal.id,
         settler=state.overseer,
         opened_at=now,

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from agentreach.core.messages import Reply
+from agentreach.i18n import phrase
 from agentreach.models.base import Model, ModelError, ModelRequest
 from agentreach.models.probe import probe
 
@@ -52,7 +53,7 @@ def _both_failed(first: ModelError, second: ModelError) -> ModelError:
     """The task waits if either model may come back, and for as long as the sooner one asks."""
     passing = [error for error in (first, second) if error.code == "unavailable"]
     return ModelError(
-        f"{first} The fallback failed too. {second}",
+        phrase("model.fallback_failed", first=first, second=second),
         "unavailable" if passing and second.code != "overflow" else second.code,
         retry_after_seconds=min((error.retry_after_seconds for error in passing), default=0),
         outage_seconds=(passing or [first])[0].outage_seconds,

@@ -15,6 +15,7 @@ from yarl import URL
 from agentreach.core.codec import clip, encode
 from agentreach.core.messages import Message, RawCall, Reply, ToolMessage, Usage, UserMessage
 from agentreach.credentials.base import Credential
+from agentreach.i18n import joined, phrase
 from agentreach.models.aliases import renamed, with_aliases
 from agentreach.models.base import ModelError, ModelRequest, ToolSpec
 from agentreach.models.endpoint import Endpoint
@@ -337,12 +338,16 @@ class RemoteModel(ABC):
         # A header that is not UTF-8 reaches us with surrogates, which could not be stored.
         words = clip(" ".join(self._scrub(str(failure)).split()), 600)
         said = "".join(character if character.isprintable() else "?" for character in words)
-        tries = f" after {failures} tries" if failures > 1 else ""
-        message = f"{self.name} at {self._address} failed{tries}: {said.rstrip('.')}."
+        facts = {"model": self.name, "address": self._address, "error": said.rstrip(".")}
+        message = (
+            phrase("model.failed_tries", tries=failures, **facts)
+            if failures > 1
+            else phrase("model.failed", **facts)
+        )
         if remedy := self._remedy(failure):
-            return ModelError(f"{message} {remedy}", "rejected", is_fixable=True)
+            return ModelError(joined([message, remedy]), "rejected", is_fixable=True)
         if failure.wait_seconds:
-            message += f" It asks for a wait of {failure.wait_seconds:.0f} s."
+            message += " " + phrase("model.asks_to_wait", seconds=failure.wait_seconds)
         return ModelError(
             message,
             failure.verdict,
@@ -360,9 +365,9 @@ class RemoteModel(ABC):
     def _remedy(self, failure: Failure) -> str:
         """What a person can do, where the fault is in the account or the settings."""
         if failure.status == 402 or re.search(self.profile.no_credit, failure.body):
-            return "The account has no credit left. Add some, or name another model."
+            return phrase("model.no_credit")
         if re.search(r"not support tools|enable-auto-tool-choice|--jinja", str(failure)):
-            return 'If the server cannot do tool calls, set api = "text".'
+            return phrase("model.no_tool_calls")
         if failure.verdict != "rejected":
             return ""
         if failure.is_about_key:

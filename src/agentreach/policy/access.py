@@ -4,12 +4,13 @@ from agentreach.core.errors import NotAllowed, NotFound
 from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
+from agentreach.i18n import phrase
 from agentreach.store.journal import no_such_task
 
 
 def require_role(principal: Principal, role: str, purpose: str) -> None:
     if not principal.holds(role):
-        raise NotAllowed(f'"{principal.id}" needs the role "{role}" to {purpose}.')
+        raise NotAllowed(phrase("access.needs_role", principal=principal.id, role=role, purpose=purpose))
 
 
 def only_own(principal: Principal, role: str = AUDITOR) -> str | None:
@@ -24,7 +25,7 @@ def check_sees(principal: Principal, state: TaskState, app: str) -> None:
 
 def check_controls(principal: Principal, state: TaskState, purpose: str) -> None:
     if principal.id != state.started.principal.id:
-        require_role(principal, ADMIN, f"{purpose} another's task")
+        require_role(principal, ADMIN, phrase(f"purpose.control.{purpose}"))
 
 
 def check_sees_waits(principal: Principal, state: TaskState, app: str, wait_id: str) -> None:
@@ -34,8 +35,8 @@ def check_sees_waits(principal: Principal, state: TaskState, app: str, wait_id: 
 
 def check_settles(principal: Principal, wait: Wait, decision: str) -> None:
     if wait.settler == "approver" and decision not in ("deny", "stop"):  # a requester may always withdraw
-        require_role(principal, APPROVER, f"settle this {wait.kind}")
+        require_role(principal, APPROVER, phrase("purpose.settle", kind=wait.kind))
 
 
 def no_such_wait(wait_id: str) -> NotFound:
-    return NotFound(f'No wait "{wait_id[:60]}". `reach waits` lists the open ones.')
+    return NotFound(phrase("wait.not_found", id=wait_id[:60]))

@@ -12,6 +12,7 @@ from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.grants import Grant
 from agentreach.core.principal import APPROVER, OPERATOR, Principal
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
 from agentreach.policy.proposal import ProposedCall
 from agentreach.registry.registry import Registry
@@ -35,14 +36,14 @@ class Grants:
         bounds: Mapping[str, Any] | None = None,
         by: Principal = OPERATOR,
     ) -> Grant:
-        require_role(by, APPROVER, "create a grant")
+        require_role(by, APPROVER, phrase("purpose.create_grant"))
         found, now = self._registry.get(tool), self._store.clock()
         if found is None:
             raise NotFound(self._registry.no_such_tool(tool, by))
         if not trigger and not principal:
-            raise ReachError("Say whom the grant is for: a trigger, a principal or both.")
+            raise ReachError(phrase("grant.for_whom"))
         if until.timestamp() <= now:
-            raise ReachError(f"The grant would end in the past ({until}). Give a later date.")
+            raise ReachError(phrase("grant.in_the_past", until=until))
         grant = Grant(
             id=secrets.token_hex(6),
             tool=found.name,
@@ -63,13 +64,13 @@ class Grants:
         return sorted(await self._store.db.scan(self._documents.all), key=lambda grant: grant.created_at)
 
     async def revoke(self, grant_id: str, *, by: Principal = OPERATOR) -> Grant:
-        require_role(by, APPROVER, "revoke a grant")
+        require_role(by, APPROVER, phrase("purpose.revoke_grant"))
 
         def revoke(tx: Transaction) -> Grant:
             for grant in self._documents.all(tx):
                 if grant.id == grant_id:
                     return self._revoke(tx, grant, by.id)
-            raise NotFound(f'No grant "{grant_id}". `reach grants list` shows them.')
+            raise NotFound(phrase("grant.not_found", id=grant_id))
 
         return await self._store.db.write(revoke)
 

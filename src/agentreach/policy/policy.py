@@ -4,6 +4,7 @@ from agentreach.core.bounds import first_objection
 from agentreach.core.calls import CallState
 from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.policy.copied import stale_figures
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
@@ -25,16 +26,18 @@ def barred(tool: Tool, state: TaskState) -> Verdict | None:
     if principal.is_revoked:
         return Verdict("deny", "key_revoked", revoked_message(principal))
     if not tool.enabled:
-        return Verdict("deny", "tool_disabled", f'"{tool.name}" is disabled.')
+        return Verdict("deny", "tool_disabled", phrase("policy.disabled", tool=tool.name))
     if not principal.may_use(tool.roles) and tool.name not in state.granted_tools:
-        return Verdict("deny", "role", f'"{principal.id}" has no role that may use "{tool.name}".')
+        return Verdict("deny", "role", phrase("policy.no_role", principal=principal.id, tool=tool.name))
     if (
         state.started.tools is not None
         and tool.name not in state.started.tools
         and not isinstance(tool, TaskTool)
     ):
         return Verdict(
-            "deny", "not_this_agent", f'The agent {state.started.agent} may not use "{tool.name}".'
+            "deny",
+            "not_this_agent",
+            phrase("policy.not_the_agents", agent=state.started.agent, tool=tool.name),
         )
     return None
 
@@ -57,12 +60,10 @@ class Policy:
         if known.approval and (
             known.approval.binding != call.binding or known.approval.records < call.records
         ):
-            reason = "The tool, the arguments or what they refer to changed after the approval. Nothing ran."
+            reason = phrase("policy.changed_after_approval")
             return Verdict("deny", "approval_stale", reason)
         if known.intent and known.intent.binding != call.binding:
-            return Verdict(
-                "deny", "arguments_changed", "What the arguments refer to changed between attempts."
-            )
+            return Verdict("deny", "arguments_changed", phrase("policy.changed_between_attempts"))
         if known.intent and not known.intent.grant:
             return Verdict("run", "retry", "An earlier attempt of this call was allowed.")
         needed = self._unconditional(tx, state, known, call) or self._by_risk(tx, state, call)
@@ -82,32 +83,28 @@ class Policy:
             return None  # counted already
         limit, total = self.settings.max_records, sessions.records_changed(tx, state) + call.records
         if call.records and total > limit:
-            reason = f"This brings the task to {total} changed records; more than {limit} need approval."
+            reason = phrase("policy.bulk", total=total, limit=limit)
             return Verdict("approve", "record_cap", reason)
         if call.tool.needs_approver:
-            return Verdict("approve", "needs_approver", f'"{call.tool.name}" always needs an approver.')
+            return Verdict("approve", "needs_approver", phrase("policy.always_approver", tool=call.tool.name))
         if earlier := self._repeats.earlier(tx, state, call):
             return Verdict("confirm", "repeat", earlier)
         if stale := stale_figures(state, known):
-            reason = (
-                f"This step was saved with {stale[0]} from a result. This run's results lack that figure."
-            )
+            reason = phrase("policy.stale_figure", figure=stale[0])
             return Verdict("confirm", "stale_figure", reason)
         if self._is_manual(tx, state):
             calls, minutes = self.settings.burst_calls, self.settings.burst_seconds / 60
-            reason = f"Manual mode: after {calls} L2 calls in {minutes:g} minutes, every write is confirmed."
+            reason = phrase("policy.manual_mode", calls=calls, minutes=minutes)
             return Verdict("confirm", "burst", reason)
         return None
 
     def _by_risk(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         if call.origin == "automatic":
-            needed = Verdict(
-                "approve", "risk", f"An automatic task needs approval for an {call.tool.risk} call."
-            )
+            needed = Verdict("approve", "risk", phrase("policy.automatic", risk=call.tool.risk))
         elif call.tool.risk == "L2":
-            needed = Verdict("confirm", "risk", "L2 calls are sensitive, and need confirmation.")
+            needed = Verdict("confirm", "risk", phrase("policy.sensitive"))
         elif sessions.has_read_outside_text(tx, state):
-            reason = "The task has read outside text, which may have told the model to do this."
+            reason = phrase("policy.outside_text")
             needed = Verdict("confirm", "outside_text", reason)
         else:
             return _ORDINARY

@@ -5,6 +5,7 @@ from contextlib import suppress
 from agentreach.core.events import OPEN
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
+from agentreach.i18n import phrase
 from agentreach.policy.proposal import Effect, ProposedCall
 from agentreach.store import journal, sessions, undos
 from agentreach.store.database import Row, Transaction
@@ -24,7 +25,7 @@ class Repeats:
             if checks_successes and (reason := self._made(tx, state, effect)):
                 return reason
             if task_id := self._unsettled(tx, state, effect):
-                return f"The same write may already have happened, in task {task_id}."
+                return phrase("repeat.in_doubt", task=task_id)
         return None
 
     def _made(self, tx: Transaction, state: TaskState, effect: Effect) -> str | None:
@@ -32,7 +33,7 @@ class Repeats:
         if made is None or _is_switched_back(tx, state, effect, made):
             return None
         if made.root == state.root:
-            return f"The same write already succeeded in this task, as call {made.call_id}."
+            return phrase("repeat.in_task", call=made.call_id)
         # Each run of a schedule or an event is a request of its own.
         if state.started.origin == "automatic" or not self._is_recent(tx, state, made):
             return None
@@ -40,7 +41,7 @@ class Repeats:
             undo = undos.calls_in(undos.of_tree(tx, made.root)).get((made.task_id, made.call_id))
             if undo and undo.call.succeeded:
                 return None
-        return f"The same write already succeeded in this session, in task {made.root}."
+        return phrase("repeat.in_session", task=made.root)
 
     def _is_recent(self, tx: Transaction, state: TaskState, made: sessions.Success) -> bool:
         assert state.session_key is not None

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentreach.core.errors import Conflict, ReachError
+from agentreach.i18n import phrase
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
 from agentreach.registry.records import Edit, Rollout, ToolRecord
@@ -30,13 +31,17 @@ def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> P
     name, managed = tool.name, registry.managed.get(tool.name)
     for taken in filter(None, map(registry.get, (name, wire_name(name)))):
         if managed is None or managed.in_code or taken.name != name:
-            holder = "a built-in tool" if isinstance(taken, TaskTool) else f'the tool "{taken.name}"'
-            raise Conflict(f'The name "{name}" is taken by {holder}. Choose another.')
+            holder = (
+                "a built-in tool"
+                if isinstance(taken, TaskTool)
+                else phrase("registry.the_tool", tool=taken.name)
+            )
+            raise Conflict(phrase("registry.name_taken", name=name, holder=holder))
     # Whatever was decided about an earlier tool of this name, which has left the code, is dropped.
     record = managed.record if managed else ToolRecord(name, rollouts=(Rollout(tool.version),))
     earlier = record.declared.get(tool.version)
     if earlier not in (None, definition):  # an approval that waits is bound to what the version does
-        raise Conflict(f'"{name}" has a version "{tool.version}", which cannot change. Give a new `version`.')
+        raise Conflict(phrase("registry.version_exists", tool=name, version=tool.version))
     versions = {**(managed.versions if managed else {}), tool.version: tool}
     check_links([tool], {**registry.versions(), name: versions})
     declared = record.declared | {tool.version: dict(definition)}
@@ -70,10 +75,10 @@ def describe(managed: ToolVersions, version: str | None, description: str | None
 
 def release(managed: ToolVersions, version: str, percent: float, now: float) -> Proposal:
     if not 0 < percent <= 100:
-        raise ReachError("The share is a percentage above 0 and up to 100. To end a release, roll it back.")
+        raise ReachError(phrase("registry.share"))
     _require_on(managed.original(version))
     if version == managed.rollout.stable:
-        raise Conflict(f'Version {version} of "{managed.name}" is the stable one. Release another.')
+        raise Conflict(phrase("registry.is_stable", version=version, tool=managed.name))
     return _roll(managed, replace(managed.rollout, candidate=version, percent=percent), now)
 
 
@@ -81,7 +86,7 @@ def promote(managed: ToolVersions, version: str | None, now: float) -> Proposal:
     current = managed.rollout
     version = version or current.candidate
     if version is None:
-        raise Conflict(f'No version of "{managed.name}" is being released. Name the version to promote.')
+        raise Conflict(phrase("registry.no_release", tool=managed.name))
     _require_on(managed.original(version))
     if version == current.stable:
         return _roll(managed, current, now)
@@ -93,7 +98,7 @@ def roll_back(managed: ToolVersions, now: float) -> Proposal:
     if current.candidate:
         return _roll(managed, replace(current, candidate=None, percent=0), now)
     if not current.earlier:
-        raise Conflict(f'"{managed.name}" has no release to end, and no earlier version. You can disable it.')
+        raise Conflict(phrase("registry.no_rollback", tool=managed.name))
     return _roll(managed, Rollout(current.earlier[-1], earlier=current.earlier[:-1]), now)
 
 
@@ -109,4 +114,4 @@ def _traffic(rollout: Rollout) -> dict[str, Any]:
 
 def _require_on(original: Tool) -> None:
     if not original.enabled:
-        raise Conflict(f'"{original.name}" has `enabled` off in code or in reach.toml. Switch it on there.')
+        raise Conflict(phrase("registry.off_in_code", tool=original.name))

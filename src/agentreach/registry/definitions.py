@@ -11,6 +11,7 @@ from yarl import URL
 from agentreach.core.codec import to_text
 from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
+from agentreach.i18n import phrase
 from agentreach.toolkit.tools import DEFAULT_RETRIES, Risk
 
 MAX_DESCRIPTION_CHARACTERS = 10_000
@@ -78,28 +79,24 @@ class HttpDefinition(BaseModel):
     def _fits_together(self) -> Self:
         properties, required = self.parameters.get("properties", {}), self.parameters.get("required", [])
         if not isinstance(properties, dict) or not isinstance(required, list):
-            raise ValueError(
-                "`parameters` is a JSON Schema: `properties` is an object, and `required` a list."
-            )
+            raise ValueError(phrase("http_tool.schema_parts"))
         if self.parameters and not self.parameters.keys() & {"type", "properties"}:
-            raise ValueError(
-                '`parameters` is a JSON Schema, such as {"properties": {"id": {"type": "string"}}}.'
-            )
+            raise ValueError(phrase("http_tool.schema"))
         if not re.match(r"(?i)https?://[^/?#{}]+([/?]|$)", self.url):
-            raise ValueError("`url` starts with http:// or https:// and a host, which no parameter may fill.")
+            raise ValueError(phrase("http_tool.url"))
         fixed = {*self.template.query, self.credential_query}
         for name, place in self.places.items():
             if name not in properties:
-                raise ValueError(f'"{name}" is not among the parameters. {did_you_mean(name, properties)}')
-            if place == "query" and name in fixed:
                 raise ValueError(
-                    f'The query has "{name}" already. Rename the parameter, or write {{{name}}}.'
+                    phrase("http_tool.no_parameter", name=name, hint=did_you_mean(name, properties))
                 )
+            if place == "query" and name in fixed:
+                raise ValueError(phrase("http_tool.in_query", name=name))
         if self.body and self.method in ("GET", "HEAD"):
-            raise ValueError(f"A {self.method} request has no body. Remove `body`, or use POST.")
+            raise ValueError(phrase("http_tool.no_body", method=self.method))
         constants = {key: value for key, value in self.template.query.items() if not _PLACE.search(value)}
         if mask([self.headers, constants]) != [self.headers, constants]:
-            raise ValueError("A header or the query holds a secret. Name it as `credential` instead.")
+            raise ValueError(phrase("http_tool.secret"))
         return self
 
     def schema_of_arguments(self) -> dict[str, Any]:

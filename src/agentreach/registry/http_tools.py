@@ -7,6 +7,7 @@ from agentreach.connectors.common import credential_header
 from agentreach.core import codec
 from agentreach.core.errors import ConfigError, ToolError
 from agentreach.core.validation import validated
+from agentreach.i18n import phrase
 from agentreach.net.client import HttpClient, HttpReply, Request
 from agentreach.net.hosts import Hosts
 from agentreach.registry.definitions import HttpDefinition
@@ -56,11 +57,11 @@ class HttpTools:
         """The hosts may have changed since the tool was registered."""
         client, url = self._clients[definition.credential is not None], definition.template
         if url.user is not None or url.password is not None:
-            raise ToolError("`url` holds a user name or password. Name it as `credential` instead.")
+            raise ToolError(phrase("http_tool.password"))
         try:
             client.hosts.admit(url.origin())
         except ToolError:
-            message = f'{url.origin()} is not allowed. Add "{url.origin()}" to `hosts` under [registry].'
+            message = phrase("http_tool.host", origin=url.origin())
             raise ToolError(message, code="host_denied") from None
         return client
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from agentreach.core.errors import ConfigError
+from agentreach.i18n import phrase
 from agentreach.registry import wording
 from agentreach.registry.links import links_of
 from agentreach.registry.registry import Registry
@@ -53,15 +54,15 @@ def lint(
 def _words(tool: Tool, namespaces: Collection[str]) -> _Found:
     description = tool.description[:_MAX_CHARACTERS]
     if not wording.starts_with_verb(tool.name, [*namespaces, tool.category]):
-        yield "verb", "The name does not start with a verb.", "Put the action first: get_stock, or 查询库存."
+        yield "verb", phrase("lint.no_verb"), phrase("lint.no_verb.fix")
     if not wording.says_when(description):
-        fix = 'Add "Use when …" or "当…时使用", in the words that people ask with.'
-        yield "when", "The description does not say when to use it.", fix
+        fix = phrase("lint.no_when.fix")
+        yield "when", phrase("lint.no_when"), fix
     if not wording.says_when_not(description):
-        fix = 'Add "Not for … (use other_tool)" or "不用于…".'
-        yield "when_not", "The description does not say when not to use it.", fix
+        fix = phrase("lint.no_when_not.fix")
+        yield "when_not", phrase("lint.no_when_not"), fix
     if not tool.purpose.strip():
-        yield "purpose", "It has no `purpose`.", "Give it a line that tells the team why it exists."
+        yield "purpose", phrase("lint.no_purpose"), phrase("lint.no_purpose.fix")
 
 
 def _schemas(tool: Tool) -> _Found:
@@ -71,19 +72,19 @@ def _schemas(tool: Tool) -> _Found:
         yield (
             "schema",
             str(error).removeprefix(f'Tool "{tool.name}": '),
-            "Correct it. Until then, calls fail.",
+            phrase("lint.bad_schema.fix"),
         )
         return
     if not tool.returns and not _returns_a_kind(tool):
-        yield "returns", "It has no result schema.", "Give the function a return type, or set `returns`."
+        yield "returns", phrase("lint.no_returns"), phrase("lint.no_returns.fix")
     for name, schema in _properties(tool.parameters):
         description = str(schema.get("description", ""))[:_MAX_CHARACTERS]
         if not description.strip():
-            fix = "Say what it is, with its format or unit, under `Args:` or as its `description`."
-            yield "parameter", f'The parameter "{name}" has no description.', fix
+            fix = phrase("lint.undescribed.fix")
+            yield "parameter", phrase("lint.undescribed", name=name), fix
         if _is_free_text(schema) and wording.names_a_choice(name, description):
-            fix = "List its values, with `Literal[...]` or `enum`."
-            yield "enum", f'The parameter "{name}" takes any text, but seems to have a few values.', fix
+            fix = phrase("lint.free_text.fix")
+            yield "enum", phrase("lint.free_text", name=name), fix
 
 
 def _returns_a_kind(tool: Tool) -> bool:
@@ -118,12 +119,14 @@ def _links(tool: Tool, registry: Registry) -> _Found:
     for link in links_of([tool] if tool.enabled else []):
         target = registry.get(link.target)
         if target is None or not target.enabled:
-            problem = f'Its `{link.kind}` names "{link.target}", which is {"disabled" if target else "gone"}.'
-            yield "link", problem, "Bring that tool back, or disable this one too."
+            problem = phrase(
+                "lint.link_disabled" if target else "lint.link_gone", link=link.kind, target=link.target
+            )
+            yield "link", problem, phrase("lint.link.fix")
 
 
 def _confusion(one: Tool, other: Tool) -> _Found:
     told_apart = one.name in other.description and other.name in one.description
     if one.enabled and other.enabled and not told_apart:
-        fix = f'Merge them, or have each name the other: "Not for … (use {other.name})".'
-        yield "confusable", f'It is easily confused with "{other.name}".', fix
+        fix = phrase("lint.confusable.fix", other=other.name)
+        yield "confusable", phrase("lint.confusable", other=other.name), fix

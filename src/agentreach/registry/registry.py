@@ -15,6 +15,7 @@ from agentreach.core.errors import ConfigError, NotFound, did_you_mean
 from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
+from agentreach.i18n import joined, phrase
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
 from agentreach.registry.records import RegistryStore, ToolRecord, fingerprint
@@ -111,7 +112,7 @@ class Registry:
         if tool is None:
             raise NotFound(_no_such_tool(name, (tool.name for tool in self.tools)))
         if isinstance(tool, TaskTool):
-            raise NotFound(f'"{name}" is built in, so the registry does not manage it.')
+            raise NotFound(phrase("registry.built_in", tool=name))
         return self.managed.get(tool.name) or ToolVersions(
             ToolRecord(tool.name), self._code[tool.name], in_code=True
         )
@@ -132,14 +133,11 @@ class Registry:
         return [tool for tool in self._restricted if not principal.may_use(tool.roles)]
 
     def no_such_tool(self, name: str, principal: Principal) -> str:
-        return _no_such_tool(name, self.usable(principal)).strip() + self.outages()
+        return _no_such_tool(name, self.usable(principal)) + self.outages()
 
     def outages(self) -> str:
         """Sentences to add to a message about a tool that is missing."""
-        return "".join(
-            f' The connector "{name}" is unavailable, so its tools are missing. `reach doctor` says why.'
-            for name in self._unavailable()
-        )
+        return joined([" " + phrase("registry.connector_down", name=it) for it in self._unavailable()], "")
 
     def with_prerequisites(self, names: Iterable[str]) -> list[str]:
         """Each name, after all that any of its versions requires."""
@@ -207,7 +205,7 @@ def written_for(tool: Tool | None, call: Call) -> Call:
 
 
 def _no_such_tool(name: str, known: Iterable[str]) -> str:
-    return f'No tool named "{name[:100]}". {did_you_mean(name, known)}'
+    return phrase("registry.no_tool_but", name=name[:100], hint=did_you_mean(name, known))
 
 
 def _by_name_and_version(tools: Iterable[Tool], is_whole: bool) -> dict[str, dict[str, Tool]]:

@@ -8,6 +8,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from agentreach.core.views import moment
+from agentreach.i18n import phrase
 from agentreach.store import call_index
 from agentreach.store.database import Row, Transaction
 from agentreach.toolkit.tools import Tool
@@ -79,10 +80,19 @@ def wrong_picks(
         if len(picks) == MAX_WRONG_PICKS and number not in picks:
             break
         if tool in known and picked is None:
-            picks[number] = None, tool, f"Routing did not offer {tool}, so the model had to search for it."
+            picks[number] = None, tool, phrase("routing.not_offered", tool=tool)
         elif tool in known and (picked in known or doubt.endswith("unknown_tool")):
-            picks[number] = picked, tool, f"{picked} {doubt}, and then {tool} served."
+            picks[number] = picked, tool, _why_wrong(picked, doubt, tool)
     return [_with_request(tx, *pick) for pick in picks.items()]
+
+
+def _why_wrong(picked: str | None, doubt: str, tool: str) -> str:
+    """`doubt` is as the call index stores it."""
+    if doubt == "came back empty":
+        return phrase("routing.empty_pick", picked=picked, tool=tool)
+    if doubt == "was denied by a person":
+        return phrase("routing.denied_pick", picked=picked, tool=tool)
+    return phrase("routing.failed_pick", picked=picked, code=doubt.removeprefix("failed with "), tool=tool)
 
 
 def _with_request(tx: Transaction, number: int, pick: tuple[str | None, str, str]) -> WrongPick:

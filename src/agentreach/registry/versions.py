@@ -9,6 +9,7 @@ from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.codec import digest
 from agentreach.core.errors import NotFound, did_you_mean
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.registry.records import Rollout, ToolRecord
 from agentreach.toolkit.tools import Tool
 
@@ -46,7 +47,7 @@ class ToolVersions:
         version = version or self.rollout.stable
         if version not in self.originals:
             known = did_you_mean(version, self.originals)
-            raise NotFound(f'The tool "{self.name}" has no version "{version[:60]}". {known}')
+            raise NotFound(phrase("registry.no_version", tool=self.name, version=version[:60], hint=known))
         return self.originals[version]
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
@@ -54,8 +55,8 @@ class ToolVersions:
         name, record = self.name, self.record
         if self.in_code and record.declared:
             yield (
-                "Code has a tool of this name, so the HTTP tool that was registered under it is not used.",
-                "Rename the tool in code, or register the HTTP tool under another name.",
+                phrase("lint.shadowed"),
+                phrase("lint.shadowed.fix"),
             )
         for version, edit in record.edits.items():
             if version in self.originals:
@@ -64,14 +65,13 @@ class ToolVersions:
                 overtaken = len(self.versions) == 1 and self.stable.description != edit.description
             if overtaken:
                 yield (
-                    "Its code changed after its description was edited, so the edit is not used.",
-                    f"`reach tools show {name}` has both. Edit it again, or drop the edit with "
-                    f"`reach tools describe {name} --reset`.",
+                    phrase("lint.stale_edit"),
+                    phrase("lint.stale_edit.fix", tool=name),
                 )
         if record.rollouts and record.rollouts[-1].stable not in self.versions and len(self.versions) > 1:
             yield (
-                f"Its stable version {record.rollouts[-1].stable} is gone, so {self.stable.version} serves.",
-                f"Choose one: `reach tools promote {name} VERSION`.",
+                phrase("lint.stable_gone", stable=record.rollouts[-1].stable, serving=self.stable.version),
+                phrase("lint.stable_gone.fix", tool=name),
             )
 
     def _edited(self, tool: Tool) -> Tool:

@@ -8,6 +8,7 @@ from agentreach.api.admin_token import given_admin_token as given_admin_token
 from agentreach.api.keys import KEY_PREFIX, Keys
 from agentreach.core.keys import Scope
 from agentreach.core.principal import OPERATOR
+from agentreach.i18n import phrase
 from agentreach.reach import Reach
 from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
@@ -41,9 +42,9 @@ class TokenAuthenticator:
         if self._oidc and not token.startswith(KEY_PREFIX):
             return await self._oidc.caller(token)
         key = await self._keys.find(token)
-        status = key.status(self._reach.clock()) if key else "not known here"
+        status = key.status(self._reach.clock()) if key else "unknown"
         if key is None or status != "active":
-            raise Refusal(401, "bad_token", f"This token is {status}. `reach keys create` makes a new key.")
+            raise Refusal(401, "bad_token", phrase(f"token.refused.{status}"))
         return Caller(key.holder(self._reach.settings.principals), key.scopes)
 
 
@@ -54,8 +55,6 @@ def bearer_token(authorization: str | None) -> str:
 
 def require_scope(caller: Caller, scope: Scope) -> None:
     if scope not in caller.scopes:
-        message = (
-            f'This token lacks the scope "{scope}". Use one that has it: `reach keys create --scope {scope}`.'
-        )
+        message = phrase("token.lacks_scope", scope=scope)
         challenge = f'Bearer error="insufficient_scope", scope="reach:{scope}"'
         raise Refusal(403, "missing_scope", message, {"WWW-Authenticate": challenge})

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from agentreach.core.codec import is_deeper
+from agentreach.i18n import phrase
 from agentreach.server.responses import Refusal, retry_after
 
 MAX_NESTING = 100
@@ -28,12 +29,10 @@ class Allowances:
         if (now := time.monotonic()) >= self._minute_ends:
             self._minute_ends, self._made = now + 60, Counter()
         if self._made[principal] >= self._per_minute:
-            message = f"Over {self._per_minute} requests in a minute. Try again after `Retry-After` seconds."
+            message = phrase("server.rate_limited", limit=self._per_minute)
             raise Refusal(429, "rate_limited", message, retry_after(self._minute_ends - now))
         if self._open[principal] >= self._most_open:
-            message = (
-                f"{self._most_open} of your requests are still open. Let some end, or close event streams."
-            )
+            message = phrase("server.too_many_open", count=self._most_open)
             raise Refusal(429, "too_many_open", message, retry_after(1))
         self._made[principal] += 1
         self._open[principal] += 1
@@ -55,9 +54,7 @@ async def read_body(receive: Receive, declared_length: str | None, most_bytes: i
         body += message.get("body", b"")
         more = message.get("more_body", False)
     if max(declared, len(body)) > most_bytes:
-        raise Refusal(
-            413, "too_large", f"The body is over {most_bytes:,} bytes. Pass large data as a file or a handle."
-        )
+        raise Refusal(413, "too_large", phrase("server.body_too_large", limit=most_bytes))
     if is_deeper(body, MAX_NESTING):
         raise Refusal(400, "too_deep", f"The JSON is nested over {MAX_NESTING} levels deep. Flatten it.")
     return bytes(body)

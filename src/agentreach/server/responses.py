@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from agentreach.api.types import StoreError
 from agentreach.core import codec, errors
 from agentreach.core.schemas import field_path
+from agentreach.i18n import phrase
 
 _STATUS_AND_CODE: dict[type, tuple[int, str]] = {
     errors.ReachError: (400, "bad_request"),
@@ -45,7 +46,7 @@ def retry_after(seconds: float) -> dict[str, str]:
 
 
 def error_response(error: Exception) -> Response:
-    refusal = _as_refusal(error)
+    refusal = as_refusal(error)
     return Json({"code": refusal.code, "message": refusal.detail}, refusal.status_code, refusal.headers)
 
 
@@ -53,7 +54,7 @@ async def handle_error(_: Request, error: Exception) -> Response:
     return error_response(error)
 
 
-def _as_refusal(error: Exception) -> Refusal:
+def as_refusal(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
@@ -65,7 +66,7 @@ def _as_refusal(error: Exception) -> Refusal:
         case HTTPException():
             code = {404: "no_such_route", 405: "wrong_method"}.get(error.status_code, "bad_request")
             return Refusal(error.status_code, code, f"{error.detail}. /docs lists the routes.", error.headers)
-    return Refusal(500, "internal_error", "The server failed. Its log has the cause; please report it.")
+    return Refusal(500, "internal_error", phrase("server.failed"))
 
 
 def _explained(problem: Mapping[str, Any]) -> str:

@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeVar
 from sqlalchemy import ClauseElement, Dialect
 
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 from agentreach.store.pubsub import PubSub
 
 T = TypeVar("T")
@@ -203,10 +204,7 @@ class Database(ABC):
         return Work(work, self._loop.create_future(), task_id, lock, synced)
 
     def _replaced(self) -> StoreReplaced:
-        error = StoreReplaced(
-            f"The store {self.place} was deleted or replaced while this process had it open, "
-            "so nothing more is accepted. Put the right store there, and restart the process."
-        )
+        error = StoreReplaced(phrase("store.replaced", path=self.place))
         if not self._has_logged_replacement:
             self._has_logged_replacement = True
             logging.getLogger("agentreach").error("%s", error)

@@ -25,6 +25,7 @@ from agentreach.core.events import (
 )
 from agentreach.core.state import TaskState, fold, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
+from agentreach.i18n import phrase
 from agentreach.store import overview, sessions
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.outbox import Delivery, Outbox
@@ -129,10 +130,7 @@ def _event(task_id: str, body: str) -> Event:
 
 
 def _damaged(task_id: str, cause: str) -> Damaged:
-    return Damaged(
-        f"The journal of task {task_id} cannot be read ({cause}). "
-        "Upgrade if a newer Agent-Reach wrote it. Otherwise run `reach audit verify`."
-    )
+    return Damaged(phrase("store.journal_damaged", task=task_id, cause=cause))
 
 
 def result_body(tx: Transaction, task_id: str, call_id: str) -> bytes | None:
@@ -298,4 +296,4 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
 
 
 def no_such_task(task_id: str) -> NotFound:
-    return NotFound(f'No task "{codec.clip(task_id, 60)}", or it was pruned. `reach tasks` lists them.')
+    return NotFound(phrase("task.not_found", id=codec.clip(task_id, 60)))

@@ -16,6 +16,7 @@ from typing import Any
 from sqlalchemy.dialects import sqlite
 
 from agentreach.core.codec import valid_text
+from agentreach.i18n import phrase
 from agentreach.store.database import (
     CommitBatcher,
     Database,
@@ -191,7 +192,7 @@ class SqliteDatabase(Database):
             raise self._replaced()
 
     def _failure(self, error: sqlite3.Error) -> StoreError:
-        return StoreError(f"The store {self.path} failed: {error}. Check the disk, then run `reach resume`.")
+        return StoreError(phrase("store.failed", path=self.path, error=error))
 
 
 def _empty_log(connection: sqlite3.Connection) -> bool:

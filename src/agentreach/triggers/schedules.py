@@ -17,6 +17,7 @@ from agentreach.core.events import OPEN
 from agentreach.core.inputs import to_unaltered_json
 from agentreach.core.principal import ADMIN, OPERATOR, Principal, revoked_message
 from agentreach.core.validation import validated
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.policy.grants import Grants
 from agentreach.policy.rights import Rights
@@ -95,23 +96,21 @@ class Schedules:
         principal = self._rights.identify(principal)
         now = self._store.clock()
         if not 0 < len(name) <= 100 or "/" in name:
-            raise ReachError("A schedule's name has 1 to 100 characters, and no slash.")
+            raise ReachError(phrase("schedule.name"))
         if not self._next_runs(checked, 1):
-            raise ReachError(f"{checked.at} has passed. Give a later time.")
+            raise ReachError(phrase("schedule.passed", time=checked.at))
         await self._launcher.check(checked, principal)
         # Under its owner's name, so that it cannot come under the grants of another's trigger.
         stored = _Stored(f"{principal.id}/{name}", checked.described(), principal)
 
         def put(tx: Transaction) -> None:
             if self._stored.get(tx, stored.name, principal.id):
-                raise Conflict(f'A schedule "{stored.name}" exists. Delete it first, or choose another name.')
+                raise Conflict(phrase("schedule.exists", name=stored.name))
             if (
                 not principal.holds(ADMIN)
                 and len(self._stored.of(tx, principal.id)) >= MAX_FOR_EACH_PRINCIPAL
             ):
-                raise ReachError(
-                    f"A principal may have {MAX_FOR_EACH_PRINCIPAL} schedules. Delete one first."
-                )
+                raise ReachError(phrase("schedule.too_many", limit=MAX_FOR_EACH_PRINCIPAL))
             self._grants.end_leftovers(tx, stored.name)
             self._stored.put(tx, stored.name, stored, principal.id)
             self._progress.put(tx, stored.name, _Progress(now, _times(checked)))
@@ -125,11 +124,11 @@ class Schedules:
         visible = {schedule.name: schedule for schedule in await self.list(principal=principal)}
         found = visible.get(f"{principal.id}/{name}") or visible.get(name)
         if found is None:
-            raise NotFound(f'No schedule "{name[:100]}". {did_you_mean(name, visible)}')
+            raise NotFound(phrase("schedule.not_found", name=name[:100], hint=did_you_mean(name, visible)))
         if found.from_config:
-            raise Conflict(f'"{name}" is in reach.toml. Remove it there.')
+            raise Conflict(phrase("schedule.in_config", name=name))
         if found.principal != principal.id:
-            access.require_role(principal, ADMIN, "delete another's schedule")
+            access.require_role(principal, ADMIN, phrase("purpose.delete_schedule"))
 
         def remove(tx: Transaction) -> None:
             self._remove(tx, found.name, found.principal)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, StageResult
+from agentreach.i18n import phrase
 
 
 class CredentialStage:
@@ -14,7 +15,7 @@ class CredentialStage:
         invocation.services.vault.learn_rotated()
         await invocation.authenticate()
         credential = invocation.credential
-        identity = credential.identity if credential else "the account it is set up with"
+        identity = credential.identity if credential else phrase("call.own_account")
         # Asked before the attempt: calls that meet a revoked token together are not repeats of each other.
         was_refused = (tool.name, identity) in self._refused
         step = await proceed(invocation)
@@ -29,10 +30,8 @@ class CredentialStage:
             self._refused.add((tool.name, identity))
             stale_token = tool.credential is not None and step.outcome.code == "unauthorized"
             return AttemptResult(replace(step.outcome, retryable=stale_token))
-        message = (
-            f"The upstream keeps refusing {tool.name}, which acts as {identity}. "
-            "Trying again will not help: an administrator must give that identity the right, or change it. "
-            f"It said: {step.outcome.message}"
+        message = phrase(
+            "call.identity_refused", tool=tool.name, identity=identity, error=step.outcome.message
         )
         return AttemptResult(
             replace(step.outcome, code="identity_mismatch", message=message, retryable=False)

@@ -16,6 +16,7 @@ from agentreach.core.waits import open_wait
 from agentreach.execution.attempt import record_intent
 from agentreach.execution.attempt_results import given_value
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, Services, StageResult
+from agentreach.i18n import joined, phrase
 from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.toolkit.agents import AgentTool
@@ -28,7 +29,7 @@ async def delegate(invocation: Invocation, proceed: Proceed) -> StageResult:
     if not isinstance(agent, AgentTool):
         return await proceed(invocation)
     if invocation.state.started.depth >= MAX_DEPTH:
-        raise ToolError(f"Agents may be nested {MAX_DEPTH} deep. Do this step yourself.", code="too_deep")
+        raise ToolError(phrase("agent.too_deep", limit=MAX_DEPTH), code="too_deep")
     shown, child_id = invocation.arguments.shown, secrets.token_hex(8)
     request = (
         shown["task"] if shown.keys() == {"task"} and isinstance(shown["task"], str) else codec.to_text(shown)
@@ -40,7 +41,7 @@ async def delegate(invocation: Invocation, proceed: Proceed) -> StageResult:
             state.id,
             kind="child",
             rule="agent",
-            reason=f"{agent.name} is working on it.",
+            reason=phrase("agent.working", agent=agent.name),
             requested_by=state.started.principal.id,
             opened_at=now,
             call_id=invocation.call_id,
@@ -108,7 +109,7 @@ async def ending_of_child(services: Services, task_id: str, call_id: str, child_
     )
     made = f"Its results: {results}" if results else ""
     if child.ended.status != "success":
-        message = f"The agent's task ended as {child.ended.status}. {child.ended.message} {made}"
-        return AttemptResult(Outcome("error", child.ended.code or "cancelled", " ".join(message.split())))
+        message = joined([phrase("agent.ended", status=child.ended.status), child.ended.message, made])
+        return AttemptResult(Outcome("error", child.ended.code or "cancelled", message))
     outcome = Outcome("success", message=made)
     return await given_value(services.store, services.scrubber, task_id, call_id, outcome, child.ended.result)

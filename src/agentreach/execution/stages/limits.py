@@ -11,6 +11,7 @@ from typing import Any
 from agentreach.core.errors import ToolError
 from agentreach.execution.breakers import Breakers
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, StageResult
+from agentreach.i18n import phrase
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store.leases import Slot
 from agentreach.store.nodes import LIVING
@@ -28,9 +29,7 @@ class Limiter:
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         tool = invocation.tool
         if seconds := await self._breakers.closed_for(tool):
-            message = (
-                f"{tool.name} keeps failing, and is not called for the next {seconds:.0f} s. Use another way."
-            )
+            message = phrase("call.breaker_open", tool=tool.name, seconds=seconds)
             raise ToolError(message, code="circuit_open")
         if tool.rate:
             proceed = partial(self._in_turn, proceed=proceed)
@@ -66,7 +65,8 @@ class Limiter:
             delay += ahead // calls * period
             if tool.over_rate == "degrade" or delay > MAX_QUEUE_SECONDS:
                 raise ToolError(
-                    f"{tool.name} is limited to {tool.rate}. Try in {delay:.0f} s.", code="rate_limited"
+                    phrase("call.rate_limited", tool=tool.name, rate=tool.rate, seconds=delay),
+                    code="rate_limited",
                 )
             await _queued(invocation, holds.take(turn), "rate_limited")
         invocation.on_start = partial(holds.release_after, turn, period)
@@ -87,5 +87,5 @@ async def _queued(invocation: Invocation, taking: Coroutine[Any, Any, None], cod
         async with asyncio.timeout(MAX_QUEUE_SECONDS):
             await invocation.writer.unless_stopped(taking)
     except TimeoutError:
-        message = f"{invocation.tool.name} has been busy for {MAX_QUEUE_SECONDS} s. Try later."
+        message = phrase("call.busy", tool=invocation.tool.name, seconds=MAX_QUEUE_SECONDS)
         raise ToolError(message, code=code) from None

@@ -15,6 +15,7 @@ from agentreach.core.masking import HIDDEN
 from agentreach.core.state import TaskState
 from agentreach.execution.attempt import CALLBACK_TOOL
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, StageResult
+from agentreach.i18n import joined, phrase
 from agentreach.results import references
 from agentreach.store import journal, sessions
 from agentreach.store.database import Transaction
@@ -29,27 +30,25 @@ async def refuse_scrubbed(invocation: Invocation, proceed: Proceed) -> StageResu
         return _with_notice(step) if call.call.redacted else step
     # An undo and a retry have the arguments of a write that has passed here.
     if not (call.call.undoes or call.attempts) and (name := await _scrubbed_argument(invocation)):
-        raise _refusal(
-            name, "Leave that value out. A tool that needs the credential must name it in `credential`."
-        )
+        raise _refusal(name, phrase("credential.leave_out"))
     return await proceed(invocation)
 
 
 def refuse_scrubbed_result(original: CallState) -> None:
     """For an undo, which may write back what the call returned."""
     if original.stored and original.stored.is_scrubbed:
-        raise _refusal("result", "Take the write back by hand.")
+        raise _refusal("result", phrase("credential.undo_by_hand"))
 
 
 def _refusal(name: str, advice: str) -> ToolError:
-    message = f"Not run: {name} held a credential, and would be written with {HIDDEN} in its place. {advice}"
+    message = phrase("credential.not_run", name=name, hidden=HIDDEN, advice=advice)
     return ToolError(message, code="credential_in_arguments")
 
 
 def _with_notice(step: StageResult) -> StageResult:
     if isinstance(step, AttemptResult):
-        notice = f"A credential in the arguments was replaced by {HIDDEN}."
-        step.outcome = replace(step.outcome, message=f"{step.outcome.message} {notice}".strip())
+        notice = phrase("credential.in_arguments", hidden=HIDDEN)
+        step.outcome = replace(step.outcome, message=joined([step.outcome.message, notice]))
     return step
 
 

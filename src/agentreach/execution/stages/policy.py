@@ -14,12 +14,13 @@ from agentreach.execution import threads
 from agentreach.execution.effects import as_written, effects_of
 from agentreach.execution.invocation import HOOK_SECONDS, AttemptResult, Invocation, Proceed, StageResult
 from agentreach.execution.messages import with_message_checked
+from agentreach.i18n import phrase
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
 
-_DRY_RUN = "Dry run: this write was not made. Go on as if it had been, with $REF_TO_PREV for its result."
+_DRY_RUN = phrase("policy.dry_run")
 
 
 async def admit(invocation: Invocation, proceed: Proceed) -> StageResult:
@@ -112,15 +113,19 @@ async def _own_rules(invocation: Invocation) -> Verdict | None:
             answer = await threads.call(bound, inspect.iscoroutinefunction(rule), HOOK_SECONDS)
         except Exception as error:
             return Verdict(
-                "deny", "rule_failed", f"The rule {name} failed, so it denies: {invocation.explain(error)}"
+                "deny",
+                "rule_failed",
+                phrase("policy.rule_failed", rule=name, error=invocation.explain(error)),
             )
         if answer is not True:
             reason = (
                 invocation.services.scrubber.text(answer)
                 if isinstance(answer, str)
-                else "it did not return True."
+                else phrase("policy.rule_not_true")
             )
-            return Verdict("deny", "rule", f"The rule {name} denies this call: {codec.clip(reason, 1000)}")
+            return Verdict(
+                "deny", "rule", phrase("policy.rule_denies", rule=name, reason=codec.clip(reason, 1000))
+            )
     return None
 
 
@@ -132,7 +137,7 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
         invocation.state.id,
         kind="approval",
         rule=verdict.rule,
-        reason=f"This undoes call {undoes[1]} of task {undoes[0]}. {verdict.reason}"
+        reason=phrase("policy.undoes", call=undoes[1], task=undoes[0], reason=verdict.reason)
         if undoes
         else verdict.reason,
         requested_by=proposal.principal.id,
@@ -161,7 +166,7 @@ async def _preview(invocation: Invocation) -> Any:
     except ToolError:
         raise  # the call cannot succeed, so nobody need be asked
     except Exception as error:
-        return f"The preview failed: {invocation.explain(error)}"
+        return phrase("policy.preview_failed", error=invocation.explain(error))
     preview = invocation.services.scrubber.json(preview)
     return preview if summaries.fits(preview, 64 * 1024) else summaries.of_json(preview, 8000)
 

@@ -15,6 +15,7 @@ from agentreach.core.schemas import Schema
 from agentreach.core.state import TaskState
 from agentreach.execution.invocation import Arguments, Invocation, Proceed, Services, StageResult
 from agentreach.execution.stages.validate import refuse_if_early
+from agentreach.i18n import phrase
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import references
 from agentreach.results.reading import StoredResult
@@ -58,9 +59,9 @@ def parse_arguments(written: Any) -> dict[str, Any]:
         if isinstance(parsed, str) and parsed.startswith("{"):  # some gateways encode them twice
             parsed = codec.decode(parsed)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise _bad(f"The arguments are not valid JSON ({error}). Write them again, complete.") from None
+        raise _bad(phrase("arguments.not_json", error=error)) from None
     if not isinstance(parsed, dict):
-        raise _bad('The arguments must be a JSON object, such as {"name": "value"}.')
+        raise _bad(phrase("arguments.not_an_object"))
     return parsed
 
 
@@ -76,13 +77,15 @@ class Resolver:
         reply = self._call.turn.reply
         if reply and reply.stop == "length" and self._call.raw is reply.calls[-1]:
             # Some providers close the JSON for the model, so what is missing would take its default.
-            raise _bad("The reply was cut off at its output limit. Write this call again, complete.")
+            raise _bad(phrase("arguments.cut_off"))
         resolved = {}
         for name, written in tool.arguments_schema.converted(given).items():
             try:
                 resolved[name] = await self._argument(tool, name, written)
             except (ToolError, NotFound) as error:
-                raise ToolError(f"{name}: {error}", code=getattr(error, "code", "unknown_handle")) from None
+                raise ToolError(
+                    f"{name}: " + str(error), code=getattr(error, "code", "unknown_handle")
+                ) from None
         if self._has_referred:
             resolved = _converted(tool, resolved)
         if self._call.part and self._call.part[0] in resolved:
@@ -155,9 +158,7 @@ class Resolver:
         else:
             path = (await self._data(written)).value
             if not isinstance(path, str):
-                raise _bad(
-                    f"{written} is not a file. Export it to a file first, and give that result's handle."
-                )
+                raise _bad(phrase("arguments.not_a_file", written=written))
             located = self._services.folders.of(self._state).locate(path)
             file = File(located, sha256=await asyncio.to_thread(_hash_of, located))
             where, size = {"path": str(located)}, located.stat().st_size
@@ -183,10 +184,8 @@ class Resolver:
             if earlier.handle:
                 return earlier.handle
             if earlier.rehearsed or (earlier.turn is call.turn and not earlier.succeeded):
-                raise NotFound(
-                    f"$REF_TO_PREV has nothing to refer to: {earlier.tool} before it gave no result."
-                )
-        raise NotFound("$REF_TO_PREV has nothing to refer to: no call of this task has given a result.")
+                raise NotFound(phrase("arguments.previous_gave_nothing", tool=earlier.tool))
+        raise NotFound(phrase("arguments.no_previous"))
 
 
 def _unwrapped(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from agentreach.core.errors import ToolError
 from agentreach.core.schemas import field_path
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Invocation, Proceed, StageResult
+from agentreach.i18n import phrase
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
@@ -30,7 +31,7 @@ async def refuse_if_early(invocation: Invocation) -> None:
     tool = invocation.tool
     missing = [name for name in tool.requires if name not in invocation.state.succeeded_tools]
     if missing := [name for name in missing if not await _succeeded_in_session(invocation, name)]:
-        message = f"Call {' and '.join(missing)} first; {tool.name} needs that to have succeeded."
+        message = phrase("call.requires", missing=" and ".join(missing), tool=tool.name)
         raise ToolError(message, code="prerequisite_missing")
 
 
@@ -76,4 +77,4 @@ def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse(problems: list[str]) -> None:
     if problems:
-        raise ToolError("; ".join(problems) + ". Correct this and call again.", code="param_error")
+        raise ToolError(phrase("arguments.correct", problems="; ".join(problems)), code="param_error")

@@ -12,15 +12,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from agentreach.core import codec
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
 from agentreach.server.console.pages import ask, audit, entry, inbox, overview, results, routing, tasks, tools
 from agentreach.server.console.pages import triggers as triggers_and_grants
 from agentreach.server.console.request import Page, PageRequest
 from agentreach.server.console.sessions import Sessions
 from agentreach.server.limits import Allowances, read_body
-from agentreach.server.responses import Refusal, error_response
+from agentreach.server.responses import Refusal, as_refusal
 from agentreach.server.service import Service
 
 log = logging.getLogger("agentreach")
@@ -94,12 +94,12 @@ class Console:
         try:
             pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
         except ValueError:
-            raise ReachError("The form cannot be read. Load its page again.") from None
+            raise ReachError(phrase("form.unreadable")) from None
         form = {name: value.replace("\r\n", "\n") for name, value in pairs}
         if session is None or visit.path == "/sign-in":
             return form
         if not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
-            raise Refusal(403, "csrf", "This form is out of date, so nothing was done. Load its page again.")
+            raise Refusal(403, "csrf", phrase("form.out_of_date"))
         if any(session.token in value for value in form.values()):
             self._service.reach.runtime.scrubber.learn(session.token, rotating=True)
         return form
@@ -112,10 +112,11 @@ def _page_for(visit: PageRequest) -> Page:
             visit.path_values = match.groupdict()
             visit.values |= visit.path_values
             return page
-    raise Refusal(404, "no_such_route", "There is no such page.")
+    raise Refusal(404, "no_such_route", phrase("server.no_such_page"))
 
 
 def _note(visit: PageRequest, error: Exception) -> None:
     """With the status and the words that the API would give."""
-    answer = error_response(error)
-    visit.status, visit.error = answer.status_code, codec.decode(answer.body)["message"]
+    refusal = as_refusal(error)
+    visit.status = refusal.status_code
+    visit.error = refusal.detail

@@ -10,6 +10,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.codec import nesting
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 from agentreach.server.limits import MAX_NESTING
 
 Kind = Literal["text", "number", "choice", "lines", "json"]
@@ -67,17 +68,17 @@ def arguments_from(form: Mapping[str, str], fields: list[Field], values: Mapping
 
 def read_json(text: str, subject: str) -> Any:
     if nesting(text.encode()) > MAX_NESTING:
-        raise ReachError(f"`{subject}` is nested over {MAX_NESTING} levels deep. Flatten it.")
+        raise ReachError(phrase("form.too_deep", field=subject, limit=MAX_NESTING))
     try:
         return codec.decode(text)
     except msgspec.DecodeError as error:
-        raise ReachError(f"`{subject}` is not valid JSON. Check its quotes and commas. ({error})") from None
+        raise ReachError(phrase("form.not_json", field=subject, error=error)) from None
 
 
 def read_object(text: str, subject: str) -> dict[str, Any]:
     value = read_json(text or "{}", subject)
     if not isinstance(value, dict):
-        raise ReachError(f"`{subject}` should be a JSON object.")
+        raise ReachError(phrase("form.not_an_object", field=subject))
     return value
 
 
@@ -85,7 +86,7 @@ def read_number(text: str, subject: str) -> float:
     try:  # a Chinese keyboard may give full-width digits
         number: float = msgspec.json.decode(unicodedata.normalize("NFKC", text), type=int | float)
     except msgspec.DecodeError:
-        raise ReachError(f"`{subject}` should be a number, such as 12 or 0.5.") from None
+        raise ReachError(phrase("form.not_a_number", field=subject)) from None
     return number
 
 

@@ -19,8 +19,8 @@ from agentreach.core.errors import ReachError
 from agentreach.core.keys import Scope
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
+from agentreach.i18n import Language, language_for, phrase
 from agentreach.policy import access
-from agentreach.server.console.language import Language, language_for
 from agentreach.server.console.sessions import Session
 from agentreach.server.console.templating import templates
 from agentreach.server.service import Service
@@ -121,7 +121,7 @@ class PageRequest:
     def number(self, name: str, default: int = 0) -> int:
         text = self.given(name)
         if text and not re.fullmatch(r"\d{1,15}", text):
-            raise ReachError(f"`{name}` should be a whole number.")
+            raise ReachError(phrase("form.not_whole", field=name))
         return int(text) if text else default
 
     def day(self, name: str) -> datetime | None:
@@ -131,7 +131,7 @@ class PageRequest:
         except ValueError:
             day = datetime.min
         if day and not 1970 < day.year < 9999:
-            raise ReachError(f"`{name}` should be a date, such as 2030-01-31.")
+            raise ReachError(phrase("form.not_a_date", field=name))
         return day and day.replace(tzinfo=self.zone)
 
     @cached_property

@@ -12,6 +12,7 @@ from cryptography.fernet import Fernet
 from msgspec import Struct
 
 from agentreach.core.clock import seconds_left
+from agentreach.i18n import phrase
 from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
@@ -75,7 +76,7 @@ class Sessions:
             token := self._unsealed(await self._store.db.write(take), code)
         ):
             return token
-        raise Refusal(401, "bad_token", "This link has been used, or has expired. Sign in with a token.")
+        raise Refusal(401, "bad_token", phrase("token.link_used"))
 
     async def _seal(self, documents: Documents[_Sealed], token: str, seconds: float) -> str:
         principal, now = (await self._authenticator.caller(token)).principal.id, self._store.clock()

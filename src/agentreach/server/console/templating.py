@@ -16,6 +16,7 @@ from agentreach.core import codec
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
 from agentreach.server.console.markdown import render_answer
+from agentreach.text import quantities
 from agentreach.text.printable import printable
 
 _MAX_CELLS = 2000
@@ -70,20 +71,10 @@ def percent(shares: Sequence[float]) -> str:
     return f"{share:.1f}%".replace(".0%", "%") if whole else "–"
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "–"
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= size:
-            return f"{seconds / size:.1f}".removesuffix(".0") + f"\u00a0{unit}"
-    return f"{seconds * 1000:.0f}\u00a0ms" if seconds >= 0.001 else "<1\u00a0ms"
-
-
-def size(number: int) -> str:
-    for unit, least in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
-        if number >= least:
-            return f"{number / least:.1f}\u00a0{unit}"
-    return f"{number}\u00a0B"
+@pass_context
+def duration(context: Context, seconds: float | None) -> str:
+    told: str = context["v"].language.retell(quantities.duration(seconds))
+    return told
 
 
 @pass_context
@@ -100,7 +91,8 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.filters |= {
-    it.__name__: it for it in (text, pretty, with_code, masked, columns, percent, duration, size, local)
+    it.__name__: it
+    for it in (text, pretty, with_code, masked, columns, percent, duration, quantities.size, local)
 }
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
 templates.globals |= {"assets_version": assets_version}

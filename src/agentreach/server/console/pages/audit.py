@@ -6,7 +6,6 @@ from datetime import timedelta
 from itertools import islice
 from typing import Any
 
-import msgspec
 from starlette.responses import Response
 
 from agentreach.audit.entries import AuditEntry
@@ -51,7 +50,7 @@ def _filters(visit: PageRequest) -> dict[str, Any]:
 async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[list[Any]]:
     batch = []
     async for entry in entries:
-        batch.append(msgspec.to_builtins(entry))
+        batch.append(codec.to_builtins(entry))
         if len(batch) == _EXPORTED_AT_A_TIME:
             yield batch
             batch = []

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from starlette.responses import Response
 
 from agentreach.core.errors import NotFound, ReachError
+from agentreach.i18n import phrase
 from agentreach.server.console.request import PageRequest, Pages
 from agentreach.server.console.sessions import SESSION_SECONDS, Sessions
 from agentreach.server.console.templating import assets
@@ -27,7 +28,7 @@ async def sign_in(visit: PageRequest) -> Response:
     sessions, code = Sessions(visit.service), visit.given("code")
     token = await sessions.accept(code) if code else visit.given("token").removeprefix("Bearer ")
     if not token:
-        raise ReachError("Paste an API key or the admin token.")
+        raise ReachError(phrase("token.missing"))
     response = visit.go_on()
     visit.set_cookie(response, "session", await sessions.open(token), SESSION_SECONDS)
     return response
@@ -54,6 +55,6 @@ async def prefer(visit: PageRequest) -> Response:
 @pages.get("/assets/{name}", None)
 async def asset(visit: PageRequest) -> Response:
     if (name := visit.given("name")) not in assets():
-        raise NotFound("There is no such page.")
+        raise NotFound(phrase("server.no_such_page"))
     lasting = {"Cache-Control": "max-age=31536000, immutable"}  # pages ask for it by a hash of the content
     return Response(assets()[name], 200, lasting, _MEDIA_TYPES[PurePath(name).suffix])

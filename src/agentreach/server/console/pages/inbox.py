@@ -13,6 +13,7 @@ from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, task_of
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_json, read_number
 from agentreach.server.console.request import PageRequest, Pages
@@ -109,7 +110,7 @@ def _value(visit: PageRequest, card: Card, decision: str) -> Any:
     typed = visit.given(decision)
     if decision == "edit":
         if not card.fields:
-            raise ReachError("This call has no arguments to edit. Approve it as it is, or deny it.")
+            raise ReachError(phrase("approval.nothing_to_edit"))
         edited = arguments_from(visit.values, card.fields, card.written)
         return None if codec.digest(edited) == codec.digest(card.written) else edited
     if decision == "approve_part":

@@ -5,14 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 from starlette.responses import Response
 
+from agentreach.i18n import Language
 from agentreach.policy import access
 from agentreach.registry.stats import quantile
 from agentreach.server.console.charts import Chart, Series
-from agentreach.server.console.language import Language
 from agentreach.server.console.request import PageRequest, Pages
-from agentreach.server.console.templating import count, duration
+from agentreach.server.console.templating import count
 from agentreach.store import overview
 from agentreach.store.overview import Period
+from agentreach.text.quantities import duration
 
 pages = Pages()
 
@@ -68,16 +69,23 @@ def _charts(periods: Sequence[Period], language: Language) -> Iterator[Chart]:
         Series(word("failed"), "bad", [it.failed for it in periods]),
         Series(word("cancelled"), "idle", [it.tasks - it.succeeded - it.failed for it in periods]),
     ]
-    yield Chart(_("Volume"), endings, count)
+    yield Chart(_("console.overview.volume"), endings, count)
     rates = [100 * it.succeeded / it.tasks if it.tasks else None for it in periods]
-    yield Chart(_("Success rate"), [Series(word("success"), "good", rates)], "{:.3g}%".format, most=100)
+    yield Chart(
+        _("console.overview.success_rate"),
+        [Series(word("success"), "good", rates)],
+        "{:.3g}%".format,
+        most=100,
+    )
     latency = [
-        Series(_("95th percentile"), "soft", [quantile(it.seconds, 0.95) for it in periods]),
-        Series(_("Median"), "accent", [quantile(it.seconds, 0.5) for it in periods]),
+        Series(_("console.overview.95th_percentile"), "soft", [quantile(it.seconds, 0.95) for it in periods]),
+        Series(_("console.median"), "accent", [quantile(it.seconds, 0.5) for it in periods]),
     ]
-    yield Chart(_("Latency"), latency, duration, stacked=False)
+    yield Chart(
+        _("console.overview.latency"), latency, lambda it: language.retell(duration(it)), stacked=False
+    )
     tokens = [
-        Series(_("Input"), "soft", [it.input_tokens for it in periods]),
-        Series(_("Output"), "accent", [it.output_tokens for it in periods]),
+        Series(_("console.overview.input"), "soft", [it.input_tokens for it in periods]),
+        Series(_("console.overview.output"), "accent", [it.output_tokens for it in periods]),
     ]
-    yield Chart(_("Tokens"), tokens, count)
+    yield Chart(_("console.overview.tokens"), tokens, count)

@@ -13,6 +13,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.messages import ToolMessage
 from agentreach.core.state import TaskState
 from agentreach.core.views import receipt_entry
+from agentreach.i18n import phrase
 from agentreach.results.reading import StoredResult
 from agentreach.server.console.downloads import attachment
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
@@ -30,7 +31,7 @@ _MAX_BYTES_SHOWN = 200_000
 async def show_call(visit: PageRequest) -> Response:
     state, offset = await visit.task(), visit.number("offset")
     if (call := state.calls.get(visit.given("call_id"))) is None:
-        raise NotFound("The task has no such call.")
+        raise NotFound(phrase("task.no_such_call"))
     try:
         result = await visit.reach.runtime.results.of_call(state.id, call) if call.stored else None
     except NotFound as gone:

@@ -8,6 +8,7 @@ from starlette.responses import Response
 from agentreach.agent.tool_selection import all_fit
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.principal import AUDITOR
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.registry import stats
 from agentreach.registry.links import Link, links_of
@@ -90,6 +91,6 @@ async def dependency_map(visit: PageRequest) -> Response:
 
 
 async def _registry(visit: PageRequest) -> Registry:
-    access.require_role(visit.who, AUDITOR, "see the registry")
+    access.require_role(visit.who, AUDITOR, phrase("purpose.see_registry"))
     await visit.reach.runtime.registry.refresh()
     return visit.reach.runtime.registry

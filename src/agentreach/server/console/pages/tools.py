@@ -10,6 +10,7 @@ from starlette.responses import Response
 from agentreach.core.errors import ConfigError, NotAllowed, NotFound, ReachError
 from agentreach.core.principal import AUDITOR
 from agentreach.dispatch.intake import TaskOptions
+from agentreach.i18n import phrase
 from agentreach.registry import stats
 from agentreach.registry.lint import Finding, lint
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_number, read_object
@@ -68,7 +69,7 @@ async def catalogue(visit: PageRequest) -> Response:
 async def register_form(visit: PageRequest) -> Response:
     may_register, settings = visit.can("admin", "admin"), visit.reach.settings
     if not may_register:
-        raise NotAllowed("Registering a tool takes the admin role, and a key with the admin scope.")
+        raise NotAllowed(phrase("registry.needs_admin"))
     return await visit.render(
         "register.html", hosts=settings.registry.hosts, credentials=settings.credentials
     )
@@ -117,7 +118,7 @@ async def change_tool(visit: PageRequest) -> Response:
         case "rollback":
             await manager.rollback(name, by=by)
         case _:
-            raise ReachError("The form cannot be read. Load its page again.")
+            raise ReachError(phrase("form.unreadable"))
     return _to_tool(visit, name, "saved")
 
 
@@ -154,7 +155,7 @@ async def _tool(visit: PageRequest) -> Tool:
     visible, registry, name = await visible_tools(visit), visit.reach.runtime.registry, visit.given("name")
     tool = registry.get(name)
     if tool is None or tool not in visible:
-        raise NotFound(f'No tool named "{name[:100]}".')
+        raise NotFound(phrase("registry.no_tool", name=name[:100]))
     return tool
 
 

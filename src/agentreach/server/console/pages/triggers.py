@@ -5,6 +5,7 @@ from datetime import timedelta
 from starlette.responses import Response
 
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.server.console.fields import read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
@@ -45,7 +46,7 @@ async def delete_schedule(visit: PageRequest) -> Response:
 @pages.post("/triggers/grants", "settle", triggers)
 async def create_grant(visit: PageRequest) -> Response:
     if (last_day := visit.day("until")) is None:
-        raise ReachError("Give the grant its last day.")
+        raise ReachError(phrase("grant.needs_last_day"))
     await visit.reach.runtime.registry.refresh()
     await visit.reach.grants.create(
         visit.given("tool"),
