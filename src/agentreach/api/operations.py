@@ -41,6 +41,20 @@ def stream_all_text(app: App, is_on: bool = True) -> None:
     app.runtime.feed.always_stream = is_on
 
 
+def watch_indexing(app: App, on_progress: Callable[[int, int], None]) -> None:
+    """It is told how many tools are indexed, and of how many."""
+    app.runtime.finder.on_progress = on_progress
+
+
+def model_name(app: App) -> str:
+    """This loads the model, and so raises ConfigError if there is none."""
+    return app.runtime.model().name
+
+
+def is_running_tasks(app: App) -> bool:
+    return bool(app.runtime.dispatcher.runs)
+
+
 def configure_webhooks(app: App, settings: WebhookSettings) -> None:
     app.runtime.webhooks.configure(settings)
 

@@ -28,7 +28,8 @@ from agentreach.store.database import Transaction
 from agentreach.toolkit.tools import Tool
 
 if TYPE_CHECKING:
-    from agentreach.routing.router import Explanation, Router
+    from agentreach.routing.router import Explanation as Explanation
+    from agentreach.routing.router import Router
 
 MAX_DEFINITION_BYTES = 256 * 1024
 

@@ -44,5 +44,9 @@ async def find(app: App, *, principal: Who = OPERATOR) -> list[SavedSequence]:
     return await app.runtime.sequences.all(app.principal(principal))
 
 
+async def get(app: App, name: str, *, principal: Who = OPERATOR) -> SavedSequence:
+    return await app.runtime.sequences.get(name, app.principal(principal))
+
+
 async def delete(app: App, name: str, *, principal: Who = OPERATOR) -> None:
     await app.runtime.sequences.delete(name, app.principal(principal))

@@ -204,6 +204,28 @@ async def find_own_roots(
     return await app.runtime.store.db.scan(look)
 
 
+async def requests_by(app: App, principal: Principal, limit: int) -> list[str]:
+    """What the principal last asked of the model, in full, oldest first."""
+    lines = await find(
+        app, principal=principal, asked_by=principal.id, origin="user", requests_only=True, limit=limit
+    )
+    starts = await app.runtime.store.db.scan(lambda tx: [journal.first_event(tx, it.id) for it in lines])
+    return [started.request for started in reversed(starts) if not started.plan]
+
+
+async def earlier_in_session(app: App, task: TaskState, limit: int) -> list[TaskState]:
+    """The requests just before it, oldest first."""
+
+    def read(tx: Transaction) -> list[TaskState]:
+        number = journal.head(tx, task.id)["number"]
+        lines = listing.task_lines(
+            tx, app.settings.app, session=task.session_key, requests_only=True, before=number, limit=limit
+        )
+        return journal.load_readable(tx, [line.id for line in reversed(lines)])
+
+    return await app.runtime.store.db.read(read) if task.started.session else []
+
+
 async def id_with_key(app: App, idempotency_key: str, principal: Principal) -> str | None:
     return await app.runtime.intake.task_with_key(principal, idempotency_key)
 

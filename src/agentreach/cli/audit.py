@@ -12,7 +12,7 @@ from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach import Reach
-    from agentreach.audit.entries import AuditEntry
+    from agentreach.api.types import AuditEntry
 
 app = typer.Typer(name="audit")
 
@@ -87,7 +87,7 @@ def _row(it: "AuditEntry") -> list[Any]:
 
 
 def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
-    from agentreach.audit.entries import AuditEntry
+    from agentreach.api.types import AuditEntry
     from agentreach.core.codec import encode, to_builtins
     from agentreach.text.formats import csv_chunks, json_array
 

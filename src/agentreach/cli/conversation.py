@@ -5,15 +5,14 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable
 
-from agentreach import ReachError, Task
+from agentreach import ReachError, Task, api
 from agentreach.cli.driver import Driver, KeyboardStop, is_interactive
 from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
 from agentreach.cli.values import decoded
 from agentreach.core.errors import did_you_mean
-from agentreach.store import journal
-from agentreach.store.listing import task_lines
 
+_REQUESTS_IN_HISTORY = 200
 _HELP = {
     "/tools": "List the tools.",
     "/show": "Show the last task in full.",
@@ -27,14 +26,16 @@ _HELP = {
 
 class Chat:
     def __init__(self, driver: Driver, session: str | None) -> None:
-        self._driver, self._reach, self._principal = driver, driver.reach, driver.principal
+        self._driver = driver
+        self._reach = driver.reach
+        self._principal = driver.principal
         self._session = session or _new_session()
         self._tasks: list[Task] = []
         self._undone: set[str] = set()
 
     async def hold(self) -> None:
-        model = self._reach.runtime.model()
-        note(("Agent-Reach", "bold"), (f" with {model.name}. /help lists commands; Ctrl-D leaves.", "dim"))
+        model = api.operations.model_name(self._reach)
+        note(("Agent-Reach", "bold"), (f" with {model}. /help lists commands; Ctrl-D leaves.", "dim"))
         read = await self._reader()
         while (line := await read()) not in ("/exit", "/quit"):
             try:
@@ -70,13 +71,7 @@ class Chat:
 
     async def earlier_requests(self) -> list[str]:
         """From the store, which has them with credentials scrubbed, so no history file is needed."""
-        store, app, who = self._reach.runtime.store, self._reach.settings.app, self._principal.id
-        lines = await store.db.scan(
-            lambda tx: task_lines(tx, app, principal=who, origin="user", requests_only=True, limit=200)
-        )
-        # A list has only the start of a request.
-        starts = await store.db.scan(lambda tx: [journal.first_event(tx, line.id) for line in lines])
-        return [started.request for started in reversed(starts) if not started.plan]
+        return await api.tasks.requests_by(self._reach, self._principal, _REQUESTS_IN_HISTORY)
 
     async def _take(self, line: str) -> None:
         match line:
@@ -91,7 +86,8 @@ class Chat:
                 memories = await self._reach.memory.list(self._principal.id)
                 print_table([], [(it.id, it.text) for it in memories], "Nothing is remembered.")
             case "/new":
-                self._session, self._tasks = _new_session(), []
+                self._session = _new_session()
+                self._tasks = []
                 say("This is a new session.")
             case "/show" if not self._tasks:
                 say("There is no task yet.")

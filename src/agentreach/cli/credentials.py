@@ -12,7 +12,7 @@ from agentreach.cli.output import local_time, say
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
-    from agentreach.credentials.vault import Vault
+    from agentreach.api.types import Vault
 
 T = TypeVar("T")
 
@@ -63,12 +63,12 @@ def delete(name: Name, user: User, config: ConfigOption = None) -> None:
 
 def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) -> T:
     """With no tools, so that a token can be removed while a connector is down."""
-    return without_tools(config, lambda reach: work(reach.runtime.vault))
+    return without_tools(config, lambda reach: work(reach.vault))
 
 
 def _read_token() -> str:
-    from agentreach.credentials.base import MAX_CHARACTERS
+    from agentreach.api.types import MAX_TOKEN_CHARACTERS
 
     if sys.stdin.isatty():
         return str(typer.prompt("Token", hide_input=True))
-    return sys.stdin.buffer.read(2 * MAX_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")
+    return sys.stdin.buffer.read(2 * MAX_TOKEN_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")

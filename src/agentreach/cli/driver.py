@@ -9,12 +9,13 @@ from typing import Any, NoReturn, TypeVar
 
 import typer
 
-from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait
-from agentreach.api.waits import arguments_to_edit
+from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait, api
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_task, print_wait
+from agentreach.core.principal import OPERATOR
+from agentreach.core.state import TaskState
 
 T = TypeVar("T")
 
@@ -27,12 +28,14 @@ class KeyboardStop(Exception):
 
 class Driver:
     def __init__(self, reach: Reach, commands: Commands, yes: bool = False) -> None:
-        self.reach, self.commands, self._yes = reach, commands, yes
+        self.reach = reach
+        self.commands = commands
+        self._yes = yes
         self.principal = reach.principal(commands.principal)
         self.is_stuck = False  # a task could not go on, for want of a setting
         self._display = Display()
-        reach.runtime.finder.on_progress = self._display.on_indexing
-        reach.runtime.feed.always_stream = True  # the model is asked before we listen
+        api.operations.watch_indexing(reach, self._display.on_indexing)
+        api.operations.stream_all_text(reach)  # the model is asked before we listen
 
     async def finish(self, task_id: str, after: int = 0) -> Task:
         """As `carry_on`, for a command's last task: Ctrl-C stops it where it is, to be resumed."""
@@ -73,29 +76,34 @@ class Driver:
             raise typer.Exit(EXIT_CODES["running"]) from None
 
     async def position(self, task_id: str) -> int:
-        return (await self.reach.runtime.store.load(task_id)).seq
+        return (await self._load(task_id)).seq
 
     async def arguments_of(self, wait: Wait) -> dict[str, Any]:
         if wait.kind != "approval" or wait.call_id is None:
             return {}
-        return arguments_to_edit((await self.reach.runtime.store.load(wait.task_id)).calls[wait.call_id])
+        return api.waits.arguments_to_edit((await self._load(wait.task_id)).calls[wait.call_id])
+
+    async def _load(self, task_id: str) -> TaskState:
+        """As the operator, whose process this is: an approver carries on a task that is not theirs."""
+        return await api.tasks.load(self.reach, task_id, OPERATOR)
 
     async def _stop(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        if self.reach.runtime.dispatcher.runs:
+        if api.operations.is_running_tasks(self.reach):
             note(("Stopping. A write that is running finishes first; Ctrl-C again leaves at once.", "yellow"))
-        await self.reach.runtime.dispatcher.close()
+        await api.operations.drain(self.reach)
 
     async def _advance(self, task_id: str, after: int) -> Task:
+        state = await self._load(task_id)
         has_stopped = False
 
         async def watch() -> None:
-            async for progress in self.reach.runtime.feed.follow(task_id, after, lambda _: has_stopped):
+            async for progress in api.tasks.follow(self.reach, state, after, lambda _: has_stopped):
                 self._display.on_progress(progress)
 
         watching = asyncio.create_task(watch())
         try:
-            task = await self.reach.wait(task_id)
+            task = await api.tasks.outcome(self.reach, state)
             has_stopped = True
             with suppress(TimeoutError):  # someone else may have woken it just now
                 await asyncio.wait_for(watching, 2)
@@ -140,7 +148,8 @@ def is_interactive() -> bool:
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """Unlike asyncio's own handler, this one serves more than once in a process."""
-    task, loop = asyncio.current_task(), asyncio.get_running_loop()
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
     assert task is not None
     previous = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(task.cancel))
     try:

@@ -29,7 +29,8 @@ class Display:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        self._text, self._running = "", {}
+        self._text = ""
+        self._running = {}
         if not self._console.is_interactive:
             yield
             return

@@ -58,7 +58,7 @@ class _Commands(TyperGroup):
             note(("Error: ", "bold red"), "An argument is not UTF-8. Set the terminal to that encoding.")
             raise typer.Exit(BAD_USAGE) from None
         except (ReachError, OSError) as error:
-            from agentreach.store.database import StoreError
+            from agentreach.api.types import StoreError
 
             note(("Error: ", "bold red"), str(error))
             was_well_asked = isinstance(error, Conflict | NotAllowed | Busy | StoreError | OSError)

@@ -28,10 +28,10 @@ def mcp(
 ) -> None:
     """Serve the tools to another agent, over MCP on standard input and output."""
     extras.require("mcp", "`reach mcp`")
+    from agentreach.api.operations import configure_logs
     from agentreach.config import config_file, read_config
     from agentreach.server.mcp.caller import DEFAULT_SESSION, McpCaller
     from agentreach.server.mcp.stdio import serve_stdio, take_standard_streams
-    from agentreach.telemetry.logs import configure_logs
 
     # A client starts us in a folder of its own choice.
     if not config_file(config) and read_config(None).keys() == {"folder"}:
@@ -42,7 +42,7 @@ def mcp(
     streams = take_standard_streams()  # before the user's modules are imported
 
     async def serve(reach: "Reach") -> None:
-        configure_logs(reach.runtime.scrubber, log_level)
+        configure_logs(reach, log_level)
         caller = McpCaller(reach.principal(principal), confirm, session or DEFAULT_SESSION, tools)
         await serve_stdio(reach, caller, *streams)
 

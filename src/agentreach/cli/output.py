@@ -55,7 +55,8 @@ def console(stderr: bool) -> "Console":
 def say(*pieces: Piece, stderr: bool = False, prose: bool = False) -> None:
     """Only prose is wrapped, and only in a terminal, so that a command or a path can be copied whole."""
     parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
-    parts, out = [(printable(text), style) for text, style in parts], console(stderr)
+    parts = [(printable(text), style) for text, style in parts]
+    out = console(stderr)
     if not out.is_terminal:  # where Rich would be slow, and add nothing
         print("".join(text for text, _ in parts), file=out.file, flush=True)
         return
@@ -91,7 +92,8 @@ def print_table(
     if any(columns):
         lines.insert(0, [(name.upper(), "bold") for name in columns])
     widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
-    out, shown = console(False), []
+    out = console(False)
+    shown = []
     for cells in lines:
         line = Text(" " * indent)
         for (text, style), width in zip(cells, widths, strict=True):

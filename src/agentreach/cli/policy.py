@@ -21,7 +21,7 @@ from agentreach.cli.output import local_time, print_json, print_table, say, stdo
 if TYPE_CHECKING:
     from agentreach import Reach
     from agentreach.api.grants import GrantView
-    from agentreach.policy.proposal import Verdict
+    from agentreach.api.types import Verdict
 
 app = typer.Typer()
 policy = typer.Typer(name="policy", help="Ask what policy would do.", no_args_is_help=True)
@@ -67,7 +67,7 @@ def explain(
     async def work(reach: "Reach") -> "Verdict":
         return await reach.explain(
             tool,
-            parse_arguments(arguments, text_parameters(reach.runtime.registry.get(tool))),
+            parse_arguments(arguments, await text_parameters(reach, tool)),
             principal=principal,
             origin=origin or ("automatic" if trigger else "user"),
             trigger=trigger,
@@ -102,7 +102,8 @@ def create(
     from agentreach.cli.values import parse_arguments, parse_time, text_parameters
 
     async def work(reach: "Reach") -> "GrantView":
-        texts, bounds = text_parameters(reach.runtime.registry.get(tool)), dict[str, Any]()
+        texts = await text_parameters(reach, tool)
+        bounds: dict[str, Any] = {}
         for word in allow or ():
             for name, value in parse_arguments([word], texts).items():
                 values = value if isinstance(value, list) else [value]
@@ -110,9 +111,9 @@ def create(
         for kind, words in (("min", least), ("max", most)):
             for name, value in parse_arguments(words).items():
                 bounds.setdefault(name, {})[kind] = value
-        end, by = parse_time(until, "--until", ahead=True, day_end=True), reach.principal(principal)
+        end = parse_time(until, "--until", ahead=True, day_end=True)
         return await reach.grants.create(
-            tool, until=end, trigger=trigger, principal=holder, bounds=bounds, by=by
+            tool, until=end, trigger=trigger, principal=holder, bounds=bounds, by=principal
         )
 
     _print_one(with_reach(config, work), as_json)
@@ -138,7 +139,7 @@ def revoke(
     as_json: JsonOption = False,
 ) -> None:
     """End a grant now."""
-    revoked = with_store(config, lambda reach: reach.grants.revoke(grant_id, by=reach.principal(principal)))
+    revoked = with_store(config, lambda reach: reach.grants.revoke(grant_id, by=principal))
     _print_one(revoked, as_json)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agentreach.api.types import LeftAsIs
 from agentreach.cli.common import OPERATOR
 from agentreach.cli.output import (
     Piece,
@@ -21,7 +22,6 @@ from agentreach.cli.output import (
 from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
 from agentreach.core.waits import Wait
-from agentreach.dispatch.undo import LeftAsIs
 from agentreach.i18n import language_of_locale
 from agentreach.text import waits as wait_words
 
@@ -50,7 +50,8 @@ class Commands:
 
 def _program() -> str:
     """`scripts/demo` runs us from an environment that is not on the PATH."""
-    own, found = Path(sys.argv[0]).absolute(), shutil.which("reach")
+    own = Path(sys.argv[0]).absolute()
+    found = shutil.which("reach")
     if own.name != "reach" or (found and own.samefile(found)):
         return "reach"
     return shlex.quote(str(own.relative_to(Path.cwd()) if own.is_relative_to(Path.cwd()) else own))
@@ -159,7 +160,8 @@ def print_wait(wait: Wait, stderr: bool = False) -> None:
 
 def print_next(wait: Wait, commands: Commands) -> None:
     retell = language_of_locale().retell
-    lead, choices = retell(wait_words.next_step(wait)), wait_words.choices(wait)
+    lead = retell(wait_words.next_step(wait))
+    choices = wait_words.choices(wait)
     if not choices:
         return say(f"{lead} ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
     say((lead, "bold"))

@@ -22,8 +22,8 @@ from agentreach.cli.output import note, print_json, say, stdout_kept_clear
 
 if TYPE_CHECKING:
     from agentreach import Task
+    from agentreach.api.types import TaskOptions, Undo
     from agentreach.cli.driver import Driver
-    from agentreach.dispatch.undo import Undo
 
 app = typer.Typer()
 
@@ -91,16 +91,15 @@ def call(
     as_json: JsonOption = False,
 ) -> None:
     """Call one tool, under the same policy, with no model."""
+    from agentreach.api.tasks import accept_call
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.cli.values import parse_arguments, text_parameters
 
     async def work(driver: "Driver") -> "Task":
-        runtime = driver.reach.runtime
-        values = parse_arguments(arguments, text_parameters(runtime.registry.get(tool)))
-        accepted = await runtime.intake.call(
-            tool, values, driver.principal, {"session": session, "dry_run": dry_run}
-        )
+        values = parse_arguments(arguments, await text_parameters(driver.reach, tool))
+        options: TaskOptions = {"session": session, "dry_run": dry_run, "principal": principal}
+        accepted = await accept_call(driver.reach, tool, values, options)
         return await driver.finish(accepted.task_id)
 
     drive(Commands(config, principal=principal), work, yes, as_json)
@@ -133,9 +132,10 @@ def resume(
         print_json([task.to_json() for task in tasks])
     elif not tasks:
         say(f"No task was interrupted. `{commands.to_look('waits')}` lists those that wait for a person.")
-    for task in () if as_json else tasks:
-        say(("\nRequest  ", "bold"), task.request)
-        print_task(task, commands)
+    else:
+        for task in tasks:
+            say(("\nRequest  ", "bold"), task.request)
+            print_task(task, commands)
     raise typer.Exit(min(filter(None, (EXIT_CODES[task.status] for task in tasks)), default=0))
 
 

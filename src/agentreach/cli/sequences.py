@@ -1,6 +1,6 @@
 """`reach sequence`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,6 +20,7 @@ from agentreach.cli.output import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
     from agentreach import Task
+    from agentreach.api.types import TaskOptions
     from agentreach.cli.driver import Driver
 
 app = typer.Typer(
@@ -45,22 +46,23 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the steps in order, and stop at the first surprise."""
+    from agentreach.api.sequences import accept
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.cli.values import parse_arguments, parse_json, read_json
     from agentreach.core.sequences import parse_steps
 
     async def work(driver: "Driver") -> "Task":
-        sequences, who = driver.reach.runtime.sequences, driver.principal
-        saved = {it.name: it.parameters for it in await sequences.all(who)}
+        saved = {it.name: it.parameters for it in await driver.reach.sequences(principal=principal)}
         texts = [name for name, default in saved.get(source, {}).items() if isinstance(default, str)]
-        steps: object = source
+        steps: Any = source
         if source not in saved and source.lstrip().startswith(("[", "{")):
             steps = parse_steps(parse_json(source, source))
         elif source not in saved and (source == "-" or "/" in source or "." in source):
             steps = parse_steps(read_json(source))
         parameters = parse_arguments(pairs, texts)
-        accepted = await sequences.start(steps, parameters, who, {"session": session, "dry_run": dry_run})
+        options: TaskOptions = {"session": session, "dry_run": dry_run, "principal": principal}
+        accepted = await accept(driver.reach, steps, parameters, options)
         return await driver.finish(accepted.task_id)
 
     drive(Commands(config, principal=principal), work, yes, as_json)

@@ -12,12 +12,11 @@ from agentreach.cli.common import (
     print_table,
     with_reach,
     with_store,
+    without_tools,
 )
 
 if TYPE_CHECKING:
     from agentreach import Reach
-    from agentreach.api.keys import Keys
-    from agentreach.core.keys import ApiKey
 
 app = typer.Typer()
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
@@ -73,13 +72,14 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Make a key and print its token, once."""
+    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
         wanted = given(roles=_names(role), scopes=_names(scope), days=days)
-        key, token = await _keys(reach).create(principal, **wanted)
-        return _key_json(key, reach), token
+        key, token = await Keys(reach).create(principal, **wanted)
+        return key_json(key, reach), token
 
-    key, token = with_reach(config, work)
+    key, token = without_tools(config, work)
     if as_json:
         print_json(key | {"token": token})
     else:
@@ -90,9 +90,10 @@ def create(
 @keys.command("list")
 def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the keys, without their tokens."""
+    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> list[dict[str, Any]]:
-        return [_key_json(key, reach) for key in await _keys(reach).all()]
+        return [key_json(key, reach) for key in await Keys(reach).all()]
 
     found = with_store(config, work)
     if as_json:
@@ -108,23 +109,12 @@ def revoke(
     key: Annotated[str, typer.Argument(help="The key's id, or its token.")], config: ConfigOption = None
 ) -> None:
     """Stop a key at once, also on running servers."""
+    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> dict[str, Any]:
-        return _key_json(await _keys(reach).revoke(key), reach)
+        return key_json(await Keys(reach).revoke(key), reach)
 
     typer.echo(_line(with_store(config, work)))
-
-
-def _keys(reach: "Reach") -> "Keys":
-    from agentreach.api.keys import Keys
-
-    return Keys(reach)
-
-
-def _key_json(key: "ApiKey", reach: "Reach") -> dict[str, Any]:
-    from agentreach.api.keys import key_json
-
-    return key_json(key, reach)
 
 
 def _names(options: list[str] | None) -> list[str] | None:

@@ -17,7 +17,7 @@ from agentreach.cli.common import (
     with_reach,
 )
 from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
-from agentreach.core.errors import ConfigError, ReachError
+from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach import Task
@@ -45,13 +45,14 @@ def demo(
     from agentreach.cli.report import Commands
     from agentreach.config import SCRIPTED_MODEL
     from agentreach.demo import script, shop
+    from agentreach.demo.model import choose_model
 
     if scripted and (words or model):
         raise ReachError("--scripted plays a request of its own, with no model. Leave out one or the other.")
     if (yes or as_json) if serve else port is not None:
         raise ReachError("--port goes with --serve, and --yes and --json do not.")
     request = script.REQUEST if scripted else " ".join(words or [shop.REQUEST])
-    name = SCRIPTED_MODEL if scripted else _demo_model(model)
+    name = SCRIPTED_MODEL if scripted else choose_model(model, note)
     commands = Commands(shop.prepare(shop.FOLDER, name), name)
     note((f"The shop is in {shop.FOLDER}: {shop.ORDERS:,} orders, stock, and a local mailbox.", "dim"))
     if scripted:
@@ -85,24 +86,6 @@ def _serve(commands: "Commands", request: str, port: int | None) -> None:
     )
 
 
-def _demo_model(named: str | None) -> str:
-    from agentreach.models import local
-    from agentreach.models.load import load_model, model_from_environment
-
-    name = named or model_from_environment() or "local:"
-    if name == "local:" and not local.is_installed():
-        raise ConfigError(
-            'There is no model. Set REACH_MODEL, such as "openai:NAME", and its key; or run scripts/demo, '
-            "which installs a local one; or try `reach demo --scripted`."
-        )
-    if name == "local:":
-        from agentreach.models.weights import stored_weights
-
-        if not stored_weights(local.DEFAULT_MODEL):
-            note(local.DOWNLOAD_NOTICE)
-    return name if name == "local:" else load_model(name).name
-
-
 def _print_what_next(task: "Task", commands: "Commands") -> None:
     assert commands.config is not None
     done = {entry.tool for entry in task.receipt if entry.status == "success"}
@@ -121,11 +104,12 @@ def init(config: ConfigOption = None) -> None:
     """Write a reach.toml and sample tools. Nothing is overwritten."""
     from importlib.resources import files
 
+    from agentreach.api.types import model_from_environment
     from agentreach.cli.report import Commands
     from agentreach.core.codec import to_text
-    from agentreach.models.load import model_from_environment
 
-    file, model = config or Path("reach.toml"), model_from_environment()
+    file = config or Path("reach.toml")
+    model = model_from_environment()
     if file.exists():
         raise ReachError(f"{file} exists, and is left as it is. `reach doctor` checks it.")
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -154,9 +138,10 @@ def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         findings = run(Doctor(config).examine())
     if as_json:
         print_json(findings)
-    width = max(len(finding.part) for finding in findings)
-    for finding in () if as_json else findings:
-        status, style = styled_status(finding.status)
-        detail = finding.detail.replace("\n", "\n" + " " * (width + 11))
-        say((f"{status:9}", style), (f"{finding.part:{width}}  ", "bold"), detail)
+    else:
+        width = max(len(finding.part) for finding in findings)
+        for finding in findings:
+            status, style = styled_status(finding.status)
+            detail = finding.detail.replace("\n", "\n" + " " * (width + 11))
+            say((f"{status:9}", style), (f"{finding.part:{width}}  ", "bold"), detail)
     raise typer.Exit(BAD_USAGE if any(finding.status == "error" for finding in findings) else 0)

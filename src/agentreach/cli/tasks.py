@@ -13,7 +13,7 @@ from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach import Reach
-    from agentreach.results.reading import StoredResult
+    from agentreach.api.types import StoredResult
 
 app = typer.Typer()
 

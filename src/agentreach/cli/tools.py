@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agentreach.cli import tools_changes, tools_text
-from agentreach.cli.common import ConfigOption, JsonOption, print_json
+from agentreach.cli.common import ConfigOption, JsonOption, print_json, without_tools
 from agentreach.cli.tools_changes import Name, manage
 from agentreach.core.errors import ReachError
 
@@ -72,7 +72,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score routing on your own labelled requests."""
-    from agentreach.registry.labelled import parse_labelled, read_text
+    from agentreach.api.types import parse_labelled, read_text
 
     if any("=" not in item for item in describe or ()):
         raise ReachError('Write it as --describe "TOOL=The new description."')
@@ -104,5 +104,5 @@ def changes(
     as_json: JsonOption = False,
 ) -> None:
     """List who changed what, newest first."""
-    found = manage(config, lambda tools: tools.changes(name, limit=limit))
+    found = without_tools(config, lambda reach: reach.registry.changes(name, limit=limit))
     (print_json if as_json else tools_text.changes)(found)

@@ -13,7 +13,7 @@ from agentreach.core.errors import ReachError
 if TYPE_CHECKING:
     from agentreach import Principal, Reach
     from agentreach.api.registry import ToolManager
-    from agentreach.registry.views import ToolView
+    from agentreach.api.types import ToolView
 
 T = TypeVar("T")
 
@@ -29,8 +29,11 @@ def manage(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -
 
 
 def _act(config: Path | None, who: str, work: Work[T]) -> T:
+    from agentreach.api.operations import watch_indexing
+
     async def run(reach: "Reach") -> T:
-        with tools_text.indexing() as reach.runtime.finder.on_progress:
+        with tools_text.indexing() as on_progress:
+            watch_indexing(reach, on_progress)
             return await work(reach.registry, reach.principal(who))
 
     return with_reach(config, run)
@@ -134,7 +137,7 @@ def _definition(file: Path) -> Any:
     import json
     import tomllib
 
-    from agentreach.registry.labelled import read_text
+    from agentreach.api.types import read_text
 
     text = read_text(file)
     kind, parse = ("JSON", json.loads) if text.lstrip().startswith("{") else ("TOML", tomllib.loads)

@@ -8,14 +8,8 @@ from typing import TYPE_CHECKING
 from agentreach.cli.output import as_text, console, local_time, one_line, print_table, say
 
 if TYPE_CHECKING:
-    from agentreach.api.registry import Scores
-    from agentreach.registry.history import Change
-    from agentreach.registry.links import ToolMap
-    from agentreach.registry.lint import Finding
-    from agentreach.registry.stats import Stats
-    from agentreach.registry.views import ToolLine, ToolView
-    from agentreach.routing.evaluation import Evaluation
-    from agentreach.routing.router import Explanation
+    from agentreach.api.registry import Explanation, Scores
+    from agentreach.api.types import Change, Evaluation, Finding, Stats, ToolLine, ToolMap, ToolView
 
 _MAX_LISTED = 20  # of a long list; --json has it all
 

@@ -18,8 +18,7 @@ from agentreach.cli.output import print_json, print_table, say, styled_status
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
-    from agentreach.triggers.event_triggers import Emitted
-    from agentreach.triggers.schedules import Schedule
+    from agentreach.api.types import Emitted, Schedule
 
 app = typer.Typer()
 schedules = typer.Typer(help="Run requests and sequences at set times.", no_args_is_help=True)
@@ -60,13 +59,14 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Make a schedule, and show its next runs."""
+    from agentreach.api import sequences
     from agentreach.cli.values import parse_arguments
 
     keys = given(task=task, cron=cron, at=at, timezone=timezone, agent=agent, sequence=sequence)
 
     async def work(reach: "Reach") -> "Schedule":
         who = reach.principal(principal)
-        defaults = (await reach.runtime.sequences.get(sequence, who)).parameters if sequence else {}
+        defaults = (await sequences.get(reach, sequence, principal=who)).parameters if sequence else {}
         values = parse_arguments(parameter, [key for key, it in defaults.items() if isinstance(it, str)])
         return await reach.schedules.create(
             name, principal=who, parameters=values, missed=missed, overlap=overlap, **keys
@@ -114,8 +114,8 @@ def preview(
     """Show when such a schedule would run."""
     import time
 
+    from agentreach.api.types import preview
     from agentreach.config import read_config
-    from agentreach.triggers.schedules import preview
 
     timezone = timezone or read_config(config).get("timezone")
     runs = preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
@@ -167,6 +167,7 @@ def emit(
     """Send an event, and run its tasks until they end or wait."""
     import secrets
 
+    from agentreach import api
     from agentreach.cli.output import stdout_kept_clear
     from agentreach.cli.values import parse_arguments
 
@@ -178,7 +179,7 @@ def emit(
             if emitted.duplicate:
                 return emitted, []
             for task_id in emitted.task_ids:
-                await reach.runtime.trees.advance(task_id)
+                await api.tasks.advance(reach, await api.tasks.load(reach, task_id, OPERATOR))
             return emitted, [await reach.get(task_id) for task_id in emitted.task_ids]
 
     emitted, tasks = with_reach(config, work)

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from agentreach import Reach, api
 from agentreach.cli.maintenance import seconds_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
@@ -80,7 +81,7 @@ def parse_arguments(
     return arguments
 
 
-def text_parameters(tool: Any) -> set[str]:
+async def text_parameters(reach: Reach, tool: str) -> set[str]:
     """Those that take nothing but text, for which 12345 is an id and no number."""
 
     def types(schema: Any) -> set[Any]:
@@ -90,7 +91,8 @@ def text_parameters(tool: Any) -> set[str]:
             return set().union(*map(types, branches))
         return set(kind) if isinstance(kind := schema.get("type"), list) else {kind}
 
-    properties = tool.parameters.get("properties", {}) if tool else {}
+    parameters = (await api.tools.current(reach)).parameters(tool) or {}
+    properties = parameters.get("properties", {})
     return {name for name, schema in properties.items() if types(schema) - {"null"} == {"string"}}
 
 

@@ -71,7 +71,7 @@ def approve(
     async def value(driver: "Driver", wait: "Wait") -> Any:
         if not arguments:
             return part
-        texts = text_parameters(driver.reach.runtime.registry.get(wait.tool or ""))
+        texts = await text_parameters(driver.reach, wait.tool or "")
         return parse_arguments(arguments, texts, await driver.arguments_of(wait))
 
     work = _settling(wait_id, "approve" if part is None else "approve_part", value)
@@ -132,10 +132,12 @@ def settle(
 def _settling(
     named: str, decision: str, value: Callable[["Driver", "Wait"], Awaitable[Any]]
 ) -> Callable[["Driver"], Awaitable["Task"]]:
+    from agentreach.api.waits import load
+
     async def work(driver: "Driver") -> "Task":
         reach = driver.reach
         wait_id = named if "-" in named else await _only_wait(reach, named)
-        state, wait = await reach.runtime.settler.find(wait_id, driver.principal)
+        state, wait = await load(reach, wait_id, driver.principal)
         after = await driver.position(state.root)
         await reach.settle(wait_id, decision, await value(driver, wait), principal=driver.principal)
         return await driver.finish(state.root, after)
