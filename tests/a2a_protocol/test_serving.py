@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach import Agent, File, Tool, extras
-from agentreach.connectors.a2a import sdk
+from agentreach.net import a2a as sdk
 from agentreach.server.app import create_app
 from agentreach.testing import ScriptedModel, call
 from tests.server.conftest import listening

@@ -7,6 +7,10 @@ from agentreach.testing import call
 from tests.support.tasks import decide, recorder
 
 
+def metrics_of(reach):
+    return Metrics(reach.runtime.store, reach.settings.app, lambda: reach.runtime.worker.queued)
+
+
 async def scrape(metrics):
     trees = text_string_to_metric_families((await metrics.render()).decode())
     return {(s.name, *s.labels.values()): s.value for family in trees for s in family.samples}
@@ -16,7 +20,7 @@ async def test_tasks_calls_latency_and_tokens_are_counted(open_reach):
     reach = await open_reach(
         [call("查询"), Reply("Done.", usage=Usage(120, 7, 100))], [recorder("查询", "L0")[0]]
     )
-    metrics = Metrics(reach.runtime)
+    metrics = metrics_of(reach)
     await reach.run("Look it up.")
     await reach.call("查询")
     found = await scrape(metrics)
@@ -29,7 +33,7 @@ async def test_tasks_calls_latency_and_tokens_are_counted(open_reach):
 
 async def test_names_that_a_model_invents_share_one_label(open_reach):
     reach = await open_reach([[call(f"made_up_{n}") for n in range(20)], "I cannot."])
-    metrics = Metrics(reach.runtime)
+    metrics = metrics_of(reach)
     await reach.run("Try.")
     assert b"made_up" not in await metrics.render()
     assert (await scrape(metrics))["reach_calls_total", "error", "(unknown)"] == 20
@@ -41,7 +45,7 @@ async def test_open_waits_are_read_from_the_store_whoever_opened_them(open_reach
 
     tools = [recorder("drop", "L2")[0], Tool(name="send", handler=lose, risk="L1")]
     other, reach = await open_reach(None, tools), await open_reach(None, tools)
-    metrics = Metrics(reach.runtime)
+    metrics = metrics_of(reach)
     waiting = await other.call("drop")
     await reach.call("send")
     clock.advance(600)
@@ -58,7 +62,7 @@ async def test_open_waits_are_read_from_the_store_whoever_opened_them(open_reach
 
 async def test_the_queue_shows_what_has_no_worker_yet(open_reach):
     reach = await open_reach(["Done."])
-    metrics = Metrics(reach.runtime)
+    metrics = metrics_of(reach)
     reach.serve(concurrency=0)
     for _ in range(3):
         await reach.submit("Wait.")

@@ -98,12 +98,12 @@ async def check_health(app: App) -> None:
 
 def start_metrics(app: App) -> Callable[[Principal], Awaitable[tuple[bytes, str]]]:
     """Count from now on. The function that this returns gives the metrics and their media type."""
-    from agentreach.telemetry.metrics import CONTENT_TYPE, Metrics
+    from agentreach.telemetry.metrics import Metrics
 
-    metrics = Metrics(app.runtime)
+    metrics = Metrics(app.runtime.store, app.settings.app, lambda: app.runtime.worker.queued)
 
     async def read(principal: Principal) -> tuple[bytes, str]:
         require_role(principal, AUDITOR, phrase("purpose.read_metrics"))  # they tell of everyone's tasks
-        return await metrics.render(), CONTENT_TYPE
+        return await metrics.render(), Metrics.CONTENT_TYPE
 
     return read

@@ -62,9 +62,8 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     )
     app.state.service = service
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
-    app.router.routes += [
-        Route(path, service.mcp) for path in MCP_PATHS
-    ]  # first, since routes are tried in turn
+    # These come first, since routes are tried in turn.
+    app.router.routes += [Route(path, service.mcp) for path in MCP_PATHS]
     for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tools, about):
         app.include_router(module.router)
     app.include_router(triggers.events_router)
@@ -84,7 +83,8 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
 
 def mount(parent: Starlette, prefix: str, reach: Reach, **settings: Any) -> FastAPI:
     """Serve the API under a prefix of your own app. It starts after your lifespan has, and stops before."""
-    app, own_lifespan = create_app(reach, **settings), parent.router.lifespan_context
+    app = create_app(reach, **settings)
+    own_lifespan = parent.router.lifespan_context
 
     @asynccontextmanager
     async def lifespan(outer: Starlette) -> AsyncIterator[Any]:

@@ -4,7 +4,6 @@ from copy import copy
 from typing import get_args
 
 from agentreach.api.admin_token import AdminToken
-from agentreach.api.admin_token import given_admin_token as given_admin_token
 from agentreach.api.keys import KEY_PREFIX, Keys
 from agentreach.core.keys import Scope
 from agentreach.core.principal import OPERATOR

@@ -16,14 +16,14 @@ from urllib.parse import urlencode
 
 import uvicorn
 
+from agentreach import api
+from agentreach.api.admin_token import given_admin_token
 from agentreach.core.errors import ConfigError
 from agentreach.net.addresses import is_loopback
 from agentreach.reach import Reach
-from agentreach.server.auth import given_admin_token
 from agentreach.server.console.sessions import INVITATION_SECONDS, Sessions
 from agentreach.server.service import Service
 from agentreach.server.settings import ServerSettings
-from agentreach.telemetry.logs import configure_logs
 
 log = logging.getLogger("agentreach")
 
@@ -36,7 +36,8 @@ _IDLE_SECONDS = 75  # longer than proxies and clients keep a connection, so that
 class Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service, first_page: str) -> None:
         super().__init__(config)
-        self._service, self._first_page = service, first_page
+        self._service = service
+        self._first_page = first_page
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it leaves no signal to raise again, which would kill us before Reach closes."""
@@ -50,12 +51,13 @@ class Server(uvicorn.Server):
         pages = "the console at / and the API's page at /docs"
         print(f"Serving on {address}, with {pages}. The admin token is in {source}", flush=True)
         if sys.stdout.isatty():  # a log must hold no way in
-            query, code = urlencode({"next": self._first_page}), await Sessions(self._service).invite()
+            query = urlencode({"next": self._first_page})
+            code = await Sessions(self._service).invite()
             print(
                 f"This link signs you in to the console, once and within {INVITATION_SECONDS // 60} minutes:"
             )
             print(
-                f"  {self._service.reach.runtime.services.urls.local_url}/sign-in?{query}#code={code}",
+                f"  {api.operations.local_url(self._service.reach)}/sign-in?{query}#code={code}",
                 flush=True,
             )
 
@@ -87,13 +89,15 @@ async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
     with _listening(settings) as listener:  # first, so that a server that cannot start takes no task
         async with service.running():
             host, port = listener.getsockname()[:2]
-            reach.runtime.services.urls.local_url = _url(_OWN_ADDRESS.get(host, host), port)
+            api.operations.set_local_url(reach, _url(_OWN_ADDRESS.get(host, host), port))
             gc.freeze()  # or each full collection stalls requests while it walks all that was imported
             await Server(config, service, first_page).serve([listener])
 
 
 async def work(reach: Reach, **overrides: Any) -> None:
-    service, stop, loop = Service(reach, **overrides), asyncio.Event(), asyncio.get_running_loop()
+    service = Service(reach, **overrides)
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
     _configure_logs(service)
 
     def on_signal(*_: object) -> None:
@@ -104,7 +108,7 @@ async def work(reach: Reach, **overrides: Any) -> None:
         signal.signal(number, on_signal)
     async with service.running():
         gc.freeze()
-        node = reach.runtime.dispatcher.name
+        node = api.operations.node_name(reach)
         print(f'Working on the tasks of app "{reach.settings.app}". This is node {node}.', flush=True)
         await stop.wait()
         await _drain(service)
@@ -120,7 +124,7 @@ def _next_interrupt_kills() -> None:
 
 
 def _configure_logs(service: Service) -> None:
-    configure_logs(service.reach.runtime.scrubber, service.settings.log_level, service.settings.log_json)
+    api.operations.configure_logs(service.reach, service.settings.log_level, service.settings.log_json)
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     for name in ("procrastinate", "psycopg.pool"):  # lines for each job and each try; ours say as much
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,7 +1,6 @@
 """Prometheus metrics. Counters tell of this process; gauges are read from the store, and tell of the app."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -18,22 +17,20 @@ from agentreach.core.state import TaskState
 from agentreach.core.waits import DECISIONS
 from agentreach.store import listing
 from agentreach.store.database import Transaction
+from agentreach.store.store import Store
 from agentreach.telemetry.calls import call_ended_by, tool_label
-
-if TYPE_CHECKING:
-    from agentreach.runtime import Runtime
-
-CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 _CALL_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)  # few, since each tool has its own
 _LONG_SECONDS = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600, 86400)
 
 
 class Metrics:
-    CONTENT_TYPE = CONTENT_TYPE
+    CONTENT_TYPE = CONTENT_TYPE_LATEST
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime, self._registry = runtime, CollectorRegistry()
+    def __init__(self, store: Store, app: str, queued: Callable[[], int]) -> None:
+        self._store = store
+        self._app = app
+        self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._started = self._counter("tasks_started", "Tasks accepted.", "kind", "origin")
         self._ended = self._counter("tasks_ended", "Tasks that ended.", "kind", "status")
@@ -51,18 +48,18 @@ class Metrics:
         self._queued = self._gauge(
             "tasks_queued", "Tasks in the queue: this process's, or on PostgreSQL the cluster's."
         )
-        runtime.store.watchers.append(self._on_commit)
+        self._queued.set_function(queued)
+        store.watchers.append(self._on_commit)
 
     async def render(self) -> bytes:
-        await self._runtime.store.db.scan(self._read_gauges)
-        self._queued.set(self._runtime.worker.queued)
+        await self._store.db.scan(self._read_gauges)
         return generate_latest(self._registry)
 
     def _read_gauges(self, tx: Transaction) -> None:
-        app, now = self._runtime.settings.app, self._runtime.store.clock()
+        now = self._store.clock()
         for status in e.OPEN:
-            self._open_tasks.labels(status).set(listing.count_tasks(tx, app, status))
-        found = listing.waits_by_kind(tx, app)
+            self._open_tasks.labels(status).set(listing.count_tasks(tx, self._app, status))
+        found = listing.waits_by_kind(tx, self._app)
         for kind in DECISIONS.keys() - {"child"}:  # the child's own waits are counted
             count, oldest = found.get(kind, (0, now))
             self._open_waits.labels(kind).set(count)

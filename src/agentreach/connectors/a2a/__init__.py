@@ -9,8 +9,8 @@ from pydantic import Field, PrivateAttr, SecretStr, field_validator
 from yarl import URL
 
 from agentreach import ConfigError, Connector, Tool, ToolError, tool
-from agentreach.connectors.a2a.sdk import require_sdk
 from agentreach.connectors.common import HeaderName
+from agentreach.net.a2a import require_sdk
 from agentreach.net.hosts import Hosts
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from pydantic import Field
 
 from agentreach import File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.a2a.remote import Remote
-from agentreach.connectors.a2a.sdk import portable
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.packing import file_name, packed
+from agentreach.net.a2a import portable
 
 _UNFINISHED = "It is not done yet. check_agent_task waits for it. Do not send the request again."
 _NEXT_MOVES = {

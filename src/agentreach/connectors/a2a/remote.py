@@ -13,8 +13,8 @@ from a2a.utils import errors
 from google.protobuf.json_format import ParseError
 
 from agentreach import ToolError, UnknownOutcome
-from agentreach.connectors.a2a.sdk import portable
 from agentreach.connectors.common import credential_header, excerpt
+from agentreach.net.a2a import portable
 from agentreach.net.client import HttpClient, Request
 from agentreach.net.hosts import Hosts
 

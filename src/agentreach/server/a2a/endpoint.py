@@ -9,8 +9,8 @@ from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from fastapi import Request, Response
 
 from agentreach import api
-from agentreach.connectors.a2a.sdk import portable
 from agentreach.core import codec
+from agentreach.net.a2a import portable
 from agentreach.server.a2a import cards
 from agentreach.server.a2a.handler import Handler
 from agentreach.server.a2a.request import A2aRequest

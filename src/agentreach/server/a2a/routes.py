@@ -1,4 +1,4 @@
-"""The addresses of the A2A door. The SDK is an extra and slow to import, so it loads at the first request."""
+"""The routes of A2A. The SDK is an extra and slow to import, so it loads at the first request."""
 
 import asyncio
 from importlib import import_module
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from fastapi import APIRouter, Request, Response
 
 from agentreach import extras
-from agentreach.connectors.a2a.sdk import require_sdk
 from agentreach.core.errors import ConfigError
+from agentreach.net.a2a import require_sdk
 from agentreach.server.dependencies import Reader
 from agentreach.server.guard import AGENT_CARD
 from agentreach.server.responses import Refusal
@@ -23,22 +23,22 @@ router = APIRouter(include_in_schema=False)
 async def public_card(request: Request) -> Response:
     if not extras.is_installed("a2a"):  # the command names local paths, which a stranger must not learn
         raise Refusal(501, "not_installed", "A2A is not installed. `reach doctor` gives the command.")
-    return (await _door(request)).public_card()
+    return (await _endpoint(request)).public_card()
 
 
 @router.get("/a2a" + AGENT_CARD)
 @router.get("/a2a/{agent}" + AGENT_CARD)
 async def agent_card(request: Request, who: Reader) -> Response:
-    return await (await _door(request)).agent_card()
+    return await (await _endpoint(request)).agent_card()
 
 
 @router.post("/a2a")
 @router.post("/a2a/{agent}")
 async def call(request: Request) -> Response:
-    return await (await _door(request)).call()
+    return await (await _endpoint(request)).call()
 
 
-async def _door(request: Request) -> "A2aEndpoint":
+async def _endpoint(request: Request) -> "A2aEndpoint":
     try:
         require_sdk()
     except ConfigError as error:

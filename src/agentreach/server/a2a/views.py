@@ -9,12 +9,12 @@ from a2a import types
 from a2a.helpers import new_data_part
 
 from agentreach import api
-from agentreach.connectors.a2a.sdk import portable
 from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view
+from agentreach.net.a2a import portable
 from agentreach.reach import Reach
 from agentreach.text import waits as wait_words
 from agentreach.text.formats import media_type

@@ -1,0 +1,62 @@
+"""What every interface gets from the application layer, seen through `Reach`."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from agentreach import NotAllowed, Principal
+from agentreach.api.keys import Keys
+from tests.support.tasks import recorder
+
+TOMORROW = datetime.now(UTC) + timedelta(days=1)
+
+
+async def test_tools_leaves_out_at_once_what_another_process_has_disabled(open_reach):
+    here = await open_reach(tools=[recorder("发货")[0]])
+    there = await open_reach(tools=[recorder("发货")[0]])
+    assert [tool.name for tool in here.tools()] == ["发货"]
+    await there.registry.disable("发货")
+    assert here.tools() == []
+    await there.registry.enable("发货")
+    assert [tool.name for tool in here.tools()] == ["发货"]
+
+
+async def test_a_grant_is_listed_for_its_holder_and_for_overseers_and_says_when_it_is_outdated(
+    open_reach, clock
+):
+    reach = await open_reach(tools=[recorder(risk="L2")[0]])
+    changed = await open_reach(tools=[recorder(risk="L2", version="2")[0]])
+    grant = await reach.grants.create("send", principal="buyer", until=TOMORROW)
+    for reader in ("buyer", Principal("a", ("approver",)), Principal("b", ("auditor",))):
+        assert await reach.grants.list(principal=reader) == [grant]
+    assert await reach.grants.list(principal="seller") == []
+    assert grant.status(clock()) == "active"
+    assert [it.status(clock()) for it in await changed.grants.list()] == ["outdated"]
+
+
+async def test_filtering_by_requester_shows_no_more_than_the_reader_may_see(open_reach):
+    reach = await open_reach(tools=[recorder(risk="L0")[0]])
+    task = await reach.call("send", principal="buyer")
+    await reach.call("send", principal="seller")
+    assert [it.id for it in await reach.tasks(asked_by="buyer")] == [task.id]
+    assert [it.id for it in await reach.tasks(asked_by="buyer", principal="buyer")] == [task.id]
+    assert await reach.tasks(asked_by="buyer", principal="seller") == []
+
+
+async def test_keys_are_for_admins_to_manage(open_reach):
+    keys = Keys(await open_reach())
+    key, token = await keys.create("buyer")
+    for refused in (
+        keys.create("x", by="buyer"),
+        keys.all(principal="buyer"),
+        keys.revoke(key.id, by="buyer"),
+    ):
+        with pytest.raises(NotAllowed):
+            await refused
+    assert await keys.find(token) == key
+
+
+async def test_the_scrubber_and_the_vault_are_also_where_the_first_release_documented_them(open_reach):
+    reach = await open_reach()
+    assert reach.scrubber is reach.runtime.scrubber
+    assert reach.vault is reach.runtime.vault
