@@ -28,6 +28,7 @@ _WORKED_OUT = re.compile(
     r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)|discount|tax"
     r"|[共合总计差均剩余多少退补省贵增减涨降比折税]|便宜|单价"
 )
+_PERIODS = {"(?:a|per) month|monthly|每月|月均": (12,), "(?:a|per) day|daily|每[天日]|日均": (7, 30, 31)}
 _DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单倍]|中位")
 
 
@@ -87,8 +88,9 @@ class Reckoning:
         yield self._combined(_pairs(*named_columns, *(named[:2] if self._may_divide else ())))
         yield chain(*map(self._running, named_columns))
         yield _multiples(self._terms(near[:2], *named[:1]), self._factors[:1])
-        if re.search("(?i)(?:a|per) month|monthly|每月|月均", self._words):
-            yield ((it.value / 12, "{0} / 12", [it]) for it in self._terms(near[:3]))
+        spans = [n for words, parts in _PERIODS.items() if re.search(words, self._words) for n in parts]
+        wholes = self._terms(near[:3], *named[:1], self._operands.totals[:6]) if spans else ()
+        yield ((it.value / n, f"{{0}} / {n}", [it]) for it in wholes for n in spans)
         yield self._combined(_across(near[:2], self._operands.said[:8]))
 
     def _natural(self) -> Iterator[Line]:
@@ -103,6 +105,10 @@ class Reckoning:
         yield self._combined(_across(near[:3], [*chain(*named[:2])]))
         yield self._combined(_pairs(operands.totals))
         yield self._combined(_across([*chain(*named[:1])], operands.said[:8]))  # less a discount
+        if self._is_share:  # a stated part of a total, or of the change from one total to another
+            changes = (b._replace(value=b.value - a.value) for a, b in _pairs(operands.totals[:3]))
+            parts = _across([it for it in near[:2] if not it.is_share], [*operands.totals[:4], *changes])
+            yield ((a.value / b.value, "{0} / {1}", (a, b)) for a, b in parts if b.value)
         if self._figure.measure == "money":
             swaps = operands.swaps if self._has_cents else []
             moved = self._terms(near, operands.said[:8], operands.totals, swaps[:60])

@@ -50,7 +50,7 @@ _OWN_WORK = _after(
     r"(?:[a-z]+ )?(?:steps?|calls?|rounds?|attempts?|tries|retries|tools?|ways|things|suggestions|reasons"
     r"|digits?)\b|个?步|轮|次(?:尝试|调用|重试)|[个条点种]?(?:工具|建议|方案|办法|原因)|位数"
 )
-_WINDOW = _before(r"\b(?:last|past|next|previous|prior)|过去|近|未来|接下来")
+_WINDOW = _before(r"\b(?:last|past|next|previous|prior)|过去|近|按|未来|接下来")
 _ORDINAL = _before(
     r"\b(?:top|bottom|first|step|option|phase|part|page|row|line|item|section|tier|level|round|attempt|week"
     r"|leg|table|figure|rank|flight|segment|passenger|order|no\.)|#|(?<![目当])前|双|第|(?<![本上下每])周"

@@ -103,8 +103,10 @@ def _amounts(numbers: Iterable[Number | None]) -> Series:
 
 
 def _keys(row: Row) -> list[str]:
+    """Chinese shortens a name to either end: 萧山 for 萧山店, and 耳机 for 头戴耳机."""
     cells = (str(it).lower() for name, it in row.items() if type(it) is str or _NAMES_A_ROW.search(name))
-    return [cell for cell in cells if _TELLING.fullmatch(cell)][:3]
+    keys = [cell for cell in cells if _TELLING.fullmatch(cell)][:3]
+    return keys + [part for it in keys[:2] if re.fullmatch("[一-鿿]{3,8}", it) for part in (it[:2], it[-2:])]
 
 
 def _products(columns: list[Series]) -> Iterator[Series]:

@@ -119,8 +119,15 @@ class Tracer:
     def _operands(self) -> Operands:
         return Operands(self._shown)
 
+    @cached_property
+    def _is_in_wan(self) -> bool:
+        return any(
+            re.search("[(（_:：'] ?万元", it.text) for it in self._shown if it.label not in NOT_RESULTS
+        )
+
     def _operand(self, figure: Figure) -> Number:
         value = -figure.value if figure.is_negative else figure.value
+        value *= 1e-4 if 1e-4 in figure.scales and self._is_in_wan else 1  # to reckon with the table's own
         return Number(value, "", self._found[figure][0], _KINDS.get(figure.measure, ""))
 
     def _readings(self, figure: Figure) -> Iterator[Figure]:
