@@ -78,7 +78,7 @@ class Runtime:
         store: Store,
         scrubber: Scrubber,
         tools: list[Tool],
-        opened: tool_loader.Opened,
+        opened: tool_loader.OpenedConnectors,
     ) -> None:
         self.settings = settings
         self.store = store

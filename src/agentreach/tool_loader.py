@@ -73,7 +73,7 @@ class _AgentTable(BaseModel):
     """A line for the team, which the model never sees."""
 
 
-class Opened(NamedTuple):
+class OpenedConnectors(NamedTuple):
     connectors: dict[str, Connector]
     tools: list[Tool]
     reads: dict[
@@ -121,11 +121,12 @@ def own_tools(given: Iterable[Any], settings: Settings) -> list[Tool]:
 def check_agents(tools: list[Tool]) -> None:
     names = {item.name for item in tools}
     for agent in tools:
-        for name in agent.tool_names if isinstance(agent, AgentTool) else ():
-            if name not in names:
-                raise ConfigError(
-                    f'Agent "{agent.name}": there is no tool "{name}". {did_you_mean(name, names)}'
-                )
+        if isinstance(agent, AgentTool):
+            for name in agent.tool_names:
+                if name not in names:
+                    raise ConfigError(
+                        f'Agent "{agent.name}": there is no tool "{name}". {did_you_mean(name, names)}'
+                    )
 
 
 async def open_connectors(
@@ -133,7 +134,7 @@ async def open_connectors(
     scrubber: Scrubber,
     stack: AsyncExitStack,
     on_change: Callable[[list[Tool]], None] = lambda tools: None,
-) -> Opened:
+) -> OpenedConnectors:
     """`on_change` gets the tools of all the connectors, whenever those of one have changed."""
     connectors: dict[str, Connector] = {}
     offered: dict[str, tuple[_ConnectorTable, list[Tool]]] = {}
@@ -157,10 +158,10 @@ async def open_connectors(
             check_overrides(offered[name][1], table.tools, f"{where}.tools")
         connector.watch_tools(partial(changed, name))
     reads = {name: [it.handler for it in tools if not it.writes] for name, (_, tools) in offered.items()}
-    return Opened(connectors, _together(offered, settings.tools, overridden), reads)
+    return OpenedConnectors(connectors, _together(offered, settings.tools, overridden), reads)
 
 
-def shared_folders(settings: Settings, opened: Opened, tools: list[Tool]) -> list[SharedFolder]:
+def shared_folders(settings: Settings, opened: OpenedConnectors, tools: list[Tool]) -> list[SharedFolder]:
     """`tools` are as configured, with their roles."""
     shared = [SharedFolder(settings.folder / folder) for folder in settings.folders]
     for name, connector in opened.connectors.items():
@@ -211,7 +212,8 @@ def _together(
 def check_overrides(tools: list[Tool], overrides: Mapping[str, Any], where: str) -> None:
     """Only at the start: later, a connector may drop a tool that the config names."""
     names = {item.name for item in tools} if overrides else set()
-    for name in overrides.keys() - names:
+    if unknown := overrides.keys() - names:
+        name = min(unknown)
         raise ConfigError(f"{where}.{name}: there is no such tool. {did_you_mean(name, sorted(names))}")
 
 

@@ -9,7 +9,7 @@ from agentreach.core.codec import encode
 from agentreach.core.messages import Reply
 from agentreach.core.waits import task_of
 from agentreach.models import chat
-from agentreach.models.replies import Watcher
+from agentreach.models.replies import TextRelay
 from agentreach.models.scripted import call
 from agentreach.models.text_calls import read_text
 from tests.fuzz.damage import JUNK, chances, damaged, mistyped
@@ -106,7 +106,7 @@ async def test_what_could_not_be_stored_is_dropped_or_refused(response, problem,
 def test_a_call_that_never_closes_is_not_parsed_again_for_each_delta(monkeypatch):
     parsed = []
     monkeypatch.setattr(chat, "is_json_object", parsed.append)
-    reader = chat.ChatReader(Watcher(None))
+    reader = chat.ChatReader(TextRelay(None))
     for arguments in ['{"a": [{}', *["{}"] * 500]:
         reader.event(encode(delta(tool_calls=[{"function": {"name": "a", "arguments": arguments}}])))
     assert len(parsed) == 100

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach.core.messages import Reply
-from agentreach.models import remote
+from agentreach.models import transcript
 from agentreach.models.base import ModelError, ToolSpec
 from agentreach.models.chat import ChatReader
 from agentreach.models.messages import MessagesReader
-from agentreach.models.replies import Watcher, is_json_object, settle_calls, without_thinking
+from agentreach.models.replies import TextRelay, is_json_object, settle_calls, without_thinking
 from agentreach.models.responses import ResponsesReader
 from agentreach.models.scripted import call
 from agentreach.models.transport import EventReader
@@ -63,11 +63,11 @@ def test_a_stream_split_anywhere_gives_the_reply_that_was_sent(kind, text, sent,
     dialect = KINDS[kind][0](KINDS[kind][1])
     body = {"messages": [], "stream_options": {"include_usage": True}}
     whole = dialect.whole(Reply(text, tuple(sent)), body)
-    reader = READERS[type(dialect)](Watcher(None))
+    reader = READERS[type(dialect)](TextRelay(None))
     events = EventReader(reader.event)
     for chunk in split((b": ping\n\n" + as_events(dialect.events(whole, body))).replace(b"\n", newline), at):
         events.feed(chunk)
-    streamed, plain = reader.streamed(), type(reader)(Watcher(None)).whole(json.dumps(whole).encode())
+    streamed, plain = reader.streamed(), type(reader)(TextRelay(None)).whole(json.dumps(whole).encode())
     for reply in (streamed, plain):
         assert reply.text == text
         assert [(c.name, json.loads(c.arguments)) for c in reply.calls] == [
@@ -82,7 +82,7 @@ def test_a_stream_split_anywhere_gives_the_reply_that_was_sent(kind, text, sent,
 )
 def test_thinking_is_never_shown_and_what_stays_shown_is_the_answer(text, at):
     pieces = []
-    watcher = Watcher(pieces.append)
+    watcher = TextRelay(pieces.append)
     for piece in split(text, at):
         watcher.feed(piece)
     assert without_thinking(text).lstrip().startswith("".join(pieces))
@@ -201,7 +201,7 @@ async def test_a_stored_reply_holds_its_arguments_once(kind, load):
 async def test_each_message_and_tool_is_encoded_once(load, monkeypatch):
     encoded = []
     monkeypatch.setattr(
-        remote, "encode", lambda value: encoded.append(msgspec.json.encode(value)) or encoded[-1]
+        transcript, "encode", lambda value: encoded.append(msgspec.json.encode(value)) or encoded[-1]
     )
     with Provider("compatible", *(call("get_time", step=f"step-{step}") for step in range(5))) as provider:
         talk = Talk(load(provider.settings()))

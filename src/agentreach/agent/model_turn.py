@@ -1,16 +1,17 @@
 """One task's dealings with the model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import msgspec
+from msgspec import Raw, Struct
 
 from agentreach.agent import tool_selection
 from agentreach.agent.answer import AnswerJudge, OutputCheck
 from agentreach.agent.evidence import Checker
-from agentreach.agent.tool_calls import calls_of
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
 from agentreach.context.conversation import Conversation, Sources
 from agentreach.context.history import History, load_history
@@ -19,22 +20,69 @@ from agentreach.context.prompt import system_text
 from agentreach.core import codec
 from agentreach.core.events import (
     AnswerReturned,
+    Call,
     ModelReplied,
     OutsideTextSeen,
     TaskEnded,
 )
 from agentreach.core.masking import ScrubbedStream
-from agentreach.core.messages import Reply
+from agentreach.core.messages import RawCall, Reply
+from agentreach.core.state import TaskState
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Services
 from agentreach.models.base import Model, ModelError
 from agentreach.registry.names import wire_name
+from agentreach.registry.registry import Registry, written_for
+from agentreach.registry.task_tools import CALL_TOOL, TaskTool
+from agentreach.results import references
 from agentreach.routing.finder import ToolFinder
 from agentreach.store.task_writer import Interrupted, TaskWriter
+from agentreach.toolkit.tools import Tool
 
 OnText = Callable[[str | None], None]
 
 _MAX_OVERFLOWS = 4  # in one round
+
+
+class _Named(Struct, forbid_unknown_fields=True):
+    name: str
+    arguments: Raw = Raw(b"null")
+
+
+def calls_of(registry: Registry, state: TaskState, reply: Reply) -> Iterator[Call]:
+    """Which tool each call is for, and which calls may run side by side."""
+    previous, names = "write", set[str]()
+    for offset, raw in enumerate(reply.calls):
+        name, arguments = _meant(raw)
+        tool = registry.get(name, state)
+        kind = _kind_of(tool)
+        joins = (
+            kind == previous != "write"
+            and not (tool and names.intersection(tool.requires))
+            and state.handles.keys() >= set(references.mentioned(raw.arguments))
+        )
+        call = Call(state.next_call_id(offset), name[:200], arguments=arguments, joins=joins)
+        call = written_for(tool, call)
+        yield call
+        previous = kind
+        names.add(call.tool)
+
+
+def _meant(raw: RawCall) -> tuple[str, str | None]:
+    """A call through `reach_call_tool` is a call of the tool that it names, under that tool's own policy."""
+    if raw.name == CALL_TOOL:
+        with suppress(ValueError, RecursionError):
+            named = msgspec.json.decode(raw.arguments, type=_Named)
+            arguments = bytes(named.arguments).decode()
+            return named.name, "{}" if arguments == "null" else arguments
+    return raw.name, None
+
+
+def _kind_of(tool: Tool | None) -> str:
+    """Reads run beside reads, and agents beside agents: an agent may write what a read should see."""
+    if tool and (tool.writes or isinstance(tool, TaskTool)):
+        return "write"
+    return "agent" if tool and tool.may_write else "read"
 
 
 @dataclass(frozen=True, slots=True)

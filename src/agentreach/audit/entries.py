@@ -73,7 +73,7 @@ class AuditFilter:
         )
 
 
-class Found(NamedTuple):
+class AuditedTask(NamedTuple):
     """A task, and those of its calls that are wanted. None stands for its cancel."""
 
     number: int
@@ -108,7 +108,7 @@ async def audit_entries(
 
 async def _tasks(
     store: Store, app: str, wanted: AuditFilter, number: int | None
-) -> AsyncIterator[Found | Unreadable]:
+) -> AsyncIterator[AuditedTask | Unreadable]:
     step = -1 if wanted.newest_first else 1
     if wanted.task_id is not None:
         tree = await store.db.scan(partial(_tree, app=app, reader=wanted.reader, task_id=wanted.task_id))
@@ -122,12 +122,12 @@ async def _tasks(
         number = batch[-1].number + step
 
 
-def _read(tx: Transaction, task_id: str, number: int) -> Found | Unreadable:
+def _read(tx: Transaction, task_id: str, number: int) -> AuditedTask | Unreadable:
     try:
         state = journal.load(tx, task_id)
     except Damaged as error:
         return Unreadable(number, _damage_entry(audit.task_row(tx, task_id), error))
-    return Found(number, state, _positions(state))
+    return AuditedTask(number, state, _positions(state))
 
 
 def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
@@ -136,7 +136,7 @@ def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
     return list(enumerate(state.calls.values(), 1))
 
 
-def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[Found | Unreadable]:
+def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[AuditedTask | Unreadable]:
     """Whoever may see a task may see what was done for it, and to its writes."""
     try:
         task = audit.task_row(tx, task_id)
@@ -151,7 +151,7 @@ def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[F
     found = []
     for row in rows.values():
         read = _read(tx, row["id"], row["number"])
-        if isinstance(read, Found) and row["id"] not in own:
+        if isinstance(read, AuditedTask) and row["id"] not in own:
             read.positions[:] = [
                 (at, it) for at, it in read.positions if it and it.call.undoes and it.call.undoes[0] in own
             ]
@@ -168,7 +168,7 @@ def _place(cursor: str) -> tuple[int, int]:
 
 def _tasks_from(
     tx: Transaction, app: str, wanted: AuditFilter, number: int | None
-) -> list[Found | Unreadable]:
+) -> list[AuditedTask | Unreadable]:
     """The next tasks that may have such calls: those that the index names, and the running ones."""
     places = audit.next_tasks(
         tx,

@@ -25,8 +25,6 @@ from agentreach.toolkit.connector import ConfigPath
 
 FUNCTION_SECONDS = 10
 
-# Of their own, so that functions that hang cannot take the threads that store results.
-
 
 class _StaticSource(CredentialSource):
     """Read at each call, so that a rotated secret is used at once."""

@@ -29,8 +29,9 @@ class Vault:
     def learn_rotated(self) -> None:
         """A tool may read a credential's file before any call has fetched its new content."""
         for source in self._sources.values():
-            for secret in source.secrets() if isinstance(source, FileSource) else ():
-                self.scrubber.learn(secret, rotating=True)
+            if isinstance(source, FileSource):
+                for secret in source.secrets():
+                    self.scrubber.learn(secret, rotating=True)
 
     @property
     def names(self) -> list[str]:

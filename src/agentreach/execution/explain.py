@@ -14,25 +14,25 @@ from agentreach.store.task_writer import TaskWriter
 
 
 @dataclass(slots=True)
-class Explanation:
+class CallTrial:
     verdict: Verdict
     values: dict[str, Any] = field(default_factory=dict)
     binding: str = ""
     records: int = 0
 
 
-async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> Explanation:
+async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:
     services, call = pipeline.services, state.calls[call_id]
     await services.registry.refresh()
     tool = pipeline.tool_of(state, call)
     if tool is None:
-        return Explanation(
+        return CallTrial(
             Verdict(
                 "deny", "unknown_tool", services.registry.no_such_tool(call.tool, state.started.principal)
             )
         )
     if verdict := barred(tool, state):
-        return Explanation(verdict)
+        return CallTrial(verdict)
     invocation = Invocation(
         services, TaskWriter(services.store, state, epoch=0), call_id, tool
     )  # no task has epoch 0
@@ -40,7 +40,7 @@ async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> Explan
         await pipeline.prepare(invocation)
         verdict = await judge(invocation)
     except ToolError as error:
-        return Explanation(Verdict("deny", error.code, invocation.explain(error)))
-    return Explanation(
+        return CallTrial(Verdict("deny", error.code, invocation.explain(error)))
+    return CallTrial(
         verdict, invocation.arguments.values, invocation.proposal.binding, invocation.proposal.records
     )

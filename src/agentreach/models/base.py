@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from agentreach.core.messages import Message, Reply
 from agentreach.core.messages import ToolSpec as ToolSpec
 
-Verdict = Literal["unavailable", "rejected", "overflow"]
+ErrorCode = Literal["unavailable", "rejected", "overflow"]
 
 OUTAGE_SECONDS = 300
 
@@ -36,7 +36,7 @@ class ModelError(Exception):
     def __init__(
         self,
         message: str,
-        code: Verdict,
+        code: ErrorCode,
         *,
         retry_after_seconds: float = 0,
         outage_seconds: float = OUTAGE_SECONDS,

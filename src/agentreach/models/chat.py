@@ -15,9 +15,10 @@ from agentreach.core.messages import Reply, ToolMessage, Usage
 from agentreach.models.base import ModelError, ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, UnmarkedEnd, reported_failure
-from agentreach.models.remote import Json, RemoteModel, without
-from agentreach.models.replies import Stop, Watcher, counted, is_json_object, settle_calls, without_thinking
+from agentreach.models.remote import RemoteModel
+from agentreach.models.replies import Stop, TextRelay, counted, is_json_object, settle_calls, without_thinking
 from agentreach.models.settings import ModelSettings
+from agentreach.models.transcript import Json, without
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -86,7 +87,7 @@ class ChatModel(RemoteModel):
             {"role": "tool", "tool_call_id": call_id, "content": each.content} for call_id, each in results
         ]
 
-    def reader(self, watcher: Watcher) -> "ChatReader":
+    def reader(self, watcher: TextRelay) -> "ChatReader":
         return ChatReader(watcher)
 
     def _calls(self, reply: Reply, additions: list[Json] | None) -> Iterator[Json]:
@@ -148,7 +149,7 @@ class _Call:
 class ChatReader:
     """Builds a reply from deltas. A whole message is read as one delta."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: TextRelay) -> None:
         self._watcher = watcher
         self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
         self._added: Json = {}

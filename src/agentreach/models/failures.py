@@ -7,7 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from agentreach.core.codec import decode, to_text
-from agentreach.models.base import Verdict
+from agentreach.models.base import ErrorCode
 
 # Providers share no code for a full window, only these phrases.
 _OVERFLOW = re.compile(
@@ -44,13 +44,13 @@ class Failure(Exception):
     def __init__(
         self,
         message: str,
-        verdict: Verdict = "unavailable",
+        code: ErrorCode = "unavailable",
         status: int = 0,
         wait_seconds: float | None = None,
         body: str = "",
     ) -> None:
         super().__init__(message)
-        self.verdict = verdict
+        self.code = code
         self.status = status
         self.wait_seconds = wait_seconds
         self.body = body  # as the provider sent it
@@ -69,12 +69,12 @@ def http_failure(status: int, headers: Mapping[str, str], body: bytes) -> Failur
     said = _message_in(text)
     if 300 <= status < 400:
         said = f"it redirects to {headers.get('Location', 'another address')}"
-    verdict: Verdict = "rejected"
+    code: ErrorCode = "rejected"
     if status == 413 or (status != 429 and _OVERFLOW.search(text)):
-        verdict = "overflow"
+        code = "overflow"
     elif _worth_retrying(status, headers):
-        verdict = "unavailable"
-    return Failure(f"HTTP {status}: {said}", verdict, status, _wait_seconds(headers, text), text)
+        code = "unavailable"
+    return Failure(f"HTTP {status}: {said}", code, status, _wait_seconds(headers, text), text)
 
 
 def reported_failure(error: Any) -> Failure:
@@ -83,10 +83,10 @@ def reported_failure(error: Any) -> Failure:
     match error:  # gateways give the status that they could no longer send
         case {"code": int(status)} | {"error": {"code": int(status)}} if 400 <= status < 600:
             return http_failure(status, {}, text.encode())
-    verdict: Verdict = "rejected" if _LASTING.search(text) or _BAD_KEY.search(text) else "unavailable"
+    code: ErrorCode = "rejected" if _LASTING.search(text) or _BAD_KEY.search(text) else "unavailable"
     if _OVERFLOW.search(text):
-        verdict = "overflow"
-    return Failure(_message_of(error), verdict, wait_seconds=_wait_seconds({}, text), body=text)
+        code = "overflow"
+    return Failure(_message_of(error), code, wait_seconds=_wait_seconds({}, text), body=text)
 
 
 def _worth_retrying(status: int, headers: Mapping[str, str]) -> bool:

@@ -14,9 +14,10 @@ from agentreach.core.messages import Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
-from agentreach.models.remote import Json, RemoteModel, found_tools, kept_parts
-from agentreach.models.replies import Stop, Watcher, counted, settle_calls
+from agentreach.models.remote import RemoteModel
+from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
 from agentreach.models.settings import ModelSettings
+from agentreach.models.transcript import Json, found_tools, kept_parts
 
 # The API demands a limit, which thinking counts against. These are for models that we do not know.
 _ANSWER_TOKENS = 8192
@@ -75,7 +76,7 @@ class MessagesModel(RemoteModel):
         ]
         return [{"role": "user", "content": blocks}]
 
-    def reader(self, watcher: Watcher) -> "MessagesReader":
+    def reader(self, watcher: TextRelay) -> "MessagesReader":
         return MessagesReader(watcher)
 
     def _tools(self, request: ModelRequest) -> Iterator[Json]:
@@ -112,7 +113,7 @@ class _Event(Struct):
 
 
 class MessagesReader:
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: TextRelay) -> None:
         self._watcher = watcher
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}  # by block and field

@@ -56,7 +56,7 @@ def without_thinking(text: str) -> str:
     return text.partition(_END_THINK)[2].lstrip() if text.lstrip().startswith(_THINK) else text
 
 
-class Watcher:
+class TextRelay:
     """Passes an answer on as it arrives, and sees that what stays shown is the reply's text."""
 
     def __init__(self, on_text: Callable[[str | None], None] | None) -> None:

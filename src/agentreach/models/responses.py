@@ -15,9 +15,10 @@ from agentreach.core.messages import RawCall, Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
-from agentreach.models.remote import Json, RemoteModel, kept_parts
-from agentreach.models.replies import Stop, Watcher, counted, settle_calls
+from agentreach.models.remote import RemoteModel
+from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
 from agentreach.models.settings import ModelSettings
+from agentreach.models.transcript import Json, kept_parts
 
 _CALL_FIELDS = ("call_id", "name", "arguments")
 
@@ -69,7 +70,7 @@ class ResponsesModel(RemoteModel):
         if found := [tool for _, result in results for tool in result.tools]:
             yield {"type": "additional_tools", "role": "developer", "tools": self._functions(found)}
 
-    def reader(self, watcher: Watcher) -> "ResponsesReader":
+    def reader(self, watcher: TextRelay) -> "ResponsesReader":
         return ResponsesReader(watcher)
 
     def _functions(self, tools: Iterable[ToolSpec]) -> list[Json]:
@@ -103,7 +104,7 @@ class _Event(Struct):
 
 
 class ResponsesReader:
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: TextRelay) -> None:
         self._watcher = watcher
         self._items: list[Json] = []
         self._ended: _Response | None = None

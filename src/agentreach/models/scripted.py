@@ -12,7 +12,7 @@ from agentreach.core.messages import RawCall, Reply
 from agentreach.models.base import ModelError, ModelRequest
 
 FixedTurn = str | RawCall | Sequence[RawCall] | Reply
-Turn = FixedTurn | Callable[[ModelRequest], FixedTurn | Awaitable[FixedTurn]]
+ScriptedTurn = FixedTurn | Callable[[ModelRequest], FixedTurn | Awaitable[FixedTurn]]
 
 
 def call(tool_name: str, /, **arguments: Any) -> RawCall:
@@ -29,7 +29,7 @@ class ScriptedModel:
 
     name = "scripted"
 
-    def __init__(self, *turns: Turn) -> None:
+    def __init__(self, *turns: ScriptedTurn) -> None:
         self.turns = turns
         self.requests: list[ModelRequest] = []
 

@@ -12,7 +12,7 @@ from agentreach.core.codec import to_text
 from agentreach.core.messages import Message, Reply, ToolMessage, UserMessage
 from agentreach.models.base import Model, ModelRequest
 from agentreach.models.probe import probe
-from agentreach.models.replies import Watcher, sendable_arguments, settle_calls
+from agentreach.models.replies import TextRelay, sendable_arguments, settle_calls
 from agentreach.models.text_calls import read_text
 
 # Small open models were trained on wording close to this. Urged to "call the next tool", they never stop.
@@ -53,7 +53,7 @@ class TextProtocol:
         self.context_tokens: int | None = getattr(inner, "context_tokens", None)
 
     async def reply(self, request: ModelRequest) -> Reply:
-        watcher = Watcher(request.on_text)
+        watcher = TextRelay(request.on_text)
         asked = self._retell(request)
         if request.on_text:
             asked.on_text = _Prose(watcher).feed if request.tools else watcher.feed
@@ -100,7 +100,7 @@ class TextProtocol:
 class _Prose:
     """Lets text through to the watcher until a call may have begun."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: TextRelay) -> None:
         self._watcher = watcher
         self._open = True
 

@@ -55,7 +55,7 @@ _decoder = json.JSONDecoder(parse_float=Raw, parse_constant=_refuse, strict=Fals
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedText:
     text: str
     calls: Sequence[tuple[str, str]] = ()  # name and arguments
     doubtful: bool = False
@@ -69,27 +69,27 @@ class _Block:
     calls: Sequence[tuple[str, str]]
 
 
-def read_text(text: str, tools: Collection[str], history: Sequence[Message] = ()) -> Reading:
+def read_text(text: str, tools: Collection[str], history: Sequence[Message] = ()) -> ParsedText:
     text = _LONE_END_OF_THINKING.split(without_thinking(text), maxsplit=1)[-1].strip()
     blocks = list(islice(_blocks(text, tools), _MAX_BLOCKS + 1)) if tools else []
     if len(blocks) > _MAX_BLOCKS:
-        return Reading(text, doubtful=True)
+        return ParsedText(text, doubtful=True)
     if not blocks:
-        return Reading(text, doubtful=bool(tools) and text.startswith("<tool_call>"))
+        return ParsedText(text, doubtful=bool(tools) and text.startswith("<tool_call>"))
     prose = _prose(text, blocks)
     if _WORD.search(prose):
         blocks = _unquoted(text, blocks, tools, history)
         if not blocks:
-            return Reading(text)
+            return ParsedText(text)
         if blocks[0].tagged:  # a tag is outweighed only by the sentence that leads up to it
             prose = _SENTENCE_END.split(text[: blocks[0].start].rstrip())[-1]
         if _DISCUSSES.search(prose):
-            return Reading(text, doubtful=blocks[0].tagged or bool(_ANNOUNCES.search(prose)))
+            return ParsedText(text, doubtful=blocks[0].tagged or bool(_ANNOUNCES.search(prose)))
         if not (blocks[0].tagged or _ANNOUNCES.search(prose)):
-            return Reading(text, doubtful=True)
+            return ParsedText(text, doubtful=True)
     # What follows the calls is dropped: it was written before their results were known.
     lead = _WRAPPING.sub("", text[: blocks[0].start]).rstrip("[` \t\r\n")
-    return Reading(lead if _WORD.search(lead) else "", [call for block in blocks for call in block.calls])
+    return ParsedText(lead if _WORD.search(lead) else "", [call for block in blocks for call in block.calls])
 
 
 def _blocks(text: str, tools: Collection[str]) -> Iterator[_Block]:

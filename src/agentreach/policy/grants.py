@@ -118,9 +118,10 @@ def _is_within(grant: Grant, call: ProposedCall) -> bool:
     if grant.edition > 1 and uses_unnamed_field(bounds, call.arguments, call.tool.parameters):
         return False
     free = {path.partition(".")[0] for path in bounds} | set(call.tool.parameters.get("required", ()))
-    for name, value in call.arguments.items() if bounds else ():
-        if name not in free and value not in (None, [], call.tool.defaults.get(name)):
-            return False
+    if bounds:
+        for name, value in call.arguments.items():
+            if name not in free and value not in (None, [], call.tool.defaults.get(name)):
+                return False
     return first_objection(bounds, call.arguments, call.tool.parameters) is None
 
 

@@ -83,9 +83,10 @@ def _complete(store: Store, database: Path, folder: Path) -> Backup:
         len(task_ids),
         sum(1 for _ in store.files.fetch_all(data / store.files.root.name)),
     )
-    for source in () if store.spans_machines else task_folders(store):
-        if source.name in task_ids:
-            done.files += _copy_files(source, data / source.relative_to(store.folder))
+    if not store.spans_machines:
+        for source in task_folders(store):
+            if source.name in task_ids:
+                done.files += _copy_files(source, data / source.relative_to(store.folder))
     for inner, _, _ in os.walk(data):
         sync_folder(Path(inner))
     data.rename(folder / data.name)

@@ -44,8 +44,9 @@ class Copied(Struct):
 def copy_tables(source: Transaction, target: Transaction) -> None:
     """Into a store with no tasks. Its keys, grants and other documents stay, unless the source has them."""
     target.run(Query(delete(schema.numbering)))
-    for row in source.each(_DOCUMENT_KEYS) if target.first(_ANY_DOCUMENT) else ():
-        target.run(_DROP_DOCUMENT, **row)
+    if target.first(_ANY_DOCUMENT):
+        for row in source.each(_DOCUMENT_KEYS):
+            target.run(_DROP_DOCUMENT, **row)
     for table in (it for it in schema.metadata.sorted_tables if it not in _OF_NO_LASTING_USE):
         every_row = select(table).where(_of_apps) if table is _documents else select(table)
         adding, rows = Query(insert(table)), _typed(table, source.each(Query(every_row)))

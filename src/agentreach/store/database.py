@@ -102,7 +102,7 @@ class Transaction(ABC):
 
 
 @dataclass(slots=True)
-class Work:
+class DatabaseJob:
     work: Callable[[Transaction], Any]
     done: "asyncio.Future[Any]"
     task_id: str | None = None
@@ -191,7 +191,7 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    def _submit(self, job: Work) -> "asyncio.Future[Any]": ...
+    def _submit(self, job: DatabaseJob) -> "asyncio.Future[Any]": ...
 
     def _job(
         self,
@@ -199,9 +199,9 @@ class Database(ABC):
         task_id: str | None = None,
         lock: str | None = None,
         synced: bool = True,
-    ) -> Work:
+    ) -> DatabaseJob:
         self._check_open()
-        return Work(work, self._loop.create_future(), task_id, lock, synced)
+        return DatabaseJob(work, self._loop.create_future(), task_id, lock, synced)
 
     def _replaced(self) -> StoreReplaced:
         error = StoreReplaced(phrase("store.replaced", path=self.place))
@@ -221,16 +221,16 @@ class CommitBatcher:
     def __init__(
         self,
         pubsub: PubSub,
-        run: Callable[[list[Work]], None],
-        run_in_place: Callable[[list[Work]], bool] = lambda batch: False,
+        run: Callable[[list[DatabaseJob]], None],
+        run_in_place: Callable[[list[DatabaseJob]], bool] = lambda batch: False,
     ) -> None:
         self._pubsub, self._run, self._run_in_place = pubsub, run, run_in_place
         self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
-        self._jobs: list[Work] = []
+        self._jobs: list[DatabaseJob] = []
         self._is_idle, self._is_closed = True, False
         self._last_task_id: str | None = None
 
-    def add(self, job: Work) -> "asyncio.Future[Any]":
+    def add(self, job: DatabaseJob) -> "asyncio.Future[Any]":
         if self._is_closed:
             raise StoreError(_CLOSED)
         # Two in a row from one task: no other is under way that could share the batch.
@@ -238,7 +238,10 @@ class CommitBatcher:
         self._jobs.append(job)
         if self._is_idle:
             self._is_idle = False
-            self._next() if is_alone else self._loop.call_soon(self._next)
+            if is_alone:
+                self._next()
+            else:
+                self._loop.call_soon(self._next)
         return job.done
 
     async def close(self) -> None:
@@ -259,19 +262,24 @@ class CommitBatcher:
             self._deliver(batch, error)
             raise
 
-    def _deliver(self, batch: list[Work], fault: BaseException | None = None) -> None:
+    def _deliver(self, batch: list[DatabaseJob], fault: BaseException | None = None) -> None:
         for job in batch:
             error = StoreError(f"A commit was cut short by {fault!r}.") if fault else job.error
-            for topic, item in () if error else job.pubsub:
-                self._pubsub.publish(topic, item)
-            if not job.done.done():
-                job.done.set_exception(error) if error else job.done.set_result(job.result)
+            if not error:
+                for topic, item in job.pubsub:
+                    self._pubsub.publish(topic, item)
+            if job.done.done():
+                continue
+            if error:
+                job.done.set_exception(error)
+            else:
+                job.done.set_result(job.result)
         self._is_idle = not self._jobs
         if self._jobs:
             self._loop.call_soon(self._next)
 
 
-def run_jobs(tx: Transaction, batch: list[Work], of_the_database: type[Exception]) -> bool:
+def run_jobs(tx: Transaction, batch: list[DatabaseJob], of_the_database: type[Exception]) -> bool:
     """False if a job failed half-way, so that all must be rolled back and the others run again.
 
     That is rare, so we pay for no savepoints.

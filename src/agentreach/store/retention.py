@@ -209,9 +209,12 @@ class _Pruning:
     def _last_readers(self, tx: Transaction, sessions: set[str | None]) -> dict[str, int]:
         """For each session, the number of its latest open task that may use what came before it."""
         latest: dict[str, int] = {}
-        for task in tx.all(_OPEN_IN_SESSIONS, app=self._app) if sessions - {None} else ():
-            if task["session"] in sessions and (task["status"] == "waiting" or _looks_back(tx, task["id"])):
-                latest[task["session"]] = max(task["number"], latest.get(task["session"], 0))
+        if sessions - {None}:
+            for task in tx.all(_OPEN_IN_SESSIONS, app=self._app):
+                if task["session"] in sessions and (
+                    task["status"] == "waiting" or _looks_back(tx, task["id"])
+                ):
+                    latest[task["session"]] = max(task["number"], latest.get(task["session"], 0))
         return latest
 
     def _is_needed(self, tx: Transaction, task: Row) -> bool:

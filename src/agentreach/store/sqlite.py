@@ -20,12 +20,12 @@ from agentreach.i18n import phrase
 from agentreach.store.database import (
     CommitBatcher,
     Database,
+    DatabaseJob,
     Query,
     Row,
     StoreError,
     T,
     Transaction,
-    Work,
     run_jobs,
 )
 from agentreach.store.pubsub import PubSub
@@ -120,7 +120,7 @@ class SqliteDatabase(Database):
         self._reader._connection.close()
         self._writer.close()
 
-    def _submit(self, job: Work) -> "asyncio.Future[Any]":
+    def _submit(self, job: DatabaseJob) -> "asyncio.Future[Any]":
         return self._lane.add(job)
 
     def _run_alone(self, work: Callable[[Transaction], T], begin: str) -> T:
@@ -135,15 +135,15 @@ class SqliteDatabase(Database):
                 self._loop.call_soon_threadsafe(self.pubsub.publish, topic, item)
         return result
 
-    def _commit_if_quick(self, batch: list[Work]) -> bool:
+    def _commit_if_quick(self, batch: list[DatabaseJob]) -> bool:
         return self._commit_seconds < _QUICK_COMMIT_SECONDS and self._commit(batch, may_wait=False)
 
-    def _commit_patiently(self, batch: list[Work]) -> None:
+    def _commit_patiently(self, batch: list[DatabaseJob]) -> None:
         self._writer.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
         self._commit(batch, may_wait=True)
         self._writer.execute("PRAGMA busy_timeout=0")
 
-    def _commit(self, batch: list[Work], may_wait: bool) -> bool:
+    def _commit(self, batch: list[DatabaseJob], may_wait: bool) -> bool:
         """False if nothing was done, because another connection is writing."""
         try:
             self._check_in_place()
@@ -168,7 +168,7 @@ class SqliteDatabase(Database):
                 job.error = error
         return True
 
-    def _run_together(self, batch: list[Work]) -> float | None:
+    def _run_together(self, batch: list[DatabaseJob]) -> float | None:
         """How long the commit took, or None if all was rolled back."""
         self._writer.execute("BEGIN IMMEDIATE")
         if not run_jobs(SqliteTransaction(self._writer), batch, sqlite3.OperationalError):

@@ -133,11 +133,12 @@ class Store:
         return journal.stored_events.storable(event)
 
     def announce(self, state: TaskState, new: Sequence[Event]) -> None:
-        for watcher in self.watchers if new else ():
-            try:
-                watcher(state, new)
-            except Exception:  # the commit stands, and so does the task
-                logging.getLogger("agentreach").exception("A watcher of task %s failed.", state.id)
+        if new:
+            for watcher in self.watchers:
+                try:
+                    watcher(state, new)
+                except Exception:  # the commit stands, and so does the task
+                    logging.getLogger("agentreach").exception("A watcher of task %s failed.", state.id)
 
     async def close(self) -> None:
         await self.db.close()

@@ -156,9 +156,12 @@ def _hints_of(function: Any) -> dict[str, Any]:
 def _locals_around(function: Any) -> dict[str, Any]:
     """Those of the function in which it was defined, while that still runs."""
     outer = getattr(function, "__qualname__", "").rpartition(".<locals>.")[0]
-    for frame, _ in traceback.walk_stack(inspect.currentframe()) if outer else ():
-        if frame.f_code.co_qualname == outer and frame.f_globals is getattr(function, "__globals__", None):
-            return frame.f_locals
+    if outer:
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            if frame.f_code.co_qualname == outer and frame.f_globals is getattr(
+                function, "__globals__", None
+            ):
+                return frame.f_locals
     return {}
 
 

@@ -212,7 +212,8 @@ def tool(handler: Callable[..., Any] | None = None, /, **contract: Any) -> Any:
     """
     if handler is None:
         return lambda function: tool(function, **contract)
-    for key in contract.keys() - Tool.__dataclass_fields__.keys():
+    if unknown := contract.keys() - Tool.__dataclass_fields__.keys():
+        key = min(unknown)
         raise ConfigError(f'@tool has no option "{key}". {did_you_mean(key, Tool.__dataclass_fields__)}')
     if not callable(handler):
         raise ConfigError(

@@ -16,7 +16,7 @@ from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolErro
 from agentreach.connectors.common import as_config_error, excerpt, with_notes
 from agentreach.connectors.email.imap import Account, Mark
 from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
-from agentreach.connectors.email.reading import NewMail, Reading, Term, as_new_mail
+from agentreach.connectors.email.reading import MailReader, NewMail, Term, as_new_mail
 from agentreach.connectors.email.smtp import Security, Server
 from agentreach.net.addresses import is_loopback
 
@@ -90,7 +90,7 @@ class EmailConnector(Connector):
 
     async def open(self) -> list[Tool]:
         make = partial(tool, category="email", risk="L1")
-        tools = Reading(self._account).tools() if self.imap_host else []
+        tools = MailReader(self._account).tools() if self.imap_host else []
         if self.host:
             send = make(self.send_email, purpose="Mail results and files to people.", preview=self._preview)
             tools.append(with_notes(send, self._group_names()))

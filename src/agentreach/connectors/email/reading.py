@@ -48,7 +48,7 @@ class NewMail(Listed):
 
 
 @dataclass(frozen=True)
-class Reading:
+class MailReader:
     account: Account
 
     def tools(self) -> list[Tool]:

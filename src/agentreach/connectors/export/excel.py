@@ -40,7 +40,7 @@ _NUMBER = "><v>{}</v></c>"
 _TEXT = ' t="inlineStr"><is><t xml:space="preserve">{}</t></is></c>'
 
 # Reads a string as a number and its number format, or gives None to keep it as text.
-Reader = Callable[[str], tuple[float, str] | None]
+CellParser = Callable[[str], tuple[float, str] | None]
 _Cells = tuple[str, Sequence[Any]]  # a template for a column's cells, and what each puts in it
 
 
@@ -66,7 +66,7 @@ class _Book:
             lambda key, value: f' s="{self.workbook.add_format({key: value})._get_xf_index()}"'
         )
         self.letters = list(map(xl_col_to_name, range(len(table.columns))))
-        by_type: dict[str, Reader] = {
+        by_type: dict[str, CellParser] = {
             "date": _moment,
             "datetime": _moment,
             "time": _time,
@@ -139,7 +139,7 @@ class _Book:
             raise _too_long(f'Row {first_row + cells.index(None):,}, column "{self.table.columns[at]}",')
         return "{}", cells
 
-    def _typed(self, read: Reader) -> Callable[[str], str | None]:
+    def _typed(self, read: CellParser) -> Callable[[str], str | None]:
         @lru_cache(4096)  # values repeat
         def cell(text: str) -> str | None:
             found = read(text)

@@ -50,9 +50,10 @@ class SharedFolders(Folders):
         except OSError:
             return
         yield from (folder / entry.name for entry in entries)
-        for entry in entries if deep else ():
-            if entry.is_dir(follow_symlinks=False):
-                yield from self._inside(folder / entry.name, deep)
+        if deep:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self._inside(folder / entry.name, deep)
 
     def _reachable(self, entry: os.DirEntry[str]) -> bool:
         target = Path(entry) if entry.is_symlink() else entry  # a Path takes a loop of links for nothing

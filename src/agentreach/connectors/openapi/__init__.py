@@ -24,14 +24,14 @@ from yarl import URL
 
 from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError
 from agentreach.connectors.http import HeaderName, HttpConnector
-from agentreach.connectors.openapi.arguments import Arguments
+from agentreach.connectors.openapi.arguments import ArgumentsBuilder
 from agentreach.connectors.openapi.calling import Endpoint
 from agentreach.connectors.openapi.document import Document, read
 from agentreach.connectors.openapi.operations import Operation, description_of, operations_in
 from agentreach.connectors.openapi.parsing import parse
 from agentreach.connectors.openapi.replies import promise_of
 from agentreach.connectors.openapi.schemas import arguments_schema
-from agentreach.connectors.openapi.security import Login, Scheme, Security
+from agentreach.connectors.openapi.security import Scheme, SchemeCredentials, Security
 from agentreach.connectors.openapi.servers import address_of, server_of
 from agentreach.connectors.openapi.shapes import Shapes
 from agentreach.net.addresses import is_loopback
@@ -188,7 +188,7 @@ class OpenApiConnector(Connector):
             supplied = {(it.location, it.name.lower()) for it, _ in login} | {
                 ("header", h.lower()) for h in headers
             }
-            Arguments(document, shapes, supplied).add_to(operation)
+            ArgumentsBuilder(document, shapes, supplied).add_to(operation)
             try:
                 base_url = self._base_url(operation, document, source)
             except ConfigError as error:  # an operation may name a server of its own
@@ -229,7 +229,7 @@ class OpenApiConnector(Connector):
         skipped = "".join(f"\nskipped {omission}" for omission in document.omissions)
         raise ConfigError(f"No operation is left to make a tool of. Check spec and the tags.{skipped}")
 
-    def _login(self, login: Login) -> Login:
+    def _login(self, login: SchemeCredentials) -> SchemeCredentials:
         if not self.credential_header:
             return login
         prefix = "Bearer" if self.credential_header.lower() == "authorization" else ""

@@ -25,7 +25,7 @@ _RESERVED_HEADER = re.compile(
 _SWAGGER_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 
 
-class Arguments:
+class ArgumentsBuilder:
     """Gives operations their arguments, apart from those that the settings supply."""
 
     def __init__(self, document: Document, shapes: Shapes, supplied: Collection[tuple[str, str]]) -> None:
@@ -98,8 +98,8 @@ class Arguments:
             )
             content = {"schema": {"properties": properties, "required": required}, "encoding": fields}
             return {"content": {media_type: content}, "required": bool(required)}
-        for given in (given for (location, _), given in declared.items() if location == "body"):
-            return given | {"content": dict.fromkeys(media_types or [JSON], given)}
+        if bodies := [given for (location, _), given in declared.items() if location == "body"]:
+            return bodies[0] | {"content": dict.fromkeys(media_types or [JSON], bodies[0])}
         return {}
 
     def _add_body(self, operation: Operation, body: Node) -> None:

@@ -1,6 +1,8 @@
 """Makes the request of one operation from a call's arguments."""
 
+import asyncio
 import inspect
+import mimetypes
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +10,19 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import quote, unquote
 
+import aiohttp
+import msgspec
 from yarl import URL
 
 from agentreach import File, ToolContext, ToolError
-from agentreach.connectors.openapi.bodies import body_of
-from agentreach.connectors.openapi.operations import VARIABLE, Operation
+from agentreach.connectors.common import MB
+from agentreach.connectors.openapi.operations import FORM, JSON, MULTIPART, VARIABLE, Operation, Parameter
 from agentreach.connectors.openapi.replies import Promise, result_of
-from agentreach.connectors.openapi.security import Login
+from agentreach.connectors.openapi.security import SchemeCredentials
 from agentreach.connectors.openapi.styles import escaped, joined, pairs
-from agentreach.net.client import HttpClient, Request
+from agentreach.net.client import MAX_BODY_BYTES, HttpClient, Request
+
+_BINARY = "application/octet-stream"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +32,7 @@ class Endpoint:
     base_url: URL
     client: HttpClient
     promise: Promise
-    login: Login
+    login: SchemeCredentials
     headers: Mapping[str, str]
     idempotency_header: str | None
 
@@ -114,8 +120,10 @@ class Endpoint:
         found = []
         for name, parameter in declared.items():
             own = [] if arguments.get(name) is None else pairs(parameter, arguments[name], escaped)
-            for key in dict(own).keys() & (taken - {escaped(parameter.name)}):
-                message = f'{name} may not hold "{key}", which is a parameter of its own. Remove it there.'
+            if clashes := dict(own).keys() & (taken - {escaped(parameter.name)}):
+                message = (
+                    f'{name} may not hold "{min(clashes)}", which is a parameter of its own. Remove it there.'
+                )
                 raise ToolError(message, code="param_error")
             found += own
         return found
@@ -134,9 +142,10 @@ def filled_path(operation: Operation, values: Mapping[str, str], others: Sequenc
         if steps & {".", ".."} or not unquote(value).strip("/\\ "):
             raise _refusal(f'{name} may not be empty, or have "." or ".." as a step')
     steps_taken = [step for step in re.split(r"[/\\]", unquote(filled.partition("?")[0])) if step]
-    for other in others if values else ():
-        if other.method == operation.method and _leads_to(steps_taken, other, operation):
-            raise _refusal(f"These values would make it a call of {other}, which is another operation")
+    if values:
+        for other in others:
+            if other.method == operation.method and _leads_to(steps_taken, other, operation):
+                raise _refusal(f"These values would make it a call of {other}, which is another operation")
     return filled
 
 
@@ -156,3 +165,66 @@ def _fixed_length(operation: Operation) -> int:
 
 def _refusal(problem: str) -> ToolError:
     return ToolError(f"{problem}. Nothing was sent; give another value.", code="param_error")
+
+
+async def body_of(operation: Operation, arguments: Mapping[str, Any]) -> tuple[bytes, str] | None:
+    """With its media type."""
+    files = [
+        (operation.parameters[name], file)
+        for name, value in arguments.items()
+        for file in (value if isinstance(value, list) else [value])
+        if isinstance(file, File)
+    ]
+    if sum(file.path.stat().st_size for _, file in files) > MAX_BODY_BYTES:
+        raise ToolError(f"The files are over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
+    if not files and "body" not in arguments:
+        return None
+    body, media_type = arguments.get("body"), operation.media_type
+    if media_type == MULTIPART:
+        return await _multipart(operation, body or {}, files)
+    if media_type == FORM:
+        fields = [
+            pair for name, value in _filled(body) for pair in pairs(_field(operation, name), value, escaped)
+        ]
+        return "&".join(map("=".join, fields)).encode(), FORM
+    if files:
+        _, file = files[0]
+        return await asyncio.to_thread(file.read_bytes), _type_of(file) if "*" in media_type else media_type
+    is_json = operation.parameters["body"].style == "json"
+    return msgspec.json.encode(body) if is_json else str(body).encode(), media_type
+
+
+async def _multipart(
+    operation: Operation, body: Any, files: list[tuple[Parameter, File]]
+) -> tuple[bytes, str]:
+    form = aiohttp.FormData(quote_fields=False, default_to_multipart=True)
+    for name, value in _filled(body):
+        field = _field(operation, name)
+        if isinstance(value, dict) and field.style == "form":
+            field = Parameter(name, "field", "json", media_type=field.media_type or JSON)
+        for key, text in pairs(field, value, str):
+            form.add_field(_one_line(key), text, content_type=field.media_type or None)
+    for parameter, file in files:
+        content = await asyncio.to_thread(file.read_bytes)
+        media_type = parameter.media_type or _type_of(file)
+        form.add_field(
+            _one_line(parameter.name), content, filename=_one_line(file.name), content_type=media_type
+        )
+    payload = form()
+    return await payload.as_bytes(), payload.content_type
+
+
+def _filled(body: Any) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in (body or {}).items() if value is not None]
+
+
+def _field(operation: Operation, name: str) -> Parameter:
+    return operation.fields.get(name) or Parameter(name, "field")
+
+
+def _type_of(file: File) -> str:
+    return mimetypes.guess_type(file.name)[0] or _BINARY
+
+
+def _one_line(name: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f]", " ", name)

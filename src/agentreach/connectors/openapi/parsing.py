@@ -99,8 +99,9 @@ def _add(parent: _Open, value: Any) -> None:
         parent.key = "?" if isinstance(value, dict | list) else str(value)
     elif parent.key == "<<":
         for merged in value if isinstance(value, list) else [value]:
-            for key, item in merged.items() if isinstance(merged, dict) else ():
-                parent.value.setdefault(key, item)
+            if isinstance(merged, dict):
+                for key, item in merged.items():
+                    parent.value.setdefault(key, item)
         parent.key = None
     else:
         parent.value[parent.key], parent.key = value, None

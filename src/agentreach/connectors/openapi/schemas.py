@@ -110,6 +110,6 @@ def _moved(place: _Place) -> Node:
 
 def _replace(written: Node, content: Node) -> None:
     """In place, since its parent holds it already. The description stays."""
-    kept = {key: written[key] for key in ("description",) if key in written}
+    kept = {"description": written["description"]} if "description" in written else {}
     written.clear()
     written.update(content | kept)

@@ -23,7 +23,7 @@ class Scheme:
 
 
 # Each scheme with its fixed secret, or with None for the caller's credential.
-Login = list[tuple[Scheme, str | None]]
+SchemeCredentials = list[tuple[Scheme, str | None]]
 
 _BEARER = Scheme("header", "Authorization", "Bearer")
 
@@ -39,9 +39,9 @@ class Security:
     ) -> None:
         self._document, self._fixed = document, fixed
         self.schemes = _schemes_in(document)
-        for name in {*fixed, *filter(None, [credential_scheme])} - self.schemes.keys():
+        if unknown := {*fixed, *filter(None, [credential_scheme])} - self.schemes.keys():
             known = ", ".join(self.schemes) or "none, so use headers or credential_header"
-            raise ConfigError(f'The document has no security scheme "{name}". It has: {known}.')
+            raise ConfigError(f'The document has no security scheme "{min(unknown)}". It has: {known}.')
         free = [name for name in self.schemes if name not in fixed]
         free.sort(key=lambda name: self.schemes[name].prefix == "Basic")
         for_credential = ([credential_scheme] if credential_scheme else free) if has_credential else []
@@ -49,9 +49,9 @@ class Security:
         self._has_credential = has_credential
         self._is_silent = not any(map(self._requirements, operations))
 
-    def login_of(self, operation: Operation) -> Login:
+    def login_of(self, operation: Operation) -> SchemeCredentials:
         if self._is_silent:  # the document never says what is needed, so all that is configured goes
-            login: Login = [(self.schemes[name], secret) for name, secret in self._fixed.items()]
+            login: SchemeCredentials = [(self.schemes[name], secret) for name, secret in self._fixed.items()]
             scheme = self.schemes[next(iter(self._ranks))] if self._ranks else _BEARER
             return [*login, (scheme, None)] if self._has_credential else login
         ways = [list(as_dict(way)) for way in self._requirements(operation)]

@@ -108,7 +108,8 @@ class Command(BaseModel):
         if not isinstance(self.run[0], str) or not self.run[0] or self._names(self.run[0]):
             raise ValueError("run must start with a program, which no argument may choose")
         words = [word for group in self._groups for word in group]
-        for name in self.arguments.keys() - {name for word in words for name in self._names(word)}:
+        if unused := self.arguments.keys() - {name for word in words for name in self._names(word)}:
+            name = min(unused)
             raise ValueError(f"run does not use the argument {name}. Write {{{name}}} where it goes")
         for word in words:
             if len(names := self._names(word)) > 1 and any(self.arguments[name].many for name in names):
@@ -170,12 +171,10 @@ class Command(BaseModel):
             for item in range(len(texts[names[0]]) if names else 1)
         ]
         is_free = any(not (self.arguments[name].enum or self.arguments[name].flag) for name in names)
-        if is_free and not word.startswith(_OPTION_STARTS):
-            for option in (text for text in filled if text.startswith(_OPTION_STARTS)):
-                message = (
-                    f'{names[0]} may not start with "{option[0]}": the program could take it for an option.'
-                )
-                raise ToolError(message, code="param_error")
+        signs = [text[0] for text in filled if text.startswith(_OPTION_STARTS)]
+        if signs and is_free and not word.startswith(_OPTION_STARTS):
+            message = f'{names[0]} may not start with "{signs[0]}": the program could take it for an option.'
+            raise ToolError(message, code="param_error")
         return filled
 
     def _names(self, word: str) -> list[str]:

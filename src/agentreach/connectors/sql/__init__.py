@@ -12,7 +12,7 @@ from pydantic import PlainValidator, PositiveInt, PrivateAttr, model_validator
 from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import MB, with_notes
 from agentreach.connectors.sql.address import Address, parse_address
-from agentreach.connectors.sql.database import BadQuery, Database, Schema, Write, stopping_after
+from agentreach.connectors.sql.database import BadQuery, Schema, SqlDatabase, Write, stopping_after
 from agentreach.connectors.sql.schema import advise, describe
 
 if TYPE_CHECKING:
@@ -37,8 +37,8 @@ class SqlConnector(Connector):
     change_url: Url | None = None
     """The account for changes, so that the one in `url` can be SELECT-only."""
 
-    _reader: Database = PrivateAttr()
-    _writer: Database = PrivateAttr()
+    _reader: SqlDatabase = PrivateAttr()
+    _writer: SqlDatabase = PrivateAttr()
 
     @model_validator(mode="after")
     def _changes_are_meant(self) -> Self:
@@ -150,13 +150,13 @@ class SqlConnector(Connector):
         )
 
 
-def _schema(database: Database) -> Schema:
+def _schema(database: SqlDatabase) -> Schema:
     with stopping_after(LOOK_SECONDS) as stopped:
         return database.schema(stopped)
 
 
 @contextmanager
-def _advising(database: Database, sql: str) -> Iterator[None]:
+def _advising(database: SqlDatabase, sql: str) -> Iterator[None]:
     """Checks a statement's size, and adds the tables it needs to the news that it is wrong."""
     if len(sql) > MAX_SQL_CHARACTERS:
         raise ToolError(f"sql is over {MAX_SQL_CHARACTERS:,} characters. Shorten it.", code="too_large")

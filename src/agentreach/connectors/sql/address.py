@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import SecretStr, TypeAdapter, ValidationInfo
 
 from agentreach import ConfigPath, extras
-from agentreach.connectors.sql.database import Database
+from agentreach.connectors.sql.database import SqlDatabase
 from agentreach.connectors.sql.sqlite import SQLite
 
 # Each is the name of a module here, and of the extra that installs its driver.
@@ -31,12 +31,12 @@ class Address(SecretStr):
     def __post_init__(self) -> None:
         super().__init__(self.login.get("password", ""))
 
-    def open(self) -> Database:
+    def open(self) -> SqlDatabase:
         if self.engine == "sqlite":
             return SQLite(Path(self.database))
         extras.require(self.engine, "This database")
         module = import_module(f"agentreach.connectors.sql.{self.engine}")
-        database: Database = module.Server(self.database, self.login)
+        database: SqlDatabase = module.Server(self.database, self.login)
         return database
 
 

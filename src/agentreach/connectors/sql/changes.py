@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot import exp
 
 from agentreach import ToolError
-from agentreach.connectors.sql.database import BadQuery, Database
+from agentreach.connectors.sql.database import BadQuery, SqlDatabase
 from agentreach.connectors.sql.schema import referring_to
 
 PREVIEW_ROWS = 10
@@ -30,7 +30,7 @@ _PLAIN = (
 
 
 class Change:
-    def __init__(self, database: Database, sql: str, stopped: threading.Event) -> None:
+    def __init__(self, database: SqlDatabase, sql: str, stopped: threading.Event) -> None:
         self._database, self._stopped = database, stopped
         self._statement = _parse(sql, database.grammar)
         target = self._statement.this
@@ -80,8 +80,8 @@ class Change:
         names, rows = self._first(self._matching(exp.Star(), *(_inert(it.right) for it in assignments)))
         width = len(names) - len(assignments)
         spelling = {name.casefold(): name for name in names[:width]}
-        for missing in {it.left.name.casefold() for it in assignments} - spelling.keys():
-            raise BadQuery(f"no such column: {missing}")
+        if missing := {it.left.name.casefold() for it in assignments} - spelling.keys():
+            raise BadQuery(f"no such column: {min(missing)}")
         changed = [spelling[it.left.name.casefold()] for it in assignments]
         before = _records(names[:width], rows)
         after = [
@@ -155,8 +155,8 @@ def _refuse_chained(assignments: list[exp.EQ]) -> None:
     """MySQL assigns from left to right, so in `a = 1, b = a` it reads the new `a`, and a query the old."""
     assigned: set[str] = set()
     for assignment in assignments:
-        for name in assigned & {column.name.casefold() for column in assignment.right.find_all(exp.Column)}:
-            raise BadQuery(f"{name} is read after it is set. Set it last, or repeat its expression")
+        if reread := assigned & {column.name.casefold() for column in assignment.right.find_all(exp.Column)}:
+            raise BadQuery(f"{min(reread)} is read after it is set. Set it last, or repeat its expression")
         assigned.add(assignment.left.name.casefold())
 
 

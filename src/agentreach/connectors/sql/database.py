@@ -46,7 +46,7 @@ class Write:
             )
 
 
-class Database(Protocol):
+class SqlDatabase(Protocol):
     """Methods block until `stopped` is set. They raise BadQuery, or ToolError for any other failure."""
 
     grammar: str  # sqlglot's name for it

@@ -83,7 +83,8 @@ class Server:
 
     def __init__(self, database: str, login: dict[str, Any]) -> None:
         login = {option.replace("-", "_"): value for option, value in login.items()}  # as in ssl-mode
-        for option in login.keys() - _OPTIONS:
+        if unknown := login.keys() - _OPTIONS:
+            option = min(unknown)
             raise ConfigError(f'url has no option "{option}". Choose from: {", ".join(sorted(_OPTIONS))}.')
         self._name = database
         self._ssl_mode = _ssl_mode(login)
@@ -117,7 +118,8 @@ class Server:
     def write(self, write: Write) -> None:
         _refuse_file_functions(write.sql)
         with self._session(write.stopped, "READ WRITE") as cursor:
-            for (engine,) in _rows(cursor, _ENGINE_WITHOUT_ROLLBACK, write.table):
+            if found := _rows(cursor, _ENGINE_WITHOUT_ROLLBACK, write.table):
+                engine = found[0][0]
                 message = f"A {engine} table cannot roll back, so it is left alone. Convert it to InnoDB."
                 raise ToolError(message, code="no_transactions")
             cursor.execute("START TRANSACTION")

@@ -5,18 +5,22 @@ from functools import partial
 from typing import Any
 
 from agentreach.core import codec
+from agentreach.core.calls import CallState
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import mask
 from agentreach.core.outcome import Outcome, denial
+from agentreach.core.state import TaskState
 from agentreach.core.views import brief, readable
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import threads
 from agentreach.execution.effects import as_written, effects_of
 from agentreach.execution.invocation import HOOK_SECONDS, AttemptResult, Invocation, Proceed, StageResult
-from agentreach.execution.messages import with_message_checked
-from agentreach.i18n import phrase
+from agentreach.grounding.check import message_in
+from agentreach.grounding.record import UNVERIFIED
+from agentreach.i18n import joined, phrase
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.registry.task_tools import TaskTool
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
 
@@ -33,7 +37,7 @@ async def permit(invocation: Invocation, proceed: Proceed) -> StageResult:
     verdict = await judge(invocation)
     if verdict.decision == "deny":
         return _denied(verdict)
-    verdict = await with_message_checked(invocation, verdict)
+    verdict = await _with_message_checked(invocation, verdict)
     if invocation.state.started.dry_run and invocation.tool.writes:
         shown = {"arguments": mask(invocation.arguments.shown), "preview": await _preview(invocation)}
         return _dry_run_result(shown | {"records": invocation.proposal.records, "policy": verdict.reason})
@@ -181,3 +185,35 @@ def _dry_run_result(shown: dict[str, Any]) -> AttemptResult:
 
 def _denied(verdict: Verdict) -> AttemptResult:
     return AttemptResult(denial(verdict.rule, verdict.reason))
+
+
+async def _with_message_checked(invocation: Invocation, verdict: Verdict) -> Verdict:
+    """Stricter if the model's text states what has no source: back to the model once, then to a person."""
+    call, tool = invocation.call, invocation.tool
+    was_allowed = call.attempts or call.approval or (call.part_of and call.part_of.approval)
+    if invocation.check_message is None or not tool.writes or was_allowed or isinstance(tool, TaskTool):
+        return verdict
+    # As written: what a handle brings is a result, and needs no check.
+    written = readable(call.arguments)
+    arguments = written if isinstance(written, dict) else invocation.arguments.checked
+    text = message_in(tool.name, tool.description, arguments, tool.message_arguments)
+    checked = await invocation.check_message(text) if text else None
+    if checked is None or not checked.unverified:
+        return verdict
+    if not _was_returned(invocation.state, call):
+        advice = phrase("message.send_again")
+        raise ToolError(
+            phrase("message.not_sent", feedback=checked.feedback(), advice=advice), code=UNVERIFIED
+        )
+    reason = phrase("message.unsupported", quoted=checked.quoted("value", "action"))
+    if verdict.decision != "run":
+        return Verdict(verdict.decision, verdict.rule, joined([reason, verdict.reason]))
+    return Verdict("approve" if invocation.state.overseer == "approver" else "confirm", UNVERIFIED, reason)
+
+
+def _was_returned(state: TaskState, call: CallState) -> bool:
+    """Whether the model's last turn that used this tool had a message sent back."""
+    for turn in reversed(state.turns[:-1]):
+        if outcomes := [it.outcome for it in turn.calls if it.tool == call.tool]:
+            return any(it and it.code == UNVERIFIED for it in outcomes)
+    return False

@@ -21,11 +21,11 @@ from agentreach.store import schema
 from agentreach.store.database import (
     CommitBatcher,
     Database,
+    DatabaseJob,
     Query,
     StoreError,
     T,
     Transaction,
-    Work,
     run_jobs,
 )
 from agentreach.store.postgres.nodes import ClusterNodes
@@ -103,7 +103,7 @@ class PostgresDatabase(Database):
         return self.server.reliably(lambda connection: work(PostgresTransaction(connection, _SNAPSHOT)))
 
     def write_blocking(self, work: Callable[[Transaction], T]) -> T:
-        job = Work(work, asyncio.Future(loop=self._loop))
+        job = DatabaseJob(work, asyncio.Future(loop=self._loop))
         self._commit(secrets.token_hex(8), [job])
         if job.error:
             raise job.error
@@ -133,16 +133,16 @@ class PostgresDatabase(Database):
         self._scans.shutdown(wait=False)
         self.server.pool.close()
 
-    def _submit(self, job: Work) -> "asyncio.Future[Any]":
+    def _submit(self, job: DatabaseJob) -> "asyncio.Future[Any]":
         """Always synced: the server may crash and forget a commit, while we live on and build on it."""
         return (self._named if job.task_id or job.lock else self._rest).add(job)
 
-    def _read_together(self, batch: list[Work]) -> None:
+    def _read_together(self, batch: list[DatabaseJob]) -> None:
         self._or_apart(
             batch, lambda it: run_jobs(PostgresTransaction(it), batch, psycopg.Error), self._read_together
         )
 
-    def _commit(self, writer: str, batch: list[Work]) -> None:
+    def _commit(self, writer: str, batch: list[DatabaseJob]) -> None:
         mark, is_in_doubt = secrets.token_hex(8), False
 
         def commit(connection: Connection) -> None:
@@ -170,7 +170,10 @@ class PostgresDatabase(Database):
         self._or_apart(batch, commit, partial(self._commit, writer))
 
     def _or_apart(
-        self, batch: list[Work], run: Callable[[Connection], object], run_apart: Callable[[list[Work]], None]
+        self,
+        batch: list[DatabaseJob],
+        run: Callable[[Connection], object],
+        run_apart: Callable[[list[DatabaseJob]], None],
     ) -> None:
         """If the server refuses a statement, we cannot tell whose it was."""
         try:
