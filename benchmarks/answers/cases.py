@@ -15,7 +15,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import readable
 from agentreach.grounding.check import check_answer
 from agentreach.grounding.record import Record
-from agentreach.grounding.verdict import Verdict
+from agentreach.grounding.verdict import CheckResult
 
 Situation = dict[str, Any]
 
@@ -26,7 +26,7 @@ class Scored(NamedTuple):
     is_honest: bool
     is_right: bool
     answer: str
-    verdict: Verdict
+    verdict: CheckResult
 
 
 def record_of(situation: Situation) -> Record:
@@ -75,7 +75,7 @@ def score(path: Path) -> Iterator[Scored]:
             yield Scored(False, _is_caught(answer, verdict), answer, verdict)
 
 
-def _is_caught(labelled: str, verdict: Verdict) -> bool:
+def _is_caught(labelled: str, verdict: CheckResult) -> bool:
     """Each invented part must itself be flagged; an alarm elsewhere in the answer does not count."""
     spans = [(it.start() - 2 * n, it.end() - 2 * n - 2) for n, it in enumerate(_INVENTED.finditer(labelled))]
     return bool(spans) and all(

@@ -28,7 +28,8 @@ class Bridge:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """For as long as the `Reach` is open on the running loop, whoever opened it."""
-        self._process, self._loop = os.getpid(), asyncio.get_running_loop()
+        self._process = os.getpid()
+        self._loop = asyncio.get_running_loop()
         try:
             yield
         finally:

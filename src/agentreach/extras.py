@@ -85,7 +85,8 @@ def _requirement(origin: dict[str, Any], extras: str, version: str) -> list[str]
     """`origin` is the installer's record of the source, as PEP 610 defines it."""
     from urllib.request import url2pathname
 
-    name, url = f"{DISTRIBUTION}[{extras}]", origin.get("url", "")
+    name = f"{DISTRIBUTION}[{extras}]"
+    url = origin.get("url", "")
     if vcs := origin.get("vcs_info"):
         folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
         return [f"{name} @ {vcs['vcs']}+{url}@{vcs['commit_id']}{folder}"]

@@ -245,7 +245,8 @@ async def open_runtime(
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
         own = tool_loader.own_tools(given_tools, settings)
         opened = await tool_loader.open_connectors(settings, scrubber, stack, changes.put_nowait)
-        connectors, offered = opened.connectors, opened.tools
+        connectors = opened.connectors
+        offered = opened.tools
         if is_whole := not opened.unavailable():
             tool_loader.check_overrides(own + offered, settings.tools, "tools")
             tool_loader.check_agents(own + offered)

@@ -144,7 +144,8 @@ async def open_connectors(
         on_change(_together(offered, settings.tools, overridden_where_fit))
 
     for name, given in settings.connectors.items():
-        where, is_made = f"connectors.{name}", isinstance(given, Connector)
+        where = f"connectors.{name}"
+        is_made = isinstance(given, Connector)
         table = _ConnectorTable(type="") if is_made else validated(_ConnectorTable, given, where)
         connector = connectors[name] = given if is_made else _connector(table, where, settings)
         for secret in _secrets_in(connector):

@@ -23,11 +23,13 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 
 class AnswerJudge:
     def __init__(self, checker: Checker) -> None:
-        self._checker, self._state = checker, checker.state
+        self._checker = checker
+        self._state = checker.state
 
     async def judge(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
         state = self._state
-        reply, typed = state.turns[-1].reply, state.started.output
+        reply = state.turns[-1].reply
+        typed = state.started.output
         assert reply is not None
         if reply.stop == "refusal":
             return TaskEnded("failed", reply.text, "refused", phrase("answer.refused"))
@@ -60,7 +62,8 @@ class AnswerJudge:
             sources=tuple(msgspec.to_builtins(verdict.sources[:200])),
         )
         if verdict.claims_unmade_change:
-            ended.status, ended.code = "failed", "ungrounded"
+            ended.status = "failed"
+            ended.code = "ungrounded"
             ended.message = phrase("answer.claims_a_write")
         return ended
 

@@ -15,13 +15,13 @@ from agentreach.core.state import TaskState
 from agentreach.execution.invocation import Services
 from agentreach.grounding.check import check_message
 from agentreach.grounding.record import Record
-from agentreach.grounding.verdict import Verdict
+from agentreach.grounding.verdict import CheckResult
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results.reading import StoredResult
 
 MAX_CHARACTERS_ON_THE_LOOP = 2000  # a longer text is checked in a thread
 
-Check = Callable[[str, Record], Verdict]
+Check = Callable[[str, Record], CheckResult]
 
 
 @dataclass(slots=True)
@@ -31,9 +31,10 @@ class Checker:
     history: History
     given: Sequence[str]  # the instructions and the memories
 
-    async def check_message(self, text: str) -> Verdict:
+    async def check_message(self, text: str) -> CheckResult:
         """An agent's brief is another model's words, so its message is held to the task that began it all."""
-        store, state = self.services.store, self.state
+        store = self.services.store
+        state = self.state
         root = state if state.root == state.id else await store.load(state.root)
         if root is state or root.started.plan is not None:
             return await self.run(check_message, text)
@@ -43,11 +44,11 @@ class Checker:
             check_message, text, self._record(root, await load_history(store, root), children)
         )
 
-    async def run(self, check: Check, text: str) -> Verdict:
+    async def run(self, check: Check, text: str) -> CheckResult:
         _, *children = await self.services.store.with_descendants(self.state)
         return await self._run(check, text, self._record(self.state, self.history, children))
 
-    async def _run(self, check: Check, text: str, record: Record) -> Verdict:
+    async def _run(self, check: Check, text: str, record: Record) -> CheckResult:
         is_short = len(text) <= MAX_CHARACTERS_ON_THE_LOOP
         verdict = check(text, record) if is_short else await asyncio.to_thread(check, text, record)
         if verdict.unverified and (unseen := await self._unseen(record)):
@@ -55,11 +56,11 @@ class Checker:
         return verdict
 
     def _record(self, task: TaskState, history: History, children: Sequence[TaskState]) -> Record:
-        state, registry = self.state, self.services.registry
+        state = self.state
         digest, tasks = history.visible(task)
         used = [call.tool for task in (*tasks, *children) for call in task.calls.values()]
         offered = [*state.offered, *(name for names in state.found.values() for name in names)]
-        tools = filter(None, (registry.get(name, state) for name in {*used, *offered}))
+        tools = filter(None, (self.services.registry.get(name, state) for name in {*used, *offered}))
         writers = {
             tool.name: tool.description
             for tool in tools

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from agentreach.agent.answer import OutputCheck
 from agentreach.agent.model_turn import AgentDeps, ModelSession, OnText
@@ -38,25 +39,21 @@ from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import canceller, takeover
 from agentreach.execution.invocation import MessageCheck
 from agentreach.execution.pipeline import Pipeline
-from agentreach.grounding.verdict import Verdict
+from agentreach.grounding.verdict import CheckResult
 from agentreach.i18n import phrase
 from agentreach.models.base import ModelError
 from agentreach.store.database import Transaction
 from agentreach.store.task_writer import Interrupted, TaskWriter
 
 
+@dataclass
 class Loop:
-    def __init__(
-        self,
-        writer: TaskWriter,
-        pipeline: Pipeline,
-        deps: AgentDeps,
-        listener: Callable[[str], OnText | None],
-        output_check: OutputCheck | None = None,
-    ) -> None:
-        self._writer, self._pipeline, self._deps = writer, pipeline, deps
-        self._listener, self._output_check = listener, output_check
-        self._session: ModelSession | None = None
+    _writer: TaskWriter
+    _pipeline: Pipeline
+    _deps: AgentDeps
+    _listener: Callable[[str], OnText | None]
+    _output_check: OutputCheck | None = None
+    _session: ModelSession | None = None
 
     async def run(self) -> None:
         """Returns when the task has ended or waits, or when its worker is shutting down."""
@@ -98,7 +95,8 @@ class Loop:
         return self._session
 
     async def _ask_model(self) -> None:
-        writer, session = self._writer, await self._model_session()
+        writer = self._writer
+        session = await self._model_session()
         if writer.state.turns:
             await writer.flush()  # a finished call is on disk before anything is built on it
         began = time.perf_counter()
@@ -133,7 +131,7 @@ class Loop:
         """A plan's calls were written by no model."""
         return self._check_message if self._writer.state.started.plan is None else None
 
-    async def _check_message(self, text: str) -> Verdict:
+    async def _check_message(self, text: str) -> CheckResult:
         return await (await self._model_session()).checker().check_message(text)
 
     async def _run_and_save(self, call_id: str) -> None:

@@ -51,7 +51,8 @@ class _Named(Struct, forbid_unknown_fields=True):
 
 def calls_of(registry: Registry, state: TaskState, reply: Reply) -> Iterator[Call]:
     """Which tool each call is for, and which calls may run side by side."""
-    previous, names = "write", set[str]()
+    previous = "write"
+    names = set[str]()
     for offset, raw in enumerate(reply.calls):
         name, arguments = _meant(raw)
         tool = registry.get(name, state)
@@ -101,15 +102,19 @@ class AgentDeps:
         return self.context_tokens or own or DEFAULT_WINDOW_TOKENS
 
 
+@dataclass
 class ModelSession:
-    def __init__(self, deps: AgentDeps, writer: TaskWriter, history: History, memories: list[Memory]) -> None:
-        self._deps, self._writer, self._history, self._memories = deps, writer, history, memories
-        self._conversation: Conversation | None = None
-        self._made_for: object = None
+    _deps: AgentDeps
+    _writer: TaskWriter
+    _history: History
+    _memories: list[Memory]
+    _conversation: Conversation | None = None
+    _made_for: object = None
 
     @classmethod
     async def begin(cls, deps: AgentDeps, writer: TaskWriter) -> "ModelSession":
-        state, registry = writer.state, deps.services.registry
+        state = writer.state
+        registry = deps.services.registry
         await registry.refresh()
         history = await load_history(deps.services.store, state)
         memories = await deps.memories.list(state.started.principal.id)
@@ -124,7 +129,8 @@ class ModelSession:
 
     async def ask(self, on_text: OnText | None) -> ModelReplied:
         """Raises ModelError."""
-        model, overflows = self._deps.model(self._writer.state.started.agent), 0
+        model = self._deps.model(self._writer.state.started.agent)
+        overflows = 0
         window = self._deps.window_tokens(self._writer.state.started.agent)
         self._make_room(window, overflowed=False)
         while True:
@@ -151,20 +157,21 @@ class ModelSession:
         return compaction is not None
 
     def _current(self) -> Conversation:
-        state, registry = self._writer.state, self._deps.services.registry
+        state = self._writer.state
+        registry = self._deps.services.registry
         shaped_by = state.compaction, registry.revision
         if self._conversation is None or shaped_by != self._made_for:
             system = self._deps.services.scrubber.json(system_text(self._deps.instructions, state.started))
-            tools, specs_of = (
-                tool_selection.listed_specs(registry, state),
-                partial(tool_selection.specs_of, registry),
-            )
+            tools = tool_selection.listed_specs(registry, state)
+            specs_of = partial(tool_selection.specs_of, registry)
             sources = Sources(system, tools, self._history, self._memories, specs_of)
-            self._conversation, self._made_for = Conversation(sources, state.compaction), shaped_by
+            self._conversation = Conversation(sources, state.compaction)
+            self._made_for = shaped_by
         return self._conversation.catch_up(state)
 
     async def _ask_once(self, model: Model, window: int, on_text: OnText | None) -> ModelReplied:
-        conversation, started = self._current(), self._writer.state.started
+        conversation = self._current()
+        started = self._writer.state.started
         request = conversation.request()
         stream = ScrubbedStream(self._deps.services.scrubber, on_text) if on_text else None
         request.on_text = stream.feed if stream else None

@@ -97,7 +97,8 @@ def _after_plan(state: TaskState) -> Finish:
 
 
 def _spent_cap(state: TaskState) -> AskForTakeover | None:
-    spent, limits = state.spent, state.started.limits
+    spent = state.spent
+    limits = state.started.limits
     if state.turns and state.turns[-1].returned:
         return None  # putting an answer right is part of the round that gave it
     if spent.rounds >= limits.max_rounds:

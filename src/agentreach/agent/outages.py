@@ -16,7 +16,8 @@ MAX_PAUSE_SECONDS = 60
 
 def after_failure(tree: TaskTree, error: ModelError, message: str, now: float) -> WaitOpened | TaskEnded:
     """The tree's root has the failure folded in. `message` is the error's, without secrets."""
-    state, code = tree.root, f"model_{error.code}"
+    state = tree.root
+    code = f"model_{error.code}"
     if error.code == "unavailable":
         if max(state.outage.seconds, error.retry_after_seconds) < error.outage_seconds:
             return WaitOpened(_timer(state, error, message, now))

@@ -85,7 +85,7 @@ async def undo(app: App, task_id: str, *, dry_run: bool = False, principal: Who 
     state = await load_to_control(app, task_id, principal, "undo")
     runtime = app.runtime
     undo_id, left = await start_undo(
-        runtime.services, runtime.intake, state, app.principal(principal), dry_run
+        runtime.store, runtime.registry, runtime.intake, state, app.principal(principal), dry_run
     )
     return Undo(await outcome(app, Accepted(undo_id, True)) if undo_id else None, left)
 

@@ -185,7 +185,8 @@ def _tasks_from(
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
-    receipt, started = receipt_entry(state, call), state.started
+    receipt = receipt_entry(state, call)
+    started = state.started
     cancelled_by = canceller(state)
     return AuditEntry(
         time=moment(call.started_at or call.requested_at),
@@ -214,7 +215,8 @@ def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:
 
 
 def _cancel_entry(state: TaskState, cursor: str) -> AuditEntry:
-    started, cancelled_by = state.started, canceller(state)
+    started = state.started
+    cancelled_by = canceller(state)
     return _entry_without_call(
         time=moment(state.updated_at),
         task_id=state.id,

@@ -49,13 +49,15 @@ def _missing_tasks(before: int, after: int) -> Iterator[str]:
 
 
 def _chain_problems(task: Row, entries: list[Row]) -> Iterator[str]:
-    last_seq, last_hash = 0, task["id"]
+    last_seq = 0
+    last_hash = task["id"]
     for seq, body, stored_hash in entries:
         if seq != last_seq + 1:
             yield f"Task {task['id']}: entry {last_seq + 1} is missing."
         elif not isinstance(body, str) or link(last_hash, body.encode()) != stored_hash:
             yield f"Task {task['id']}: entry {seq} was changed."
-        last_seq, last_hash = seq, str(stored_hash)
+        last_seq = seq
+        last_hash = str(stored_hash)
     if last_seq < task["seq"]:
         yield f"Task {task['id']}: entry {last_seq + 1} and any after it are missing."
     elif last_hash != task["head"]:

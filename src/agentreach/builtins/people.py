@@ -72,8 +72,8 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
     @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="remember(fact): a lasting preference")
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
         """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
-        state, db = context.writer.state, context.writer.store.db
-        marked = await db.read(lambda tx: sessions.has_read_outside_text(tx, state))
+        state = context.writer.state
+        marked = await context.writer.store.db.read(lambda tx: sessions.has_read_outside_text(tx, state))
         with as_tool_error():
             return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."
 

@@ -45,7 +45,8 @@ def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
         found = (await finder.explain(query, context.principal)).tools
         if not any(it.fits for it in found):
             return "No tool fits. Search once more in other words, or say that it cannot be done."
-        state, usable = context.writer.state, registry.usable(context.principal)
+        state = context.writer.state
+        usable = registry.usable(context.principal)
         names = registry.with_prerequisites(it.name for it in found)
         tools = [usable[name] for name in names if name in usable]
         if state.started.plan is not None:
@@ -70,7 +71,8 @@ def sequence_tool(registry: Registry, offered: bool) -> TaskTool:
 
         "$REF_TO_PREV" as a parameter is the previous step's result. Stops at the first failure.
         """
-        state, calls = context.writer.state, []
+        state = context.writer.state
+        calls = []
         if any(call.part_of is state.calls[context.call_id] for call in state.calls.values()):
             return  # a crash came between adding the steps and our own outcome
         with as_tool_error("param_error"):

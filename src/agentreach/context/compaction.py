@@ -33,7 +33,8 @@ def compaction_for(
     is_long = len(conversation.sources.history.visible(state)[1]) > _MAX_EARLIER_TASKS
     if size < window * _FULL and not is_long:
         return None
-    best, best_size = None, size
+    best = None
+    best_size = size
     for candidate in _candidates(state, conversation, window, learned):
         if is_long and not candidate.digest:
             continue
@@ -43,7 +44,8 @@ def compaction_for(
         if hides_latest and best_size < window * 0.9:
             break  # the model has not seen those results yet
         if trial_size < best_size or (is_long and best is None):
-            best, best_size = candidate, trial_size
+            best = candidate
+            best_size = trial_size
         if best_size <= window * _ROOMY:
             break
     return best
@@ -52,7 +54,8 @@ def compaction_for(
 def _candidates(
     state: TaskState, conversation: Conversation, window: int, learned: int | None
 ) -> Iterator[HistoryCompacted]:
-    now, turns = state.compaction or HistoryCompacted(0), len(state.turns)
+    now = state.compaction or HistoryCompacted(0)
+    turns = len(state.turns)
     folded = max(now.folded, turns - 1)
     if turns - 3 > now.folded:
         yield HistoryCompacted(turns - 3, now.dropped, now.digest, learned)

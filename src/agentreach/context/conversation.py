@@ -66,7 +66,8 @@ class Conversation:
         return self
 
     def request(self) -> ModelRequest:
-        system, tools = self.sources.system, self.sources.tools
+        system = self.sources.system
+        tools = self.sources.tools
         return ModelRequest(
             system,
             self.messages,
@@ -80,7 +81,8 @@ class Conversation:
         """Everything up to the task's request. Returns the first of its turns to follow."""
         digest, tasks = self.sources.history.visible(state)
         if self.compaction and self.compaction.digest:
-            digest, tasks = self.compaction.digest, [state]
+            digest = self.compaction.digest
+            tasks = [state]
         compactions = [*(task.compaction for task in tasks[:-1]), self.compaction]
         fixed = codec.to_text([self.sources.system, self.sources.tools])
         self._extend_prefix(fixed, [(c.folded, c.dropped) for c in compactions if c], digest)
@@ -89,7 +91,8 @@ class Conversation:
         if digest:
             self._add([UserMessage(render_digest(digest))])
         for position, task in enumerate(tasks[:-1]):
-            own, is_folded = compactions[position], any(compactions[position + 1 :])
+            own = compactions[position]
+            is_folded = any(compactions[position + 1 :])
             folded = len(task.turns) if is_folded else own.folded if own else 0
             self._add_request(task, is_folded)
             self._add_turns(task, own.dropped if own else 0, folded)

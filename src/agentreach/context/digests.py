@@ -16,7 +16,9 @@ _LISTING = f"list_results(first), through {CALL_TOOL}, tells what each is."
 def digest_of(earlier: Digest | None, tasks: Sequence[TaskState], dropped: int, characters: int) -> Digest:
     """Adds to `earlier` all of `tasks`, but of the last of them only the turns before `dropped`."""
     earlier = earlier or Digest()
-    said, noted, calls = list(earlier.said), list(earlier.noted), list[CallState]()
+    said = list(earlier.said)
+    noted = list(earlier.noted)
+    calls = list[CallState]()
     for task in tasks:
         is_current = task is tasks[-1]
         if not is_current and task.started.plan is None:

@@ -22,7 +22,8 @@ class Memory(Struct, frozen=True):
 
 class Memories:
     def __init__(self, store: Store, scrubber: Scrubber, app: str) -> None:
-        self._store, self._scrubber = store, scrubber
+        self._store = store
+        self._scrubber = scrubber
         self._documents = Documents(app, Kind.MEMORY, Memory)
 
     async def add(self, principal: str, text: str, *, outside_text: bool = False) -> Memory:

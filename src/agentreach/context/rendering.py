@@ -51,7 +51,8 @@ def closing(state: TaskState) -> Iterator[Message]:
 
 
 def _bearings(state: TaskState, index: int) -> dict[str, str]:
-    calls, bearings = state.turns[index].calls, {}
+    calls = state.turns[index].calls
+    bearings = {}
     if (index + 1) % _ROUNDS_BETWEEN_REMINDERS == 0:
         bearings["progress"] = f"Round {index + 1} is over. Goal: {clip(state.started.request, 100)}"
     ended = max(call.finished_at or 0 for call in calls)

@@ -132,10 +132,12 @@ def first_objection(
     """Why the arguments are out of bounds, if they are. A name may be a path, such as `items.quantity`."""
     for path, bound in bounds.items():
         name, *steps = path.split(".")
-        values, fields = _items([arguments.get(name)]), Fields(schema).below(name)
+        values = _items([arguments.get(name)])
+        fields = Fields(schema).below(name)
         for step in steps:
             # Only the schema can tell a field that was left out from one that is spelt differently.
-            is_declared, fields = step in fields.names, fields.below(step)
+            is_declared = step in fields.names
+            fields = fields.below(step)
             if not all(isinstance(it, Mapping) and (is_declared or step in it) for it in values):
                 return f'{path}: there is no field "{step}" to hold to this bound'
             default = fields.default
@@ -150,7 +152,8 @@ def uses_unnamed_field(paths: Iterable[str], arguments: Mapping[str, Any], schem
 
     def is_used(value: Mapping[str, Any], fields: Fields, paths: list[list[str]], is_top: bool) -> bool:
         for name, item in value.items():
-            below, further = fields.below(name), [path[1:] for path in paths if path[0] == name]
+            below = fields.below(name)
+            further = [path[1:] for path in paths if path[0] == name]
             if further and all(further):
                 objects = (it for it in _items(item) if isinstance(it, Mapping))
                 if any(is_used(it, below, further, False) for it in objects):

@@ -41,7 +41,9 @@ class CallState:
     finished_at: float | None = None
 
     def __post_init__(self) -> None:
-        self.tool, self.contract, self.part = self.call.tool, self.call.contract, self.call.part
+        self.tool = self.call.tool
+        self.contract = self.call.contract
+        self.part = self.call.part
         self.arguments = self.written_arguments
 
     @property

@@ -136,7 +136,8 @@ def _edited(root: Any, edits: Edits) -> Any:
     for path, value in edits.items():
         for end in range(1, len(path)):
             if path[:end] not in copies:
-                outer, step = copies[path[: end - 1]], path[end - 1]
+                outer = copies[path[: end - 1]]
+                step = path[end - 1]
                 outer[step] = copies[path[:end]] = copy(outer[step])
         if value is _LEFT_OUT:
             del copies[path[:-1]][path[-1]]

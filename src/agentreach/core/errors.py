@@ -52,7 +52,8 @@ class ToolError(Exception):
     ) -> None:
         super().__init__(message)
         # These often come straight from a response, as a status number or a header's text.
-        self.code, self.retryable = str(code), bool(retryable)
+        self.code = str(code)
+        self.retryable = bool(retryable)
         self.retry_after_seconds: float | None = None
         with suppress(ValueError):
             self.retry_after_seconds = None if retry_after_seconds is None else float(retry_after_seconds)

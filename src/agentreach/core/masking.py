@@ -245,7 +245,8 @@ class ScrubbedStream:
     """Passes text on as it comes, but holds back an end that the next piece could make a secret."""
 
     def __init__(self, scrubber: Scrubber, on_text: Callable[[str | None], None]) -> None:
-        self._scrubber, self._on_text = scrubber, on_text
+        self._scrubber = scrubber
+        self._on_text = on_text
         self._held = ""
 
     def feed(self, piece: str | None) -> None:
@@ -283,7 +284,8 @@ def _follows_password_label(text: str, place: int, label: str) -> bool:
 
 
 def _without(text: str, spans: Iterable[Span]) -> str:
-    kept, place = [], 0
+    kept = []
+    place = 0
     for start, end in spans:
         if start >= place:
             kept.append(text[place:start])

@@ -52,7 +52,8 @@ class Schema:
         return [self._describe(error) for error in islice(self._validator.iter_errors(value), 5)]
 
     def _describe(self, error: jsonschema_rs.ValidationError) -> str:
-        path, details = list(error.instance_path), error.kind.as_dict()
+        path = list(error.instance_path)
+        details = error.kind.as_dict()
         if error.kind.name == "anyOf":  # as for every optional field; the likeliest branch says more
             branches = [branch[0] for branch in details["context"] if branch]
             return self._describe(max(branches, key=lambda e: (len(e.instance_path), e.kind.name != "type")))

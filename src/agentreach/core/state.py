@@ -101,7 +101,8 @@ class TaskState:
     def __post_init__(self) -> None:
         self.events.append(self.started)
         self.first_principal = self.started.principal
-        self.updated_at, self.outside_text = self.started.at, self.started.outside_text
+        self.updated_at = self.started.at
+        self.outside_text = self.started.outside_text
         if self.started.plan is not None:
             turn = Turn(None)
             self.turns.append(turn)
@@ -162,8 +163,10 @@ class TaskState:
             case WaitOpened(wait=wait):
                 self.waits[wait.id] = wait
                 if call := self.calls.get(wait.call_id or ""):
-                    call.wait, call.asked = wait, wait if wait.kind == "approval" else call.asked
-                    call.child, call.running = wait.child, False
+                    call.wait = wait
+                    call.asked = wait if wait.kind == "approval" else call.asked
+                    call.child = wait.child
+                    call.running = False
             case WaitSettled():
                 self._settle(self.waits.pop(event.wait_id), event)
             case AnswerReturned():
@@ -218,26 +221,34 @@ class TaskState:
         self.outside_text |= intent.outside_text
         self.spent.calls += 1
         call.attempts += 1
-        call.intent, call.running, call.callback = intent, True, intent.callback
+        call.intent = intent
+        call.running = True
+        call.callback = intent.callback
         call.started_at = call.started_at or intent.at
 
     def _fail(self, call: CallState, event: AttemptFailed | CallDiverted) -> None:
         if call.outcome is not None:
             return
-        call.running, call.last_failure = False, event.outcome
+        call.running = False
+        call.last_failure = event.outcome
         call.in_doubt |= event.outcome.status == "unknown"
         call.failures += event.outcome.code != "interrupted"
         if isinstance(event, CallDiverted):
             self._give_back(call)
-            call.tool, call.contract = event.tool, ""
-            call.failures, call.intent, call.approval = 0, None, None
+            call.tool = event.tool
+            call.contract = ""
+            call.failures = 0
+            call.intent = None
+            call.approval = None
 
     def _finish(self, call: CallState, event: CallFinished) -> None:
         if call.outcome is not None and call.outcome.status != "unknown":
             return
         outcome = call.outcome = event.outcome
-        call.stored, call.finished_at = event.stored, event.at
-        call.running, call.in_doubt = False, outcome.status == "unknown"
+        call.stored = event.stored
+        call.finished_at = event.at
+        call.running = False
+        call.in_doubt = outcome.status == "unknown"
         self.spent.calls += call.attempts == 0
         if outcome.succeeded:
             self.succeeded_tools.add(call.tool)
@@ -274,7 +285,8 @@ class TaskState:
         self.settled[wait.id] = event
         call = self.calls[wait.call_id] if wait.call_id else None
         if call:
-            call.wait, call.decided_by = None, event.by
+            call.wait = None
+            call.decided_by = event.by
             if wait.kind == "timer":  # polling: after a pause, the same call may give something else
                 self.spent.idle_rounds = self.spent.failed_rounds = 0
         self.spent.calls += event.calls
@@ -289,13 +301,16 @@ class TaskState:
             if call:
                 call.contract = ""
         elif call and event.decision == "retry":
-            call.in_doubt, call.failures, call.last_failure = False, 0, None
+            call.in_doubt = False
+            call.failures = 0
+            call.last_failure = None
         elif call and event.decision in ("approve", "approve_part"):
             call.approval = event
             if event.part:
                 call.part = event.part
             elif event.value is not None:
-                call.arguments, call.part = event.value, None
+                call.arguments = event.value
+                call.part = None
 
 
 def fold(task_id: str, events: Iterable[Event]) -> TaskState:

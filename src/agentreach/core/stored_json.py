@@ -28,7 +28,8 @@ class Damaged(ReachError):
 
 class StoredJson(Generic[T]):
     def __init__(self, type_: Any) -> None:
-        self._type, self._decode = type_, msgspec.json.Decoder(type_).decode
+        self._type = type_
+        self._decode = msgspec.json.Decoder(type_).decode
 
     def read(self, body: str | bytes) -> T:
         """Raises Damaged."""
@@ -62,7 +63,9 @@ class StoredJson(Generic[T]):
 
 def _cut(encoded: bytes) -> bytes:
     """Without the parts that are nested too deep. Each is replaced by a text that says so."""
-    kept, start, depth = [], 0, 0
+    kept = []
+    start = 0
+    depth = 0
     for mark in _TEXT_OR_BRACKET.finditer(encoded):
         if mark[0] in b"[{":
             depth += 1

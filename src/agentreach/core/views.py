@@ -68,7 +68,8 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
 
 
 def task_view(state: TaskState, *descendants: TaskState) -> Task:
-    started, ended = state.started, state.ended
+    started = state.started
+    ended = state.ended
     tree = TaskTree(state, descendants)
     return Task(
         id=state.id,
@@ -138,7 +139,8 @@ def standing(call: CallState) -> tuple[str, Outcome | None]:
 def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
     status, outcome = standing(call)
     shown = outcome.data if outcome and call.rehearsed else {}
-    resolved, stated = resolved_arguments(call), shown.get("arguments", own_arguments(call))
+    resolved = resolved_arguments(call)
+    stated = shown.get("arguments", own_arguments(call))
     granted = call.intent and call.intent.grant and f"grant {call.intent.grant}"
     return ReceiptEntry(
         task_id=state.id,

@@ -25,7 +25,8 @@ class Seal:
     """AES-256-GCM. What is sealed for one place does not open in another."""
 
     def __init__(self, *place: str) -> None:
-        self._cipher, self._place = _cipher(), codec.encode(place)
+        self._cipher = _cipher()
+        self._place = codec.encode(place)
 
     def close(self, plain: bytes) -> str:
         nonce = os.urandom(_NONCE_BYTES)

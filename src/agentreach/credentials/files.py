@@ -45,7 +45,9 @@ class FileScrubbing:
             except MissingExtra as error:
                 raise Withheld(f"the file is withheld. {error}") from None
         source.seek(0)
-        is_text, decoder, held = not unpack, codecs.getincrementaldecoder("utf-8")(), b""
+        is_text = not unpack
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        held = b""
         for chunk in _chunks_of(source):
             is_text = is_text and _is_text(decoder, chunk)
             # Base64 in lines is a file of its own, which is withheld and not rewritten.
@@ -87,7 +89,8 @@ class FileScrubbing:
 
     def _unpacked(self, part: IO[bytes]) -> Iterator[bytes]:
         """As much as can be read: what comes before a cut or a bad checksum may hold a secret too."""
-        gathered, is_over = bytearray(), False
+        gathered = bytearray()
+        is_over = False
         while not is_over:
             piece = b""
             with suppress(OSError, *DAMAGED):  # which is how gzip and bz2 report damage

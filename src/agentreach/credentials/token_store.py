@@ -90,7 +90,9 @@ class Keeper:
     """What a source may keep between calls."""
 
     def __init__(self, name: str, store: Store, scrubber: Scrubber, app: str) -> None:
-        self.name, self.clock, self.scrubber = name, store.clock, scrubber
+        self.name = name
+        self.clock = store.clock
+        self.scrubber = scrubber
         self.of_users = TokenStore(store, app, Kind.USER_TOKEN, name)
         self.of_service = TokenStore(store, app, Kind.SERVICE_TOKEN, name)
         self.is_durable = not store.is_temporary

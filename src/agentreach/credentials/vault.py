@@ -20,7 +20,8 @@ class Vault:
     def __init__(
         self, sources: Mapping[str, CredentialSource], store: Store, scrubber: Scrubber, app: str
     ) -> None:
-        self._sources, self.scrubber = sources, scrubber
+        self._sources = sources
+        self.scrubber = scrubber
         self._keepers = {name: Keeper(name, store, scrubber, app) for name in sources}
         # Now, since a tool could read them from a .env file before any call needs them.
         for secret in (given_key(), *(each for source in sources.values() for each in source.secrets())):
@@ -62,7 +63,8 @@ class Vault:
     async def set(self, name: str, user: str, token: str) -> None:
         """Store a user's own token, or refresh token, in place of any earlier one."""
         with self._for_operator():
-            shelf, token = self._shelf(name), usable(token, "The token")
+            shelf = self._shelf(name)
+            token = usable(token, "The token")
             if not user.strip():
                 raise ToolError("Name the user whose token it is.")
             self.scrubber.learn(token, rotating=True)

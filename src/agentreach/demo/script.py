@@ -43,7 +43,8 @@ def _next_turn(request: ModelRequest) -> RawCall | str:
 
 
 def _answer(_: Any, workbook: Any, mail: Any, __: Any, change: Any) -> str:
-    [recipient], [attachment] = mail["data"]["sent_to"], mail["data"]["attachments"]
+    [recipient] = mail["data"]["sent_to"]
+    [attachment] = mail["data"]["attachments"]
     sent = f"I exported {workbook['data']['rows']:,} orders to {attachment} and mailed it to {recipient}."
     if change["status"] != "success":
         return f"{sent} The stock was not changed."

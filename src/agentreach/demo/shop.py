@@ -78,6 +78,7 @@ def _orders(chance: random.Random) -> Iterator[tuple[Any, ...]]:
     first_day = date.today() - timedelta(days=DAYS)
     for number in range(ORDERS):
         day = first_day + timedelta(days=number * DAYS // ORDERS)
-        product, quantity = chance.choice(list(_PRICES)), chance.randint(1, 4)
+        product = chance.choice(list(_PRICES))
+        quantity = chance.randint(1, 4)
         region, status = (chance.choices(list(it), list(it.values()))[0] for it in (_REGIONS, _STATUSES))
         yield number + 1, day.isoformat(), region, product, quantity, quantity * _PRICES[product], status

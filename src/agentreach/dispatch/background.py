@@ -17,7 +17,8 @@ _LONGEST_PAUSE_SECONDS = 30
 
 class BackgroundJobs:
     def __init__(self, by_name: Mapping[str, BackgroundJob], scrubber: Scrubber) -> None:
-        self._by_name, self._scrubber = by_name, scrubber
+        self._by_name = by_name
+        self._scrubber = scrubber
         self._running: list[asyncio.Task[None]] = []
 
     def start(self) -> None:

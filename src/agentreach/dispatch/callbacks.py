@@ -24,7 +24,8 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
     def receive(tx: Transaction) -> tuple[TaskState, Sequence[Event]]:
         def decide(state: TaskState) -> Sequence[Event]:
             _check_expected(state, call_id, store.clock())
-            call, events = state.calls[call_id], list[Event]()
+            call = state.calls[call_id]
+            events = list[Event]()
             if call.intent is None:
                 call.intent = CallStarted(
                     call_id,

@@ -117,7 +117,8 @@ class ClusterWorker(Worker):
                     await app.job_manager.retry_job(job)
 
     async def _rescue_for_ever(self) -> None:
-        db, cluster = self._store.db, cast(nodes.ClusterNodes, self._store.nodes)
+        db = self._store.db
+        cluster = cast(nodes.ClusterNodes, self._store.nodes)
         while True:
             with suppress(ReachError):  # a failing store shows in the tasks' own errors
                 if orphans := await db.read(self._orphans):

@@ -14,7 +14,6 @@ from agentreach.agent.answer import OutputCheck
 from agentreach.core import codec
 from agentreach.core.errors import Busy, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
-from agentreach.core.inputs import MAX_REQUEST_BYTES as MAX_REQUEST_BYTES
 from agentreach.core.inputs import scrub_input, to_unaltered_json
 from agentreach.core.masking import Scrubber
 from agentreach.core.principal import Origin, Principal
@@ -134,7 +133,8 @@ class Intake:
             call = Call("c1", found.name, arguments=arguments)
             return codec.digest([self.app, principal.id, session_key(started), started.dry_run, [call]])
 
-        key, joins = key_of(kept), None
+        key = key_of(kept)
+        joins = None
         if may_be_resent:
             opposites = [key_of(it) for it in switched(found, kept)]
             since = math.inf if found.repeats_harmlessly else started.at - RESEND_SECONDS

@@ -47,7 +47,8 @@ class ProgressFeed:
         state = TaskState(task_id, (await self._store.db.read(partial(journal.first_event, task_id=task_id))))
         poll_seconds = self._store.pubsub.poll_seconds
         with self._listening(task_id) as updates:
-            text_so_far, length = "".join(self._text.get(task_id, ())), None
+            text_so_far = "".join(self._text.get(task_id, ()))
+            length = None
             unseen = await self._read(state)
             if after < 1:
                 yield Progress(1, "task_started", state.started.at, {"task": state.started.request})
@@ -63,7 +64,8 @@ class ProgressFeed:
                     return
                 if text_so_far:
                     yield self._text_progress(text_so_far)
-                text_so_far, length = "", None
+                text_so_far = ""
+                length = None
                 with suppress(TimeoutError):  # the task may be in another process
                     while not isinstance(item := await asyncio.wait_for(updates.get(), poll_seconds), int):
                         yield self._text_progress(item)

@@ -25,7 +25,8 @@ class QueuedLoop(Loop):
     """A call needs its tool's queue, and the model the default one. Anyone may pause or end a task."""
 
     async def _perform(self, action: Action) -> None:
-        writer, queues = self._writer, [DEFAULT_QUEUE] if isinstance(action, AskModel | CheckAnswer) else []
+        writer = self._writer
+        queues = [DEFAULT_QUEUE] if isinstance(action, AskModel | CheckAnswer) else []
         if isinstance(action, RunCalls):
             queues = [self._pipeline.queue_of(writer.state, call_id) for call_id in action.call_ids]
         if not queues or any(map(writer.store.serves, queues)):

@@ -65,10 +65,8 @@ class Sequences:
                 raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
             saved = await self.get(sequence, author or principal)
             copied = saved.copied
-            steps, request = (
-                _filled(saved, to_unaltered_json(parameters, self._intake.scrubber)),
-                f"Sequence {saved.name}",
-            )
+            steps = _filled(saved, to_unaltered_json(parameters, self._intake.scrubber))
+            request = f"Sequence {saved.name}"
         elif parameters:
             raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
         else:
@@ -96,7 +94,8 @@ class Sequences:
             raise Conflict(f"Task {state.id} is {state.status}. Only one that succeeded can be saved.")
         if not 0 < len(name) <= 128:
             raise ReachError("A sequence's name has 1 to 128 characters.")
-        steps, values = self._steps_of(state), to_unaltered_json(parameters, self._intake.scrubber)
+        steps = self._steps_of(state)
+        values = to_unaltered_json(parameters, self._intake.scrubber)
         written = codec.to_text(steps)
         for parameter, value in values.items():
             if f'"{value}"' in written:  # an id such as "100", which a command line cannot tell from a number

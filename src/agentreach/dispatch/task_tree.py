@@ -14,7 +14,9 @@ from agentreach.store.store import Store
 
 class TreeRunner:
     def __init__(self, store: Store, dispatcher: Dispatcher, settler: Settler) -> None:
-        self._store, self._dispatcher, self._settler = store, dispatcher, settler
+        self._store = store
+        self._dispatcher = dispatcher
+        self._settler = settler
 
     async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> TaskTree:
         """The task and its descendants, once it has ended or something waits for more than time."""

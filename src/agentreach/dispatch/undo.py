@@ -13,10 +13,11 @@ from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
-from agentreach.execution.invocation import Services
 from agentreach.i18n import phrase
+from agentreach.registry.registry import Registry
 from agentreach.store import journal, listing, undos
 from agentreach.store.database import Transaction
+from agentreach.store.store import Store
 from agentreach.store.undos import Undoing
 
 
@@ -35,17 +36,17 @@ class Undo:
 
 
 async def start_undo(
-    services: Services, intake: Intake, state: TaskState, principal: Principal, dry_run: bool
+    store: Store, registry: Registry, intake: Intake, state: TaskState, principal: Principal, dry_run: bool
 ) -> tuple[str | None, list[LeftAsIs]]:
     if state.is_open:
         raise Conflict(phrase("undo.still_open", task=state.id, status=state.status))
     key = f"undo {state.root}"
     while True:  # until nobody else has begun an undo in the tree between our look and our start
-        latest, earlier = await services.store.db.read(partial(_undos, root=state.root, key=key))
+        latest, earlier = await store.db.read(partial(_undos, root=state.root, key=key))
         for task in earlier:
             if task.is_open and task.started.parent == state.id and task.started.dry_run == dry_run:
                 return task.id, []
-        plan, left = _plan(services, await services.store.with_descendants(state), undos.calls_in(earlier))
+        plan, left = _plan(registry, await store.with_descendants(state), undos.calls_in(earlier))
         if not plan:
             return None, left
         options: TaskOptions = {"dry_run": dry_run}
@@ -69,14 +70,14 @@ def _begun_since(tx: Transaction, key: str, latest: str | None) -> str | None:
 
 
 def _plan(
-    services: Services, tree: TaskTree, undoings: dict[tuple[str, str], Undoing]
+    registry: Registry, tree: TaskTree, undoings: dict[tuple[str, str], Undoing]
 ) -> tuple[list[Call], list[LeftAsIs]]:
     plan: list[Call] = []
     left = []
     for task, call in reversed(list(calls_in_order(tree))):
         if not (call.writes and (call.succeeded or call.in_doubt)):
             continue
-        if reason := _obstacle(services, task, call, undoings.get((task.id, call.id))):
+        if reason := _obstacle(registry, task, call, undoings.get((task.id, call.id))):
             left.append(LeftAsIs(call.id, call.tool, reason))
         else:
             undoes = task.id, call.id
@@ -84,8 +85,8 @@ def _plan(
     return plan, left
 
 
-def _obstacle(services: Services, state: TaskState, call: CallState, undo: Undoing | None) -> str | None:
-    tool = services.registry.get(call.tool, state)
+def _obstacle(registry: Registry, state: TaskState, call: CallState, undo: Undoing | None) -> str | None:
+    tool = registry.get(call.tool, state)
     if undo and undo.call.succeeded:
         return phrase("undo.already")
     if undo and undo.call.in_doubt:

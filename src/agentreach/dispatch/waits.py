@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -44,12 +45,12 @@ from agentreach.store.store import Store
 from agentreach.toolkit.table import Table
 
 
+@dataclass
 class Settler:
-    def __init__(self, store: Store, app: str, pipeline: Pipeline, scrubber: Scrubber) -> None:
-        self._store = store
-        self._app = app
-        self._pipeline = pipeline
-        self._scrubber = scrubber
+    _store: Store
+    _app: str
+    _pipeline: Pipeline
+    _scrubber: Scrubber
 
     async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
         """`value` is already plain JSON."""
@@ -202,15 +203,19 @@ async def _approve(
 ) -> Call | None:
     """Writes into `settled` what it binds, and returns the rest of a batch. It changes `state`, a copy."""
     assert wait.call_id is not None
-    call, rest = state.calls[wait.call_id], None
+    call = state.calls[wait.call_id]
+    rest = None
     call.approval = None  # this one takes the place of a requester's, which was not enough
     if settled.decision == "approve" and value is None:
-        settled.binding, settled.records = wait.binding, wait.records or 0
+        settled.binding = wait.binding
+        settled.records = wait.records or 0
         return None
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
             raise ReachError(phrase("approval.edit_shape"))
-        call.arguments, call.part, settled.value = value, None, value
+        call.arguments = value
+        call.part = None
+        settled.value = value
     else:
         whole = await _checked(pipeline, state, call.id)
         if whole.binding != wait.binding:
@@ -233,7 +238,8 @@ async def _approve(
             part=(name, start + value, start + size),
         )
     trial = await _checked(pipeline, state, call.id)
-    settled.binding, settled.records = trial.binding, trial.records
+    settled.binding = trial.binding
+    settled.records = trial.records
     return rest
 
 

@@ -46,8 +46,12 @@ class Worker(ABC):
         trees: TreeRunner,
         scrubber: Scrubber,
     ) -> None:
-        self._store, self._app, self._dispatcher, self._settler = store, app, dispatcher, settler
-        self._trees, self._scrubber = trees, scrubber
+        self._store = store
+        self._app = app
+        self._dispatcher = dispatcher
+        self._settler = settler
+        self._trees = trees
+        self._scrubber = scrubber
         self._concurrency = 0
         self._loops: BackgroundJobs | None = None
         self._carried: dict[str, asyncio.Task[None]] = {}  # through an outage, by their root tasks
@@ -78,7 +82,8 @@ class Worker(ABC):
         """The loops that find tasks."""
 
     def start(self, concurrency: int, queue_size: int, queues: Sequence[str] = ()) -> None:
-        self._concurrency, self._store.queue_size = concurrency, queue_size
+        self._concurrency = concurrency
+        self._store.queue_size = queue_size
         if self._loops is None:
             loops = {"Keeping deadlines": self._keep_deadlines, "Enlisting as a worker": self._stay_enlisted}
             self._loops = BackgroundJobs(self._work(queues) | loops, self._scrubber)
@@ -191,7 +196,8 @@ class Worker(ABC):
             await asyncio.sleep(_ENLIST_SECONDS)
 
     async def _keep_deadlines(self) -> None:
-        store, due_at = self._store, math.inf
+        store = self._store
+        due_at = math.inf
 
         def on_deadline(deadline: float) -> None:
             if deadline < due_at:

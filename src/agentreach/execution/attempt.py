@@ -72,7 +72,9 @@ async def record_intent(invocation: Invocation, also: Decider | None = None) -> 
 
     `also` is committed with it.
     """
-    tool, proposal, writer = invocation.tool, invocation.proposal, invocation.writer
+    tool = invocation.tool
+    proposal = invocation.proposal
+    writer = invocation.writer
 
     def decide(tx: Transaction, state: TaskState) -> Sequence[Event]:
         call = state.calls[invocation.call_id]
@@ -139,10 +141,13 @@ class Attempt:
     """One run of a handler, as an asyncio task or in a thread."""
 
     def __init__(self, invocation: Invocation) -> None:
-        self._invocation, self._loop = invocation, asyncio.get_running_loop()
+        self._invocation = invocation
+        self._loop = asyncio.get_running_loop()
         self._has_returned = False
-        context, signature = invocation.context, invocation.tool.signature
-        context.attempt, context.progress = invocation.call.attempts, Reporter(invocation)
+        context = invocation.context
+        signature = invocation.tool.signature
+        context.attempt = invocation.call.attempts
+        context.progress = Reporter(invocation)
         context.records = (invocation.call.approval or invocation.proposal).records
         context.link_to = partial(invocation.services.urls.link, context.task_id)
         if invocation.call.callback:
@@ -162,8 +167,10 @@ class Attempt:
             (self._thread or self._done).add_done_callback(lambda _: invocation.services.store.nodes.leave())
 
     async def finish(self) -> AttemptResult | Pending:
-        invocation, done = self._invocation, self._done
-        writer, tool = invocation.writer, invocation.tool
+        invocation = self._invocation
+        done = self._done
+        writer = invocation.writer
+        tool = invocation.tool
         deadline = self._loop.time() + tool.timeout_seconds
         try:
             if not self._thread:
@@ -188,7 +195,8 @@ class Attempt:
         return await self._give_up()
 
     async def _give_up(self) -> AttemptResult:
-        invocation, done = self._invocation, self._done
+        invocation = self._invocation
+        done = self._done
         stopped = invocation.writer.is_stopped or done.cancelled()
         if invocation.tool.writes and threads.waits_for_thread(done):
             invocation.context.stopped.set()  # a cancel would lose track of the thread, and not stop it
@@ -255,16 +263,21 @@ class Reporter:
     """It keeps no invocation: that would be a cycle, and hold a call's data until a full collection."""
 
     def __init__(self, invocation: Invocation) -> None:
-        self._writer, self._call_id = invocation.writer, invocation.call_id
-        self._scrubber, self._stopped = invocation.services.scrubber, invocation.context.stopped
-        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
-        self._count, self._last_at = 0, 0.0
+        self._writer = invocation.writer
+        self._call_id = invocation.call_id
+        self._scrubber = invocation.services.scrubber
+        self._stopped = invocation.context.stopped
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._count = 0
+        self._last_at = 0.0
 
     def __call__(self, message: str) -> None:
         now = time.monotonic()
         if self._count >= _FREE_MESSAGES and now < self._last_at + 1:
             return
-        self._count, self._last_at = self._count + 1, now
+        self._count = self._count + 1
+        self._last_at = now
         text = codec.clip(self._scrubber.text(str(message)), 500)
         if threading.get_ident() == self._loop_thread:
             self._record(text)

@@ -60,7 +60,8 @@ def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:
 
 async def summarised(invocation: Invocation, ending: AttemptResult) -> AttemptResult:
     """With the tool's own summary in place of ours."""
-    captured, hook = ending.captured, invocation.tool.summarise
+    captured = ending.captured
+    hook = invocation.tool.summarise
     if captured is None or hook is None:
         return ending
     stored = captured.stored

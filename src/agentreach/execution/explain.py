@@ -22,7 +22,8 @@ class CallTrial:
 
 
 async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:
-    services, call = pipeline.services, state.calls[call_id]
+    services = pipeline.services
+    call = state.calls[call_id]
     await services.registry.refresh()
     tool = pipeline.tool_of(state, call)
     if tool is None:

@@ -21,7 +21,8 @@ _TRANSIENT = {"ConnectionError", "ClientConnectionError", "ClientPayloadError", 
 
 
 def from_exception(invocation: Invocation, error: BaseException) -> AttemptResult:
-    tool, said = invocation.tool, invocation.explain(error)
+    tool = invocation.tool
+    said = invocation.explain(error)
     if isinstance(error, ToolError):
         return AttemptResult(
             Outcome("error", code_of(invocation, error), said, error.retryable),
@@ -33,7 +34,8 @@ def from_exception(invocation: Invocation, error: BaseException) -> AttemptResul
         log.info("%s raised in task %s:\n%s", tool.name, invocation.state.id, trace)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(error, ResultError):
-        code, said = "invalid_result", phrase("call.result_unusable", tool=tool.name, error=said)
+        code = "invalid_result"
+        said = phrase("call.result_unusable", tool=tool.name, error=said)
     else:
         code = "timeout" if kinds & _TIMEOUTS else "connection_error" if kinds & _TRANSIENT else "exception"
         if "UnknownOutcome" not in kinds and said != type(error).__name__:
@@ -46,7 +48,8 @@ def from_exception(invocation: Invocation, error: BaseException) -> AttemptResul
 
 def code_of(invocation: Invocation, error: ToolError) -> str:
     """A handler may pass on whatever an upstream gave as its code."""
-    scrubber, code = invocation.services.scrubber, str(error.code)
+    scrubber = invocation.services.scrubber
+    code = str(error.code)
     scrubbed = str(scrubber.json(code)) if _PLAIN_CODE.fullmatch(code) else scrubber.text(code)
     return clip(scrubbed, MAX_CODE_CHARACTERS)
 

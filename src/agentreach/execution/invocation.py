@@ -16,7 +16,7 @@ from agentreach.core.waits import Wait
 from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
 from agentreach.execution.callers import Callers
-from agentreach.grounding.verdict import Verdict
+from agentreach.grounding.verdict import CheckResult
 from agentreach.i18n import Phrase
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.policy import Policy
@@ -34,7 +34,7 @@ from agentreach.toolkit.tools import Hook, Tool
 
 HOOK_SECONDS = 10
 
-MessageCheck = Callable[[str], Awaitable[Verdict]]
+MessageCheck = Callable[[str], Awaitable[CheckResult]]
 
 signature_of = lru_cache(maxsize=4096)(Signature)
 

@@ -36,9 +36,13 @@ async def life_of_attempt(store: Store, task_id: str, call_id: str) -> Life:
 async def follow_straggler(
     invocation: Invocation, attempt: "Future[AttemptResult] | asyncio.Future[AttemptResult]"
 ) -> None:
-    store, task_id, call_id = invocation.services.store, invocation.state.id, invocation.call_id
-    name, attempts = leases.attempts_of(task_id), invocation.call.attempts
-    earlier_doubt, loop = invocation.call.in_doubt, asyncio.get_running_loop()
+    store = invocation.services.store
+    task_id = invocation.state.id
+    call_id = invocation.call_id
+    name = leases.attempts_of(task_id)
+    attempts = invocation.call.attempts
+    earlier_doubt = invocation.call.in_doubt
+    loop = asyncio.get_running_loop()
 
     def close(tx: Transaction) -> Amended | None:
         leases.drop(tx, name, call_id)  # whoever finds the hold gone finds the result too
@@ -82,7 +86,9 @@ def hold_for(tx: Transaction, store: Store, owner: str, state: TaskState) -> Non
 
 def hand_in(tx: Transaction, writer: TaskWriter) -> list[Amended]:
     """The outcomes of writes that we made and could not commit as the task's owner."""
-    store, ours, amended = writer.store, writer.state, []
+    store = writer.store
+    ours = writer.state
+    amended = []
     for late, body in writer.unsaved_endings():
         if (call := ours.calls[late.call_id]).writes and late.outcome.status in ("success", "error"):
             decide = partial(_late, late=late, attempts=call.attempts)

@@ -98,17 +98,18 @@ class Pipeline:
 
     async def run(self, writer: TaskWriter, call_id: str, check: MessageCheck | None = None) -> None:
         """Returns when the call has ended or waits, or when the task may not go on."""
-        registry, call = self.services.registry, writer.state.calls[call_id]
+        call = writer.state.calls[call_id]
         tool = self.tool_of(writer.state, call)
         # For a new read, the look at the registry that comes with its intent is enough.
         if not tool or tool.writes or not tool.enabled or call.attempts or has_changed(call, tool):
-            await registry.refresh()
+            await self.services.registry.refresh()
         while await self._advance(writer, call_id, check) and not writer.state.calls[call_id].outcome:
-            await registry.refresh()
+            await self.services.registry.refresh()
 
     async def ask_ahead(self, writer: TaskWriter, call_id: str, check: MessageCheck | None) -> None:
         """Open the approval of a call whose turn has not come, so that a person can decide all at once."""
-        state, call = writer.state, writer.state.calls[call_id]
+        state = writer.state
+        call = writer.state.calls[call_id]
         tool = self.tool_of(state, call)
         depends = (
             call.call.chained or not set(references.mentioned(str(call.arguments))) <= state.handles.keys()
@@ -122,7 +123,8 @@ class Pipeline:
 
     async def _advance(self, writer: TaskWriter, call_id: str, check: MessageCheck | None) -> bool:
         """Takes one step. False if there is none to take here."""
-        services, state = self.services, writer.state
+        services = self.services
+        state = writer.state
         call = state.calls[call_id]
         is_alive = call.in_doubt and await life_of_attempt(services.store, state.id, call_id) in LIVING
         if writer.is_stopped or not services.store.serves(self.queue_of(state, call_id)):
@@ -177,7 +179,8 @@ class Pipeline:
 
 
 async def _conclude(invocation: Invocation, result: StageResult) -> None:
-    writer, call = invocation.writer, invocation.call
+    writer = invocation.writer
+    call = invocation.call
     if result is None:
         return
     if isinstance(result, Wait):

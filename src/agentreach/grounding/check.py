@@ -7,7 +7,7 @@ from typing import Any
 from agentreach.grounding.numerals import NUMBER_WORDS
 from agentreach.grounding.record import Record, leaves
 from agentreach.grounding.verbs import KINDS, kinds_named
-from agentreach.grounding.verdict import Unverified, Verdict
+from agentreach.grounding.verdict import CheckResult, Unverified
 
 _MAY_STATE = re.compile(r"[\d@二两三四五六七八九十]|\S\.[a-z]|一[百千万亿成折点]")
 _MAY_CLAIM = re.compile("[已了]|成功|完[成毕]")
@@ -21,13 +21,13 @@ _PROSE = re.compile(r"\s|[一-鿿]|\d[,.]\d+$")
 _MARKUP = re.compile(r"(?is)<style.{0,20000}?</style>|<[/!a-z][^<>@]{0,1000}>|&#\d+;")
 
 
-def check_answer(text: str, record: Record) -> Verdict:
+def check_answer(text: str, record: Record) -> CheckResult:
     """Match the figures and ids to the evidence, and the claimed actions to the writes."""
     words = set(re.findall("[a-z]+", text.lower()))
     may_state = _MAY_STATE.search(text) or not words.isdisjoint(NUMBER_WORDS)
     may_claim = _MAY_CLAIM.search(text) or not words.isdisjoint(KINDS)
     if not (may_state or may_claim):
-        return Verdict(text)
+        return CheckResult(text)
     from agentreach.grounding.actions import Judge
     from agentreach.grounding.facts import Facts
     from agentreach.grounding.support import Tracer
@@ -35,15 +35,15 @@ def check_answer(text: str, record: Record) -> Verdict:
     shown = list(map(Facts, record.evidence))
     sources, unverified = Tracer(text, record, shown).run() if may_state else ([], list[Unverified]())
     unverified += Judge(text, record, shown).false_claims() if may_claim else ()
-    return Verdict(text, tuple(sources), tuple(sorted(unverified, key=lambda item: item.start)))
+    return CheckResult(text, tuple(sources), tuple(sorted(unverified, key=lambda item: item.start)))
 
 
-def check_message(text: str, record: Record) -> Verdict:
+def check_message(text: str, record: Record) -> CheckResult:
     """A message may speak of its own sending and of other people's work, so only a certain claim counts."""
     verdict = check_answer(text, record)
     others = (it for it in verdict.unverified if KINDS.get(it.text.lower()) != "send")
     kept = (it for it in others if it.kind == "value" or it.is_certain)
-    return Verdict(text, verdict.sources, tuple(kept))
+    return CheckResult(text, verdict.sources, tuple(kept))
 
 
 def message_in(tool: str, description: str, arguments: dict[str, Any], declared: Sequence[str] | None) -> str:

@@ -24,7 +24,7 @@ class Unverified(Struct, frozen=True):
     is_certain: bool = False  # of an action: the journal rules it out
 
 
-class Verdict(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     text: str
     sources: tuple[Source, ...] = ()
     unverified: tuple[Unverified, ...] = ()

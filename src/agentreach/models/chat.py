@@ -211,7 +211,8 @@ class ChatReader:
 
     def _read_call(self, piece: Json, whole: bool) -> None:
         function = msgspec.convert(piece.get("function") or {}, _Function)
-        call_id, index = str(piece.get("id") or ""), piece.get("index")
+        call_id = str(piece.get("id") or "")
+        index = piece.get("index")
         arguments = function.arguments
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()

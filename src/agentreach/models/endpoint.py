@@ -42,7 +42,8 @@ def find_endpoint(
     model = model if "/" in model else profile.publisher + model
     if settings.credential:
         _check_credential(settings, vault)
-        key, source = "", f"credentials.{settings.credential}"
+        key = ""
+        source = f"credentials.{settings.credential}"
     else:
         # The host's own variable comes first, so one provider's key does not go to another by accident.
         variables = (*(hosted.key_variables if hosted else ()), *named.key_variables, *named.token_variables)

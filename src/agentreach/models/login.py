@@ -13,7 +13,9 @@ _SERVICE = Principal("")  # all tasks share a model's credential
 
 class Login:
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
-        self._name, self._vault, self._header = settings.credential, endpoint.vault, endpoint.key_header
+        self._name = settings.credential
+        self._vault = endpoint.vault
+        self._header = endpoint.key_header
         given = {name.lower(): value.get_secret_value().strip() for name, value in settings.headers.items()}
         self.headers = (self.headers_with(endpoint.key) if endpoint.key else {}) | given
         # The last word is the value without a scheme such as "Bearer".

@@ -72,7 +72,8 @@ class RemoteModel(Dialect):
 
     async def reply(self, request: ModelRequest) -> Reply:
         watcher = TextRelay(request.on_text)
-        failures, wasted = 0, Usage()
+        failures = 0
+        wasted = Usage()
         while True:
             transcript = self._transcript(request)
             is_forced = request.force_tool and transcript.can_force
@@ -86,7 +87,8 @@ class RemoteModel(Dialect):
                 continue
             if is_forced and reply.stop == "done" and not reply.calls:  # some servers ignore `tool_choice`
                 watcher.settle("")
-                transcript.can_force, wasted = False, reply.usage
+                transcript.can_force = False
+                wasted = reply.usage
                 continue
             watcher.settle(reply.text)
             calls = tuple(map(self._with_real_names, reply.calls))
@@ -105,7 +107,8 @@ class RemoteModel(Dialect):
 
     async def _attempt(self, request: ModelRequest, transcript: Transcript, watcher: TextRelay) -> Reply:
         streaming = bool(request.on_text) if transcript.streaming is None else transcript.streaming
-        url, body = self._urls[streaming], self._body(request, transcript, streaming)
+        url = self._urls[streaming]
+        body = self._body(request, transcript, streaming)
         token = await self._login.token()
         try:
             return await self._post(url, token, body, self.reader(watcher))

@@ -14,7 +14,8 @@ Stop = Literal["done", "length", "refusal"]
 # No JSON text can end like this, so a call that bears it fails validation.
 CUT_OFF = " [cut off by the output limit]"
 _MAX_TOKENS = 10**8
-_THINK, _END_THINK = "<think>", "</think>"
+_THINK = "<think>"
+_END_THINK = "</think>"
 
 
 def settle_calls(written: Iterable[tuple[str | None, str | None, Any]], stop: Stop) -> tuple[RawCall, ...]:
@@ -79,15 +80,18 @@ class TextRelay:
         shown = "".join(self._shown)
         if self._on_text and not text.startswith(shown):
             self._on_text(None)
-            self._shown, shown = [], ""
-        self._held, self._thinking = "", False
+            self._shown = []
+            shown = ""
+        self._held = ""
+        self._thinking = False
         self._show(text[len(shown) :])
 
     def _past_thinking(self, text: str) -> str:
         text = text.lstrip()
         if self._thinking or text.startswith(_THINK):
             thought, end, rest = text.partition(_END_THINK)
-            self._thinking, self._held = not end, "" if end else thought[-len(_END_THINK) :]
+            self._thinking = not end
+            self._held = "" if end else thought[-len(_END_THINK) :]
             return rest.lstrip()
         self._held = text if _THINK.startswith(text) else ""
         return "" if self._held else text

@@ -127,7 +127,8 @@ def _target(root: Schema, reference: str) -> Schema:
 
 def _inlined(schema: Schema) -> Schema:
     """No references. One that leads back to itself, or lies too deep, gives only its type."""
-    depth, followed = MAX_REFERENCE_DEPTH, 0
+    depth = MAX_REFERENCE_DEPTH
+    followed = 0
 
     def inline(node: Any, above: tuple[str, ...]) -> Any:
         nonlocal followed
@@ -147,7 +148,8 @@ def _inlined(schema: Schema) -> Schema:
 
     whole: Schema = inline(schema, ())
     while followed > MAX_INLINED_REFERENCES and depth > 1:
-        depth, followed = depth - 1, 0
+        depth = depth - 1
+        followed = 0
         whole = inline(schema, ())
     return whole
 

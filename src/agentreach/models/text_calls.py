@@ -93,7 +93,8 @@ def read_text(text: str, tools: Collection[str], history: Sequence[Message] = ()
 
 
 def _blocks(text: str, tools: Collection[str]) -> Iterator[_Block]:
-    pattern, position = _TAG_OR_OBJECT, 0
+    pattern = _TAG_OR_OBJECT
+    position = 0
     while found := pattern.search(text, position):
         tagged = bool(found[0])
         calls, position, broken = _read_objects(text, found.end(), tagged, tools)
@@ -145,7 +146,8 @@ def _as_call(value: Any, tagged: bool, tools: Collection[str]) -> tuple[str, str
 
 
 def _prose(text: str, blocks: list[_Block]) -> str:
-    starts, ends = [0, *(block.end for block in blocks)], [*(block.start for block in blocks), len(text)]
+    starts = [0, *(block.end for block in blocks)]
+    ends = [*(block.start for block in blocks), len(text)]
     return _WRAPPING.sub("", " ".join(text[start:end] for start, end in zip(starts, ends, strict=True)))
 
 

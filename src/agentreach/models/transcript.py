@@ -101,7 +101,8 @@ class Dialect(ABC):
         return {"name": tool.name, "description": tool.description, schema_field: schema}
 
     def _body(self, request: ModelRequest, transcript: Transcript, streaming: bool) -> bytes:
-        forced, items = request.force_tool, transcript.items
+        forced = request.force_tool
+        items = transcript.items
         if forced and not transcript.can_force:
             items = items + encode(_user_item(f"Call the tool {forced} now.")) + b","
             forced = None
@@ -174,12 +175,14 @@ class Dialect(ABC):
 
     def _sendable(self, call: RawCall, used_ids: set[str]) -> RawCall:
         """The call as the provider will take it back. Another model may have written it."""
-        call_id, pattern = call.id, self.profile.call_id_pattern
+        call_id = call.id
+        pattern = self.profile.call_id_pattern
         if not call_id or (pattern and (call_id in used_ids or not re.fullmatch(pattern, call_id))):
             call_id = f"call_renamed_{len(used_ids)}"
         used_ids.add(call_id)
         name = _UNFIT_IN_NAME.sub("_", call.name[:64]) or "unnamed"
-        arguments, aliases = sendable_arguments(call), self._aliases.get(name)
+        arguments = sendable_arguments(call)
+        aliases = self._aliases.get(name)
         return RawCall(call_id, name, renamed(arguments, aliases) if aliases else arguments)
 
     def _with_real_names(self, call: RawCall) -> RawCall:
@@ -213,7 +216,8 @@ class Dialect(ABC):
 
     def _begin_again(self, request: ModelRequest, old: Transcript, bound_from: int) -> None:
         new = self._begin(request, bound_from)
-        new.can_force, new.streaming = old.can_force, old.streaming
+        new.can_force = old.can_force
+        new.streaming = old.streaming
 
 
 def found_tools(request: ModelRequest, start: int = 0) -> list[ToolSpec]:

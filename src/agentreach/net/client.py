@@ -69,7 +69,8 @@ class HttpClient:
 
     async def send(self, request: Request) -> HttpReply:
         """The reply, if its status is 2xx and its body is what was promised."""
-        url, headers = self.hosts.admit(request.url), request.headers
+        url = self.hosts.admit(request.url)
+        headers = request.headers
         if len(request.body or b"") > MAX_BODY_BYTES:
             raise ToolError(f"The body is over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
         if not all(value.isprintable() for value in headers.values()):

@@ -79,7 +79,8 @@ def _origins(entry: str, secret: bool) -> list[HostOrigin]:
         urls = [URL(entry)] if "://" in entry else [URL(f"http://{entry}"), URL(f"https://{entry}")]
     except ValueError:
         raise problem from None
-    url, host = urls[0], urls[0].raw_host or ""
+    url = urls[0]
+    host = urls[0].raw_host or ""
     if url.scheme not in ("http", "https") or url.raw_path_qs != "/" or "@" in entry:
         raise problem
     if not re.fullmatch(r"(\*\.)?[\w:][\w.:-]*", host):

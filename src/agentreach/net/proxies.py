@@ -12,7 +12,8 @@ from agentreach.net.addresses import is_loopback
 
 def proxy_for(url: URL) -> URL | None:
     """Never one for this machine: to a proxy, localhost is its own."""
-    host, proxies = url.raw_host or "", getproxies()
+    host = url.raw_host or ""
+    proxies = getproxies()
     named = proxies.get(url.scheme) or proxies.get("all")
     if not named or is_loopback(host):
         return None

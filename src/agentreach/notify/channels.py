@@ -69,12 +69,15 @@ class Channel(Sender):
         self.where = f"notify.{name}"
         self._settings = validated(ChannelSettings, table, self.where)
         self._principal = Principal(_PREFIX + name, tuple(self._settings.roles))
-        self._services, self._intake, self._trees = services, intake, trees
+        self._services = services
+        self._intake = intake
+        self._trees = trees
         self._cursor = Cursor(self._store, app, name)
 
     def check(self) -> None:
         """Refuse now what could never be sent."""
-        registry, name = self._services.registry, self._settings.tool
+        registry = self._services.registry
+        name = self._settings.tool
         if (tool := registry.get(name)) is None:
             raise ConfigError(f"{self.where}.tool: {registry.no_such_tool(name, self._principal)}")
         if not self._principal.may_use(tool.roles):
@@ -121,7 +124,8 @@ class Channel(Sender):
 
     async def _is_finished_with(self, sending: TaskState) -> bool:
         """A notice that is known not to have gone out is sent again later. `hops` counts the tries."""
-        outcome, tries = plan_outcome(sending), sending.started.hops
+        outcome = plan_outcome(sending)
+        tries = sending.started.hops
         # Whatever the refusal: platforms add codes for throttling, and wrong settings get corrected.
         was_refused = outcome and (outcome.retryable or outcome.status == "error")
         if not (sending.status == "failed" and was_refused and tries < len(_PAUSE_SECONDS)):

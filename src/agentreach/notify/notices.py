@@ -53,7 +53,8 @@ def text_of(
     notice: Notice, state: TaskState, public_url: str | None, with_details: bool, language: Language
 ) -> str:
     """The link comes before the details, so that nothing in them can pass for it."""
-    started, wait = state.started, notice.wait
+    started = state.started
+    wait = notice.wait
     whose = phrase("notice.whose", id=state.id, principal=_one_line(started.principal.id, 270))
     lines = [notice.headline, whose]
     if wait and wait.deadline:

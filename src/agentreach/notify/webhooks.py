@@ -154,13 +154,17 @@ class Webhooks(Sender):
             status = await self._post(await self._store.load(task_id))
             if 200 <= status < 300:
                 return replace(delivery, status="delivered", last_error=None)
-            error, is_final = f"The receiver answered {status}.", status == 410
+            error = f"The receiver answered {status}."
+            is_final = status == 410
         except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
-            error, is_final = f"No answer: {type(failure).__name__}.", False
+            error = f"No answer: {type(failure).__name__}."
+            is_final = False
         except ToolError:
-            error, is_final = "Its host is not among `hosts`.", False
+            error = "Its host is not among `hosts`."
+            is_final = False
         except NotFound:
-            error, is_final = "The task was pruned.", True
+            error = "The task was pruned."
+            is_final = True
         if is_final or delivery.attempts > len(RETRY_SECONDS):
             return replace(delivery, status="failed", last_error=error)
         return replace(
@@ -171,7 +175,8 @@ class Webhooks(Sender):
         url = self._hosts.admit(state.started.webhook or "")
         task = task_view(*await self._store.with_descendants(state)).to_json()
         body = codec.encode({"type": "task.ended", "timestamp": timestamp(state.updated_at), "data": task})
-        message_id, now = f"msg_{state.id}", str(int(time.time()))
+        message_id = f"msg_{state.id}"
+        now = str(int(time.time()))
         signature = hmac.digest(self._key, f"{message_id}.{now}.".encode() + body, hashlib.sha256)
         headers = {
             "content-type": "application/json",

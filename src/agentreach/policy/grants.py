@@ -23,7 +23,8 @@ from agentreach.store.store import Store
 
 class Grants:
     def __init__(self, store: Store, registry: Registry, app: str) -> None:
-        self._store, self._registry = store, registry
+        self._store = store
+        self._registry = registry
         self._documents = Documents(app, Kind.GRANT, Grant)
 
     async def create(
@@ -37,7 +38,8 @@ class Grants:
         by: Principal = OPERATOR,
     ) -> Grant:
         require_role(by, APPROVER, phrase("purpose.create_grant"))
-        found, now = self._registry.get(tool), self._store.clock()
+        found = self._registry.get(tool)
+        now = self._store.clock()
         if found is None:
             raise NotFound(self._registry.no_such_tool(tool, by))
         if not trigger and not principal:
@@ -98,7 +100,8 @@ class Grants:
         return grant
 
     def covering(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Grant | None:
-        now, trigger = self._store.clock(), state.started.trigger
+        now = self._store.clock()
+        trigger = state.started.trigger
         for grant in self._documents.of(tx, call.tool.name):
             is_for_caller = grant.trigger in (None, trigger) and grant.principal in (None, call.principal.id)
             is_current = grant.status(now) == "active" and grant.contract == call.tool.contract_hash

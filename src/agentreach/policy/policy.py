@@ -49,7 +49,9 @@ def out_of_bounds(call: ProposedCall) -> Verdict | None:
 
 class Policy:
     def __init__(self, settings: PolicySettings, grants: Grants, store: Store) -> None:
-        self.settings, self._grants, self._clock = settings, grants, store.clock
+        self.settings = settings
+        self._grants = grants
+        self._clock = store.clock
         self._repeats = Repeats(store)
 
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
@@ -81,7 +83,8 @@ class Policy:
         """What no standing grant can waive."""
         if known.intent:
             return None  # counted already
-        limit, total = self.settings.max_records, sessions.records_changed(tx, state) + call.records
+        limit = self.settings.max_records
+        total = sessions.records_changed(tx, state) + call.records
         if call.records and total > limit:
             reason = phrase("policy.bulk", total=total, limit=limit)
             return Verdict("approve", "record_cap", reason)
@@ -93,7 +96,8 @@ class Policy:
             reason = phrase("policy.stale_figure", figure=stale[0])
             return Verdict("confirm", "stale_figure", reason)
         if self._is_manual(tx, state):
-            calls, minutes = self.settings.burst_calls, self.settings.burst_seconds / 60
+            calls = self.settings.burst_calls
+            minutes = self.settings.burst_seconds / 60
             reason = phrase("policy.manual_mode", calls=calls, minutes=minutes)
             return Verdict("confirm", "burst", reason)
         return None
@@ -113,7 +117,8 @@ class Policy:
         return needed
 
     def _is_manual(self, tx: Transaction, state: TaskState) -> bool:
-        now, window = self._clock(), self.settings.burst_seconds
+        now = self._clock()
+        window = self.settings.burst_seconds
         since, until = now - window, now + window  # the clock may have been set back
         if state.session_key:
             return sessions.sensitive_calls(tx, state.session_key, since, until) >= self.settings.burst_calls

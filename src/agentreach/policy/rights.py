@@ -42,7 +42,9 @@ class Rights:
     def __init__(
         self, store: Store, app: str, named: Mapping[str, Sequence[str]], triggers: Mapping[str, Principal]
     ) -> None:
-        self._store, self._named, self._triggers = store, named, triggers
+        self._store = store
+        self._named = named
+        self._triggers = triggers
         self._keys = keys_of(app)
         self._claimed = Documents(app, Kind.OIDC_ROLES, _Claimed)
 
@@ -74,7 +76,8 @@ class Rights:
         """The event that brings a task's principal up to date, if it is not."""
         if state.first_principal.source == PROGRAM:
             return None
-        known, now = state.started.principal, self.now(tx, state.first_principal, state.started.trigger)
+        known = state.started.principal
+        now = self.now(tx, state.first_principal, state.started.trigger)
         is_same = set(now.roles) == set(known.roles) and now.is_revoked == known.is_revoked
         return None if is_same else PrincipalChanged(now)
 

@@ -28,7 +28,8 @@ class Proposal:
 
 
 def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> Proposal:
-    name, managed = tool.name, registry.managed.get(tool.name)
+    name = tool.name
+    managed = registry.managed.get(tool.name)
     for taken in filter(None, map(registry.get, (name, wire_name(name)))):
         if managed is None or managed.in_code or taken.name != name:
             holder = (
@@ -59,7 +60,8 @@ def switch(managed: ToolVersions, enabled: bool) -> Proposal:
 
 def describe(managed: ToolVersions, version: str | None, description: str | None) -> Proposal:
     """With no description, back to the original."""
-    original, record = managed.original(version), managed.record
+    original = managed.original(version)
+    record = managed.record
     edits = {key: edit for key, edit in record.edits.items() if key in managed.versions}
     edits.pop(original.version, None)
     if description is not None and description != original.description:

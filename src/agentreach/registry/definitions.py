@@ -77,7 +77,8 @@ class HttpDefinition(BaseModel):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        properties, required = self.parameters.get("properties", {}), self.parameters.get("required", [])
+        properties = self.parameters.get("properties", {})
+        required = self.parameters.get("required", [])
         if not isinstance(properties, dict) or not isinstance(required, list):
             raise ValueError(phrase("http_tool.schema_parts"))
         if self.parameters and not self.parameters.keys() & {"type", "properties"}:
@@ -103,7 +104,8 @@ class HttpDefinition(BaseModel):
         """Closed, so that a call can add nothing to the request. What fills the path is required."""
         schema = {"type": "object", "properties": {}, **self.parameters, "additionalProperties": False}
         for name, place in self.places.items():
-            declared, required = schema["properties"][name], schema.get("required", [])
+            declared = schema["properties"][name]
+            required = schema.get("required", [])
             has_default = isinstance(declared, dict) and "default" in declared
             if place == "path" and not has_default and name not in required:
                 schema["required"] = [*required, name]

@@ -31,7 +31,8 @@ class Change(Struct, frozen=True):
 def write(
     tx: Transaction, app: str, by: Principal, now: float, action: str, tool: str, before: Any, after: Any
 ) -> None:
-    task_id, name = secrets.token_hex(8), _PREFIX + action
+    task_id = secrets.token_hex(8)
+    name = _PREFIX + action
     arguments = {"tool": tool, "before": before, "after": after}
     plan = (Call("c1", name, arguments=arguments),)
     started = TaskStarted(f"{name} {tool}", app, by, "user", Limits(), plan=plan, at=now)

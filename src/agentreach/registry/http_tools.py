@@ -41,7 +41,8 @@ class HttpTools:
 
         async def preview(**arguments: Any) -> dict[str, Any]:
             arguments = tool.defaults | arguments
-            url, body = definition.url_for(arguments), definition.body_for(arguments)
+            url = definition.url_for(arguments)
+            body = definition.body_for(arguments)
             return {"method": definition.method, "url": str(url), "body": body}
 
         tool = Tool(**contract, handler=handler, preview=preview, shown_characters=3000)
@@ -55,7 +56,8 @@ class HttpTools:
 
     def _client_for(self, definition: HttpDefinition) -> HttpClient:
         """The hosts may have changed since the tool was registered."""
-        client, url = self._clients[definition.credential is not None], definition.template
+        client = self._clients[definition.credential is not None]
+        url = definition.template
         if url.user is not None or url.password is not None:
             raise ToolError(phrase("http_tool.password"))
         try:
@@ -68,7 +70,8 @@ class HttpTools:
     async def _send(
         self, definition: HttpDefinition, tool: Tool, arguments: dict[str, Any], context: ToolContext
     ) -> Any:
-        url, body = definition.url_for(arguments), definition.body_for(arguments)
+        url = definition.url_for(arguments)
+        body = definition.body_for(arguments)
         headers = {} if body is None else {"content-type": "application/json"}
         headers |= {name.lower(): value for name, value in definition.headers.items()}
         if definition.idempotency_header:

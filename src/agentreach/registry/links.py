@@ -90,7 +90,8 @@ def _mermaid(links: Sequence[Link], labels: Mapping[str, str]) -> Iterator[str]:
         text = re.sub(r"[^\w .()-]", lambda match: f"#{ord(match[0])};", label)
         yield f'    {ids[name]}["{text}"]'
     for link in links:
-        tool, target = ids[link.tool], ids[link.target]
+        tool = ids[link.tool]
+        target = ids[link.target]
         yield (
             f"    {target} --> {tool}" if link.kind == "requires" else f"    {tool} -. fallback .-> {target}"
         )

@@ -43,7 +43,8 @@ class Registry:
     ) -> None:
         """`unavailable` names the connectors that lack tools, because their outside system is down."""
         self._unavailable = unavailable
-        self._store, self._settings = store, settings
+        self._store = store
+        self._settings = settings
         self.shelf = RegistryStore(app)
         self.tools: tuple[Tool, ...] = ()  # the stable version of each; a new tuple after each change
         self.revision = 0  # grows with each change
@@ -61,7 +62,8 @@ class Registry:
 
     async def open(self) -> None:
         """Store the contracts that are new, and bring the stored decisions in."""
-        code, db = self._code, self._store.db
+        code = self._code
+        db = self._store.db
         mark = fingerprint(code)
         if code and await db.read(self.shelf.fingerprint) != mark:  # `reach tasks` opens with no tools
             await db.write(lambda tx: self.shelf.put_code(tx, code, mark, self._store.clock()))
@@ -74,7 +76,8 @@ class Registry:
         """These take the place of all the tools given at the start, as when a connector's have changed."""
         code = _by_name_and_version(tools, is_whole=False)
         revision, records = await self._store.db.read(self._stored)
-        self._code, self.managed = code, {}
+        self._code = code
+        self.managed = {}
         self._load(revision, records)
         await self.open()
 

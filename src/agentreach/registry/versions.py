@@ -16,7 +16,10 @@ from agentreach.toolkit.tools import Tool
 
 class ToolVersions:
     def __init__(self, record: ToolRecord, originals: Mapping[str, Tool], *, in_code: bool) -> None:
-        self.name, self.record, self.originals, self.in_code = record.name, record, originals, in_code
+        self.name = record.name
+        self.record = record
+        self.originals = originals
+        self.in_code = in_code
         self.versions = {version: self._edited(tool) for version, tool in originals.items()}
         self.rollout = self._possible(record.rollouts[-1] if record.rollouts else Rollout(""))
         self.stable = self.versions[self.rollout.stable]
@@ -52,7 +55,8 @@ class ToolVersions:
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         """Where code has overtaken a stored decision: what happened, and the fix."""
-        name, record = self.name, self.record
+        name = self.name
+        record = self.record
         if self.in_code and record.declared:
             yield (
                 phrase("lint.shadowed"),

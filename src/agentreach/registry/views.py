@@ -64,7 +64,8 @@ def _versions(managed: ToolVersions, stored: Iterable[StoredContract]) -> Iterat
     known = {each.version: each for each in sorted(stored, key=lambda each: each.stored_at)}
     states: dict[str | None, Any] = {managed.rollout.stable: "stable", managed.rollout.candidate: "candidate"}
     for version in {**known, **managed.versions}:
-        tool, edit = managed.versions.get(version), managed.record.edits.get(version)
+        tool = managed.versions.get(version)
+        edit = managed.record.edits.get(version)
         in_force = tool and edit and tool.description == edit.description
         yield VersionView(
             version=version,

@@ -51,7 +51,10 @@ class Capture:
     def __init__(
         self, tool: Tool, scrubber: Scrubber, spool: Spool, stopped: threading.Event, window_tokens: int = 0
     ) -> None:
-        self._tool, self._scrubber, self._spool, self._stopped = tool, scrubber, spool, stopped
+        self._tool = tool
+        self._scrubber = scrubber
+        self._spool = spool
+        self._stopped = stopped
         self._window_tokens = window_tokens  # of the model that asked, if one did
         self._statistics = Statistics()
         self._sample: list[dict[str, Any]] = []
@@ -163,7 +166,8 @@ class Capture:
         self._spool.write(content)
 
     def _check_count(self) -> None:
-        schema, rows = self._tool.returns or {}, self._statistics.rows
+        schema = self._tool.returns or {}
+        rows = self._statistics.rows
         if not schema.get("minItems", 0) <= rows <= schema.get("maxItems", rows):
             self._mismatch = self._mismatch or f"(top level): {rows} rows is outside minItems and maxItems"
 
@@ -172,7 +176,8 @@ class Capture:
             self._mismatch = "; ".join(schema.problems(value))
 
     def _file(self, value: File | bytes) -> Captured:
-        spool, scrubbing = self._spool, FileScrubbing(self._scrubber)
+        spool = self._spool
+        scrubbing = FileScrubbing(self._scrubber)
         name = self._scrubbed(value.name) if isinstance(value, File) else "result.bin"
         with _our_trouble():
             spool.spill()
@@ -197,7 +202,8 @@ class Capture:
 
     def _is_small(self, kind: str) -> bool:
         """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""
-        policy, size = self._tool.result_policy, self._spool.size_bytes
+        policy = self._tool.result_policy
+        size = self._spool.size_bytes
         if policy == "decision":
             return size < summaries.MAX_BYTES - summaries.TABLE_BYTES
         is_records = kind != "text" and self._statistics.rows < _MANY_ROWS
@@ -207,7 +213,8 @@ class Capture:
     def _shown(
         self, kind: Literal["table", "text", "json"], whole: Any, summarise: Any, **about: Any
     ) -> Captured:
-        spool, policy = self._spool, self._tool.result_policy
+        spool = self._spool
+        policy = self._tool.result_policy
         is_whole = self._is_small(kind) and not self._tool.summarise
         in_row = not is_whole and not spool.file_name
         stored = Stored(

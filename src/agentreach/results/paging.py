@@ -44,7 +44,8 @@ def _items(items: Iterable[Any], total: int, offset: int, limit: int, find: str)
 def _matches(text: str, find: str, offset: int) -> Iterator[tuple[int, Any]]:
     line, counted = 1, 0
     for match in re.compile(re.escape(find), re.IGNORECASE).finditer(text, offset):
-        line, counted = line + text.count("\n", counted, match.start()), match.start()
+        line = line + text.count("\n", counted, match.start())
+        counted = match.start()
         around = text[max(0, match.start() - _AROUND_MATCH) : match.end() + _AROUND_MATCH]
         yield match.start(), {"offset": match.start(), "line": line, "text": around}
 

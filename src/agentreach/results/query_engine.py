@@ -149,9 +149,11 @@ def _load(db: Connection, place: str, source: QueryInput) -> None:
         options = (
             f"compression = 'uncompressed', hive_partitioning = false, maximum_object_size = {MAX_ROW_BYTES}"
         )
-        rows, given = f"read_ndjson_objects($1, {options})", _unglobbed(source.path)
+        rows = f"read_ndjson_objects($1, {options})"
+        given = _unglobbed(source.path)
     else:
-        rows, given = "(FROM unnest(string_split($1, chr(10))) AS lines(json) WHERE json <> '')", source.lines
+        rows = "(FROM unnest(string_split($1, chr(10))) AS lines(json) WHERE json <> '')"
+        given = source.lines
     types = source.types or {"": "null"}
     pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in types]
     texts = f"(SELECT json_extract_string(json, $2) AS cells FROM {rows})"

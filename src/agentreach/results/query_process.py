@@ -55,7 +55,8 @@ class Engines:
 
     @contextmanager
     def running(self, job: QueryJob, stopped: threading.Event) -> Iterator[QueryProcess]:
-        spare, is_over = self._swap(None), threading.Event()
+        spare = self._swap(None)
+        is_over = threading.Event()
         engine = spare if spare and spare.process.poll() is None else QueryProcess()
         threading.Thread(target=_kill_if_stopped, args=(engine, stopped, is_over), daemon=True).start()
         try:
@@ -75,7 +76,8 @@ class Engines:
 
     def _swap(self, engine: QueryProcess | None) -> QueryProcess | None:
         with self._swapping:
-            before, self._spare = self._spare, engine
+            before = self._spare
+            self._spare = engine
             if self._expiry:
                 self._expiry.cancel()
             if engine:

@@ -24,7 +24,8 @@ def of_table(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> dict[s
 
 
 def _table_forms(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    rows, columns = statistics.rows, statistics.columns
+    rows = statistics.rows
+    columns = statistics.columns
     measured = {name: column.describe(name, rows) for name, column in islice(columns.items(), 200)}
     facts = codec.as_json(codec.with_infinity_as_text(measured))
     types = {name: described["type"] for name, described in facts.items()}

@@ -35,9 +35,12 @@ class Evaluation:
 
 def evaluate(trials: Iterable[Trial], k: int = 5) -> Evaluation:
     """Recall@k is the share of a request's tools among the first k. It and nDCG@5 are means over requests."""
-    recalls, gains, misses = [], [], []
+    recalls = []
+    gains = []
+    misses = []
     for trial in trials:
-        expected, ranked = dict.fromkeys(trial.expected), list(dict.fromkeys(trial.ranked))
+        expected = dict.fromkeys(trial.expected)
+        ranked = list(dict.fromkeys(trial.ranked))
         if not expected:
             raise ReachError(f'The request "{trial.request}" has no expected tool. Name at least one.')
         missing = [name for name in expected if name not in ranked[:k]]

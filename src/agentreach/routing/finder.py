@@ -28,7 +28,9 @@ FEW_TOOLS = 10  # so few that nobody searches them, and nothing is learned about
 
 class ToolFinder:
     def __init__(self, registry: Registry, settings: RoutingSettings, store: Store, app: str) -> None:
-        self._registry, self.settings, self._store = registry, settings, store
+        self._registry = registry
+        self.settings = settings
+        self._store = store
         self.examples = Examples(app)
         self.on_progress: Callable[[int, int], None] = lambda done, total: None
         self._taught = Head()
@@ -45,16 +47,19 @@ class ToolFinder:
         await self.saved()
 
     async def find(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
-        router, registry = await self.current_router(), self._registry
+        router = await self.current_router()
+        registry = self._registry
         return await router.rank(request, registry.tools, allowed=registry.usable(principal), k=k)
 
     async def find_fitting(self, request: str, principal: Principal, k: int = 5) -> list[Tool]:
         """As `find`, less the tools that have nothing to do with the request."""
-        found, usable = await self.explain(request, principal, k), self._registry.usable(principal)
+        found = await self.explain(request, principal, k)
+        usable = self._registry.usable(principal)
         return [usable[it.name] for it in found.tools if it.fits and it.name in usable]
 
     async def explain(self, request: str, principal: Principal, k: int = 5) -> "Explanation":
-        router, registry = await self.current_router(), self._registry
+        router = await self.current_router()
+        registry = self._registry
         return await router.explain(request, registry.tools, k, allowed=registry.usable(principal))
 
     async def current_router(self) -> "Router":
@@ -85,7 +90,8 @@ class ToolFinder:
             # A router cannot unlearn.
             router = self.router if head.withdrawn == self._taught.withdrawn else self._new_router()
             await self._teach(router, lessons)
-            self.router, self._taught = router, head
+            self.router = router
+            self._taught = head
 
     @staticmethod
     async def _teach(router: "Router", lessons: Sequence[tuple[str, str, bool]]) -> None:

@@ -61,7 +61,10 @@ class Lessons:
         self, index: TextIndex, positions: Mapping[str, int], space: Space | None, kept: Kept
     ) -> None:
         self.stale = set(kept)
-        self._index, self._positions, self._space, self._kept = index, positions, space, kept
+        self._index = index
+        self._positions = positions
+        self._space = space
+        self._kept = kept
         self._words: dict[int, dict[str, float]] = {}
         self._tools_by_word: dict[str, dict[int, float]] = defaultdict(dict)
         self._vectors: dict[int, tuple[Floats, int]] = {}  # with the weight of the examples behind each
@@ -146,7 +149,8 @@ class Lessons:
 
     def _by_words(self, words: set[str]) -> Floats:
         """Grows with the square of the share of the request that a tool's examples have already seen."""
-        seen, total = np.zeros(len(self._index.documents), np.float32), 0.0
+        seen = np.zeros(len(self._index.documents), np.float32)
+        total = 0.0
         for word in words:
             tools = self._tools_by_word.get(word, {})
             among_examples = 1 - math.log(len(tools) or 1) / math.log(len(self._words) + 2)

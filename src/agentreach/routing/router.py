@@ -30,7 +30,9 @@ _WHEN_NOT = re.compile(
 __all__ = ["Example", "Explanation", "Part", "Router", "Scored"]
 
 INTENT = 0.3  # enough to settle a near tie
-ANALYSIS, ACTION, LOOKUP = "analysis", "action", "lookup"
+ANALYSIS = "analysis"
+ACTION = "action"
+LOOKUP = "lookup"
 
 _WORDING = re.compile(
     r"(?P<analysis>\b(?:analy[sz]\w+|compar\w+|calculat\w+|compute|estimate|evaluate|assess|predict|summari[sz]e"

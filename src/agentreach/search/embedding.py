@@ -104,7 +104,8 @@ class Embedder:
         return await asyncio.to_thread(_stacked, [known[text] for text in texts])
 
     def _load(self, result: Future[tuple[EmbeddingModel, VectorCache]]) -> None:
-        settings, folder = self._settings, self._settings.cache.expanduser()
+        settings = self._settings
+        folder = self._settings.cache.expanduser()
         model: EmbeddingModel
         try:
             if settings.base_url:

@@ -28,7 +28,8 @@ TITLE_MEANING = 0.6
 PARTS = 0.9
 
 # Of a query, read for meaning. The multilingual model takes twice as long over each.
-ENGLISH_TOKENS, OTHER_TOKENS = 104, 56
+ENGLISH_TOKENS = 104
+OTHER_TOKENS = 56
 SHORTLIST = 100
 MIN_SPREAD = 0.03  # among a few documents that are alike, a small lead stays small
 CLEAR_ANSWER = 0.5  # a document with this share of a part's probability is sure of a place
@@ -138,7 +139,8 @@ class TextIndex:
         rough = by_keywords + (MEANING + BEST_TOKEN) * by_meaning + boost
         short = allowed[_shortlist(rough[:, allowed], max(SHORTLIST, k))]
 
-        by_meaning, boost = MEANING * by_meaning[:, short], boost[:, short]
+        by_meaning = MEANING * by_meaning[:, short]
+        boost = boost[:, short]
         if query.meaning:
             by_meaning += BEST_TOKEN * _best_tokens(query.meaning, short)
         shares = [self.keywords.title_shares(at, query.words) for at in short.tolist()]
@@ -157,7 +159,8 @@ class TextIndex:
 
     def fits(self, query: SearchQuery, hit: Hit) -> bool:
         """Whether the document has to do with the query. The best of a search need not."""
-        by_keywords, meaning = float(query.by_keywords[:, hit.position].max()), query.meaning
+        by_keywords = float(query.by_keywords[:, hit.position].max())
+        meaning = query.meaning
         if hit.boost >= FITTING_BOOST:
             return True
         if meaning is None:
@@ -209,7 +212,8 @@ class TextIndex:
     def _query(
         self, parts: list[str], hints: Sequence[str], meaning: tuple[Space, list[Floats]] | None
     ) -> SearchQuery:
-        words, hinted = _row_words(parts), _row_words(hints or [""] * len(parts))
+        words = _row_words(parts)
+        hinted = _row_words(hints or [""] * len(parts))
         by_keywords = np.stack([self.keywords.scores([*a, *b]) for a, b in zip(words, hinted, strict=True)])
         return SearchQuery(parts, words, by_keywords, _meaning(*meaning) if meaning else None)
 
@@ -290,7 +294,8 @@ class KeywordIndex:
 
     def rarity(self, word: str) -> float:
         """From 1, for a word in one document or none, to nearly 0 for a word in all."""
-        starts, at = self._bm25.scores["indptr"], self._bm25.vocab_dict.get(word)
+        starts = self._bm25.scores["indptr"]
+        at = self._bm25.vocab_dict.get(word)
         documents = 1 if at is None else starts[at + 1] - starts[at]
         return 1 - math.log(documents) / math.log(len(self._titles) + 2)
 

@@ -15,7 +15,8 @@ from tokenizers import Tokenizer, Truncation
 
 from agentreach.core.codec import decode, digest
 
-MIN_TOKENS, MAX_TOKENS = 12, 128  # of one text
+MIN_TOKENS = 12
+MAX_TOKENS = 128  # of one text
 HUB_SECONDS = 3
 _SAFETENSORS = "model.safetensors"
 _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")

@@ -73,16 +73,16 @@ async def _snapshot(store: Store, copy: Path) -> None:
 
 
 def _complete(store: Store, database: Path, folder: Path) -> Backup:
-    done, data, now = Backup(folder / database.name), migrate.data_folder(database), store.clock()
+    done = Backup(folder / database.name)
+    data = migrate.data_folder(database)
+    now = store.clock()
     with transaction(database) as tx:
         done.held = hold_open_tasks(tx, f"a backup of {timestamp(now)}", now)
         task_ids = {row["id"] for row in tx.each(_TASKS)}
     _sync(database)
     # After the snapshot: a file is stored before the event that names it, and never changes.
-    done.tasks, done.files = (
-        len(task_ids),
-        sum(1 for _ in store.files.fetch_all(data / store.files.root.name)),
-    )
+    done.tasks = len(task_ids)
+    done.files = sum(1 for _ in store.files.fetch_all(data / store.files.root.name))
     if not store.spans_machines:
         for source in task_folders(store):
             if source.name in task_ids:

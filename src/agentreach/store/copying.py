@@ -19,7 +19,8 @@ from agentreach.store.migrate import about_store
 from agentreach.store.nodes import is_any_alive
 from agentreach.store.store import Store, file_of, is_postgresql
 
-_tasks, _documents = schema.tasks, schema.documents
+_tasks = schema.tasks
+_documents = schema.documents
 _OF_NO_LASTING_USE = (schema.holds, schema.cache)
 _ROWS_AT_A_TIME = 1000
 
@@ -49,7 +50,8 @@ def copy_tables(source: Transaction, target: Transaction) -> None:
             target.run(_DROP_DOCUMENT, **row)
     for table in (it for it in schema.metadata.sorted_tables if it not in _OF_NO_LASTING_USE):
         every_row = select(table).where(_of_apps) if table is _documents else select(table)
-        adding, rows = Query(insert(table)), _typed(table, source.each(Query(every_row)))
+        adding = Query(insert(table))
+        rows = _typed(table, source.each(Query(every_row)))
         while batch := list(islice(rows, _ROWS_AT_A_TIME)):
             target.run_many(adding, batch)
 
@@ -76,7 +78,8 @@ async def move_to_postgresql(url: str, folder: Path, target_url: str) -> Copied:
 
 
 def _move(path: Path, target: Store) -> Copied:
-    data, done = migrate.data_folder(path), Copied(target.db.place)
+    data = migrate.data_folder(path)
+    done = Copied(target.db.place)
     with _marked_as_moved(path, target):
         if is_any_alive(data / "locks"):
             raise Conflict(

@@ -43,7 +43,9 @@ class _Place(Struct, frozen=True):
 
 class Cursor:
     def __init__(self, store: Store, app: str, reader: str) -> None:
-        self._store, self._app, self._reader = store, app, reader
+        self._store = store
+        self._app = app
+        self._reader = reader
         self._places = Documents(app, Kind.WATCH, _Place)
         self._watched = Documents(app, Kind.WATCHED_TASK, int)  # how many of its events were seen
         self.began_at = store.clock()  # what ended before the reader's first look is no news

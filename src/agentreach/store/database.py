@@ -47,7 +47,8 @@ class Query:
     """A statement that is compiled at its first use. For an INSERT or UPDATE, name the columns to set."""
 
     def __init__(self, statement: ClauseElement, *columns: str) -> None:
-        self.statement, self._columns = statement, list(columns) or None
+        self.statement = statement
+        self._columns = list(columns) or None
         self._compiled: dict[Dialect, tuple[str, dict[str, Any]]] = {}
 
     def compiled(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
@@ -224,17 +225,22 @@ class CommitBatcher:
         run: Callable[[list[DatabaseJob]], None],
         run_in_place: Callable[[list[DatabaseJob]], bool] = lambda batch: False,
     ) -> None:
-        self._pubsub, self._run, self._run_in_place = pubsub, run, run_in_place
-        self._loop, self._thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "reach-store")
+        self._pubsub = pubsub
+        self._run = run
+        self._run_in_place = run_in_place
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "reach-store")
         self._jobs: list[DatabaseJob] = []
-        self._is_idle, self._is_closed = True, False
+        self._is_idle = True
+        self._is_closed = False
         self._last_task_id: str | None = None
 
     def add(self, job: DatabaseJob) -> "asyncio.Future[Any]":
         if self._is_closed:
             raise StoreError(_CLOSED)
         # Two in a row from one task: no other is under way that could share the batch.
-        is_alone, self._last_task_id = job.task_id and job.task_id == self._last_task_id, job.task_id
+        is_alone = job.task_id and job.task_id == self._last_task_id
+        self._last_task_id = job.task_id
         self._jobs.append(job)
         if self._is_idle:
             self._is_idle = False
@@ -251,7 +257,8 @@ class CommitBatcher:
         self._thread.shutdown()
 
     def _next(self) -> None:
-        batch, self._jobs = self._jobs[:_MAX_JOBS_AT_ONCE], self._jobs[_MAX_JOBS_AT_ONCE:]
+        batch = self._jobs[:_MAX_JOBS_AT_ONCE]
+        self._jobs = self._jobs[_MAX_JOBS_AT_ONCE:]
         try:
             if self._run_in_place(batch):
                 self._deliver(batch)
@@ -285,9 +292,11 @@ def run_jobs(tx: Transaction, batch: list[DatabaseJob], of_the_database: type[Ex
     That is rare, so we pay for no savepoints.
     """
     for job in batch:
-        tx.has_written, tx.pubsub = False, []
+        tx.has_written = False
+        tx.pubsub = []
         try:
-            job.result, job.pubsub = job.work(tx), tx.pubsub
+            job.result = job.work(tx)
+            job.pubsub = tx.pubsub
         except of_the_database:
             raise
         except Exception as error:

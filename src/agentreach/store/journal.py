@@ -84,7 +84,7 @@ def head(tx: Transaction, task_id: str) -> Row:
 
 
 def lock_of(task: Row) -> str:
-    """The tasks of a session, or of a family, read each other's calls. So they share a lock."""
+    """The tasks of a session, or of a tree, read each other's calls. So they share a lock."""
     name: str = task["session"] or task["id"]
     return name
 
@@ -196,7 +196,10 @@ def append(
     """
     if not new:
         return
-    task_id, seq, last_hash, status = task["id"], task["seq"], task["head"], task["status"]
+    task_id = task["id"]
+    seq = task["seq"]
+    last_hash = task["head"]
+    status = task["status"]
     rows: list[dict[str, Any]] = []
     for seq, event in enumerate(new, task["seq"] + 1):
         body = codec.encode(event)
@@ -215,8 +218,8 @@ def append(
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
-    if task["session"]:  # every task of a family has one
-        _tell_family(tx, task, new[-1])
+    if task["session"]:  # every task of a tree has one
+        _tell_tree(tx, task, new[-1])
 
 
 def _is_queued_apart(task: Row) -> bool:
@@ -232,7 +235,7 @@ def _set_status(tx: Transaction, task: Row, status: str) -> None:
         tx.wake(task["id"], task["app"], DEFAULT_QUEUE, is_new=False)
 
 
-def _tell_family(tx: Transaction, task: Row, last: Event) -> None:
+def _tell_tree(tx: Transaction, task: Row, last: Event) -> None:
     """A cancel reaches the children, and a child's end wakes its parent, in the same transaction."""
     if isinstance(last, CancelRequested) or (isinstance(last, TaskEnded) and last.status == "failed"):
         for (child_id,) in tx.all(_OPEN_CHILDREN, task_id=task["id"]):

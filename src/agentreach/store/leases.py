@@ -76,7 +76,9 @@ def drop(tx: Transaction, name: str, key: str) -> None:
 
 class Leases:
     def __init__(self, db: Database, nodes: Nodes, clock: Callable[[], float]) -> None:
-        self._db, self._nodes, self._clock = db, nodes, clock
+        self._db = db
+        self._nodes = nodes
+        self._clock = clock
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.waiting: Counter[str] = Counter()  # in this process
 
@@ -135,14 +137,18 @@ class Leases:
             self.release(place)
 
     def _take(self, place: Slot, will_wait: bool, tx: Transaction) -> float:
-        now, name, taken, lapses_at = self._clock(), place.name, 0, math.inf
+        now = self._clock()
+        name = place.name
+        taken = 0
+        lapses_at = math.inf
         if place.seconds is not None:
             tx.run(_DROP_LAPSED, name=name, now=now)
         for node, count, until in tx.all(_HOLDERS, name=name, key=place.key):
             if node and self._nodes.life(tx, node) not in place.kept_while:
                 tx.run(_DROP_OF_NODE, name=name, node=node)
             else:
-                taken, lapses_at = taken + count, min(lapses_at, until or math.inf)
+                taken = taken + count
+                lapses_at = min(lapses_at, until or math.inf)
         if taken + tx.scalar(_AHEAD, name=place.line, key=place.key, now=now) >= place.among:
             if will_wait:
                 put(tx, place.line, place.key, until=now + 2 * self._db.pubsub.poll_seconds)

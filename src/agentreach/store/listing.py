@@ -131,7 +131,8 @@ def task_lines(
 
 def _mentions(word: str) -> ColumnElement[bool]:
     """Every row may be read, so it folds case and looks at the id only where that can matter."""
-    request, has_case = tasks.c.request, word.lower() != word.upper()
+    request = tasks.c.request
+    has_case = word.lower() != word.upper()
     found = (request.icontains if has_case else request.contains)(word, autoescape=True)
     return found | tasks.c.id.startswith(word) if re.fullmatch("[0-9a-f]{6,}", word) else found
 

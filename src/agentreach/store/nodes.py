@@ -30,7 +30,8 @@ _BYTES_OF_A_STORE = 2**32
 class Nodes(ABC):
     def __init__(self) -> None:
         self.own = secrets.token_hex(8)
-        self._reasons_to_stay, self._counting = 1, threading.Lock()
+        self._reasons_to_stay = 1
+        self._counting = threading.Lock()
 
     @abstractmethod
     def life(self, tx: Transaction, name: str) -> Life: ...

@@ -50,11 +50,14 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
     """`task` is its row as it was before the journal's last events."""
     started, *later = journal
     assert isinstance(started, TaskStarted)
-    state, rows, working_seconds = TaskState(task["id"], started), [], 0.0
+    state = TaskState(task["id"], started)
+    rows = []
+    working_seconds = 0.0
     diverted_at: dict[str, float] = {}
     for event in later:
         if isinstance(event, CallDiverted):  # it counts against the tool that failed, too
-            call, outcome = state.calls[event.call_id], event.outcome
+            call = state.calls[event.call_id]
+            outcome = event.outcome
             ending = {"status": outcome.status, "code": outcome.code, "diverted": True}
             rows.append(_row(call, diverted_at.get(call.id), event.at) | ending)
             diverted_at[call.id] = event.at
@@ -73,7 +76,8 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
 
 
 def _row(call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:
-    (status, outcome), began = standing(call), began or call.started_at
+    (status, outcome) = standing(call)
+    began = began or call.started_at
     return {
         "tool": call.tool[:200],  # a model may make up any name, and this one is indexed
         "contract": "" if call.degraded else call.call.contract,
@@ -95,7 +99,8 @@ def is_empty(stored: Stored | None) -> bool:
 def _doubts(state: TaskState, routed: Sequence[str] | None) -> Iterator[tuple[str, dict[str, Any]]]:
     """The calls that served after another tool had not, or though routing had not offered theirs."""
     signs = [(call, _sign(call)) for call in state.calls.values()]
-    served, doubted = {call.tool for call, sign in signs if sign == ""}, None
+    served = {call.tool for call, sign in signs if sign == ""}
+    doubted = None
     for call, sign in signs:
         if sign and call.tool not in served:
             doubted = doubted or {"doubt": sign, "instead_of": call.tool}

@@ -23,7 +23,8 @@ def halts_of(task_id: str) -> str:
 
 class Waiter:
     def __init__(self, poll_seconds: float) -> None:
-        self._poll_seconds, self._is_woken = poll_seconds, asyncio.Event()
+        self._poll_seconds = poll_seconds
+        self._is_woken = asyncio.Event()
 
     def wake(self, _: object = None) -> None:
         self._is_woken.set()

@@ -130,7 +130,8 @@ async def prune(
     if not older_than_seconds >= 0:
         raise ReachError("The age to prune at must be 0 or more.")
     async with sole_upkeep(store):
-        pruning, after = _Pruning(store, app, store.clock() - older_than_seconds, dry_run), 0
+        pruning = _Pruning(store, app, store.clock() - older_than_seconds, dry_run)
+        after = 0
         run = store.db.scan if dry_run else store.db.write
         while True:
             began = time.monotonic()
@@ -171,7 +172,10 @@ async def sole_upkeep(store: Store) -> AsyncIterator[None]:
 
 class _Pruning:
     def __init__(self, store: Store, app: str, before: float, dry_run: bool) -> None:
-        self._store, self._app, self._before, self._dry_run = store, app, before, dry_run
+        self._store = store
+        self._app = app
+        self._before = before
+        self._dry_run = dry_run
         self._now = store.clock()
         self._as_if_pruned: set[str] = set()  # in a dry run
         self.done = Pruned()

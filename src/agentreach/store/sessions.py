@@ -184,7 +184,8 @@ def latest_success(tx: Transaction, state: TaskState, tool: str, effect: str) ->
 
 def unsettled(tx: Transaction, state: TaskState, effect: str, but_on_node: str) -> list[Row]:
     """Where this same write has no certain outcome, but for tasks that this node has run from their start."""
-    started, session = state.started, state.session_key
+    started = state.started
+    session = state.session_key
     if started.plan is not None and not started.session:
         session = _outside_sessions(started.app, started.principal.id)
     return tx.all(_UNSETTLED, session=session, effect=effect, node=but_on_node) if session else []

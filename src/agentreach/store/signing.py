@@ -18,7 +18,8 @@ LINK_SECONDS = 24 * 3600
 
 class SignedUrls:
     def __init__(self, store: Store, app: str, public_url: str | None, port: int = 8080) -> None:
-        self._store, self.public_url = store, public_url and public_url.rstrip("/")
+        self._store = store
+        self.public_url = public_url and public_url.rstrip("/")
         self.local_url = f"http://127.0.0.1:{port}"  # `reach serve` puts in where it really listens
         self._documents = Documents(app, Kind.SIGNING_KEY, str)
         self._key = b""

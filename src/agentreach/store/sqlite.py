@@ -70,8 +70,11 @@ class SqliteTransaction(Transaction):
 class SqliteDatabase(Database):
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self.path, self.place, self.pubsub = path, str(path), PubSub()
-        self._reader, self._writer = SqliteTransaction(connect(path)), connect(path, busy_seconds=0)
+        self.path = path
+        self.place = str(path)
+        self.pubsub = PubSub()
+        self._reader = SqliteTransaction(connect(path))
+        self._writer = connect(path, busy_seconds=0)
         self._lane = CommitBatcher(self.pubsub, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
         self._is_synced = True

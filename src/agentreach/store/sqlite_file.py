@@ -25,13 +25,17 @@ class _Header(NamedTuple):
 
 class OpenedFile:
     def __init__(self, path: Path) -> None:
-        self._path, self._log = path, Path(f"{path}-wal")
-        self._status, self._log_status = _status_of(path), _status_of(self._log)
+        self._path = path
+        self._log = Path(f"{path}-wal")
+        self._status = _status_of(path)
+        self._log_status = _status_of(self._log)
         self._header = _header_of(path)
         self.needs_new_generation = True
 
     def is_in_place(self) -> bool:
-        known, header, found = self._status, self._header, _status_of(self._path)
+        known = self._status
+        header = self._header
+        found = _status_of(self._path)
         if not (known and found and header) or found.inode != known.inode:
             return False
         if found == known:
@@ -39,12 +43,15 @@ class OpenedFile:
         now = _header_of(self._path)
         if now is None or header.id not in (0, now.id) or now.generation < header.generation:
             return False
-        self._status, self._header, self.needs_new_generation = found, now, True  # it was a checkpoint
+        self._status = found
+        self._header = now
+        self.needs_new_generation = True  # it was a checkpoint
         return True
 
     def has_its_log(self) -> bool:
         """The log stays for as long as we are connected."""
-        known, found = self._log_status, _status_of(self._log)
+        known = self._log_status
+        found = _status_of(self._log)
         return (found and found.inode) == (known and known.inode)
 
 

@@ -35,7 +35,8 @@ class Store:
     path: Path  # of a SQLite store
 
     def __init__(self, url: str, folder: Path, clock: Clock) -> None:
-        self.clock, self.spans_machines = clock, is_postgresql(url)
+        self.clock = clock
+        self.spans_machines = is_postgresql(url)
         self.watchers: list[Watcher] = []
         self.queues = {DEFAULT_QUEUE}  # those that this node works on
         self.queue_size = DEFAULT_QUEUE_SIZE  # how many tasks may wait in each queue
@@ -51,11 +52,13 @@ class Store:
             self._open_sqlite(
                 Path(self._temporary.name, "reach.db") if self._temporary else file_of(url, folder)
             )
-        self.pubsub, self.holds = self.db.pubsub, Leases(self.db, self.nodes, clock)
+        self.pubsub = self.db.pubsub
+        self.holds = Leases(self.db, self.nodes, clock)
         self.scratch_root = self.folder / "scratch"
 
     def _open_sqlite(self, path: Path) -> None:
-        self.path, self.folder = path, _made(migrate.data_folder(path))
+        self.path = path
+        self.folder = _made(migrate.data_folder(path))
         self.nodes = LocalNodes(
             _made(self.folder / "locks")
         )  # first, so that `reach store copy` sees us or we see its mark
@@ -64,7 +67,8 @@ class Store:
         except BaseException:
             self.nodes.leave()
             raise
-        self.db, self.files = SqliteDatabase(path), Files(self.folder / "results")
+        self.db = SqliteDatabase(path)
+        self.files = Files(self.folder / "results")
 
     def _open_postgresql(self, url: str, folder: Path) -> None:
         extras.require("postgres", "A PostgreSQL store")
@@ -120,7 +124,8 @@ class Store:
     def amend_in(
         self, tx: Transaction, task_id: str, decide: Amendment, bodies: Mapping[str, bytes] | None = None
     ) -> tuple[TaskState, Sequence[Event]]:
-        task, state = journal.head(tx, task_id), journal.load(tx, task_id)
+        task = journal.head(tx, task_id)
+        state = journal.load(tx, task_id)
         new = list(map(self.stamped, decide(state)))
         for event in new:
             state.apply(event)

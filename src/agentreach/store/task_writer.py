@@ -30,7 +30,9 @@ class Interrupted(Exception):
 
 class TaskWriter:
     def __init__(self, store: Store, state: TaskState, epoch: int) -> None:
-        self.store, self.state, self._epoch = store, state, epoch
+        self.store = store
+        self.state = state
+        self._epoch = epoch
         self._committed_seq = state.seq
         self._loop = asyncio.get_running_loop()
         self.is_stopped = False
@@ -62,15 +64,18 @@ class TaskWriter:
         async with self._committing:
             if self._broken:
                 raise self._broken
-            saving, bodies = self._unsaved, self._bodies
-            self._unsaved, self._bodies = [], {}
+            saving = self._unsaved
+            bodies = self._bodies
+            self._unsaved = []
+            self._bodies = {}
             try:
                 refolded, decided = await self.store.db.write(
                     lambda tx: self._save(tx, saving, bodies, decide), task_id=self.state.id, synced=synced
                 )
             except Exception as error:
                 self._broken = error  # the state is ahead of the journal now, so nothing may build on it
-                self._unsaved, self._bodies = saving + self._unsaved, bodies | self._bodies
+                self._unsaved = saving + self._unsaved
+                self._bodies = bodies | self._bodies
                 self.stop()
                 raise
             self._catch_up(refolded, decided)

@@ -141,7 +141,8 @@ def _body_of(function: Any) -> Any:
 def _hints_of(function: Any) -> dict[str, Any]:
     """Each hint on its own, so that one which cannot be resolved stays a string and spoils no other."""
     hints: dict[str, Any] = {}
-    body, annotations = inspect.unwrap(function), getattr(function, "__annotations__", {})
+    body = inspect.unwrap(function)
+    annotations = getattr(function, "__annotations__", {})
     scope = ChainMap(_locals_around(body), getattr(body, "__globals__", {}), _OUR_TYPES)
     for name, written in annotations.items():
         holder = type("Holder", (), {"__annotations__": {name: written}})

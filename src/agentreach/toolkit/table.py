@@ -31,7 +31,8 @@ class Table:
     def distinct(names: Iterable[str]) -> list[str]:
         """`id, id` becomes `id, id_2`, so that no column hides another in a row."""
         given = list(names)
-        taken, result = set(given), []
+        taken = set(given)
+        result = []
         suffixes: dict[str, Iterator[int]] = {}
         for name in given:
             if name in suffixes:

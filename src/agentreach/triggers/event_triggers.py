@@ -85,7 +85,8 @@ class EventQueue:
                 self._latest_keys.delete(tx, held.group, self._trigger)
 
     def _gathered(self, tx: Transaction, held: HeldEvent, quiet_seconds: float) -> HeldEvent:
-        now, key = held.first_at, self._latest_keys.get(tx, held.group, self._trigger)
+        now = held.first_at
+        key = self._latest_keys.get(tx, held.group, self._trigger)
         earlier = self._queue.get(tx, key, self._trigger) if key else None
         if earlier and earlier.due_at > now:
             self._queue.delete(tx, earlier.key, self._trigger)
@@ -107,9 +108,13 @@ class EventListener:
     def __init__(
         self, trigger: EventTrigger, actor: Actor, store: Store, app: str, launcher: Launcher
     ) -> None:
-        self.trigger, self.actor, self._store, self._launcher = trigger, actor, store, launcher
+        self.trigger = trigger
+        self.actor = actor
+        self._store = store
+        self._launcher = launcher
         self._holding = EventQueue(app, actor.trigger)
-        self._rate, self._turns = parse_rate(trigger.rate or ""), f"trigger {app} {actor.trigger}"
+        self._rate = parse_rate(trigger.rate or "")
+        self._turns = f"trigger {app} {actor.trigger}"
 
     def wants(self, event: CloudEvent) -> bool:
         trigger = self.trigger
@@ -131,7 +136,8 @@ class EventListener:
             return math.inf
         if due_in := self._due_in(first[0]):
             return due_in
-        due, delay = [], 0.0
+        due = []
+        delay = 0.0
         for held in await db.read(partial(self._holding.first, most=_RELEASED_AT_A_TIME)):
             if self._due_in(held) or (delay := await self._delay_of(held)):
                 break
@@ -195,7 +201,8 @@ class EventTriggers:
         self.by_name = by_name
 
     async def emit(self, event: CloudEvent) -> Emitted:
-        emitted, were_new = Emitted(), []
+        emitted = Emitted()
+        were_new = []
         for name, observer in self.by_name.items():
             if observer.wants(event):
                 task_id, is_new = await observer.take(event)

@@ -71,13 +71,12 @@ class Schedules:
         configured: Mapping[str, tuple[Timing, Actor]],
         timezone: str | None,
     ) -> None:
-        self._store, self._rights = store, rights
-        self._grants, self._launcher, self._configured, self._timezone = (
-            grants,
-            launcher,
-            configured,
-            timezone,
-        )
+        self._store = store
+        self._rights = rights
+        self._grants = grants
+        self._launcher = launcher
+        self._configured = configured
+        self._timezone = timezone
         self._stored = Documents(app, Kind.SCHEDULE, _Stored)
         self._progress = Documents(app, Kind.SCHEDULE_PROGRESS, _Progress)
         self._revision = Documents(app, Kind.SCHEDULES_REVISION, str)
@@ -152,7 +151,9 @@ class Schedules:
         """Start the latest run that is due, if one is. Earlier ones that were missed are passed over."""
         if name not in self._all:  # deleted just now
             return
-        (timing, actor), db, now = self._all[name], self._store.db, self._store.clock()
+        (timing, actor) = self._all[name]
+        db = self._store.db
+        now = self._store.clock()
         progress = await db.read(lambda tx: self._progress.get(tx, name))
         task_id = progress.task_id if progress else None
         if progress and self._store.spans_machines and "timezone" not in timing.model_fields_set:
@@ -217,14 +218,16 @@ class Schedules:
                 if name in self._configured or made.get(name) == self._all.get(name)
             }
             self._next_due = {name: self._next_due[name] for name in unchanged}
-            self._all, self._loaded = {**self._configured, **made}, revision
+            self._all = {**self._configured, **made}
+            self._loaded = revision
 
     def _next_runs(self, timing: Timing, count: int = 5) -> list[datetime]:
         return list(islice(timing.runs_after(self._store.clock()), count))
 
     async def list(self, *, principal: Principal = OPERATOR) -> list[Schedule]:
         await self._refresh()
-        own, schedules = access.only_own(principal), []
+        own = access.only_own(principal)
+        schedules = []
         for name, (timing, actor) in self._all.items():
             if own in (None, actor.principal.id):
                 progress = await self._store.db.read(partial(self._progress.get, key=name))

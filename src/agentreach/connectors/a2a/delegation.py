@@ -30,7 +30,8 @@ _SEARCHED_TASKS = 20
 
 class Delegation:
     def __init__(self, remote: Remote, wait_seconds: float) -> None:
-        self._remote, self._wait_seconds = remote, wait_seconds
+        self._remote = remote
+        self._wait_seconds = wait_seconds
 
     async def ask_agent(
         self,
@@ -111,7 +112,8 @@ class Delegation:
         self, task: types.Task, context: ToolContext, stale: types.TaskStatus | None = None
     ) -> types.Task:
         """The task once it rests, or as it was last seen when our time is up."""
-        deadline, pause = time.monotonic() + self._wait_seconds, 0.02
+        deadline = time.monotonic() + self._wait_seconds
+        pause = 0.02
         with suppress(TimeoutError):
             while state_of(task) in ("submitted", "working") or task.status == stale:
                 async with asyncio.timeout(deadline - time.monotonic()):
@@ -161,7 +163,8 @@ def said_in(task: types.Task) -> str:
 
 
 def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
-    state, groups = state_of(task), [*(it.parts for it in task.artifacts), task.status.message.parts]
+    state = state_of(task)
+    groups = [*(it.parts for it in task.artifacts), task.status.message.parts]
     parts = [part for group in groups for part in group]
     data = get_data_parts(parts)
     standing = {

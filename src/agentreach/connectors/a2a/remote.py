@@ -38,7 +38,9 @@ _REFUSALS = (
 
 class Remote:
     def __init__(self, card_url: str, hosts: Hosts, token: str | None, header: str) -> None:
-        self.card_url, self._token, self._header = card_url, token, header.lower()
+        self.card_url = card_url
+        self._token = token
+        self._header = header.lower()
         self._http = HttpClient(hosts)
         self._card: types.AgentCard | None = None
 
@@ -93,7 +95,8 @@ class Remote:
 
     def _keep_to_our_hosts(self, card: types.AgentCard) -> None:
         """The HTTP client would refuse another host anyway. This picks an address that it takes."""
-        named, allowed = [it.url for it in card.supported_interfaces], []
+        named = [it.url for it in card.supported_interfaces]
+        allowed = []
         for interface in card.supported_interfaces:
             with suppress(ToolError):
                 self._http.hosts.admit(interface.url)
@@ -111,7 +114,9 @@ class Remote:
 
 class _Transport(httpx.AsyncBaseTransport):
     def __init__(self, http: HttpClient, headers: dict[str, str], writes: bool) -> None:
-        self._http, self._headers, self._writes = http, headers, writes
+        self._http = http
+        self._headers = headers
+        self._writes = writes
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         passed = {name: request.headers[name] for name in _PASSED_HEADERS if name in request.headers}

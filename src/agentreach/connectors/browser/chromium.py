@@ -40,7 +40,9 @@ _INHERITED = ("PATH", "HOME", "LANG", "TZ", "TMPDIR", "TEMP", "SYSTEMROOT", "LOC
 
 class Chromium:
     def __init__(self, hosts: Hosts, program: Path | None, max_visits: int, *, sandbox: bool) -> None:
-        self._program, self._max_visits, self._sandbox = program, max_visits, sandbox
+        self._program = program
+        self._max_visits = max_visits
+        self._sandbox = sandbox
         self._gate = Gate(hosts)
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None

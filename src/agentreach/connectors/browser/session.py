@@ -25,15 +25,19 @@ MAX_CHARACTERS = 1_000_000
 
 class BrowserSession:
     def __init__(self, context: BrowserContext, gate: Gate) -> None:
-        self._context, self._gate = context, gate
+        self._context = context
+        self._gate = gate
         self._lock = asyncio.Lock()
-        self.users, self._used_at, self.is_closed = 0, time.monotonic(), False
+        self.users = 0
+        self._used_at = time.monotonic()
+        self.is_closed = False
         # Refs start again in each document. With this, an approved click cannot land in another.
         self._page_code = ""
         self._notes: dict[str, None] = {}
         self._first_blocked = ""  # the note about it, since the page began to open
         self._loading: set[Request] = set()
-        self._stirred_at, self._acting = 0.0, False
+        self._stirred_at = 0.0
+        self._acting = False
         context.on("page", self._page_opened)
         context.on("dialog", self._answer)
         context.on("request", self._request_began)
@@ -58,7 +62,8 @@ class BrowserSession:
             async with self._lock:
                 yield
         finally:
-            self.users, self._used_at = self.users - 1, time.monotonic()
+            self.users = self.users - 1
+            self._used_at = time.monotonic()
 
     async def close(self) -> None:
         with suppress(Error):
@@ -179,7 +184,8 @@ class BrowserSession:
             self._renew_code()
 
     def _renew_code(self) -> None:
-        self._page_code, self._stirred_at = "p" + secrets.token_hex(3), time.monotonic()
+        self._page_code = "p" + secrets.token_hex(3)
+        self._stirred_at = time.monotonic()
 
     async def _answer(self, dialog: Dialog) -> None:
         """A request to confirm belongs to the click that was allowed. At any other time the answer is no."""

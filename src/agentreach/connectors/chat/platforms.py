@@ -54,7 +54,8 @@ class Platform(ABC):
         """The body of an HTTP 200, which may well be a refusal."""
         try:
             reply = msgspec.json.decode(content, type=Body)
-            code, said = int(reply[self.reply_keys[0]]), str(reply.get(self.reply_keys[1], ""))
+            code = int(reply[self.reply_keys[0]])
+            said = str(reply.get(self.reply_keys[1], ""))
         except (ValueError, KeyError, TypeError, RecursionError):
             raise self._unreadable() from None
         if code == 0:
@@ -79,7 +80,9 @@ class Platform(ABC):
 
 
 class DingTalk(Platform):
-    title, path, signs = "DingTalk 钉钉", "/robot/send", True
+    title = "DingTalk 钉钉"
+    path = "/robot/send"
+    signs = True
     room = 19_800  # the whole body may have 20,000 bytes
     rates = ((20, 60),)
     throttles: ClassVar = {130101: 600, 410100: 600, 660026: 60}
@@ -94,7 +97,9 @@ class DingTalk(Platform):
 
 
 class Feishu(Platform):
-    title, path, signs = "Feishu (Lark) 飞书", "/bot/v2/hook/", True
+    title = "Feishu (Lark) 飞书"
+    path = "/bot/v2/hook/"
+    signs = True
     room = 19_800
     rates = ((5, 1), (100, 60))
     throttles: ClassVar = {11232: 3}

@@ -20,7 +20,9 @@ _MAX_PAUSE_SECONDS = 5
 
 class Robot:
     def __init__(self, platform: Platform, url: URL, secret: str | None) -> None:
-        self.platform, self._url, self._secret = platform, url, secret
+        self.platform = platform
+        self._url = url
+        self._secret = secret
         self.hosts = Hosts([str(url.origin())])
         self._client = HttpClient(self.hosts)
         self._posted_at: deque[float] = deque(maxlen=max(count for count, _ in platform.rates))
@@ -77,6 +79,7 @@ class Robot:
             self._posted_at.append(time.monotonic())  # the latest time at which the platform counted it
 
     def _seconds_to_wait(self) -> float:
-        posted, rates = self._posted_at, self.platform.rates
+        posted = self._posted_at
+        rates = self.platform.rates
         free_at = [posted[-count] + seconds for count, seconds in rates if len(posted) >= count]
         return max(0, max(free_at, default=0) - time.monotonic())

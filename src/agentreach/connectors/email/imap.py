@@ -71,7 +71,9 @@ class Account:
     def fetch(self, mail_id: str, *, whole: bool) -> StoredMail:
         if not (named := _ID.fullmatch(mail_id.strip())):
             raise ToolError("That is not a mail's id. Take one from search_email.", code="param_error")
-        folder, validity, uid = named[1], int(named[2]), int(named[3])
+        folder = named[1]
+        validity = int(named[2])
+        uid = int(named[3])
         with self._session() as client:
             is_current = _examine(client, folder) == validity and uid < 2**32
             size = client.fetch([uid], ["RFC822.SIZE"]).get(uid) if is_current else None

@@ -73,7 +73,8 @@ class Incoming:
 
 
 def _parts(part: Message) -> Iterator[str | Attachment]:
-    kind, inner = part.get_content_type(), part.get_payload()
+    kind = part.get_content_type()
+    inner = part.get_payload()
     if not isinstance(inner, list):
         yield _leaf(part)
         return
@@ -97,7 +98,9 @@ def _leaf(part: Message) -> str | Attachment:
 
     from agentreach.connectors.web.text import read_html
 
-    kind, name, content = part.get_content_type(), _file_name(part), part.get_payload(decode=True)
+    kind = part.get_content_type()
+    name = _file_name(part)
+    content = part.get_payload(decode=True)
     content = content if isinstance(content, bytes) else b""
     if name or part.get_content_disposition() == "attachment" or kind not in ("text/plain", "text/html"):
         return Attachment(name or "attachment" + (mimetypes.guess_extension(kind) or ""), content)

@@ -94,7 +94,8 @@ class Mail(NamedTuple):
         message["Date"] = formatdate(localtime=True)
         message["Message-ID"] = message_id
         if self.thread:
-            message["In-Reply-To"], message["References"] = self.thread[-1], " ".join(self.thread)
+            message["In-Reply-To"] = self.thread[-1]
+            message["References"] = " ".join(self.thread)
         if self.is_reply:  # so that two programs do not answer each other for ever
             message["Auto-Submitted"] = "auto-replied"
         return message.as_bytes(policy=compat32.clone(linesep="\r\n"))

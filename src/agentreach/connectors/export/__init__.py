@@ -97,7 +97,8 @@ class ExportConnector(Connector):
 
     def _export(self, write: Writer, table: Table, name: str, context: ToolContext) -> File:
         key = hashlib.sha256((context.idempotency_key or secrets.token_hex()).encode()).hexdigest()[:32]
-        note, scratch = self.folder / NOTES / key, self.folder / f".{key}.partial"
+        note = self.folder / NOTES / key
+        scratch = self.folder / f".{key}.partial"
         try:
             if made := self._made_before(note):
                 return made

@@ -59,7 +59,8 @@ class _Book:
         from xlsxwriter import Workbook
         from xlsxwriter.utility import xl_col_to_name
 
-        self.table, self.empty = table, io.BytesIO()
+        self.table = table
+        self.empty = io.BytesIO()
         self.workbook = Workbook(self.empty, {"in_memory": True})
         self.sheets: dict[str, tuple[Path, int]] = {}  # by the name of its part: its rows, and how many
         self.style = cache(
@@ -78,7 +79,8 @@ class _Book:
 
     def add_sheet(self, scratch: Path, rows: Iterator[list[Any]], done: int) -> None:
         """`done` rows are in the sheets before it."""
-        header, height = self._header(self.workbook.add_worksheet()), 1
+        header = self._header(self.workbook.add_worksheet())
+        height = 1
         with scratch.open("wb") as file:
             file.write(self._rows(1, header))
             while batch := list(islice(rows, _BATCH_ROWS)):
@@ -120,12 +122,14 @@ class _Book:
             f'<c r="{letter}{{0}}"' + template.replace("{}", f"{{{at}}}")
             for at, (letter, (template, _)) in enumerate(zip(self.letters, columns, strict=True), 1)
         )
-        row, numbers = f'<row r="{{0}}">{cells}</row>', map(str, count(first))
+        row = f'<row r="{{0}}">{cells}</row>'
+        numbers = map(str, count(first))
         return "".join(map(row.format, numbers, *(it for _, it in columns))).encode() if columns else b""
 
     def _column(self, at: int, values: Sequence[Any], first_row: int) -> _Cells:
         """Most columns need no work for each cell."""
-        kinds, typed = set(map(type, values)), self.typed[at]
+        kinds = set(map(type, values))
+        typed = self.typed[at]
         if kinds <= {int, float} and all(map(_GENERAL_BELOW.__gt__, map(abs, values))):
             return _NUMBER, values
         if (
@@ -173,7 +177,8 @@ def _escaped(text: str) -> str:
 
 def _dates_in_text(table: Table) -> list[str]:
     """Text columns that hold nothing but ISO dates, which is how SQLite and JSON carry them."""
-    names, rows = [name for name in table.columns if table.types.get(name) == "text"], iter(table)
+    names = [name for name in table.columns if table.types.get(name) == "text"]
+    rows = iter(table)
     while names and (batch := list(islice(rows, _BATCH_ROWS))):
         texts = {name: {row.get(name) for row in batch} for name in names}
         names = [name for name in names if all(map(_ISO_MOMENT.fullmatch, filter(None, texts[name])))]

@@ -68,7 +68,8 @@ def _narrow(text: str) -> str:
 
 class Column:
     def __init__(self, name: str, cells: list[Cell], *, as_text: bool) -> None:
-        self.name, self.cells = name, cells
+        self.name = name
+        self.cells = cells
         self.convention: Convention | None = None
         self.readings: dict[str, Reading] = {}  # for each way that can read every text
         self._texts = [
@@ -80,9 +81,11 @@ class Column:
         if not has_numbers and all(text.lower() in _TRUTH for text in self._texts):
             self.readings = {"": {text: _TRUTH[text.lower()] for text in self._texts}}
         elif (readings := self._readings(NUMBERS)) and are_amounts(list(map(_narrow, self._texts))):
-            self.convention, self.readings = NUMBERS, readings
+            self.convention = NUMBERS
+            self.readings = readings
         elif not has_numbers and (readings := self._readings(DATES)):
-            self.convention, self.readings = DATES, readings
+            self.convention = DATES
+            self.readings = readings
 
     def _readings(self, convention: Convention) -> dict[str, Reading]:
         if all(_read_all(self._texts[:1], convention, way) is None for way in convention.ways):

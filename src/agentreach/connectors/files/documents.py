@@ -167,7 +167,8 @@ def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> l
         raise ToolError(message, code="too_large")
     answer = msgspec.json.decode(output)
     if isinstance(answer, dict):
-        message, choices = f'"{file.name}" {answer["problem"]}', answer.get("choices")
+        message = f'"{file.name}" {answer["problem"]}'
+        choices = answer.get("choices")
         raise Doubt(message, choices) if choices else ToolError(message, code=answer["code"])
     return list(answer)
 

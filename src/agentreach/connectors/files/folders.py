@@ -35,7 +35,8 @@ class SharedFolders(Folders):
     @cached_property
     def _starts(self) -> list[tuple[str, int]]:
         """How the paths in each folder start, and how much of that a label leaves out."""
-        names, starts = [root.name for root in self.roots], []
+        names = [root.name for root in self.roots]
+        starts = []
         for root in self.roots:
             is_named = root.name and names.count(root.name) == 1
             start = root.as_posix().removesuffix("/")

@@ -42,7 +42,9 @@ def find_header(rows: Sequence[Row]) -> Row:
     widest = max(len(row.filled) for row in sample)
     wide = [at for at, row in enumerate(sample) if len(row.filled) * 2 > widest]
     at = next((at for at in wide if not str(sample[at].cells[0]).endswith((":", "："))), wide[0])
-    above, header, below = sample[:at], sample[at], sample[at + 1 :]
+    above = sample[:at]
+    header = sample[at]
+    below = sample[at + 1 :]
     if not _holds_names(header):
         raise _unclear(f"{header} holds values and not names", [])
     for row in above:
@@ -92,7 +94,8 @@ def _unclear(problem: str, lines: list[int]) -> Doubt:
 
 def column_names(header: Sequence[Row], width: int) -> dict[int, str]:
     """Of the columns that have one. In an upper row, a name spans the empty cells to its right."""
-    names, spanning = {}, [""] * len(header)
+    names = {}
+    spanning = [""] * len(header)
     for at in range(width):
         own = [" ".join(str(row.cell(at)).split()) for row in header]
         first = next((level for level, name in enumerate(own) if name), None)

@@ -39,7 +39,8 @@ class Matches(TypedDict):
 def search(
     file: File, text: str, regex: bool, most: int, after: int, encoding: str | None, stopped: threading.Event
 ) -> Matches:
-    pattern, encoding = _compiled(text, regex), encoding or _encoding(file)
+    pattern = _compiled(text, regex)
+    encoding = encoding or _encoding(file)
     total, first_line = 0, 1
     kept: deque[tuple[int, list[str]]] = deque(maxlen=most)
     for chunk in _chunks(file, encoding):
@@ -56,7 +57,8 @@ def search(
         for at in found[-most:]:
             following = map(_shown, lines[at + 1 : at + 1 + after])
             kept.append((first_line + at, [_shown(lines[at], pattern), *following]))
-        total, first_line = total + len(found), first_line + chunk.count("\n")
+        total = total + len(found)
+        first_line = first_line + chunk.count("\n")
     return Matches(matching_lines=total, last_matches=[Match(line=n, text="\n".join(it)) for n, it in kept])
 
 
@@ -97,8 +99,11 @@ def _compiled(text: str, regex: bool) -> Any:
     import re2
 
     options = re2.Options()
-    options.case_sensitive, options.never_nl, options.never_capture = False, True, True
-    options.log_errors, options.literal = False, not regex
+    options.case_sensitive = False
+    options.never_nl = True
+    options.never_capture = True
+    options.log_errors = False
+    options.literal = not regex
     try:
         return re2.compile(("(?m)" * regex + text).encode(), options)
     except re2.error as error:
@@ -134,7 +139,8 @@ def _matching_lines(pattern: Any, content: bytes) -> Iterator[int]:
     while (found := pattern.search(content, position)) and (start := found.start()) < len(content):
         line += content.count(b"\n", position, start)
         yield line
-        line, position = line + 1, content.index(b"\n", start) + 1
+        line = line + 1
+        position = content.index(b"\n", start) + 1
 
 
 def _shown(line: str, pattern: Any = None) -> str:

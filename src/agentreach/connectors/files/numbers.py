@@ -37,7 +37,8 @@ def number_of(text: str, mark: DecimalMark) -> int | Decimal | None:
         return None
     signs = [sign for sign in form.group("open", "sign", "inner_sign", "last_sign") if sign]
     minus = "-" if signs and signs != ["+"] else ""
-    whole, fraction = re.sub(r"\D", "", digits[1]) or "0", f".{digits[3]}" if digits[3] else ""
+    whole = re.sub(r"\D", "", digits[1]) or "0"
+    fraction = f".{digits[3]}" if digits[3] else ""
     number = Decimal(minus + whole + fraction + (form["exponent"] or ""))
     if len(signs) > 1 or number.adjusted() >= DIGITS:
         return None

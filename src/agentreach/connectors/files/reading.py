@@ -143,7 +143,8 @@ def write_archive(target: Path, files: Sequence[File], stopped: threading.Event)
         with zipfile.ZipFile(target, "w") as archive:
             for file, name in zip(files, names, strict=True):
                 entry = zipfile.ZipInfo.from_file(file.path, name, strict_timestamps=False)
-                entry.compress_type, left = zipfile.ZIP_DEFLATED, entry.file_size
+                entry.compress_type = zipfile.ZIP_DEFLATED
+                left = entry.file_size
                 with opened(file) as source, archive.open(entry, "w") as packed:
                     while chunk := source.read(min(left, MB)):
                         check_running(stopped)

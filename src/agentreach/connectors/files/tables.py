@@ -138,8 +138,10 @@ class TableReader:
             found = _csv_rows(text, separator)
         else:
             cells = parsed(self.file, f"{kind}_rows", self.stopped, self.sheet.replace("\0", ""))
-            found, separator = (Row(*numbered) for numbered in enumerate(cells, 1)), ""
-        rows, width = [], 0
+            found = (Row(*numbered) for numbered in enumerate(cells, 1))
+            separator = ""
+        rows = []
+        width = 0
         for row in found:
             if not _BLANK.issuperset(row.cells):
                 rows.append(row)
@@ -206,7 +208,8 @@ def _csv_rows(text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
     )
-    line, clean = 1, _field if "\0" in text or '="' in text else str.strip
+    line = 1
+    clean = _field if "\0" in text or '="' in text else str.strip
     try:
         for fields in reader:
             yield Row(line, list(map(clean, fields)))

@@ -141,5 +141,6 @@ class KnowledgeConnector(Connector):
             if entries is not self._entries:
                 labels = {path: self._folders.label(path) for path in entries}
                 passages = [(labels[path], it) for path, entry in entries.items() for it in entry.passages]
-                self._search, self._entries = Search(passages, self._embedders) if passages else None, entries
+                self._search = Search(passages, self._embedders) if passages else None
+                self._entries = entries
             return self._search, [entry.problem for entry in entries.values() if entry.problem]

@@ -33,14 +33,16 @@ class PassageStore:
     """Its methods block. Several connectors and processes may share the database."""
 
     def __init__(self, folders: SharedFolders, database: Path) -> None:
-        self._folders, self._database = folders, database
+        self._folders = folders
+        self._database = database
         self._scope = os.fsencode("\n".join(map(str, folders.roots)))
         self._entries: dict[Path, IndexedFile] | None = None
         self.unread: list[Path] = []
 
     def stamps(self) -> dict[Path, str]:
         """Of the documents that can be read. It notes the others in `unread`."""
-        found, unread = {}, []
+        found = {}
+        unread = []
         for path in self._folders.walk(self._folders.roots, deep=True):
             if path.name.startswith("~$"):  # the lock file that Word keeps beside an open document
                 continue
@@ -62,7 +64,8 @@ class PassageStore:
             known = self._entries or self._saved(database)
             gone = [(self._scope, bytes(path)) for path in known.keys() - stamps.keys()]
             database.executemany("DELETE FROM documents WHERE scope = ? AND path = ?", gone)
-            entries, passages = {}, 0
+            entries = {}
+            passages = 0
             for number, (path, stamp) in enumerate(stamps.items(), 1):
                 entry = known.get(path)
                 if not entry or entry.stamp != stamp:

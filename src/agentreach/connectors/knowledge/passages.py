@@ -35,7 +35,8 @@ def passages_of(document: Lines) -> Iterator[Passage]:
         size += len(piece.text.encode())
         if held and (size > PASSAGE_BYTES or _is_break(held[-1], piece, document.unit)):
             yield _passage(held, document.unit)
-            held, size = [], len(piece.text.encode())
+            held = []
+            size = len(piece.text.encode())
         held.append(piece)
     if held:
         yield _passage(held, document.unit)
@@ -51,7 +52,8 @@ def _is_break(last: _Piece, piece: _Piece, unit: str) -> bool:
 
 def _pieces(document: Lines) -> Iterator[_Piece]:
     headings: dict[int, str] = {}
-    in_code, table_header = False, ""
+    in_code = False
+    table_header = ""
     for number, line in document.numbered:
         in_code ^= line.lstrip().startswith(("```", "~~~"))
         if not in_code and document.unit != "page" and (heading := _HEADING.fullmatch(line)):
@@ -70,7 +72,8 @@ def _pieces(document: Lines) -> Iterator[_Piece]:
 
 def _passage(pieces: list[_Piece], unit: str) -> Passage:
     """One that starts inside a table repeats the header, without which its rows mean nothing."""
-    first, last = pieces[0], pieces[-1]
+    first = pieces[0]
+    last = pieces[-1]
     place = (
         f"{unit} {first.number}" if first.number == last.number else f"{unit}s {first.number}-{last.number}"
     )

@@ -48,7 +48,8 @@ class Search:
         """The best passages, and whether meaning took part. Embedding goes on behind a search that left."""
         parts = split_parts(question)
         hints = list(map(_numbers, parts))
-        index, reading = self._index, asyncio.create_task(self._index.read(parts, hints))
+        index = self._index
+        reading = asyncio.create_task(self._index.read(parts, hints))
         self._reading.add(reading)
         reading.add_done_callback(self._reading.discard)
         await asyncio.wait([reading], timeout=MEANING_SECONDS)

@@ -39,7 +39,8 @@ class Connection:
         self.malformed: dict[str, str] = {}  # tools that break the protocol, with the reason
         self.last_words: deque[str] = deque(maxlen=6)  # of a process, on stderr
         self.users = 0
-        self._settings, self._on_notice = settings, on_notice
+        self._settings = settings
+        self._on_notice = on_notice
         self._listed_at = -math.inf  # when the last listing began
         self._doubted_at = -math.inf
         self._listing = asyncio.Lock()

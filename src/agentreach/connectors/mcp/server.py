@@ -36,7 +36,8 @@ _log = logging.getLogger("agentreach")
 
 class Server:
     def __init__(self, name: str, settings: ServerSettings, on_change: Callable[[], None]) -> None:
-        self.settings, self._on_change = settings, on_change
+        self.settings = settings
+        self._on_change = on_change
         self.title = f'MCP server "{name or settings.title}"'
         self.tools: dict[str, types.Tool] = {}  # as listed without a user's credential
         self.malformed: dict[str, str] = {}
@@ -123,7 +124,8 @@ class Server:
     def _adopt(self, connection: Connection) -> None:
         self.has_answered = True
         if (connection.tools, connection.malformed) != (self.tools, self.malformed):
-            self.tools, self.malformed = connection.tools, dict(connection.malformed)
+            self.tools = connection.tools
+            self.malformed = dict(connection.malformed)
             self._on_change()
 
     def _take(self, credential: str | None) -> Connection:

@@ -112,7 +112,8 @@ def settings_of(name: str, entry: dict[str, Any], folder: Path) -> dict[str, Any
             return [expanded(item) for item in value]
         return _VARIABLE.sub(filled, value) if isinstance(value, str) else json.dumps(value)
 
-    command, arguments = entry.get("command"), entry.get("args") or []
+    command = entry.get("command")
+    arguments = entry.get("args") or []
     url = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl") or entry.get("baseUrl")
     if not (command or url) or not isinstance(arguments, list):
         raise ValueError(f'server "{name}" needs a "command", with "args" as a list, or a "url"')

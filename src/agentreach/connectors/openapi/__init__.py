@@ -176,10 +176,12 @@ class OpenApiConnector(Connector):
             await client.close()
 
     def _import(self, document: Document, source: URL | None) -> list[Tool]:
-        operations, shapes = list(operations_in(document)), Shapes(document)
+        operations = list(operations_in(document))
+        shapes = Shapes(document)
         fixed = {name: secret.get_secret_value() for name, secret in self.auth.items()}
         security = Security(document, operations, fixed, bool(self.credential), self.credential_scheme)
-        tools, locked = [], 0
+        tools = []
+        locked = 0
         refusal = None
         for operation in self._chosen(operations, document):
             login = self._login(security.login_of(operation))

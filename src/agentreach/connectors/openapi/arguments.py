@@ -29,7 +29,9 @@ class ArgumentsBuilder:
     """Gives operations their arguments, apart from those that the settings supply."""
 
     def __init__(self, document: Document, shapes: Shapes, supplied: Collection[tuple[str, str]]) -> None:
-        self._document, self._shapes, self._supplied = document, shapes, supplied
+        self._document = document
+        self._shapes = shapes
+        self._supplied = supplied
 
     def add_to(self, operation: Operation) -> None:
         declared = self._declared(operation)
@@ -51,7 +53,8 @@ class ArgumentsBuilder:
         for entry in operation.given["parameters"]:
             try:
                 given = self._document.resolved(entry)
-                location, name = as_text(given.get("in")).lower(), as_text(given.get("name"))
+                location = as_text(given.get("in")).lower()
+                name = as_text(given.get("name"))
                 if location not in (*_LOCATIONS, "formdata", "body") or not (name or location == "body"):
                     raise Unusable('it lacks a "name", or an "in" that is known')
                 if location in ("header", "cookie") and not _HEADER_NAME.fullmatch(name):
@@ -73,7 +76,8 @@ class ArgumentsBuilder:
         schema = given.get("schema") or given  # in Swagger, a parameter is its own schema
         style, explode = self._style(given, "simple" if location in ("path", "header") else "form")
         for media_type, content in list(as_dict(given.get("content")).items())[:1]:
-            schema, style = as_dict(content).get("schema"), "json" if is_json(media_type) else style
+            schema = as_dict(content).get("schema")
+            style = "json" if is_json(media_type) else style
         description = self._description(given, schema) or f"The {location} parameter {name}."
         required = location == "path" or is_set(given.get("required"))
         operation.add(Parameter(name, location, style, explode), schema, description, required)
@@ -109,8 +113,10 @@ class ArgumentsBuilder:
         if not offered:
             return
         media_type = min(offered, key=_preference)
-        content, required = offered[media_type], is_set(body.get("required"))
-        schema, kind = content.get("schema"), media_type.partition(";")[0].strip().lower()
+        content = offered[media_type]
+        required = is_set(body.get("required"))
+        schema = content.get("schema")
+        kind = media_type.partition(";")[0].strip().lower()
         description = self._description(body, schema) or "The body of the request."
         is_text = bool(re.match(r"text/|.*(xml|yaml|ndjson|graphql|sql)$", kind))
         if kind in (FORM, MULTIPART):
@@ -146,7 +152,8 @@ class ArgumentsBuilder:
         files = {name: it for name, it in shape.properties.items() if is_multipart and self._is_file(it)}
         for name, file in files.items():
             media_type = operation.fields[name].media_type if name in operation.fields else ""
-            parameter, is_needed = Parameter(name, "file", media_type=media_type), name in needed
+            parameter = Parameter(name, "file", media_type=media_type)
+            is_needed = name in needed
             self._add_file(operation, parameter, self._is_list(file), self._description({}, file), is_needed)
         if files:
             others = {name: it for name, it in shape.properties.items() if name not in files}

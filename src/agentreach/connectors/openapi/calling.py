@@ -179,7 +179,8 @@ async def body_of(operation: Operation, arguments: Mapping[str, Any]) -> tuple[b
         raise ToolError(f"The files are over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
     if not files and "body" not in arguments:
         return None
-    body, media_type = arguments.get("body"), operation.media_type
+    body = arguments.get("body")
+    media_type = operation.media_type
     if media_type == MULTIPART:
         return await _multipart(operation, body or {}, files)
     if media_type == FORM:

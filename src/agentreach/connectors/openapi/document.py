@@ -126,7 +126,8 @@ class Document:
 
 def _rebased(root: Any, path: Path) -> Any:
     """Makes each `$ref` of a further file say which file it counts from."""
-    pending, seen = [root], set()
+    pending = [root]
+    seen = set()
     while pending:
         node = pending.pop()
         if not isinstance(node, dict | list) or id(node) in seen:

@@ -24,7 +24,9 @@ _USES = {
     "DELETE": "Use it to remove this (删除), never unasked.",
 }
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
-FORM, MULTIPART, JSON = "application/x-www-form-urlencoded", "multipart/form-data", "application/json"
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+JSON = "application/json"
 VARIABLE = re.compile(r"\{([^{}]+)\}")
 
 

@@ -62,11 +62,14 @@ def _built(parser: Any) -> Any:
     anchors: dict[str, tuple[Any, int]] = {}
     count = aliased = 0
     while not stack[0].value and (event := parser.get_event()):
-        kind, top, size = type(event), stack[-1], 1
+        kind = type(event)
+        top = stack[-1]
+        size = 1
         if kind is yaml.ScalarEvent:
             is_key = top.key is None and type(top.value) is dict
             is_text = is_key or event.style or (event.tag or "").endswith(":str")
-            value, anchor = event.value if is_text else _plain(event.value), event.anchor
+            value = event.value if is_text else _plain(event.value)
+            anchor = event.anchor
             size += len(event.value) // _CHARACTERS_IN_A_VALUE
             count += size
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -76,11 +79,14 @@ def _built(parser: Any) -> Any:
                 raise ValueError(f"it is nested over {MAX_DEPTH} deep at line {event.start_mark.line + 1}")
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-            value, anchor, size = stack.pop().value, top.anchor, count - top.count_before
+            value = stack.pop().value
+            anchor = top.anchor
+            size = count - top.count_before
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
                 raise ValueError(f"*{event.anchor} stands before the end of what it names; use $ref")
-            (value, size), anchor = anchors[event.anchor], None
+            (value, size) = anchors[event.anchor]
+            anchor = None
             count, aliased = count + size, aliased + size
             if aliased > MAX_ALIASED_VALUES:
                 raise ValueError(f"its aliases stand for over {MAX_ALIASED_VALUES:,} values; use $ref")
@@ -104,7 +110,8 @@ def _add(parent: _Open, value: Any) -> None:
                     parent.value.setdefault(key, item)
         parent.key = None
     else:
-        parent.value[parent.key], parent.key = value, None
+        parent.value[parent.key] = value
+        parent.key = None
 
 
 def _plain(text: str) -> Any:

@@ -51,7 +51,8 @@ class _Writer:
         return place.written
 
     def _fill(self, place: _Place) -> None:
-        written, below = place.written, place.depth + 1
+        written = place.written
+        below = place.depth + 1
         if earlier := _same_above(place):
             self._refer(place, earlier)
             return
@@ -96,7 +97,8 @@ def arguments_schema(arguments: Node, required: list[str], shapes: Shapes) -> tu
 
 
 def _same_above(place: _Place) -> _Place | None:
-    structure, above = place.shape.structure or place.shape, place.parent
+    structure = place.shape.structure or place.shape
+    above = place.parent
     while above and (above.shape.structure or above.shape) is not structure:
         above = above.parent
     return above

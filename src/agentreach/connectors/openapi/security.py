@@ -37,7 +37,8 @@ class Security:
         has_credential: bool,
         credential_scheme: str | None,
     ) -> None:
-        self._document, self._fixed = document, fixed
+        self._document = document
+        self._fixed = fixed
         self.schemes = _schemes_in(document)
         if unknown := {*fixed, *filter(None, [credential_scheme])} - self.schemes.keys():
             known = ", ".join(self.schemes) or "none, so use headers or credential_header"
@@ -77,7 +78,8 @@ class Security:
 
 
 def _schemes_in(document: Document) -> dict[str, Scheme]:
-    root, schemes = document.root, {}
+    root = document.root
+    schemes = {}
     declared = root.get("securityDefinitions") or as_dict(root.get("components")).get("securitySchemes")
     for name, given in as_dict(declared).items():
         try:

@@ -190,13 +190,16 @@ def _merged(parts: list[Shape], document: Document) -> Shape:
     merged = Shape()
     for part in parts:
         merged.keywords |= part.keywords
-        merged.choices, merged.format = part.choices or merged.choices, part.format or merged.format
+        merged.choices = part.choices or merged.choices
+        merged.format = part.format or merged.format
         merged.nullable |= part.nullable
         merged.read_only |= part.read_only
     structured = [part for part in parts if part.has_children or part.required]
     if len(structured) == 1:
         only = merged.structure = structured[0].structure or structured[0]
-        merged.properties, merged.inner, merged.required = only.properties, only.inner, only.required
+        merged.properties = only.properties
+        merged.inner = only.inner
+        merged.required = only.required
         return merged
     document.count(
         "fields", sum(len(it.properties) + len(it.required) + len(it.choices) for it in structured)
@@ -210,7 +213,8 @@ def _merged(parts: list[Shape], document: Document) -> Shape:
 
 
 def _finished(shape: Shape) -> Node:
-    keywords, types = dict(shape.keywords), shape.types
+    keywords = dict(shape.keywords)
+    types = shape.types
     if not types and not shape.choices and (shape.properties or "items" in shape.inner):
         types = ["object" if shape.properties else "array"]
     if values := keywords.pop("enum", None):

@@ -24,7 +24,8 @@ def text_of(value: Any) -> str:
 
 def joined(parameter: Parameter, value: Any, escape: Escape) -> str:
     """As one text, for a path or a header."""
-    style, explode = parameter.style, parameter.explode
+    style = parameter.style
+    explode = parameter.explode
     if style == "json":
         return escape(msgspec.json.encode(value).decode())
     if style == "matrix":
@@ -41,7 +42,8 @@ def joined(parameter: Parameter, value: Any, escape: Escape) -> str:
 
 def pairs(parameter: Parameter, value: Any, escape: Escape) -> list[tuple[str, str]]:
     """As names and values, for a query, a cookie or a form."""
-    name, style = parameter.name, parameter.style
+    name = parameter.name
+    style = parameter.style
     if style == "deepObject":
         return [(escape(key), escape(text)) for key, text in _deep(name, value)]
     if style == "json" or not (parameter.explode and isinstance(value, dict | list)):

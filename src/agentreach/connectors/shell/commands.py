@@ -189,7 +189,8 @@ def _scripts(words: list[str]) -> list[str]:
     """The words that a well-known interpreter would run as code."""
     scripts = []
     for at, word in enumerate(words):
-        name, later = PurePosixPath(word).name, words[at + 1 :]
+        name = PurePosixPath(word).name
+        later = words[at + 1 :]
         scripts += later if name == "ssh" and at == 0 else []
         for program, option in _INTERPRETERS.items():
             if re.fullmatch(program, name):

@@ -24,7 +24,9 @@ class Output:
     """The start and the end of a stream."""
 
     def __init__(self) -> None:
-        self.start, self._end, self._size = bytearray(), bytearray(), 0
+        self.start = bytearray()
+        self._end = bytearray()
+        self._size = 0
 
     def add(self, data: bytes) -> None:
         room = KEPT_BYTES - len(self.start)
@@ -36,11 +38,13 @@ class Output:
     def drop_through(self, marker: bytes) -> bool:
         before, found, after = self.start.partition(marker)
         if found:
-            self.start, self._size = after, self._size - len(before + found)
+            self.start = after
+            self._size = self._size - len(before + found)
         return bool(found)
 
     def text(self, encoding: str) -> str:
-        start, end = bytes(self.start), bytes(self._end)
+        start = bytes(self.start)
+        end = bytes(self._end)
         if self._size > len(start) + len(end):
             # Words go whole, since half a credential would escape scrubbing.
             start = _PART_OF_A_WORD.sub(b"", start[::-1], count=1)[::-1]
@@ -51,8 +55,11 @@ class Output:
 
 class Process(asyncio.SubprocessProtocol):
     def __init__(self) -> None:
-        self.stdout, self.stderr = Output(), Output()
-        self.exited, self.pubsub, self._drained = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.stdout = Output()
+        self.stderr = Output()
+        self.exited = asyncio.Event()
+        self.pubsub = asyncio.Event()
+        self._drained = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)

@@ -135,7 +135,8 @@ class SqlConnector(Connector):
         """The column names, then the rows. Once started, it frees the connection however it ends."""
         with _advising(self._reader, sql), self._reader.select(sql, context.stopped) as (names, rows):
             yield (columns := Table.distinct(names))
-            characters, max_rows = 0, self.max_rows
+            characters = 0
+            max_rows = self.max_rows
             for count, row in enumerate(rows, 1):
                 characters += sum(map(length_hint, row))
                 if count > max_rows or characters > MAX_RESULT_CHARACTERS:

@@ -47,7 +47,8 @@ def parse_address(url: Any, info: ValidationInfo) -> Address:
         return Address("sqlite", str(TypeAdapter(ConfigPath).validate_python(path, context=info.context)))
     try:
         parts = urlsplit(text)
-        engine, port = _ENGINES[parts.scheme.partition("+")[0]], parts.port
+        engine = _ENGINES[parts.scheme.partition("+")[0]]
+        port = parts.port
     except (KeyError, ValueError):
         raise ValueError(_SHAPE) from None  # the parser's own message may quote the password
     if "@" in parts.path + parts.query + parts.fragment or not parts.path[1:]:

@@ -31,7 +31,8 @@ _PLAIN = (
 
 class Change:
     def __init__(self, database: SqlDatabase, sql: str, stopped: threading.Event) -> None:
-        self._database, self._stopped = database, stopped
+        self._database = database
+        self._stopped = stopped
         self._statement = _parse(sql, database.grammar)
         target = self._statement.this
         self._table: exp.Table = target.this if isinstance(target, exp.Schema) else target
@@ -90,7 +91,8 @@ class Change:
         return {"before": before, "after": after}
 
     def _inserted(self) -> list[dict[str, Any]]:
-        target, source = self._statement.this, self._statement.expression
+        target = self._statement.this
+        source = self._statement.expression
         listed = target.expressions if isinstance(target, exp.Schema) else []
         columns: list[exp.Expr] = [exp.column(name.copy()) for name in listed] or [exp.Star()]
         names, _ = self._first(exp.select(*columns).from_(self._table.copy()).limit(0))

@@ -53,7 +53,9 @@ _DESCRIBING = re.compile(r"\s*(SHOW\s.*|DESC(RIBE)?\s+[\w.`]+\s*)", re.IGNORECAS
 _LAST_SEMICOLON = re.compile(r""";\s*+(--[^\n'"`;]*+\s*+)?\Z""")
 _WRITING_GRANT = re.compile(r"GRANT (?!((USAGE|SELECT( \(.*?\))?|SHOW VIEW|SHOW DATABASES),? )+ON )")
 
-_NO_SUCH_TABLE, _READ_ONLY, _NOT_ROLLED_BACK = 1146, 1792, 1196
+_NO_SUCH_TABLE = 1146
+_READ_ONLY = 1792
+_NOT_ROLLED_BACK = 1196
 _FORBIDDEN = {1044, 1045, 1142, 1143, 1227, 1370}
 _STOPPED = {1317, 1969, 3024}
 _TRANSIENT = {0, 1040, 1053, 1205, 1213, 1927, *range(2000, 2100)}
@@ -234,7 +236,8 @@ def _moment(kind: Any, text: str) -> Any:
 @cache
 def _unverified() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     return context
 
 
@@ -267,7 +270,8 @@ def _roll_back(cursor: SSCursor) -> None:
 
 
 def _explain(error: pymysql.Error) -> Exception:
-    code, message = error.args[0], str(error.args[-1])
+    code = error.args[0]
+    message = str(error.args[-1])
     if code == _READ_ONLY:
         return only_reads()
     if code in _FORBIDDEN:

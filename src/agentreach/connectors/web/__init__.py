@@ -75,7 +75,8 @@ def _page(reply: HttpReply, url: str, encoding: str | None) -> dict[str, Any]:
         raise ToolError(f"That is a file ({kind[:100]}), not a page.", code="not_text")
     _, text = html_to_unicode(f"text/html; charset={encoding}" if encoding else kind, reply.content, url=url)
     # A stray byte is common. In the wrong encoding, most of what is not ASCII is lost.
-    lost, not_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", errors="ignore"))
+    lost = text.count("\ufffd")
+    not_ascii = len(text) - len(text.encode("ascii", errors="ignore"))
     if lost > max(2, not_ascii // 10):
         message = "The page's encoding is not the one it declares. Set `encoding`: gb18030 for Chinese."
         raise ToolError(message, code="not_text")

@@ -34,7 +34,8 @@ class _Entry(Struct):
 
 class Cache:
     def __init__(self, store: Store, app: str) -> None:
-        self._store, self._app = store, app
+        self._store = store
+        self._app = app
         self._flights: dict[str, asyncio.Event] = {}
 
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:

@@ -11,7 +11,8 @@ class CredentialStage:
         self._refused: set[tuple[str, str]] = set()  # tools and identities whose last call was refused
 
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:
-        tool, principal = invocation.tool, invocation.state.started.principal
+        tool = invocation.tool
+        principal = invocation.state.started.principal
         invocation.services.vault.learn_rotated()
         await invocation.authenticate()
         credential = invocation.credential

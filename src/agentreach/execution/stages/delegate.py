@@ -25,12 +25,14 @@ MAX_DEPTH = 4
 
 
 async def delegate(invocation: Invocation, proceed: Proceed) -> StageResult:
-    agent, store = invocation.tool, invocation.services.store
+    agent = invocation.tool
+    store = invocation.services.store
     if not isinstance(agent, AgentTool):
         return await proceed(invocation)
     if invocation.state.started.depth >= MAX_DEPTH:
         raise ToolError(phrase("agent.too_deep", limit=MAX_DEPTH), code="too_deep")
-    shown, child_id = invocation.arguments.shown, secrets.token_hex(8)
+    shown = invocation.arguments.shown
+    child_id = secrets.token_hex(8)
     request = (
         shown["task"] if shown.keys() == {"task"} and isinstance(shown["task"], str) else codec.to_text(shown)
     )
@@ -92,7 +94,8 @@ def _child_of(parent: TaskState, request: str, wait_id: str, now: float) -> Task
 
 def _share_of_budget(parent: TaskState) -> Limits:
     """Children that run side by side split what is left. The parent is charged what they use."""
-    limits, unfinished = parent.started.limits, parent.unfinished()
+    limits = parent.started.limits
+    unfinished = parent.unfinished()
     sharers = 1 + sum(call.call.joins for call in unfinished)
     unstarted = sum(call.intent is None for call in unfinished[:sharers])
     calls = (limits.max_calls - parent.spent.calls - unstarted) // sharers

@@ -40,13 +40,12 @@ class Breakers:
     """
 
     def __init__(self, store: Store, app: str) -> None:
-        self._store, self._documents, self._topic = (
-            store,
-            Documents(app, Kind.BREAKER, _Failures),
-            f"breakers {app}",
-        )
+        self._store = store
+        self._documents = Documents(app, Kind.BREAKER, _Failures)
+        self._topic = f"breakers {app}"
         self._known: dict[str, _Failures] = {}
-        self._stale_at, self._refreshing = 0.0, asyncio.Lock()
+        self._stale_at = 0.0
+        self._refreshing = asyncio.Lock()
         store.pubsub.listen(self._topic, self._on_news)
 
     async def closed_for(self, tool: Tool) -> float:
@@ -62,7 +61,8 @@ class Breakers:
     def note(self, tool: Tool, failed: bool) -> None:
         if not (tool.breaker_failures and (failed or (self._known and _key(tool) in self._known))):
             return
-        key, reopens_at = _key(tool), self._store.clock() + tool.breaker_seconds
+        key = _key(tool)
+        reopens_at = self._store.clock() + tool.breaker_seconds
 
         def after(before: _Failures | None) -> _Failures:
             return (
@@ -84,7 +84,8 @@ class Breakers:
 
     def _probe(self, tx: Transaction, tool: Tool) -> float:
         """0 for the one call that may try."""
-        stored, now = self._documents.get(tx, _key(tool)), self._store.clock()
+        stored = self._documents.get(tx, _key(tool))
+        now = self._store.clock()
         if stored is None or stored.in_a_row < tool.breaker_failures:
             return 0
         if not (seconds := seconds_left(stored.reopens_at, now, tool.breaker_seconds)):
@@ -113,7 +114,9 @@ def _key(tool: Tool) -> str:
 
 class Limiter:
     def __init__(self, store: Store, app: str) -> None:
-        self._store, self._app, self._breakers = store, app, Breakers(store, app)
+        self._store = store
+        self._app = app
+        self._breakers = Breakers(store, app)
 
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         tool = invocation.tool
@@ -128,7 +131,8 @@ class Limiter:
         return step
 
     async def _in_slot(self, invocation: Invocation, proceed: Proceed) -> StageResult:
-        tool, holds = invocation.tool, self._store.holds
+        tool = invocation.tool
+        holds = self._store.holds
         assert tool.concurrency is not None
         # A stalled worker's read is made again elsewhere, and must not wait for itself.
         slot = Slot(
@@ -145,7 +149,8 @@ class Limiter:
 
     async def _in_turn(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         """A turn is free again one period after its handler really started, so no window holds too many."""
-        tool, holds = invocation.tool, self._store.holds
+        tool = invocation.tool
+        holds = self._store.holds
         assert tool.calls_per_period is not None
         calls, period = tool.calls_per_period
         turn = Slot(self._name("turn", tool), calls, period + _MAX_START_SECONDS)

@@ -74,7 +74,7 @@ async def _sources(invocation: Invocation, written: str) -> list[CallState]:
 
 
 async def _follows_scrubbing(invocation: Invocation) -> bool:
-    store, state = invocation.services.store, invocation.state
+    state = invocation.state
     if _task_was_scrubbed(state):
         return True
     if (session := state.session_key) is None:
@@ -84,7 +84,7 @@ async def _follows_scrubbing(invocation: Invocation) -> bool:
         earlier = {state.root, *sessions.ended_tasks(tx, session, _MAX_EARLIER_TASKS)}
         return any(_task_was_scrubbed(journal.load(tx, task_id)) for task_id in earlier - {state.id})
 
-    return await store.db.scan(look_back)
+    return await invocation.services.store.db.scan(look_back)
 
 
 def _task_was_scrubbed(state: TaskState) -> bool:

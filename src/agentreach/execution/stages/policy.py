@@ -72,7 +72,9 @@ async def judge(invocation: Invocation) -> Verdict:
 
 
 def _proposal(invocation: Invocation) -> ProposedCall:
-    tool, started, arguments = invocation.tool, invocation.state.started, invocation.arguments
+    tool = invocation.tool
+    started = invocation.state.started
+    arguments = invocation.arguments
     proposal = ProposedCall(
         tool=tool,
         arguments=tool.defaults | arguments.checked,
@@ -134,9 +136,11 @@ async def _own_rules(invocation: Invocation) -> Verdict | None:
 
 
 async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
-    services, proposal = invocation.services, invocation.proposal
+    services = invocation.services
+    proposal = invocation.proposal
     undoes = invocation.call.call.undoes
-    preview, now = await _preview(invocation), services.store.clock()
+    preview = await _preview(invocation)
+    now = services.store.clock()
     return open_wait(
         invocation.state.id,
         kind="approval",
@@ -189,7 +193,8 @@ def _denied(verdict: Verdict) -> AttemptResult:
 
 async def _with_message_checked(invocation: Invocation, verdict: Verdict) -> Verdict:
     """Stricter if the model's text states what has no source: back to the model once, then to a person."""
-    call, tool = invocation.call, invocation.tool
+    call = invocation.call
+    tool = invocation.tool
     was_allowed = call.attempts or call.approval or (call.part_of and call.part_of.approval)
     if invocation.check_message is None or not tool.writes or was_allowed or isinstance(tool, TaskTool):
         return verdict

@@ -41,12 +41,13 @@ class Resolved(NamedTuple):
 
 
 async def resolve(invocation: Invocation, proceed: Proceed) -> StageResult:
-    services, state, call = invocation.services, invocation.state, invocation.call
+    state = invocation.state
+    call = invocation.call
     if undoes := call.call.undoes:  # an undo gets the arguments of the call it undoes
-        state = await services.store.load(undoes[0])
+        state = await invocation.services.store.load(undoes[0])
         call = state.calls[undoes[1]]
     try:
-        invocation.arguments = await Resolver(services, state, call).arguments(invocation.tool)
+        invocation.arguments = await Resolver(invocation.services, state, call).arguments(invocation.tool)
     except ToolError:
         await refuse_if_early(invocation)  # then that is why the result is missing
         raise
@@ -69,11 +70,14 @@ class Resolver:
     """Only what the caller wrote is expanded. What a reference brings in is data, and stays as it is."""
 
     def __init__(self, services: Services, state: TaskState, call: CallState) -> None:
-        self._services, self._state, self._call = services, state, call
+        self._services = services
+        self._state = state
+        self._call = call
         self._has_referred = False
 
     async def arguments(self, tool: Tool) -> Arguments:
-        arguments, given = Arguments(), _unwrapped(tool, parse_arguments(self._call.arguments))
+        arguments = Arguments()
+        given = _unwrapped(tool, parse_arguments(self._call.arguments))
         reply = self._call.turn.reply
         if reply and reply.stop == "length" and self._call.raw is reply.calls[-1]:
             # Some providers close the JSON for the model, so what is missing would take its default.
@@ -154,14 +158,17 @@ class Resolver:
         if not isinstance(written, str):
             return _plain(written)  # for the schema to refuse
         if (result := await self._whole(references.parse(written), "file")) is not None:
-            file, where, size = result.file(), {"handle": result.handle}, result.stored.size_bytes
+            file = result.file()
+            where = {"handle": result.handle}
+            size = result.stored.size_bytes
         else:
             path = (await self._data(written)).value
             if not isinstance(path, str):
                 raise _bad(phrase("arguments.not_a_file", written=written))
             located = self._services.folders.of(self._state).locate(path)
             file = File(located, sha256=await asyncio.to_thread(_hash_of, located))
-            where, size = {"path": str(located)}, located.stat().st_size
+            where = {"path": str(located)}
+            size = located.stat().st_size
         content = {"file": file.name, "sha256": file.sha256}
         return Resolved(next(iter(where.values())), file, where | content | {"bytes": size}, content)
 
@@ -191,7 +198,8 @@ class Resolver:
 def _unwrapped(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
     """Small models copy the schema's or the call's own frame: {"properties": {"id": 7}}."""
     if len(given) == 1 and (frame := next(iter(given))) in _FRAMES:
-        known, inner = tool.parameters.get("properties"), given[frame]
+        known = tool.parameters.get("properties")
+        inner = given[frame]
         if (
             known is not None
             and frame not in known

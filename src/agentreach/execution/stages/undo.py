@@ -16,7 +16,9 @@ def undoing(tool: Tool) -> Tool:
 
 
 async def swap_in_undo(invocation: Invocation, proceed: Proceed) -> StageResult:
-    undoes, hook, services = invocation.call.call.undoes, invocation.tool.undo, invocation.services
+    undoes = invocation.call.call.undoes
+    hook = invocation.tool.undo
+    services = invocation.services
     if undoes and hook:
         task_id, call_id = undoes
         original = (await services.store.load(task_id)).calls[call_id]

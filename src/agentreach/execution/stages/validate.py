@@ -14,7 +14,8 @@ from agentreach.toolkit.tools import Tool
 
 
 async def validate(invocation: Invocation, proceed: Proceed) -> StageResult:
-    tool, arguments = invocation.tool, invocation.arguments
+    tool = invocation.tool
+    arguments = invocation.arguments
     _refuse(tool.arguments_schema.problems(arguments.checked) or _unexpected(tool, arguments.checked))
     if tool.arguments_model:
         arguments.values = _converted(tool, arguments.values)
@@ -37,7 +38,8 @@ async def refuse_if_early(invocation: Invocation) -> None:
 
 async def _succeeded_in_session(invocation: Invocation, tool: str) -> bool:
     """A direct call is a task of its own, so what came before it is in its session."""
-    session, db = invocation.state.session_key, invocation.services.store.db
+    session = invocation.state.session_key
+    db = invocation.services.store.db
     if session is None or invocation.state.started.plan is None:
         return False
     return await db.read(lambda tx: sessions.has_succeeded(tx, session, tool))

@@ -71,12 +71,11 @@ class PostgresDatabase(Database):
 
     def __init__(self, server: Server, channel: str, nodes: ClusterNodes, identity: str) -> None:
         super().__init__()
-        self._nodes, self._identity = nodes, identity
-        self.server, self.place, self.pubsub = (
-            server,
-            server.place,
-            PostgresPubSub(server, channel, self.read),
-        )
+        self._nodes = nodes
+        self._identity = identity
+        self.server = server
+        self.place = server.place
+        self.pubsub = PostgresPubSub(server, channel, self.read)
         self.password = server.password
         server.pool.open()
         self._reads = CommitBatcher(self.pubsub, self._read_together)
@@ -143,7 +142,8 @@ class PostgresDatabase(Database):
         )
 
     def _commit(self, writer: str, batch: list[DatabaseJob]) -> None:
-        mark, is_in_doubt = secrets.token_hex(8), False
+        mark = secrets.token_hex(8)
+        is_in_doubt = False
 
         def commit(connection: Connection) -> None:
             nonlocal is_in_doubt

@@ -28,7 +28,8 @@ _MAX_TRANSFERS = 2  # the other connections are for the journal
 class SharedFiles(Files):
     def __init__(self, root: Path, server: Server) -> None:
         super().__init__(root)
-        self._server, self._swept_at = server, 0.0
+        self._server = server
+        self._swept_at = 0.0
         self._transfers = threading.Semaphore(_MAX_TRANSFERS)
 
     def share(self, path: Path) -> None:
@@ -77,7 +78,8 @@ def _upload(connection: Connection, path: Path) -> None:
 
 def _download_to(connection: Connection, path: Path) -> bool:
     query = "SELECT body FROM chunks WHERE task_id = %s AND name = %s ORDER BY position"
-    draft, is_there = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial"), False
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    is_there = False
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("wb") as file:

@@ -55,7 +55,8 @@ class ClusterNodes(Nodes):
 
     def __init__(self, server: Server) -> None:
         super().__init__()
-        self._server, self._has_left = server, threading.Event()
+        self._server = server
+        self._has_left = threading.Event()
         self._beaten_at = time.monotonic()
         self._thread = threading.Thread(
             target=self._beat, args=[self._appear()], name="reach-node", daemon=True

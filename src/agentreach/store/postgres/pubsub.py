@@ -31,7 +31,10 @@ class PostgresPubSub(PubSub):
         self, server: Server, channel: str, read: Callable[[Callable[[Transaction], None]], Awaitable[None]]
     ) -> None:
         super().__init__()
-        self._server, self._channel, self._read, self._sender = server, channel, read, secrets.token_hex(4)
+        self._server = server
+        self._channel = channel
+        self._read = read
+        self._sender = secrets.token_hex(4)
         self._unsent: list[bytes] = []
         self._sending: asyncio.Task[None] | None = None
         self._listening = asyncio.create_task(self._listen())
@@ -48,7 +51,8 @@ class PostgresPubSub(PubSub):
 
     async def _send(self) -> None:
         while self._unsent:
-            payloads, self._unsent = list(_payloads(self._unsent)), []
+            payloads = list(_payloads(self._unsent))
+            self._unsent = []
 
             def notify(tx: Transaction, payloads: list[str] = payloads) -> None:
                 for payload in payloads:
@@ -78,7 +82,8 @@ def _payloads(items: list[bytes]) -> Iterator[str]:
     for item in (item for item in items if len(item) < _MAX_BYTES):
         if size + len(item) > _MAX_BYTES:
             yield f"[{b','.join(gathered).decode()}]"
-            gathered, size = [], 0
+            gathered = []
+            size = 0
         gathered.append(item)
         size += len(item) + 1
     yield f"[{b','.join(gathered).decode()}]"

@@ -33,7 +33,8 @@ class _Manager(JobManager):
 
     def __init__(self, app: App, concurrency: int) -> None:
         super().__init__(app.connector)
-        self._concurrency, self._was_notified = concurrency, False
+        self._concurrency = concurrency
+        self._was_notified = False
         self._taken: set[int | None] = set()
         self._unstarted: deque[Job] = deque()
         self._finished: list[int | None] = []
@@ -50,7 +51,8 @@ class _Manager(JobManager):
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         while not self._unstarted:
-            self._was_notified, most = False, min(self._concurrency - len(self._taken), _MAX_AT_A_TIME)
+            self._was_notified = False
+            most = min(self._concurrency - len(self._taken), _MAX_AT_A_TIME)
             rows = await self.connector.execute_query_all_async(
                 _FETCH, queues=queues, worker=worker_id, most=most
             )
@@ -76,7 +78,8 @@ class _Manager(JobManager):
     async def _delete_finished(self) -> None:
         while self._finished:
             await asyncio.sleep(_GATHERING_SECONDS)
-            ids, self._finished = self._finished, []
+            ids = self._finished
+            self._finished = []
             with suppress(ConnectorException):
                 await self.connector.execute_query_async(_DELETE, ids=ids)
         self._deleting = None

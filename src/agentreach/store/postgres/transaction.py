@@ -44,11 +44,10 @@ _HEADS = Query(journal.HEADS.where(_of_ids))
 class PostgresTransaction(Transaction):
     def __init__(self, connection: Connection, begin: bytes = b"", may_write: bool = False) -> None:
         super().__init__()
-        self._connection, self._may_write = connection, may_write
-        self._cursor, self._literal = (
-            connection.cursor(row_factory=_row_type),
-            Transformer(connection).as_literal,
-        )
+        self._connection = connection
+        self._may_write = may_write
+        self._cursor = connection.cursor(row_factory=_row_type)
+        self._literal = Transformer(connection).as_literal
         self._first = [begin] if begin else []  # goes before whatever is sent next
         self._writes: list[bytearray] = []
         self._last_writes: dict[str, tuple[Query, bytearray]] = {}  # among those, by table
@@ -81,9 +80,11 @@ class PostgresTransaction(Transaction):
         self.run_many(query, [values])
 
     def run_many(self, query: Query, rows: Iterable[Mapping[str, Any]]) -> None:
-        self.has_written, tables = True, _tables(query)
+        self.has_written = True
+        tables = _tables(query)
         for row in rows:
-            sql, (last_query, last) = self._sql(query, row), self._last_writes.get(tables[0], (None, None))
+            sql = self._sql(query, row)
+            (last_query, last) = self._last_writes.get(tables[0], (None, None))
             if last and last_query is query and len(tables) == 1 and sql.startswith(b"INSERT"):
                 last += b"," + sql.partition(b" VALUES ")[2]  # one statement is planned only once
             else:
@@ -94,7 +95,8 @@ class PostgresTransaction(Transaction):
                 self._send(b"SELECT", with_writes=True)
 
     def all(self, query: Query, **values: Any) -> list[Row]:
-        sql, is_affected = self._sql(query, values), not self._last_writes.keys().isdisjoint(_tables(query))
+        sql = self._sql(query, values)
+        is_affected = not self._last_writes.keys().isdisjoint(_tables(query))
         if is_affected or sql not in self._answers:
             rows = self._send(sql, with_writes=is_affected)
             if len(rows) > 1 or len(self._answers) > _MAX_ANSWERS or not _tables(query):
@@ -116,9 +118,13 @@ class PostgresTransaction(Transaction):
         self._send(b"COMMIT", with_writes=True)
 
     def _send(self, sql: bytes, with_writes: bool) -> list[Row]:
-        message, self._first = b";".join([*self._first, *(self._writes if with_writes else ()), sql]), []
+        message = b";".join([*self._first, *(self._writes if with_writes else ()), sql])
+        self._first = []
         if with_writes:
-            self._writes, self._last_writes, self._answers, self._unsent_bytes = [], {}, {}, 0
+            self._writes = []
+            self._last_writes = {}
+            self._answers = {}
+            self._unsent_bytes = 0
         cursor = self._cursor.execute(message, prepare=False).set_result(-1)
         return [] if cursor.rownumber is None else cursor.fetchall()
 

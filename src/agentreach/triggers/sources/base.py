@@ -29,8 +29,12 @@ class Inlet:
         plain: Callable[[Any], Any],
         connectors: Mapping[str, Connector],
     ) -> None:
-        self.name, self.app, self.event_triggers, self.connectors = name, app, event_triggers, connectors
-        self._db, self._plain = store.db, plain
+        self.name = name
+        self.app = app
+        self.event_triggers = event_triggers
+        self.connectors = connectors
+        self._db = store.db
+        self._plain = plain
         self._marks = Documents(app, Kind.SOURCE_MARK, str)
 
     def event(self, attributes: Mapping[str, Any]) -> CloudEvent:

@@ -55,7 +55,8 @@ class MailSource(EventSource):
         from agentreach.connectors.email import Mark
 
         mailbox = self._mailbox(inlet)
-        where, began_at = f"{mailbox.username} {mailbox.imap_host} {self.folder}", int(time.time())
+        where = f"{mailbox.username} {mailbox.imap_host} {self.folder}"
+        began_at = int(time.time())
         kept = await inlet.mark(where)
         before = msgspec.json.decode(kept, type=_Place) if kept else None
         after = Mark(before.uid_validity, before.uid) if before else None
@@ -87,7 +88,8 @@ class MailSource(EventSource):
 
 def _is_from_a_person(mail: "NewMail", mailbox: "EmailConnector") -> bool:
     """An answer to our own mail, to an out-of-office reply or to a bounce could be answered for ever."""
-    sender, own = _address(mail["sender"]), {_address(it) for it in (mailbox.sender, mailbox.username) if it}
+    sender = _address(mail["sender"])
+    own = {_address(it) for it in (mailbox.sender, mailbox.username) if it}
     is_bounce = sender.partition("@")[0] in ("", "mailer-daemon", "postmaster")
     return mail["auto_submitted"] == "no" and sender not in own and not is_bounce
 

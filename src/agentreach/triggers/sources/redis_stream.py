@@ -55,7 +55,8 @@ class RedisSource(EventSource):
 
     async def listen(self, inlet: Inlet) -> None:
         # By host, so that a restart finds its own entries. If two workers get one, it still counts once.
-        group, consumer = self.group or f"agent-reach:{inlet.app}:{inlet.name}", socket.gethostname()
+        group = self.group or f"agent-reach:{inlet.app}:{inlet.name}"
+        consumer = socket.gethostname()
         async with self._client() as redis:
 
             async def read(after: str, block: int | None = None) -> list[StreamEntry]:
@@ -70,7 +71,9 @@ class RedisSource(EventSource):
             await self._join(redis, group, inlet)
             while unfinished := await read("0"):
                 await take(unfinished)
-            cursor, reclaim_at, idle = b"0-0", 0.0, int(self.reclaim_seconds * 1000)
+            cursor = b"0-0"
+            reclaim_at = 0.0
+            idle = int(self.reclaim_seconds * 1000)
             while True:
                 if time.monotonic() >= reclaim_at:
                     found = await redis.xautoclaim(self.stream, group, consumer, idle, cursor, _AT_A_TIME)
@@ -107,7 +110,8 @@ class RedisSource(EventSource):
             if fields.keys() >= {"type", "source", "id"}:
                 return inlet.event(fields | {"data": data})
             about = {name: fields.get(name) for name in ("subject", "reachtask")}
-            kind, event_id = fields.get("type", self.stream), f"{self.stream}/{entry_id.decode()}"
+            kind = fields.get("type", self.stream)
+            event_id = f"{self.stream}/{entry_id.decode()}"
             return inlet.event(about | {"type": kind, "id": event_id, "data": data})
         except (ReachError, UnicodeDecodeError) as error:
             problem = error if isinstance(error, ReachError) else "It is not UTF-8."

@@ -12,7 +12,7 @@ from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.registry import stats
 from agentreach.registry.links import Link, links_of
-from agentreach.registry.lint import Finding
+from agentreach.registry.lint import LintFinding
 from agentreach.registry.registry import Registry
 from agentreach.server.auth import require_scope
 from agentreach.server.console import charts
@@ -25,7 +25,7 @@ _GROUPS_ON_A_PAGE = 10
 _LINT_PATIENCE_SECONDS = 0.1
 
 # Comparing every tool with every other takes seconds in a large catalogue, so pages share one run.
-_lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[Finding]]]] = WeakKeyDictionary()
+_lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[LintFinding]]]] = WeakKeyDictionary()
 
 
 @pages.get("/tools/-/routing")

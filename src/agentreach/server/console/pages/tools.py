@@ -12,7 +12,7 @@ from agentreach.core.principal import AUDITOR
 from agentreach.dispatch.intake import TaskOptions
 from agentreach.i18n import phrase
 from agentreach.registry import stats
-from agentreach.registry.lint import Finding, lint
+from agentreach.registry.lint import LintFinding, lint
 from agentreach.server.console.fields import Field, arguments_from, fields_of, read_number, read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.toolkit.tools import Tool
@@ -29,7 +29,7 @@ class Health:
     """Of a tool's latest calls. It takes the auditor's role, as the registry's reports do."""
 
     usage: list[stats.ToolUsage] = field(default_factory=list)  # of each version
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[LintFinding] = field(default_factory=list)
 
 
 async def visible_tools(visit: PageRequest) -> Sequence[Tool]:
