@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.schemas import field_path
 from agentreach.core.zones import checked_zone
+from agentreach.i18n import phrase
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
@@ -156,7 +157,7 @@ def read_toml(file: Path) -> dict[str, Any]:
     # Here, since `Reach` would take a key such as `folder` or `clock` for an argument of its own.
     keys = [key for key in Settings.model_fields if key != "folder"]
     if wrong := min(given.keys() & {"folder", "clock", "overrides", "self"}, default=None):
-        raise ConfigError(f"{wrong}: there is no such key. {did_you_mean(wrong, keys, len(keys))}")
+        raise ConfigError(phrase("setting.unknown", key=wrong, hint=did_you_mean(wrong, keys, len(keys))))
     return given
 
 

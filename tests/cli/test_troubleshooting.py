@@ -1,12 +1,15 @@
 import re
 from pathlib import Path
 
+from agentreach.i18n import catalogue
+
 ROOT = Path(__file__).parents[2]
 
 
 def test_each_message_and_code_that_troubleshooting_quotes_is_in_the_source():
     source = "".join(file.read_text("utf-8") for file in ROOT.glob("src/**/*.py"))
     source = re.sub(r"""["']\n\s*f?["']""", "", source)  # a message may go over several lines
+    source += "\n".join(catalogue.templates("en").values())
     symptoms = " ".join(
         re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/reference/troubleshooting.md").read_text("utf-8"))
     )

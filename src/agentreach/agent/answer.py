@@ -62,9 +62,8 @@ class AnswerJudge:
             sources=tuple(msgspec.to_builtins(verdict.sources[:200])),
         )
         if verdict.claims_unmade_change:
-            ended.status = "failed"
-            ended.code = "ungrounded"
-            ended.message = phrase("answer.claims_a_write")
+            message = phrase("answer.claims_a_write")
+            return msgspec.structs.replace(ended, status="failed", code="ungrounded", message=message)
         return ended
 
     def _return_once(self, code: str, feedback: str) -> AnswerReturned | None:

@@ -13,6 +13,7 @@ from agentreach.core.errors import NotFound, ReachError, did_you_mean
 from agentreach.core.keys import ApiKey, Scope
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.views import timestamp
+from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
 from agentreach.policy.rights import keys_of
 from agentreach.store.database import Transaction
@@ -50,7 +51,7 @@ class Keys:
         by: Who = OPERATOR,
     ) -> tuple[ApiKey, str]:
         """The key and its token, which cannot be had again."""
-        require_role(self._app.principal(by), ADMIN, "create a key")
+        require_role(self._app.principal(by), ADMIN, phrase("purpose.create_key"))
         if not 0 < len(principal := principal.strip()) <= 128 or principal.startswith(OIDC_PREFIX):
             raise ReachError(
                 f'A key\'s principal has 1 to 128 characters and does not start with "{OIDC_PREFIX}".'
@@ -82,11 +83,11 @@ class Keys:
         return key if key and hmac.compare_digest(key.hash, _hash(token)) else None
 
     async def all(self, *, principal: Who = OPERATOR) -> list[ApiKey]:
-        require_role(self._app.principal(principal), ADMIN, "list the keys")
+        require_role(self._app.principal(principal), ADMIN, phrase("purpose.list_keys"))
         return sorted(await self._store.db.scan(self._documents.all), key=lambda key: key.created_at)
 
     async def revoke(self, id_or_token: str, *, by: Who = OPERATOR) -> ApiKey:
-        require_role(self._app.principal(by), ADMIN, "revoke a key")
+        require_role(self._app.principal(by), ADMIN, phrase("purpose.revoke_key"))
         key_id = id_or_token.strip().removeprefix(KEY_PREFIX).partition("_")[0]
 
         def revoke(tx: Transaction) -> ApiKey:

@@ -8,6 +8,7 @@ from pathlib import Path
 from agentreach.config import Settings
 from agentreach.core.errors import ReachError
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.store import backup, copying, retention
 from agentreach.store.store import Store, file_of
@@ -52,7 +53,7 @@ async def move_to_postgresql(
 def _check(settings: Settings, principal: Principal, purpose: str) -> None:
     access.require_role(principal, ADMIN, f"{purpose} the store")
     if path := missing_store(settings):  # or we would make an empty one
-        raise ReachError(f"There is no store at {path}. Run this beside reach.toml, or give --config.")
+        raise ReachError(phrase("store.missing", path=path))
 
 
 @asynccontextmanager

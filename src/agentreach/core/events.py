@@ -212,6 +212,9 @@ class CallProgressed(Entry):
     message: str
     queue: str | None = None  # if the call has begun to wait for a worker of this queue
 
+    def __post_init__(self) -> None:
+        self.message = self._worded(self.message)
+
 
 class NoteKept(Entry):
     """By a handler, for itself."""

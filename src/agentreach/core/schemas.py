@@ -10,6 +10,7 @@ import jsonschema_rs
 from agentreach.core.codec import clip, to_text
 from agentreach.core.conversion import convert
 from agentreach.core.errors import ConfigError
+from agentreach.i18n import phrase
 
 _TIME = re.compile(r"(?:(.{10})[Tt ])?(\d\d:\d\d)(:[\d.]+)?([Zz+-].*)?")
 
@@ -58,14 +59,16 @@ class Schema:
             branches = [branch[0] for branch in details["context"] if branch]
             return self._describe(max(branches, key=lambda e: (len(e.instance_path), e.kind.name != "type")))
         if error.kind.name == "required":
-            return f"{field_path([*path, details['property']])}: is required"
+            return phrase("field.required", field=field_path([*path, details["property"]]))
         if error.kind.name == "additionalProperties":
             known = (
                 "" if path else f"; the fields are {', '.join(self._schema.get('properties', {})) or 'none'}"
             )
             return f"{clip(field_path([*path, details['unexpected'][0]]), 100)}: is not a known field{known}"
         if error.kind.name == "enum":
-            return f"{field_path(path)}: must be one of {clip(to_text(details['options']), 400)}"
+            return phrase(
+                "field.not_an_option", field=field_path(path), options=clip(to_text(details["options"]), 400)
+            )
         reason = error.message
         return f"{field_path(path)}: {reason if len(reason) < 240 else f'{reason[:100]}…{reason[-120:]}'}"
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.schemas import field_path
+from agentreach.i18n import joined, phrase
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -18,7 +19,7 @@ def validated(model: type[M], given: Any, *where: str, folder: Path | None = Non
         return model.model_validate(given, context={"folder": folder or Path.cwd()})
     except ValidationError as error:
         raise ConfigError(
-            "\n".join(_explained(model, where, problem) for problem in error.errors()[:10])
+            joined([_explained(model, where, problem) for problem in error.errors()[:10]], "\n")
         ) from None
 
 
@@ -26,10 +27,14 @@ def _explained(model: type[BaseModel], where: tuple[str, ...], problem: Mapping[
     place = problem["loc"]
     key = field_path([*where, *place])
     if problem["type"] == "extra_forbidden":
-        return f"{key}: there is no such key. {did_you_mean(str(place[-1]), _keys_at(model, place[:-1]), 20)}"
+        return phrase(
+            "setting.unknown", key=key, hint=did_you_mean(str(place[-1]), _keys_at(model, place[:-1]), 20)
+        )
     if problem["type"] == "missing":
-        return f"{key}: this key is required. Add it."
-    return f"{key}: {problem['msg'].removeprefix('Value error, ').replace('Input should', 'it should')}"
+        return phrase("setting.required", key=key)
+    if problem["type"] == "value_error" and "error" in problem.get("ctx", {}):  # a validator's own words
+        return f"{key}: " + str(problem["ctx"]["error"])
+    return f"{key}: {problem['msg'].replace('Input should', 'it should')}"
 
 
 def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:

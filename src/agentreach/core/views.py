@@ -239,6 +239,7 @@ def wait_json(wait: Wait) -> dict[str, Any]:
     fields = msgspec.structs.asdict(wait)
     del fields["binding"]
     return fields | {
+        "reason": codec.to_builtins(wait.reason),
         "task_id": wait.task_id,
         "decisions": list(DECISIONS[wait.kind]),
         "done": list(wait.done),
@@ -248,7 +249,7 @@ def wait_json(wait: Wait) -> dict[str, Any]:
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
-    return msgspec.structs.asdict(outcome)
+    return msgspec.structs.asdict(outcome) | {"message": codec.to_builtins(outcome.message)}
 
 
 def moment(seconds: float) -> datetime:

@@ -99,7 +99,7 @@ class Intake:
         if name := options.get("agent"):
             agent = self.registry.get(self.tool_name(name, principal))
             if not isinstance(agent, AgentTool):
-                raise ReachError(f'"{name}" is a tool, not an agent. Call it instead.')
+                raise ReachError(phrase("request.not_an_agent", name=name))
             started = as_agent(started, agent, self.scrubber)
         self.check_model(started.agent)  # refuse now what could never start
         return await self.accept(started, options, queued=True)
@@ -117,7 +117,7 @@ class Intake:
         if name := min(options.keys() & {"data", "agent", "output", "tool_choice"}, default=None):
             raise ReachError(f"`{name}` is for a task with a model. A direct call has none, so leave it out.")
         if isinstance(arguments, str):
-            raise ReachError("The arguments are text. Give them as an object, with a key for each.")
+            raise ReachError(phrase("request.arguments_are_text"))
         found = self.registry.get(tool)
         if found is None:
             raise NotFound(self.registry.no_such_tool(tool, principal))
@@ -265,7 +265,7 @@ class Intake:
         }
         for name, value in given.items():
             if not ((type(value) is int and 0 < value < 2**53) or (name == "max_tokens" and value is None)):
-                raise ReachError(f"`{name}` must be a whole number above 0.")
+                raise ReachError(phrase("request.not_positive", name=name))
         if planned_calls:  # the caller wrote these, so the cap need only bound their retries
             given.setdefault("max_calls", max(self.limits.max_calls, planned_calls * (1 + DEFAULT_RETRIES)))
         return msgspec.structs.replace(self.limits, **given) if given else self.limits

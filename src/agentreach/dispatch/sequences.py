@@ -17,6 +17,7 @@ from agentreach.core.state import TaskState
 from agentreach.dispatch.intake import Accepted, Intake, TaskOptions
 from agentreach.execution.attempt import CALLBACK_TOOL
 from agentreach.execution.stages.resolve import parse_arguments
+from agentreach.i18n import phrase
 from agentreach.policy.copied import copied_figures
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
@@ -124,7 +125,7 @@ class Sequences:
         if saved := await self._store.db.read(lambda tx: self._documents.get(tx, name, principal.id)):
             return saved
         names = [saved.name for saved in await self.all(principal)]
-        raise NotFound(f'No sequence "{name[:128]}". {did_you_mean(name, names)}')
+        raise NotFound(phrase("sequence.not_found", name=name[:128], hint=did_you_mean(name, names)))
 
     async def all(self, principal: Principal) -> list[SavedSequence]:
         return await self._store.db.read(lambda tx: self._documents.of(tx, principal.id))

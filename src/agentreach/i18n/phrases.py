@@ -53,6 +53,7 @@ def fill(catalogue: Mapping[str, str], key: str, values: Mapping[str, Any]) -> s
 
 
 def _kept(value: Any) -> Any:
-    if isinstance(value, Phrase):
-        return value.wording
-    return value if type(value) in (int, float) else format(value)
+    if type(value) in (int, float):
+        return value
+    text = format(value)  # of an exception, its message
+    return text.wording if isinstance(text, Phrase) else text

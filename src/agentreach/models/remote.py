@@ -150,11 +150,9 @@ class RemoteModel(Dialect):
         # A header that is not UTF-8 reaches us with surrogates, which could not be stored.
         words = clip(" ".join(self._scrub(str(failure)).split()), 600)
         said = "".join(character if character.isprintable() else "?" for character in words)
-        facts = {"model": self.name, "address": self._address, "error": said.rstrip(".")}
-        message = (
-            phrase("model.failed_tries", tries=failures, **facts)
-            if failures > 1
-            else phrase("model.failed", **facts)
+        tries = phrase("model.tries", count=failures) if failures > 1 else ""
+        message = phrase(
+            "model.failed", model=self.name, address=self._address, tries=tries, error=said.rstrip(".")
         )
         if remedy := self._remedy(failure):
             return ModelError(joined([message, remedy]), "rejected", is_fixable=True)
@@ -183,11 +181,11 @@ class RemoteModel(Dialect):
         if failure.code != "rejected":
             return ""
         if failure.is_about_key:
-            return f"Check the key in {self.endpoint.key_source}."
+            return phrase("model.check_key", source=self.endpoint.key_source)
         if failure.status in (404, 405):
-            return "Check the model's name and the base URL, which often ends in /v1."
+            return phrase("model.check_name")
         if 300 <= failure.status < 400:
-            return "Redirects are not followed; if that address is right, make it the base URL."
+            return phrase("model.redirected")
         return ""
 
 

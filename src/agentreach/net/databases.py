@@ -6,18 +6,16 @@ import ssl
 from collections.abc import Mapping
 from typing import Any
 
+from agentreach.i18n import phrase
 from agentreach.net.addresses import is_loopback
 
 _ABOUT_TLS = re.compile(r"\bSSL\b|certificate")
-_ADVICE = (
-    "A server beyond loopback must offer TLS with a trusted certificate for its name. Add {authority}=FILE "
-    "to the URL for the authority that signed it. On a network that you trust, add {unverified} to encrypt "
-    "without verifying, or {plain} for no TLS."
+POSTGRES_ADVICE = phrase(
+    "database.tls", authority="sslrootcert", unverified="sslmode=require", plain="sslmode=disable"
 )
-POSTGRES_ADVICE = _ADVICE.format(
-    authority="sslrootcert", unverified="sslmode=require", plain="sslmode=disable"
+MYSQL_ADVICE = phrase(
+    "database.tls", authority="ssl_ca", unverified="ssl_mode=REQUIRED", plain="ssl_mode=DISABLED"
 )
-MYSQL_ADVICE = _ADVICE.format(authority="ssl_ca", unverified="ssl_mode=REQUIRED", plain="ssl_mode=DISABLED")
 
 
 def is_local(host: str) -> bool:

@@ -19,6 +19,7 @@ from agentreach.core.masking import HIDDEN, Scrubber
 from agentreach.core.outcome import Stored
 from agentreach.core.schemas import Schema
 from agentreach.credentials.files import FileScrubbing, Withheld
+from agentreach.i18n import phrase
 from agentreach.results import summaries
 from agentreach.results.spool import ROW_BYTES, ResultError, Spool
 from agentreach.results.statistics import Statistics
@@ -96,7 +97,7 @@ class Capture:
     def _batches(self, rows: Iterator[Any]) -> Iterator[list[Any]]:
         while batch := list(islice(rows, _BATCH_ROWS)):
             if self._stopped.is_set() and not self._tool.writes:  # a late write's result is still wanted
-                raise ResultError("the call was stopped.")
+                raise ResultError(phrase("result.stopped"))
             yield batch
 
     def _value(self, value: Any, encoded: bytes | None = None) -> Captured:
@@ -249,9 +250,9 @@ def _our_trouble() -> Iterator[None]:
     except Withheld as error:
         raise ResultError(str(error)) from None
     except OSError as error:
-        raise ResultError(f"it could not be stored: {error}") from error
+        raise ResultError(phrase("result.not_stored", error=error)) from error
     except (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
-        raise ResultError(f"it is not JSON: {error}") from error
+        raise ResultError(phrase("result.not_json", error=error)) from error
 
 
 def _is_row(item: Any) -> bool:
@@ -292,7 +293,7 @@ def _pulled(
         while not concurrent.futures.wait([coming], timeout=0.1).done:
             if stopped.is_set() or loop.is_closed():
                 coming.cancel()
-                raise ResultError("the call was stopped.")
+                raise ResultError(phrase("result.stopped"))
         if not (batch := coming.result()):
             return
         yield from batch

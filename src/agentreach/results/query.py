@@ -16,6 +16,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
+from agentreach.i18n import phrase
 from agentreach.results import query, query_names
 from agentreach.results.query_job import MAX_ROW_BYTES, Header, QueryFailure, QueryInput, QueryJob, quoted
 from agentreach.results.query_names import without_aliases
@@ -27,10 +28,10 @@ from agentreach.toolkit.table import Table
 
 _COLUMN_CHARACTERS = 900  # for all tables together, so that the whole stays within an error's length
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
-_TOO_MUCH_MEMORY = "The query needs too much memory. Filter or aggregate earlier, or select fewer columns."
+_TOO_MUCH_MEMORY = phrase("query.out_of_memory")
 _BY_KIND = {
     "NotOneSelect": ("read_only", "Send exactly one SELECT. A PIVOT needs its values: ON x IN ('a', 'b')."),
-    "PermissionException": ("read_only", "A query reads results only, such as r1: no file or address."),
+    "PermissionException": ("read_only", phrase("query.results_only")),
     "OutOfMemoryException": ("too_large", _TOO_MUCH_MEMORY),
     "MemoryError": ("too_large", _TOO_MUCH_MEMORY),
 }
@@ -161,9 +162,7 @@ def explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Map
     said = without_aliases(failure.message.partition("\n")[0], aliases)
     if missing := re.search(r"Table with name (.*?) does not exist", said):
         name = missing[1].strip('"')
-        about = not_tables.get(
-            name.lower(), f'There is no table "{clip(name, 80)}". Name a handle, as in FROM r1.'
-        )
+        about = not_tables.get(name.lower(), phrase("query.no_table", name=clip(name, 80)))
         return ToolError(about, code="unknown_handle")
     room = _COLUMN_CHARACTERS // max(1, len(failure.tables))
     tables = [_described(name, columns, aliases, said, room) for name, columns in failure.tables.items()]

@@ -11,6 +11,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.results.query_process import Engines
 from agentreach.store import journal, sessions
 from agentreach.store.store import Store
@@ -94,14 +95,14 @@ class Results:
             holder = await self._store.load(task_id) if task_id else state
         if handle not in holder.handles:
             known = ", ".join(list(state.handles)[-10:])
-            hint = f"Recent ones are {known}." if known else "Call a tool first; its result has a handle."
-            raise NotFound(f'No result has the handle "{codec.clip(handle, 40)}". {hint}')
+            hint = phrase("result.recent_handles", handles=known) if known else phrase("result.no_handles")
+            raise NotFound(phrase("result.no_handle", handle=codec.clip(handle, 40), hint=hint))
         return holder.id, holder.handles[handle]
 
     async def of_call(self, task_id: str, call: CallState) -> StoredResult:
         stored, outcome = call.stored, call.outcome
         if stored is None or outcome is None:
-            raise NotFound(f"Call {call.id} ({call.tool}) left no result.")
+            raise NotFound(phrase("result.none_left", call=call.id, tool=call.tool))
         body = (
             await self._store.db.read(lambda tx: journal.result_body(tx, task_id, call.id))
             if stored.in_row
@@ -109,7 +110,5 @@ class Results:
         )
         path = await self._store.files.fetch(task_id, stored.file) if stored.file else None
         if stored.file and path is None:
-            raise NotFound(
-                f"The file that held {outcome.handle} is gone from the store. Make the call again."
-            )
+            raise NotFound(phrase("result.file_gone", handle=outcome.handle))
         return StoredResult(outcome.handle or call.id, stored, outcome.data, body, path)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+from agentreach.i18n import phrase
 from agentreach.store.database import StoreError
 from agentreach.store.files import Files
 from agentreach.toolkit.files import sync_folder
@@ -39,7 +40,7 @@ class Spool:
     def write(self, chunk: bytes) -> None:
         self.size_bytes += len(chunk)
         if self.size_bytes > MAX_BYTES:
-            raise ResultError("it is over 4 GB. Ask for less.")
+            raise ResultError(phrase("result.too_large"))
         self._hash.update(chunk)
         if self._file or self.size_bytes > ROW_BYTES:
             self.spill().write(chunk)
@@ -66,7 +67,7 @@ class Spool:
             try:
                 self._files.share(self._folder / self.file_name)
             except StoreError as error:
-                raise ResultError(f"it could not be stored: {error}") from error
+                raise ResultError(phrase("result.not_stored", error=error)) from error
 
     def discard(self) -> None:
         if self._file:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from agentreach.core.zones import checked_zone, host_zone
+from agentreach.i18n import phrase
 from agentreach.toolkit.tools import parse_rate
 
 
@@ -26,7 +27,7 @@ class TriggerTask(BaseModel):
     @model_validator(mode="after")
     def _has_one_kind_of_work(self) -> Self:
         if (self.task is None) == (self.sequence is None):
-            raise ValueError("give either `task`, a request, or `sequence`, the name of a saved one.")
+            raise ValueError(phrase("schedule.task_or_sequence"))
         return self
 
     def described(self) -> dict[str, Any]:
@@ -86,9 +87,9 @@ class Timing(TriggerTask):
     @model_validator(mode="after")
     def _has_a_time(self) -> Self:
         if (self.cron is None) == (self.at is None):
-            raise ValueError('give `event`, `cron` (such as "0 9 * * *") or `at` (one time), and only one.')
+            raise ValueError(phrase("schedule.one_timing"))
         if self.cron is not None and next(self.runs_after(0), None) is None:
-            raise ValueError(f'cron "{self.cron}" never comes.')
+            raise ValueError(phrase("schedule.never", cron=self.cron))
         return self
 
     def runs_after(self, seconds: float) -> Iterator[datetime]:
@@ -115,9 +116,7 @@ class Timing(TriggerTask):
         try:
             return CronSim(self.cron or "", start, reverse=reverse)
         except CronSimError as error:
-            raise ValueError(
-                f'cron: {error}. Write minute, hour, day, month and weekday, as in "0 9 * * 1-5".'
-            ) from None
+            raise ValueError(phrase("schedule.bad_cron", error=error)) from None
 
 
 def in_zone(timing: Mapping[str, Any], zone: str | None) -> Mapping[str, Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentreach import ToolError, UnknownOutcome
+from agentreach.i18n import phrase
 from agentreach.net.databases import is_about_tls
 
 CONNECT_SECONDS = 5
@@ -79,13 +80,13 @@ def was_stopped() -> ToolError:
 
 
 def no_connection(reason: object, tls_advice: str = "") -> ToolError:
-    advice = (is_about_tls(reason) and tls_advice) or "Start it, or correct the connector's url."
-    message = f"No connection to the database: {reason}. {advice}"
+    advice = (is_about_tls(reason) and tls_advice) or phrase("database.start_it")
+    message = phrase("database.no_connection", reason=reason, advice=advice)
     return ToolError(message, code="unavailable", retryable=True)
 
 
 def lost_at_commit() -> UnknownOutcome:
-    return UnknownOutcome("COMMIT was not answered, so the change may have been made. Look at the rows.")
+    return UnknownOutcome(phrase("database.commit_unanswered"))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from agentreach.core.errors import ToolError
 from agentreach.core.schemas import field_path
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Invocation, Proceed, StageResult
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
 from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
@@ -79,4 +79,4 @@ def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
 
 def _refuse(problems: list[str]) -> None:
     if problems:
-        raise ToolError(phrase("arguments.correct", problems="; ".join(problems)), code="param_error")
+        raise ToolError(phrase("arguments.correct", problems=joined([*problems], "; ")), code="param_error")

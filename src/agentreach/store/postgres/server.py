@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from agentreach.core.errors import ConfigError
+from agentreach.i18n import phrase
 from agentreach.net.databases import POSTGRES_ADVICE, is_about_tls, with_libpq_defaults
 from agentreach.store.database import StoreError, T
 
@@ -79,7 +80,7 @@ class Server:
             if not is_about_tls(cause_of(error)):
                 raise
             raise ConfigError(
-                f"Cannot open the store {self.place}: {cause_of(error)}. {POSTGRES_ADVICE}"
+                phrase("store.cannot_open", place=self.place, cause=cause_of(error), advice=POSTGRES_ADVICE)
             ) from None
         raise ConfigError(
             f"The store {self.place} is behind a pooler in transaction or statement mode, which cannot carry "
