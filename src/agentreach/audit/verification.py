@@ -1,4 +1,4 @@
-"""Checking that no entry of the journal was edited or removed. docs/audit.md says what that proves."""
+"""Checking that no entry of the journal was edited or removed. See docs/guides/audit.md."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Removing what old tasks said and returned. docs/retention.md tells what stays, and why.
+"""Removing what old tasks said and returned. docs/guides/retention.md tells what stays, and why.
 
 Pruning makes policy no more lenient, and lets nothing run twice. So a task's row stays, with its
 idempotency key, and a session keeps its last handle number, its outside-text mark and its unknown writes.
