@@ -2,6 +2,7 @@
 
 import ast
 import pkgutil
+import re
 import tomllib
 from pathlib import Path
 
@@ -14,7 +15,7 @@ OPEN_TO_INTERFACES = {"reach", "api", "text", "i18n", "core", "toolkit", "net", 
 INTERFACES = {"cli", "server", "demo"}
 
 
-@pytest.mark.parametrize("package", ["server/a2a", "server/mcp", "server/routes"])
+@pytest.mark.parametrize("package", ["cli", "server"])
 def test_no_interface_reaches_into_the_runtime(package):
     found = [
         f"{file.relative_to(SOURCE)}:{node.lineno}"
@@ -23,6 +24,20 @@ def test_no_interface_reaches_into_the_runtime(package):
         if isinstance(node, ast.Attribute) and node.attr in ("runtime", "_runtime")
     ]
     assert not found, "Call a function of api/ instead."
+
+
+def test_no_template_reaches_into_the_runtime():
+    templates = list(SOURCE.rglob("*.html"))
+    assert templates
+    assert [file.name for file in templates if "reach.runtime" in file.read_text("utf-8")] == []
+
+
+def test_the_cli_imports_the_server_only_to_start_it():
+    source = "".join(file.read_text("utf-8") for file in (SOURCE / "cli").glob("*.py"))
+    imported = {
+        it.replace(" import ", ".") for it in re.findall(r"agentreach\.server(?: import \w+|[\w.]*)", source)
+    }
+    assert imported == {f"agentreach.server.{name}" for name in ("process", "mcp.caller", "mcp.stdio")}
 
 
 def test_every_other_package_is_closed_to_the_interfaces_with_no_exception():

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach import ReachError, Tool
-from agentreach.audit import entries
 from agentreach.registry.links import Link
 from agentreach.server.console.charts import diagram_of, groups_of
 from agentreach.server.console.fields import arguments_from, fields_of
 from agentreach.server.console.markdown import render_answer
 from agentreach.server.console.templating import text
+from agentreach.store import audit
 from tests.support.tasks import until
 
 JSON = st.recursive(
@@ -93,7 +93,7 @@ def test_the_map_draws_a_fallback_that_requires_its_tool():
 
 
 async def test_the_audit_reads_the_same_both_ways_and_has_running_calls(open_reach, monkeypatch):
-    monkeypatch.setattr(entries, "_CALLS_AT_A_TIME", 2)
+    monkeypatch.setattr(audit, "_CALLS_AT_A_TIME", 2)
     release, held = asyncio.Event(), []
 
     async def hold():

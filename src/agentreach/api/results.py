@@ -1,10 +1,14 @@
 """Whole results, as the store has them."""
 
 from pathlib import Path
+from typing import Any
 
 from agentreach.api import tasks
 from agentreach.api.app import App, Who
+from agentreach.context.rendering import render_turn
+from agentreach.core import codec
 from agentreach.core.calls import CallState
+from agentreach.core.messages import ToolMessage
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.results.reading import StoredResult
@@ -17,6 +21,16 @@ async def get(app: App, task_id: str, handle: str, *, principal: Who = OPERATOR)
 
 async def of_call(app: App, task: TaskState, call: CallState) -> StoredResult:
     return await app.runtime.results.of_call(task.id, call)
+
+
+def shown_to_the_model(task: TaskState, call: CallState) -> Any:
+    """As it first read it. None if no model made the call, or its turn has not ended."""
+    if call.raw is None or any(other.outcome is None for other in call.turn.calls):
+        return None
+    messages = render_turn(task, task.turns.index(call.turn))
+    return next(
+        codec.decode(it.content) for it in messages if isinstance(it, ToolMessage) and it.call is call.raw
+    )
 
 
 async def linked_file(app: App, token: str, name: str) -> Path:

@@ -90,13 +90,17 @@ class Settler:
             bodies(call.id, ending) if call and ending else None,
         )
 
-    async def find(self, wait_id: str, by: Principal) -> tuple[TaskState, Wait]:
+    async def task_with(self, wait_id: str, by: Principal) -> TaskState:
+        """The one check of who may see a wait, open or settled."""
         try:
             state = await self._store.load(task_of(wait_id))
         except NotFound:
             raise access.no_such_wait(wait_id) from None
         access.check_sees_waits(by, state, self._app, wait_id)
-        state = await self.expire(state, only_looking=True)
+        return await self.expire(state, only_looking=True)
+
+    async def find(self, wait_id: str, by: Principal) -> tuple[TaskState, Wait]:
+        state = await self.task_with(wait_id, by)
         if wait_id in state.waits:
             return state, state.waits[wait_id]
         raise _already_settled(state, wait_id)

@@ -17,7 +17,7 @@ from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
 from agentreach.server.console.pages import ask, audit, entry, inbox, overview, results, routing, tasks, tools
 from agentreach.server.console.pages import triggers as triggers_and_grants
-from agentreach.server.console.request import Page, PageRequest
+from agentreach.server.console.request import PageRequest, Route
 from agentreach.server.console.sessions import Sessions
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, as_refusal
@@ -26,8 +26,8 @@ from agentreach.server.service import Service
 log = logging.getLogger("agentreach")
 
 _MODULES = (entry, ask, inbox, tasks, results, routing, tools, triggers_and_grants, audit, overview)
-PAGES: list[Page] = [page for module in _MODULES for page in module.pages]
-_SECTIONS = {page.path.split("/")[1] for page in PAGES}
+PAGES: list[Route] = [route for module in _MODULES for route in module.pages]
+_SECTIONS = {route.path.split("/")[1] for route in PAGES}
 
 _MAX_FIELDS = 2000
 _MAX_BYTES_OF_A_STRANGER = 64 * 1024
@@ -45,50 +45,52 @@ _HEADERS = {
 
 class Console:
     def __init__(self, service: Service, allowances: Allowances) -> None:
-        self._service, self._allowances = service, allowances
+        self._service = service
+        self._allowances = allowances
 
     @staticmethod
     def serves(path: str) -> bool:
         return path.removeprefix("/").partition("/")[0] in _SECTIONS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = PageRequest(Request(scope, receive), self._service)
+        page = PageRequest(Request(scope, receive), self._service)
         with ExitStack() as while_open:
             try:
-                response = await self._answer(visit, while_open)
+                response = await self._answer(page, while_open)
             except ClientDisconnect:
                 return
             except Exception as error:
                 if not isinstance(error, Refusal | ReachError):
-                    log.exception("The console failed at %s.", visit.path)
-                _note(visit, error)
-                response = await visit.render("error.html")
+                    log.exception("The console failed at %s.", page.path)
+                _note(page, error)
+                response = await page.render("error.html")
             for name, value in _HEADERS.items():
                 response.headers.setdefault(name, value)
             await response(scope, receive, send)
 
-    async def _answer(self, visit: PageRequest, while_open: ExitStack) -> Response:
-        visit.session = await Sessions(self._service).find(visit.cookie("session"))
-        if visit.session:
-            while_open.enter_context(self._allowances.request(visit.who.id))
-        page = _page_for(visit)
-        if page.scope and not visit.session:
-            return visit.redirect("/sign-in", next=visit.here)
-        if page.method == "POST":
-            visit.values = await self._form(visit) | visit.path_values
-        if page.scope and visit.session:
-            require_scope(visit.session.caller, page.scope)
+    async def _answer(self, page: PageRequest, while_open: ExitStack) -> Response:
+        page.session = await Sessions(self._service).find(page.cookie("session"))
+        if page.session:
+            while_open.enter_context(self._allowances.request(page.who.id))
+        route = _route_for(page)
+        if route.scope and not page.session:
+            return page.redirect("/sign-in", next=page.here)
+        if route.method == "POST":
+            page.values = await self._form(page) | page.path_values
+        if route.scope and page.session:
+            require_scope(page.session.caller, route.scope)
         try:
-            return await page.answer(visit)
+            return await route.answer(page)
         except (Refusal, ReachError) as error:
-            if page.form is None or (page.scope and not visit.can("read")):
+            if route.form is None or (route.scope and not page.can("read")):
                 raise
-            _note(visit, error)
-            return await page.form(visit)  # again, with what was typed
+            _note(page, error)
+            return await route.form(page)  # again, with what was typed
 
-    async def _form(self, visit: PageRequest) -> dict[str, str]:
+    async def _form(self, page: PageRequest) -> dict[str, str]:
         """Without a session, the guard's check of the Origin is what refuses another site's form."""
-        request, session = visit.request, visit.session
+        request = page.request
+        session = page.session
         most = self._service.settings.max_body_bytes if session else _MAX_BYTES_OF_A_STRANGER
         body = await read_body(request.receive, request.headers.get("content-length"), most)
         try:
@@ -96,27 +98,27 @@ class Console:
         except ValueError:
             raise ReachError(phrase("form.unreadable")) from None
         form = {name: value.replace("\r\n", "\n") for name, value in pairs}
-        if session is None or visit.path == "/sign-in":
+        if session is None or page.path == "/sign-in":
             return form
         if not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
             raise Refusal(403, "csrf", phrase("form.out_of_date"))
         if any(session.token in value for value in form.values()):
-            self._service.reach.runtime.scrubber.learn(session.token, rotating=True)
+            self._service.reach.scrubber.learn(session.token, rotating=True)
         return form
 
 
-def _page_for(visit: PageRequest) -> Page:
-    method = "GET" if visit.request.method == "HEAD" else visit.request.method
-    for page in PAGES:
-        if page.method == method and (match := page.pattern.match(visit.path)):
-            visit.path_values = match.groupdict()
-            visit.values |= visit.path_values
-            return page
+def _route_for(page: PageRequest) -> Route:
+    method = "GET" if page.request.method == "HEAD" else page.request.method
+    for route in PAGES:
+        if route.method == method and (match := route.pattern.match(page.path)):
+            page.path_values = match.groupdict()
+            page.values |= page.path_values
+            return route
     raise Refusal(404, "no_such_route", phrase("server.no_such_page"))
 
 
-def _note(visit: PageRequest, error: Exception) -> None:
+def _note(page: PageRequest, error: Exception) -> None:
     """With the status and the words that the API would give."""
     refusal = as_refusal(error)
-    visit.status = refusal.status_code
-    visit.error = refusal.detail
+    page.status = refusal.status_code
+    page.error = refusal.detail

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from agentreach.registry.links import Link
+from agentreach.api.types import Link
 
-NODE_WIDTH, NODE_HEIGHT, _GAP_ACROSS, _GAP_DOWN = 190, 34, 70, 14
+NODE_WIDTH = 190
+NODE_HEIGHT = 34
+_GAP_ACROSS = 70
+_GAP_DOWN = 14
 MAX_LINKS_DRAWN = 40
 
 
@@ -38,9 +41,11 @@ class Chart:
 
     def bars(self) -> list[list[tuple[str, float, float]]]:
         """For each period, the colour, top and height of each of its bars, in percent."""
-        top, drawn = self.top, []
+        top = self.top
+        drawn = []
         for column in self._columns():
-            bars, base = [], 0.0
+            bars = []
+            base = 0.0
             for series, value in zip(self.series, column, strict=True):
                 if height := 100 * value / top:
                     bars.append((series.colour, round(100 - base - height, 2), round(height, 2)))
@@ -72,7 +77,8 @@ def groups_of(links: Iterable[Link]) -> list[list[Link]]:
         touching[link.target].append(link)
     groups = []
     for first in list(touching):
-        names, group = [first], dict[Link, None]()
+        names = [first]
+        group = dict[Link, None]()
         for name in names:
             for link in touching.pop(name, ()):
                 group[link] = None
@@ -103,7 +109,10 @@ def diagram_of(group: Sequence[Link]) -> Diagram:
 
 
 def _path(first: tuple[int, int], then: tuple[int, int]) -> str:
-    x1, y1, x2, y2 = first[0] + NODE_WIDTH, first[1] + NODE_HEIGHT // 2, then[0], then[1] + NODE_HEIGHT // 2
+    x1 = first[0] + NODE_WIDTH
+    y1 = first[1] + NODE_HEIGHT // 2
+    x2 = then[0]
+    y2 = then[1] + NODE_HEIGHT // 2
     half = _GAP_ACROSS // 2
     if x2 - x1 == _GAP_ACROSS:
         return f"M{x1} {y1}C{x1 + half} {y1} {x2 - half} {y2} {x2} {y2}"

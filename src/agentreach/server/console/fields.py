@@ -33,7 +33,8 @@ class Field:
 
 def fields_of(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> list[Field]:
     """One for each parameter, and for each of `values` that the schema does not name."""
-    declared, fields = parameters.get("properties", {}), []
+    declared = parameters.get("properties", {})
+    fields = []
     for name in {**declared, **values}:
         schema = _plain(declared.get(name), parameters)
         choices = [True, False] if schema.get("type") == "boolean" else list(schema.get("enum", ()))

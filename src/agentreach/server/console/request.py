@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -14,27 +14,24 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import compile_path
 
+from agentreach.api import inbox, tasks
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.keys import Scope
-from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.i18n import Language, language_for, phrase
-from agentreach.policy import access
 from agentreach.server.console.sessions import Session
 from agentreach.server.console.templating import templates
 from agentreach.server.service import Service
-from agentreach.store import listing
-from agentreach.store.database import Transaction
 
-T = TypeVar("T")
 PageAnswer = Callable[["PageRequest"], Awaitable[Response]]
 
 ROWS_ON_A_PAGE = 50
 
 
 @dataclass(frozen=True)
-class Page:
+class Route:
     method: str
     path: str
     scope: Scope | None  # None if it is open to all
@@ -46,7 +43,7 @@ class Page:
         return compile_path(self.path)[0]
 
 
-class Pages(list[Page]):
+class Pages(list[Route]):
     def get(self, path: str, scope: Scope | None = "read") -> Callable[[PageAnswer], PageAnswer]:
         return partial(self._add, "GET", path, scope, None)
 
@@ -58,20 +55,24 @@ class Pages(list[Page]):
     def _add(
         self, method: str, path: str, scope: Scope | None, form: PageAnswer | None, answer: PageAnswer
     ) -> PageAnswer:
-        self.append(Page(method, path, scope, answer, form))
+        self.append(Route(method, path, scope, answer, form))
         return answer
 
 
 class PageRequest:
     def __init__(self, request: Request, service: Service) -> None:
-        self.request, self.service, self.reach = request, service, service.reach
-        self.app, self.now = self.reach.settings.app, self.reach.runtime.store.clock()
+        self.request = request
+        self.service = service
+        self.reach = service.reach
+        self.now = self.reach.clock()
         root: str = request.scope.get("root_path", "")
-        self.prefix, self.path = quote(root), request.scope["path"].removeprefix(root) or "/"
+        self.prefix = quote(root)
+        self.path = request.scope["path"].removeprefix(root) or "/"
         self.values = dict(request.query_params) if request.method != "POST" else {}
         self.path_values: dict[str, str] = {}
         self.session: Session | None = None
-        self.status, self.error = 200, ""
+        self.status = 200
+        self.error = ""
 
     # Who it is
 
@@ -125,7 +126,7 @@ class PageRequest:
         return int(text) if text else default
 
     def day(self, name: str) -> datetime | None:
-        """When the day in a date field begins, where the visitor is."""
+        """When the day in a date field begins, in the browser's time zone."""
         try:
             day = datetime.strptime(self.given(name), "%Y-%m-%d") if self.given(name) else None
         except ValueError:
@@ -144,14 +145,8 @@ class PageRequest:
 
     # What it reads
 
-    async def scan(self, work: Callable[[Transaction], T]) -> T:
-        return await self.reach.runtime.store.db.scan(work)
-
     async def task(self) -> TaskState:
-        runtime = self.reach.runtime
-        state = await runtime.store.load(self.given("task_id"))
-        access.check_sees(self.who, state, self.app)
-        return await runtime.settler.expire(state)
+        return await tasks.load(self.reach, self.given("task_id"), self.who)
 
     # Where it goes
 
@@ -186,11 +181,8 @@ class PageRequest:
         return RedirectResponse(self.prefix + target, 303) if is_ours else self.redirect(otherwise)
 
     async def render(self, template: str, **context: Any) -> Response:
-        waiting = 0
-        if self.can("read") and self.status < 500:
-            own, db = access.only_own(self.who, APPROVER), self.reach.runtime.store.db
-            waiting = await db.read(lambda tx: listing.waiting_for_people(tx, self.app, own))
+        waiting = await inbox.count(self.reach, self.who) if self.can("read") and self.status < 500 else 0
         language = self.language
         words = {"_": language.say, "word": language.word, "retell": language.retell}
-        page = templates.get_template(template).render(context, v=self, waiting=waiting, **words)
-        return HTMLResponse(page, self.status)
+        html = templates.get_template(template).render(context, page=self, waiting=waiting, **words)
+        return HTMLResponse(html, self.status)

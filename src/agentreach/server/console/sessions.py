@@ -9,26 +9,16 @@ import hmac
 from dataclasses import dataclass
 
 from cryptography.fernet import Fernet
-from msgspec import Struct
 
+from agentreach.api.sign_ins import SignIn, SignIns
 from agentreach.core.clock import seconds_left
 from agentreach.i18n import phrase
 from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
-from agentreach.store.database import Transaction
-from agentreach.store.documents import Documents, Kind
 
 SESSION_SECONDS = 7 * 86_400
 INVITATION_SECONDS = 600
-MAX_FOR_EACH_PRINCIPAL = 50
-
-
-class _Sealed(Struct, frozen=True):
-    id: str  # a hash of its key
-    principal: str
-    token: str
-    expires_at: float
 
 
 @dataclass(frozen=True)
@@ -40,16 +30,17 @@ class Session:
 
 class Sessions:
     def __init__(self, service: Service) -> None:
-        self._authenticator, self._store = service.authenticator, service.reach.runtime.store
-        self._sessions = Documents(service.reach.settings.app, Kind.CONSOLE_SESSION, _Sealed)
-        self._invitations = Documents(service.reach.settings.app, Kind.CONSOLE_INVITATION, _Sealed)
+        self._authenticator = service.authenticator
+        self._clock = service.reach.clock
+        self._sessions = SignIns(service.reach)
+        self._invitations = SignIns(service.reach, invitations=True)
 
     async def open(self, token: str) -> str:
         """The cookie's value. It raises as the API does for a token that is not good."""
         return await self._seal(self._sessions, token, SESSION_SECONDS)
 
     async def find(self, cookie: str) -> Session | None:
-        sealed = await self._store.db.read(lambda tx: self._sessions.get(tx, _derived(cookie, "id")))
+        sealed = await self._sessions.get(_derived(cookie, "id"))
         if token := self._unsealed(sealed, cookie):
             try:
                 return Session(await self._authenticator.caller(token), token, _derived(cookie, "csrf"))
@@ -59,7 +50,7 @@ class Sessions:
         return None
 
     async def close(self, cookie: str) -> None:
-        await self._store.db.write(lambda tx: self._sessions.delete(tx, _derived(cookie, "id")))
+        await self._sessions.take(_derived(cookie, "id"))
 
     async def invite(self) -> str:
         """A code that signs the operator in, once and soon."""
@@ -67,36 +58,19 @@ class Sessions:
 
     async def accept(self, code: str) -> str:
         """The token that an invitation stands for."""
-
-        def take(tx: Transaction) -> _Sealed | None:
-            sealed = self._invitations.get(tx, _derived(code, "id"))
-            return sealed if sealed and self._invitations.delete(tx, sealed.id) else None
-
-        if await self._store.db.read(lambda tx: self._invitations.get(tx, _derived(code, "id"))) and (
-            token := self._unsealed(await self._store.db.write(take), code)
-        ):
+        if token := self._unsealed(await self._invitations.take(_derived(code, "id")), code):
             return token
         raise Refusal(401, "bad_token", phrase("token.link_used"))
 
-    async def _seal(self, documents: Documents[_Sealed], token: str, seconds: float) -> str:
-        principal, now = (await self._authenticator.caller(token)).principal.id, self._store.clock()
+    async def _seal(self, sign_ins: SignIns, token: str, seconds: float) -> str:
+        principal = (await self._authenticator.caller(token)).principal.id
         key = Fernet.generate_key().decode().removesuffix("=")
-        sealed = _Sealed(
-            _derived(key, "id"), principal, _cipher(key).encrypt(token.encode()).decode(), now + seconds
-        )
-
-        def keep(tx: Transaction) -> None:
-            known = sorted(documents.all(tx), key=lambda it: -it.expires_at)
-            crowded_out = [it for it in known if it.principal == principal][MAX_FOR_EACH_PRINCIPAL - 1 :]
-            for old in crowded_out + [it for it in known if it.expires_at <= now]:
-                documents.delete(tx, old.id)
-            documents.put(tx, sealed.id, sealed)
-
-        await self._store.db.write(keep)
+        sealed = _cipher(key).encrypt(token.encode()).decode()
+        await sign_ins.add(SignIn(_derived(key, "id"), principal, sealed, self._clock() + seconds))
         return key
 
-    def _unsealed(self, sealed: _Sealed | None, key: str) -> str | None:
-        if sealed is None or not seconds_left(sealed.expires_at, self._store.clock(), 2 * SESSION_SECONDS):
+    def _unsealed(self, sealed: SignIn | None, key: str) -> str | None:
+        if sealed is None or not seconds_left(sealed.expires_at, self._clock(), 2 * SESSION_SECONDS):
             return None
         return _cipher(key).decrypt(sealed.token).decode()
 

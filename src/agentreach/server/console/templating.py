@@ -15,6 +15,7 @@ from markupsafe import Markup, escape
 from agentreach.core import codec
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
+from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
 from agentreach.text import quantities
 from agentreach.text.printable import printable
@@ -73,13 +74,13 @@ def percent(shares: Sequence[float]) -> str:
 
 @pass_context
 def duration(context: Context, seconds: float | None) -> str:
-    told: str = context["v"].language.retell(quantities.duration(seconds))
+    told: str = context["page"].language.retell(quantities.duration(seconds))
     return told
 
 
 @pass_context
 def local(context: Context, at: datetime | float) -> datetime:
-    return (at if isinstance(at, datetime) else moment(at)).astimezone(context["v"].zone)
+    return (at if isinstance(at, datetime) else moment(at)).astimezone(context["page"].zone)
 
 
 templates = Environment(
@@ -95,4 +96,4 @@ templates.filters |= {
     for it in (text, pretty, with_code, masked, columns, percent, duration, quantities.size, local)
 }
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
-templates.globals |= {"assets_version": assets_version}
+templates.globals |= {"fields_of": fields_of, "assets_version": assets_version}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -42,10 +42,11 @@ class TimelineStep:
 
 
 class Timeline:
-    def __init__(self, tree: TaskTree, journals: Mapping[str, list[e.Event]]) -> None:
-        self._by_id, self._journals = {task.id: task for task in tree}, journals
+    def __init__(self, tree: TaskTree) -> None:
+        self._by_id = {task.id: task for task in tree}
         self.steps = list(self._steps(tree.root, 0))
-        self._began, self._latest = tree.root.started.at, max(task.updated_at for task in tree)
+        self._began = tree.root.started.at
+        self._latest = max(task.updated_at for task in tree)
         self._pauses: list[tuple[float, float]] = []
         waits = ((it.wait.opened_at, it.end or self._latest) for it in self.steps if it.wait)
         for start, end in sorted(waits):  # without their overlaps
@@ -65,8 +66,9 @@ class Timeline:
         return at - self._began - sum(min(end, at) - start for start, end in self._pauses if start < at)
 
     def _steps(self, task: TaskState, depth: int) -> Iterator[TimelineStep]:
-        steps, asides = [], defaultdict[str, list[e.Event]](list)
-        for event in self._journals[task.id][: task.seq]:
+        steps = []
+        asides = defaultdict[str, list[e.Event]](list)
+        for event in task.events:
             match event:
                 case e.ModelReplied() if task.is_from_model(event):
                     steps.append(TimelineStep(task, depth, event.at - event.seconds, event.at, event=event))

@@ -2,12 +2,9 @@
 
 from starlette.responses import Response
 
-from agentreach.core.state import TaskState
+from agentreach import api
 from agentreach.server.console.pages.tasks import progress_of
 from agentreach.server.console.request import PageRequest, Pages
-from agentreach.store import journal
-from agentreach.store.database import Transaction
-from agentreach.store.listing import task_lines
 
 pages = Pages()
 
@@ -17,37 +14,29 @@ _EARLIER = 5  # of a conversation's tasks
 
 @pages.get("/")
 @pages.get("/ask")
-async def ask_form(visit: PageRequest) -> Response:
-    if not visit.can("run"):
-        return visit.redirect("/inbox")
-    recent = await visit.scan(
-        lambda tx: task_lines(tx, visit.app, principal=visit.who.id, requests_only=True, limit=_RECENT)
+async def ask_form(page: PageRequest) -> Response:
+    if not page.can("run"):
+        return page.redirect("/inbox")
+    recent = await page.reach.tasks(
+        principal=page.who, asked_by=page.who.id, requests_only=True, limit=_RECENT
     )
-    return await visit.render("ask.html", recent=recent)
+    return await page.render("ask.html", recent=recent)
 
 
 @pages.post("/ask", "run", ask_form)
-async def ask(visit: PageRequest) -> Response:
-    task_id = await visit.reach.submit(
-        visit.given("request"),
-        principal=visit.who,
-        session=visit.given("session") or None,
-        dry_run=bool(visit.given("dry_run")),
-        idempotency_key=visit.idempotency_key(),
+async def ask(page: PageRequest) -> Response:
+    task_id = await page.reach.submit(
+        page.given("request"),
+        principal=page.who,
+        session=page.given("session") or None,
+        dry_run=bool(page.given("dry_run")),
+        idempotency_key=page.idempotency_key(),
     )
-    return visit.redirect(f"/ask/{task_id}")
+    return page.redirect(f"/ask/{task_id}")
 
 
 @pages.get("/ask/{task_id}")
-async def conversation(visit: PageRequest) -> Response:
-    state, store = await visit.task(), visit.reach.runtime.store
-
-    def asked_before(tx: Transaction) -> list[TaskState]:
-        number = journal.head(tx, state.id)["number"]
-        lines = task_lines(
-            tx, visit.app, session=state.session_key, requests_only=True, before=number, limit=_EARLIER
-        )
-        return journal.load_readable(tx, [line.id for line in reversed(lines)])
-
-    earlier = await store.db.read(asked_before) if state.started.session else []
-    return await visit.render("conversation.html", earlier=earlier, **await progress_of(visit, state))
+async def conversation(page: PageRequest) -> Response:
+    state = await page.task()
+    earlier = await api.tasks.earlier_in_session(page.reach, state, _EARLIER)
+    return await page.render("conversation.html", earlier=earlier, **await progress_of(page, state))

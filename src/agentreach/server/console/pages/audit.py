@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from agentreach.audit.entries import AuditEntry
+from agentreach.api.types import AuditEntry
 from agentreach.core import codec
 from agentreach.server.console.downloads import attachment
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
@@ -20,31 +20,33 @@ _EXPORTED_AT_A_TIME = 500
 
 
 @pages.get("/audit")
-async def audit(visit: PageRequest) -> Response:
-    filters, entries, more = _filters(visit), list[AuditEntry](), None
-    after = visit.given("after") or None
-    async for entry in visit.reach.audit(principal=visit.who, after=after, newest_first=True, **filters):
+async def audit(page: PageRequest) -> Response:
+    filters = _filters(page)
+    entries: list[AuditEntry] = []
+    more = None
+    after = page.given("after") or None
+    async for entry in page.reach.audit(principal=page.who, after=after, newest_first=True, **filters):
         if len(entries) == ROWS_ON_A_PAGE:
-            more = visit.url_with(after=entries[-1].cursor)
+            more = page.url_with(after=entries[-1].cursor)
             break
         entries.append(entry)
-    asked = {name: visit.given(name) for name, value in filters.items() if value}
-    return await visit.render("audit.html", entries=entries, more=more, asked=asked)
+    asked = {name: page.given(name) for name, value in filters.items() if value}
+    return await page.render("audit.html", entries=entries, more=more, asked=asked)
 
 
 @pages.get("/audit/export")
-async def export(visit: PageRequest) -> Response:
+async def export(page: PageRequest) -> Response:
     """Oldest first, as `reach audit` writes it."""
-    batches = _batches(visit.reach.audit(principal=visit.who, **_filters(visit)))
-    if visit.given("format") == "jsonl":
+    batches = _batches(page.reach.audit(principal=page.who, **_filters(page)))
+    if page.given("format") == "jsonl":
         return attachment("audit.jsonl", (codec.encode_lines(batch) async for batch in batches))
     return attachment("audit.csv", _as_csv(batches))
 
 
-def _filters(visit: PageRequest) -> dict[str, Any]:
-    last_day = visit.day("until")
-    named = {name: visit.given(name) or None for name in ("task_id", "tool", "status", "risk", "asked_by")}
-    return named | {"since": visit.day("since"), "until": last_day and last_day + timedelta(days=1)}
+def _filters(page: PageRequest) -> dict[str, Any]:
+    last_day = page.day("until")
+    named = {name: page.given(name) or None for name in ("task_id", "tool", "status", "risk", "asked_by")}
+    return named | {"since": page.day("since"), "until": last_day and last_day + timedelta(days=1)}
 
 
 async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[list[Any]]:

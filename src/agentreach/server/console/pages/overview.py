@@ -5,49 +5,43 @@ from datetime import UTC, datetime, timedelta
 
 from starlette.responses import Response
 
+from agentreach.api import overview
+from agentreach.api.types import SAMPLE, Period, quantile
+from agentreach.core.principal import AUDITOR
 from agentreach.i18n import Language
-from agentreach.policy import access
-from agentreach.registry.stats import quantile
 from agentreach.server.console.charts import Chart, Series
 from agentreach.server.console.request import PageRequest, Pages
 from agentreach.server.console.templating import count
-from agentreach.store import overview
-from agentreach.store.overview import Period
 from agentreach.text.quantities import duration
 
 pages = Pages()
 
 SPANS = {"24h": (24, timedelta(hours=1)), "7d": (7, timedelta(days=1)), "30d": (30, timedelta(days=1))}
-_FAILURES_COUNTED = 1000
 
 
 @pages.get("/overview")
-async def show_overview(visit: PageRequest) -> Response:
-    span = visit.given("span") if visit.given("span") in SPANS else "7d"
-    edges, own = _edges(visit, *SPANS[span]), access.only_own(visit.who)
-    periods, failing = await visit.scan(
-        lambda tx: (
-            overview.periods(tx, visit.app, own, edges),
-            overview.failing_tools(tx, visit.app, own, edges[0], _FAILURES_COUNTED),
-        )
-    )
-    return await visit.render(
+async def show_overview(page: PageRequest) -> Response:
+    span = page.given("span") if page.given("span") in SPANS else "7d"
+    edges = _edges(page, *SPANS[span])
+    periods = await overview.periods(page.reach, edges, page.who)
+    failing = await overview.failing_tools(page.reach, edges[0], page.who)
+    return await page.render(
         "overview.html",
         span=span,
         spans=SPANS,
         periods=periods,
         median_seconds=_median(periods),
-        charts=list(_charts(periods, visit.language)),
+        charts=list(_charts(periods, page.language)),
         failing=failing[:8],
-        failures_counted=_FAILURES_COUNTED,
-        sample=overview.SAMPLE,
-        is_own=own is not None,
+        failures_counted=overview.FAILURES_COUNTED,
+        sample=SAMPLE,
+        is_own=not page.who.holds(AUDITOR),
     )
 
 
-def _edges(visit: PageRequest, number: int, length: timedelta) -> list[float]:
-    """Of whole hours, or of the visitor's days. The last period is the one under way."""
-    start = datetime.fromtimestamp(visit.now, visit.zone).replace(minute=0, second=0, microsecond=0)
+def _edges(page: PageRequest, number: int, length: timedelta) -> list[float]:
+    """Of whole hours, or of days in the browser's time zone. The last period is the one under way."""
+    start = datetime.fromtimestamp(page.now, page.zone).replace(minute=0, second=0, microsecond=0)
     start = start.replace(hour=0) if length.days else start.astimezone(UTC)
     return [(start + length * step).timestamp() for step in range(1 - number, 2)]
 
@@ -63,7 +57,8 @@ def _median(periods: Sequence[Period]) -> float | None:
 
 
 def _charts(periods: Sequence[Period], language: Language) -> Iterator[Chart]:
-    _, word = language.say, language.word
+    _ = language.say
+    word = language.word
     endings = [
         Series(word("success"), "accent", [it.succeeded for it in periods]),
         Series(word("failed"), "bad", [it.failed for it in periods]),

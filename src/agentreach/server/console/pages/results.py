@@ -6,15 +6,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from agentreach.context.rendering import render_turn
-from agentreach.core import codec
-from agentreach.core.calls import CallState
+from agentreach import api
+from agentreach.api.types import StoredResult
 from agentreach.core.errors import NotFound
-from agentreach.core.messages import ToolMessage
-from agentreach.core.state import TaskState
 from agentreach.core.views import receipt_entry
 from agentreach.i18n import phrase
-from agentreach.results.reading import StoredResult
 from agentreach.server.console.downloads import attachment
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.templating import pretty
@@ -28,20 +24,22 @@ _MAX_BYTES_SHOWN = 200_000
 
 
 @pages.get("/tasks/{task_id}/calls/{call_id}")
-async def show_call(visit: PageRequest) -> Response:
-    state, offset = await visit.task(), visit.number("offset")
-    if (call := state.calls.get(visit.given("call_id"))) is None:
+async def show_call(page: PageRequest) -> Response:
+    state = await page.task()
+    offset = page.number("offset")
+    if (call := state.calls.get(page.given("call_id"))) is None:
         raise NotFound(phrase("task.no_such_call"))
     try:
-        result = await visit.reach.runtime.results.of_call(state.id, call) if call.stored else None
+        result = await api.results.of_call(page.reach, state, call) if call.stored else None
     except NotFound as gone:
-        result, visit.error = None, str(gone)
-    return await visit.render(
+        result = None
+        page.error = str(gone)
+    return await page.render(
         "call.html",
         state=state,
         call=call,
         receipt=receipt_entry(state, call),
-        shown=_shown_to_the_model(state, call),
+        shown=api.results.shown_to_the_model(state, call),
         result=result,
         content=result and await asyncio.to_thread(_content, result, offset),
         offset=offset,
@@ -51,24 +49,15 @@ async def show_call(visit: PageRequest) -> Response:
 
 
 @pages.get("/tasks/{task_id}/results/{handle}")
-async def download(visit: PageRequest) -> Response:
+async def download(page: PageRequest) -> Response:
     """A table as CSV if that is asked for, and all else as the API gives it."""
-    task_id, handle = visit.given("task_id"), visit.given("handle")
-    result = await visit.reach.result(task_id, handle, principal=visit.who)
-    if visit.given("format") != "csv" or result.stored.kind != "table":
-        return await download_result(task_id, handle, visit.reach, visit.who)
+    task_id = page.given("task_id")
+    handle = page.given("handle")
+    result = await page.reach.result(task_id, handle, principal=page.who)
+    if page.given("format") != "csv" or result.stored.kind != "table":
+        return await download_result(task_id, handle, page.reach, page.who)
     name = f"{result.handle.removeprefix('$')}.csv"
     return attachment(name, csv_chunks(list(result.stored.columns), result))
-
-
-def _shown_to_the_model(state: TaskState, call: CallState) -> Any:
-    """As it first read it. None if no model made the call, or its turn has not ended."""
-    if call.raw is None or any(other.outcome is None for other in call.turn.calls):
-        return None
-    messages = render_turn(state, state.turns.index(call.turn))
-    return next(
-        codec.decode(it.content) for it in messages if isinstance(it, ToolMessage) and it.call is call.raw
-    )
 
 
 def _content(result: StoredResult, offset: int) -> Any:

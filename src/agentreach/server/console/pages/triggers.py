@@ -6,7 +6,6 @@ from starlette.responses import Response
 
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
-from agentreach.policy import access
 from agentreach.server.console.fields import read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 
@@ -14,52 +13,47 @@ pages = Pages()
 
 
 @pages.get("/triggers")
-async def triggers(visit: PageRequest) -> Response:
-    reach, who, own = visit.reach, visit.who, access.only_own(visit.who)
-    grants = [(it, it.status(visit.now)) for it in await reach.grants.list(principal=who)]
-    event_triggers = reach.runtime.triggers.event_triggers.by_name
-    return await visit.render(
+async def triggers(page: PageRequest) -> Response:
+    grants = [(it, it.status(page.now)) for it in await page.reach.grants.list(principal=page.who)]
+    return await page.render(
         "triggers.html",
-        schedules=await reach.schedules.list(principal=who),
-        event_triggers={
-            name: it for name, it in event_triggers.items() if own in (None, it.actor.principal.id)
-        },
+        schedules=await page.reach.schedules.list(principal=page.who),
+        event_triggers=[it for it in await page.reach.triggers(principal=page.who) if it.kind == "event"],
         grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
-        offset=visit.number("offset"),
+        offset=page.number("offset"),
         most=ROWS_ON_A_PAGE,
     )
 
 
 @pages.post("/triggers/schedules", "run", triggers)
-async def create_schedule(visit: PageRequest) -> Response:
-    timing = {key: visit.given(key) for key in ("task", "cron", "timezone")}
-    await visit.reach.schedules.create(visit.given("name"), principal=visit.who, **timing)
-    return visit.redirect("/triggers", done="saved")
+async def create_schedule(page: PageRequest) -> Response:
+    timing = {key: page.given(key) for key in ("task", "cron", "timezone")}
+    await page.reach.schedules.create(page.given("name"), principal=page.who, **timing)
+    return page.redirect("/triggers", done="saved")
 
 
 @pages.post("/triggers/schedules/delete", "run", triggers)
-async def delete_schedule(visit: PageRequest) -> Response:
-    await visit.reach.schedules.delete(visit.given("schedule"), principal=visit.who)
-    return visit.redirect("/triggers", done="saved")
+async def delete_schedule(page: PageRequest) -> Response:
+    await page.reach.schedules.delete(page.given("schedule"), principal=page.who)
+    return page.redirect("/triggers", done="saved")
 
 
 @pages.post("/triggers/grants", "settle", triggers)
-async def create_grant(visit: PageRequest) -> Response:
-    if (last_day := visit.day("until")) is None:
+async def create_grant(page: PageRequest) -> Response:
+    if (last_day := page.day("until")) is None:
         raise ReachError(phrase("grant.needs_last_day"))
-    await visit.reach.runtime.registry.refresh()
-    await visit.reach.grants.create(
-        visit.given("tool"),
+    await page.reach.grants.create(
+        page.given("tool"),
         until=last_day + timedelta(days=1),
-        trigger=visit.given("trigger"),
-        principal=visit.given("principal"),
-        bounds=read_object(visit.given("bounds"), "bounds"),
-        by=visit.who,
+        trigger=page.given("trigger"),
+        principal=page.given("principal"),
+        bounds=read_object(page.given("bounds"), "bounds"),
+        by=page.who,
     )
-    return visit.redirect("/triggers", done="saved")
+    return page.redirect("/triggers", done="saved")
 
 
 @pages.post("/triggers/grants/revoke", "settle", triggers)
-async def revoke_grant(visit: PageRequest) -> Response:
-    await visit.reach.grants.revoke(visit.given("grant"), by=visit.who)
-    return visit.redirect("/triggers", done="saved")
+async def revoke_grant(page: PageRequest) -> Response:
+    await page.reach.grants.revoke(page.given("grant"), by=page.who)
+    return page.redirect("/triggers", done="saved")
