@@ -6,7 +6,16 @@ from fastapi import Depends, Query
 from pydantic import Field
 
 from agentreach.api.registry import Scores, ToolManager
-from agentreach.api.types import MAX_REQUESTS, Change, Finding, Stats, ToolLine, ToolMap, ToolView, labelled
+from agentreach.api.types import (
+    MAX_REQUESTS,
+    Change,
+    LintFinding,
+    Stats,
+    ToolLine,
+    ToolMap,
+    ToolView,
+    labelled,
+)
 from agentreach.server.auth import require_scope
 from agentreach.server.bodies import Body, Limit, Name
 from agentreach.server.dependencies import Admin, Reader, Runner, TheCaller, TheReach, json_router
@@ -68,7 +77,7 @@ async def find_tools(
     return Json(await tools.find(request, k, principal=who))
 
 
-@router.get("/agent/tools/-/lint", responses=ok(list[Finding], "Each with its fix."))
+@router.get("/agent/tools/-/lint", responses=ok(list[LintFinding], "Each with its fix."))
 async def lint_tools(tools: Tools, who: Reader) -> Json:
     """What makes tools hard for a model to choose or call."""
     return Json(await tools.lint(principal=who))
