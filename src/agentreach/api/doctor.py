@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agentreach import tool_loader
-from agentreach.agent.tool_selection import spec_of
+from agentreach import extras, tool_loader
+from agentreach.agent.model_turn import DEFAULT_WINDOW_TOKENS
+from agentreach.agent.tool_selection import all_fit, spec_of
 from agentreach.api.maintenance import missing_store
 from agentreach.config import SCRIPTED_MODEL, Settings, config_file, read_sections, store_settings
 from agentreach.core.errors import ConfigError, ReachError, ToolError
@@ -69,6 +70,7 @@ class Doctor:
         self._findings: list[Finding] = []
         self._scrubber = Scrubber()
         self._sections: dict[str, Any] = {}  # those that are right
+        self._window_tokens: int | None = None  # of the model, once it is loaded
         self._tools: list[Tool] = []
         self._offered: list[Tool] = []  # those that a model may be shown
 
@@ -90,6 +92,7 @@ class Doctor:
         for name in settings.sources:
             await self._check(f"sources.{name}", partial(self._source, name))
         await self._check("tools", self._assembled)
+        self._extras()
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
         for tool in self._tools:
             self._check_schemas(tool)
@@ -152,6 +155,7 @@ class Doctor:
 
         async def ask() -> str:
             async with self._loaded(settings) as model:
+                self._window_tokens = model.context_tokens
                 return await model.check()
 
         return await self._check("model", ask)
@@ -238,7 +242,23 @@ class Doctor:
             usable = runtime.registry.usable(OPERATOR).values()
             self._offered = [*usable, *runtime.registry.builtins]
             risks = [tool.risk for tool in usable]
+            self._routing(usable)
         return f"{len(risks)} in all: " + ", ".join(f"{risks.count(it)} {it}" for it in ("L0", "L1", "L2"))
+
+    def _routing(self, tools: Collection[Tool]) -> None:
+        settings = self._settings()
+        window = settings.limits.context_tokens or self._window_tokens or DEFAULT_WINDOW_TOKENS
+        if not all_fit(tools, window, settings.routing.max_listed_tools):
+            try:
+                settings.routing.require_extra(f"Searching {len(tools)} tools")
+            except ConfigError as error:
+                self._add("routing", "error", str(error))
+
+    def _extras(self) -> None:
+        """Only for information: a part that is configured and lacks its extra has a finding of its own."""
+        if missing := extras.missing():
+            command = extras.install_command("NAME")
+            self._add("extras", "ok", f"Not installed: {', '.join(missing)}. To add one, run: {command}")
 
     def _check_schemas(self, tool: Tool) -> None:
         try:

@@ -183,6 +183,7 @@ class Dispatcher:
         try:
             await loop.run()
         except MissingExtra as error:
+            log.error("Task %s failed. %s", writer.state.id, error)
             await loop.end(TaskEnded("failed", code="missing_extra", message=str(error)))
         except (ReachError, OwnershipLost, NeededElsewhere):
             raise
