@@ -34,15 +34,15 @@ class LimitSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     max_rounds: PositiveInt = 50
-    """Turns of the model in a task that names no cap of its own. Then it asks for a takeover."""
+    """The default limit on a task's model turns. At the limit, it asks a person whether to continue."""
     max_calls: PositiveInt = 200
-    """The same for attempts at calls, so retries count."""
+    """The default limit on a task's tool attempts, including retries."""
     max_tokens: PositiveInt | None = None
-    """The same for input and output tokens together."""
+    """The default limit on a task's input and output tokens together."""
     max_idle_rounds: PositiveInt = 8
-    """The same for rounds in a row that only repeat earlier calls. Twice as many may only fail."""
+    """The limit on consecutive rounds that only repeat calls. It doubles for rounds that only fail."""
     context_tokens: PositiveInt | None = None
-    """The window that compaction keeps to, in place of the model's."""
+    """The context window that compaction aims to fit, instead of the model's own."""
 
 
 class AgentSettings(BaseModel):
@@ -51,9 +51,9 @@ class AgentSettings(BaseModel):
     ask_user: bool = True
     """Whether the model may ask the user for a missing fact."""
     memory: bool = True
-    """Whether it may save and forget memories."""
+    """Whether the model may save and erase memories."""
     sequences: bool = False
-    """Whether it may submit several steps in one turn."""
+    """Whether the model may submit a sequence of several steps in one turn."""
 
 
 class Settings(BaseModel):
@@ -63,21 +63,21 @@ class Settings(BaseModel):
     app: str = Field("default", min_length=1)
     """A process sees and runs only its own app's tasks. Give programs that share a store different names."""
     model: ModelSettings | None = None
-    """A name such as `"openai:NAME"`, or a table."""
+    """The model, as a name such as `"openai:NAME"` or as a table."""
     store: str = "sqlite:///.reach/reach.db"
-    """A file on a local disk, or `postgresql://…`, for a cluster."""
+    """The database for tasks: a SQLite file on a local disk, or `postgresql://…` for a cluster."""
     instructions: str = ""
-    """The start of the system text."""
+    """Your instructions to the model. They begin the system prompt."""
     timezone: Annotated[str, AfterValidator(checked_zone)] | None = None
-    """Such as `Asia/Shanghai`: what "today" means to tasks and schedules. The default is the machine's."""
+    """The time zone of tasks and schedules, such as `Asia/Shanghai`. The default is the machine's."""
     public_url: str | None = Field(None, pattern="^https?://")
-    """Where others reach the service, for callbacks and links."""
+    """The URL at which others reach the service. Callbacks and links use it."""
     modules: list[str] = []
-    """Python modules in the file's folder. Their tools, lists of tools and agents are registered."""
+    """Python modules beside `reach.toml`. Their tools, lists of tools and agents are registered."""
     folders: list[Path] = []
-    """Where a `File` argument may be given by path."""
+    """The folders whose files can be passed by path to a `File` parameter."""
     principals: dict[str, list[str]] = {}
-    """Names with their roles, such as `lead = ["approver"]`, for `--as` and `principal=`."""
+    """Each principal's roles, such as `lead = ["approver"]`. `--as` and `principal=` use them."""
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()

@@ -41,36 +41,36 @@ class _ConnectorTable(BaseModel):
     model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
 
     type: str
-    """One of those below, or the name of an installed connector."""
+    """One of the types below, or the type of a connector that another package provides."""
     prefix: str = ""
-    """Goes before the name of each of its tools."""
+    """A prefix for the name of each of the connector's tools."""
     queue: str | None = None
-    """In a cluster, only this queue's workers run its tools."""
+    """In a cluster, only the workers of this queue run the connector's tools."""
     tools: dict[str, dict[str, Any]] = {}
-    """Changes to its tools' contracts, by their names before the prefix."""
+    """Overrides as in `[tools.NAME]`, keyed by each tool's name without the prefix."""
 
 
 class _AgentTable(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     description: str
-    """What it is for. Other agents find it by this."""
+    """What the agent is for. Other agents choose it by this description."""
     instructions: str = ""
-    """Its system text."""
+    """The agent's system prompt."""
     model: ModelSettings | None = None
-    """In place of the app's."""
+    """The agent's model. The default is the app's."""
     tools: list[str] = []
-    """The only tools that it may use."""
+    """The only tools that the agent may use."""
     input: dict[str, Any] | None = None
-    """The JSON Schema of what it is given, in place of a request in words."""
+    """The JSON Schema of the agent's input. Without it, the agent takes a request in words."""
     output: dict[str, Any] | None = None
-    """The JSON Schema of its answer."""
+    """The JSON Schema of the agent's answer."""
     max_rounds: PositiveInt | None = None
-    """A lower cap than its parent's."""
+    """A limit on the agent's model turns, lower than that of the task that calls it."""
     roles: list[str] = []
-    """A caller needs one of these."""
+    """A caller needs one of these roles."""
     purpose: str = ""
-    """A line for the team, which the model never sees."""
+    """A note for your team. The model never sees it."""
 
 
 class OpenedConnectors(NamedTuple):

@@ -81,10 +81,13 @@ def tables():
     ]:
         yield Table(name.title(), f"`[{name}]`", page, [model])
     yield Table(
-        "Tools", "`[tools.NAME]`, over what the tool declares", "../guides/tools.md#the-contract", [overrides]
+        "Tools",
+        "`[tools.NAME]`, and override what the tool declares",
+        "../guides/tools.md#the-contract",
+        [overrides],
     )
     yield Table(
-        "Connectors", "Any `[connectors.NAME]`", "connectors/README.md", [tool_loader._ConnectorTable]
+        "Connectors", "any `[connectors.NAME]`", "connectors/README.md", [tool_loader._ConnectorTable]
     )
     for kind in connectors._BUILT_IN:
         page = CONNECTOR_PAGES.get(kind, f"connectors/{kind}.md")
@@ -175,7 +178,9 @@ def section(table, known, skipped=()):
             def link(inner, key=key):
                 if inner not in known:
                     title = f"{table.title} {key}"
-                    known[inner] = Table(title, f"Under `{key}`", INNER_PAGES.get(inner, table.page), [inner])
+                    known[inner] = Table(
+                        title, f"the table `{key}`", INNER_PAGES.get(inner, table.page), [inner]
+                    )
                     inside.append(known[inner])
                 return f"[table](#{known[inner].anchor})"
 
@@ -186,7 +191,7 @@ def section(table, known, skipped=()):
     lines = [["Key", "Type", "Default", "Meaning"], ["---"] * 4, *rows]
     see = f" See [{_title(table.page)}]({table.page})." if table.page else ""
     text = "".join(f"| {' | '.join(line[:width])} |\n" for line in lines)
-    return f"\n## {table.title}\n\n{table.header}.{see}\n\n{text}" + "".join(
+    return f"\n## {table.title}\n\nThese keys go in {table.header}.{see}\n\n{text}" + "".join(
         section(it, known) for it in inside
     )
 
@@ -194,7 +199,7 @@ def section(table, known, skipped=()):
 def current_page():
     every = list(tables())
     known = {table.models[0]: table for table in every}
-    top = Table("Top level", "Before the first table", "", [Settings])
+    top = Table("Top level", "`reach.toml` before its first table", "", [Settings])
     covered = {re.search(r"\[(\w+)", table.header)[1] for table in every} - {"model"}
     written = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
     return (

@@ -25,7 +25,7 @@ class CredentialSource(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True)
 
     identity: str = ""
-    """The account's name, for reports that an API keeps refusing it."""
+    """The account's name. It is shown in the report when an API keeps rejecting the credential."""
 
     @abstractmethod
     async def fetch(self, keeper: Keeper, requester: Principal) -> str:

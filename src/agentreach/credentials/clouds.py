@@ -54,7 +54,7 @@ class GoogleSource(_CloudSource):
     extra = "vertex"
 
     path: ConfigPath | None = None
-    """A service account's key file. Unset, Application Default Credentials are used."""
+    """A service account's key file. By default, Application Default Credentials are used."""
     scopes: list[str] = Field(default=["https://www.googleapis.com/auth/cloud-platform"], min_length=1)
     """The scopes to ask for."""
 
@@ -97,13 +97,13 @@ class BedrockSource(_CloudSource):
     extra = "bedrock"
 
     region: str = ""
-    """The model's region. Unset, it is `AWS_REGION` or `AWS_DEFAULT_REGION`."""
+    """The model's region. The default is `AWS_REGION` or `AWS_DEFAULT_REGION`."""
     profile: str | None = None
-    """An AWS profile. With no profile and no keys, AWS's usual search finds the credentials."""
+    """An AWS profile. Without a profile or keys, AWS's default credential chain is used."""
     access_key_id: str = ""
-    """An access key to sign with."""
+    """The id of the AWS access key to sign with."""
     secret_access_key: SecretStr | None = None
-    """Its secret."""
+    """The secret of that access key."""
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:

@@ -21,17 +21,17 @@ _EARLY_SECONDS = 60  # a token must outlast the call that it is fetched for
 
 class _Client(CredentialSource):
     token_url: HttpUrl | None = None
-    """The token endpoint. With it, what is stored for a user is a refresh token."""
+    """The token endpoint. If it is set, the token stored for each user is a refresh token."""
     client_id: str = ""
-    """The OAuth2 client."""
+    """The OAuth2 client id."""
     client_secret: SecretStr | None = None
-    """The client's secret."""
+    """The OAuth2 client secret."""
     client_auth: Literal["basic", "body"] = "basic"
     """Whether the id and secret go in a Basic header or as form fields."""
     scope: str | list[str] = ""
     """The scopes to ask for."""
     parameters: dict[str, str] = Field(default_factory=dict)
-    """More form fields, such as `audience`."""
+    """Extra form fields for the token request, such as `audience`."""
 
     @model_validator(mode="after")
     def _check_client(self) -> Self:
@@ -106,9 +106,9 @@ class OAuthSource(_Client):
     token_url: HttpUrl
     """The token endpoint. Redirects are not followed."""
     client_id: str = Field(min_length=1)
-    """The OAuth2 client."""
+    """The OAuth2 client id."""
     refresh_token: SecretStr | None = None
-    """The first refresh token, to use that grant in place of client credentials."""
+    """The initial refresh token. Set it to use the refresh token grant, not client credentials."""
 
     @model_validator(mode="after")
     def _check_grant(self) -> Self:

@@ -76,7 +76,7 @@ class EnvSource(_StaticSource):
 
 class FileSource(_StaticSource):
     path: ConfigPath
-    """A UTF-8 file that holds the secret alone. It is read at each call."""
+    """A UTF-8 file that holds only the secret. It is read at each call."""
 
     @property
     def origin(self) -> str:
@@ -94,7 +94,7 @@ class FunctionSource(CredentialSource):
     """It takes the requester, or nothing if it stands for a service."""
 
     function: ImportString[Callable[..., Any]]
-    """As `module:name`. It returns the secret, and may take the requester."""
+    """A function that returns the secret, as `module:name`. It can take the requester as an argument."""
 
     @cached_property
     def _takes_requester(self) -> bool:

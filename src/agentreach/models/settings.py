@@ -27,41 +27,41 @@ class ModelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     name: str
-    """`provider:NAME`."""
+    """The provider and the model, as `provider:NAME`."""
     api: Literal["chat", "responses", "messages", "text"] | None = None
-    """The wire format, in place of the provider's usual one. `text` is for models without tool calls."""
+    """The API format, instead of the provider's usual one. `text` is for models without tool calls."""
     base_url: str | None = None
-    """The address, in place of the provider's variable or its usual one."""
+    """The API's URL. It overrides the provider's environment variable and its usual URL."""
     api_key: SecretStr | None = None
-    """The key, in place of the provider's variable."""
+    """The API key. It overrides the provider's environment variable."""
     credential: str | None = None
-    """A `[credentials.NAME]` whose token is sent in place of a key, and renewed when it runs out."""
+    """The name of a credential whose token is sent instead of a key, and is renewed when it expires."""
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     """Headers added to each request, such as `anthropic-beta` or a gateway's own key."""
     region: str | None = None
-    """For `bedrock:` and `vertex:`, in place of the provider's variable."""
+    """The region for `bedrock:` and `vertex:`. It overrides the provider's environment variable."""
     project: str | None = None
-    """For `vertex:`, in place of the provider's variable."""
+    """The project for `vertex:`. It overrides the provider's environment variable."""
     profile: str | None = None
-    """Whose rules to follow, where the prefix and the host do not show it: a prefix, or `compatible`."""
+    """Which provider's rules to follow, if prefix and host do not show it: a prefix, or `compatible`."""
     timeout_seconds: float = Field(default=600, gt=0)
-    """For one attempt, to the end of the reply."""
+    """The timeout for one attempt, up to the end of the reply."""
     retries: int = Field(default=1, ge=0)
-    """Quick attempts after the first, before the fallback is asked or the task waits."""
+    """How many quick retries are made before the fallback model is tried or the task waits."""
     outage_seconds: float = Field(default=OUTAGE_SECONDS, ge=0)
-    """How long a task waits and asks again while the model is unavailable. Then it asks for a takeover."""
+    """How long a task keeps retrying an unavailable model before it asks a person what to do."""
     max_output_tokens: int | None = Field(default=None, gt=0)
-    """Unset, it is the provider's; the model's own most for Claude; 1,024 for `local:`."""
+    """The output limit. The default is the provider's, the maximum for Claude, or 1,024 for `local:`."""
     temperature: float | None = Field(default=None, ge=0)
-    """Unset, it is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
+    """The default is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
     context_tokens: int | None = Field(default=None, gt=0)
-    """The window. Unset, it is [known by name](../guides/models.md#windows-and-output-limits) or assumed."""
+    """The context window. By default, [known or assumed](../guides/models.md#windows-and-output-limits)."""
     extra: dict[str, Any] = Field(default_factory=dict)
     """Fields added to each request, such as `thinking`, `reasoning` or `enable_thinking`."""
     omit: list[str] = Field(default_factory=list)
-    """Fields left out of each request, for a gateway that cannot take them."""
+    """Fields to leave out of each request, for a gateway that rejects them."""
     fallback: "ModelSettings | None" = None
-    """A model that takes a turn when this one fails, unless the window is full."""
+    """A model to use for a turn when this one fails, unless the cause is a full context window."""
 
     @model_validator(mode="before")
     @classmethod

@@ -38,21 +38,21 @@ class ChannelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     tool: str
-    """The tool that sends, for chat or for mail."""
+    """The chat or mail tool that sends the notifications."""
     to: list[str] | str | None = None
     """The recipients, for a mail tool."""
     on: list[Topic] = Field(["approval", "outcome", "takeover", "input", "expired"], min_length=1)
-    """What to tell of."""
+    """The kinds of wait and task ending to notify about."""
     principals: list[str] | None = None
-    """Only the tasks of these. `*` stands for anything."""
+    """Notify only about the tasks of these principals. `*` is a wildcard."""
     triggers: list[str] | None = None
-    """Only the tasks of these triggers, likewise."""
+    """Notify only about the tasks of these triggers. `*` is a wildcard."""
     details: bool = False
-    """Also quote the request and the arguments."""
+    """Whether notifications also quote the request and the arguments."""
     language: Literal["en", "zh"] = "en"
-    """The language of the notices."""
+    """The language of the notifications."""
     roles: list[str] = []
-    """Roles that the tool needs."""
+    """The roles to call the tool with, if it requires any."""
 
     def follows(self, started: TaskStarted) -> bool:
         return all(

@@ -11,7 +11,7 @@ class WebhookSettings(BaseModel):
     hosts: list[str] = Field(min_length=1)
     """The hosts that a task's `webhook` may name."""
     secret: SecretStr
-    """Signs each delivery: `whsec_` and 24 or more bytes in base64."""
+    """The secret that signs each delivery: `whsec_` followed by at least 24 bytes in base64."""
 
     @field_validator("secret")
     @classmethod

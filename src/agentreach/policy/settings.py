@@ -10,12 +10,12 @@ class PolicySettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     max_records: PositiveInt = 100
-    """More changed records than this in a task need an approver."""
+    """A task that changes more records than this needs an approver."""
     burst_calls: PositiveInt = 3
-    """So many L2 calls within `burst_seconds` put a session in manual mode."""
+    """This many L2 calls within `burst_seconds` put a session in manual mode."""
     burst_seconds: PositiveFloat = 300
-    """The period for `burst_calls`."""
+    """The time window for `burst_calls`."""
     approval_seconds: PositiveFloat = 24 * 3600
-    """How long an approval stays open."""
+    """How long an approval waits for a decision before it expires."""
     rules: list[ImportString[Callable[..., Any]]] = []
-    """Your own rules. In Python, the functions themselves."""
+    """Your own policy rules. In Python, pass the functions themselves."""

@@ -16,19 +16,19 @@ class RoutingSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     max_listed_tools: int | None = Field(default=None, ge=0)
-    """Above this many, tools are routed. Unset, it is 40, or as many as fill a tenth of the window."""
+    """With more tools, routing selects some. The default is 40, or up to 100 in a tenth of the window."""
     keywords_only: bool = False
     """Rank by keywords alone, with no embedding model."""
     model: str | None = None
-    """The embedding model, in place of the built-in ones: a name on the hub or at `base_url`, or a folder."""
+    """An embedding model to use instead of ours: a name on Hugging Face or at `base_url`, or a folder."""
     multilingual_model: str | None = None
-    """The model for requests or tools that are not in English, in place of `model`."""
+    """The embedding model to use instead of `model` when requests or tools are not in English."""
     base_url: HttpUrl | None = None
-    """An OpenAI-compatible embeddings endpoint, in place of a local model."""
+    """An OpenAI-compatible embeddings endpoint to use instead of a local model."""
     api_key: SecretStr | None = None
     """The key for `base_url`."""
     cache: Path = Field(default_factory=lambda: user_cache_path("agentreach") / "routing")
-    """Where vectors and converted models are kept. Unset, it is in the user's cache folder."""
+    """The folder for vectors and converted models. By default it is in the user's cache folder."""
     wait_seconds: float = Field(default=60, gt=0)
     """How long a search waits for a model's first download."""
 

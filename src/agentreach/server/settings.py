@@ -50,17 +50,17 @@ class Table(BaseModel):
 
 class OidcSettings(Table):
     issuer: str = Field(min_length=1)
-    """The provider's address, which must equal a token's `iss`."""
+    """The provider's URL. A token's `iss` must equal it."""
     audience: str = Field(min_length=1)
-    """Must be among a token's `aud`."""
+    """The audience of this service. A token's `aud` must include it."""
     jwks_url: Annotated[str, AfterValidator(secure_url)] | None = None
-    """Where the signing keys are, if they cannot be found by discovery."""
+    """The URL of the signing keys, if OIDC discovery cannot find them."""
     algorithms: list[Algorithm] = Field(["RS256", "ES256"], min_length=1)
     """The signing algorithms that are accepted."""
     roles_claim: str = "roles"
     """The claim that lists the roles: a name, or a path with dots."""
     scopes: frozenset[Scope] = DEFAULT_SCOPES
-    """The scopes of a token that names none of ours."""
+    """The scopes given to a token that names none of Agent-Reach's scopes."""
 
 
 class ServerSettings(Table):
@@ -69,30 +69,30 @@ class ServerSettings(Table):
     port: int = Field(8080, ge=0, le=65535)
     """The port to listen on. 0 picks a free one."""
     allowed_hosts: list[Annotated[str, AfterValidator(host_name)]] = []
-    """Names that we may be called by, besides `localhost` and that of `public_url`."""
+    """The host names that clients may use, in addition to `localhost` and the host of `public_url`."""
     allowed_origins: list[Annotated[str, AfterValidator(origin_of)]] = []
-    """Other sites whose pages may call us from a browser."""
+    """Other origins whose pages may call the server from a browser."""
 
     concurrency: NonNegativeInt = 64
-    """How many tasks run at once; 0 leaves them to workers. Direct calls do not count."""
+    """How many tasks run at once, not counting direct calls. 0 leaves all tasks to workers."""
     queue_size: PositiveInt = 10_000
-    """How many tasks may wait for their turn. Further ones get 429."""
+    """How many tasks can wait in each queue. Further requests get 429."""
     stream_text: bool = True
-    """Ask the model to stream, so that listeners get its text as it is written."""
+    """Whether the model is asked to stream, so that clients get its text as it is written."""
 
     max_body_bytes: PositiveInt = 8 * 1024**2
-    """The largest body of a request."""
+    """The maximum size of a request's body."""
     requests_per_minute: PositiveInt = 60_000
-    """How many requests a principal may make of one server in a minute."""
+    """How many requests a principal may send to one server in a minute."""
     max_open_requests: PositiveInt = 2000
     """How many requests and streams a principal may have open at one server."""
     max_rounds: PositiveInt = 200
-    """The most rounds that a request may ask for."""
+    """The highest `max_rounds` that a request may ask for."""
     max_calls: PositiveInt = 1000
-    """The most calls that a request may ask for."""
+    """The highest `max_calls` that a request may ask for."""
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least level that is logged."""
+    """The lowest level that is logged."""
     log_json: bool = False
     """Write each line of the log as JSON."""
     access_log: bool = False
@@ -101,4 +101,4 @@ class ServerSettings(Table):
     oidc: OidcSettings | None = None
     """Accept the access tokens of an OpenID Connect provider."""
     webhooks: WebhookSettings | None = None
-    """Let a task name a URL that gets it when it has ended."""
+    """Allow a task to name a URL to which it is posted when it ends."""

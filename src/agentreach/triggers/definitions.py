@@ -16,11 +16,11 @@ class TriggerTask(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     task: str | None = Field(None, min_length=1, max_length=100_000)
-    """The request."""
+    """The request that each task gets."""
     agent: str | None = None
-    """The agent that gets it, in place of the app itself."""
+    """The agent that runs the request, instead of the app's own model."""
     sequence: str | None = None
-    """A saved sequence to run, in place of a request."""
+    """A saved sequence to run instead of a request."""
     parameters: dict[str, Any] = {}
     """The sequence's parameters."""
 
@@ -36,17 +36,17 @@ class TriggerTask(BaseModel):
 
 class EventTrigger(TriggerTask):
     event: str
-    """The type of event, in which `*` stands for anything."""
+    """The event type to match. `*` is a wildcard."""
     source: str = "*"
-    """The event's source, likewise."""
+    """The event source to match. `*` is a wildcard."""
     filter: str | None = None
-    """JMESPath on the event's data, which must be true."""
+    """A JMESPath expression on the event's data. It must be true for a task to start."""
     debounce_seconds: float = Field(0, ge=0, le=86400)
-    """Wait for this much quiet, then start one task for the latest event."""
+    """Wait until no event has arrived for this long, and then start one task for the latest event."""
     debounce_by: str | None = None
-    """JMESPath on the data. Events with different values are gathered apart."""
+    """A JMESPath expression on the data. Events with different values are debounced separately."""
     rate: str | None = None
-    """The most tasks to start, as `10/min`. Other events wait their turn."""
+    """The maximum rate of new tasks, such as `10/min`. Further events are queued."""
 
     @field_validator("filter", "debounce_by")
     @classmethod
@@ -69,15 +69,15 @@ class EventTrigger(TriggerTask):
 
 class Timing(TriggerTask):
     cron: str | None = Field(None, max_length=500)
-    """Minute, hour, day, month and weekday."""
+    """A cron expression: minute, hour, day, month and weekday."""
     at: datetime | None = None
-    """One time, in place of `cron`."""
+    """The time of a single run, instead of `cron`."""
     timezone: str = Field("", validate_default=True)
-    """Such as `Asia/Shanghai`. The default is the top-level `timezone`, or else the machine's."""
+    """A zone such as `Asia/Shanghai`. The default is the top-level `timezone`, or else the machine's."""
     missed: Literal["run_once", "skip"] = "run_once"
-    """Whether the latest run that fell due while nothing was running still starts."""
+    """Whether to run once, or to skip, if runs were missed while no process was running."""
     overlap: Literal["wait", "allow"] = "wait"
-    """Whether a run waits for the task of the one before to end."""
+    """Whether a run waits for the previous run's task to end."""
 
     @field_validator("timezone")
     @classmethod

@@ -46,7 +46,7 @@ class _Identity(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     principal: str | None = None
-    """As whom its tasks run. The default is `trigger:NAME`."""
+    """The principal that the trigger's tasks run for. The default is `trigger:NAME`."""
     roles: list[str] = []
     """That principal's roles."""
 

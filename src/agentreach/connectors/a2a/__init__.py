@@ -22,17 +22,17 @@ _SENDING_SECONDS = 60
 
 class A2aConnector(Connector):
     url: str
-    """The agent's address, or that of its card."""
+    """The URL of the agent, or of its agent card."""
     token: SecretStr | None = None
-    """A token that reads the card, and that calls unless there is a `credential`."""
+    """The token for reading the card. It is also used for calls, unless `credential` is set."""
     credential: str | None = None
-    """The name of a credential to call with."""
+    """The name of the credential to send with calls."""
     credential_header: HeaderName = "Authorization"
-    """The header of the token or credential."""
+    """The header that carries the token or the credential."""
     hosts: list[str] = Field(default_factory=list)
-    """Other hosts that the card may send calls to."""
+    """Other hosts that the card may direct calls to."""
     description: str = ""
-    """What the model is told, in place of the card's text."""
+    """The description that the model sees, instead of the card's text."""
     wait_seconds: float = Field(default=120, ge=0)
     """How long a call waits for the agent's answer."""
 

@@ -22,13 +22,13 @@ Ref = Annotated[str, Field(pattern=r"^\w{1,20}$", description="The element's ref
 
 class BrowserConnector(Connector):
     hosts: list[str] = Field(min_length=1)
-    """Where any request may go, including those for a site's scripts and images."""
+    """The hosts that the browser may contact, including those of a site's scripts and images."""
     notes: str = ""
     """Shown to the model: what these sites are for."""
     chromium: ConfigPath | None = None
     """The path of the browser. By default it is found on `PATH`."""
     max_sessions: PositiveInt = 8
-    """How many may be open at once. A new one closes the one that has been idle longest."""
+    """How many sessions can be open at once. One more closes the session that has been idle longest."""
     sandbox: bool = True
     """Whether Chromium's own sandbox is on. Some containers cannot run it."""
 

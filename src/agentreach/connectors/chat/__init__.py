@@ -42,11 +42,11 @@ class _Webhook(SecretStr):
 
 class ChatConnector(Connector):
     url: SecretStr
-    """The robot's webhook. Its token is treated as a secret."""
+    """The robot's webhook URL. The token in it is treated as a secret."""
     secret: SecretStr | None = None
     """The signing secret, on DingTalk and Feishu."""
     platform: PlatformName | None = None
-    """For a URL behind a relay. Otherwise the path of `url` tells."""
+    """The chat platform. By default it is detected from the path of `url`, so set it behind a relay."""
     group: str = ""
     """Shown to the model: what people call the group."""
     keyword: str = Field(default="", max_length=100)

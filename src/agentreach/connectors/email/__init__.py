@@ -35,25 +35,25 @@ class EmailConnector(Connector):
     host: str = ""
     """The SMTP server. Without it, nothing can be sent."""
     port: int | None = Field(default=None, gt=0, lt=65536)
-    """By default 587, 465 or 25, as `security` has it."""
+    """The SMTP port. The default is 587 for `starttls`, 465 for `tls` and 25 for `none`."""
     security: Security | None = None
-    """By default `starttls`; `tls` on port 465, and `none` on loopback."""
+    """How SMTP is encrypted. The default is `starttls`, or `tls` on port 465, or `none` on loopback."""
     username: str | None = None
-    """The login, for both servers."""
+    """The user name for both servers."""
     password: SecretStr | None = None
-    """The login's password."""
+    """The password for both servers."""
     sender: Address | None = None
     """The From address, with or without a name."""
     imap_host: str = ""
     """The IMAP server. Without it, nothing can be read."""
     imap_port: int | None = Field(default=None, gt=0, lt=65536)
-    """By default 993 for `tls`, else 143."""
+    """The IMAP port. The default is 993 for `tls`, and 143 otherwise."""
     imap_security: Security | None = None
-    """By default `tls`; `starttls` on port 143, and `none` on loopback."""
+    """How IMAP is encrypted. The default is `tls`, or `starttls` on port 143, or `none` on loopback."""
     allowed_recipients: list[Annotated[str, Field(pattern="^[^@]+@[^@]+$")]] | None = None
-    """Patterns that every recipient must match, such as `*@example.com`. By default, anyone."""
+    """Patterns of allowed recipients, such as `*@example.com`. By default, anyone is allowed."""
     groups: dict[str, Annotated[list[Address], Field(min_length=1)]] = Field(default_factory=dict)
-    """Names that stand for lists of addresses. The model is shown the names."""
+    """Named lists of addresses. The model is shown the names, and can use them as recipients."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

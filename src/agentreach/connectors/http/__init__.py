@@ -27,21 +27,21 @@ _REPLY = {"type": "object", "properties": {"status": {"type": "integer"}, "body"
 
 class HttpConnector(Connector):
     hosts: list[str] = Field(min_length=1)
-    """Where requests and redirects may go, each as `[scheme://]host[:port]`."""
+    """The hosts that requests and redirects may go to, each as `[scheme://]host[:port]`."""
     notes: str = ""
     """Shown to the model: what the API is for, and its paths."""
     headers: dict[HeaderName, str | SecretStr] = Field(default_factory=dict)
-    """Sent to any of the hosts. A value is a secret if its name says so, as `X-Api-Key` does."""
+    """Headers for every request. A value is a secret if its name marks it as one, like `X-Api-Key`."""
     secrets: list[SecretStr] = Field(default_factory=list)
-    """Values to scrub, beside those that are recognised in `headers`."""
+    """Secret values to scrub, in addition to those that are detected in `headers`."""
     credential: str | None = None
     """The name of a credential to send."""
     credential_header: HeaderName = "Authorization"
-    """The credential's header. In `Authorization`, a value with no scheme gets `Bearer`."""
+    """The header for the credential. In `Authorization`, a value without a scheme gets `Bearer`."""
     idempotency_header: HeaderName | None = None
-    """Set it only if the API honours such a key. Writes then carry one, and are retried."""
+    """The header for an idempotency key. Writes are then retried, so the API must honour it."""
     trusted: bool = False
-    """Whether replies are free of text written by strangers."""
+    """Set it if no stranger can write what the API returns. Responses are then not outside text."""
 
     _client: HttpClient = PrivateAttr()
 

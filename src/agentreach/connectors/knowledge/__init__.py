@@ -38,13 +38,13 @@ class Found(TypedDict):
 
 class KnowledgeConnector(Connector):
     folders: list[ConfigPath] = Field(min_length=1)
-    """Searched, with their subfolders, for text, Markdown, PDF and Word files."""
+    """The folders to search, with their subfolders, for text, Markdown, PDF and Word files."""
     notes: str = ""
     """Shown to the model: what the documents are about."""
     index: ConfigPath = Path(".reach/knowledge.db")
-    """Where the passages are kept. It can be deleted at any time."""
+    """The file that holds the search index. It is safe to delete at any time."""
     routing: RoutingSettings = Field(default_factory=RoutingSettings)
-    """The embedding keys of `[routing]`. By default the app's, unless those have a `base_url`."""
+    """Embedding settings, as in `[routing]`. The default is the app's, unless those set `base_url`."""
 
     _entries: dict[Path, IndexedFile] | None = PrivateAttr(None)
     _search: "Search | None" = PrivateAttr(None)

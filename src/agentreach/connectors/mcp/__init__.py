@@ -27,9 +27,9 @@ class McpConnector(Connector, ServerSettings):
     servers: list[str] | None = Field(default=None, min_length=1)
     """Which servers of `file` to use. By default, all that are not disabled."""
     file: dict[str, ServerSettings] | None = None
-    """The path of an `mcpServers` JSON file, in place of `command` or `url`."""
+    """The path of an `mcpServers` JSON file, to use instead of `command` or `url`."""
     trusted: bool | list[str] = False
-    """Whether to believe the tools' annotations, or the servers of `file` whose annotations count."""
+    """Whether to trust the tools' annotations. With `file`, it can list the servers to trust."""
 
     _servers: dict[str, Server] = PrivateAttr(default_factory=dict)
     _made: dict[tuple[str, str, str], Tool | str] = PrivateAttr(default_factory=dict)  # or why it is skipped

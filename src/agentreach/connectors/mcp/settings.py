@@ -22,25 +22,25 @@ class ServerSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True, hide_input_in_errors=True)
 
     command: list[str] = Field(default_factory=list, repr=False)
-    """The program and its arguments. It is looked for on `PATH`, then beside the running Python."""
+    """The program and its arguments. It is looked up on `PATH`, and then beside the running Python."""
     env: dict[str, str] = Field(default_factory=dict, repr=False)
-    """The program's variables, beside a few of ours such as `PATH` and `HOME`."""
+    """Environment variables for the program. It inherits only a few, such as `PATH` and `HOME`."""
     cwd: ConfigPath = Path()
-    """Where the program runs."""
+    """The program's working folder."""
     url: str = Field(default="", repr=False)
-    """The server's address, in place of `command`."""
+    """The URL of a remote server, to use instead of `command`."""
     headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
-    """Sent with each request to `url`."""
+    """Headers to send with each request to `url`."""
     transport: Literal["http", "sse"] | None = None
-    """By default `sse` if `url` ends in `/sse`, else `http`."""
+    """The transport for `url`. The default is `sse` if `url` ends in `/sse`, and `http` otherwise."""
     credential: str | None = None
-    """The name of a credential to call with."""
+    """The name of the credential to send with calls."""
     credential_header: HeaderName = "Authorization"
-    """The credential's header, with `url`."""
+    """The header that carries the credential, for a server at `url`."""
     credential_env: str | None = None
-    """The credential's variable, with `command`."""
+    """The environment variable that carries the credential, for a server run by `command`."""
     secrets: list[SecretStr] = Field(default_factory=list)
-    """Values to scrub, beside those that are recognised in the other keys."""
+    """Secret values to scrub, in addition to those that are detected in the other keys."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

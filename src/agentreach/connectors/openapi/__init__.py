@@ -49,31 +49,31 @@ _log = logging.getLogger("agentreach")
 
 class OpenApiConnector(Connector):
     spec: str = Field(repr=False)
-    """A JSON or YAML file, or a URL that is fetched at each start."""
+    """The OpenAPI document: a JSON or YAML file, or a URL that is fetched at each start."""
     base_url: str | None = None
-    """Replaces the whole address of the document's first server, including its path."""
+    """The API's URL. It replaces that of the document's first server, including the path."""
     tags: list[str] | None = Field(default=None, min_length=1)
-    """Take only the operations with one of these tags."""
+    """Use only the operations that have one of these tags."""
     exclude_tags: list[str] = Field(default_factory=list)
-    """Leave out those with one of these."""
+    """Skip the operations that have one of these tags."""
     notes: str = ""
     """Shown to the model under each description, such as the API's subject in your users' words."""
     auth: dict[str, SecretStr] = Field(default_factory=dict)
-    """A fixed secret for each security scheme, by its name."""
+    """A fixed secret for each security scheme, keyed by the scheme's name."""
     credential: str | None = None
     """The name of a credential to send, such as each user's own token."""
     credential_scheme: str | None = None
-    """The scheme that the credential is for, in place of the first that fits."""
+    """The security scheme that the credential is for. The default is the first one that fits."""
     credential_header: HeaderName | None = None
-    """The credential's header, in place of what the document says."""
+    """The header that carries the credential, instead of the one that the document specifies."""
     headers: dict[HeaderName, str] = Field(default_factory=dict, repr=False)
-    """Sent with each call, and with the request for `spec` if that has the origin of `base_url`."""
+    """Headers for every call. They are also used to fetch `spec`, if it has the origin of `base_url`."""
     secrets: list[SecretStr] = Field(default_factory=list)
-    """Values to scrub, beside those found in the other keys."""
+    """Secret values to scrub, in addition to those that are detected in the other keys."""
     idempotency_header: HeaderName | None = None
-    """Set it only if the API honours such a key. Writes then carry one, and are retried."""
+    """The header for an idempotency key. Writes are then retried, so the API must honour it."""
     trusted: bool = False
-    """Whether replies are free of text written by strangers."""
+    """Set it if no stranger can write what the API returns. Responses are then not outside text."""
 
     _clients: dict[URL, HttpClient] = PrivateAttr(default_factory=dict)  # by origin
     _findings: list[str] = PrivateAttr(default_factory=list)

@@ -31,15 +31,15 @@ _RESULT = {
 
 class ShellConnector(Connector):
     commands: dict[str, Command] = Field(min_length=1)
-    """The tools, by name."""
+    """The commands, by name. Each becomes a tool."""
     hosts: dict[str, Host] = Field(default_factory=dict)
     """Machines that commands may run on over SSH, by name."""
     folder: ConfigPath = Path()
-    """Where local commands run."""
+    """The working folder of local commands."""
     env: dict[VariableName, str] = Field(default_factory=dict)
-    """Variables for every command."""
+    """Environment variables for every command."""
     secret_env: dict[VariableName, SecretStr] = Field(default_factory=dict)
-    """Variables for every command, whose values are treated as secrets."""
+    """Environment variables for every command, whose values are treated as secrets."""
     encoding: str = "utf-8"
     """The encoding of the output, such as `gb18030`."""
 

@@ -27,25 +27,25 @@ class Argument(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     description: str
-    """What the model is told of it."""
+    """The description of the argument that the model sees."""
     type: Literal["string", "path", "integer", "number", "boolean"] = "string"
-    """A `path` must stay inside the folder."""
+    """The type of the value. A `path` must stay inside the command's folder."""
     many: bool = False
-    """Whether it takes a list. Its word is then repeated for each item."""
+    """Whether the argument is a list. Its word in `run` is then repeated for each item."""
     enum: list[str | int] | None = None
     """The values that are allowed."""
     pattern: re.Pattern[str] | None = None
     """A regular expression that the whole value must match."""
     minimum: int | float | None = None
-    """The lowest value."""
+    """The lowest value that is allowed."""
     maximum: int | float | None = None
-    """The highest value."""
+    """The highest value that is allowed."""
     flag: str | None = None
-    """The word that a true `boolean` stands for."""
+    """The word to pass when a `boolean` is true, such as `-i`."""
     default: Any = None
     """The value when none is given."""
     optional: bool = False
-    """Whether it may be left out, with the inner list of `run` that holds it."""
+    """Whether it can be omitted. The inner list of `run` that contains it is then left out."""
 
     @model_validator(mode="after")
     def _flags_are_booleans(self) -> Self:
@@ -81,27 +81,27 @@ class Command(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     description: str
-    """What the model is told: when to use it, and when not to."""
+    """The description that the model sees. Say when to use the command, and when not to."""
     run: list[str | list[str]] = Field(min_length=1)
-    """The program and its words, with `{name}` for an argument. An inner list goes if a value in it does."""
+    """The command line as a list, with `{name}` for an argument. Put optional ones in an inner list."""
     arguments: dict[Annotated[str, Field(pattern=r"^[^\W_]\w*$")], Argument] = {}
-    """What the model may fill in, by name."""
+    """The arguments that the model can fill in, by name."""
     purpose: str = ""
     """Why the team has this tool."""
     risk: Literal["L0", "L1", "L2"] = "L2"
     """L0 only reads, L1 is an ordinary action, and L2 is sensitive."""
     idempotent: bool = False
-    """Whether running it twice is as good as once, so that it may be retried."""
+    """Whether running it twice has the same effect as running it once, so that it can be retried."""
     timeout: PositiveFloat | None = None
-    """In seconds. By default 10 for a read and 60 for a write."""
+    """The timeout in seconds. The default is 10 for a read and 60 for a write."""
     trusted: bool = False
-    """Whether the output is free of text written by strangers."""
+    """Set it if no stranger can write what the command prints. The output is then not outside text."""
     host: str | None = None
-    """A name under `hosts`. By default it runs on this machine."""
+    """The name of the entry under `hosts` to run it on. By default it runs on this machine."""
     success_codes: list[int] = [0]
     """Exit codes that mean success."""
     unchanged_codes: list[int] = []
-    """Exit codes with which a write has certainly changed nothing."""
+    """Exit codes that mean a write has failed without changing anything."""
 
     @model_validator(mode="after")
     def _values_stay_data(self) -> Self:

@@ -56,15 +56,15 @@ class Host(BaseModel):
     address: str = Field(pattern=r"^\w[\w.:@-]*$")
     """A host name, or an alias from `~/.ssh/config`."""
     user: str | None = None
-    """The account. By default, the one that `ssh` would take."""
+    """The account to log in as. The default is the one that `ssh` would use."""
     port: int | None = None
-    """By default, the one that `ssh` would take."""
+    """The SSH port. The default is the one that `ssh` would use."""
     key: ConfigPath | None = None
-    """A private key with no passphrase. With it, `~/.ssh/config` and the agent are not used."""
+    """A private key with no passphrase. If it is set, `~/.ssh/config` and `ssh-agent` are not used."""
     known_hosts: ConfigPath | None = None
-    """A file that holds the host's key. By default, those of `ssh`."""
+    """A file that holds the host's public key. By default, the usual files of `ssh` are used."""
     folder: str = "."
-    """Where commands run. By default, the account's home."""
+    """The working folder on the host. The default is the account's home folder."""
 
     async def run(
         self, words: Sequence[str], env: Mapping[str, str], paths: Sequence[str] = ()

@@ -31,11 +31,11 @@ class SqlConnector(Connector):
     notes: str = ""
     """Shown to the model: what the schema does not say, such as units and codes."""
     max_rows: PositiveInt = 2_000_000
-    """The largest result."""
+    """The maximum number of rows in a result."""
     allow_changes: bool = False
     """Whether to add the tool `submit_db_change`."""
     change_url: Url | None = None
-    """The account for changes, so that the one in `url` can be SELECT-only."""
+    """The URL to use for changes, so that the account in `url` can be read-only."""
 
     _reader: SqlDatabase = PrivateAttr()
     _writer: SqlDatabase = PrivateAttr()

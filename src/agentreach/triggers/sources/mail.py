@@ -29,11 +29,11 @@ class _Place(Struct, frozen=True):
 
 class MailSource(EventSource):
     connector: str
-    """An `email` connector with `imap_host`."""
+    """The name of an `email` connector that has `imap_host` set."""
     folder: str = "INBOX"
     """The folder to watch."""
     every_seconds: float = Field(30, gt=0, le=86400)
-    """How often to look."""
+    """How often to check for new mail."""
 
     def check_fit(self, inlet: Inlet) -> None:
         self._mailbox(inlet)

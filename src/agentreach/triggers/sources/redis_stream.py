@@ -23,15 +23,15 @@ _BLOCK_MILLISECONDS = 1000
 
 class RedisSource(EventSource):
     url: SecretStr
-    """As `redis://:PASSWORD@HOST:6379/0`."""
+    """The Redis URL, such as `redis://:PASSWORD@HOST:6379/0`."""
     stream: str = Field(min_length=1)
     """The stream's key."""
     group: str | None = None
     """The consumer group. The default is named after the app and the source."""
     from_start: bool = False
-    """The first time, also take the entries that are already there."""
+    """Whether the first start also reads the entries that are already in the stream."""
     reclaim_seconds: float = Field(30, gt=0, le=86400)
-    """Take over the entries that a dead worker has held this long."""
+    """How long a dead worker can hold an entry before another worker takes it over."""
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:

@@ -26,9 +26,9 @@ class WebhookSource(EventSource):
     secret: Annotated[
         list[SecretStr], BeforeValidator(lambda it: it if isinstance(it, list) else [it]), Field(min_length=1)
     ]
-    """What the sender signs with. Give two while you change it."""
+    """The secret that the sender signs with. List two while you rotate it."""
     scheme: Literal["standard", "github"] = "standard"
-    """Standard Webhooks, or GitHub's signature."""
+    """The signature format: Standard Webhooks, or GitHub's."""
 
     @model_validator(mode="after")
     def _has_sound_keys(self) -> Self:
