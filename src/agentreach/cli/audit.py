@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(name="audit")
 
-When = Annotated[str | None, typer.Option(metavar="WHEN", help="A date, a time, or a span back, such as 7d.")]
+When = Annotated[str | None, typer.Option(metavar="WHEN", help="A date, a time, or an age such as 7d.")]
 Format = Literal["table", "json", "jsonl", "csv"]
 Status = Literal["success", "error", "timeout", "denied", "unknown", "waiting", "running", "pending"]
 
@@ -28,23 +28,23 @@ def audit(
     context: typer.Context,
     task: Annotated[str | None, typer.Option(metavar="ID", help="Only this task's calls.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only calls of this tool.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="PRINCIPAL", help="Only what this person asked.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="PRINCIPAL", help="Only this principal's tasks.")] = None,
     status: Annotated[Status | None, typer.Option(metavar="STATUS", help="Such as error or denied.")] = None,
-    risk: Annotated[Literal["L0", "L1", "L2"] | None, typer.Option(help="Only this risk.")] = None,
+    risk: Annotated[Literal["L0", "L1", "L2"] | None, typer.Option(help="Only this risk level.")] = None,
     since: When = None,
     until: When = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, max=10**9, metavar="N", help="The last N. A table shows 100.")
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="The last N calls. A table shows 100.")
     ] = None,
     form: Annotated[
-        Format | None, typer.Option("--format", help="The default goes by the name of the file.")
+        Format | None, typer.Option("--format", help="By default, the output file's name decides.")
     ] = None,
     output: FileOption = None,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List or export every call, also those that failed or were denied."""
+    """List or export every call, including those that failed or were denied."""
     if context.invoked_subcommand:
         return
     from agentreach.cli.files import deliver

@@ -29,15 +29,15 @@ _SECONDS = {unit: seconds for seconds, units in _UNITS.items() for unit in units
 
 @app.command()
 def prune(
-    older_than: Annotated[str, typer.Option(help="How long ago a task ended, such as 30d or 12h.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    older_than: Annotated[str, typer.Option(help="Remove tasks that ended longer ago, such as 30d or 12h.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be removed.")] = False,
     rewrite: Annotated[
-        bool, typer.Option("--rewrite", help="Rewrite even a large database. Writers wait.")
+        bool, typer.Option("--rewrite", help="Rewrite the database even if it is large. This blocks writers.")
     ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove old ended tasks and their results. The audit log still verifies."""
+    """Remove old finished tasks and their results. The audit log can still be verified."""
     from agentreach.api import maintenance
 
     seconds = seconds_of(older_than)
@@ -61,7 +61,7 @@ def backup(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take a consistent copy of the store, also while it is in use."""
+    """Make a consistent copy of the store, even while it is in use."""
     from agentreach.api.maintenance import back_up
 
     done = run(back_up(_settings(config), folder))
@@ -83,7 +83,7 @@ def copy(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy the SQLite store to PostgreSQL, open tasks included. From then on, only the copy opens."""
+    """Copy the SQLite store to PostgreSQL, with its open tasks. Afterwards, only the copy can be opened."""
     from agentreach.api.maintenance import move_to_postgresql
 
     done = run(move_to_postgresql(_settings(config), url))

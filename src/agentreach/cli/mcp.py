@@ -17,13 +17,13 @@ app = typer.Typer()
 
 @app.command()
 def mcp(
-    principal: Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="Who calls.")] = OPERATOR,
-    session: Annotated[str, typer.Option(help="Calls in one session share their handles.")] = "",
+    principal: Annotated[str, typer.Option("--as", metavar="PRINCIPAL", help="The caller.")] = OPERATOR,
+    session: Annotated[str, typer.Option(help="The session. Its calls share their handles.")] = "",
     tools: Annotated[
-        Literal["auto", "all", "search"], typer.Option(help="List all tools, or only a search for them.")
+        Literal["auto", "all", "search"], typer.Option(help="List all tools, or only a tool to search them.")
     ] = "auto",
     confirm: Annotated[bool, typer.Option(help="Let the person at the client confirm calls.")] = True,
-    log_level: Annotated[str, typer.Option(help="Of the log on stderr.")] = "warning",
+    log_level: Annotated[str, typer.Option(help="The lowest level to log on stderr.")] = "warning",
     config: ConfigOption = None,
 ) -> None:
     """Serve the tools to another agent, over MCP on standard input and output."""

@@ -8,7 +8,7 @@ from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, 
 from agentreach.cli.output import local_time, print_json, print_table, say
 from agentreach.core.errors import ReachError
 
-app = typer.Typer(name="memory", help="See and change what is remembered of a person.", no_args_is_help=True)
+app = typer.Typer(name="memory", help="See and change a principal's saved memories.", no_args_is_help=True)
 
 
 @app.command("list")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop for a person at this many.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Pause for a person at this limit.")]
 
 
 @app.command()
@@ -38,9 +38,9 @@ def run(
     session: SessionOption = None,
     principal: AsOption = OPERATOR,
     model: ModelOption = None,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="The model must call this first.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="The tool to call first.")] = None,
     output: Annotated[
-        str | None, typer.Option(metavar="SCHEMA_FILE", help="Answer as JSON that fits this JSON Schema.")
+        str | None, typer.Option(metavar="SCHEMA_FILE", help="Answer in JSON that matches this JSON Schema.")
     ] = None,
     max_rounds: Limit = None,
     max_calls: Limit = None,
@@ -48,7 +48,7 @@ def run(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Get a request done, and print the answer with its receipt."""
+    """Run a request as a task, and print the answer with its receipt."""
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.cli.values import read_json, read_text
@@ -71,7 +71,7 @@ def chat(
     model: ModelOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Hold a conversation, in one session."""
+    """Chat with the agent. All turns share one session."""
     from agentreach.cli.conversation import Chat
     from agentreach.cli.driver import with_driver
     from agentreach.cli.report import Commands
@@ -90,7 +90,7 @@ def call(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Call one tool, under the same policy, with no model."""
+    """Call one tool directly, without a model. Policy still applies."""
     from agentreach.api.tasks import accept_call
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
@@ -107,14 +107,14 @@ def call(
 
 @app.command()
 def resume(
-    task_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="One task, if not all.")] = None,
+    task_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Continue only this task.")] = None,
     yes: YesOption = False,
     principal: AsOption = OPERATOR,
     model: ModelOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Finish the interrupted tasks, or carry one task on."""
+    """Continue all interrupted tasks, or one given task."""
     from agentreach.cli.driver import drive, with_driver
     from agentreach.cli.report import Commands, print_task
 
@@ -148,7 +148,7 @@ def undo(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Undo a task's writes, last first, and list what cannot be undone."""
+    """Undo a task's writes in reverse order, and list those that cannot be undone."""
     from agentreach.cli.driver import with_driver
     from agentreach.cli.report import Commands, print_left, print_task
 

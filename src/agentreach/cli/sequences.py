@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from agentreach.cli.driver import Driver
 
 app = typer.Typer(
-    name="sequence", help="Run and keep lists of calls that need no model.", no_args_is_help=True
+    name="sequence", help="Run and save fixed lists of calls, which need no model.", no_args_is_help=True
 )
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The sequence's name.")]
@@ -45,7 +45,7 @@ def run(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the steps in order, and stop at the first surprise."""
+    """Run the steps in order, and stop at the first unexpected result."""
     from agentreach.api.sequences import accept
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
@@ -74,13 +74,13 @@ def save(
     name: NameArgument,
     pairs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME=VALUE]...", help="Name each value of the task that may vary."),
+        typer.Argument(metavar="[NAME=VALUE]...", help="Values in the task to turn into named parameters."),
     ] = None,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Keep the calls of a task that succeeded."""
+    """Save the calls of a successful task as a sequence."""
     import shlex
 
     from agentreach.cli.report import Commands

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from agentreach import Reach
 
 app = typer.Typer()
-keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 app.add_typer(keys, name="keys")
 
 Concurrency = Annotated[int | None, typer.Option(help="How many tasks run at once. The default is 64.")]
@@ -27,12 +27,12 @@ Concurrency = Annotated[int | None, typer.Option(help="How many tasks run at onc
 
 @app.command()
 def serve(
-    host: Annotated[str | None, typer.Option(help="The default is 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="The default is 8080; 0 picks a free one.")] = None,
+    host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="The port. Default: 8080. 0 picks a free one.")] = None,
     concurrency: Concurrency = None,
     config: ConfigOption = None,
 ) -> None:
-    """Serve the HTTP API and MCP, and work on tasks in the background."""
+    """Serve the HTTP API and MCP, and run tasks in the background."""
     from agentreach.server import process
 
     with_reach(
@@ -49,7 +49,7 @@ def worker(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Work on tasks and send their webhooks, with no HTTP API."""
+    """Run tasks and send their webhooks, without serving the HTTP API."""
     from agentreach.server import process
 
     with_reach(
@@ -59,9 +59,9 @@ def worker(
 
 @keys.command()
 def create(
-    principal: Annotated[str, typer.Argument(help="Whose key it is. Keys of one name share their tasks.")],
+    principal: Annotated[str, typer.Argument(help="The key's owner, whose keys all share the same tasks.")],
     role: Annotated[
-        list[str] | None, typer.Option(help="Repeat for more. The default is the name's roles in the config.")
+        list[str] | None, typer.Option(help="Repeatable. The default is the owner's roles in the config.")
     ] = None,
     scope: Annotated[
         list[str] | None,
@@ -71,7 +71,7 @@ def create(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a key and print its token, once."""
+    """Create an API key and print its token. The token is shown only once."""
     from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
@@ -108,7 +108,7 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 def revoke(
     key: Annotated[str, typer.Argument(help="The key's id, or its token.")], config: ConfigOption = None
 ) -> None:
-    """Stop a key at once, also on running servers."""
+    """Revoke a key immediately, including on running servers."""
     from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> dict[str, Any]:

@@ -29,17 +29,17 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[TASK]", help="What to ask of it.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[TASK]", help="The request to run.")] = None,
     scripted: Annotated[
-        bool, typer.Option("--scripted", help="Play prepared model turns: no model, no download.")
+        bool, typer.Option("--scripted", help="Replay prepared turns: no model, no download.")
     ] = False,
     serve: Annotated[bool, typer.Option("--serve", help="Open the shop in the web console.")] = False,
-    port: Annotated[int | None, typer.Option(help="For --serve. The default is 8080.")] = None,
+    port: Annotated[int | None, typer.Option(help="The port for --serve. The default is 8080.")] = None,
     yes: YesOption = False,
     model: ModelOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Try a request on a sample shop, made in ./reach-demo."""
+    """Try a request on a sample shop, which is created in ./reach-demo."""
     extras.require("demo", "The demo")
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands

@@ -26,7 +26,7 @@ def tasks(
         Literal["running", "waiting", "success", "failed", "cancelled"] | None,
         typer.Option(help="Only those with this status."),
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 100,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 100,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -66,14 +66,14 @@ def show(
 @app.command()
 def result(
     task_id: TaskArgument,
-    handle: Annotated[str, typer.Argument(metavar="HANDLE", help="Such as r1, for $r1 of the receipt.")],
+    handle: Annotated[str, typer.Argument(metavar="HANDLE", help="The result's handle, such as r1 for $r1.")],
     output: FileOption = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Give a table as CSV.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table as CSV.")] = False,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print the whole of a result, or save it."""
+    """Print a full result, or save it to a file."""
     from agentreach.cli.files import deliver
 
     if not handle:
@@ -119,7 +119,7 @@ def cancel(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Stop a task. A write that is running gets 2 s to finish."""
+    """Cancel a task. A write that is running gets 2 s to finish."""
     from agentreach.cli.report import Commands, print_task
 
     task = with_store(config, lambda reach: reach.cancel(task_id, principal=principal))

@@ -10,7 +10,7 @@ from agentreach.cli.common import ConfigOption, JsonOption, print_json, without_
 from agentreach.cli.tools_changes import Name, manage
 from agentreach.core.errors import ReachError
 
-app = typer.Typer(name="tools", help="See, judge and manage the tools.", no_args_is_help=True)
+app = typer.Typer(name="tools", help="Inspect, evaluate and manage the tools.", no_args_is_help=True)
 app.add_typer(tools_changes.app)
 
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="How many tools routing offers.")]
@@ -18,7 +18,7 @@ K = Annotated[int, typer.Option("-k", "--k", min=1, help="How many tools routing
 
 @app.command("list")
 def list_tools(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List the tools, disabled ones too."""
+    """List the tools, including disabled ones."""
     (print_json if as_json else tools_text.lines)(manage(config, lambda tools: tools.all()))
 
 
@@ -42,7 +42,7 @@ def find(
 
 @app.command()
 def lint(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Find what makes tools hard for a model to choose or call. Exits with 1 if there is anything."""
+    """Find what makes tools hard for a model to choose or call. Exits with 1 if it finds anything."""
     findings = manage(config, lambda tools: tools.lint())
     (print_json if as_json else tools_text.findings)(findings)
     raise typer.Exit(1 if findings else 0)
@@ -50,11 +50,11 @@ def lint(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 @app.command()
 def stats(
-    days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only this many days back.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the last N days.")] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show calls, errors, latency, tools never used and likely wrong picks."""
+    """Show each tool's calls, errors and latency, the unused tools, and likely wrong choices of tool."""
     (print_json if as_json else tools_text.stats)(manage(config, lambda tools: tools.stats(days=days)))
 
 
@@ -88,7 +88,7 @@ def draw(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Draw which tools require or fall back to which."""
+    """Draw the prerequisites and fallbacks between tools."""
     drawn = manage(config, lambda tools: tools.map())
     if mermaid and not as_json:
         typer.echo(drawn.mermaid)
@@ -98,11 +98,11 @@ def draw(
 
 @app.command()
 def changes(
-    name: Annotated[str | None, typer.Argument(help="Only this tool's.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Only the changes to this tool.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 100,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List who changed what, newest first."""
+    """List the changes to tools and who made them, newest first."""
     found = without_tools(config, lambda reach: reach.registry.changes(name, limit=limit))
     (print_json if as_json else tools_text.changes)(found)

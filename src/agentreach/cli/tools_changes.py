@@ -60,7 +60,7 @@ def describe(
     name: Name,
     text: Annotated[str | None, typer.Argument(help="The new description.")] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the original description.")] = False,
-    version: Annotated[str | None, typer.Option(help="The default is the stable one.")] = None,
+    version: Annotated[str | None, typer.Option(help="The default is the stable version.")] = None,
     who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -75,7 +75,7 @@ def describe(
 def enable(
     name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
-    """Switch a disabled tool on again."""
+    """Enable a disabled tool."""
     _change(config, who, as_json, lambda tools, by: tools.enable(name, by=by))
 
 
@@ -83,7 +83,7 @@ def enable(
 def disable(
     name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
-    """Switch a tool off, also for the tasks under way and the approvals that wait."""
+    """Disable a tool, including for running tasks and for calls that wait for approval."""
     _change(config, who, as_json, lambda tools, by: tools.disable(name, by=by))
 
 
@@ -91,19 +91,19 @@ def disable(
 def release(
     name: Name,
     version: Annotated[str, typer.Argument(help="The version to try.")],
-    percent: Annotated[float, typer.Option(help="Its share of new tasks.")] = 10,
+    percent: Annotated[float, typer.Option(help="The percentage of new tasks.")] = 10,
     who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Give a version a share of the new tasks."""
+    """Start a canary release: send a percentage of new tasks to a version."""
     _change(config, who, as_json, lambda tools, by: tools.release(name, version, percent, by=by))
 
 
 @app.command()
 def promote(
     name: Name,
-    version: Annotated[str | None, typer.Argument(help="The default is the one being released.")] = None,
+    version: Annotated[str | None, typer.Argument(help="The default is the canary version.")] = None,
     who: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -116,15 +116,15 @@ def promote(
 def rollback(
     name: Name, who: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
-    """End the release, or if there is none, undo the last promotion."""
+    """End the canary release. If there is none, undo the last promotion."""
     _change(config, who, as_json, lambda tools, by: tools.rollback(name, by=by))
 
 
 @app.command()
 def correct(
-    names: Annotated[list[str], typer.Argument(metavar="TOOL...", help="What should have been picked.")],
-    task: Annotated[str | None, typer.Option(help="The id of the task whose request it was.")] = None,
-    request: Annotated[str | None, typer.Option(help="Or the request's text.")] = None,
+    names: Annotated[list[str], typer.Argument(metavar="TOOL...", help="The right tools for the request.")],
+    task: Annotated[str | None, typer.Option(help="Take the request from the task with this id.")] = None,
+    request: Annotated[str | None, typer.Option(help="The request's text, instead of --task.")] = None,
     who: AsOption = OPERATOR,
     config: ConfigOption = None,
 ) -> None:

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 schedules = typer.Typer(help="Run requests and sequences at set times.", no_args_is_help=True)
-triggers = typer.Typer(help="See what starts tasks by itself.", no_args_is_help=True)
+triggers = typer.Typer(help="See what starts tasks automatically.", no_args_is_help=True)
 app.add_typer(schedules, name="schedules")
 app.add_typer(triggers, name="triggers")
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
-CronOption = Annotated[str | None, typer.Option(metavar="FIELDS", help='Such as "0 9 * * 1-5", in quotes.')]
-AtOption = Annotated[str | None, typer.Option(metavar="TIME", help="Once, such as 2030-03-01T09:00.")]
+CronOption = Annotated[str | None, typer.Option(metavar="FIELDS", help='In quotes, such as "0 9 * * 1-5".')]
+AtOption = Annotated[str | None, typer.Option(metavar="TIME", help="Run once, such as 2030-03-01T09:00.")]
 ZoneOption = Annotated[
     str | None, typer.Option(metavar="ZONE", help="Such as Asia/Shanghai. The default is this host's.")
 ]
@@ -43,22 +43,22 @@ def create(
     timezone: ZoneOption = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Run it as this agent.")] = None,
     sequence: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A saved sequence, in place of a request.")
+        str | None, typer.Option(metavar="NAME", help="A saved sequence to run instead of a request.")
     ] = None,
     parameter: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Of the sequence. Repeat for more.")
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A parameter of the sequence. Repeatable.")
     ] = None,
     missed: Annotated[
-        Literal["run_once", "skip"], typer.Option(help="For runs that fell due while nothing was running.")
+        Literal["run_once", "skip"], typer.Option(help="What to do about runs missed during downtime.")
     ] = "run_once",
     overlap: Annotated[
-        Literal["wait", "allow"], typer.Option(help="For a run that falls due while the last is open.")
+        Literal["wait", "allow"], typer.Option(help="What to do if the previous run has not ended.")
     ] = "wait",
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a schedule, and show its next runs."""
+    """Create a schedule, and show its next runs."""
     from agentreach.api import sequences
     from agentreach.cli.values import parse_arguments
 
@@ -111,7 +111,7 @@ def preview(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show when such a schedule would run."""
+    """Show when a schedule would run, without creating it."""
     import time
 
     from agentreach.api.types import preview
@@ -127,7 +127,7 @@ def preview(
 
 @schedules.command()
 def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
-    """Delete a schedule. A run that has started goes on."""
+    """Delete a schedule. A run that has already started continues."""
     without_tools(config, lambda reach: reach.schedules.delete(name, principal=reach.principal(principal)))
     say(f"Deleted {name}.")
 
@@ -136,7 +136,7 @@ def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOpt
 def list_triggers(
     principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
 ) -> None:
-    """List the triggers: those of events, and the schedules."""
+    """List the event triggers and the schedules."""
     found = without_tools(config, lambda reach: reach.triggers(principal=principal))
     if as_json:
         print_json(found)
@@ -155,11 +155,11 @@ def emit(
         list[str] | None,
         typer.Argument(metavar="[DATA]...", help="NAME=VALUE pairs, a JSON object, or @FILE that holds one."),
     ] = None,
-    source: Annotated[str, typer.Option(help="Where it comes from.")] = "cli",
+    source: Annotated[str, typer.Option(help="The event's source.")] = "cli",
     event_id: Annotated[
-        str | None, typer.Option("--id", help="The same source and id count once. The default is a new one.")
+        str | None, typer.Option("--id", help="A repeated source and id is ignored. The default is a new id.")
     ] = None,
-    subject: Annotated[str | None, typer.Option(help="What it is about.")] = None,
+    subject: Annotated[str | None, typer.Option(help="What the event is about.")] = None,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,

@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 WaitArgument = Annotated[
-    str, typer.Argument(metavar="ID", help="A wait's id, or a task's if it has one wait.")
+    str, typer.Argument(metavar="ID", help="A wait's id, or the id of a task that has only one wait.")
 ]
 
 
 @app.command()
 def waits(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List what waits for a person, oldest first."""
+    """List what is waiting for a person, oldest first."""
     from agentreach.cli.report import Commands
     from agentreach.core.views import wait_json
 
@@ -53,14 +53,14 @@ def _subject(wait: "Wait") -> str:
 def approve(
     wait_id: WaitArgument,
     arguments: ToolArguments = None,
-    part: Annotated[int | None, typer.Option(metavar="N", help="Only the first N of a batch.")] = None,
+    part: Annotated[int | None, typer.Option(metavar="N", help="Approve only the first N items.")] = None,
     yes: YesOption = False,
     principal: AsOption = OPERATOR,
     model: ModelOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Approve a call, as it is or with other arguments, and carry the task on."""
+    """Approve a call, optionally with edited arguments, and continue the task."""
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.cli.values import parse_arguments, text_parameters
@@ -81,13 +81,13 @@ def approve(
 @app.command()
 def deny(
     wait_id: WaitArgument,
-    reason: Annotated[list[str] | None, typer.Argument(metavar="[REASON]", help="For the model.")] = None,
+    reason: Annotated[list[str] | None, typer.Argument(metavar="[REASON]", help="The model sees it.")] = None,
     principal: AsOption = OPERATOR,
     model: ModelOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Refuse a call, and carry the task on."""
+    """Deny a call, and continue the task."""
     settle(wait_id, "deny", reason, principal=principal, model=model, config=config, as_json=as_json)
 
 
@@ -111,7 +111,7 @@ def settle(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Settle any wait, and carry the task on."""
+    """Give a decision on any kind of wait, and continue the task."""
     from agentreach.cli.driver import drive
     from agentreach.cli.report import Commands
     from agentreach.cli.values import json_or_text
