@@ -169,3 +169,11 @@ async def test_after_a_crash_the_rest_is_told_and_nothing_twice(tmp_path):
 async def test_a_wrong_channel_names_the_key_and_the_fix(open_reach, group, keys, message):
     with pytest.raises(ConfigError, match=message):
         await open_reach(**group(**keys))
+
+
+async def test_a_channel_is_told_in_its_language(open_reach, robots, group):
+    reach = await open_reach(PAYING, [pay], **group(language="zh", details=True))
+    await reach.run("Go.")
+    await send_due(reach)
+    assert headlines(robots) == ["需要审批：pay"]
+    assert "截止时间" in robots.posted[0] and "理由: L2 调用属于敏感操作，需要确认。" in robots.posted[0]

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentreach.i18n import language_for
 from tests.support import stores
 from tests.support.tasks import decide, endings, until
 from tests.upgrade.shop import NEXT_MORNING, Shop
@@ -57,6 +58,11 @@ async def test_all_that_was_stored_is_there(old):
     await reach.undo(again.id)
     assert old.writes == [("restock", "A1", -50)]
     assert (await reach.verify_audit()).ok
+
+
+async def test_a_reason_that_was_stored_with_no_key_keeps_its_chinese(old):
+    (wait,) = old.tasks["approval"].waits
+    assert language_for("zh").retell(wait.reason) == "L2 调用属于敏感操作，需要确认。"
 
 
 async def test_each_wait_is_settled_and_its_write_is_made_once(old):

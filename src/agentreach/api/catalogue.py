@@ -12,6 +12,7 @@ from agentreach.api.registry import ToolManager
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.errors import NotFound
 from agentreach.core.principal import AUDITOR, Principal
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.registry import stats
 from agentreach.registry.links import Link, links_of
@@ -46,7 +47,7 @@ async def get(app: App, name: str, principal: Principal) -> Tool:
     tools = await visible(app, principal)
     tool = app.runtime.registry.get(name)
     if tool is None or tool not in tools:
-        raise NotFound(f'No tool named "{name[:100]}".')
+        raise NotFound(phrase("registry.no_tool", name=name[:100]))
     return tool
 
 
@@ -99,6 +100,6 @@ async def links(app: App, principal: Principal) -> tuple[list[Link], dict[str, T
 
 
 async def _whole_registry(app: App, principal: Principal) -> Registry:
-    access.require_role(principal, AUDITOR, "see the registry")
+    access.require_role(principal, AUDITOR, phrase("purpose.see_registry"))
     await app.runtime.registry.refresh()
     return app.runtime.registry

@@ -22,6 +22,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.validation import validated
 from agentreach.core.views import timestamp
+from agentreach.i18n import phrase
 from agentreach.models.base import ModelError
 from agentreach.models.load import LoadedModel, load_model
 from agentreach.models.probe import refused_tools
@@ -75,7 +76,7 @@ class Doctor:
         self._offered: list[Tool] = []  # those that a model may be shown
 
     async def examine(self, *, principal: Principal = OPERATOR) -> list[Finding]:
-        access.require_role(principal, ADMIN, "check the set-up")
+        access.require_role(principal, ADMIN, phrase("purpose.check_setup"))
         try:
             self._read_config()
         except ConfigError as error:

@@ -29,7 +29,14 @@ def as_text(value: Any, indent: int = 0) -> str:
 
     from agentreach.core import codec
 
-    return value if isinstance(value, str) else json.format(codec.to_text(value), indent=indent)
+    return retold(value) if isinstance(value, str) else json.format(codec.to_text(value), indent=indent)
+
+
+def retold(text: str) -> str:
+    """A message of the runtime in the locale's language. Any other text stays as it is."""
+    from agentreach.i18n import Phrase, language_of_locale
+
+    return language_of_locale().retell(text) if isinstance(text, Phrase) else text
 
 
 def one_line(value: Any) -> str:
@@ -55,7 +62,7 @@ def console(stderr: bool) -> "Console":
 def say(*pieces: Piece, stderr: bool = False, prose: bool = False) -> None:
     """Only prose is wrapped, and only in a terminal, so that a command or a path can be copied whole."""
     parts = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
-    parts = [(printable(text), style) for text, style in parts]
+    parts = [(printable(retold(text)), style) for text, style in parts]
     out = console(stderr)
     if not out.is_terminal:  # where Rich would be slow, and add nothing
         print("".join(text for text, _ in parts), file=out.file, flush=True)

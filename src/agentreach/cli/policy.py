@@ -80,7 +80,7 @@ def explain(
     if as_json:
         print_json(verdict)
     else:
-        say(_DECISIONS[verdict.decision], f'\nRule "{verdict.rule}": {verdict.reason}')
+        say(_DECISIONS[verdict.decision], f'\nRule "{verdict.rule}": ', verdict.reason)
 
 
 @grants.command()

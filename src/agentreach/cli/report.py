@@ -22,7 +22,7 @@ from agentreach.cli.output import (
 from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
 from agentreach.core.waits import Wait
-from agentreach.i18n import language_of_locale
+from agentreach.i18n import joined, language_of_locale
 from agentreach.text import waits as wait_words
 
 # What follows a decision on the command line, for each kind of wait that takes a value.
@@ -134,7 +134,7 @@ def _receipt_row(entry: ReceiptEntry) -> list[Any]:
         entry.risk,
         status,
         entry.handle,
-        "; ".join(filter(None, remarks)),
+        joined(remarks, "; "),
     ]
 
 
@@ -146,31 +146,29 @@ def print_left(left: list[LeftAsIs]) -> None:
 
 def print_wait(wait: Wait, stderr: bool = False) -> None:
     """Nothing is cut here: it is what a person decides on."""
-    retell = language_of_locale().retell
-    title = retell(wait_words.title(wait))
+    title = wait_words.title(wait)
     if wait.tool and wait.risk:
-        title = f"{retell(wait_words.headline(wait))} ({retell(wait_words.stakes(wait))})"
+        title = wait_words.headline(wait) + " (" + wait_words.stakes(wait) + ")"
     say((one_line(title), "bold yellow"), stderr=stderr)
-    print_fields(retell(wait.reason), stderr)
+    print_fields(wait.reason if wait.kind == "input" else language_of_locale().retell(wait.reason), stderr)
     for label, value in wait_words.sections(wait):
-        say((retell(label), "bold"), stderr=stderr)
+        say((label, "bold"), stderr=stderr)
         for part in map(one_line, value) if value is wait.done else [value]:
             print_fields(part, stderr)
 
 
 def print_next(wait: Wait, commands: Commands) -> None:
-    retell = language_of_locale().retell
-    lead = retell(wait_words.next_step(wait))
+    lead = wait_words.next_step(wait)
     choices = wait_words.choices(wait)
     if not choices:
-        return say(f"{lead} ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
+        return say(lead, " ", (commands.to_act(f"resume {wait.task_id}"), "cyan"))
     say((lead, "bold"))
     for decision, meaning in choices.items():
         words = f"settle {wait.id} {decision} {_VALUES.get(wait.kind, '')}".rstrip()
         if wait.kind == "approval":
             words = f"{decision} {wait.id}"
         line = commands.to_act(words, as_principal=wait.settler != "approver")
-        say("  ", (line, "cyan"), (f"  # {retell(meaning)}" if meaning else "", "dim"))
+        say("  ", (line, "cyan"), ("  # " + meaning if meaning else "", "dim"))
     return None
 
 

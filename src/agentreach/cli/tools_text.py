@@ -73,7 +73,7 @@ def findings(every: Sequence["LintFinding"]) -> None:
         say(name)
         for it in group:
             version = "" if it.version == "1" else f" (version {it.version})"
-            say(f"  {it.rule}{version}: {it.problem}\n    Fix: {it.fix}")
+            say(f"  {it.rule}{version}: ", it.problem, "\n    Fix: ", it.fix)
     say(f"\nFindings: {len(every)}." if every else "Nothing to fix.")
 
 
