@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from agentreach import telemetry, tool_loader
-from agentreach.agent.answer import OutputCheck
 from agentreach.agent.loop import Loop
 from agentreach.agent.model_turn import AgentDeps
 from agentreach.builtins import waiting
@@ -209,9 +208,9 @@ class Runtime:
         event_triggers = self.triggers.event_triggers
         return Inlet(source, self.settings.app, self.store, event_triggers, storable, self.connectors)
 
-    def _loop(self, writer: TaskWriter, output_check: OutputCheck | None) -> Loop:
+    def _loop(self, writer: TaskWriter) -> Loop:
         kind = QueuedLoop if self.store.spans_machines else Loop
-        return kind(writer, self.pipeline, self._deps, self.feed.listener, output_check)
+        return kind(writer, self.pipeline, self._deps, self.feed.listener)
 
 
 def _credential_sources(settings: Settings) -> dict[str, CredentialSource]:

@@ -3,9 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pydantic import BaseModel, field_validator
 
 from agentreach import NotAllowed, Principal
 from agentreach.api.keys import Keys
+from agentreach.testing import call
 from tests.support.tasks import recorder
 
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
@@ -60,3 +62,24 @@ async def test_the_scrubber_and_the_vault_are_also_where_the_first_release_docum
     reach = await open_reach()
     assert reach.scrubber is reach.runtime.scrubber
     assert reach.vault is reach.runtime.vault
+
+
+class Even(BaseModel):
+    orders: int
+
+    @field_validator("orders")
+    @classmethod
+    def is_even(cls, orders):
+        assert orders % 2 == 0, "must be even"
+        return orders
+
+
+@pytest.mark.parametrize("named_at", ["submit", "wait"])
+async def test_a_validator_holds_after_an_approval_whichever_call_named_it(open_reach, named_at):
+    reach = await open_reach([call("send"), '{"orders": 1}', '{"orders": 2}'], [recorder(risk="L2")[0]])
+    task = await reach.run(
+        "Send 2 orders.", output=Even if named_at == "submit" else Even.model_json_schema()
+    )
+    await reach.settle(task.waits[0].id, "approve")
+    task = await reach.wait(task.id, output=Even if named_at == "wait" else None)
+    assert (task.error, task.to_json()["result"]) == (None, {"orders": 2})

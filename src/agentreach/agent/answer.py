@@ -1,7 +1,6 @@
 """What becomes of the model's answer: it ends the task, or goes back once."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,12 +10,10 @@ from agentreach.core import codec
 from agentreach.core.events import AnswerReturned, TaskEnded
 from agentreach.core.schemas import Schema
 from agentreach.core.user_code import UserCode
+from agentreach.execution.callers import OutputCheck
 from agentreach.grounding.check import check_answer, statements_in
 from agentreach.grounding.record import UNVERIFIED
 from agentreach.i18n import phrase
-
-# Checks a typed answer beyond its schema, as a Pydantic model's validators do. Raises ValueError.
-OutputCheck = Callable[[Any], object]
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 

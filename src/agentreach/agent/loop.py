@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agentreach.agent.answer import OutputCheck
 from agentreach.agent.model_turn import AgentDeps, ModelSession, OnText
 from agentreach.agent.next_action import (
     Action,
@@ -52,7 +51,6 @@ class Loop:
     _pipeline: Pipeline
     _deps: AgentDeps
     _listener: Callable[[str], OnText | None]
-    _output_check: OutputCheck | None = None
     _session: ModelSession | None = None
 
     async def run(self) -> None:
@@ -120,7 +118,7 @@ class Loop:
             writer.record(following)
 
     async def _check_answer(self) -> None:
-        judged = await (await self._model_session()).judge_answer(self._output_check)
+        judged = await (await self._model_session()).judge_answer()
         if isinstance(judged, TaskEnded):
             await self.end(judged)
         else:

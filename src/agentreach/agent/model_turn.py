@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from agentreach.agent import tool_selection
-from agentreach.agent.answer import AnswerJudge, OutputCheck
+from agentreach.agent.answer import AnswerJudge
 from agentreach.agent.evidence import Checker
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
 from agentreach.context.conversation import Conversation, Sources
@@ -142,7 +142,8 @@ class ModelSession:
                 if not (may_shrink and self._make_room(window, overflowed=True)):
                     raise
 
-    async def judge_answer(self, output_check: OutputCheck | None) -> AnswerReturned | TaskEnded:
+    async def judge_answer(self) -> AnswerReturned | TaskEnded:
+        output_check = self._deps.services.callers.output_check(self._writer.state.id)
         return await AnswerJudge(self.checker()).judge(output_check)
 
     def checker(self) -> Checker:

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from agentreach.api.app import App, Who
 from agentreach.core.errors import NotFound
-from agentreach.core.events import CancelRequested, Limits, TaskStarted
+from agentreach.core.events import OPEN, CancelRequested, Limits, TaskStarted
 from agentreach.core.principal import OPERATOR, Principal
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, task_view
-from agentreach.dispatch.intake import Accepted, TaskOptions, output_check
+from agentreach.dispatch.intake import Accepted, TaskOptions
 from agentreach.dispatch.undo import Undo, start_undo
 from agentreach.policy import access
 from agentreach.store import journal, listing
@@ -100,8 +100,11 @@ async def advance(app: App, task: Accepted | TaskState) -> TaskTree:
 
 async def outcome(app: App, task: Accepted | TaskState, output: Any = None) -> Task:
     """As `advance`, and on through timers. With a Pydantic model as `output`, the result is one of those."""
-    check = output_check(output)
-    found = task_view(*await app.runtime.trees.wait(_id_of(task), check))
+    callers = app.runtime.services.callers
+    check = callers.expect(_id_of(task), output)
+    found = task_view(*await app.runtime.trees.wait(_id_of(task)))
+    if found.status not in OPEN:  # perhaps in another process, or before we came
+        callers.forget(found.id)
     return replace(found, result=check(found.result)) if check and found.status == "success" else found
 
 

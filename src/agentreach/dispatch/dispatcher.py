@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 
-from agentreach.agent.answer import OutputCheck
 from agentreach.agent.loop import Loop
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.events import TaskEnded
@@ -32,7 +31,7 @@ RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model is
 
 current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls
 
-MakeLoop = Callable[[TaskWriter, OutputCheck | None], Loop]
+MakeLoop = Callable[[TaskWriter], Loop]
 
 
 @dataclass(slots=True)
@@ -50,7 +49,6 @@ class Dispatcher:
         self._callers = callers
         self.name = store.nodes.own
         self.runs: dict[str, Run] = {}
-        self.output_checks: dict[str, OutputCheck] = {}  # of the callers now waiting, by task
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claims: dict[str, asyncio.Task[Run | None]] = {}
         self._dropped: dict[str, TaskWriter | None] = {}  # perhaps ours in the store, which was failing
@@ -58,12 +56,12 @@ class Dispatcher:
         self._watch: asyncio.Task[None] | None = None
         store.pubsub.listen(self.name, self._on_append_by_another)
 
-    def drive(self, state: TaskState, epoch: int, output_check: OutputCheck | None = None) -> Run:
+    def drive(self, state: TaskState, epoch: int) -> Run:
         """Advance, in the background, a task that we own."""
         writer = TaskWriter(self._store, state, epoch)
         if self.is_closing or state.cancelling:
             writer.stop()
-        run = self.runs[state.id] = Run(writer, self._callers.start(state, self._drive(writer, output_check)))
+        run = self.runs[state.id] = Run(writer, self._callers.start(state, self._drive(writer)))
         self._keep_watch()
         return run
 
@@ -155,10 +153,10 @@ class Dispatcher:
         finally:
             del self._claims[task_id]
 
-    async def _drive(self, writer: TaskWriter, output_check: OutputCheck | None) -> None:
+    async def _drive(self, writer: TaskWriter) -> None:
         current_task.set(task_id := writer.state.id)
         try:
-            await self._run_loop(writer, output_check)
+            await self._run_loop(writer)
             if writer.state.status == "running":  # we are closing
                 await self._let_go(task_id, writer)
         except NeededElsewhere as needed:
@@ -174,12 +172,8 @@ class Dispatcher:
         if not writer.state.is_open and (scratch := self._store.scratch_folder(task_id)).exists():
             shutil.rmtree(scratch, ignore_errors=True)
 
-    async def _run_loop(self, writer: TaskWriter, output_check: OutputCheck | None) -> None:
-        def check_of_caller(value: object) -> object:  # who may come after the worker that woke the task
-            check = self.output_checks.get(writer.state.id)
-            return check(value) if check else None
-
-        loop = self._make_loop(writer, output_check or check_of_caller)
+    async def _run_loop(self, writer: TaskWriter) -> None:
+        loop = self._make_loop(writer)
         try:
             await loop.run()
         except MissingExtra as error:

@@ -10,7 +10,6 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from agentreach.agent.answer import OutputCheck
 from agentreach.core import codec
 from agentreach.core.errors import Busy, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
@@ -233,13 +232,12 @@ class Intake:
         if key and (found := await self.store.db.read(earlier)):  # answered even when the queue is full
             return Accepted(found, False)
         self.callers.remember(task_id, started)  # a worker may hear of the commit before we do
+        self.callers.expect(task_id, options.get("output"))
         state = TaskState(task_id, started)
         lock = (call_key if joins else key) or task_id
         stored = None
         try:
-            stored = await self.worker.launch(
-                state, create, lock, queued, output_check(options.get("output"))
-            )
+            stored = await self.worker.launch(state, create, lock, queued)
         finally:
             if stored != task_id:
                 self.callers.forget(task_id)
@@ -272,9 +270,3 @@ class Intake:
 
     def _pinned(self, state: TaskState, call: Call) -> Call:
         return call if call.undoes else written_for(self.registry.get(call.tool, state), call)
-
-
-def output_check(output: Any) -> OutputCheck | None:
-    if hasattr(output, "model_validate_json"):
-        return lambda value: output.model_validate_json(codec.encode(value))
-    return None

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from agentreach.agent.answer import OutputCheck
 from agentreach.core.clock import seconds_left
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
@@ -18,17 +17,8 @@ class TreeRunner:
         self._dispatcher = dispatcher
         self._settler = settler
 
-    async def wait(self, task_id: str, output_check: OutputCheck | None = None) -> TaskTree:
+    async def wait(self, task_id: str) -> TaskTree:
         """The task and its descendants, once it has ended or something waits for more than time."""
-        if output_check is None:
-            return await self._wait(task_id)
-        self._dispatcher.output_checks[task_id] = output_check
-        try:
-            return await self._wait(task_id)
-        finally:
-            self._dispatcher.output_checks.pop(task_id, None)
-
-    async def _wait(self, task_id: str) -> TaskTree:
         while True:
             tree = await self._store.with_descendants(await self.advance(task_id))
             waits = open_waits(tree)

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from agentreach.agent.answer import OutputCheck
 from agentreach.core.errors import Busy, ReachError
 from agentreach.core.events import Event
 from agentreach.core.masking import Scrubber
@@ -90,12 +89,7 @@ class Worker(ABC):
             self._loops.start()
 
     async def launch(
-        self,
-        state: TaskState,
-        create: Callable[[Transaction, str | None], str],
-        lock: str,
-        may_queue: bool,
-        output_check: OutputCheck | None,
+        self, state: TaskState, create: Callable[[Transaction, str | None], str], lock: str, may_queue: bool
     ) -> str:
         """Commit `create`, which is given the new task's owner, then start the task or queue it.
 
@@ -115,7 +109,7 @@ class Worker(ABC):
                 self._withdraw(state.id)
         if stored == state.id:
             if owner:
-                self._dispatcher.drive(state, 1, output_check)
+                self._dispatcher.drive(state, 1)
             else:
                 self._queue_admitted(state.id)
             self._store.announce(state, [state.started])
