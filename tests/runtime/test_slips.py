@@ -10,14 +10,14 @@ def list_orders(region: str | None = None) -> str:
     return region or "all"
 
 
-async def test_an_optional_field_is_shown_as_its_plain_type_and_still_takes_null(open_reach):
+async def test_an_optional_field_is_shown_with_its_null_and_takes_it(open_reach):
+    """A server that holds a reply to the schema would make the model pick a value in place of null."""
     reach = await open_reach([call("list_orders", region=None), "Finished."], [list_orders])
     await reach.run("Go.")
     assert reach.runtime.model().requests[0].tools[0].parameters["properties"] == {
-        "region": {"type": "string", "default": None}
+        "region": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None}
     }
     assert told(reach)[0]["data"] == "all"
-    assert "anyOf" in list_orders.parameters["properties"]["region"]
 
 
 async def test_arguments_inside_the_frame_of_a_schema_are_taken_out_unless_it_is_a_field(open_reach):

@@ -6,7 +6,6 @@ A tool that is found later is described where it was found, and called through `
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 from agentreach.context.conversation import estimate_tokens
 from agentreach.context.history import History
@@ -104,15 +103,4 @@ def spec_of(tool: Tool) -> ToolSpec:
         description += f"\nCall {' and '.join(map(wire_name, tool.requires))} first."
     # We refuse unknown fields whether or not every request says so.
     parameters = {k: v for k, v in tool.parameters.items() if (k, v) != ("additionalProperties", False)}
-    for field, schema in parameters.get("properties", {}).items():
-        if field not in parameters.get("required", ()):
-            parameters["properties"] = parameters["properties"] | {field: _without_null(schema)}
     return ToolSpec(name, description, parameters)
-
-
-def _without_null(schema: Any) -> Any:
-    """Leaving the field out says the same as null. The default stays, or small models fill the field in."""
-    match schema:
-        case {"anyOf": [dict(real), {"type": "null"}], "default": None, **rest}:
-            return real | rest | {"default": None}
-    return schema
