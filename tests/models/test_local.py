@@ -60,13 +60,13 @@ def safetensors():
     return struct.pack("<Q", len(encoded)) + encoded + data
 
 
-def model_files(model_type="llama"):
+def model_files(model_type="llama", first_splitter="Digits"):
     config = {"model_type": model_type, "num_hidden_layers": 1, "max_position_embeddings": 8192}
     config |= {"hidden_size": WIDTH, "intermediate_size": WIDTH, "rms_norm_eps": 1e-5, "rope_theta": 10000}
     config |= {"num_attention_heads": 1, "num_key_value_heads": 1, "bos_token_id": 1, "eos_token_id": 2}
     tokenizer = {
-        "added_tokens": [{"id": at, "content": token} for at, token in enumerate(SPECIAL)],
-        "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
+        "added_tokens": [{"id": at, "content": token, "special": True} for at, token in enumerate(SPECIAL)],
+        "pre_tokenizer": {"pretokenizers": [{"type": first_splitter}, {"type": "ByteLevel"}]},
         "model": {"vocab": {token: at for at, token in enumerate(tokens())}, "merges": ["z z"]},
     }
     documents = {"config": config, "tokenizer": tokenizer, "tokenizer_config": {"chat_template": TEMPLATE}}
@@ -154,6 +154,17 @@ async def test_a_model_is_downloaded_once_and_its_engine_comes_back_after_a_cras
     assert hub.asked == []
 
 
+async def test_the_default_model_is_converted_and_sees_its_tools_through_its_template(hub, load):
+    hub.files = model_files("smollm3", "Split")
+    hub.files["model-00001-of-00001.safetensors"] = hub.files.pop("model.safetensors")
+    talk = Talk(load("local:"))
+    with_tools = await talk.turn()
+    talk.request.tools, talk.request.memo = (), {}
+    without_tools = await talk.turn()
+    assert (with_tools.text, without_tools.text) == ("OK", "OK")
+    assert with_tools.usage.input_tokens > without_tools.usage.input_tokens
+
+
 async def test_of_a_gguf_repository_only_the_named_build_is_fetched(hub, folder, load):
     write_gguf(folder, folder / "tiny.gguf")
     hub.files = {"tiny-Q4_K_M.gguf": b"other", "tiny-q8_0.gguf": (folder / "tiny.gguf").read_bytes()}
@@ -187,5 +198,5 @@ def test_the_engine_ends_with_a_parent_that_is_killed(folder):
 
 def test_without_the_extra_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[local\]"'):
+    with pytest.raises(ConfigError, match=r"pip install .*\[local\]"):
         load_model("local:")

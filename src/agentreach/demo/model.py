@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from agentreach import extras
 from agentreach.core.errors import ConfigError
 from agentreach.models import local
 from agentreach.models.load import load_model, model_from_environment
@@ -9,7 +10,7 @@ from agentreach.models.load import load_model, model_from_environment
 
 def choose_model(named: str | None, note: Callable[[str], None]) -> str:
     name = named or model_from_environment() or "local:"
-    if name == "local:" and not local.is_installed():
+    if name == "local:" and not extras.is_installed("local"):
         raise ConfigError(
             'There is no model. Set REACH_MODEL, such as "openai:NAME", and its key; or run scripts/demo, '
             "which installs a local one; or try `reach demo --scripted`."

@@ -1,5 +1,6 @@
-"""Safetensors of the SmolLM2 family, rewritten as the 8-bit GGUF file that llama.cpp reads."""
+"""Safetensors of SmolLM2 and SmolLM3, rewritten as the GGUF file that llama.cpp reads."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +14,55 @@ _EIGHT_BIT = gguf.GGMLQuantizationType.Q8_0
 _HEADS_OF = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
 
 
-def check_convertible(folder: Path) -> None:
+@dataclass(frozen=True)
+class _Family:
+    architecture: gguf.MODEL_ARCH
+    splitters: list[str]  # the steps of its tokenizer
+    tokenizer: str  # llama.cpp's name for those steps
+    layers: gguf.GGMLQuantizationType
+    chat_template: str | None = None  # in place of its own
+
+
+_FAMILIES = {
+    "llama": _Family(gguf.MODEL_ARCH.LLAMA, ["Digits", "ByteLevel"], "smollm", _EIGHT_BIT),
+    "smollm3": _Family(
+        gguf.MODEL_ARCH.SMOLLM3,
+        ["Split", "ByteLevel"],
+        "llama-bpe",
+        gguf.GGMLQuantizationType.Q4_0,
+        Path(__file__).with_name("smollm3.jinja").read_text(encoding="utf-8"),
+    ),
+}
+
+
+def family_of(folder: Path) -> _Family:
     """Another architecture or tokenizer would load, and then talk nonsense."""
     config, tokenizer = _read(folder, "config.json"), _read(folder, "tokenizer.json")
     splitters = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())]
-    if (
-        config.get("model_type") != "llama"
-        or config.get("rope_scaling")
-        or splitters != ["Digits", "ByteLevel"]
-    ):
-        raise ConfigError("only SmolLM2 models are read from safetensors. Name a GGUF build of this model.")
+    family = _FAMILIES.get(config.get("model_type"))
+    if family is None or config.get("rope_scaling") or splitters != family.splitters:
+        raise ConfigError(
+            "only SmolLM2 and SmolLM3 models are read from safetensors. Name a GGUF build of this model."
+        )
+    return family
 
 
 def write_gguf(folder: Path, target: Path) -> None:
-    check_convertible(folder)
+    family = family_of(folder)
     config = _read(folder, "config.json")
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture])
     _add_shape(writer, config)
-    _add_vocabulary(writer, folder)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in SafetensorsLocal(folder / "model.safetensors").tensors.items():
-        values, renamed = _values(name, tensor, config), names[name.removesuffix(".weight")] + ".weight"
-        if values.ndim == 1:
-            writer.add_tensor(renamed, values)
-        else:
-            writer.add_tensor(renamed, gguf.quantize(values, _EIGHT_BIT), raw_dtype=_EIGHT_BIT)
+    _add_vocabulary(writer, folder, family)
+    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
+    for shard in sorted(folder.glob("model*.safetensors")):
+        for name, tensor in SafetensorsLocal(shard).tensors.items():
+            values = _values(name, tensor, config)
+            renamed = names[name.removesuffix(".weight")] + ".weight"
+            if values.ndim == 1:
+                writer.add_tensor(renamed, values)
+            else:
+                kind = family.layers if ".layers." in name else _EIGHT_BIT
+                writer.add_tensor(renamed, gguf.quantize(values, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -62,17 +87,21 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         add(config[name])
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, family: _Family) -> None:
     tokenizer = _read(folder, "tokenizer.json")
-    control = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-    ids = tokenizer["model"]["vocab"] | control
+    added = tokenizer["added_tokens"]
+    ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
     tokens = sorted(ids, key=ids.get)
+    # The engine leaves control tokens out of a reply, and <tool_call> must stay in it.
+    kinds = {token["content"]: "CONTROL" if token["special"] else "USER_DEFINED" for token in added}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(family.tokenizer)
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType["CONTROL" if token in control else "NORMAL"] for token in tokens])
+    writer.add_token_types([gguf.TokenType[kinds.get(token, "NORMAL")] for token in tokens])
     writer.add_add_bos_token(False)
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)  # and the chat template
+    special = gguf.SpecialVocab(folder, load_merges=True)
+    special.chat_template = family.chat_template or special.chat_template
+    special.add_to_gguf(writer, quiet=True)
 
 
 def _values(name: str, tensor: LocalTensor, config: dict[str, Any]) -> Any:

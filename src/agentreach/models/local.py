@@ -13,10 +13,10 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from importlib.util import find_spec
 
 from yarl import URL
 
+from agentreach import extras
 from agentreach.core.codec import decode, encode
 from agentreach.core.errors import ConfigError
 from agentreach.core.messages import Reply
@@ -28,26 +28,19 @@ from agentreach.models.profiles import COMPATIBLE
 from agentreach.models.settings import ModelSettings
 from agentreach.models.text import TextProtocol
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DOWNLOAD_NOTICE = (
-    f"The first use downloads {DEFAULT_MODEL} (3.4 GB, Apache-2.0) from Hugging Face "
-    "and keeps an 8-bit copy of it (1.8 GB) in the same cache."
+    f"The first use downloads {DEFAULT_MODEL} (6.2 GB, Apache-2.0) from Hugging Face "
+    "and keeps a 4-bit copy of it (1.8 GB) in the same cache."
 )
 _CONTEXT_TOKENS = 8192
 # A small model can ramble without end, and picks tools best when it does not sample.
 _DEFAULTS = {"max_output_tokens": 1024, "temperature": 0.0}
 
 
-def is_installed() -> bool:
-    return all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub")))
-
-
 class LocalModel:
     def __init__(self, settings: ModelSettings, source: str) -> None:
-        if not is_installed():
-            raise ConfigError(
-                'A local model needs the local extra. In the Agent-Reach folder, run: pip install ".[local]"'
-            )
+        extras.require("local", "A local model")
         if settings.api not in (None, "text", "chat"):
             raise ConfigError('A "local:" model takes api = "text" or api = "chat".')
         self._source = source or DEFAULT_MODEL
@@ -55,7 +48,8 @@ class LocalModel:
         self.secrets: list[str] = []
         self.context_tokens: int | None = settings.context_tokens or _CONTEXT_TOKENS
         unset = {name: value for name, value in _DEFAULTS.items() if getattr(settings, name) is None}
-        self._settings = settings.model_copy(update={**unset, "name": self.name})
+        api = settings.api or ("chat" if self._source == DEFAULT_MODEL else "text")
+        self._settings = settings.model_copy(update={**unset, "name": self.name, "api": api})
         self._client: Model | None = None
         self._engine: Engine | None = None
 
@@ -63,7 +57,9 @@ class LocalModel:
         engine = running_engine(self._source, self.context_tokens or _CONTEXT_TOKENS)
         started = await asyncio.wrap_future(engine.started)
         if "error" in started:
-            raise ModelError(f"{self.name} could not be loaded: {started['error']}", "unavailable")
+            raise ModelError(
+                f"{self.name} could not be loaded: {started['error']}", "rejected", is_fixable=True
+            )
         if self._client is None or self._engine is not engine:
             stale, self._client = self._client, self._connect(started["address"], engine.key)
             self._engine = engine

@@ -8,7 +8,7 @@ from huggingface_hub import constants, hf_hub_download, list_repo_files, snapsho
 
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError
-from agentreach.models.convert import check_convertible, write_gguf
+from agentreach.models.convert import family_of, write_gguf
 
 _DEFAULT_QUANTIZATION = "Q4_K_M"
 _REPOSITORY = re.compile(r"(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?", re.A)
@@ -54,7 +54,7 @@ def _download(repository: str, quantization: str | None, target: Path) -> Path:
         staged = hf_hub_download(repository, _choose(builds, quantization), local_dir=target.with_suffix(""))
         return Path(staged).replace(target)
     # The small files come first, so that gigabytes are not fetched in vain.
-    check_convertible(Path(snapshot_download(repository, allow_patterns=_DESCRIPTION)))
+    family_of(Path(snapshot_download(repository, allow_patterns=_DESCRIPTION)))
     return _convert(Path(snapshot_download(repository, allow_patterns="model*.safetensors")), target)
 
 
