@@ -30,6 +30,20 @@ def test_looking_needs_no_key_connector_or_module(desk, monkeypatch):
         assert task_id in reach(*command.split()).stdout
 
 
+def test_managing_keys_and_triggers_loads_no_tool(desk):
+    desk.add_config('[triggers.daily]\ncron = "0 9 * * *"\ntask = "Report."')
+    reach("schedules", "create", "weekly", "Report.", "--cron", "0 9 * * 1")
+    reach("tools", "disable", "stock")
+    desk.config.write_text(desk.config.read_text().replace("desk_tools", "gone"))
+    desk.add_config('[connectors.a]\ntype = "nothing"')
+    for command in ("schedules", "triggers"):
+        assert {it["name"] for it in reach_json(command, "list")} == {"daily", "operator/weekly"}
+    reach("schedules", "delete", "weekly")
+    assert reach_json("keys", "create", "buyer")["principal"] == "buyer"
+    assert [it["tool"] for it in reach_json("tools", "changes")] == ["stock"]
+    assert reach_json("tasks") == []
+
+
 def test_a_result_comes_whole_in_each_form(desk, folder):
     lines = reach(*printed_command(reach("call", "rows", "count=30000").stdout, "result")).stdout.splitlines()
     task_id = reach_json("tasks")[0]["task_id"]

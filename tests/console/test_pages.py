@@ -272,6 +272,7 @@ async def test_schedules_and_grants_are_made_and_removed(site, admin):
     )
     page = words(await admin.send_form("/triggers/schedules", **schedule, cron="0 9 * * *"))
     assert page.count(" 17:00") == 3 and "restock stock.low" in page
+    assert "restock stock.low Suggest a restock order. Runs as trigger:restock" in page
     grant = {"tool": "send_report", "trigger": "operator/daily", "until": "2099-01-31"}
     page = words(await admin.send_form("/triggers/grants", **grant, bounds='{"to": {"allow": ["ops"]}}'))
     assert "send_report Active" in page and "2099-02-01 00:00" in page

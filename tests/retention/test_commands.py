@@ -6,6 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+from agentreach import NotAllowed, Principal
+from agentreach.api import maintenance
+from agentreach.api.doctor import Doctor
 from agentreach.cli.maintenance import app, seconds_of
 from agentreach.core.errors import ReachError
 from tests.support.tasks import recorder
@@ -44,3 +47,18 @@ def test_an_age_that_could_mean_two_things_is_refused(age):
 @given(st.integers(0, 10**6), st.sampled_from(["{}d", " {} Days ", "{}天", "{}.0d"]))
 def test_days_read_the_same_however_they_are_typed(days, spelling):
     assert seconds_of(spelling.format(days)) == days * 86400
+
+
+@pytest.mark.sqlite
+async def test_upkeep_and_the_doctor_take_an_admin(open_reach, tmp_path):
+    settings = (await open_reach()).settings
+    auditor = Principal("audit", ("auditor", "approver"))
+    for work in (
+        maintenance.prune(settings, 0, principal=auditor),
+        maintenance.back_up(settings, tmp_path / "copy", principal=auditor),
+        maintenance.move_to_postgresql(settings, "postgresql://", principal=auditor),
+        Doctor(None).examine(principal=auditor),
+    ):
+        with pytest.raises(NotAllowed, match="admin"):
+            await work
+    assert not (tmp_path / "copy").exists()

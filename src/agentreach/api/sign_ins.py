@@ -40,6 +40,7 @@ class SignIns:
 
     async def take(self, sign_in_id: str) -> SignIn | None:
         """Remove and return it, to one caller at most. An unknown id costs no write."""
-        found = await self.get(sign_in_id)
-        was_there = found and await self._db.write(lambda tx: self._documents.delete(tx, sign_in_id))
+        if (found := await self.get(sign_in_id)) is None:
+            return None
+        was_there = await self._db.write(lambda tx: self._documents.delete(tx, sign_in_id))
         return found if was_there else None

@@ -34,6 +34,11 @@ def _or_given_earlier(name: str) -> Callable[[typer.Context, Any], Any]:
     return inherit
 
 
+def _valid_utf8(text: str) -> str:
+    """Bytes of another encoding raise UnicodeEncodeError, which the entry point explains."""
+    return text.encode().decode()
+
+
 ConfigOption = Annotated[
     Path | None,
     typer.Option(
@@ -52,7 +57,7 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Do the reads, and
 SessionOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Share history and handles with this session's tasks.")
 ]
-TaskArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+TaskArgument = Annotated[str, typer.Argument(metavar="ID", help="The task's id.", callback=_valid_utf8)]
 ToolArguments = Annotated[
     list[str] | None,
     typer.Argument(

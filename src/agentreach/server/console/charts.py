@@ -83,7 +83,8 @@ def groups_of(links: Iterable[Link]) -> list[list[Link]]:
             for link in touching.pop(name, ()):
                 group[link] = None
                 names += [link.tool, link.target]
-        groups += [list(group)] * bool(group)
+        if group:
+            groups.append(list(group))
     return groups
 
 
@@ -109,10 +110,8 @@ def diagram_of(group: Sequence[Link]) -> Diagram:
 
 
 def _path(first: tuple[int, int], then: tuple[int, int]) -> str:
-    x1 = first[0] + NODE_WIDTH
-    y1 = first[1] + NODE_HEIGHT // 2
-    x2 = then[0]
-    y2 = then[1] + NODE_HEIGHT // 2
+    x1, y1 = first[0] + NODE_WIDTH, first[1] + NODE_HEIGHT // 2
+    x2, y2 = then[0], then[1] + NODE_HEIGHT // 2
     half = _GAP_ACROSS // 2
     if x2 - x1 == _GAP_ACROSS:
         return f"M{x1} {y1}C{x1 + half} {y1} {x2 - half} {y2} {x2} {y2}"

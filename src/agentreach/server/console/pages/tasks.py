@@ -1,8 +1,8 @@
 """Finding tasks, following one, and cancelling or undoing it."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Any, cast
+from typing import Any
 
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
@@ -11,7 +11,6 @@ from agentreach import api
 from agentreach.api.inbox import card_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, task_view
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE
@@ -66,13 +65,11 @@ async def show_task(page: PageRequest) -> Response:
 @pages.get("/tasks/{task_id}/events")
 async def follow_task(page: PageRequest) -> Response:
     """The reply's text as it is written, and a nudge at each other event, until the task ends or waits."""
-    state = await page.task()
-    after = page.number("after")
-    events = page.reach.events(state.id, after=after, until_waiting=True, principal=page.who)
+    events = api.tasks.follow(page.reach, await page.task(), page.number("after"), until=lambda _: True)
 
     async def frames() -> AsyncIterator[dict[str, str]]:
         with suppress(Refusal, ReachError):  # the page learns why when it loads itself again
-            async with aclosing(cast(AsyncGenerator[Progress], events)):
+            async with aclosing(events):
                 async for progress in events:
                     if not await Sessions(page.service).find(page.cookie("session")):
                         return
