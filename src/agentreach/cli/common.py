@@ -42,18 +42,18 @@ def _valid_utf8(text: str) -> str:
 ConfigOption = Annotated[
     Path | None,
     typer.Option(
-        "--config", metavar="FILE", help="If not ./reach.toml.", callback=_or_given_earlier("config")
+        "--config", metavar="FILE", help="Default: ./reach.toml.", callback=_or_given_earlier("config")
     ),
 ]
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print JSON.", callback=_or_given_earlier("as_json"))
 ]
 AsOption = Annotated[
-    str, typer.Option("--as", metavar="PRINCIPAL", help="Act as this person.", show_default=False)
+    str, typer.Option("--as", metavar="PRINCIPAL", help="Act as this principal.", show_default=False)
 ]
-ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="In place of the configured model.")]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Approve what asks for approval.")]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Do the reads, and only show the writes.")]
+ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="Override the configured model.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Approve calls without prompting.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Run the reads, but only show the writes.")]
 SessionOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Share history and handles with this session's tasks.")
 ]

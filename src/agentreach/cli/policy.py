@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from agentreach.api.types import Verdict
 
 app = typer.Typer()
-policy = typer.Typer(name="policy", help="Ask what policy would do.", no_args_is_help=True)
-grants = typer.Typer(name="grants", help="Approve calls ahead, within bounds.", no_args_is_help=True)
+policy = typer.Typer(name="policy", help="Check what policy would decide for a call.", no_args_is_help=True)
+grants = typer.Typer(name="grants", help="Approve calls in advance, within limits.", no_args_is_help=True)
 app.add_typer(policy)
 app.add_typer(grants)
 
@@ -33,7 +33,7 @@ ToolArgument = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's na
 TriggerOption = Annotated[str | None, typer.Option(metavar="NAME", help="For the tasks of this trigger.")]
 AllowOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="ARGUMENT=VALUE", help="A value it may have; * is a wildcard. Repeatable."),
+    typer.Option(metavar="ARGUMENT=VALUE", help="An allowed value; * is a wildcard. Repeatable."),
 ]
 
 _DECISIONS = {
@@ -51,12 +51,12 @@ def explain(
     principal: AsOption = OPERATOR,
     origin: Annotated[
         Literal["user", "automatic"] | None,
-        typer.Option(help="The default is user; with a trigger, automatic."),
+        typer.Option(help="The default is user, or automatic with --trigger."),
     ] = None,
     trigger: TriggerOption = None,
     session: SessionOption = None,
     outside_text: Annotated[
-        bool, typer.Option("--outside-text", help="As if the task had read a stranger's text.")
+        bool, typer.Option("--outside-text", help="Assume that the task has read outside text.")
     ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -86,19 +86,19 @@ def explain(
 @grants.command()
 def create(
     tool: ToolArgument,
-    until: Annotated[str, typer.Option(metavar="WHEN", help="A date, a time, or a span, such as 30d.")],
+    until: Annotated[str, typer.Option(metavar="WHEN", help="A date, a time, or a duration: 30d.")],
     trigger: TriggerOption = None,
     holder: Annotated[
-        str | None, typer.Option("--for", metavar="PRINCIPAL", help="For this person's tasks.")
+        str | None, typer.Option("--for", metavar="PRINCIPAL", help="For the tasks of this principal.")
     ] = None,
     allow: AllowOption = None,
-    least: Annotated[list[str] | None, typer.Option("--min", metavar="ARGUMENT=N", help="Its least.")] = None,
-    most: Annotated[list[str] | None, typer.Option("--max", metavar="ARGUMENT=N", help="Its most.")] = None,
+    least: Annotated[list[str] | None, typer.Option("--min", metavar="ARGUMENT=N", help="Minimum.")] = None,
+    most: Annotated[list[str] | None, typer.Option("--max", metavar="ARGUMENT=N", help="Maximum.")] = None,
     principal: AsOption = OPERATOR,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Let a trigger or a person call a tool unasked, until a date."""
+    """Let a trigger or a principal call a tool without approval, until a date."""
     from agentreach.cli.values import parse_arguments, parse_time, text_parameters
 
     async def work(reach: "Reach") -> "GrantView":
@@ -121,7 +121,7 @@ def create(
 
 @grants.command("list")
 def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List the grants, also the expired, the revoked and those whose tool has changed."""
+    """List the grants, including those that have expired, were revoked or whose tool has changed."""
     found = []
     if with_store(config, lambda reach: reach.grants.list()):  # only then are the tools needed
         found = with_reach(config, lambda reach: reach.grants.list())
@@ -138,7 +138,7 @@ def revoke(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """End a grant now."""
+    """Revoke a grant immediately."""
     revoked = with_store(config, lambda reach: reach.grants.revoke(grant_id, by=principal))
     _print_one(revoked, as_json)
 
