@@ -164,8 +164,8 @@ async def find(
     own = access.only_own(app.principal(principal))
     if own and asked_by not in (None, own):
         return []
-    wanted = filters | {"principal": own or asked_by, "status": status, "before": before, "limit": limit}
-    return await app.runtime.store.db.scan(partial(listing.task_lines, app=app.settings.app, **wanted))
+    filters |= {"principal": own or asked_by, "status": status, "before": before, "limit": limit}
+    return await app.runtime.store.db.scan(partial(listing.task_lines, app=app.settings.app, **filters))
 
 
 async def find_own_roots(
