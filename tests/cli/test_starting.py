@@ -1,6 +1,7 @@
 import re
 import tomllib
 
+from agentreach import extras
 from tests.cli.desk import printed_command, reach, reach_json
 
 
@@ -16,6 +17,7 @@ def test_what_init_writes_works_at_once(folder):
 
 
 def test_the_commented_keys_of_the_sample_config_are_real(folder):
+    extras.require("files", "The sample's export connector")
     reach("init")
     config = folder / "reach.toml"
     config.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", config.read_text()))
