@@ -41,7 +41,7 @@ Joins = Callable[[Transaction], str | None]
 
 
 class TaskOptions(TypedDict, total=False):
-    """See docs/python.md."""
+    """See docs/reference/python.md."""
 
     session: str | None
     principal: Principal | str
