@@ -42,7 +42,7 @@ _NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it
 Status = Literal["ok", "warning", "error"]
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     part: str
     status: Status
     detail: str
@@ -68,19 +68,19 @@ def _state_of_queue(name: str, workers: int, backlog: queues.Backlog | None) -> 
 class Doctor:
     def __init__(self, config: Path | None) -> None:
         self._config = config
-        self._findings: list[Finding] = []
+        self._findings: list[Diagnosis] = []
         self._scrubber = Scrubber()
         self._sections: dict[str, Any] = {}  # those that are right
         self._window_tokens: int | None = None  # of the model, once it is loaded
         self._tools: list[Tool] = []
         self._offered: list[Tool] = []  # those that a model may be shown
 
-    async def examine(self, *, principal: Principal = OPERATOR) -> list[Finding]:
+    async def examine(self, *, principal: Principal = OPERATOR) -> list[Diagnosis]:
         access.require_role(principal, ADMIN, phrase("purpose.check_setup"))
         try:
             self._read_config()
         except ConfigError as error:
-            return [Finding("config", "error", str(error))]
+            return [Diagnosis("config", "error", str(error))]
         if not self._has_failed("store", "app"):
             await self._check("store", self._store)
         if not self._has_failed("model"):
@@ -291,7 +291,7 @@ class Doctor:
             self._add(part, "error", f"{type(error).__name__}: {error}")
 
     def _add(self, part: str, status: Status, detail: str) -> None:
-        self._findings.append(Finding(part, status, self._scrubber.text(detail.removeprefix(f"{part}: "))))
+        self._findings.append(Diagnosis(part, status, self._scrubber.text(detail.removeprefix(f"{part}: "))))
 
     def _has_failed(self, *parts: str) -> bool:
         failed = [finding.part for finding in self._findings if finding.status == "error"]

@@ -9,7 +9,7 @@ from agentreach.cli.output import as_text, console, local_time, one_line, print_
 
 if TYPE_CHECKING:
     from agentreach.api.registry import Explanation, Scores
-    from agentreach.api.types import Change, Evaluation, LintFinding, Stats, ToolLine, ToolMap, ToolView
+    from agentreach.api.types import Change, Evaluation, Finding, Stats, ToolLine, ToolMap, ToolView
 
 _MAX_LISTED = 20  # of a long list; --json has it all
 
@@ -68,7 +68,7 @@ def found(explanation: "Explanation") -> None:
     say(f"Intent: {explanation.intent}. Ranked by {explanation.method}" if rows else "No tool was found.")
 
 
-def findings(every: Sequence["LintFinding"]) -> None:
+def findings(every: Sequence["Finding"]) -> None:
     for name, group in groupby(every, lambda finding: finding.tool):
         say(name)
         for it in group:

@@ -9,7 +9,7 @@ from agentreach.api.registry import Scores, ToolManager
 from agentreach.api.types import (
     MAX_REQUESTS,
     Change,
-    LintFinding,
+    Finding,
     Stats,
     ToolLine,
     ToolMap,
@@ -77,7 +77,7 @@ async def find_tools(
     return Json(await tools.find(request, k, principal=who))
 
 
-@router.get("/agent/tools/-/lint", responses=ok(list[LintFinding], "Each with its fix."))
+@router.get("/agent/tools/-/lint", responses=ok(list[Finding], "Each with its fix."))
 async def lint_tools(tools: Tools, who: Reader) -> Json:
     """What makes tools hard for a model to choose or call."""
     return Json(await tools.lint(principal=who))
