@@ -1,4 +1,5 @@
 import json
+import random
 import re
 
 import pytest
@@ -55,3 +56,19 @@ def test_what_else_came_with_a_result_is_kept():
         == "{status:success,handle:$r1,data:1,note:Old.}"
     )
     assert sent(status="unknown", message="Ask, first.") == '{status:unknown,message:"Ask, first."}'
+
+
+def test_a_table_reads_as_its_rows_do_one_by_one():
+    texts = ["id", "a b", "a ", "7", "true", "名称", "},{", "id:", '"id":', "\\", ",", ":", "", "$r1"]
+    chance = random.Random(1)
+
+    def shown(value):
+        result = ToolMessage(
+            RawCall("1", "look", "{}"), to_text({"status": "success", "handle": "$r1", "data": value})
+        )
+        return terse(result).removeprefix("$r1 = ")
+
+    for _ in range(2000):
+        some = chance.sample(texts, 4)
+        rows = [{key: chance.choice(some) for key in chance.sample(some, 2)} for _ in range(3)]
+        assert shown(rows) == f"[{','.join(map(shown, rows))}]"

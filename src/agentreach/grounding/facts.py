@@ -72,6 +72,8 @@ class Facts:
             return False
         if len(digits := "".join(parts)) > 9 and digits.isdigit():
             return re.search(" ?".join(digits[-10:] if parts[1:] else digits), self._words) is not None
+        if not all(part in self.text for part in parts):  # which spares making `_words`
+            return False
         spellings = (f"{lead}{gap.join(parts)} " for gap in (" ", "") for lead in (" ", " v"))
         return any(it in self._words for it in spellings) if needle.isascii() else needle in self.text
 

@@ -13,7 +13,10 @@ from agentreach.core.messages import ToolMessage
 
 # A string keeps its quotes if it has a character of JSON's syntax, or would read as a value of another type.
 _OTHER_TYPE = r'(?:true|false|null|-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"(?!:)'
-_STRING = re.compile(rf'"(?!{_OTHER_TYPE})([\w$#][\w .@/$#+-]*+)(?<! )"|("(?:[^"\\]++|\\.)*+")')
+_PLAIN = r"([\w$#][\w .@/$#+-]*+)(?<! )"
+_PLAIN_KEY = re.compile(f'"{_PLAIN}":')
+_SAMPLE_CHARACTERS = 300
+_STRING = re.compile(rf'"(?!{_OTHER_TYPE}){_PLAIN}"|("(?:[^"\\]++|\\.)*+")')
 
 
 class _Whole(Struct, forbid_unknown_fields=True):
@@ -38,4 +41,8 @@ def terse(result: ToolMessage) -> str:
 
 
 def _unquoted(json: str) -> str:
+    # Most strings of a table are its rows' keys, and `replace` takes each of them in one quick pass.
+    if (row := json.find("},{")) > 0 and '\\"' not in json:
+        for key in set(_PLAIN_KEY.findall(json, row, row + _SAMPLE_CHARACTERS)):
+            json = json.replace(f'"{key}":', f"{key}:")
     return "".join(filter(None, _STRING.split(json)))

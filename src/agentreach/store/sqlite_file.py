@@ -5,17 +5,12 @@ in two numbers of its header: an id, which a backup does not share, and a genera
 each checkpoint and so is lower in an older copy.
 """
 
+import os
 import secrets
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
-
-
-class _Status(NamedTuple):
-    inode: tuple[int, int]
-    modified_ns: int
-    size: int
 
 
 class _Header(NamedTuple):
@@ -26,8 +21,9 @@ class _Header(NamedTuple):
 class OpenedFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._log = Path(f"{path}-wal")
-        self._status = _status_of(path)
+        self._name = str(path)  # it is looked at before each read and commit, and a Path is slow at that
+        self._log = f"{path}-wal"
+        self._status = _status_of(self._name)
         self._log_status = _status_of(self._log)
         self._header = _header_of(path)
         self.needs_new_generation = True
@@ -35,10 +31,10 @@ class OpenedFile:
     def is_in_place(self) -> bool:
         known = self._status
         header = self._header
-        found = _status_of(self._path)
-        if not (known and found and header) or found.inode != known.inode:
+        found = _status_of(self._name)
+        if not (known and found and header) or not os.path.samestat(found, known):
             return False
-        if found == known:
+        if (found.st_mtime_ns, found.st_size) == (known.st_mtime_ns, known.st_size):
             return True
         now = _header_of(self._path)
         if now is None or header.id not in (0, now.id) or now.generation < header.generation:
@@ -52,7 +48,7 @@ class OpenedFile:
         """The log stays for as long as we are connected."""
         known = self._log_status
         found = _status_of(self._log)
-        return (found and found.inode) == (known and known.inode)
+        return os.path.samestat(found, known) if found and known else found is known
 
 
 def raise_generation(connection: sqlite3.Connection) -> None:
@@ -85,9 +81,8 @@ def _number(connection: sqlite3.Connection, pragma: str) -> int:
     return int(connection.execute(f"PRAGMA {pragma}").fetchone()[0])
 
 
-def _status_of(path: Path) -> _Status | None:
+def _status_of(name: str) -> os.stat_result | None:
     try:
-        status = path.stat()
+        return os.stat(name)  # noqa: PTH116
     except OSError:
         return None
-    return _Status((status.st_dev, status.st_ino), status.st_mtime_ns, status.st_size)

@@ -16,7 +16,7 @@ class CredentialStage:
         invocation.services.vault.learn_rotated()
         await invocation.authenticate()
         credential = invocation.credential
-        identity = credential.identity if credential else phrase("call.own_account")
+        identity = credential.identity if credential else ""
         # Asked before the attempt: calls that meet a revoked token together are not repeats of each other.
         was_refused = (tool.name, identity) in self._refused
         step = await proceed(invocation)
@@ -31,6 +31,7 @@ class CredentialStage:
             self._refused.add((tool.name, identity))
             stale_token = tool.credential is not None and step.outcome.code == "unauthorized"
             return AttemptResult(replace(step.outcome, retryable=stale_token))
+        identity = identity or phrase("call.own_account")
         message = phrase(
             "call.identity_refused", tool=tool.name, identity=identity, error=step.outcome.message
         )
