@@ -58,7 +58,8 @@ def all_fit(tools: Collection[Tool], window_tokens: int, max_listed: int | None)
 
 async def _follow_up(finder: ToolFinder, state: TaskState, earlier: Sequence[TaskState]) -> list[str]:
     """A follow-up such as "yes, please" says too little to route by. The answer before it says the rest."""
-    request, last = state.started.request, earlier[-1]
+    request = state.started.request
+    last = earlier[-1]
     answer = last.turns[-1].reply.text if last.turns and last.turns[-1].reply else ""
     conversation = "\n".join([clip(last.started.request, 300), answer[-400:], request])
     names = [name for task in earlier[-2:] for name in sorted(task.succeeded_tools)][:10]

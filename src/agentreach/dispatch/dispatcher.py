@@ -45,7 +45,10 @@ class Dispatcher:
     def __init__(
         self, store: Store, app: str, make_loop: MakeLoop, scrubber: Scrubber, callers: Callers
     ) -> None:
-        self._store, self._app, self._make_loop, self._scrubber = store, app, make_loop, scrubber
+        self._store = store
+        self._app = app
+        self._make_loop = make_loop
+        self._scrubber = scrubber
         self._callers = callers
         self.name = store.nodes.own
         self.runs: dict[str, Run] = {}
@@ -193,7 +196,8 @@ class Dispatcher:
     ) -> None:
         def release(tx: Transaction) -> list[late_results.Amended]:
             amended = late_results.hand_in(tx, writer) if writer else []
-            task, run = journal.head(tx, task_id), self.runs.get(task_id)
+            task = journal.head(tx, task_id)
+            run = self.runs.get(task_id)
             if task["owner"] == self.name and (run is None or run.writer is writer):
                 journal.release(tx, task, queue, after_seconds)
             return amended

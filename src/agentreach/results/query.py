@@ -65,7 +65,8 @@ def _sources(
     not_tables: dict[str, str] = {}
     values: dict[str, Any] = {}
     for mention in query_names.mentions(sql):
-        table, result = Reference(mention.handle), found[mention.handle]
+        table = Reference(mention.handle)
+        result = found[mention.handle]
         try:
             if isinstance(result, str):
                 raise ToolError(result)
@@ -75,7 +76,8 @@ def _sources(
             if mention.handle not in values:
                 values[mention.handle] = result.value()
             table, rows = query_names.rows_at(mention, values[mention.handle])
-            sources[table], tables[mention] = sources.get(table) or _listed(table, rows), table
+            sources[table] = sources.get(table) or _listed(table, rows)
+            tables[mention] = table
         except ToolError as error:
             for named in (mention, table):
                 not_tables[query_names.table_name(named).lower()] = str(error)
@@ -83,7 +85,8 @@ def _sources(
 
 
 def _stored(table: Reference, result: StoredResult) -> QueryInput:
-    name, types = query_names.table_name(table), result.stored.columns
+    name = query_names.table_name(table)
+    types = result.stored.columns
     if result.path is None:
         return QueryInput(name, types, lines=b"".join(result.chunks()).decode())
     return QueryInput(name, types, str(result.path), draft=f"{result.path}.{secrets.token_hex(4)}.partial")

@@ -79,7 +79,8 @@ class StoredResult:
 
 class Results:
     def __init__(self, store: Store) -> None:
-        self._store, self.engines = store, Engines()
+        self._store = store
+        self.engines = Engines()
 
     async def find(self, state: TaskState, handle: str) -> StoredResult:
         """A result of this task or of its session."""
@@ -89,7 +90,8 @@ class Results:
         """The call that gave a handle, and the id of its task."""
         match = _HANDLE.fullmatch(handle.strip())
         handle = f"$r{int(match[1])}" if match else handle
-        holder, session = state, state.session_key
+        holder = state
+        session = state.session_key
         if match and session and handle not in state.handles:
             task_id = await self._store.db.read(lambda tx: sessions.task_with_handle(tx, session, handle))
             holder = await self._store.load(task_id) if task_id else state
@@ -100,7 +102,8 @@ class Results:
         return holder.id, holder.handles[handle]
 
     async def of_call(self, task_id: str, call: CallState) -> StoredResult:
-        stored, outcome = call.stored, call.outcome
+        stored = call.stored
+        outcome = call.outcome
         if stored is None or outcome is None:
             raise NotFound(phrase("result.none_left", call=call.id, tool=call.tool))
         body = (

@@ -22,7 +22,9 @@ class ResultError(Exception):
 
 class Spool:
     def __init__(self, files: Files, task_id: str, call_id: str) -> None:
-        self._files, self._task_id, self._call_id = files, task_id, call_id
+        self._files = files
+        self._task_id = task_id
+        self._call_id = call_id
         self._hash = hashlib.sha256()
         self._file: BinaryIO | None = None
         self.size_bytes = 0
