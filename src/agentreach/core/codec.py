@@ -52,6 +52,11 @@ def to_builtins(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=_plain)
 
 
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else to_text(value)
+
+
 def as_json(value: Any) -> Any:
     """A user's value as plain JSON."""
     return decode(check_nesting(encode(value)))

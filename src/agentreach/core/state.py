@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from agentreach.core.calls import CallState, Turn
-from agentreach.core.codec import to_text
+from agentreach.core.codec import as_text, to_text
 from agentreach.core.events import (
     OPEN,
     AccessGranted,
@@ -270,7 +270,7 @@ class TaskState:
     def _note_progress(self, call: CallState, outcome: Outcome) -> None:
         went_well = outcome.succeeded or call.rehearsed
         if went_well or call.attempts:
-            written = call.arguments if isinstance(call.arguments, str) else to_text(call.arguments)
+            written = as_text(call.arguments)
             seen = hash((call.tool, written, call.stored.sha256 if call.stored else outcome.code))
         else:  # the same refusal is nothing new, whatever else in the arguments has changed
             seen = hash((call.tool, outcome.message))

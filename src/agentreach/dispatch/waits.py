@@ -69,7 +69,7 @@ class Settler:
             await self._check_attempt_ended(state.id, call.id)
         ending = await self._ending(state, call, settled, value) if call else None
         if decision in ("deny", "continue", "stop") and value is not None:
-            settled.value = codec.clip(value if isinstance(value, str) else codec.to_text(value), 4000)
+            settled.value = codec.clip(codec.as_text(value), 4000)
         rest = (
             await _approve(self._pipeline, state, wait, settled, value)
             if decision.startswith("approve")

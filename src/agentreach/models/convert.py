@@ -37,7 +37,8 @@ _FAMILIES = {
 
 def family_of(folder: Path) -> _Family:
     """Another architecture or tokenizer would load, and then talk nonsense."""
-    config, tokenizer = _read(folder, "config.json"), _read(folder, "tokenizer.json")
+    config = _read(folder, "config.json")
+    tokenizer = _read(folder, "tokenizer.json")
     splitters = [step["type"] for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())]
     family = _FAMILIES.get(config.get("model_type"))
     if family is None or config.get("rope_scaling") or splitters != family.splitters:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from agentreach.core.codec import decode, to_text
+from agentreach.core.codec import as_text, decode, to_text
 from agentreach.models.base import ErrorCode
 
 # Providers share no code for a full window, only these phrases.
@@ -122,4 +122,4 @@ def _message_of(error: Any) -> str:
             return f"{message}: {_message_in(raw) if isinstance(raw, str) else _message_of(raw)}"
         case dict() if inner := error.get("message") or error.get("error") or error.get("detail"):
             return _message_of(inner)
-    return error if isinstance(error, str) else to_text(error)
+    return as_text(error)

@@ -83,7 +83,8 @@ class HttpClient:
                     raise _refusal(request, response, content)
                 return _reply(request, response, content)
             target = self._redirected(url, response.headers["Location"])
-            url, headers = target, headers if HostOrigin.of(target) == HostOrigin.of(url) else {}
+            headers = headers if HostOrigin.of(target) == HostOrigin.of(url) else {}
+            url = target
         raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.", code="bad_response")
 
     def _redirected(self, url: URL, location: str) -> URL:

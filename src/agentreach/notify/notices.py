@@ -74,9 +74,7 @@ def text_of(
 
 
 def _as_text(value: Any) -> str:
-    if value in (None, {}):
-        return ""
-    return value if isinstance(value, str) else codec.to_text(value)
+    return "" if value in (None, {}) else codec.as_text(value)
 
 
 def _one_line(text: str, characters: int) -> str:

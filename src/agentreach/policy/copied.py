@@ -40,8 +40,5 @@ def _shown_by(calls: Iterable[CallState]) -> set[str]:
 def _figures(value: Any) -> set[str]:
     if isinstance(value, dict | list):
         return set[str]().union(*map(_figures, value.values() if isinstance(value, dict) else value))
-    found = (
-        it.replace(",", "")
-        for it in _FIGURE.findall(value if isinstance(value, str) else codec.to_text(value))
-    )
+    found = (it.replace(",", "") for it in _FIGURE.findall(codec.as_text(value)))
     return {it.rstrip("0").rstrip(".") if "." in it else it for it in found}

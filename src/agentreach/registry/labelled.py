@@ -43,7 +43,8 @@ def parse_labelled(text: str) -> list[Labelled]:
 
 def labelled(row: Any, where: str) -> Labelled:
     fields = {str(key).strip().lower(): value for key, value in row.items()} if isinstance(row, dict) else {}
-    request, tools = _first(fields, _REQUEST_KEYS), _first(fields, _TOOL_KEYS)
+    request = _first(fields, _REQUEST_KEYS)
+    tools = _first(fields, _TOOL_KEYS)
     if not isinstance(request, str) or not request.strip():
         raise ReachError(f'{where} has no request. Put its text under "request".')
     if isinstance(tools, str):  # a list that was written into a cell has brackets and quotes

@@ -23,7 +23,7 @@ def page_of(result: StoredResult, reference: Reference, offset: int, limit: int,
     value = references.follow(reference, value)
     if isinstance(value, list):
         return _items(value[offset:], len(value), offset, limit, find)
-    text = value if isinstance(value, str) else codec.to_text(value)
+    text = codec.as_text(value)
     if find:
         return _page("matches", _matches(text, find, offset), limit, {"characters": len(text)})
     piece = text[offset : offset + min(limit, _TEXT_CHARACTERS)]
@@ -42,7 +42,8 @@ def _items(items: Iterable[Any], total: int, offset: int, limit: int, find: str)
 
 
 def _matches(text: str, find: str, offset: int) -> Iterator[tuple[int, Any]]:
-    line, counted = 1, 0
+    line = 1
+    counted = 0
     for match in re.compile(re.escape(find), re.IGNORECASE).finditer(text, offset):
         line = line + text.count("\n", counted, match.start())
         counted = match.start()

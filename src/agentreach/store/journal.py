@@ -203,7 +203,8 @@ def append(
     rows: list[dict[str, Any]] = []
     for seq, event in enumerate(new, task["seq"] + 1):
         body = codec.encode(event)
-        last_hash, status = link(last_hash, body), status_after(status, event)
+        last_hash = link(last_hash, body)
+        status = status_after(status, event)
         rows.append({"task_id": task_id, "seq": seq, "body": body.decode(), "hash": last_hash})
         _index(tx, task, event)
     tx.run_many(_ADD_EVENT, rows)
@@ -241,7 +242,8 @@ def _tell_tree(tx: Transaction, task: Row, last: Event) -> None:
         for (child_id,) in tx.all(_OPEN_CHILDREN, task_id=task["id"]):
             append(tx, head(tx, child_id), [CancelRequested(getattr(last, "by", "runtime"), at=last.at)])
     if isinstance(last, TaskEnded) and task["root"] != task["id"]:
-        child, parent = load(tx, task["id"]), head(tx, task["parent"])
+        child = load(tx, task["id"])
+        parent = head(tx, task["parent"])
         if (wait_id := child.started.parent_wait or "") in load(tx, parent["id"]).waits:
             spent = child.spent
             append(

@@ -71,7 +71,8 @@ class Triggers:
         launcher: Launcher,
         timezone: str | None,
     ) -> None:
-        event_triggers, timed = {}, {}
+        event_triggers = {}
+        timed = {}
         for name, principal in principals_of(tables).items():
             where = f"triggers.{name}"
             if "/" in name:

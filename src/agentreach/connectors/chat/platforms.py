@@ -116,7 +116,8 @@ class Feishu(Platform):
 
 
 class WeCom(Platform):
-    title, path = "WeCom 企业微信", "/webhook/send"
+    title = "WeCom 企业微信"
+    path = "/webhook/send"
     room = 2048
     rates = ((20, 60),)
     file_bytes = range(6, 20 * MB - 4096)  # the form around the file counts too
@@ -132,7 +133,8 @@ class WeCom(Platform):
 
 
 class Slack(Platform):
-    title, path = "Slack", "/services/"
+    title = "Slack"
+    path = "/services/"
     room = 3000
     rates = ((1, 1),)
 

@@ -47,7 +47,8 @@ _Cells = tuple[str, Sequence[Any]]  # a template for a column's cells, and what 
 def write_excel(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str, Any]:
     if len(table.columns) > MAX_COLUMNS:
         raise ToolError(f"Excel holds {MAX_COLUMNS:,} columns at most. Use export_to_csv.", code="too_large")
-    book, remaining = _Book(table), iter(rows)
+    book = _Book(table)
+    remaining = iter(rows)
     for done in range(0, max(len(table), 1), SHEET_ROWS):
         book.add_sheet(path.with_name(f".rows-{done}"), islice(remaining, SHEET_ROWS), done)
     book.save(path)

@@ -41,7 +41,8 @@ def search(
 ) -> Matches:
     pattern = _compiled(text, regex)
     encoding = encoding or _encoding(file)
-    total, first_line = 0, 1
+    total = 0
+    first_line = 1
     kept: deque[tuple[int, list[str]]] = deque(maxlen=most)
     for chunk in _chunks(file, encoding):
         check_running(stopped)

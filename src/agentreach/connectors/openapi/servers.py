@@ -30,7 +30,8 @@ def server_of(operation: Operation, document: Document, source: URL | None) -> U
 
 
 def _swagger_server(document: Document) -> str:
-    host, schemes = as_text(document.root.get("host")), as_list(document.root.get("schemes"))
+    host = as_text(document.root.get("host"))
+    schemes = as_list(document.root.get("schemes"))
     scheme = "https:" if "https" in schemes else "http:" if "http" in schemes else ""
     return (f"{scheme}//{host}/" if host else "/") + as_text(document.root.get("basePath")).lstrip("/")
 
