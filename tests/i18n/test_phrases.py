@@ -21,7 +21,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import refusal
 from agentreach.core.stored_json import StoredJson
 from agentreach.core.waits import open_wait
-from agentreach.i18n import ENGLISH, Phrase, catalogue, joined, language_for, language_of_locale, phrase
+from agentreach.i18n import Phrase, catalogue, joined, language_for, language_of_locale, phrase
 
 CHINESE = language_for("zh")
 EVENTS = StoredJson(Event)
@@ -47,7 +47,7 @@ def test_a_message_comes_back_from_the_journal_in_both_languages(carrier, error,
     read = message_of(EVENTS.read(codec.encode(EVENTS.storable(make(written)))))
     assert read == f"The model will be asked again in {seconds:.0f} s. The model is unavailable. {error}"
     assert CHINESE.retell(read) == f"将在 {seconds:.0f} 秒后再次请求模型。模型不可用。{error}"
-    assert codec.decode(codec.encode(read)) == ENGLISH.retell(read) == read
+    assert codec.decode(codec.encode(read)) == language_for("en").retell(read) == read
 
 
 def test_a_value_that_is_not_utf8_can_be_stored():

@@ -167,6 +167,5 @@ def closing_events(state: TaskState, ended: TaskEnded) -> list[Event]:
 
 def _cut_short(call: CallState) -> Outcome:
     if call.may_have_happened:
-        message = phrase("call.task_ended_in_doubt")
-        return Outcome("unknown", "cancelled", message, source="runtime")
+        return Outcome("unknown", "cancelled", phrase("call.task_ended_in_doubt"), source="runtime")
     return refusal("cancelled", phrase("call.task_ended"))

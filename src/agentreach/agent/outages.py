@@ -24,8 +24,7 @@ def after_failure(tree: TaskTree, error: ModelError, message: str, now: float) -
         return WaitOpened(takeover(state, now, code, phrase("model.unavailable", error=message)))
     # Failing would leave the work half done, and sending it again would repeat its writes.
     if error.is_fixable and _has_written(tree):
-        reason = phrase("model.refuses_half_done", error=message)
-        return WaitOpened(takeover(state, now, code, reason))
+        return WaitOpened(takeover(state, now, code, phrase("model.refuses_half_done", error=message)))
     return TaskEnded("failed", code=code, message=message)
 
 

@@ -148,8 +148,7 @@ class Pipeline:
             case "settle_doubt":
                 await self._settle_doubt(writer, call, tool)
             case "skip":
-                message = phrase("call.skipped")
-                writer.record(CallFinished(call_id, refusal("skipped", message)))
+                writer.record(CallFinished(call_id, refusal("skipped", phrase("call.skipped"))))
             case "ask_for_takeover":
                 writer.record(WaitOpened(_takeover(writer, call, tool, services.registry.outages())))
             case "refuse":

@@ -4,16 +4,7 @@
 any other text, and an interface for people has a `Language` retell it.
 """
 
-from agentreach.i18n.language import ENGLISH, Language, language_for, language_of_locale
+from agentreach.i18n.language import Language, language_for, language_of_locale
 from agentreach.i18n.phrases import Phrase, Wording, joined, phrase
 
-__all__ = [
-    "ENGLISH",
-    "Language",
-    "Phrase",
-    "Wording",
-    "joined",
-    "language_for",
-    "language_of_locale",
-    "phrase",
-]
+__all__ = ["Language", "Phrase", "Wording", "joined", "language_for", "language_of_locale", "phrase"]

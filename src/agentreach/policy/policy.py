@@ -62,8 +62,7 @@ class Policy:
         if known.approval and (
             known.approval.binding != call.binding or known.approval.records < call.records
         ):
-            reason = phrase("policy.changed_after_approval")
-            return Verdict("deny", "approval_stale", reason)
+            return Verdict("deny", "approval_stale", phrase("policy.changed_after_approval"))
         if known.intent and known.intent.binding != call.binding:
             return Verdict("deny", "arguments_changed", phrase("policy.changed_between_attempts"))
         if known.intent and not known.intent.grant:
@@ -86,20 +85,17 @@ class Policy:
         limit = self.settings.max_records
         total = sessions.records_changed(tx, state) + call.records
         if call.records and total > limit:
-            reason = phrase("policy.bulk", total=total, limit=limit)
-            return Verdict("approve", "record_cap", reason)
+            return Verdict("approve", "record_cap", phrase("policy.bulk", total=total, limit=limit))
         if call.tool.needs_approver:
             return Verdict("approve", "needs_approver", phrase("policy.always_approver", tool=call.tool.name))
         if earlier := self._repeats.earlier(tx, state, call):
             return Verdict("confirm", "repeat", earlier)
         if stale := stale_figures(state, known):
-            reason = phrase("policy.stale_figure", figure=stale[0])
-            return Verdict("confirm", "stale_figure", reason)
+            return Verdict("confirm", "stale_figure", phrase("policy.stale_figure", figure=stale[0]))
         if self._is_manual(tx, state):
             calls = self.settings.burst_calls
             minutes = self.settings.burst_seconds / 60
-            reason = phrase("policy.manual_mode", calls=calls, minutes=minutes)
-            return Verdict("confirm", "burst", reason)
+            return Verdict("confirm", "burst", phrase("policy.manual_mode", calls=calls, minutes=minutes))
         return None
 
     def _by_risk(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:

@@ -63,8 +63,7 @@ class HttpTools:
         try:
             client.hosts.admit(url.origin())
         except ToolError:
-            message = phrase("http_tool.host", origin=url.origin())
-            raise ToolError(message, code="host_denied") from None
+            raise ToolError(phrase("http_tool.host", origin=url.origin()), code="host_denied") from None
         return client
 
     async def _send(

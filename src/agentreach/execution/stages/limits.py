@@ -121,8 +121,7 @@ class Limiter:
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         tool = invocation.tool
         if seconds := await self._breakers.closed_for(tool):
-            message = phrase("call.breaker_open", tool=tool.name, seconds=seconds)
-            raise ToolError(message, code="circuit_open")
+            raise ToolError(phrase("call.breaker_open", tool=tool.name, seconds=seconds), code="circuit_open")
         if tool.rate:
             proceed = partial(self._in_turn, proceed=proceed)
         step = await (self._in_slot(invocation, proceed) if tool.concurrency else proceed(invocation))
