@@ -16,7 +16,7 @@ from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.registry import stats
 from agentreach.registry.links import Link, links_of
-from agentreach.registry.lint import LintFinding, lint
+from agentreach.registry.lint import Finding, lint
 from agentreach.registry.records import Rollout
 from agentreach.registry.registry import Registry
 from agentreach.toolkit.tools import Tool
@@ -24,7 +24,7 @@ from agentreach.toolkit.tools import Tool
 CALLS_FOR_HEALTH = 100
 
 # Comparing every tool with every other takes seconds in a large catalogue, so readers share one run.
-_lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[LintFinding]]]] = WeakKeyDictionary()
+_lints: WeakKeyDictionary[Registry, tuple[int, asyncio.Task[list[Finding]]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Health:
     """Of a tool's latest calls. It is empty for all but an auditor."""
 
     usage: list[stats.ToolUsage] = field(default_factory=list)  # of each version
-    findings: list[LintFinding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     rollout: Rollout | None = None
 
 
@@ -80,7 +80,7 @@ async def wrong_picks(app: App, principal: Principal) -> list[stats.WrongPick]:
     return await app.runtime.store.db.scan(lambda tx: stats.wrong_picks(tx, app.settings.app, names, own))
 
 
-async def lint_within(app: App, seconds: float, principal: Principal) -> list[LintFinding] | None:
+async def lint_within(app: App, seconds: float, principal: Principal) -> list[Finding] | None:
     """None if the run takes longer. It goes on, for the next call to find."""
     registry = await _whole_registry(app, principal)
     revision, run = _lints.get(registry, (None, None))

@@ -12,10 +12,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentreach import extras, tool_loader
-from agentreach.agent.model_turn import DEFAULT_WINDOW_TOKENS
 from agentreach.agent.tool_selection import all_fit, spec_of
 from agentreach.api.maintenance import missing_store
 from agentreach.config import SCRIPTED_MODEL, Settings, config_file, read_sections, store_settings
+from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.errors import ConfigError, ReachError, ToolError
 from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.masking import Scrubber

@@ -19,7 +19,7 @@ from agentreach.registry import changes, history, links, stats, views
 from agentreach.registry.changes import Proposal
 from agentreach.registry.definitions import MAX_DESCRIPTION_CHARACTERS
 from agentreach.registry.labelled import MAX_REQUESTS, Labelled
-from agentreach.registry.lint import LintFinding, lint
+from agentreach.registry.lint import Finding, lint
 from agentreach.registry.versions import ToolVersions
 from agentreach.registry.views import ToolLine, ToolView
 from agentreach.routing.evaluation import NDCG_DEPTH, Evaluation, Trial, evaluate
@@ -163,7 +163,7 @@ class ToolManager:
 
     # Judging
 
-    async def lint(self, *, principal: Principal = OPERATOR) -> list[LintFinding]:
+    async def lint(self, *, principal: Principal = OPERATOR) -> list[Finding]:
         await self._look(principal)
         alike = [pair[:2] for pair in await self._finder.router.confusable(self._registry.tools)]
         return await asyncio.to_thread(lint, self._registry, self._app.settings.connectors, alike)

@@ -16,7 +16,7 @@ from agentreach.policy.proposal import Verdict
 from agentreach.registry.history import Change
 from agentreach.registry.labelled import MAX_REQUESTS, labelled, parse_labelled, read_text
 from agentreach.registry.links import Link, ToolMap
-from agentreach.registry.lint import LintFinding
+from agentreach.registry.lint import Finding
 from agentreach.registry.names import wire_name
 from agentreach.registry.stats import Stats, quantile
 from agentreach.registry.task_tools import TaskTool

@@ -17,7 +17,7 @@ _MAX_CHARACTERS = 10_000  # read of one description
 _Found = Iterator[tuple[str, str, str]]  # the rule, the problem and its fix
 
 
-class LintFinding(Struct, frozen=True):
+class Finding(Struct, frozen=True):
     tool: str
     version: str
     rule: str
@@ -30,14 +30,14 @@ def lint(
     connectors: Mapping[str, Any],
     alike: Iterable[tuple[Tool, Tool]] = (),
     tools: Sequence[Tool] | None = None,
-) -> list[LintFinding]:
+) -> list[Finding]:
     """Of every version of `tools`, or of all, in their order."""
     prefixes = [table.get("prefix", "") for table in connectors.values() if isinstance(table, dict)]
     namespaces = [*connectors, *prefixes]  # which may stand before a name's verb
     places = {tool.name: place for place, tool in enumerate(registry.tools if tools is None else tools)}
     versions = registry.versions()
     found = [
-        LintFinding(tool.name, tool.version, *finding)
+        Finding(tool.name, tool.version, *finding)
         for name in places
         for tool in versions[name].values()
         for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
@@ -45,11 +45,9 @@ def lint(
     ]
     for managed in filter(None, map(registry.managed.get, places)):
         found += [
-            LintFinding(managed.name, managed.stable.version, "overtaken", *it) for it in managed.conflicts()
+            Finding(managed.name, managed.stable.version, "overtaken", *it) for it in managed.conflicts()
         ]
-    found += [
-        LintFinding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)
-    ]
+    found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
     return sorted(found, key=lambda finding: places[finding.tool])
 
 
