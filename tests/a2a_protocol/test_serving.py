@@ -143,6 +143,15 @@ async def test_no_message_settles_an_approval_or_an_unknown_outcome(serve, risk,
     assert standing(await get(client, task))[0] == "COMPLETED"
 
 
+async def test_a_task_shows_no_approval_that_is_past_its_deadline(serve, clock):
+    api = await serve([call("drop"), "It was not approved."], [recorder("drop", "L2")[0]])
+    client = await client_of(api.admin)
+    task = await send(client)
+    assert standing(task)[0] == "AUTH_REQUIRED"
+    clock.advance(api.reach.settings.policy.approval_seconds + 1)
+    assert MessageToDict((await get(client, task)).metadata)["waits"] == []
+
+
 async def test_streams_show_a_childs_work_and_go_on_after_a_person_approves(serve):
     release = asyncio.Event()
     look, (drop, runs) = Tool(name="look", handler=release.wait, risk="L0"), recorder("drop", "L2")

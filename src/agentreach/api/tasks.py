@@ -158,14 +158,29 @@ async def find(
     limit: int = 100,
     principal: Who = OPERATOR,
     asked_by: str | None = None,
-    **filters: Any,
+    origin: str | None = None,
+    text: str | None = None,
+    tool: str | None = None,
+    requests_only: bool = False,
 ) -> list[TaskLine]:
-    """Newest first. Further filters: `origin`, `session`, `text`, `tool` and `requests_only`."""
+    """The principal's tasks, or everyone's for an auditor, newest first."""
     own = access.only_own(app.principal(principal))
     if own and asked_by not in (None, own):
         return []
-    filters |= {"principal": own or asked_by, "status": status, "before": before, "limit": limit}
-    return await app.runtime.store.db.scan(partial(listing.task_lines, app=app.settings.app, **filters))
+    return await app.runtime.store.db.scan(
+        lambda tx: listing.task_lines(
+            tx,
+            app.settings.app,
+            principal=own or asked_by,
+            status=status,
+            origin=origin,
+            text=text,
+            tool=tool,
+            requests_only=requests_only,
+            before=before,
+            limit=limit,
+        )
+    )
 
 
 async def find_own_roots(

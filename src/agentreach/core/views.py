@@ -1,4 +1,4 @@
-"""A task as callers see it, through every door."""
+"""A task as callers see it, through every interface."""
 
 import re
 from collections.abc import Iterator

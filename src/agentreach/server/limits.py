@@ -18,8 +18,9 @@ MAX_NESTING = 100
 class Allowances:
     """Each principal's requests: so many in each minute, and so many open at once."""
 
-    def __init__(self, per_minute: int, most_open: int) -> None:
-        self._per_minute, self._most_open = per_minute, most_open
+    def __init__(self, per_minute: int, max_open: int) -> None:
+        self._per_minute = per_minute
+        self._max_open = max_open
         self._minute_ends = 0.0
         self._made: Counter[str] = Counter()
         self._open: Counter[str] = Counter()
@@ -27,12 +28,13 @@ class Allowances:
     @contextmanager
     def request(self, principal: str) -> Iterator[None]:
         if (now := time.monotonic()) >= self._minute_ends:
-            self._minute_ends, self._made = now + 60, Counter()
+            self._minute_ends = now + 60
+            self._made = Counter()
         if self._made[principal] >= self._per_minute:
             message = phrase("server.rate_limited", limit=self._per_minute)
             raise Refusal(429, "rate_limited", message, retry_after(self._minute_ends - now))
-        if self._open[principal] >= self._most_open:
-            message = phrase("server.too_many_open", count=self._most_open)
+        if self._open[principal] >= self._max_open:
+            message = phrase("server.too_many_open", count=self._max_open)
             raise Refusal(429, "too_many_open", message, retry_after(1))
         self._made[principal] += 1
         self._open[principal] += 1
@@ -45,7 +47,8 @@ class Allowances:
 
 
 async def read_body(receive: Receive, declared_length: str | None, most_bytes: int) -> bytes:
-    body, more = bytearray(), True
+    body = bytearray()
+    more = True
     declared = int(declared_length) if declared_length and declared_length.isdecimal() else 0
     while more and max(declared, len(body)) <= most_bytes:
         message = await receive()

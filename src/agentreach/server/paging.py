@@ -26,7 +26,8 @@ def page(
 def page_by_name(
     every: Iterable[Any], cursor: str | None, limit: int, shown: Callable[[Any], Any] = lambda item: item
 ) -> Json:
-    after, name = place_of(cursor, str) or "", attrgetter("name")
+    after = place_of(cursor, str) or ""
+    name = attrgetter("name")
     return page(sorted((item for item in every if item.name > after), key=name), limit, name, shown)
 
 

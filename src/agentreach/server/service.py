@@ -26,7 +26,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Opens and closes the Reach too, unless it is open already."""
-        reach, settings = self.reach, self.settings
+        reach = self.reach
+        settings = self.settings
         async with AsyncExitStack() as stack:
             if not reach.is_open:
                 await stack.enter_async_context(reach)

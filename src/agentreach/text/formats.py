@@ -1,4 +1,4 @@
-"""The forms in which the doors hand a result over."""
+"""The forms in which the interfaces hand a result over."""
 
 import mimetypes
 import tempfile
