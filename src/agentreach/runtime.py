@@ -92,7 +92,7 @@ class Runtime:
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
-        self.grants = Grants(store, self.registry, app)
+        self.grants = Grants(store, app)
         self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
 
         # Making a call.

@@ -1,5 +1,6 @@
 """Standing grants, as their reader sees them."""
 
+import secrets
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -7,9 +8,13 @@ from typing import Any
 from msgspec.structs import asdict
 
 from agentreach.api.app import App, Who
+from agentreach.core.bounds import Bound, parse_bounds
+from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.grants import Grant
 from agentreach.core.principal import APPROVER, AUDITOR, OPERATOR
 from agentreach.core.views import moment
+from agentreach.i18n import phrase
+from agentreach.policy.access import require_role
 
 
 class GrantView(Grant, frozen=True, kw_only=True):
@@ -42,10 +47,30 @@ class GrantManager:
         bounds: Mapping[str, Any] | None = None,
         by: Who = OPERATOR,
     ) -> GrantView:
+        by = self._app.principal(by)
+        require_role(by, APPROVER, phrase("purpose.create_grant"))
         await self._registry.refresh()  # a grant is bound to the tool's contract
-        grant = await self._grants.create(
-            tool, until=until, trigger=trigger, principal=principal, bounds=bounds, by=self._app.principal(by)
+        found = self._registry.get(tool)
+        now = self._app.clock()
+        if found is None:
+            raise NotFound(self._registry.no_such_tool(tool, by))
+        if not trigger and not principal:
+            raise ReachError(phrase("grant.for_whom"))
+        if until.timestamp() <= now:
+            raise ReachError(phrase("grant.in_the_past", until=until))
+        grant = Grant(
+            id=secrets.token_hex(6),
+            tool=found.name,
+            contract=found.contract_hash,
+            trigger=trigger or None,
+            principal=principal or None,
+            bounds=_checked(bounds or {}, found.parameters),
+            expires_at=until.timestamp(),
+            created_at=now,
+            created_by=by.id,
+            edition=2,
         )
+        await self._grants.add(grant)
         return self._view(grant)
 
     async def list(self, *, principal: Who = OPERATOR) -> list[GrantView]:
@@ -56,8 +81,17 @@ class GrantManager:
         return [self._view(it) for it in await self._grants.list() if sees_all or it.principal == who.id]
 
     async def revoke(self, grant_id: str, *, by: Who = OPERATOR) -> GrantView:
-        return self._view(await self._grants.revoke(grant_id, by=self._app.principal(by)))
+        by = self._app.principal(by)
+        require_role(by, APPROVER, phrase("purpose.revoke_grant"))
+        return self._view(await self._grants.revoke(grant_id, by.id))
 
     def _view(self, grant: Grant) -> GrantView:
         tool = self._registry.get(grant.tool)
         return GrantView(**asdict(grant), is_outdated=not tool or tool.contract_hash != grant.contract)
+
+
+def _checked(bounds: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Bound]:
+    try:
+        return parse_bounds(bounds, parameters)
+    except ValueError as error:
+        raise ReachError(f"The grant's {error}") from None

@@ -61,7 +61,8 @@ class ToolManager:
             raise ConfigError("A tool's definition is an object of up to 256 KB, with a name and a url.")
         if self._app.scrubber.finds_in(definition):
             raise ConfigError("The definition holds a credential's value. Name it as `credential` instead.")
-        tool, credentials = self._registry.http.tool(given), self._app.settings.credentials
+        tool = self._registry.http.tool(given)
+        credentials = self._app.settings.credentials
         tool.arguments_schema, tool.result_schema  # noqa: B018 - each raises if it is invalid
         self._registry.http.check_host(given)
         if tool.credential is not None and tool.credential not in credentials:
@@ -132,7 +133,8 @@ class ToolManager:
 
     async def show(self, name: str, *, principal: Principal = OPERATOR) -> ToolView:
         await self._look(principal)
-        managed, contracts = self._registry.versions_of(name), self._registry.shelf.contracts
+        managed = self._registry.versions_of(name)
+        contracts = self._registry.shelf.contracts
         return views.view_of(managed, await self._store.db.read(lambda tx: contracts.of(tx, managed.name)))
 
     async def changes(
@@ -153,7 +155,8 @@ class ToolManager:
     async def stats(self, *, days: float | None = None, principal: Principal = OPERATOR) -> stats.Stats:
         """An auditor's covers every task. Anyone else's covers their own, and the tools they may use."""
         await self._registry.refresh()
-        own, versions = access.only_own(principal), self._registry.versions()
+        own = access.only_own(principal)
+        versions = self._registry.versions()
         if own is not None:
             versions = {name: versions[name] for name in self._registry.usable(principal)}
         start = self._store.clock() - days * 86400 if days else 0
@@ -183,7 +186,8 @@ class ToolManager:
         named = self._registry.versions_of
         labelled = [(request, [named(name).name for name in tools]) for request, tools in requests]
         texts = {named(name).name: self._description(text) for name, text in (descriptions or {}).items()}
-        router, tools = await self._finder.current_router(), self._registry.tools
+        router = await self._finder.current_router()
+        tools = self._registry.tools
         current = await _score(router, tools, labelled, k)
         if not texts:
             return Scores(router.method, current)
@@ -230,7 +234,8 @@ class ToolManager:
 
     async def _commit(self, action: str, by: Principal, propose: Callable[[float], Proposal]) -> ToolView:
         """The change and its audit entry are one transaction."""
-        registry, shelf = self._registry, self._registry.shelf
+        registry = self._registry
+        shelf = self._registry.shelf
 
         def commit(tx: Transaction) -> str | None:
             if not registry.is_current(tx):  # another change came first

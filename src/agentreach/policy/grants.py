@@ -1,77 +1,35 @@
-"""Creating, revoking and matching standing grants."""
-
-import secrets
-from collections.abc import Mapping
-from datetime import datetime
-from typing import Any
+"""Keeping, revoking and matching standing grants."""
 
 import msgspec
 
-from agentreach.core.bounds import Bound, first_objection, parse_bounds, uses_unnamed_field
-from agentreach.core.errors import NotFound, ReachError
+from agentreach.core.bounds import first_objection, uses_unnamed_field
+from agentreach.core.errors import NotFound
 from agentreach.core.grants import Grant
-from agentreach.core.principal import APPROVER, OPERATOR, Principal
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
-from agentreach.policy.access import require_role
 from agentreach.policy.proposal import ProposedCall
-from agentreach.registry.registry import Registry
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
 
 class Grants:
-    def __init__(self, store: Store, registry: Registry, app: str) -> None:
+    def __init__(self, store: Store, app: str) -> None:
         self._store = store
-        self._registry = registry
         self._documents = Documents(app, Kind.GRANT, Grant)
 
-    async def create(
-        self,
-        tool: str,
-        *,
-        until: datetime,
-        trigger: str | None = None,
-        principal: str | None = None,
-        bounds: Mapping[str, Any] | None = None,
-        by: Principal = OPERATOR,
-    ) -> Grant:
-        require_role(by, APPROVER, phrase("purpose.create_grant"))
-        found = self._registry.get(tool)
-        now = self._store.clock()
-        if found is None:
-            raise NotFound(self._registry.no_such_tool(tool, by))
-        if not trigger and not principal:
-            raise ReachError(phrase("grant.for_whom"))
-        if until.timestamp() <= now:
-            raise ReachError(phrase("grant.in_the_past", until=until))
-        grant = Grant(
-            id=secrets.token_hex(6),
-            tool=found.name,
-            contract=found.contract_hash,
-            trigger=trigger or None,
-            principal=principal or None,
-            bounds=_checked(bounds or {}, found.parameters),
-            expires_at=until.timestamp(),
-            created_at=now,
-            created_by=by.id,
-            edition=2,
-        )
+    async def add(self, grant: Grant) -> None:
         await self._store.db.write(lambda tx: self._documents.put(tx, grant.id, grant, grant.tool))
-        return grant
 
     async def list(self) -> list[Grant]:
         """Expired and revoked ones too: the audit refers to them."""
         return sorted(await self._store.db.scan(self._documents.all), key=lambda grant: grant.created_at)
 
-    async def revoke(self, grant_id: str, *, by: Principal = OPERATOR) -> Grant:
-        require_role(by, APPROVER, phrase("purpose.revoke_grant"))
-
+    async def revoke(self, grant_id: str, by: str) -> Grant:
         def revoke(tx: Transaction) -> Grant:
             for grant in self._documents.all(tx):
                 if grant.id == grant_id:
-                    return self._revoke(tx, grant, by.id)
+                    return self._revoke(tx, grant, by)
             raise NotFound(phrase("grant.not_found", id=grant_id))
 
         return await self._store.db.write(revoke)
@@ -126,10 +84,3 @@ def _is_within(grant: Grant, call: ProposedCall) -> bool:
             if name not in free and value not in (None, [], call.tool.defaults.get(name)):
                 return False
     return first_objection(bounds, call.arguments, call.tool.parameters) is None
-
-
-def _checked(bounds: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Bound]:
-    try:
-        return parse_bounds(bounds, parameters)
-    except ValueError as error:
-        raise ReachError(f"The grant's {error}") from None
