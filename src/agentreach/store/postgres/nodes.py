@@ -25,6 +25,7 @@ BEAT_SECONDS = 1.0
 RECONNECT_SECONDS = 3.0  # for a node whose connection alone was lost
 STALL_SECONDS = 10.0
 _FORGET_SECONDS = 86400
+_LEAVE_SECONDS = 3.0  # how long closing waits for the node to sign off
 
 _key = func.hashtextextended(bindparam("name"), 1)
 # The statistics start again after a crash, which the server's own start time does not show.
@@ -122,4 +123,4 @@ class ClusterNodes(Nodes):
 
     def _vanish(self) -> None:
         self._has_left.set()
-        self._thread.join(timeout=RECONNECT_SECONDS)
+        self._thread.join(timeout=_LEAVE_SECONDS)
