@@ -123,7 +123,7 @@ class Dispatcher:
         """Before a task leaves its owner unasked. In a cluster, even one that seems gone may come back."""
         if task["owner"] not in (None, self.name) and self._store.spans_machines:
             late_results.hold_for(tx, self._store, task["owner"], state)
-            tx.tell(task["owner"], task["id"])
+            tx.publish(task["owner"], task["id"])
 
     async def close(self) -> None:
         """Writes in flight finish; everything else stops where it is, for the next worker to resume."""
@@ -220,7 +220,7 @@ class Dispatcher:
             self._watch = asyncio.create_task(self._watch_store())
 
     async def _watch_store(self) -> None:
-        """For what the news has missed."""
+        """For notifications that were lost."""
         while self.runs or self._dropped:
             await asyncio.sleep(self._store.pubsub.poll_seconds)
             await asyncio.gather(*starmap(self._let_go, self._dropped.items()))

@@ -53,7 +53,7 @@ class ProgressFeed:
             if after < 1:
                 yield Progress(1, "task_started", state.started.at, {"task": state.started.request})
             while True:
-                # Stop where the news did, or the end of a reply would overtake its text.
+                # Stop at the last notified event, or the end of a reply would overtake its text.
                 for event in unseen if length is None else unseen[: max(0, length - state.seq)]:
                     state.apply(event)
                     has_ended = isinstance(event, TaskEnded)

@@ -205,7 +205,7 @@ class Attempt:
             if not self._thread:
                 await asyncio.wait([done], timeout=_UNWIND_SECONDS)
         if not done.done():
-            invocation.straggler = done
+            invocation.overrun = done
             if not self._thread:
                 threads.make_room_beside(done)
             if invocation.tool.writes:
@@ -282,7 +282,7 @@ class Reporter:
         if threading.get_ident() == self._loop_thread:
             self._record(text)
             return
-        with suppress(RuntimeError):  # a straggler may outlive the loop
+        with suppress(RuntimeError):  # an attempt past its timeout may outlive the loop
             self._loop.call_soon_threadsafe(self._record, text)
 
     def _record(self, text: str) -> None:

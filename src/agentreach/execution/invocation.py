@@ -83,7 +83,7 @@ class Invocation:
     arguments: Arguments = field(default_factory=Arguments)
     credential: Credential | None = None
     proposal: ProposedCall = field(init=False)
-    straggler: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
+    overrun: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
     on_start: Callable[[], None] | None = None  # called, and cleared, once the handler has started
 
     @property

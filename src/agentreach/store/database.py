@@ -88,7 +88,7 @@ class Transaction(ABC):
         rows = self.all(query, **values)
         return rows[0][0] if rows else None
 
-    def tell(self, topic: str, item: Any = None) -> None:
+    def publish(self, topic: str, item: Any = None) -> None:
         """Once this is committed."""
         self.pubsub.append((topic, item))
 

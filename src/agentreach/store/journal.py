@@ -209,9 +209,9 @@ def append(
         _index(tx, task, event)
     tx.run_many(_ADD_EVENT, rows)
     tx.run(_ADVANCE, task_id=task_id, seq=seq, head=last_hash, updated_at=new[-1].at)
-    tx.tell(task_id, seq)
+    tx.publish(task_id, seq)
     if task["owner"] and not by_owner:
-        tx.tell(task["owner"], task_id)
+        tx.publish(task["owner"], task_id)
     if status != task["status"] or (isinstance(new[-1], CancelRequested) and _is_queued_apart(task)):
         _set_status(tx, task, status)
     if status != "running":
@@ -231,7 +231,7 @@ def _is_queued_apart(task: Row) -> bool:
 def _set_status(tx: Transaction, task: Row, status: str) -> None:
     # A waiting task holds no worker.
     tx.run(_SET_STATUS, task_id=task["id"], status=status, owner=None, queue=DEFAULT_QUEUE)
-    tx.tell(halts_of(task["id"]))
+    tx.publish(halts_of(task["id"]))
     if status == "running":
         tx.wake(task["id"], task["app"], DEFAULT_QUEUE, is_new=False)
 
@@ -270,7 +270,7 @@ def release(tx: Transaction, task: Row, queue: str | None = None, after_seconds:
     if queue != DEFAULT_QUEUE and load(tx, task["id"]).cancelling:  # that queue may have no worker
         queue = DEFAULT_QUEUE
     tx.run(_SET_OWNER, task_id=task["id"], owner=None, epoch=task["epoch"] + 1, queue=queue)
-    tx.tell(halts_of(task["id"]))
+    tx.publish(halts_of(task["id"]))
     tx.wake(task["id"], task["app"], queue, is_new=False, after_seconds=after_seconds)
 
 
@@ -288,7 +288,7 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             **times,
         )
         if wait.deadline:
-            tx.tell(DEADLINES, wait.deadline)
+            tx.publish(DEADLINES, wait.deadline)
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
     elif isinstance(event, CallStarted | CallDiverted | CallFinished):

@@ -71,7 +71,7 @@ def put(tx: Transaction, name: str, key: str, *, node: str | None = None, until:
 
 def drop(tx: Transaction, name: str, key: str) -> None:
     tx.run(_DROP, name=name, key=key)
-    tx.tell(name)
+    tx.publish(name)
 
 
 class Leases:
@@ -121,7 +121,7 @@ class Leases:
     def release_after(self, place: Slot, seconds: float) -> None:
         def shorten(tx: Transaction) -> None:
             put(tx, place.name, place.key, until=self._clock() + seconds)
-            tx.tell(place.name)
+            tx.publish(place.name)
 
         self._db.write_soon(shorten, lock=place.name)
 
@@ -158,7 +158,7 @@ class Leases:
             return max(lapses_at - now, 0.001)
         if will_wait:
             tx.run(_DROP, name=place.line, key=place.key)
-            tx.tell(name)
+            tx.publish(name)
         if place.seconds is None:
             put(tx, name, place.key, node=self._nodes.own)
         else:

@@ -30,7 +30,7 @@ class Waiter:
         self._is_woken.set()
 
     async def wait(self, seconds: float = math.inf) -> bool:
-        """Whether there was news since the last wait. If so, it returns at once."""
+        """Whether anything was published since the last wait. If so, it returns at once."""
         with suppress(TimeoutError):
             async with asyncio.timeout(max(0.001, min(seconds, self._poll_seconds))):
                 await self._is_woken.wait()

@@ -71,7 +71,7 @@ class EventQueue:
             held = self._gathered(tx, held, quiet_seconds)
             self._latest_keys.put(tx, held.group, held.key, self._trigger)
         self._queue.put(tx, held.key, held, self._trigger)
-        tx.tell(TRIGGERS)
+        tx.publish(TRIGGERS)
         return True
 
     def first(self, tx: Transaction, most: int) -> list[HeldEvent]:

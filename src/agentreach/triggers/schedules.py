@@ -114,7 +114,7 @@ class Schedules:
             self._stored.put(tx, stored.name, stored, principal.id)
             self._progress.put(tx, stored.name, _Progress(now, _times(checked)))
             self._revision.put(tx, "", secrets.token_hex(8))
-            tx.tell(TRIGGERS)
+            tx.publish(TRIGGERS)
 
         await self._store.db.write(put)
         return Schedule(stored.name, stored.timing, principal.id, False, self._next_runs(checked), None)

@@ -97,7 +97,7 @@ class Breakers:
             self._documents.put(tx, failures.tool, failures)
         else:
             self._documents.delete(tx, failures.tool)
-        tx.tell(self._topic, [failures.tool, failures.in_a_row, failures.reopens_at])
+        tx.publish(self._topic, [failures.tool, failures.in_a_row, failures.reopens_at])
 
     def _on_news(self, fields: list[Any]) -> None:
         self._keep(_Failures(*fields))
@@ -131,43 +131,43 @@ class Limiter:
 
     async def _in_slot(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         tool = invocation.tool
-        holds = self._store.holds
+        leases = self._store.holds
         assert tool.concurrency is not None
         # A stalled worker's read is made again elsewhere, and must not wait for itself.
         slot = Slot(
             self._name("slot", tool), tool.concurrency, kept_while=LIVING if tool.writes else ("alive",)
         )
-        await _queued(invocation, holds.take(slot), "tool_busy")
+        await _queued(invocation, leases.take(slot), "tool_busy")
         try:
             return await proceed(invocation)
         finally:
-            if invocation.straggler:  # a thread past its timeout still loads the upstream
-                invocation.straggler.add_done_callback(lambda _: holds.release(slot))
+            if invocation.overrun:  # a thread past its timeout still loads the upstream
+                invocation.overrun.add_done_callback(lambda _: leases.release(slot))
             else:
-                holds.release(slot)
+                leases.release(slot)
 
     async def _in_turn(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         """A turn is free again one period after its handler really started, so no window holds too many."""
         tool = invocation.tool
-        holds = self._store.holds
+        leases = self._store.holds
         assert tool.calls_per_period is not None
         calls, period = tool.calls_per_period
         turn = Slot(self._name("turn", tool), calls, period + _MAX_START_SECONDS)
-        ahead = holds.waiting[turn.name]
-        if delay := period / calls if ahead else min(await holds.try_to_take(turn), period):
+        ahead = leases.waiting[turn.name]
+        if delay := period / calls if ahead else min(await leases.try_to_take(turn), period):
             delay += ahead // calls * period
             if tool.over_rate == "degrade" or delay > MAX_QUEUE_SECONDS:
                 raise ToolError(
                     phrase("call.rate_limited", tool=tool.name, rate=tool.rate, seconds=delay),
                     code="rate_limited",
                 )
-            await _queued(invocation, holds.take(turn), "rate_limited")
-        invocation.on_start = partial(holds.release_after, turn, period)
+            await _queued(invocation, leases.take(turn), "rate_limited")
+        invocation.on_start = partial(leases.release_after, turn, period)
         try:
             return await proceed(invocation)
         finally:
             if invocation.on_start:  # it never did
-                holds.release(turn)
+                leases.release(turn)
 
     def _name(self, kind: str, tool: Tool) -> str:
         """A built-in tool's limits protect the machine that it runs on."""

@@ -18,7 +18,7 @@ from agentreach.store.restoring import hold_open_tasks
 
 
 def prepared(url: str) -> tuple[Server, str]:
-    """The server, and the store's id. That is a secret, since it names the channel that news goes by."""
+    """The server, and the store's id. That is a secret, since it names the channel for notifications."""
     server = Server(url)
     try:
         with server.connect() as connection:

@@ -1,4 +1,4 @@
-"""News that reaches every node, by LISTEN and NOTIFY.
+"""Notifications that reach every node, by LISTEN and NOTIFY.
 
 It is sent after its commit and not in it, since PostgreSQL lets only one notifying transaction commit at
 a time.
