@@ -107,7 +107,7 @@ def _skip_for_an_extra(node, report):
     """Where the product asked for an extra, or the test's own code imports a package that is missing."""
     if report.failed and node.config.getoption("--default-install"):
         lacks = re.search(
-            r"needs the extra `\w+`|^tests/.*\n.*\nE +ModuleNotFoundError",
+            r"needs the extra `\w+`|^tests/.*\n.*\nE +ModuleNotFoundError|^tests/.*: ModuleNotFoundError",
             report.longreprtext + report.caplog,
             re.M,
         )
