@@ -8,17 +8,7 @@ One that takes a task in place of a principal trusts it, since only an authorise
 `Reach` binds the documented functions as its methods, so `reach.get(id)` is `api.tasks.get(reach, id)`.
 """
 
-from agentreach.api import audit, grants, keys, operations, results, sequences, tasks, tools, triggers, waits
+import lazy_loader
 
-__all__ = [
-    "audit",
-    "grants",
-    "keys",
-    "operations",
-    "results",
-    "sequences",
-    "tasks",
-    "tools",
-    "triggers",
-    "waits",
-]
+# The modules of __init__.pyi load on first use, so that a command pays only for those that it calls.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

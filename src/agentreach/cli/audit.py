@@ -5,9 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, given, with_store
-from agentreach.cli.output import counted, local_time, note, print_json, print_table, say, styled_status
-from agentreach.cli.tasks import FileOption
+from agentreach import api, cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, given, store_alone, with_store
+from agentreach.cli.output import (
+    counted,
+    deliver,
+    local_time,
+    note,
+    print_json,
+    print_table,
+    say,
+    styled_status,
+)
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
@@ -39,23 +49,20 @@ def audit(
     form: Annotated[
         Format | None, typer.Option("--format", help="By default, the output file's name decides.")
     ] = None,
-    output: FileOption = None,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    output: opt.File = None,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """List or export every call, including those that failed or were denied."""
+    """List or export every call, even a failed or denied one."""
     if context.invoked_subcommand:
         return
-    from agentreach.cli.files import deliver
-    from agentreach.cli.values import parse_time
-
     chosen = form or ("json" if as_json else output.suffix.lower()[1:] if output else "table")
     if output and chosen not in ("json", "jsonl", "csv"):
         raise ReachError("End the file's name in .csv, .jsonl or .json, or give one of those as --format.")
     filters = given(task_id=task, tool=tool, asked_by=by, status=status, risk=risk)
-    filters |= given(since=parse_time(since, "--since") if since else None)
-    filters |= given(until=parse_time(until, "--until", day_end=True) if until else None)
+    filters |= given(since=cli.values.parse_time(since, "--since") if since else None)
+    filters |= given(until=cli.values.parse_time(until, "--until", day_end=True) if until else None)
     most = limit or (_ROWS_IN_A_TABLE if chosen == "table" else None)
     entries: list[AuditEntry] = []
 
@@ -87,26 +94,21 @@ def _row(it: "AuditEntry") -> list[Any]:
 
 
 def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
-    from agentreach.api.types import AuditEntry
     from agentreach.core.codec import encode, to_builtins
     from agentreach.text.formats import csv_chunks, json_array
 
     if form == "csv":
-        return csv_chunks(AuditEntry.__struct_fields__, map(to_builtins, entries))
+        return csv_chunks(api.types.AuditEntry.__struct_fields__, map(to_builtins, entries))
     lines = (encode(entry) + b"\n" for entry in entries)
     return lines if form == "jsonl" else json_array(lines)
 
 
 @app.command()
-def verify(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def verify(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """Check that no entry of the journal was edited or removed."""
     import msgspec
 
-    from agentreach import Reach
-    from agentreach.api.maintenance import missing_store
-    from agentreach.config import store_settings
-
-    if path := missing_store(Reach(**store_settings(config)).settings):
+    if path := api.maintenance.missing_store(store_alone(config).settings):
         raise ReachError(
             f"There is no store at {path} to verify. Run this beside reach.toml, or give --config."
         )

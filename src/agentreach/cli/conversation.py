@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Awaitable, Callable
 
-from agentreach import ReachError, Task, api
+from agentreach import ReachError, Task, api, cli
 from agentreach.cli.driver import Driver, KeyboardStop, is_interactive
 from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
@@ -52,11 +52,9 @@ class Chat:
         from prompt_toolkit.completion import WordCompleter
         from prompt_toolkit.history import InMemoryHistory
 
-        from agentreach.cli.prompts import new_session
-
         commands = WordCompleter(list(_HELP), sentence=True)
         history = InMemoryHistory(await self.earlier_requests())
-        editor = new_session(history=history, completer=commands, complete_while_typing=False)
+        editor = cli.prompts.new_session(history=history, completer=commands, complete_while_typing=False)
 
         async def from_terminal() -> str:
             try:

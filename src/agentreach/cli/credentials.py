@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, print_table, without_tools
-from agentreach.cli.output import local_time, say
+from agentreach import api
+from agentreach.cli import opt
+from agentreach.cli.common import without_tools
+from agentreach.cli.output import local_time, print_json, print_table, say
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ User = Annotated[str, typer.Option(help="The principal whose token it is.")]
 
 # Extra arguments are let in to be refused here: the standard refusal would print them.
 @credentials.command("set", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def set_token(context: typer.Context, name: Name, user: User, config: ConfigOption = None) -> None:
+def set_token(context: typer.Context, name: Name, user: User, config: opt.Config = None) -> None:
     """Store a user's token, encrypted. Type it at the prompt, or pipe it in."""
     if context.args:
         raise ReachError(
@@ -42,7 +44,7 @@ def set_token(context: typer.Context, name: Name, user: User, config: ConfigOpti
 
 
 @credentials.command("list")
-def list_tokens(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_tokens(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List who has a token for which credential. Tokens are never shown."""
     stored = _with_vault(config, lambda vault: vault.stored())
     if as_json:
@@ -55,7 +57,7 @@ def list_tokens(config: ConfigOption = None, as_json: JsonOption = False) -> Non
 
 
 @credentials.command()
-def delete(name: Name, user: User, config: ConfigOption = None) -> None:
+def delete(name: Name, user: User, config: opt.Config = None) -> None:
     """Remove a user's token. This does not revoke it where it was issued."""
     _with_vault(config, lambda vault: vault.delete(name, user))
     say(f'Removed the token of "{user}" for "{name}".')
@@ -67,8 +69,8 @@ def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) ->
 
 
 def _read_token() -> str:
-    from agentreach.api.types import MAX_TOKEN_CHARACTERS
-
     if sys.stdin.isatty():
         return str(typer.prompt("Token", hide_input=True))
-    return sys.stdin.buffer.read(2 * MAX_TOKEN_CHARACTERS).decode("utf-8-sig", errors="surrogateescape")
+    return sys.stdin.buffer.read(2 * api.types.MAX_TOKEN_CHARACTERS).decode(
+        "utf-8-sig", errors="surrogateescape"
+    )

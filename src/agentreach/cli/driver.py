@@ -9,17 +9,16 @@ from typing import Any, NoReturn, TypeVar
 
 import typer
 
-from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait, api
+from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait, api, cli
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_task, print_wait
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
+from agentreach.text.waits import FOR_A_PERSON
 
 T = TypeVar("T")
-
-_FOR_A_PERSON = ("approval", "outcome", "takeover", "input")
 
 
 class KeyboardStop(Exception):
@@ -48,6 +47,9 @@ class Driver:
             note(("The task cannot go on. Any decision on it is stored. ", "bold red"), str(error))
         return await self.reach.get(task_id)
 
+    async def run(self, request: str, **options: Any) -> Task:
+        return await self.finish(await self.reach.submit(request, principal=self.principal, **options))
+
     async def carry_on(self, task_id: str, after: int = 0) -> Task:
         """Until the task ends, or waits for what nobody here decides. Shows the events after `after`."""
         left_open: set[str] = set()
@@ -67,7 +69,7 @@ class Driver:
             with _interruptible(), self._display.shown():
                 tasks = await self.reach.resume()
             for place, task in enumerate(tasks):
-                if any(wait.kind in _FOR_A_PERSON for wait in task.waits):
+                if any(wait.kind in FOR_A_PERSON for wait in task.waits):
                     tasks[place] = await self.carry_on(task.id, await self.position(task.id))
             return tasks
         except KeyboardStop:
@@ -114,7 +116,7 @@ class Driver:
     async def _settle(self, wait: Wait) -> bool:
         """Whether the wait is settled now."""
         unasked = self._yes and wait.kind == "approval"
-        if not (unasked or (wait.kind in _FOR_A_PERSON and is_interactive())):
+        if not (unasked or (wait.kind in FOR_A_PERSON and is_interactive())):
             return False
         note()
         print_wait(wait, stderr=True)
@@ -131,10 +133,8 @@ class Driver:
                     return isinstance(error, AlreadySettled)
 
     async def _ask(self, wait: Wait) -> tuple[str, Any] | None:
-        from agentreach.cli import prompts
-
         try:
-            return await prompts.decide(wait, await self.arguments_of(wait))
+            return await cli.prompts.decide(wait, await self.arguments_of(wait))
         except EOFError:
             return None
         except KeyboardInterrupt:
@@ -163,7 +163,7 @@ def _interruptible() -> Iterator[None]:
 
 def with_driver(commands: Commands, work: Callable[[Driver], Awaitable[T]], yes: bool = False) -> T:
     return with_reach(
-        commands.config, lambda reach: work(Driver(reach, commands, yes)), **given(model=commands.model)
+        commands.config, lambda it: work(Driver(it, commands, yes)), **given(model=commands.model)
     )
 
 

@@ -15,6 +15,7 @@ from agentreach.cli import (
     maintenance,
     mcp,
     memory,
+    opt,
     policy,
     run,
     sequences,
@@ -25,7 +26,7 @@ from agentreach.cli import (
     triggers,
     waits,
 )
-from agentreach.cli.common import BAD_USAGE, EXIT_CODES, ConfigOption, JsonOption
+from agentreach.cli.common import BAD_USAGE, EXIT_CODES
 from agentreach.cli.output import note
 from agentreach.core.errors import Busy, Conflict, NotAllowed, ReachError
 
@@ -89,8 +90,8 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def options(
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,

@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, run
+from agentreach import api
+from agentreach.cli import opt
+from agentreach.cli.common import run, store_alone
+from agentreach.cli.output import print_json
 from agentreach.core.errors import ReachError
-
-if TYPE_CHECKING:
-    from agentreach.config import Settings
 
 app = typer.Typer()
 store_commands = typer.Typer(help="Move the store to PostgreSQL.", no_args_is_help=True)
@@ -34,14 +34,12 @@ def prune(
     rewrite: Annotated[
         bool, typer.Option("--rewrite", help="Rewrite the database even if it is large. This blocks writers.")
     ] = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Remove old finished tasks and their results. The audit log can still be verified."""
-    from agentreach.api import maintenance
-
     seconds = seconds_of(older_than)
-    done = run(maintenance.prune(_settings(config), seconds, dry_run=dry_run, rewrite=rewrite))
+    done = run(api.maintenance.prune(store_alone(config).settings, seconds, dry_run=dry_run, rewrite=rewrite))
     if as_json:
         print_json(done)
         return
@@ -58,13 +56,11 @@ def prune(
 @app.command()
 def backup(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Make a consistent copy of the store, even while it is in use."""
-    from agentreach.api.maintenance import back_up
-
-    done = run(back_up(_settings(config), folder))
+    done = run(api.maintenance.back_up(store_alone(config).settings, folder))
     if as_json:
         print_json(done)
         return
@@ -80,13 +76,11 @@ def copy(
     url: Annotated[
         str, typer.Argument(help="A PostgreSQL database with no tasks: postgresql://USER@HOST/NAME.")
     ],
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Copy the SQLite store to PostgreSQL, with its open tasks. Afterwards, only the copy can be opened."""
-    from agentreach.api.maintenance import move_to_postgresql
-
-    done = run(move_to_postgresql(_settings(config), url))
+    done = run(api.maintenance.move_to_postgresql(store_alone(config).settings, url))
     if as_json:
         print_json(done)
         return
@@ -101,10 +95,3 @@ def seconds_of(age: str) -> float:
     if match is None or match[2] not in _SECONDS:
         raise ReachError(f'--older-than is "{age[:40]}". Give a number with s, min, h, d or w, such as 30d.')
     return float(match[1]) * _SECONDS[match[2]]
-
-
-def _settings(config: Path | None) -> "Settings":
-    from agentreach import Reach
-    from agentreach.config import store_settings
-
-    return Reach(**store_settings(config)).settings

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentreach import extras
-from agentreach.cli.common import OPERATOR, ConfigOption, with_reach
+from agentreach import api, extras
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_reach
 from agentreach.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -24,11 +25,10 @@ def mcp(
     ] = "auto",
     confirm: Annotated[bool, typer.Option(help="Let the person at the client confirm calls.")] = True,
     log_level: Annotated[str, typer.Option(help="The lowest level to log on stderr.")] = "warning",
-    config: ConfigOption = None,
+    config: opt.Config = None,
 ) -> None:
-    """Serve the tools to another agent, over MCP on standard input and output."""
+    """Serve the tools to another agent over MCP. It uses standard input and output."""
     extras.require("mcp", "`reach mcp`")
-    from agentreach.api.operations import configure_logs
     from agentreach.config import config_file, read_config
     from agentreach.server.mcp.caller import DEFAULT_SESSION, McpCaller
     from agentreach.server.mcp.stdio import serve_stdio, take_standard_streams
@@ -42,7 +42,7 @@ def mcp(
     streams = take_standard_streams()  # before the user's modules are imported
 
     async def serve(reach: "Reach") -> None:
-        configure_logs(reach, log_level)
+        api.operations.configure_logs(reach, log_level)
         caller = McpCaller(reach.principal(principal), confirm, session or DEFAULT_SESSION, tools)
         await serve_stdio(reach, caller, *streams)
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, with_reach, with_store
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_reach, with_store
 from agentreach.cli.output import local_time, print_json, print_table, say
 from agentreach.core.errors import ReachError
 
@@ -12,9 +13,7 @@ app = typer.Typer(name="memory", help="See and change a principal's saved memori
 
 
 @app.command("list")
-def list_memories(
-    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
-) -> None:
+def list_memories(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the memories."""
     found = with_store(config, lambda reach: reach.memory.list(principal))
     if as_json:
@@ -27,9 +26,9 @@ def list_memories(
 @app.command()
 def add(
     words: Annotated[list[str], typer.Argument(metavar="TEXT", help="A lasting need or preference.")],
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Remember something for all later tasks."""
     memory = with_reach(config, lambda reach: reach.memory.add(principal, " ".join(words)))
@@ -43,9 +42,9 @@ def add(
 def erase(
     memory_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The memory's id.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Erase all of the person's memories.")] = False,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Erase one memory, or all."""
     if bool(memory_id) == everything:

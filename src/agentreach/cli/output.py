@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import agentreach
+from agentreach.core.errors import ReachError
 from agentreach.text.counts import counted as counted
 from agentreach.text.printable import printable as printable
 
@@ -117,6 +120,22 @@ def print_table(
 def _cell(value: Any) -> tuple[str, str]:
     text, style = value if isinstance(value, tuple) else (value, "")
     return "" if text is None else one_line(text), style
+
+
+def deliver(chunks: Iterable[bytes], target: Path | None) -> None:
+    """A pipe or a file gets the exact bytes. A terminal gets text that cannot steer it."""
+    if target is None:
+        for chunk in chunks:
+            if sys.stdout.isatty():
+                chunk = printable(chunk.decode("utf-8-sig", "replace")).encode()
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+        return
+    if target.exists():
+        raise ReachError(f"{target} exists. Choose another name, or remove it first.")
+    with agentreach.Folders.writing(target, replace=False) as draft, draft.open("wb") as file:
+        file.writelines(chunks)
+    note(f"Wrote {target} ({target.stat().st_size:,} bytes).")
 
 
 @contextmanager

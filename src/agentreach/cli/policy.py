@@ -6,16 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agentreach.cli.common import (
-    OPERATOR,
-    AsOption,
-    ConfigOption,
-    JsonOption,
-    SessionOption,
-    ToolArguments,
-    with_reach,
-    with_store,
-)
+from agentreach import cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_reach, with_store
 from agentreach.cli.output import local_time, print_json, print_table, say, stdout_kept_clear, styled_status
 
 if TYPE_CHECKING:
@@ -29,7 +22,6 @@ grants = typer.Typer(name="grants", help="Approve calls in advance, within limit
 app.add_typer(policy)
 app.add_typer(grants)
 
-ToolArgument = Annotated[str, typer.Argument(metavar="TOOL", help="The tool's name.")]
 TriggerOption = Annotated[str | None, typer.Option(metavar="NAME", help="For the tasks of this trigger.")]
 AllowOption = Annotated[
     list[str] | None,
@@ -46,28 +38,27 @@ _DECISIONS = {
 
 @policy.command()
 def explain(
-    tool: ToolArgument,
-    arguments: ToolArguments = None,
-    principal: AsOption = OPERATOR,
+    tool: opt.Tool,
+    arguments: opt.Arguments = None,
+    principal: opt.As = OPERATOR,
     origin: Annotated[
         Literal["user", "automatic"] | None,
         typer.Option(help="The default is user, or automatic with --trigger."),
     ] = None,
     trigger: TriggerOption = None,
-    session: SessionOption = None,
+    session: opt.Session = None,
     outside_text: Annotated[
         bool, typer.Option("--outside-text", help="Assume that the task has read outside text.")
     ] = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Say what would happen to a call, and by which rule. Nothing runs."""
-    from agentreach.cli.values import parse_arguments, text_parameters
 
     async def work(reach: "Reach") -> "Verdict":
         return await reach.explain(
             tool,
-            parse_arguments(arguments, await text_parameters(reach, tool)),
+            cli.values.parse_arguments(arguments, await cli.values.text_parameters(reach, tool)),
             principal=principal,
             origin=origin or ("automatic" if trigger else "user"),
             trigger=trigger,
@@ -85,7 +76,7 @@ def explain(
 
 @grants.command()
 def create(
-    tool: ToolArgument,
+    tool: opt.Tool,
     until: Annotated[str, typer.Option(metavar="WHEN", help="A date, a time, or a duration: 30d.")],
     trigger: TriggerOption = None,
     holder: Annotated[
@@ -94,24 +85,23 @@ def create(
     allow: AllowOption = None,
     least: Annotated[list[str] | None, typer.Option("--min", metavar="ARGUMENT=N", help="Minimum.")] = None,
     most: Annotated[list[str] | None, typer.Option("--max", metavar="ARGUMENT=N", help="Maximum.")] = None,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """Let a trigger or a principal call a tool without approval, until a date."""
-    from agentreach.cli.values import parse_arguments, parse_time, text_parameters
+    """Approve calls of a tool until a date. The grant is for one trigger or principal."""
 
     async def work(reach: "Reach") -> "GrantView":
-        texts = await text_parameters(reach, tool)
+        texts = await cli.values.text_parameters(reach, tool)
         bounds: dict[str, Any] = {}
         for word in allow or ():
-            for name, value in parse_arguments([word], texts).items():
+            for name, value in cli.values.parse_arguments([word], texts).items():
                 values = value if isinstance(value, list) else [value]
                 bounds.setdefault(name, {}).setdefault("allow", []).extend(values)
         for kind, words in (("min", least), ("max", most)):
-            for name, value in parse_arguments(words).items():
+            for name, value in cli.values.parse_arguments(words).items():
                 bounds.setdefault(name, {})[kind] = value
-        end = parse_time(until, "--until", ahead=True, day_end=True)
+        end = cli.values.parse_time(until, "--until", ahead=True, day_end=True)
         return await reach.grants.create(
             tool, until=end, trigger=trigger, principal=holder, bounds=bounds, by=principal
         )
@@ -120,8 +110,8 @@ def create(
 
 
 @grants.command("list")
-def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """List the grants, including those that have expired, were revoked or whose tool has changed."""
+def list_grants(config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """List the grants. That includes those that have expired, were revoked or whose tool has changed."""
     found = []
     if with_store(config, lambda reach: reach.grants.list()):  # only then are the tools needed
         found = with_reach(config, lambda reach: reach.grants.list())
@@ -134,9 +124,9 @@ def list_grants(config: ConfigOption = None, as_json: JsonOption = False) -> Non
 @grants.command()
 def revoke(
     grant_id: Annotated[str, typer.Argument(metavar="ID", help="The grant's id.")],
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Revoke a grant immediately."""
     revoked = with_store(config, lambda reach: reach.grants.revoke(grant_id, by=principal))

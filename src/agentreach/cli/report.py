@@ -128,14 +128,7 @@ def _receipt_row(entry: ReceiptEntry) -> list[Any]:
     ]
     tool = f"{entry.agent}/{entry.tool}" if entry.agent else entry.tool
     status = styled_status("dry run" if rehearsed else entry.status)
-    return [
-        (entry.call_id, "dim"),
-        clip(tool, 60),
-        entry.risk,
-        status,
-        entry.handle,
-        joined(remarks, "; "),
-    ]
+    return [(entry.call_id, "dim"), clip(tool, 60), entry.risk, status, entry.handle, joined(remarks, "; ")]
 
 
 def print_left(left: list[LeftAsIs]) -> None:

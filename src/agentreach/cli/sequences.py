@@ -1,21 +1,13 @@
 """`reach sequence`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentreach.cli.common import (
-    OPERATOR,
-    AsOption,
-    ConfigOption,
-    DryRunOption,
-    JsonOption,
-    SessionOption,
-    TaskArgument,
-    YesOption,
-    with_reach,
-    with_store,
-)
+from agentreach import api, cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_reach, with_store
 from agentreach.cli.output import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -38,18 +30,14 @@ def run(
     pairs: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="A saved sequence's parameters.")
     ] = None,
-    yes: YesOption = False,
-    dry_run: DryRunOption = False,
-    session: SessionOption = None,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    yes: opt.Yes = False,
+    dry_run: opt.DryRun = False,
+    session: opt.Session = None,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Run the steps in order, and stop at the first unexpected result."""
-    from agentreach.api.sequences import accept
-    from agentreach.cli.driver import drive
-    from agentreach.cli.report import Commands
-    from agentreach.cli.values import parse_arguments, parse_json, read_json
     from agentreach.core.sequences import parse_steps
 
     async def work(driver: "Driver") -> "Task":
@@ -57,41 +45,36 @@ def run(
         texts = [name for name, default in saved.get(source, {}).items() if isinstance(default, str)]
         steps: Any = source
         if source not in saved and source.lstrip().startswith(("[", "{")):
-            steps = parse_steps(parse_json(source, source))
+            steps = parse_steps(cli.values.parse_json(source, source))
         elif source not in saved and (source == "-" or "/" in source or "." in source):
-            steps = parse_steps(read_json(source))
-        parameters = parse_arguments(pairs, texts)
+            steps = parse_steps(cli.values.read_json(source))
+        parameters = cli.values.parse_arguments(pairs, texts)
         options: TaskOptions = {"session": session, "dry_run": dry_run, "principal": principal}
-        accepted = await accept(driver.reach, steps, parameters, options)
+        accepted = await api.sequences.accept(driver.reach, steps, parameters, options)
         return await driver.finish(accepted.task_id)
 
-    drive(Commands(config, principal=principal), work, yes, as_json)
+    cli.driver.drive(cli.report.Commands(config, principal=principal), work, yes, as_json)
 
 
 @app.command()
 def save(
-    task_id: TaskArgument,
+    task_id: opt.TaskId,
     name: NameArgument,
     pairs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[NAME=VALUE]...", help="Values in the task to turn into named parameters."),
     ] = None,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Save the calls of a successful task as a sequence."""
-    import shlex
-
-    from agentreach.cli.report import Commands
-    from agentreach.cli.values import parse_arguments
-
-    values = parse_arguments(pairs)
+    values = cli.values.parse_arguments(pairs)
     saved = with_reach(config, lambda reach: reach.save_sequence(task_id, name, values, principal=principal))
     if as_json:
         print_json(saved)
     else:
-        again = Commands(config, principal=principal).to_act(
+        again = cli.report.Commands(config, principal=principal).to_act(
             shlex.join(["sequence", "run", name, *(pairs or ())])
         )
         say(f"Saved {counted(len(saved.steps), 'step')}. To run: ", (again, "cyan"))
@@ -99,7 +82,7 @@ def save(
 
 @app.command("list")
 def list_sequences(
-    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+    principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False
 ) -> None:
     """List the saved sequences."""
     found = with_store(config, lambda reach: reach.sequences(principal=principal))
@@ -113,7 +96,7 @@ def list_sequences(
 
 
 @app.command()
-def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
+def delete(name: NameArgument, principal: opt.As = OPERATOR, config: opt.Config = None) -> None:
     """Delete a saved sequence."""
     with_store(config, lambda reach: reach.delete_sequence(name, principal=principal))
     say(f"Deleted {name}.")

@@ -4,16 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentreach.cli.common import (
-    ConfigOption,
-    JsonOption,
-    given,
-    print_json,
-    print_table,
-    with_reach,
-    with_store,
-    without_tools,
-)
+from agentreach import api
+from agentreach.cli import opt
+from agentreach.cli.common import given, with_reach, with_store, without_tools
+from agentreach.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -30,7 +24,7 @@ def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="The port. Default: 8080. 0 picks a free one.")] = None,
     concurrency: Concurrency = None,
-    config: ConfigOption = None,
+    config: opt.Config = None,
 ) -> None:
     """Serve the HTTP API and MCP, and run tasks in the background."""
     from agentreach.server import process
@@ -47,9 +41,9 @@ def worker(
         list[str] | None,
         typer.Option(help="Work on this queue only. Repeat for more. The default is the queue `default`."),
     ] = None,
-    config: ConfigOption = None,
+    config: opt.Config = None,
 ) -> None:
-    """Run tasks and send their webhooks, without serving the HTTP API."""
+    """Run tasks and send their webhooks, with no HTTP API."""
     from agentreach.server import process
 
     with_reach(
@@ -68,16 +62,15 @@ def create(
         typer.Option(help="read, run, settle or admin. Repeat for more. The default is read, run."),
     ] = None,
     days: Annotated[float | None, typer.Option(help="Expire after this many days.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Create an API key and print its token. The token is shown only once."""
-    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
         wanted = given(roles=_names(role), scopes=_names(scope), days=days)
-        key, token = await Keys(reach).create(principal, **wanted)
-        return key_json(key, reach), token
+        key, token = await api.keys.Keys(reach).create(principal, **wanted)
+        return api.keys.key_json(key, reach), token
 
     key, token = without_tools(config, work)
     if as_json:
@@ -88,12 +81,11 @@ def create(
 
 
 @keys.command("list")
-def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_keys(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the keys, without their tokens."""
-    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> list[dict[str, Any]]:
-        return [key_json(key, reach) for key in await Keys(reach).all()]
+        return [api.keys.key_json(key, reach) for key in await api.keys.Keys(reach).all()]
 
     found = with_store(config, work)
     if as_json:
@@ -106,13 +98,12 @@ def list_keys(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 
 @keys.command()
 def revoke(
-    key: Annotated[str, typer.Argument(help="The key's id, or its token.")], config: ConfigOption = None
+    key: Annotated[str, typer.Argument(help="The key's id, or its token.")], config: opt.Config = None
 ) -> None:
     """Revoke a key immediately, including on running servers."""
-    from agentreach.api.keys import Keys, key_json
 
     async def work(reach: "Reach") -> dict[str, Any]:
-        return key_json(await Keys(reach).revoke(key), reach)
+        return api.keys.key_json(await api.keys.Keys(reach).revoke(key), reach)
 
     typer.echo(_line(with_store(config, work)))
 

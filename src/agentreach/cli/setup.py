@@ -5,23 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentreach import extras
-from agentreach.cli.common import (
-    BAD_USAGE,
-    ConfigOption,
-    JsonOption,
-    ModelOption,
-    YesOption,
-    given,
-    run,
-    with_reach,
-)
+from agentreach import api, cli, extras
+from agentreach.cli import opt
+from agentreach.cli.common import BAD_USAGE, given, run, with_reach
 from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
     from agentreach import Task
-    from agentreach.cli.driver import Driver
     from agentreach.cli.report import Commands
 
 app = typer.Typer()
@@ -35,14 +26,12 @@ def demo(
     ] = False,
     serve: Annotated[bool, typer.Option("--serve", help="Open the shop in the web console.")] = False,
     port: Annotated[int | None, typer.Option(help="The port for --serve. The default is 8080.")] = None,
-    yes: YesOption = False,
-    model: ModelOption = None,
-    as_json: JsonOption = False,
+    yes: opt.Yes = False,
+    model: opt.Model = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """Try a request on a sample shop, which is created in ./reach-demo."""
+    """Try a request on a sample shop. It is created in ./reach-demo."""
     extras.require("demo", "The demo")
-    from agentreach.cli.driver import drive
-    from agentreach.cli.report import Commands
     from agentreach.config import SCRIPTED_MODEL
     from agentreach.demo import script, shop
     from agentreach.demo.model import choose_model
@@ -53,7 +42,7 @@ def demo(
         raise ReachError("--port goes with --serve, and --yes and --json do not.")
     request = script.REQUEST if scripted else " ".join(words or [shop.REQUEST])
     name = SCRIPTED_MODEL if scripted else choose_model(model, note)
-    commands = Commands(shop.prepare(shop.FOLDER, name), name)
+    commands = cli.report.Commands(shop.prepare(shop.FOLDER, name), name)
     note((f"The shop is in {shop.FOLDER}: {shop.ORDERS:,} orders, stock, and a local mailbox.", "dim"))
     if scripted:
         note(("This run is scripted. ", "yellow"), "The model's turns are prepared; the tools really run.")
@@ -63,11 +52,13 @@ def demo(
     if serve:
         _serve(commands, request, port)
         return
-
-    async def work(driver: "Driver") -> "Task":
-        return await driver.finish(await driver.reach.submit(request))
-
-    drive(commands, work, yes, as_json, lambda task: _print_what_next(task, Commands(commands.config)))
+    cli.driver.drive(
+        commands,
+        lambda it: it.run(request),
+        yes,
+        as_json,
+        lambda task: _print_what_next(task, commands.config),
+    )
 
 
 def _serve(commands: "Commands", request: str, port: int | None) -> None:
@@ -86,30 +77,28 @@ def _serve(commands: "Commands", request: str, port: int | None) -> None:
     )
 
 
-def _print_what_next(task: "Task", commands: "Commands") -> None:
-    assert commands.config is not None
+def _print_what_next(task: "Task", config: Path | None) -> None:
+    assert config is not None
     done = {entry.tool for entry in task.receipt if entry.status == "success"}
     say()
     for tool, what, folder in (("export_to_excel", "workbook", "exports"), ("send_email", "mail", "mailbox")):
         if tool in done:
-            say(f"The {what} is in {commands.config.parent / folder}")
+            say(f"The {what} is in {config.parent / folder}")
     say(("Try next:", "bold"))
     can_undo = task.status == "success" and done & {"set_stock", "export_to_excel"}
     for words in ("tasks", f"show {task.id}", "audit", *([f"undo {task.id}"] if can_undo else [])):
-        say("  ", (commands.to_look(words), "cyan"))
+        say("  ", (cli.report.Commands(config).to_look(words), "cyan"))
 
 
 @app.command()
-def init(config: ConfigOption = None) -> None:
+def init(config: opt.Config = None) -> None:
     """Write a reach.toml and sample tools. Nothing is overwritten."""
     from importlib.resources import files
 
-    from agentreach.api.types import model_from_environment
-    from agentreach.cli.report import Commands
     from agentreach.core.codec import to_text
 
     file = config or Path("reach.toml")
-    model = model_from_environment()
+    model = api.types.model_from_environment()
     if file.exists():
         raise ReachError(f"{file} exists, and is left as it is. `reach doctor` checks it.")
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -123,19 +112,17 @@ def init(config: ConfigOption = None) -> None:
                 text.replace('# model = "openai:NAME"', f"model = {to_text(model)}") if model else text
             )
         say(f"Wrote {target}.")
-    commands = Commands(config)
+    commands = cli.report.Commands(config)
     say(("Try:\n  ", "bold"), (commands.to_look("call add_note text=hello"), "cyan"))
     say("" if model else f"Then name a model in {file}, and:\n", "  ", (commands.to_look("doctor"), "cyan"))
     say("  ", (commands.to_look('run "What do my notes say?"'), "cyan"))
 
 
 @app.command()
-def doctor(config: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Check the config, store, model, connectors, tools and credentials."""
-    from agentreach.api.doctor import Doctor
-
+def doctor(config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """Check the set-up. That covers the config, store, model, connectors, tools and credentials."""
     with stdout_kept_clear():
-        findings = run(Doctor(config).examine())
+        findings = run(api.doctor.Doctor(config).examine())
     if as_json:
         print_json(findings)
     else:

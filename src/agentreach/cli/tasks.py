@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentreach.cli.common import OPERATOR, AsOption, ConfigOption, JsonOption, TaskArgument, with_store
-from agentreach.cli.output import local_time, note, print_json, print_table, say, styled_status
+from agentreach import cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_store
+from agentreach.cli.output import deliver, local_time, note, print_json, print_table, say, styled_status
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from agentreach.api.types import StoredResult
 
 app = typer.Typer()
-
-FileOption = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a new file.")]
 
 
 @app.command()
@@ -27,9 +26,9 @@ def tasks(
         typer.Option(help="Only those with this status."),
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 100,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """List the tasks, newest first."""
     found = with_store(config, lambda reach: reach.tasks(status=status, limit=limit + 1, principal=principal))
@@ -47,34 +46,32 @@ def tasks(
 
 @app.command()
 def show(
-    task_id: TaskArgument,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    task_id: opt.TaskId,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Show a task: its answer, its calls, and what it waits for."""
-    from agentreach.cli.report import Commands, print_task
     from agentreach.core.waits import task_of
 
     task = with_store(config, lambda reach: reach.get(task_of(task_id), principal=principal))
     if as_json:
         print_json(task.to_json())
     else:
-        print_task(task, Commands(config, principal=principal), in_full=True)
+        cli.report.print_task(task, cli.report.Commands(config, principal=principal), in_full=True)
 
 
 @app.command()
 def result(
-    task_id: TaskArgument,
+    task_id: opt.TaskId,
     handle: Annotated[str, typer.Argument(metavar="HANDLE", help="The result's handle, such as r1 for $r1.")],
-    output: FileOption = None,
+    output: opt.File = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table as CSV.")] = False,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Print a full result, or save it to a file."""
-    from agentreach.cli.files import deliver
 
     if not handle:
         raise ReachError("The handle is empty, as a shell makes of $r1. Write r1.")
@@ -114,19 +111,17 @@ def _other_bytes(found: "StoredResult", as_json: bool, to_terminal: bool) -> Ite
 
 @app.command()
 def cancel(
-    task_id: TaskArgument,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    task_id: opt.TaskId,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Cancel a task. A write that is running gets 2 s to finish."""
-    from agentreach.cli.report import Commands, print_task
-
     task = with_store(config, lambda reach: reach.cancel(task_id, principal=principal))
     if as_json:
         print_json(task.to_json())
     elif task.status == "cancelled":
-        print_task(task, Commands(config))
+        cli.report.print_task(task, cli.report.Commands(config))
     else:
         say(f"Task {task.id} had already ended: ", styled_status(task.status), ". Nothing was cancelled.")
     raise typer.Exit(0 if task.status == "cancelled" else 1)

@@ -1,49 +1,78 @@
-"""`reach tools`. Changes are in tools_changes.py, and the printing in tools_text.py."""
+"""`reach tools`. Running processes follow a change at once. The printing is in tools_text.py."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from agentreach.cli import tools_changes, tools_text
-from agentreach.cli.common import ConfigOption, JsonOption, print_json, without_tools
-from agentreach.cli.tools_changes import Name, manage
+from agentreach import api
+from agentreach.cli import opt, tools_text
+from agentreach.cli.common import OPERATOR, with_reach, without_tools
+from agentreach.cli.output import print_json
 from agentreach.core.errors import ReachError
 
+if TYPE_CHECKING:
+    from agentreach import Principal, Reach
+    from agentreach.api.registry import ToolManager
+    from agentreach.api.types import ToolView
+
 app = typer.Typer(name="tools", help="Inspect, evaluate and manage the tools.", no_args_is_help=True)
-app.add_typer(tools_changes.app)
 
 K = Annotated[int, typer.Option("-k", "--k", min=1, help="How many tools routing offers.")]
+T = TypeVar("T")
+
+Work = Callable[["ToolManager", "Principal"], Awaitable[T]]
+
+
+Name = Annotated[str, typer.Argument(help="The tool's name.")]
+
+
+def _look(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -> T:
+    return _act(config, OPERATOR, lambda tools, _: work(tools))
+
+
+def _act(config: Path | None, who: str, work: Work[T]) -> T:
+    async def run(reach: "Reach") -> T:
+        with tools_text.indexing() as on_progress:
+            api.operations.watch_indexing(reach, on_progress)
+            return await work(reach.registry, reach.principal(who))
+
+    return with_reach(config, run)
+
+
+def _change(config: Path | None, who: str, as_json: bool, work: Work["ToolView"]) -> None:
+    (print_json if as_json else tools_text.changed)(_act(config, who, work))
 
 
 @app.command("list")
-def list_tools(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_tools(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the tools, including disabled ones."""
-    (print_json if as_json else tools_text.lines)(manage(config, lambda tools: tools.all()))
+    (print_json if as_json else tools_text.lines)(_look(config, lambda tools: tools.all()))
 
 
 @app.command()
-def show(name: Name, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def show(name: Name, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """Show a tool's contract in each of its versions."""
-    (print_json if as_json else tools_text.tool)(manage(config, lambda tools: tools.show(name)))
+    (print_json if as_json else tools_text.tool)(_look(config, lambda tools: tools.show(name)))
 
 
 @app.command()
 def find(
     request: Annotated[list[str], typer.Argument(help="What a user would ask for.")],
     k: K = 5,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """Show the tools that routing offers for a request, with their scores."""
-    found = manage(config, lambda tools: tools.find(" ".join(request), k))
+    """Show the tools and scores that routing gives a request."""
+    found = _look(config, lambda tools: tools.find(" ".join(request), k))
     (print_json if as_json else tools_text.found)(found)
 
 
 @app.command()
-def lint(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def lint(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """Find what makes tools hard for a model to choose or call. Exits with 1 if it finds anything."""
-    findings = manage(config, lambda tools: tools.lint())
+    findings = _look(config, lambda tools: tools.lint())
     (print_json if as_json else tools_text.findings)(findings)
     raise typer.Exit(1 if findings else 0)
 
@@ -51,11 +80,11 @@ def lint(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 @app.command()
 def stats(
     days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the last N days.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """Show each tool's calls, errors and latency, the unused tools, and likely wrong choices of tool."""
-    (print_json if as_json else tools_text.stats)(manage(config, lambda tools: tools.stats(days=days)))
+    """Show each tool's calls, errors and latency. Unused tools and likely wrong choices are listed too."""
+    (print_json if as_json else tools_text.stats)(_look(config, lambda tools: tools.stats(days=days)))
 
 
 @app.command("eval")
@@ -68,28 +97,26 @@ def evaluate(
         typer.Option(metavar="TOOL=TEXT", help="Also score with this description, without applying it."),
     ] = None,
     k: K = 5,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Score routing on your own labelled requests."""
-    from agentreach.api.types import parse_labelled, read_text
-
     if any("=" not in item for item in describe or ()):
         raise ReachError('Write it as --describe "TOOL=The new description."')
     descriptions = {name.strip(): text for name, text in (item.split("=", 1) for item in describe or ())}
-    requests = parse_labelled(read_text(file))
-    scores = manage(config, lambda tools: tools.evaluate(requests, k=k, descriptions=descriptions))
+    requests = api.types.parse_labelled(api.types.read_text(file))
+    scores = _look(config, lambda tools: tools.evaluate(requests, k=k, descriptions=descriptions))
     (print_json if as_json else tools_text.scores)(scores)
 
 
 @app.command("map")
 def draw(
     mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Draw the prerequisites and fallbacks between tools."""
-    drawn = manage(config, lambda tools: tools.map())
+    drawn = _look(config, lambda tools: tools.map())
     if mermaid and not as_json:
         typer.echo(drawn.mermaid)
     else:
@@ -100,9 +127,109 @@ def draw(
 def changes(
     name: Annotated[str | None, typer.Argument(help="Only the changes to this tool.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 100,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """List the changes to tools and who made them, newest first."""
     found = without_tools(config, lambda reach: reach.registry.changes(name, limit=limit))
     (print_json if as_json else tools_text.changes)(found)
+
+
+@app.command()
+def register(
+    file: Annotated[Path, typer.Argument(help="The tool's definition, in TOML or JSON.")],
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Register an HTTP tool, or a new version of one."""
+    definition = _definition(file)
+    _change(config, who, as_json, lambda tools, by: tools.register(definition, by=by))
+
+
+@app.command()
+def describe(
+    name: Name,
+    text: Annotated[str | None, typer.Argument(help="The new description.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Go back to the original description.")] = False,
+    version: Annotated[str | None, typer.Option(help="The default is the stable version.")] = None,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Edit a tool's description."""
+    if reset == (text is not None):
+        raise ReachError("Give either the new description, in quotes, or --reset.")
+    _change(config, who, as_json, lambda tools, by: tools.describe(name, text, version=version, by=by))
+
+
+@app.command()
+def enable(name: Name, who: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """Enable a disabled tool."""
+    _change(config, who, as_json, lambda tools, by: tools.enable(name, by=by))
+
+
+@app.command()
+def disable(name: Name, who: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """Disable a tool. This also holds for running tasks and for calls that wait for approval."""
+    _change(config, who, as_json, lambda tools, by: tools.disable(name, by=by))
+
+
+@app.command()
+def release(
+    name: Name,
+    version: Annotated[str, typer.Argument(help="The version to try.")],
+    percent: Annotated[float, typer.Option(help="The percentage of new tasks.")] = 10,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Start a canary release. It sends a percentage of new tasks to a version."""
+    _change(config, who, as_json, lambda tools, by: tools.release(name, version, percent, by=by))
+
+
+@app.command()
+def promote(
+    name: Name,
+    version: Annotated[str | None, typer.Argument(help="The default is the canary version.")] = None,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Make a version the stable one."""
+    _change(config, who, as_json, lambda tools, by: tools.promote(name, version, by=by))
+
+
+@app.command()
+def rollback(
+    name: Name, who: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False
+) -> None:
+    """End the canary release. If there is none, undo the last promotion."""
+    _change(config, who, as_json, lambda tools, by: tools.rollback(name, by=by))
+
+
+@app.command()
+def correct(
+    names: Annotated[list[str], typer.Argument(metavar="TOOL...", help="The right tools for the request.")],
+    task: Annotated[str | None, typer.Option(help="Take the request from the task with this id.")] = None,
+    request: Annotated[str | None, typer.Option(help="The request's text, instead of --task.")] = None,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+) -> None:
+    """Teach routing which tools a request should find."""
+    _act(config, who, lambda tools, by: tools.correct(names, request=request, task_id=task, by=by))
+    typer.echo(f"Routing now favours {', '.join(names)} for requests like that.")
+
+
+def _definition(file: Path) -> Any:
+    import json
+    import tomllib
+
+    text = api.types.read_text(file)
+    kind, parse = ("JSON", json.loads) if text.lstrip().startswith("{") else ("TOML", tomllib.loads)
+    try:
+        return parse(text)
+    except (ValueError, RecursionError) as error:
+        raise ReachError(
+            f"{file} is not valid {kind}: {error}. A definition is TOML, or one JSON object."
+        ) from None

@@ -1,20 +1,15 @@
 """`reach schedules`, `reach triggers` and `reach emit`."""
 
+import time
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agentreach.cli.common import (
-    OPERATOR,
-    AsOption,
-    ConfigOption,
-    JsonOption,
-    given,
-    with_reach,
-    without_tools,
-)
-from agentreach.cli.output import print_json, print_table, say, styled_status
+from agentreach import api, cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
+from agentreach.cli.output import print_json, print_table, say, stdout_kept_clear, styled_status
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
@@ -54,20 +49,19 @@ def create(
     overlap: Annotated[
         Literal["wait", "allow"], typer.Option(help="What to do if the previous run has not ended.")
     ] = "wait",
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Create a schedule, and show its next runs."""
-    from agentreach.api import sequences
-    from agentreach.cli.values import parse_arguments
-
     keys = given(task=task, cron=cron, at=at, timezone=timezone, agent=agent, sequence=sequence)
 
     async def work(reach: "Reach") -> "Schedule":
         who = reach.principal(principal)
-        defaults = (await sequences.get(reach, sequence, principal=who)).parameters if sequence else {}
-        values = parse_arguments(parameter, [key for key, it in defaults.items() if isinstance(it, str)])
+        defaults = (await api.sequences.get(reach, sequence, principal=who)).parameters if sequence else {}
+        values = cli.values.parse_arguments(
+            parameter, [key for key, it in defaults.items() if isinstance(it, str)]
+        )
         return await reach.schedules.create(
             name, principal=who, parameters=values, missed=missed, overlap=overlap, **keys
         )
@@ -82,7 +76,7 @@ def create(
 
 @schedules.command("list")
 def list_schedules(
-    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
+    principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False
 ) -> None:
     """List the schedules, with their next runs."""
     found = without_tools(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
@@ -108,17 +102,14 @@ def preview(
     at: AtOption = None,
     timezone: ZoneOption = None,
     count: Annotated[int, typer.Option(help="How many runs to show.")] = 5,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Show when a schedule would run, without creating it."""
-    import time
-
-    from agentreach.api.types import preview
     from agentreach.config import read_config
 
     timezone = timezone or read_config(config).get("timezone")
-    runs = preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
+    runs = api.types.preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
     if as_json:
         print_json(runs)
     else:
@@ -126,16 +117,14 @@ def preview(
 
 
 @schedules.command()
-def delete(name: NameArgument, principal: AsOption = OPERATOR, config: ConfigOption = None) -> None:
+def delete(name: NameArgument, principal: opt.As = OPERATOR, config: opt.Config = None) -> None:
     """Delete a schedule. A run that has already started continues."""
     without_tools(config, lambda reach: reach.schedules.delete(name, principal=reach.principal(principal)))
     say(f"Deleted {name}.")
 
 
 @triggers.command("list")
-def list_triggers(
-    principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False
-) -> None:
+def list_triggers(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the event triggers and the schedules."""
     found = without_tools(config, lambda reach: reach.triggers(principal=principal))
     if as_json:
@@ -160,22 +149,20 @@ def emit(
         str | None, typer.Option("--id", help="A repeated source and id is ignored. The default is a new id.")
     ] = None,
     subject: Annotated[str | None, typer.Option(help="What the event is about.")] = None,
-    principal: AsOption = OPERATOR,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Send an event, and run its tasks until they end or wait."""
     import secrets
-
-    from agentreach import api
-    from agentreach.cli.output import stdout_kept_clear
-    from agentreach.cli.values import parse_arguments
 
     event = {"type": kind, "source": source, "id": event_id or secrets.token_hex(8), "subject": subject}
 
     async def work(reach: "Reach") -> tuple["Emitted", list["Task"]]:
         with stdout_kept_clear():
-            emitted = await reach.emit(event | {"data": parse_arguments(data)}, principal=principal)
+            emitted = await reach.emit(
+                event | {"data": cli.values.parse_arguments(data)}, principal=principal
+            )
             if emitted.duplicate:
                 return emitted, []
             for task_id in emitted.task_ids:

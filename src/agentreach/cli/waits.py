@@ -5,16 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentreach.cli.common import (
-    OPERATOR,
-    AsOption,
-    ConfigOption,
-    JsonOption,
-    ModelOption,
-    ToolArguments,
-    YesOption,
-    with_store,
-)
+from agentreach import api, cli
+from agentreach.cli import opt
+from agentreach.cli.common import OPERATOR, with_store
 from agentreach.cli.output import local_time, note, one_line, print_json, print_table
 from agentreach.core.errors import Conflict, ReachError
 
@@ -30,9 +23,8 @@ WaitArgument = Annotated[
 
 
 @app.command()
-def waits(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+def waits(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List what is waiting for a person, oldest first."""
-    from agentreach.cli.report import Commands
     from agentreach.core.views import wait_json
 
     found = with_store(config, lambda reach: reach.waits(limit=10**9, principal=principal))
@@ -42,7 +34,12 @@ def waits(principal: AsOption = OPERATOR, config: ConfigOption = None, as_json: 
     rows = [(it.id, it.kind, local_time(it.opened_at), it.requested_by, _subject(it)) for it in found]
     print_table(["id", "kind", "since", "by", "about"], rows, "Nothing waits.")
     if found:
-        note((f"`{Commands(config).to_look('show ID')}` shows one in full, and how to settle it.", "dim"))
+        note(
+            (
+                f"`{cli.report.Commands(config).to_look('show ID')}` shows one in full, and how to settle it.",
+                "dim",
+            )
+        )
 
 
 def _subject(wait: "Wait") -> str:
@@ -52,40 +49,38 @@ def _subject(wait: "Wait") -> str:
 @app.command()
 def approve(
     wait_id: WaitArgument,
-    arguments: ToolArguments = None,
+    arguments: opt.Arguments = None,
     part: Annotated[int | None, typer.Option(metavar="N", help="Approve only the first N items.")] = None,
-    yes: YesOption = False,
-    principal: AsOption = OPERATOR,
-    model: ModelOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    yes: opt.Yes = False,
+    principal: opt.As = OPERATOR,
+    model: opt.Model = None,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """Approve a call, optionally with edited arguments, and continue the task."""
-    from agentreach.cli.driver import drive
-    from agentreach.cli.report import Commands
-    from agentreach.cli.values import parse_arguments, text_parameters
-
+    """Approve a call, and continue the task. You can edit its arguments."""
     if arguments and part is not None:
         raise ReachError("Give either new arguments or --part, not both.")
 
     async def value(driver: "Driver", wait: "Wait") -> Any:
         if not arguments:
             return part
-        texts = await text_parameters(driver.reach, wait.tool or "")
-        return parse_arguments(arguments, texts, await driver.arguments_of(wait))
+        texts = await cli.values.text_parameters(driver.reach, wait.tool or "")
+        return cli.values.parse_arguments(arguments, texts, await driver.arguments_of(wait))
 
-    work = _settling(wait_id, "approve" if part is None else "approve_part", value)
-    drive(Commands(config, model, principal), work, yes, as_json)
+    commands = cli.report.Commands(config, model, principal)
+    cli.driver.drive(
+        commands, _settling(wait_id, "approve" if part is None else "approve_part", value), yes, as_json
+    )
 
 
 @app.command()
 def deny(
     wait_id: WaitArgument,
     reason: Annotated[list[str] | None, typer.Argument(metavar="[REASON]", help="The model sees it.")] = None,
-    principal: AsOption = OPERATOR,
-    model: ModelOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    principal: opt.As = OPERATOR,
+    model: opt.Model = None,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Deny a call, and continue the task."""
     settle(wait_id, "deny", reason, principal=principal, model=model, config=config, as_json=as_json)
@@ -105,39 +100,30 @@ def settle(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[VALUE]", help="The answer, the advice or the result.")
     ] = None,
-    yes: YesOption = False,
-    principal: AsOption = OPERATOR,
-    model: ModelOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
+    yes: opt.Yes = False,
+    principal: opt.As = OPERATOR,
+    model: opt.Model = None,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
     """Give a decision on any kind of wait, and continue the task."""
-    from agentreach.cli.driver import drive
-    from agentreach.cli.report import Commands
-    from agentreach.cli.values import json_or_text
 
     async def value(_: "Driver", wait: "Wait") -> Any:
         text = " ".join(words or ())
         is_prose = wait.kind in ("input", "takeover") or decision == "deny"
-        return None if not text else text if is_prose else json_or_text(text)
+        return None if not text else text if is_prose else cli.values.json_or_text(text)
 
-    drive(
-        Commands(config, model, principal),
-        _settling(wait_id, decision.replace("-", "_"), value),
-        yes,
-        as_json,
-    )
+    work = _settling(wait_id, decision.replace("-", "_"), value)
+    cli.driver.drive(cli.report.Commands(config, model, principal), work, yes, as_json)
 
 
 def _settling(
     named: str, decision: str, value: Callable[["Driver", "Wait"], Awaitable[Any]]
 ) -> Callable[["Driver"], Awaitable["Task"]]:
-    from agentreach.api.waits import load
-
     async def work(driver: "Driver") -> "Task":
         reach = driver.reach
         wait_id = named if "-" in named else await _only_wait(reach, named)
-        state, wait = await load(reach, wait_id, driver.principal)
+        state, wait = await api.waits.load(reach, wait_id, driver.principal)
         after = await driver.position(state.root)
         await reach.settle(wait_id, decision, await value(driver, wait), principal=driver.principal)
         return await driver.finish(state.root, after)

@@ -1,0 +1,14 @@
+from . import audit as audit
+from . import doctor as doctor
+from . import grants as grants
+from . import keys as keys
+from . import maintenance as maintenance
+from . import operations as operations
+from . import registry as registry
+from . import results as results
+from . import sequences as sequences
+from . import tasks as tasks
+from . import tools as tools
+from . import triggers as triggers
+from . import types as types
+from . import waits as waits
