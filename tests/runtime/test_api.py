@@ -45,6 +45,17 @@ async def test_filtering_by_requester_shows_no_more_than_the_reader_may_see(open
     assert await reach.tasks(asked_by="buyer", principal="seller") == []
 
 
+async def test_resume_finishes_every_task_and_returns_only_those_that_its_caller_may_see(new_reach):
+    send, runs = recorder(risk="L2")
+    async with new_reach(tools=[send]) as reach:
+        tasks = [await reach.call("send", principal=name) for name in ("buyer", "seller")]
+        for task in tasks:
+            await reach.settle(task.waits[0].id, "approve")
+    async with new_reach(tools=[send]) as reach:
+        assert [it.id for it in await reach.resume(principal="buyer")] == [tasks[0].id]
+    assert runs == [{}, {}]
+
+
 async def test_keys_are_for_admins_to_manage(open_reach):
     keys = Keys(await open_reach())
     key, token = await keys.create("buyer")

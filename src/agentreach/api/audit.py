@@ -20,6 +20,16 @@ async def entries(
         yield entry
 
 
+async def first(app: App, limit: int | None, *, principal: Who, **filters: Any) -> list[AuditEntry]:
+    """The first `limit` of `entries`, and one more if there is one."""
+    found = []
+    async for entry in entries(app, principal=principal, **filters):
+        found.append(entry)
+        if limit and len(found) > limit:
+            break
+    return found
+
+
 async def verify(app: App, *, principal: Who = OPERATOR) -> verification.Verification:
     """Check every task's hash chain."""
     access.require_role(app.principal(principal), AUDITOR, phrase("purpose.verify_audit"))

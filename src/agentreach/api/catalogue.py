@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from agentreach.agent.tool_selection import all_fit
 from agentreach.api.app import App
-from agentreach.api.registry import ToolManager
+from agentreach.api.registry import ToolManager, whole_registry
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.errors import NotFound
 from agentreach.core.principal import AUDITOR, Principal
@@ -82,7 +82,7 @@ async def wrong_picks(app: App, principal: Principal) -> list[stats.WrongPick]:
 
 async def lint_within(app: App, seconds: float, principal: Principal) -> list[Finding] | None:
     """None if the run takes longer. It goes on, for the next call to find."""
-    registry = await _whole_registry(app, principal)
+    registry = await whole_registry(app, principal)
     revision, run = _lints.get(registry, (None, None))
     if run is None or (run.done() and (revision != registry.revision or run.exception())):
         revision = registry.revision
@@ -94,12 +94,6 @@ async def lint_within(app: App, seconds: float, principal: Principal) -> list[Fi
 
 async def links(app: App, principal: Principal) -> tuple[list[Link], dict[str, Tool | None]]:
     """Which tool requires or falls back to which, and the tool behind each name."""
-    registry = await _whole_registry(app, principal)
+    registry = await whole_registry(app, principal)
     found = list(links_of(registry.tools))
     return found, {name: registry.get(name) for link in found for name in (link.tool, link.target)}
-
-
-async def _whole_registry(app: App, principal: Principal) -> Registry:
-    access.require_role(principal, AUDITOR, phrase("purpose.see_registry"))
-    await app.runtime.registry.refresh()
-    return app.runtime.registry

@@ -30,7 +30,7 @@ from agentreach.models.settings import ModelSettings
 from agentreach.policy import access
 from agentreach.runtime import Runtime, open_runtime
 from agentreach.store import listing, queues
-from agentreach.text.counts import counted
+from agentreach.text.quantities import counted
 from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import Tool
 

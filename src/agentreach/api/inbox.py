@@ -1,16 +1,16 @@
 """Waits as the person who decides them sees them."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from agentreach.api import waits
 from agentreach.api.app import App
-from agentreach.api.waits import arguments_to_edit
 from agentreach.core.errors import NotAllowed
 from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
+from agentreach.core.views import own_arguments
 from agentreach.core.waits import Wait
 from agentreach.policy import access
 from agentreach.store import journal, listing
@@ -37,17 +37,20 @@ def card_of(app: App, task: TaskState, wait: Wait, principal: Principal) -> Wait
     call = task.calls.get(wait.call_id or "")
     tool = app.runtime.registry.get(wait.tool or "", task)
     if wait.kind == "approval" and call and tool and not call.call.undoes:
-        return WaitCard(wait, task, sees_task, may_agree, arguments_to_edit(call), tool.parameters)
+        return WaitCard(wait, task, sees_task, may_agree, own_arguments(call) or {}, tool.parameters)
     return WaitCard(wait, task, sees_task, may_agree, {}, {})
 
 
-async def cards_of(app: App, waits: Sequence[Wait], principal: Principal) -> list[WaitCard]:
-    """For waits that `waits.find` has given. Those of a damaged task are left out."""
-    found = await app.runtime.store.db.read(
-        lambda tx: journal.load_readable(tx, {it.task_id for it in waits})
-    )
-    tasks = {task.id: task for task in found}
-    return [card_of(app, tasks[it.task_id], it, principal) for it in waits if it.task_id in tasks]
+async def page(
+    app: App, after: tuple[float, str] | None, limit: int, principal: Principal
+) -> tuple[list[WaitCard], Wait | None]:
+    """The oldest waits for people, except those of a damaged task; and the last one, if more follow it."""
+    found = await waits.find(app, after=after, for_people=True, limit=limit + 1, principal=principal)
+    shown = found[:limit]
+    ids = {it.task_id for it in shown}
+    tasks = {it.id: it for it in await app.runtime.store.db.read(lambda tx: journal.load_readable(tx, ids))}
+    cards = [card_of(app, tasks[it.task_id], it, principal) for it in shown if it.task_id in tasks]
+    return cards, shown[-1] if len(found) > limit else None
 
 
 async def load(app: App, wait_id: str, principal: Principal) -> WaitCard:

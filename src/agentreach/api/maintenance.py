@@ -30,16 +30,14 @@ async def prune(
     rewrite: bool = False,
     principal: Principal = OPERATOR,
 ) -> retention.Pruned:
-    _check(settings, principal, "prune")
-    async with _opened(settings) as store:
+    async with _opened(settings, principal, "prune") as store:
         return await retention.prune(
             store, settings.app, older_than_seconds, dry_run=dry_run, rewrite=rewrite
         )
 
 
 async def back_up(settings: Settings, folder: Path, *, principal: Principal = OPERATOR) -> backup.Backup:
-    _check(settings, principal, "back up")
-    async with _opened(settings) as store:
+    async with _opened(settings, principal, "back up") as store:
         return await backup.back_up(store, folder)
 
 
@@ -57,7 +55,8 @@ def _check(settings: Settings, principal: Principal, purpose: str) -> None:
 
 
 @asynccontextmanager
-async def _opened(settings: Settings) -> AsyncIterator[Store]:
+async def _opened(settings: Settings, principal: Principal, purpose: str) -> AsyncIterator[Store]:
+    _check(settings, principal, purpose)
     store = Store(settings.store, settings.folder, time.time)
     try:
         yield store

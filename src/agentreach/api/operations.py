@@ -5,22 +5,24 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 
 from agentreach.api import tasks
-from agentreach.api.app import App
-from agentreach.core.principal import AUDITOR, Principal
+from agentreach.api.app import App, Who
+from agentreach.core.principal import AUDITOR, OPERATOR, Principal
 from agentreach.core.views import Task
 from agentreach.i18n import phrase
 from agentreach.notify.settings import WebhookSettings
-from agentreach.policy.access import require_role
+from agentreach.policy.access import only_own, require_role
 from agentreach.store.database import StoreError, StoreReplaced
 from agentreach.store.documents import Documents, Kind
 
 _HEALTH_SECONDS = 2
 
 
-async def resume(app: App) -> list[Task]:
-    """Finish the tasks that were interrupted or woken, and that no living process has."""
+async def resume(app: App, *, principal: Who = OPERATOR) -> list[Task]:
+    """Finish the tasks that can run and that no living process has. Returns those the principal may see."""
+    own = only_own(app.principal(principal))
     app.runtime.webhooks.wake()
-    return [await tasks.view(app, state) for state in await app.runtime.worker.catch_up()]
+    resumed = await app.runtime.worker.catch_up()
+    return [await tasks.view(app, it) for it in resumed if own in (None, it.started.principal.id)]
 
 
 def serve(app: App, concurrency: int = 64, queue_size: int = 10_000, queues: Sequence[str] = ()) -> None:
@@ -62,10 +64,6 @@ def configure_webhooks(app: App, settings: WebhookSettings) -> None:
 def set_local_url(app: App, url: str) -> None:
     """Where this process listens. Callbacks and links lead there, unless there is a `public_url`."""
     app.runtime.services.urls.local_url = url
-
-
-def local_url(app: App) -> str:
-    return app.runtime.services.urls.local_url
 
 
 def node_name(app: App) -> str:

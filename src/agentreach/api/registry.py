@@ -20,6 +20,7 @@ from agentreach.registry.changes import Proposal
 from agentreach.registry.definitions import MAX_DESCRIPTION_CHARACTERS
 from agentreach.registry.labelled import MAX_REQUESTS, Labelled
 from agentreach.registry.lint import Finding, lint
+from agentreach.registry.registry import Registry
 from agentreach.registry.versions import ToolVersions
 from agentreach.registry.views import ToolLine, ToolView
 from agentreach.routing.evaluation import NDCG_DEPTH, Evaluation, Trial, evaluate
@@ -128,11 +129,11 @@ class ToolManager:
 
     async def all(self, *, principal: Principal = OPERATOR) -> list[ToolLine]:
         """Disabled ones too."""
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         return [views.line_of(self._registry.versions_of(tool.name)) for tool in self._registry.tools]
 
     async def show(self, name: str, *, principal: Principal = OPERATOR) -> ToolView:
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         managed = self._registry.versions_of(name)
         contracts = self._registry.shelf.contracts
         return views.view_of(managed, await self._store.db.read(lambda tx: contracts.of(tx, managed.name)))
@@ -141,11 +142,11 @@ class ToolManager:
         self, name: str | None = None, *, limit: int = 100, principal: Principal = OPERATOR
     ) -> list[history.Change]:
         """Newest first."""
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         return await self._store.db.scan(lambda tx: history.read(tx, self._app.settings.app, name, limit))
 
     async def map(self, *, principal: Principal = OPERATOR) -> links.ToolMap:
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         return links.draw(self._registry.tools)
 
     async def find(self, request: str, k: int = 5, *, principal: Principal = OPERATOR) -> "Explanation":
@@ -167,7 +168,7 @@ class ToolManager:
     # Judging
 
     async def lint(self, *, principal: Principal = OPERATOR) -> list[Finding]:
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         alike = [pair[:2] for pair in await self._finder.router.confusable(self._registry.tools)]
         return await asyncio.to_thread(lint, self._registry, self._app.settings.connectors, alike)
 
@@ -180,7 +181,7 @@ class ToolManager:
         principal: Principal = OPERATOR,
     ) -> Scores:
         """Score routing on (request, tools) pairs; and again with `descriptions`, which are not applied."""
-        await self._look(principal)
+        await whole_registry(self._app, principal)
         if len(requests) > MAX_REQUESTS or k < 1:
             raise ReachError(f"Give at most {MAX_REQUESTS:,} requests at a time, and a k of 1 or more.")
         named = self._registry.versions_of
@@ -196,10 +197,6 @@ class ToolManager:
         ]
         reworded = await _score(await self._finder.trial_router(), changed, labelled, k)
         return Scores(router.method, current, reworded, _only(current, reworded), _only(reworded, current))
-
-    async def _look(self, principal: Principal) -> None:
-        access.require_role(principal, AUDITOR, phrase("purpose.see_registry"))
-        await self._registry.refresh()
 
     def _description(self, text: str) -> str:
         if not 0 < len(text.strip()) <= MAX_DESCRIPTION_CHARACTERS:
@@ -236,6 +233,7 @@ class ToolManager:
         """The change and its audit entry are one transaction."""
         registry = self._registry
         shelf = self._registry.shelf
+        app = self._app.settings.app
 
         def commit(tx: Transaction) -> str | None:
             if not registry.is_current(tx):  # another change came first
@@ -246,21 +244,18 @@ class ToolManager:
                 shelf.put_record(tx, change.record)
                 if change.added:
                     shelf.put_contract(tx, change.added, now)
-                history.write(
-                    tx,
-                    self._app.settings.app,
-                    by,
-                    now,
-                    action,
-                    change.record.name,
-                    change.before,
-                    change.after,
-                )
+                history.write(tx, app, by, now, action, change.record.name, change.before, change.after)
             return change.record.name
 
         while (name := await self._store.db.write(commit)) is None:
             await registry.refresh()
         return await self.show(name, principal=by)
+
+
+async def whole_registry(app: App, principal: Principal) -> Registry:
+    access.require_role(principal, AUDITOR, phrase("purpose.see_registry"))
+    await app.runtime.registry.refresh()
+    return app.runtime.registry
 
 
 async def _score(router: "Router", tools: Sequence[Tool], labelled: Iterable[Labelled], k: int) -> Evaluation:

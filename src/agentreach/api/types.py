@@ -5,6 +5,7 @@
 
 from agentreach.audit.entries import AuditEntry
 from agentreach.audit.verification import Verification
+from agentreach.context.memory import Memory
 from agentreach.credentials.base import MAX_CHARACTERS as MAX_TOKEN_CHARACTERS
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, Accepted, TaskOptions

@@ -3,11 +3,9 @@
 from typing import Any
 
 from agentreach.api.app import App, Who
-from agentreach.core.calls import CallState
 from agentreach.core.inputs import to_storable_json, to_unaltered_json
 from agentreach.core.principal import APPROVER, OPERATOR
 from agentreach.core.state import TaskState
-from agentreach.core.views import own_arguments
 from agentreach.core.waits import Wait
 from agentreach.dispatch import callbacks
 from agentreach.policy import access
@@ -51,8 +49,3 @@ async def receive_callback(app: App, token: str, value: Any) -> str:
     return await callbacks.receive_callback(
         app.runtime.services, token, to_storable_json(value, app.scrubber)
     )
-
-
-def arguments_to_edit(call: CallState) -> dict[str, Any]:
-    """As they were written, with their handles in place."""
-    return own_arguments(call) or {}

@@ -21,7 +21,6 @@ from agentreach.cli.output import (
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
-    from agentreach import Reach
     from agentreach.api.types import AuditEntry
 
 app = typer.Typer(name="audit")
@@ -64,24 +63,16 @@ def audit(
     filters |= given(since=cli.values.parse_time(since, "--since") if since else None)
     filters |= given(until=cli.values.parse_time(until, "--until", day_end=True) if until else None)
     most = limit or (_ROWS_IN_A_TABLE if chosen == "table" else None)
-    entries: list[AuditEntry] = []
-
-    async def collect(reach: "Reach") -> bool:
-        """From the newest back, until there are enough. Says whether there are more."""
-        async for entry in reach.audit(principal=principal, newest_first=True, **filters):
-            if len(entries) == most:
-                return True
-            entries.append(entry)
-        return False
-
-    has_more = with_store(config, collect)
-    entries.reverse()
+    found = with_store(
+        config, lambda it: api.audit.first(it, most, principal=principal, newest_first=True, **filters)
+    )
+    entries = found[:most][::-1]
     if chosen == "table":
         columns = ["time", "task", "by", "tool", "status", "decided", "arguments"]
         print_table(columns, map(_row, entries), "No call matches.")
     else:
         deliver(_exported(entries, chosen), output)
-    if has_more:
+    if len(found) > len(entries):
         note((f"These are the last {len(entries):,}. Raise --limit to see more.", "dim"))
 
 

@@ -16,6 +16,7 @@ from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_task, print_wait
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
+from agentreach.core.views import own_arguments
 from agentreach.text.waits import FOR_A_PERSON
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class Driver:
     async def resume_all(self) -> list[Task]:
         try:
             with _interruptible(), self._display.shown():
-                tasks = await self.reach.resume()
+                tasks = await self.reach.resume(principal=self.principal)
             for place, task in enumerate(tasks):
                 if any(wait.kind in FOR_A_PERSON for wait in task.waits):
                     tasks[place] = await self.carry_on(task.id, await self.position(task.id))
@@ -83,7 +84,7 @@ class Driver:
     async def arguments_of(self, wait: Wait) -> dict[str, Any]:
         if wait.kind != "approval" or wait.call_id is None:
             return {}
-        return api.waits.arguments_to_edit((await self._load(wait.task_id)).calls[wait.call_id])
+        return own_arguments((await self._load(wait.task_id)).calls[wait.call_id]) or {}
 
     async def _load(self, task_id: str) -> TaskState:
         """As the operator, whose process this is: an approver carries on a task that is not theirs."""

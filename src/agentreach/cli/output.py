@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import agentreach
 from agentreach.core.errors import ReachError
-from agentreach.text.counts import counted as counted
 from agentreach.text.printable import printable as printable
+from agentreach.text.quantities import counted as counted
 
 if TYPE_CHECKING:
     from rich.console import Console

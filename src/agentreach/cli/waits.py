@@ -34,12 +34,8 @@ def waits(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.
     rows = [(it.id, it.kind, local_time(it.opened_at), it.requested_by, _subject(it)) for it in found]
     print_table(["id", "kind", "since", "by", "about"], rows, "Nothing waits.")
     if found:
-        note(
-            (
-                f"`{cli.report.Commands(config).to_look('show ID')}` shows one in full, and how to settle it.",
-                "dim",
-            )
-        )
+        show = cli.report.Commands(config).to_look("show ID")
+        note((f"`{show}` shows one in full, and how to settle it.", "dim"))
 
 
 def _subject(wait: "Wait") -> str:

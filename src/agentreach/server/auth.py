@@ -1,17 +1,25 @@
 """From a bearer token to a caller: the admin token, an API key or an OIDC JWT."""
 
+from collections.abc import Mapping
 from copy import copy
-from typing import get_args
+from typing import Any, get_args
+
+from msgspec import Struct
 
 from agentreach.api.admin_token import AdminToken
 from agentreach.api.keys import KEY_PREFIX, Keys
 from agentreach.core.keys import Scope
-from agentreach.core.principal import OPERATOR
+from agentreach.core.principal import OPERATOR, Principal
 from agentreach.i18n import phrase
 from agentreach.reach import Reach
-from agentreach.server.caller import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
+
+
+class Caller(Struct, frozen=True):
+    principal: Principal
+    scopes: frozenset[Scope]
+
 
 ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
 
@@ -47,8 +55,14 @@ class TokenAuthenticator:
         return Caller(key.holder(self._reach.settings.principals), key.scopes)
 
 
-def bearer_token(authorization: str | None) -> str:
-    scheme, _, token = (authorization or "").partition(" ")
+def caller_of(request: Mapping[str, Any]) -> Caller:
+    """As the guard found it. `request` is an ASGI scope, or a Request."""
+    caller: Caller = request["state"]["caller"]
+    return caller
+
+
+def bearer_token(headers: Mapping[str, str]) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 

@@ -20,8 +20,7 @@ from agentreach.core import codec
 from agentreach.core.keys import Scope
 from agentreach.core.principal import Principal
 from agentreach.reach import Reach
-from agentreach.server.auth import require_scope
-from agentreach.server.caller import Caller
+from agentreach.server.auth import caller_of, require_scope
 from agentreach.server.responses import Json, Refusal
 from agentreach.server.service import Service
 
@@ -35,22 +34,16 @@ async def get_reach(request: Request) -> Reach:
     return service_of(request).reach
 
 
-async def get_caller(request: Request) -> Caller:
-    caller: Caller = request.scope["state"]["caller"]
-    return caller
-
-
 class RequiredScope:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
 
     async def __call__(self, request: Request) -> Principal:
-        require_scope(caller := await get_caller(request), self.scope)
+        require_scope(caller := caller_of(request), self.scope)
         return caller.principal
 
 
 TheReach = Annotated[Reach, Depends(get_reach)]
-TheCaller = Annotated[Caller, Depends(get_caller)]
 Reader = Annotated[Principal, Depends(RequiredScope("read"))]
 Runner = Annotated[Principal, Depends(RequiredScope("run"))]
 SettlingCaller = Annotated[Principal, Depends(RequiredScope("settle"))]

@@ -14,8 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentreach.core.codec import clip
 from agentreach.core.errors import ReachError
-from agentreach.server.auth import bearer_token
-from agentreach.server.caller import Caller
+from agentreach.server.auth import Caller, bearer_token
 from agentreach.server.console.app import Console
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, error_response
@@ -65,24 +64,22 @@ class Guard:
             self._check_host_and_origin(headers.get("host", ""), headers.get("origin"))
         self._service.check_running()
         if Console.serves(path):  # it takes a session in place of a token
-            await self._console(scope, receive, send)
-            return
+            return await self._console(scope, receive, send)
         if path in PUBLIC_PATHS or path.startswith(PUBLIC_FILES):
-            await self._app(scope, receive, send)
-            return
+            return await self._app(scope, receive, send)
+        token = ""
         if path.startswith(SIGNED_PATHS):
-            with self._allowances.request(f"address {(scope.get('client') or '-')[0]}"):
-                body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
-                await self._app(scope, _replaying(body, receive), send)
-            return
-        token = bearer_token(headers.get("authorization"))
-        caller = await self._caller(token, scope)
-        scope["state"] = {**scope.get("state", {}), "caller": caller}
-        with self._allowances.request(caller.principal.id):
+            sender = f"address {(scope.get('client') or '-')[0]}"
+        else:
+            token = bearer_token(headers)
+            caller = await self._caller(token, scope)
+            scope["state"] = {**scope.get("state", {}), "caller": caller}
+            sender = caller.principal.id
+        with self._allowances.request(sender):
             body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
-            if token.encode() in body:  # teaching the scrubber every token would slow each result
+            if token and token.encode() in body:  # teaching the scrubber every token would slow each result
                 self._service.reach.scrubber.learn(token, rotating=True)
-            await self._app(scope, _replaying(body, receive), send)
+            return await self._app(scope, _replaying(body, receive), send)
 
     async def _caller(self, token: str, scope: Scope) -> Caller:
         try:

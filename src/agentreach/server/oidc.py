@@ -14,7 +14,7 @@ from agentreach.core.errors import ConfigError
 from agentreach.core.keys import Scope
 from agentreach.net.sessions import open_session
 from agentreach.reach import Reach
-from agentreach.server.caller import Caller
+from agentreach.server.auth import Caller
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.settings import OidcSettings, secure_url
 

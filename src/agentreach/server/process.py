@@ -34,10 +34,10 @@ _IDLE_SECONDS = 75  # longer than proxies and clients keep a connection, so that
 
 
 class Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service, first_page: str) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, sign_in_url: str) -> None:
         super().__init__(config)
         self._service = service
-        self._first_page = first_page
+        self._sign_in_url = sign_in_url
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it leaves no signal to raise again, which would kill us before Reach closes."""
@@ -51,15 +51,9 @@ class Server(uvicorn.Server):
         pages = "the console at / and the API's page at /docs"
         print(f"Serving on {address}, with {pages}. The admin token is in {source}", flush=True)
         if sys.stdout.isatty():  # a log must hold no way in
-            query = urlencode({"next": self._first_page})
-            code = await Sessions(self._service).invite()
-            print(
-                f"This link signs you in to the console, once and within {INVITATION_SECONDS // 60} minutes:"
-            )
-            print(
-                f"  {api.operations.local_url(self._service.reach)}/sign-in?{query}#code={code}",
-                flush=True,
-            )
+            link = f"{self._sign_in_url}#code={await Sessions(self._service).invite()}"
+            terms = f"once and within {INVITATION_SECONDS // 60} minutes"
+            print(f"This link signs you in to the console, {terms}:\n  {link}", flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in self.servers:
@@ -89,9 +83,12 @@ async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
     with _listening(settings) as listener:  # first, so that a server that cannot start takes no task
         async with service.running():
             host, port = listener.getsockname()[:2]
-            api.operations.set_local_url(reach, _url(_OWN_ADDRESS.get(host, host), port))
+            url = _url(_OWN_ADDRESS.get(host, host), port)
+            api.operations.set_local_url(reach, url)
             gc.freeze()  # or each full collection stalls requests while it walks all that was imported
-            await Server(config, service, first_page).serve([listener])
+            await Server(config, service, f"{url}/sign-in?{urlencode({'next': first_page})}").serve(
+                [listener]
+            )
 
 
 async def work(reach: Reach, **overrides: Any) -> None:

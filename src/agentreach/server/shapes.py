@@ -53,6 +53,7 @@ Grant = _reshaped(
     revoked_at=datetime | None,
 )
 SavedSequence = _reshaped(types.SavedSequence, saved_at=datetime)
+Memory = _reshaped(types.Memory, "outside_text", created_at=datetime)
 CallEnded = msgspec.defstruct("CallEnded", [("task_id", str)], bases=(Outcome,))
 CallOpen = msgspec.defstruct(
     "CallOpen",
@@ -103,12 +104,6 @@ class ToolContract(Struct):
     requires: list[str]
     parameters: dict[str, Any]
     returns: dict[str, Any] | None
-
-
-class Memory(Struct):
-    id: str
-    text: str
-    created_at: datetime
 
 
 class Erased(Struct):

@@ -1,9 +1,13 @@
-"""Lengths of time and sizes in words."""
+"""Counts, lengths of time and sizes in words."""
 
 from agentreach.i18n import phrase
 
 _SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 _BYTES = {"GB": 1e9, "MB": 1e6, "KB": 1e3}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def duration(seconds: float | None) -> str:

@@ -14,7 +14,7 @@ from agentreach.net.a2a import portable
 from agentreach.server.a2a import cards
 from agentreach.server.a2a.handler import Handler
 from agentreach.server.a2a.request import A2aRequest
-from agentreach.server.auth import require_scope
+from agentreach.server.auth import caller_of, require_scope
 from agentreach.server.dependencies import service_of
 from agentreach.server.guard import base_url
 from agentreach.server.responses import Json
@@ -26,33 +26,30 @@ _READING = (
 )
 
 
-class A2aEndpoint:
-    def __init__(self, request: Request) -> None:
-        self._request = request
+async def public_card(request: Request) -> Response:
+    return Json(agent_card_to_dict(cards.public_card(base_url(request.scope, service_of(request)))))
 
-    def public_card(self) -> Response:
-        card = cards.public_card(base_url(self._request.scope, service_of(self._request)))
-        return Json(agent_card_to_dict(card))
 
-    async def agent_card(self) -> Response:
-        return Json(agent_card_to_dict((await self._a2a_request()).card()))
+async def agent_card(request: Request) -> Response:
+    return Json(agent_card_to_dict((await _opened(request)).card()))
 
-    async def call(self) -> Response:
-        request = self._request
-        body = flaw = None
-        try:
-            body = portable(codec.decode((await request.body()).decode("utf-8-sig")))
-        except (UnicodeDecodeError, msgspec.DecodeError) as error:
-            flaw = JSONParseError(message=f"The body is not JSON in UTF-8: {error}")
-        only_reads = isinstance(body, dict) and body.get("method") in _READING
-        require_scope(request.scope["state"]["caller"], "read" if only_reads else "run")
-        if flaw:
-            return Json(build_error_response(None, flaw))
-        dispatcher = JsonRpcDispatcher(Handler(await self._a2a_request()), enable_v0_3_compat=True)
-        return await dispatcher.handle_requests(_Parsed(request, body))
 
-    async def _a2a_request(self) -> A2aRequest:
-        return A2aRequest(self._request, await api.tools.current(service_of(self._request).reach))
+async def call(request: Request) -> Response:
+    body = flaw = None
+    try:
+        body = portable(codec.decode((await request.body()).decode("utf-8-sig")))
+    except (UnicodeDecodeError, msgspec.DecodeError) as error:
+        flaw = JSONParseError(message=f"The body is not JSON in UTF-8: {error}")
+    only_reads = isinstance(body, dict) and body.get("method") in _READING
+    require_scope(caller_of(request), "read" if only_reads else "run")
+    if flaw:
+        return Json(build_error_response(None, flaw))
+    dispatcher = JsonRpcDispatcher(Handler(await _opened(request)), enable_v0_3_compat=True)
+    return await dispatcher.handle_requests(_Parsed(request, body))
+
+
+async def _opened(request: Request) -> A2aRequest:
+    return A2aRequest(request, await api.tools.current(service_of(request).reach))
 
 
 class _Parsed(Request):

@@ -16,19 +16,10 @@ from agentreach.api.types import StoreError
 from agentreach.core.errors import Busy, NotFound, ReachError
 from agentreach.core.events import OPEN
 from agentreach.core.task_tree import TaskTree
+from agentreach.server.a2a import views
 from agentreach.server.a2a.history import history
 from agentreach.server.a2a.request import A2aRequest
-from agentreach.server.a2a.views import (
-    ENDED,
-    INLINE_BYTES,
-    State,
-    artifacts_of,
-    context_of,
-    metadata_of,
-    open_state,
-    state_of,
-    status_of,
-)
+from agentreach.server.a2a.views import ENDED, INLINE_BYTES, State
 from agentreach.server.paging import cursor_of, place_of
 from agentreach.server.responses import Refusal, retry_after
 
@@ -48,10 +39,10 @@ class Handler(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: object) -> types.Task:
         with self._translating():
             tree = await self._received(params)
-            if not params.configuration.return_immediately and state_of(tree) not in _AT_REST:
+            if not params.configuration.return_immediately and views.state_of(tree) not in _AT_REST:
                 changes = self._request.changes(tree, self._request.request.is_disconnected)
                 async for tree in changes:
-                    if state_of(tree) in _AT_REST:
+                    if views.state_of(tree) in _AT_REST:
                         break
             return await self._task(tree, params.configuration)
 
@@ -122,7 +113,7 @@ class Handler(RequestHandler):
             session=wanted.context_id,
             statuses=OPEN if wants_open else [ended] if ended else [],
             changed_after=since,
-            waits_fit=(lambda kinds: open_state(kinds) == wanted.status) if wants_open else None,
+            waits_fit=(lambda kinds: views.open_state(kinds) == wanted.status) if wants_open else None,
             before=place_of(wanted.page_token, api.tasks.Position),
             limit=limit,
         )
@@ -137,30 +128,30 @@ class Handler(RequestHandler):
         validate_history_length(wanted)
         task = types.Task(
             id=tree.root.id,
-            context_id=context_of(tree.root),
-            status=status_of(tree),
+            context_id=views.context_of(tree.root),
+            status=views.status_of(tree),
             artifacts=await self._artifacts(tree, room),
             history=await history(self._reach, tree),
-            metadata=metadata_of(tree),
+            metadata=views.metadata_of(tree),
         )
         return apply_history_length(task, wanted)
 
     async def _artifacts(self, tree: TaskTree, room: int = INLINE_BYTES) -> list[types.Artifact]:
-        return await artifacts_of(self._reach, tree, self._request.base_url, room)
+        return await views.artifacts_of(self._reach, tree, self._request.base_url, room)
 
     async def _updates(self, first: TaskTree, until: Collection[State]) -> AsyncGenerator[Event]:
         """The answer comes whole, since the text that a model streams has yet to be checked."""
-        if state_of(first) in until:
+        if views.state_of(first) in until:
             return
-        ids: dict[str, Any] = {"task_id": first.root.id, "context_id": context_of(first.root)}
-        shown = status_of(first)
+        ids: dict[str, Any] = {"task_id": first.root.id, "context_id": views.context_of(first.root)}
+        shown = views.status_of(first)
         async for tree in self._request.changes(first):
-            status = status_of(tree)
+            status = views.status_of(tree)
             if (status.state, status.message.parts) == (shown.state, shown.message.parts):
                 continue
             for artifact in await self._artifacts(tree):
                 yield types.TaskArtifactUpdateEvent(**ids, artifact=artifact, last_chunk=True)
-            metadata = metadata_of(tree) if status.state in _AT_REST else None
+            metadata = views.metadata_of(tree) if status.state in _AT_REST else None
             yield types.TaskStatusUpdateEvent(**ids, status=(shown := status), metadata=metadata)
             if status.state in until:
                 return

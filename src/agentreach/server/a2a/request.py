@@ -19,7 +19,7 @@ from agentreach.core.views import open_waits
 from agentreach.server.a2a import cards
 from agentreach.server.a2a.history import GivenAnswer, answers, key_of
 from agentreach.server.a2a.views import context_of, status_text
-from agentreach.server.auth import bearer_token
+from agentreach.server.auth import bearer_token, caller_of
 from agentreach.server.dependencies import service_of
 from agentreach.server.guard import base_url
 from agentreach.server.responses import Refusal
@@ -34,7 +34,7 @@ class A2aRequest:
         self._service = service_of(request)
         self.reach = self._service.reach
         self.base_url = base_url(request.scope, self._service)
-        self.principal: Principal = request.scope["state"]["caller"].principal
+        self.principal = caller_of(request).principal
         self._tools = tools.usable(self.principal)
         name = request.path_params.get("agent")
         self._agent = None if name is None else self._agent_named(name)
@@ -68,7 +68,7 @@ class A2aRequest:
         self, tree: TaskTree, is_gone: Callable[[], Awaitable[bool]] | None = None
     ) -> AsyncIterator[TaskTree]:
         """The tree after each change, until it ends, the caller leaves or the server stops."""
-        token = bearer_token(self.request.headers.get("authorization"))
+        token = bearer_token(self.request.headers)
         with suppress(Refusal):
             while tree.root.is_open and not (is_gone and await is_gone()):
                 has_moved = await api.tasks.until_changed(self.reach, tree, seconds=0.5)

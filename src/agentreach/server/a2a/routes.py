@@ -9,12 +9,13 @@ from fastapi import APIRouter, Request, Response
 from agentreach import extras
 from agentreach.core.errors import ConfigError
 from agentreach.net.a2a import require_sdk
+from agentreach.server import a2a
 from agentreach.server.dependencies import Reader
 from agentreach.server.guard import AGENT_CARD
 from agentreach.server.responses import Refusal
 
 if TYPE_CHECKING:
-    from agentreach.server.a2a.endpoint import A2aEndpoint
+    import agentreach.server.a2a.endpoint  # noqa: F401 - `_load_endpoint` imports it
 
 router = APIRouter(include_in_schema=False)
 
@@ -23,27 +24,27 @@ router = APIRouter(include_in_schema=False)
 async def public_card(request: Request) -> Response:
     if not extras.is_installed("a2a"):  # the command names local paths, which a stranger must not learn
         raise Refusal(501, "not_installed", "A2A is not installed. `reach doctor` gives the command.")
-    return (await _endpoint(request)).public_card()
+    await _load_endpoint()
+    return await a2a.endpoint.public_card(request)
 
 
 @router.get("/a2a" + AGENT_CARD)
 @router.get("/a2a/{agent}" + AGENT_CARD)
 async def agent_card(request: Request, who: Reader) -> Response:
-    return await (await _endpoint(request)).agent_card()
+    await _load_endpoint()
+    return await a2a.endpoint.agent_card(request)
 
 
 @router.post("/a2a")
 @router.post("/a2a/{agent}")
 async def call(request: Request) -> Response:
-    return await (await _endpoint(request)).call()
+    await _load_endpoint()
+    return await a2a.endpoint.call(request)
 
 
-async def _endpoint(request: Request) -> "A2aEndpoint":
+async def _load_endpoint() -> None:
     try:
         require_sdk()
     except ConfigError as error:
         raise Refusal(501, "not_installed", str(error)) from None
-    endpoint: type[A2aEndpoint] = (
-        await asyncio.to_thread(import_module, "agentreach.server.a2a.endpoint")
-    ).A2aEndpoint
-    return endpoint(request)
+    await asyncio.to_thread(import_module, "agentreach.server.a2a.endpoint")

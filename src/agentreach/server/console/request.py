@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import compile_path
 
 from agentreach.api import inbox, tasks
@@ -24,6 +24,7 @@ from agentreach.i18n import Language, language_for, phrase
 from agentreach.server.console.sessions import Session
 from agentreach.server.console.templating import templates
 from agentreach.server.service import Service
+from agentreach.text.formats import BYTES
 
 PageAnswer = Callable[["PageRequest"], Awaitable[Response]]
 
@@ -57,6 +58,10 @@ class Pages(list[Route]):
     ) -> PageAnswer:
         self.append(Route(method, path, scope, answer, form))
         return answer
+
+
+def attachment(name: str, chunks: Iterable[bytes] | AsyncIterable[bytes]) -> Response:
+    return StreamingResponse(chunks, 200, {"Content-Disposition": f'attachment; filename="{name}"'}, BYTES)
 
 
 class PageRequest:

@@ -13,7 +13,7 @@ from cryptography.fernet import Fernet
 from agentreach.api.sign_ins import SignIn, SignIns
 from agentreach.core.clock import seconds_left
 from agentreach.i18n import phrase
-from agentreach.server.caller import Caller
+from agentreach.server.auth import Caller
 from agentreach.server.responses import Refusal
 from agentreach.server.service import Service
 

@@ -80,14 +80,14 @@ class Exchange:
         return await self._conclude(await self._advance(accepted), replay)
 
     async def _repeat(self, ticket: str) -> Reply:
-        state = await self._own_task(replies.task_of_ticket(ticket))
+        state = await self._caller.own_task(self._reach, replies.task_of_ticket(ticket))
         if state.status != "success":
             raise Conflict(f"That call is {state.status}, and only one that succeeded can be repeated.")
         call = state.turns[0].calls[0].call
         return await self._call(self._tool(call.tool), readable(call.arguments) or {}, ticket)
 
     async def _get_result(self, task_id: str, wait_seconds: float) -> Reply:
-        state = await self._own_task(task_id)
+        state = await self._caller.own_task(self._reach, task_id)
         deadline = time.monotonic() + wait_seconds
         tree = await self._advance(state)
         while tree.root.status == "waiting" and not self._question(tree) and time.monotonic() < deadline:
@@ -98,7 +98,7 @@ class Exchange:
     async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
         task_id, _, wait_id = request_state.partition(" ")
-        state = await self._own_task(task_id)
+        state = await self._caller.own_task(self._reach, task_id)
         answer = answers.get(elicitation.INPUT_KEY)
         may_ask = True
         for wait in self._confirmable(await api.tasks.tree(self._reach, state)):
@@ -151,9 +151,6 @@ class Exchange:
             if progress.id and progress.type in ("call_progressed", "attempt_failed"):
                 self._reported = progress.id
                 await self._context.session.report_progress(progress.id, None, progress.data["message"])
-
-    async def _own_task(self, task_id: str) -> TaskState:
-        return await self._caller.own_task(self._reach, task_id)
 
     def _tool(self, name: str) -> Tool:
         if found := self._catalogue.find(name, self._caller.principal):

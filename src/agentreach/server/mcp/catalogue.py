@@ -69,8 +69,9 @@ class Catalogue:
         listed = self._in_order(self.tools.revision, caller.principal.roles, caller.listing)
         start = bisect_right(listed, (cursor or "").removeprefix(_CURSOR), key=_name)
         page = listed[start : start + PAGE_SIZE]
+        self._described |= {it: _described(it) for it in page if it not in self._described}
         return types.ListToolsResult(
-            tools=list(map(self._describe, page)),
+            tools=[self._described[it] for it in page],
             next_cursor=_CURSOR + _name(page[-1]) if start + PAGE_SIZE < len(listed) else None,
         )
 
@@ -89,11 +90,6 @@ class Catalogue:
         listed = [*([reach_call_tool] if searches else usable), *builtins, reach_get_result, *for_writes]
         return sorted({_name(item): item for item in listed}.values(), key=_name)
 
-    def _describe(self, item: Tool) -> types.Tool:
-        if item not in self._described:
-            self._described[item] = _described(item)
-        return self._described[item]
-
 
 def _name(item: Tool) -> str:
     return wire_name(item.name)
@@ -101,7 +97,7 @@ def _name(item: Tool) -> str:
 
 def _described(item: Tool) -> types.Tool:
     """With no output schema, since a summary may stand in for any result."""
-    name = wire_name(item.name)
+    name = _name(item)
     is_ours = isinstance(item, TaskTool) or item.name in OWN_TOOLS
     description = item.description if name == item.name else f"{item.name}: {item.description}"
     if is_ours:

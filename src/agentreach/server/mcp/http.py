@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from agentreach.api.types import MAX_NAME_CHARACTERS
 from agentreach.core.inputs import MAX_REQUEST_BYTES
 from agentreach.reach import Reach
-from agentreach.server.caller import Caller
+from agentreach.server.auth import caller_of
 from agentreach.server.mcp.caller import DEFAULT_SESSION, Listing, McpCaller
 from agentreach.server.mcp.server import Context, Gateway, open_gateway
 
@@ -52,14 +52,14 @@ class HttpGateway:
 @asynccontextmanager
 async def http_gateway(reach: Reach) -> AsyncIterator[HttpGateway]:
     """The app for /mcp. It takes the caller from `scope["state"]["caller"]`."""
-    async with open_gateway(reach, _caller_of) as gateway:
+    async with open_gateway(reach, _caller_in) as gateway:
         manager = StreamableHTTPSessionManager(gateway, max_request_body_size=MAX_REQUEST_BYTES)
         async with manager.run():
             yield HttpGateway(gateway, manager)
 
 
 def _mcp_caller(scope: Scope) -> McpCaller:
-    caller: Caller = scope["state"]["caller"]
+    caller = caller_of(scope)
     query = QueryParams(scope["query_string"])
     session = query.get("session") or DEFAULT_SESSION
     listing: Any = query.get("tools", "auto")
@@ -70,7 +70,7 @@ def _mcp_caller(scope: Scope) -> McpCaller:
     return McpCaller(caller.principal, "settle" in caller.scopes, session, listing)
 
 
-def _caller_of(context: Context) -> McpCaller:
+def _caller_in(context: Context) -> McpCaller:
     assert context.request is not None
     caller: McpCaller = context.request.scope[_CALLER]
     return caller

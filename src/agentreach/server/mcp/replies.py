@@ -7,7 +7,6 @@ from typing import Any, Literal
 import mcp_types as types
 
 from agentreach.core.codec import clip, to_text
-from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, plan_outcome, receipt_entry, timestamp
@@ -63,7 +62,15 @@ def _result(told: dict[str, Any], files: Sequence[types.ContentBlock] = ()) -> t
 def _ended(state: TaskState) -> dict[str, Any]:
     outcome = plan_outcome(state)
     assert outcome is not None
-    told = _fields(outcome)
+    told = {
+        "status": outcome.status,
+        "code": None if outcome.code == "ok" else outcome.code,
+        "message": outcome.message or None,
+        "retryable": None if outcome.succeeded else outcome.retryable and outcome.status != "unknown",
+        "handle": outcome.handle,
+        "data": outcome.data,
+        "summary": outcome.summary,
+    }
     if outcome.status == "unknown":
         told["next"] = "Do not send this call again: it may have taken effect. Ask the user to check."
     return told
@@ -78,18 +85,6 @@ def _replayed(told: dict[str, Any], state: TaskState, replay: Replay) -> dict[st
         if replay == "duplicate":  # it may have been meant as a second write, and must not pass for one
             told["status"] = "not_run"
     return {"note": note, "replayed": True} | told
-
-
-def _fields(outcome: Outcome) -> dict[str, Any]:
-    return {
-        "status": outcome.status,
-        "code": None if outcome.code == "ok" else outcome.code,
-        "message": outcome.message or None,
-        "retryable": None if outcome.succeeded else outcome.retryable and outcome.status != "unknown",
-        "handle": outcome.handle,
-        "data": outcome.data,
-        "summary": outcome.summary,
-    }
 
 
 def _open(task_id: str, waits: list[Wait]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from starlette.types import Receive, Scope, Send
 
 from agentreach.reach import Reach
-from agentreach.server.auth import require_scope
+from agentreach.server.auth import caller_of, require_scope
 
 if TYPE_CHECKING:
     from agentreach.server.mcp.http import HttpGateway
@@ -25,7 +25,7 @@ class McpRoute:
         self._closing = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        require_scope(scope["state"]["caller"], "run")
+        require_scope(caller_of(scope), "run")
         self._holder = self._holder or asyncio.create_task(self._hold_open())
         await self._tried.wait()
         if self._gateway is None:

@@ -40,7 +40,7 @@ async def follow_task(
     task = await api.tasks.load(service.reach, task_id, who)
     if not task.is_open and last_event_id >= task.seq:
         return Response(status_code=204)  # the one answer that stops an EventSource from reconnecting
-    frames = _frames(service, task, last_event_id, bearer_token(request.headers.get("authorization")))
+    frames = _frames(service, task, last_event_id, bearer_token(request.headers))
     return EventSourceResponse(frames, ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
 
 

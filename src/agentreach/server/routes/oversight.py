@@ -2,6 +2,7 @@
 
 from pydantic import AwareDatetime
 
+from agentreach import api
 from agentreach.api.types import AuditEntry, Verification
 from agentreach.core.grants import Grant
 from agentreach.core.views import wait_json
@@ -66,12 +67,9 @@ async def list_audit_entries(
 ) -> Json:
     """One entry for each call of your tasks, or of everyone's for an auditor."""
     filters = {"task_id": task_id, "tool": tool, "status": status, "risk": risk, "asked_by": asked_by}
-    after = place_of(cursor, str)
-    found = []
-    async for entry in reach.audit(after=after, principal=who, since=since, until=until, **filters):
-        found.append(entry)
-        if len(found) > limit:
-            break
+    found = await api.audit.first(
+        reach, limit, principal=who, after=place_of(cursor, str), since=since, until=until, **filters
+    )
     return page(found, limit, lambda entry: entry.cursor)
 
 

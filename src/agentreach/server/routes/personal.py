@@ -47,10 +47,9 @@ async def run_sequence(
     return await acknowledge(reach, accepted, who)
 
 
-@router.delete("/agent/sequences/{name:path}", status_code=204)
-async def delete_sequence(name: str, reach: TheReach, who: Runner) -> Response:
+@router.delete("/agent/sequences/{name:path}", status_code=204, response_class=Response)
+async def delete_sequence(name: str, reach: TheReach, who: Runner) -> None:
     await reach.delete_sequence(name, principal=who)
-    return Response(status_code=204)
 
 
 @router.get("/agent/memory", responses=ok(shapes.Page[shapes.Memory], "All of it, oldest first."))

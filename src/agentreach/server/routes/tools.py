@@ -2,37 +2,21 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Query
+from fastapi import Query, Request
 from pydantic import Field
 
-from agentreach.api.registry import Scores, ToolManager
-from agentreach.api.types import (
-    MAX_REQUESTS,
-    Change,
-    Finding,
-    Stats,
-    ToolLine,
-    ToolMap,
-    ToolView,
-    labelled,
-)
-from agentreach.server.auth import require_scope
+from agentreach.api import types
+from agentreach.api.registry import Scores
+from agentreach.server.auth import caller_of, require_scope
 from agentreach.server.bodies import Body, Limit, Name
-from agentreach.server.dependencies import Admin, Reader, Runner, TheCaller, TheReach, json_router
+from agentreach.server.dependencies import Admin, Reader, Runner, TheReach, json_router
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
 
 router = json_router("Tools")
 
-_CHANGED = ok(ToolView, "The tool as it is now.")
+_CHANGED = ok(types.ToolView, "The tool as it is now.")
 _TOOL = "/agent/tools/{name:path}"
-
-
-async def _manager(reach: TheReach) -> ToolManager:
-    return reach.registry
-
-
-Tools = Annotated[ToolManager, Depends(_manager)]
 
 
 class Description(Body):
@@ -57,111 +41,117 @@ class Correction(Body):
 
 class Labels(Body):
     requests: list[dict[str, Any]] = Field(
-        max_length=MAX_REQUESTS, description="Each has `request` and `tools`."
+        max_length=types.MAX_REQUESTS, description="Each has `request` and `tools`."
     )
     k: int = Field(5, ge=1, le=100)
     descriptions: dict[str, str] = Field({}, description="By tool. These are scored too, but not applied.")
 
 
-@router.get("/agent/tools/-/all", responses=ok(list[ToolLine], "Disabled ones too."))
-async def list_every_tool(tools: Tools, who: Reader) -> Json:
+@router.get("/agent/tools/-/all", responses=ok(list[types.ToolLine], "Disabled ones too."))
+async def list_every_tool(reach: TheReach, who: Reader) -> Json:
     """Every tool, with its version and state."""
-    return Json(await tools.all(principal=who))
+    return Json(await reach.registry.all(principal=who))
 
 
 @router.get("/agent/tools/-/find", responses=ok(dict[str, Any], "`intent`, `parts`, `tools` and `method`."))
 async def find_tools(
-    tools: Tools, who: Reader, request: str, k: Annotated[int, Query(ge=1, le=100)] = 5
+    reach: TheReach, who: Reader, request: str, k: Annotated[int, Query(ge=1, le=100)] = 5
 ) -> Json:
     """The tools that routing offers you for a request, with their scores."""
-    return Json(await tools.find(request, k, principal=who))
+    return Json(await reach.registry.find(request, k, principal=who))
 
 
-@router.get("/agent/tools/-/lint", responses=ok(list[Finding], "Each with its fix."))
-async def lint_tools(tools: Tools, who: Reader) -> Json:
+@router.get("/agent/tools/-/lint", responses=ok(list[types.Finding], "Each with its fix."))
+async def lint_tools(reach: TheReach, who: Reader) -> Json:
     """What makes tools hard for a model to choose or call."""
-    return Json(await tools.lint(principal=who))
+    return Json(await reach.registry.lint(principal=who))
 
 
-@router.get("/agent/tools/-/stats", responses=ok(Stats, "Of your own tasks, or for an auditor, of all."))
+@router.get(
+    "/agent/tools/-/stats", responses=ok(types.Stats, "Of your own tasks, or for an auditor, of all.")
+)
 async def tool_stats(
-    tools: Tools, who: Reader, days: Annotated[int | None, Query(ge=1, le=10_000)] = None
+    reach: TheReach, who: Reader, days: Annotated[int | None, Query(ge=1, le=10_000)] = None
 ) -> Json:
     """Calls, errors, latency, tools never used and likely wrong picks."""
-    return Json(await tools.stats(days=days, principal=who))
+    return Json(await reach.registry.stats(days=days, principal=who))
 
 
-@router.get("/agent/tools/-/map", responses=ok(ToolMap, "As data, as text and as Mermaid."))
-async def map_tools(tools: Tools, who: Reader) -> Json:
+@router.get("/agent/tools/-/map", responses=ok(types.ToolMap, "As data, as text and as Mermaid."))
+async def map_tools(reach: TheReach, who: Reader) -> Json:
     """Which tools require or fall back to which."""
-    return Json(await tools.map(principal=who))
+    return Json(await reach.registry.map(principal=who))
 
 
-@router.get("/agent/tools/-/changes", responses=ok(list[Change], "Newest first."))
-async def list_tool_changes(tools: Tools, who: Reader, tool: str | None = None, limit: Limit = 100) -> Json:
+@router.get("/agent/tools/-/changes", responses=ok(list[types.Change], "Newest first."))
+async def list_tool_changes(
+    reach: TheReach, who: Reader, tool: str | None = None, limit: Limit = 100
+) -> Json:
     """Who changed what."""
-    return Json(await tools.changes(tool, limit=limit, principal=who))
+    return Json(await reach.registry.changes(tool, limit=limit, principal=who))
 
 
 @router.post("/agent/tools/-/eval", responses=ok(Scores, "Recall and nDCG, with the misses."))
-async def evaluate_routing(body: Labels, tools: Tools, who: Reader) -> Json:
+async def evaluate_routing(body: Labels, reach: TheReach, who: Reader) -> Json:
     """Score routing on labelled requests. Nothing is changed."""
-    requests = [labelled(row, f"requests[{at}]") for at, row in enumerate(body.requests)]
-    return Json(await tools.evaluate(requests, k=body.k, descriptions=body.descriptions, principal=who))
+    requests = [types.labelled(row, f"requests[{at}]") for at, row in enumerate(body.requests)]
+    return Json(
+        await reach.registry.evaluate(requests, k=body.k, descriptions=body.descriptions, principal=who)
+    )
 
 
 @router.post("/agent/tools/-/corrections", responses=ok(dict[str, list[str]], "The `tools` that were named."))
-async def correct_routing(body: Correction, tools: Tools, who: Runner, caller: TheCaller) -> Json:
+async def correct_routing(body: Correction, reach: TheReach, who: Runner, request: Request) -> Json:
     """Teach routing which tools a request should find."""
     if body.request is not None:
-        require_scope(caller, "admin")
-    await tools.correct(body.tools, request=body.request, task_id=body.task_id, by=who)
+        require_scope(caller_of(request), "admin")
+    await reach.registry.correct(body.tools, request=body.request, task_id=body.task_id, by=who)
     return Json({"tools": body.tools})
 
 
 @router.post("/agent/tools", responses=_CHANGED)
-async def register_tool(definition: dict[str, Any], tools: Tools, who: Admin) -> Json:
+async def register_tool(definition: dict[str, Any], reach: TheReach, who: Admin) -> Json:
     """Register an HTTP tool, or a new version of one. docs/reference/registry.md lists the keys."""
-    return Json(await tools.register(definition, by=who))
+    return Json(await reach.registry.register(definition, by=who))
 
 
-@router.get(_TOOL, responses=ok(ToolView, "With each of its versions."))
-async def show_tool(name: str, tools: Tools, who: Reader) -> Json:
+@router.get(_TOOL, responses=ok(types.ToolView, "With each of its versions."))
+async def show_tool(name: str, reach: TheReach, who: Reader) -> Json:
     """A tool's contracts and state."""
-    return Json(await tools.show(name, principal=who))
+    return Json(await reach.registry.show(name, principal=who))
 
 
 @router.post(f"{_TOOL}/describe", responses=_CHANGED)
-async def describe_tool(name: str, body: Description, tools: Tools, who: Admin) -> Json:
+async def describe_tool(name: str, body: Description, reach: TheReach, who: Admin) -> Json:
     """Edit a description."""
-    return Json(await tools.describe(name, body.description, version=body.version, by=who))
+    return Json(await reach.registry.describe(name, body.description, version=body.version, by=who))
 
 
 @router.post(f"{_TOOL}/enable", responses=_CHANGED)
-async def enable_tool(name: str, tools: Tools, who: Admin) -> Json:
+async def enable_tool(name: str, reach: TheReach, who: Admin) -> Json:
     """Switch a disabled tool on again."""
-    return Json(await tools.enable(name, by=who))
+    return Json(await reach.registry.enable(name, by=who))
 
 
 @router.post(f"{_TOOL}/disable", responses=_CHANGED)
-async def disable_tool(name: str, tools: Tools, who: Admin) -> Json:
+async def disable_tool(name: str, reach: TheReach, who: Admin) -> Json:
     """Switch a tool off, also for the tasks under way and the approvals that wait."""
-    return Json(await tools.disable(name, by=who))
+    return Json(await reach.registry.disable(name, by=who))
 
 
 @router.post(f"{_TOOL}/release", responses=_CHANGED)
-async def release_tool(name: str, body: Release, tools: Tools, who: Admin) -> Json:
+async def release_tool(name: str, body: Release, reach: TheReach, who: Admin) -> Json:
     """Give a version a share of the new tasks."""
-    return Json(await tools.release(name, body.version, body.percent, by=who))
+    return Json(await reach.registry.release(name, body.version, body.percent, by=who))
 
 
 @router.post(f"{_TOOL}/promote", responses=_CHANGED)
-async def promote_tool(name: str, tools: Tools, who: Admin, body: Promotion | None = None) -> Json:
+async def promote_tool(name: str, reach: TheReach, who: Admin, body: Promotion | None = None) -> Json:
     """Make a version the stable one."""
-    return Json(await tools.promote(name, body.version if body else None, by=who))
+    return Json(await reach.registry.promote(name, body.version if body else None, by=who))
 
 
 @router.post(f"{_TOOL}/rollback", responses=_CHANGED)
-async def roll_tool_back(name: str, tools: Tools, who: Admin) -> Json:
+async def roll_tool_back(name: str, reach: TheReach, who: Admin) -> Json:
     """End the release, or if there is none, undo the last promotion."""
-    return Json(await tools.rollback(name, by=who))
+    return Json(await reach.registry.rollback(name, by=who))

@@ -90,7 +90,6 @@ async def preview_schedule(
     return Json(shapes.Page(reach.schedules.preview(count, cron=cron, at=at, timezone=timezone)))
 
 
-@router.delete("/agent/schedules/{name:path}", status_code=204)
-async def delete_schedule(name: str, reach: TheReach, who: Runner) -> Response:
+@router.delete("/agent/schedules/{name:path}", status_code=204, response_class=Response)
+async def delete_schedule(name: str, reach: TheReach, who: Runner) -> None:
     await reach.schedules.delete(name, principal=who)
-    return Response(status_code=204)

@@ -8,10 +8,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from agentreach import api
 from agentreach.api.types import AuditEntry
 from agentreach.core import codec
-from agentreach.server.console.downloads import attachment
-from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages, attachment
 from agentreach.text.formats import csv_chunks
 
 pages = Pages()
@@ -22,14 +22,12 @@ _EXPORTED_AT_A_TIME = 500
 @pages.get("/audit")
 async def audit(page: PageRequest) -> Response:
     filters = _filters(page)
-    entries: list[AuditEntry] = []
-    more = None
     after = page.given("after") or None
-    async for entry in page.reach.audit(principal=page.who, after=after, newest_first=True, **filters):
-        if len(entries) == ROWS_ON_A_PAGE:
-            more = page.url_with(after=entries[-1].cursor)
-            break
-        entries.append(entry)
+    found = await api.audit.first(
+        page.reach, ROWS_ON_A_PAGE, principal=page.who, after=after, newest_first=True, **filters
+    )
+    entries = found[:ROWS_ON_A_PAGE]
+    more = page.url_with(after=entries[-1].cursor) if len(found) > len(entries) else None
     asked = {name: page.given(name) for name, value in filters.items() if value}
     return await page.render("audit.html", entries=entries, more=more, asked=asked)
 

@@ -19,12 +19,9 @@ CARDS_ON_A_PAGE = 20
 @pages.get("/inbox")
 async def list_waits(page: PageRequest) -> Response:
     after = (float(str(read_number(page.given("at"), "at"))), page.given("id")) if page.given("at") else None
-    waits = await page.reach.waits(
-        after=after, for_people=True, limit=CARDS_ON_A_PAGE + 1, principal=page.who
-    )
-    shown = waits[:CARDS_ON_A_PAGE]
-    more = page.url_with(at=shown[-1].opened_at, id=shown[-1].id) if waits != shown else None
-    return await page.render("inbox.html", cards=await inbox.cards_of(page.reach, shown, page.who), more=more)
+    cards, last = await inbox.page(page.reach, after, CARDS_ON_A_PAGE, page.who)
+    more = last and page.url_with(at=last.opened_at, id=last.id)
+    return await page.render("inbox.html", cards=cards, more=more)
 
 
 @pages.get("/inbox/{wait_id}")

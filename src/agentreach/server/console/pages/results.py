@@ -11,8 +11,7 @@ from agentreach.api.types import StoredResult
 from agentreach.core.errors import NotFound
 from agentreach.core.views import receipt_entry
 from agentreach.i18n import phrase
-from agentreach.server.console.downloads import attachment
-from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages, attachment
 from agentreach.server.console.templating import pretty
 from agentreach.server.routes.results import download_result
 from agentreach.text.formats import csv_chunks

@@ -59,7 +59,8 @@ async def register(page: PageRequest) -> Response:
     if parameters := read_object(page.given("parameters"), "parameters"):
         definition["parameters"] = parameters
     definition |= read_object(page.given("more"), "more")
-    return _to_tool(page, (await page.reach.registry.register(definition, by=page.who)).name, "registered")
+    view = await page.reach.registry.register(definition, by=page.who)
+    return page.redirect(f"/tools/{view.name}", done="registered")
 
 
 @pages.get("/tools/{name:path}")
@@ -103,7 +104,7 @@ async def change_tool(page: PageRequest) -> Response:
             await manager.rollback(name, by=by)
         case _:
             raise ReachError(phrase("form.unreadable"))
-    return _to_tool(page, name, "saved")
+    return page.redirect(f"/tools/{name}", done="saved")
 
 
 @pages.post("/tools/-/try", "run", show_tool)
@@ -130,7 +131,3 @@ def _fields(tool: Tool) -> list[Field]:
     except ConfigError:
         return []
     return fields_of(tool.parameters, {})
-
-
-def _to_tool(page: PageRequest, name: str, done: str) -> Response:
-    return page.redirect(f"/tools/{name}", done=done)
