@@ -1,16 +1,18 @@
 """Small things that several connectors need."""
 
 import dataclasses
+import mimetypes
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, SecretStr
 
-from agentreach import ConfigError, Folders, Tool, ToolError
+from agentreach import ConfigError, File, Folders, Tool, ToolError
 from agentreach.net.excerpts import excerpt as excerpt
 from agentreach.secret_names import is_secret_name
 
@@ -19,6 +21,7 @@ MB = 1024 * 1024
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 _WITH_SCHEME = re.compile(r"(bearer|basic) +\S+", re.IGNORECASE)
+_SHOWN_CHARACTERS = 800  # of the text beside a file; even in Chinese, that fits among its facts
 
 
 def with_notes(tool: Tool, *notes: str) -> Tool:
@@ -72,3 +75,22 @@ def saving(target: Path, *, replace: bool) -> Iterator[Path]:
             if isinstance(error, FileExistsError):
                 raise ToolError(f'"{target.name}" exists. Choose another name.', code="file_exists") from None
         raise disk_error(target.name, error) from None
+
+
+def file_name(path: str, mime_type: str | None) -> str:
+    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", path)[-1]).strip(". ")[-100:] or "resource"
+    return name if "." in name else name + (mimetypes.guess_extension(mime_type or "") or "")
+
+
+def packed(files: list[tuple[str, bytes]], text: str, path: Path) -> File:
+    """A result has one handle, so several files, or a file and a long text, make an archive."""
+    facts: dict[str, Any] = {"text": excerpt(text, _SHOWN_CHARACTERS)} if text else {}
+    if len(text) > _SHOWN_CHARACTERS:
+        files = [*files, ("text.txt", text.encode())]
+    if len(files) == 1:
+        path.write_bytes(files[0][1])
+        return File(path, files[0][0], facts)
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, (name, content) in enumerate(files, 1):
+            archive.writestr(f"{number}-{name}", content)
+        return File(path, "result.zip", facts | {"files": archive.namelist()})

@@ -13,8 +13,7 @@ from pydantic import Field
 
 from agentreach import File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.a2a.remote import Remote
-from agentreach.connectors.common import excerpt
-from agentreach.connectors.packing import file_name, packed
+from agentreach.connectors.common import excerpt, file_name, packed
 from agentreach.net.a2a import portable
 
 _UNFINISHED = "It is not done yet. check_agent_task waits for it. Do not send the request again."
@@ -32,6 +31,8 @@ class Delegation:
     def __init__(self, remote: Remote, wait_seconds: float) -> None:
         self._remote = remote
         self._wait_seconds = wait_seconds
+        # Hashed, since the URL may hold a key.
+        self._notebook = f"a2a {hashlib.sha256(remote.card_url.encode()).hexdigest()[:16]}"
 
     async def ask_agent(
         self,
@@ -126,12 +127,6 @@ class Delegation:
         async with self._remote.client(context.credential) as client:
             return await client.get_task(types.GetTaskRequest(id=task_id))
 
-    @property
-    def _notebook(self) -> str:
-        return (
-            f"a2a {hashlib.sha256(self._remote.card_url.encode()).hexdigest()[:16]}"  # the URL may hold a key
-        )
-
     async def _note(self, context: ToolContext, task: types.Task) -> None:
         await context.note(self._notebook, f"{context.idempotency_key}\n{task.id}")
 
@@ -147,7 +142,8 @@ def _holds(task: types.Task, context: ToolContext) -> bool:
 
 def _raise_for_failure(task: types.Task, writes: bool) -> None:
     if (state := state_of(task)) in ("failed", "canceled", "rejected"):
-        message = f"The agent's task {task.id} ended as {state}. {said_in(task)}".strip()
+        said = excerpt(get_message_text(task.status.message), 800)
+        message = f"The agent's task {task.id} ended as {state}. {said}".strip()
         if writes and state != "rejected":
             raise UnknownOutcome(f"{message} It may have done a part of the work.")
         raise ToolError(message, code=f"agent_{state}")
@@ -156,10 +152,6 @@ def _raise_for_failure(task: types.Task, writes: bool) -> None:
 def state_of(task: types.Task) -> str:
     name: str = types.TaskState.Name(task.status.state)
     return name.removeprefix("TASK_STATE_").lower()
-
-
-def said_in(task: types.Task) -> str:
-    return excerpt(get_message_text(task.status.message), 800)
 
 
 def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
@@ -173,24 +165,19 @@ def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
         "task_id": task.id,
         "context_id": task.context_id,
     }
-    content = {
+    content: dict[str, Any] = {
         # An artifact that was streamed has a part for each piece of its text.
         "text": "\n".join(filter(None, ("".join(get_text_parts(group)) for group in groups))),
         "data": data[0] if len(data) == 1 else data,
         "links": [part.url for part in parts if part.HasField("url")],  # fetching is another tool's business
     }
-    if files := [part for part in parts if part.HasField("raw")]:
-        return _with_files(files, _filled(standing), _filled(content), context)
-    return _filled(standing | content)
-
-
-def _with_files(
-    files: list[types.Part], standing: dict[str, Any], content: dict[str, Any], context: ToolContext
-) -> File:
+    files = [(file_name(it.filename, it.media_type), it.raw) for it in parts if it.HasField("raw")]
+    if not files:
+        return _filled(standing | content)
+    content = _filled(content)
     text = content.get("text", "") if content.keys() <= {"text"} else msgspec.json.encode(content).decode()
-    named = [(file_name(part.filename, part.media_type), part.raw) for part in files]
-    file = packed(named, text, context.scratch() / f".a2a-{context.call_id}")
-    file.facts = standing | (file.facts or {})
+    file = packed(files, text, context.scratch() / f".a2a-{context.call_id}")
+    file.facts = _filled(standing) | (file.facts or {})
     return file
 
 

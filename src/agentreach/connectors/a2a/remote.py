@@ -49,7 +49,7 @@ class Remote:
 
     async def description(self) -> str:
         """What the agent says of itself, to a caller with our token."""
-        card = self._card = await self._read_card(None)
+        card = self._card = await self._read_card(credential_header(self._header, self._token))
         if self._token and card.capabilities.extended_agent_card:
             async with self.client(None) as client, asyncio.timeout(_CARD_SECONDS):
                 card = await client.get_extended_agent_card(types.GetExtendedAgentCardRequest())
@@ -60,8 +60,9 @@ class Remote:
     @asynccontextmanager
     async def client(self, credential: str | None, *, writes: bool = False) -> AsyncIterator[Client]:
         """A failure inside is a ToolError, or UnknownOutcome where a write may have arrived."""
-        card = self._card = self._card or await self._read_card(credential)
-        transport = _Transport(self._http, self._headers(credential), writes)
+        headers = credential_header(self._header, credential or self._token)
+        card = self._card = self._card or await self._read_card(headers)
+        transport = _Transport(self._http, headers, writes)
         async with httpx.AsyncClient(transport=transport, trust_env=False) as http:
             config = ClientConfig(streaming=False, httpx_client=http, supported_protocol_bindings=_BINDINGS)
             try:
@@ -75,12 +76,12 @@ class Remote:
                 raise ToolError(f"The agent refused: {excerpt(str(error), 800)}", code="refused") from None
             except (errors.A2AError, ParseError, ValueError, TypeError, TimeoutError) as error:
                 message = f"The agent gave no usable reply: {excerpt(str(error) or 'it timed out', 800)}"
-                raise (
-                    UnknownOutcome(message) if writes else ToolError(message, code="bad_response")
-                ) from None
+                if writes:
+                    raise UnknownOutcome(message) from None
+                raise ToolError(message, code="bad_response") from None
 
-    async def _read_card(self, credential: str | None) -> types.AgentCard:
-        request = Request(method="GET", url=self.card_url, writes=False, headers=self._headers(credential))
+    async def _read_card(self, headers: dict[str, str]) -> types.AgentCard:
+        request = Request(method="GET", url=self.card_url, writes=False, headers=headers)
         try:
             reply = await asyncio.wait_for(self._http.send(request), _CARD_SECONDS)
             card = parse_agent_card(msgspec.json.decode(reply.content))
@@ -107,9 +108,6 @@ class Remote:
             raise ToolError(message, code="host_denied")
         card.ClearField("supported_interfaces")
         card.supported_interfaces.extend(allowed)
-
-    def _headers(self, credential: str | None) -> dict[str, str]:
-        return credential_header(self._header, credential or self._token)
 
 
 class _Transport(httpx.AsyncBaseTransport):

@@ -70,14 +70,10 @@ class Chromium:
     async def start(self) -> Browser:
         if self._browser and self._browser.is_connected():
             return self._browser
-        program = next(
-            filter(None, map(shutil.which, [str(self._program)] if self._program else _NAMES)), None
-        )
-        if program is None:
-            message = (
-                "Chromium was not found. Install it (apt install chromium), or set chromium to its path."
-            )
-            raise ToolError(message, code="unavailable")
+        names = [str(self._program)] if self._program else _NAMES
+        if not (program := next(filter(None, map(shutil.which, names)), None)):
+            fix = "Install it (apt install chromium), or set chromium to its path."
+            raise ToolError(f"Chromium was not found. {fix}", code="unavailable")
         self._playwright = self._playwright or await async_playwright().start()
         self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
         try:

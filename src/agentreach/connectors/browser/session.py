@@ -62,7 +62,7 @@ class BrowserSession:
             async with self._lock:
                 yield
         finally:
-            self.users = self.users - 1
+            self.users -= 1
             self._used_at = time.monotonic()
 
     async def close(self) -> None:
@@ -79,9 +79,8 @@ class BrowserSession:
         except Error as error:
             await page.close()  # it may be stuck or crashed; the cookies stay
             if self._first_blocked:
-                raise ToolError(
-                    f"The page leads elsewhere. {self._first_blocked}", code="host_denied"
-                ) from None
+                message = f"The page leads elsewhere. {self._first_blocked}"
+                raise ToolError(message, code="host_denied") from None
             said = reason(error).replace("net::ERR_SOCKS_CONNECTION_FAILED", "no connection")
             raise ToolError(f"The page did not open: {said}", code="unavailable", retryable=True) from None
         if response and not response.ok:
@@ -142,9 +141,8 @@ class BrowserSession:
             await self._settle()
         except Error as error:
             if "Malformed value" in error.message or "Cannot type text into" in error.message:
-                raise ToolError(
-                    f"The field does not take that: {reason(error)}", code="param_error"
-                ) from None
+                message = f"The field does not take that: {reason(error)}"
+                raise ToolError(message, code="param_error") from None
             raise UnknownOutcome(f"The page may have acted on it: {reason(error)}") from None
         finally:
             self._acting = False

@@ -18,10 +18,9 @@ from agentreach.connectors.common import excerpt, with_notes
 from agentreach.net.probing import probe
 
 MAX_PARTS = 10
-
-_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 MAX_FILES = 10
 
+_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 _TIMEOUT_SECONDS = 180  # a minute of it may go on keeping to the rate
 
 
@@ -66,20 +65,16 @@ class ChatConnector(Connector):
 
     @model_validator(mode="after")
     def _make_robot(self) -> Self:
-        known = (platform for platform in PLATFORMS.values() if platform.path in self._address.path)
+        assert isinstance(self.url, _Webhook)
+        known = (platform for platform in PLATFORMS.values() if platform.path in self.url.url.path)
         platform = PLATFORMS[self.platform] if self.platform else next(known, None)
         if platform is None:
             raise ValueError(f"url does not show the platform. Set platform to one of {', '.join(PLATFORMS)}")
         if self.secret and not platform.signs:
             raise ValueError(f"robots of {platform.title} have no signature. Remove secret")
         secret = self.secret.get_secret_value().strip() if self.secret else None
-        self._robot = Robot(platform, self._address, secret)
+        self._robot = Robot(platform, self.url.url, secret)
         return self
-
-    @property
-    def _address(self) -> URL:
-        assert isinstance(self.url, _Webhook)
-        return self.url.url
 
     async def open(self) -> list[Tool]:
         platform = self._robot.platform

@@ -64,11 +64,8 @@ class EmailConnector(Connector):
         if self.imap_host and not self.username:
             raise ValueError("imap_host needs username and password")
         for group, members in self.groups.items():
-            for member in members:
-                if not self._allows(Mailbox.parse(member)):
-                    raise ValueError(
-                        f'{member} of group "{group}" is not in allowed_recipients; add it there'
-                    )
+            if outsider := next((it for it in members if not self._allows(Mailbox.parse(it))), None):
+                raise ValueError(f'{outsider} of group "{group}" is not in allowed_recipients; add it there')
         return self
 
     @cached_property

@@ -119,17 +119,14 @@ class Account:
         return f"{self.host}:{self.port}"
 
 
-def _folders(client: Any) -> list[str]:
-    return [str(name) for flags, _, name in client.list_folders() if rb"\Noselect" not in flags]
-
-
 def _examine(client: Any, folder: str) -> int:
     try:
         return int(client.select_folder(folder, readonly=True)[b"UIDVALIDITY"])
     except IMAP4.abort:
         raise
     except IMAP4.error as error:
-        folders = excerpt(", ".join(_folders(client)), 1000)
+        names = [str(name) for flags, _, name in client.list_folders() if rb"\Noselect" not in flags]
+        folders = excerpt(", ".join(names), 1000)
         message = f'The folder "{folder[:100]}" cannot be opened ({error}). The folders are: {folders}.'
         raise ToolError(message, code="not_found") from None
 

@@ -55,17 +55,11 @@ class ExportConnector(Connector):
             retries=2,  # an export that ran out of time will most likely do so again
             undo=self._remove,
         )
+        for_people = "Turn a result of any size into a workbook for people."
+        for_programs = "Turn a result of any size into CSV for other programs."
         return [
-            make(
-                self.export_to_excel,
-                purpose="Turn a result of any size into a workbook for people.",
-                preview=partial(_preview, ".xlsx"),
-            ),
-            make(
-                self.export_to_csv,
-                purpose="Turn a result of any size into CSV for other programs.",
-                preview=partial(_preview, ".csv"),
-            ),
+            make(self.export_to_excel, purpose=for_people, preview=partial(_preview, ".xlsx")),
+            make(self.export_to_csv, purpose=for_programs, preview=partial(_preview, ".csv")),
         ]
 
     async def check(self) -> str:
@@ -142,9 +136,8 @@ class ExportConnector(Connector):
         if target.exists() and _sha256(target) != result["sha256"]:
             message = f'"{target.name}" has been edited since, so it was left alone.'
             raise ToolError(message, code="file_changed")
-        if not (
-            target.exists() or any(result["sha256"] in it.read_text() for it in self.folder.glob(".calls/*"))
-        ):
+        notes = (self.folder / NOTES).glob("*")
+        if not (target.exists() or any(result["sha256"] in it.read_text() for it in notes)):
             raise ToolError(f'"{target.name}" was not exported on this machine. Remove it where it is.')
         target.unlink(missing_ok=True)
 

@@ -68,14 +68,8 @@ class _Book:
             lambda key, value: f' s="{self.workbook.add_format({key: value})._get_xf_index()}"'
         )
         self.letters = list(map(xl_col_to_name, range(len(table.columns))))
-        by_type: dict[str, CellParser] = {
-            "date": _moment,
-            "datetime": _moment,
-            "time": _time,
-            "decimal": _decimal,
-        }
         types = table.types | dict.fromkeys(_dates_in_text(table), "date")
-        remembering = {kind: self._typed(reader) for kind, reader in by_type.items()}
+        remembering = {kind: self._typed(reader) for kind, reader in _PARSERS.items()}
         self.typed = [remembering.get(types.get(name, "")) for name in table.columns]
 
     def add_sheet(self, scratch: Path, rows: Iterator[list[Any]], done: int) -> None:
@@ -217,6 +211,9 @@ def _decimal(text: str) -> tuple[float, str] | None:
     if isinstance(exponent, str) or exponent < -30 or number.adjusted() >= DIGITS or any(digits[DIGITS:]):
         return None
     return float(number), "0." + "0" * -exponent if exponent < 0 else "0"
+
+
+_PARSERS: dict[str, CellParser] = {"date": _moment, "datetime": _moment, "time": _time, "decimal": _decimal}
 
 
 def _width(value: Any) -> int:

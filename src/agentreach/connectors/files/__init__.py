@@ -45,11 +45,7 @@ class FilesConnector(Connector):
         make = partial(tool, category="files")
         tools = [
             *Reading(self._folders).tools(),
-            make(
-                self.list_files,
-                purpose="Let the agent find files in the shared folders.",
-                risk="L0",
-            ),
+            make(self.list_files, purpose="Let the agent find files in the shared folders.", risk="L0"),
             make(
                 self.write_file,
                 purpose="Create a text file; never touches an existing one.",

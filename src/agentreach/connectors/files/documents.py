@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby, islice
 from pathlib import Path
@@ -15,7 +15,6 @@ import msgspec
 
 from agentreach import File, ToolError
 from agentreach.connectors.common import MB, excerpt
-from agentreach.connectors.files.doubts import Doubt
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
@@ -34,6 +33,14 @@ _LIKE_GBK = {
     "big5": rb".+",
 }
 _CHINESE = re.compile("[ -~\u3000-\u303f\u4e00-\u9fff\uff01-\uff5e]+")
+
+
+class Doubt(ToolError):
+    """What a file leaves unclear. `choices` are values of the option that settles it, the likeliest first."""
+
+    def __init__(self, message: str, choices: Sequence[Any] = ()) -> None:
+        super().__init__(message, code="ambiguous")
+        self.choices = choices
 
 
 class Lines(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.columns import Cell, is_missing, value_of
-from agentreach.connectors.files.doubts import Doubt
+from agentreach.connectors.files.documents import Doubt
 
 SAMPLE_ROWS = 60
 

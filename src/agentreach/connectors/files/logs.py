@@ -58,8 +58,8 @@ def search(
         for at in found[-most:]:
             following = map(_shown, lines[at + 1 : at + 1 + after])
             kept.append((first_line + at, [_shown(lines[at], pattern), *following]))
-        total = total + len(found)
-        first_line = first_line + chunk.count("\n")
+        total += len(found)
+        first_line += chunk.count("\n")
     return Matches(matching_lines=total, last_matches=[Match(line=n, text="\n".join(it)) for n, it in kept])
 
 
@@ -140,7 +140,7 @@ def _matching_lines(pattern: Any, content: bytes) -> Iterator[int]:
     while (found := pattern.search(content, position)) and (start := found.start()) < len(content):
         line += content.count(b"\n", position, start)
         yield line
-        line = line + 1
+        line += 1
         position = content.index(b"\n", start) + 1
 
 

@@ -12,23 +12,25 @@ from itertools import islice, zip_longest
 from typing import Any, Literal
 
 from agentreach import File, Table, ToolError
+from agentreach.connectors.common import excerpt
 from agentreach.connectors.files import layout
 from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, one_doubt, settle
 from agentreach.connectors.files.dates import DateOrder, are_day_numbers, date_of_number
 from agentreach.connectors.files.documents import (
     MAX_DOCUMENT_BYTES,
+    Doubt,
     Encoding,
     check_running,
     kind_of,
     parsed,
     plain_text,
 )
-from agentreach.connectors.files.doubts import Doubt, together
 from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.parsers import MAX_CELLS
 
 MAX_COLUMNS = 16_384
+MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
 # Before a sheet is chosen, each is read for its doubts, which must not take long.
 MAX_SHEETS_LOOKED_INTO = 12
 MAX_BYTES_LOOKED_INTO = 1024**2
@@ -57,11 +59,13 @@ class TableReader:
     encoding: Encoding | None = None
 
     def read(self) -> Table:
+        """All doubts go into one error, so that one more call can settle them."""
         doubts: list[str] = []
         table = self._read_noting(doubts)
-        if table is None or doubts:
-            raise together(doubts)
-        return table
+        if table is not None and not doubts:
+            return table
+        together = "\n- ".join([f"Settle these {len(doubts)} doubts in one call.", *doubts])
+        raise Doubt(doubts[0] if len(doubts) == 1 else excerpt(together, MAX_DOUBT_CHARACTERS))
 
     def _read_noting(self, doubts: list[str]) -> Table | None:
         """Past a doubt it goes on with the likeliest answer, to find the doubts behind it."""

@@ -13,8 +13,6 @@ from agentreach.net.client import HttpClient, HttpReply, Request
 from agentreach.net.hosts import Hosts
 from agentreach.net.probing import probe
 
-__all__ = ["HeaderName", "HttpConnector"]
-
 WriteMethod = Literal["POST", "PUT", "PATCH", "DELETE"]
 ContentType = Literal[
     "application/json", "application/x-www-form-urlencoded", "application/xml", "text/plain"

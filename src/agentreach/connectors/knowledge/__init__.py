@@ -119,14 +119,13 @@ class KnowledgeConnector(Connector):
             ],
             searched_by="keywords and meaning" if by_meaning else "keywords",
         )
-        if problems:
-            more = len(problems) - MAX_PROBLEMS
-            found["not_searched"] = problems[:MAX_PROBLEMS] + [f"and {more:,} more files"] * (more > 0)
+        more = len(problems) - MAX_PROBLEMS
+        left_out = problems[:MAX_PROBLEMS] + [f"and {more:,} more files"] * (more > 0)
         if unread := self._shelf.unread:
             named = ", ".join(f'"{self._folders.label(path)}"' for path in unread[:MAX_PROBLEMS])
-            found.setdefault("not_searched", []).append(
-                f"Of a kind that is not read ({len(unread):,}): {named}"
-            )
+            left_out.append(f"Of a kind that is not read ({len(unread):,}): {named}")
+        if left_out:
+            found["not_searched"] = left_out
         return found
 
     def _refreshed(self, context: ToolContext) -> tuple["Search | None", list[str]]:

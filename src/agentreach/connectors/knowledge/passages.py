@@ -58,9 +58,8 @@ def _pieces(document: Lines) -> Iterator[_Piece]:
         in_code ^= line.lstrip().startswith(("```", "~~~"))
         if not in_code and document.unit != "page" and (heading := _HEADING.fullmatch(line)):
             level = len(heading[1])
-            headings = {at: it for at, it in headings.items() if at < level} | {
-                level: heading[2].strip()[:100]
-            }
+            headings = {at: it for at, it in headings.items() if at < level}
+            headings[level] = heading[2].strip()[:100]
         is_row = line.startswith("|") and len(line) < 2 * PASSAGE_BYTES
         table_header = table_header if is_row else ""
         if line.strip():

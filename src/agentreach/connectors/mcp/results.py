@@ -9,7 +9,7 @@ import mcp_types as types
 import msgspec
 
 from agentreach import Table, ToolContext
-from agentreach.connectors.packing import file_name, packed
+from agentreach.connectors.common import file_name, packed
 
 _TELLING_KEY = re.compile("err|fail|warn|reject|skip|missing", re.IGNORECASE)  # such rows are not the answer
 

@@ -18,10 +18,9 @@ from pydantic import ValidationError
 
 from agentreach import ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.common import excerpt
-from agentreach.connectors.mcp.connection import Connection
+from agentreach.connectors.mcp.connection import Connection, Refused
 from agentreach.connectors.mcp.contracts import version_of
 from agentreach.connectors.mcp.settings import ServerSettings
-from agentreach.connectors.mcp.transports import Refused
 
 READY_SECONDS = 30  # well inside a call's timeout, so "never sent" can still be reported
 MAX_IDLE_CONNECTIONS = 16

@@ -23,20 +23,26 @@ from pydantic import (
 from yarl import URL
 
 from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolError
-from agentreach.connectors.http import HeaderName, HttpConnector
+from agentreach.connectors.common import HeaderName, secret_headers
 from agentreach.connectors.openapi.arguments import ArgumentsBuilder
 from agentreach.connectors.openapi.calling import Endpoint
 from agentreach.connectors.openapi.document import Document, read
-from agentreach.connectors.openapi.operations import Operation, description_of, operations_in
+from agentreach.connectors.openapi.operations import (
+    Operation,
+    address_of,
+    description_of,
+    operations_in,
+    server_of,
+)
 from agentreach.connectors.openapi.parsing import parse
 from agentreach.connectors.openapi.replies import promise_of
 from agentreach.connectors.openapi.schemas import arguments_schema
 from agentreach.connectors.openapi.security import Scheme, SchemeCredentials, Security
-from agentreach.connectors.openapi.servers import address_of, server_of
 from agentreach.connectors.openapi.shapes import Shapes
 from agentreach.net.addresses import is_loopback
 from agentreach.net.client import HttpClient, Request
 from agentreach.net.hosts import Hosts
+from agentreach.net.probing import probe
 
 FIRST_RETRY_SECONDS = 2  # for a document that cannot be had at the start; the pause doubles
 LAST_RETRY_SECONDS = 60
@@ -100,8 +106,7 @@ class OpenApiConnector(Connector):
     def _complete(self) -> Self:
         if (self.credential_scheme or self.credential_header) and not self.credential:
             raise ValueError("credential_scheme and credential_header go with credential")
-        headers = HttpConnector.model_validate({"hosts": ["localhost"], "headers": self.headers}).headers
-        self.secrets += [value for value in headers.values() if isinstance(value, SecretStr)]
+        self.secrets += secret_headers(self.headers).values()
         logins = [value.get_secret_value().partition(":") for value in self.auth.values()]
         self.secrets += [SecretStr(password) for _, _, password in logins if password]
         return self
@@ -129,10 +134,7 @@ class OpenApiConnector(Connector):
     async def check(self) -> str:
         if self._problem:
             raise ConfigError(self._problem)
-        try:
-            reached = await HttpConnector(hosts=list(map(str, self._clients))).check()
-        except ConfigError as error:
-            raise ConfigError(str(error).replace("correct hosts", "correct base_url")) from None
+        reached = ", ".join(await probe(Hosts(map(str, self._clients)).entries, "base_url"))
         return "\n".join([f"{self._findings[0]}; {reached}", *self._findings[1:]])
 
     async def close(self) -> None:
@@ -157,15 +159,11 @@ class OpenApiConnector(Connector):
         _log.warning("The OpenAPI document at %s answers, and its tools are offered.", source.origin())
 
     async def _document_at(self, source: URL) -> Document:
-        content = await self._fetch(source)
-        return await asyncio.to_thread(lambda: Document(parse(content, "spec")))
-
-    async def _fetch(self, source: URL) -> bytes:
         is_the_api = self.base_url and URL(self.base_url).origin() == source.origin()
         request = Request(method="GET", url=source, writes=False, headers=self.headers if is_the_api else {})
         client = HttpClient(Hosts([str(source.origin())]))
         try:
-            return (await asyncio.wait_for(client.send(request), _FETCH_SECONDS)).content
+            reply = await asyncio.wait_for(client.send(request), _FETCH_SECONDS)
         except (ToolError, TimeoutError) as error:
             problem = str(error).rstrip(".") or f"no answer in {_FETCH_SECONDS} s"
             message = (
@@ -174,22 +172,21 @@ class OpenApiConnector(Connector):
             raise ConfigError(message) from None
         finally:
             await client.close()
+        return await asyncio.to_thread(lambda: Document(parse(reply.content, "spec")))
 
     def _import(self, document: Document, source: URL | None) -> list[Tool]:
         operations = list(operations_in(document))
         shapes = Shapes(document)
         fixed = {name: secret.get_secret_value() for name, secret in self.auth.items()}
         security = Security(document, operations, fixed, bool(self.credential), self.credential_scheme)
+        headers = {("header", name.lower()) for name in [*self.headers, self.idempotency_header] if name}
         tools = []
         locked = 0
         refusal = None
         for operation in self._chosen(operations, document):
             login = self._login(security.login_of(operation))
             locked += not login and not self.secrets and security.needs_login(operation)
-            headers = [*self.headers, *filter(None, [self.idempotency_header])]
-            supplied = {(it.location, it.name.lower()) for it, _ in login} | {
-                ("header", h.lower()) for h in headers
-            }
+            supplied = headers | {(it.location, it.name.lower()) for it, _ in login}
             ArgumentsBuilder(document, shapes, supplied).add_to(operation)
             try:
                 base_url = self._base_url(operation, document, source)
@@ -235,20 +232,15 @@ class OpenApiConnector(Connector):
         if not self.credential_header:
             return login
         prefix = "Bearer" if self.credential_header.lower() == "authorization" else ""
-        return [
-            *(it for it in login if it[1] is not None),
-            (Scheme("header", self.credential_header, prefix), None),
-        ]
+        fixed = [it for it in login if it[1] is not None]
+        return [*fixed, (Scheme("header", self.credential_header, prefix), None)]
 
     def _base_url(self, operation: Operation, document: Document, source: URL | None) -> URL:
         if self.base_url:
             return URL(self.base_url.strip())
         url = server_of(operation, document, source)
-        if (
-            (self.credential or self.auth or self.secrets)
-            and url.scheme == "http"
-            and not is_loopback(url.host or "")
-        ):
+        has_secrets = self.credential or self.auth or self.secrets
+        if has_secrets and url.scheme == "http" and not is_loopback(url.host or ""):
             raise ConfigError(
                 f"The document would send secrets to {url} in the clear. Set base_url to say where."
             )

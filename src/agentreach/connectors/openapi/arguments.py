@@ -118,13 +118,12 @@ class ArgumentsBuilder:
         schema = content.get("schema")
         kind = media_type.partition(";")[0].strip().lower()
         description = self._description(body, schema) or "The body of the request."
+        takes_json = is_json(kind) or kind in ("*/*", "application/*") or "*+json" in kind
         is_text = bool(re.match(r"text/|.*(xml|yaml|ndjson|graphql|sql)$", kind))
         if kind in (FORM, MULTIPART):
             operation.media_type = kind
             self._add_form(operation, content, description, required)
-        elif not self._is_file(schema) and (
-            is_json(kind) or kind in ("*/*", "application/*") or "*+json" in kind
-        ):
+        elif takes_json and not self._is_file(schema):
             operation.media_type = JSON if "*" in kind else media_type
             operation.add(Parameter("body", "body", "json"), schema, description, required)
         elif is_text and not self._is_file(schema):
@@ -166,12 +165,11 @@ class ArgumentsBuilder:
     def _add_file(
         self, operation: Operation, file: Parameter, many: bool, about: str, required: bool
     ) -> None:
-        schema = {"type": "array", "items": {"type": "string"}} if many else {"type": "string"}
-        how = (
-            "Handles of files, such as $r2, or their paths."
-            if many
-            else "A file's handle, such as $r2, or its path."
-        )
+        schema: Node = {"type": "string"}
+        how = "A file's handle, such as $r2, or its path."
+        if many:
+            schema = {"type": "array", "items": schema}
+            how = "Handles of files, such as $r2, or their paths."
         operation.add(file, schema, f"{how} {about}", required)
 
     def _is_file(self, schema: Any) -> bool:

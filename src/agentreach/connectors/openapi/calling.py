@@ -1,12 +1,16 @@
-"""Makes the request of one operation from a call's arguments."""
+"""Makes the request of one operation from a call's arguments.
+
+Values are written in OpenAPI's parameter styles, where only the separators are left unescaped.
+"""
 
 import asyncio
 import inspect
 import mimetypes
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -19,10 +23,14 @@ from agentreach.connectors.common import MB
 from agentreach.connectors.openapi.operations import FORM, JSON, MULTIPART, VARIABLE, Operation, Parameter
 from agentreach.connectors.openapi.replies import Promise, result_of
 from agentreach.connectors.openapi.security import SchemeCredentials
-from agentreach.connectors.openapi.styles import escaped, joined, pairs
 from agentreach.net.client import MAX_BODY_BYTES, HttpClient, Request
 
+Escape = Callable[[str], str]
+
 _BINARY = "application/octet-stream"
+_SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+
+escaped: Escape = partial(quote, safe="")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +90,7 @@ class Endpoint:
 
     def _url(self, arguments: dict[str, Any], secrets: list[tuple[str, str]]) -> URL:
         values = {
-            it.name: joined(it, arguments.get(name), escaped)
+            it.name: _joined(it, arguments.get(name), escaped)
             for name, it in self.operation.parameters.items()
             if it.location == "path"
         }
@@ -101,7 +109,7 @@ class Endpoint:
         self, arguments: dict[str, Any], secrets: list[tuple[str, str]], secret_cookies: list[tuple[str, str]]
     ) -> dict[str, str]:
         given = [
-            (it.name, joined(it, arguments[name], str))
+            (it.name, _joined(it, arguments[name], str))
             for name, it in self.operation.parameters.items()
             if it.location == "header" and arguments.get(name) is not None
         ]
@@ -184,9 +192,7 @@ async def body_of(operation: Operation, arguments: Mapping[str, Any]) -> tuple[b
     if media_type == MULTIPART:
         return await _multipart(operation, body or {}, files)
     if media_type == FORM:
-        fields = [
-            pair for name, value in _filled(body) for pair in pairs(_field(operation, name), value, escaped)
-        ]
+        fields = [it for key, value in _filled(body) for it in pairs(_field(operation, key), value, escaped)]
         return "&".join(map("=".join, fields)).encode(), FORM
     if files:
         _, file = files[0]
@@ -229,3 +235,51 @@ def _type_of(file: File) -> str:
 
 def _one_line(name: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f]", " ", name)
+
+
+def _text_of(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:  # it passes as an integer
+        value = int(value)
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+
+
+def _joined(parameter: Parameter, value: Any, escape: Escape) -> str:
+    """As one text, for a path or a header."""
+    style = parameter.style
+    explode = parameter.explode
+    if style == "json":
+        return escape(msgspec.json.encode(value).decode())
+    if style == "matrix":
+        return "".join(f";{name}={text}" for name, text in pairs(parameter, value, escape))
+    if isinstance(value, dict):
+        between = "=" if explode else ","
+        items = [escape(key) + between + escape(_text_of(item)) for key, item in value.items()]
+    else:
+        items = [escape(_text_of(item)) for item in (value if isinstance(value, list) else [value])]
+    if style == "label":
+        return "." + ("." if explode else ",").join(items)
+    return (escape(_SEPARATORS[style]) if style in _SEPARATORS else ",").join(items)
+
+
+def pairs(parameter: Parameter, value: Any, escape: Escape) -> list[tuple[str, str]]:
+    """As names and values, for a query, a cookie or a form."""
+    name = parameter.name
+    style = parameter.style
+    if style == "deepObject":
+        return [(escape(key), escape(text)) for key, text in _deep(name, value)]
+    if style == "json" or not (parameter.explode and isinstance(value, dict | list)):
+        whole = Parameter(name, parameter.location, "form" if style == "matrix" else style, explode=False)
+        return [(escape(name), _joined(whole, value, escape))]
+    found = []
+    for key, item in value.items() if isinstance(value, dict) else [(name, value)]:
+        many = item if isinstance(item, list) else [item]
+        found += [(escape(key), escape(_text_of(each))) for each in many if each is not None]
+    return found
+
+
+def _deep(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _deep(f"{name}[{key}]", item)
+    elif value is not None:
+        yield name, _text_of(value)

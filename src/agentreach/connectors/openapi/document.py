@@ -1,6 +1,7 @@
 """A parsed document and its `$ref`s. Any value in it may be of the wrong type, so all are read leniently."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -63,7 +64,7 @@ class Document:
         self.omissions: dict[str, None] = {}  # what was left out, and why
         self._path = path.resolve() if path else None
         self._files: dict[Path | None, Any] = {self._path: self.root}
-        self._targets: Node = {}
+        self.target = cache(self._follow)
         self._uses_left = dict(MAX_USES)
 
     def omit(self, what: str, reason: object) -> None:
@@ -87,11 +88,6 @@ class Document:
             self.count("fields", len(found))
             found = found | beside if beside else found
         raise Unusable("its $ref goes in a circle")
-
-    def target(self, reference: str) -> Any:
-        if reference not in self._targets:
-            self._targets[reference] = self._follow(reference)
-        return self._targets[reference]
 
     def _follow(self, reference: str) -> Any:
         file, _, pointer = reference.partition("#")
@@ -134,11 +130,8 @@ def _rebased(root: Any, path: Path) -> Any:
             continue
         seen.add(id(node))
         pending += node.values() if isinstance(node, dict) else node
-        if (
-            isinstance(node, dict)
-            and isinstance(reference := node.get("$ref"), str)
-            and "://" not in reference
-        ):
+        reference = as_dict(node).get("$ref")
+        if isinstance(reference, str) and "://" not in reference:
             file, _, pointer = reference.partition("#")
-            node["$ref"] = f"{quote(str(path.parent / unquote(file) if file else path))}#{pointer}"
+            as_dict(node)["$ref"] = f"{quote(str(path.parent / unquote(file) if file else path))}#{pointer}"
     return root

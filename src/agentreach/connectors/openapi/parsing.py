@@ -87,7 +87,8 @@ def _built(parser: Any) -> Any:
                 raise ValueError(f"*{event.anchor} stands before the end of what it names; use $ref")
             (value, size) = anchors[event.anchor]
             anchor = None
-            count, aliased = count + size, aliased + size
+            count += size
+            aliased += size
             if aliased > MAX_ALIASED_VALUES:
                 raise ValueError(f"its aliases stand for over {MAX_ALIASED_VALUES:,} values; use $ref")
         else:

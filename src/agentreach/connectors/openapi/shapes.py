@@ -35,7 +35,6 @@ _EXCLUSIVE = {
     "exclusiveMaximum": "exclusiveMaximum",
 }
 _PLAIN_FORMATS = ("", "int32", "int64", "float", "double", "string", "binary")
-_OWN_KEYS = ("$ref", "allOf")
 
 
 @dataclass(slots=True)
@@ -57,11 +56,6 @@ class Shape:
     @property
     def has_children(self) -> bool:
         return bool(self.properties or self.inner or self.choices)
-
-    @property
-    def types(self) -> list[str]:
-        found = self.keywords.get("type", [])
-        return [found] if isinstance(found, str) else found
 
 
 @dataclass(slots=True)
@@ -111,7 +105,7 @@ class Shapes:
                 parts.insert(0, self.of(self._document.target(reference), depth + 1))
             except Unusable as error:
                 self._document.omit("a schema, where any value now passes", error)
-        if len(parts) == 1 and all(key in _OWN_KEYS for key in schema):
+        if len(parts) == 1 and schema.keys() <= {"$ref", "allOf"}:
             shape = parts[0]
         else:
             shape = _merged([*parts, _own(schema)], self._document) if parts else _own(schema)
@@ -214,7 +208,8 @@ def _merged(parts: list[Shape], document: Document) -> Shape:
 
 def _finished(shape: Shape) -> Node:
     keywords = dict(shape.keywords)
-    types = shape.types
+    declared = keywords.get("type", [])
+    types = [declared] if isinstance(declared, str) else declared
     if not types and not shape.choices and (shape.properties or "items" in shape.inner):
         types = ["object" if shape.properties else "array"]
     if values := keywords.pop("enum", None):

@@ -100,7 +100,7 @@ class ShellConnector(Connector):
             where = (
                 {"host": self.hosts[command.host].address} if command.host else {"folder": str(self.folder)}
             )
-            return {"command": shlex.join(self._words(command, values)), **where}
+            return {"command": shlex.join(command.words(values, self.folder)), **where}
 
         return Tool(
             name=name,
@@ -118,11 +118,8 @@ class ShellConnector(Connector):
             preview=preview,
         )
 
-    def _words(self, command: Command, values: dict[str, Any]) -> list[str]:
-        return command.words(values, None if command.host else self.folder)
-
     async def _run(self, command: Command, values: dict[str, Any]) -> tuple[int, Process]:
-        words = self._words(command, values)
+        words = command.words(values, self.folder)
         env = self.env | {name: value.get_secret_value() for name, value in self.secret_env.items()}
         if command.host:
             return await self.hosts[command.host].run(words, env, command.remote_paths(values))

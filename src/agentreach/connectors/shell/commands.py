@@ -143,8 +143,8 @@ class Command(BaseModel):
             "additionalProperties": False,
         }
 
-    def words(self, values: Mapping[str, Any], folder: Path | None) -> list[str]:
-        """`folder` confines paths. It is None on another host."""
+    def words(self, values: Mapping[str, Any], local_folder: Path | None) -> list[str]:
+        folder = None if self.host else local_folder  # it confines paths, and another host has its own
         texts = {name: self._texts(name, values.get(name), folder) for name in self.arguments}
         groups = [[self._filled(word, texts) for word in group] for group in self._groups]
         return [word for group in groups if all(group) for words in group for word in words]

@@ -39,7 +39,7 @@ class Output:
         before, found, after = self.start.partition(marker)
         if found:
             self.start = after
-            self._size = self._size - len(before + found)
+            self._size -= len(before + found)
         return bool(found)
 
     def text(self, encoding: str) -> str:
