@@ -32,11 +32,8 @@ def register(registry: Registry, tool: Tool, definition: Mapping[str, Any]) -> P
     managed = registry.managed.get(tool.name)
     for taken in filter(None, map(registry.get, (name, wire_name(name)))):
         if managed is None or managed.in_code or taken.name != name:
-            holder = (
-                "a built-in tool"
-                if isinstance(taken, TaskTool)
-                else phrase("registry.the_tool", tool=taken.name)
-            )
+            is_built_in = isinstance(taken, TaskTool)
+            holder = "a built-in tool" if is_built_in else phrase("registry.the_tool", tool=taken.name)
             raise Conflict(phrase("registry.name_taken", name=name, holder=holder))
     # Whatever was decided about an earlier tool of this name, which has left the code, is dropped.
     record = managed.record if managed else ToolRecord(name, rollouts=(Rollout(tool.version),))
@@ -69,9 +66,7 @@ def describe(managed: ToolVersions, version: str | None, description: str | None
     before = {"version": original.version, "description": managed.versions[original.version].description}
     after = before | {"description": description or original.description}
     if before == after and edits != record.edits:
-        before |= {
-            "unused_edit": next(it.description for key, it in record.edits.items() if key not in edits)
-        }
+        before["unused_edit"] = next(it.description for key, it in record.edits.items() if key not in edits)
     return Proposal(replace(record, edits=edits), before, after)
 
 

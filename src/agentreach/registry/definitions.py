@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from yarl import URL
 
+from agentreach.connectors.common import HeaderName
 from agentreach.core.codec import to_text
 from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
@@ -17,7 +18,6 @@ from agentreach.toolkit.tools import DEFAULT_RETRIES, Risk
 MAX_DESCRIPTION_CHARACTERS = 10_000
 
 Label = Annotated[str, Field(max_length=256, pattern=r"^[^\s\p{C}](?:[^\p{C}]*[^\s\p{C}])?$")]
-HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 _PLACE = re.compile(r"\{([^{}]+)\}")
 _PLACE_IN_PATH = re.compile(r"%7B(.+?)%7D")  # as URL writes the braces

@@ -37,8 +37,10 @@ def read_text(path: Path) -> str:
 
 def parse_labelled(text: str) -> list[Labelled]:
     start = text.lstrip()[:1]
-    rows = _json_lines(text) if start == "{" else _json_array(text) if start == "[" else _csv_rows(text)
-    return [labelled(row, where) for where, row in rows]
+    if start == "[":
+        items = _parsed(text, "The file", "Correct it.")
+        return [labelled(item, f"Item {number}") for number, item in enumerate(items, 1)]
+    return [labelled(row, where) for where, row in (_json_lines(text) if start == "{" else _csv_rows(text))]
 
 
 def labelled(row: Any, where: str) -> Labelled:
@@ -62,11 +64,6 @@ def _json_lines(text: str) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if line.strip():
             yield f"Line {number}", _parsed(line, f"Line {number}", "Write one JSON object on each line.")
-
-
-def _json_array(text: str) -> Iterator[tuple[str, Any]]:
-    for number, item in enumerate(_parsed(text, "The file", "Correct it."), 1):
-        yield f"Item {number}", item
 
 
 def _parsed(text: str, where: str, fix: str) -> Any:

@@ -43,11 +43,8 @@ def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]], is
             if is_whole and link.target not in known:
                 hint = did_you_mean(link.target, known)
                 raise ConfigError(f'Tool "{tool.name}": {link.kind} names no tool: "{link.target}". {hint}')
-        if (
-            tool.fallback
-            and not tool.writes
-            and any(it.writes for it in known.get(tool.fallback, {}).values())
-        ):
+        fallbacks = known.get(tool.fallback, {}).values() if tool.fallback else ()
+        if not tool.writes and any(it.writes for it in fallbacks):
             raise ConfigError(f'Tool "{tool.name}" only reads, so its fallback must be L0 as well.')
     graphs: dict[str, TopologicalSorter[str]] = defaultdict(TopologicalSorter)
     for link in links_of(tool for versions in known.values() for tool in versions.values()):
@@ -90,8 +87,7 @@ def _mermaid(links: Sequence[Link], labels: Mapping[str, str]) -> Iterator[str]:
         text = re.sub(r"[^\w .()-]", lambda match: f"#{ord(match[0])};", label)
         yield f'    {ids[name]}["{text}"]'
     for link in links:
-        tool = ids[link.tool]
-        target = ids[link.target]
-        yield (
-            f"    {target} --> {tool}" if link.kind == "requires" else f"    {tool} -. fallback .-> {target}"
-        )
+        if link.kind == "requires":
+            yield f"    {ids[link.target]} --> {ids[link.tool]}"
+        else:
+            yield f"    {ids[link.tool]} -. fallback .-> {ids[link.target]}"

@@ -56,11 +56,9 @@ def _words(tool: Tool, namespaces: Collection[str]) -> _Found:
     if not wording.starts_with_verb(tool.name, [*namespaces, tool.category]):
         yield "verb", phrase("lint.no_verb"), phrase("lint.no_verb.fix")
     if not wording.says_when(description):
-        fix = phrase("lint.no_when.fix")
-        yield "when", phrase("lint.no_when"), fix
+        yield "when", phrase("lint.no_when"), phrase("lint.no_when.fix")
     if not wording.says_when_not(description):
-        fix = phrase("lint.no_when_not.fix")
-        yield "when_not", phrase("lint.no_when_not"), fix
+        yield "when_not", phrase("lint.no_when_not"), phrase("lint.no_when_not.fix")
     if not tool.purpose.strip():
         yield "purpose", phrase("lint.no_purpose"), phrase("lint.no_purpose.fix")
 
@@ -69,22 +67,16 @@ def _schemas(tool: Tool) -> _Found:
     try:
         tool.arguments_schema, tool.result_schema  # noqa: B018
     except ConfigError as error:
-        yield (
-            "schema",
-            str(error).removeprefix(f'Tool "{tool.name}": '),
-            phrase("lint.bad_schema.fix"),
-        )
+        yield "schema", str(error).removeprefix(f'Tool "{tool.name}": '), phrase("lint.bad_schema.fix")
         return
     if not tool.returns and not _returns_a_kind(tool):
         yield "returns", phrase("lint.no_returns"), phrase("lint.no_returns.fix")
     for name, schema in _properties(tool.parameters):
         description = str(schema.get("description", ""))[:_MAX_CHARACTERS]
         if not description.strip():
-            fix = phrase("lint.undescribed.fix")
-            yield "parameter", phrase("lint.undescribed", name=name), fix
+            yield "parameter", phrase("lint.undescribed", name=name), phrase("lint.undescribed.fix")
         if _is_free_text(schema) and wording.names_a_choice(name, description):
-            fix = phrase("lint.free_text.fix")
-            yield "enum", phrase("lint.free_text", name=name), fix
+            yield "enum", phrase("lint.free_text", name=name), phrase("lint.free_text.fix")
 
 
 def _returns_a_kind(tool: Tool) -> bool:

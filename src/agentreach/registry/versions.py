@@ -58,20 +58,14 @@ class ToolVersions:
         name = self.name
         record = self.record
         if self.in_code and record.declared:
-            yield (
-                phrase("lint.shadowed"),
-                phrase("lint.shadowed.fix"),
-            )
+            yield phrase("lint.shadowed"), phrase("lint.shadowed.fix")
         for version, edit in record.edits.items():
             if version in self.originals:
                 overtaken = self.originals[version].description not in (edit.replaces, edit.description)
             else:
                 overtaken = len(self.versions) == 1 and self.stable.description != edit.description
             if overtaken:
-                yield (
-                    phrase("lint.stale_edit"),
-                    phrase("lint.stale_edit.fix", tool=name),
-                )
+                yield phrase("lint.stale_edit"), phrase("lint.stale_edit.fix", tool=name)
         if record.rollouts and record.rollouts[-1].stable not in self.versions and len(self.versions) > 1:
             yield (
                 phrase("lint.stable_gone", stable=record.rollouts[-1].stable, serving=self.stable.version),

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from agentreach.core.views import moment
 from agentreach.registry.records import StoredContract, contract_of
@@ -42,22 +43,19 @@ class ToolView(ToolLine, frozen=True):
 
 
 def line_of(managed: ToolVersions) -> ToolLine:
-    return ToolLine(**_line(managed))
+    tool = managed.stable
+    return ToolLine(
+        **{key: getattr(tool, key) for key in ToolLine.__struct_fields__ if hasattr(tool, key)},
+        source="code" if managed.in_code else "http",
+        candidate=managed.rollout.candidate,
+        percent=managed.rollout.percent,
+        edited=tool.description != managed.original(None).description,
+    )
 
 
 def view_of(managed: ToolVersions, stored: Iterable[StoredContract]) -> ToolView:
     warnings = [f"{problem} {fix}" for problem, fix in managed.conflicts()]
-    return ToolView(**_line(managed), versions=list(_versions(managed, stored)), warnings=warnings)
-
-
-def _line(managed: ToolVersions) -> dict[str, Any]:
-    tool = managed.stable
-    return {key: getattr(tool, key) for key in ToolLine.__struct_fields__ if hasattr(tool, key)} | {
-        "source": "code" if managed.in_code else "http",
-        "candidate": managed.rollout.candidate,
-        "percent": managed.rollout.percent,
-        "edited": tool.description != managed.original(None).description,
-    }
+    return ToolView(**asdict(line_of(managed)), versions=list(_versions(managed, stored)), warnings=warnings)
 
 
 def _versions(managed: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:

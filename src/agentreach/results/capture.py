@@ -68,9 +68,8 @@ class Capture:
         is_long = isinstance(value, list | tuple) and len(value) > 500
         encoded = None
         if not (is_long or is_lazy(value) or isinstance(value, File | bytes)):
-            with suppress(
-                TypeError, ValueError, RecursionError
-            ):  # rows may still do, and `take` says why not
+            # Rows may still do, and `take` says why not.
+            with suppress(TypeError, ValueError, RecursionError):
                 encoded = codec.encode(value)
         if encoded is None or len(encoded) > ROW_BYTES:
             return await asyncio.to_thread(self.take, value, encoded)
@@ -130,12 +129,15 @@ class Capture:
         declared = {name: it for name, it in given.items() if isinstance(it, str)}  # a driver's codes are not
         types = {str(name): declared.get(name, it.type) for name, it in self._statistics.columns.items()}
         whole = codec.decode_lines(self._spool.body) if self._is_small("table") else None
-        self._check_count()
+        schema = self._tool.returns or {}
+        count = self._statistics.rows
+        if not schema.get("minItems", 0) <= count <= schema.get("maxItems", count):
+            self._mismatch = self._mismatch or f"(top level): {count} rows is outside minItems and maxItems"
         return self._shown(
             "table",
             whole,
             lambda: summaries.of_table(self._statistics, self._sample),
-            rows=self._statistics.rows,
+            rows=count,
             columns=types,
         )
 
@@ -165,12 +167,6 @@ class Capture:
     def _write(self, content: bytes) -> None:
         self._has_placeholder |= HIDDEN.encode() in content
         self._spool.write(content)
-
-    def _check_count(self) -> None:
-        schema = self._tool.returns or {}
-        rows = self._statistics.rows
-        if not schema.get("minItems", 0) <= rows <= schema.get("maxItems", rows):
-            self._mismatch = self._mismatch or f"(top level): {rows} rows is outside minItems and maxItems"
 
     def _check(self, schema: Schema | None, value: Any) -> None:
         if schema and not self._mismatch:
@@ -230,17 +226,10 @@ class Capture:
         )
         if policy == "large":
             summary = {"kind": kind, "bytes": spool.size_bytes} | summaries.outline(about, 40, 3, 2)
-        elif is_whole:
-            summary = summarise() if policy == "decision" and kind == "table" else None
         else:
-            summary = summarise()
-        return Captured(
-            stored,
-            whole if is_whole else None,
-            summary,
-            spool.body if in_row else None,
-            self._mismatch,
-        )
+            summary = summarise() if not is_whole or (policy == "decision" and kind == "table") else None
+        body = spool.body if in_row else None
+        return Captured(stored, whole if is_whole else None, summary, body, self._mismatch)
 
 
 @contextmanager
@@ -258,9 +247,8 @@ def _our_trouble() -> Iterator[None]:
 def _is_row(item: Any) -> bool:
     if isinstance(item, dict):
         return True
-    return any(hasattr(item, name) for name in ("keys", "_asdict", "model_dump")) or dataclasses.is_dataclass(
-        item
-    )
+    has_fields = any(hasattr(item, name) for name in ("keys", "_asdict", "model_dump"))
+    return has_fields or dataclasses.is_dataclass(item)
 
 
 def _as_dict(row: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from agentreach.core import codec
@@ -26,9 +27,7 @@ def page_of(result: StoredResult, reference: Reference, offset: int, limit: int,
     text = codec.as_text(value)
     if find:
         return _page("matches", _matches(text, find, offset), limit, {"characters": len(text)})
-    piece = text[offset : offset + min(limit, _TEXT_CHARACTERS)]
-    while not summaries.fits(piece, _TEXT_BYTES):
-        piece = piece[: len(piece) * 9 // 10]
+    piece = summaries.fitting(text[offset : offset + min(limit, _TEXT_CHARACTERS)], _TEXT_BYTES)
     end = offset + len(piece)
     return {"characters": len(text), "text": piece, "next_offset": end if end < len(text) else None}
 
@@ -45,7 +44,7 @@ def _matches(text: str, find: str, offset: int) -> Iterator[tuple[int, Any]]:
     line = 1
     counted = 0
     for match in re.compile(re.escape(find), re.IGNORECASE).finditer(text, offset):
-        line = line + text.count("\n", counted, match.start())
+        line += text.count("\n", counted, match.start())
         counted = match.start()
         around = text[max(0, match.start() - _AROUND_MATCH) : match.end() + _AROUND_MATCH]
         yield match.start(), {"offset": match.start(), "line": line, "text": around}
@@ -67,11 +66,9 @@ def _page(key: str, numbered: Iterable[tuple[int, Any]], limit: int, about: dict
 
 
 def _text_of(result: StoredResult) -> str:
-    try:
-        if result.stored.size_bytes <= _MAX_FILE_BYTES:
+    if result.stored.size_bytes <= _MAX_FILE_BYTES:
+        with suppress(UnicodeDecodeError):
             return b"".join(result.chunks()).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        pass
     raise ToolError(
         f"{result.handle} is not a UTF-8 text file under 256 MB. Pass it to a tool that takes files.",
         code="param_error",

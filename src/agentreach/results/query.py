@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from datetime import date, datetime, time
 from decimal import Decimal
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,9 +18,8 @@ from agentreach.core import codec
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
 from agentreach.i18n import phrase
-from agentreach.results import query, query_names
+from agentreach.results import query_names
 from agentreach.results.query_job import MAX_ROW_BYTES, Header, QueryFailure, QueryInput, QueryJob, quoted
-from agentreach.results.query_names import without_aliases
 from agentreach.results.query_process import Engines, QueryProcess
 from agentreach.results.reading import StoredResult
 from agentreach.results.references import Reference
@@ -48,9 +48,7 @@ def run_query(
     aliases = query_names.aliases_for(source.types for source in sources)
     sql = query_names.with_aliases(query_names.with_tables(sql, tables), aliases)
     job = QueryJob(sql, sources, aliases, MEMORY_BYTES, zone)
-    lines = _lines(
-        engines.running(job, stopped), lambda failure: query.explained(failure, aliases, not_tables)
-    )
+    lines = _lines(engines.running(job, stopped), lambda failure: _explained(failure, aliases, not_tables))
     header: Header = next(lines)
     names = Table.distinct(query_names.without_aliases(name, aliases) for name, _ in header.columns)
     types = dict(zip(names, (kind for _, kind in header.columns), strict=True))
@@ -108,7 +106,7 @@ def _lines(
                 raise explain(decoded)
             yield decoded
         if len(line) == MAX_ROW_BYTES:
-            raise query.too_wide()
+            raise _too_wide()
         if not engine.is_ready and (status := engine.process.wait()):  # the rows so far are not all of them
             message = f"The query was stopped (status {status}), perhaps for lack of memory. Ask for less."
             raise ToolError(message, code="query_failed")
@@ -123,14 +121,11 @@ def _rows(lines: Iterator[list[str | None]], types: Mapping[str, str]) -> Iterat
         }
 
 
-def _moment(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    def read(text: str) -> Any:
-        try:
-            return parse(text)
-        except ValueError:  # "infinity", or a year that Python lacks
-            return text
-
-    return read
+def _moment(parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except ValueError:  # "infinity", or a year that Python lacks
+        return text
 
 
 def _nested_number(text: str) -> float | Decimal:
@@ -142,27 +137,27 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "number": float,
     "decimal": Decimal,
     "boolean": "true".__eq__,
-    "date": _moment(date.fromisoformat),
-    "time": _moment(time.fromisoformat),
-    "datetime": _moment(datetime.fromisoformat),
+    "date": partial(_moment, date.fromisoformat),
+    "time": partial(_moment, time.fromisoformat),
+    "datetime": partial(_moment, datetime.fromisoformat),
     "json": json.JSONDecoder(parse_float=_nested_number).decode,
 }
 
 
-def too_wide() -> ToolError:
+def _too_wide() -> ToolError:
     return ToolError(f"A row is over {MAX_ROW_BYTES // 1024**2} MB. Ask for less.", code="too_large")
 
 
-def explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Mapping[str, str]) -> ToolError:
+def _explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Mapping[str, str]) -> ToolError:
     """`not_tables` says why each of the other handles in the query cannot be one."""
     if failure.kind in _BY_KIND:
         code, message = _BY_KIND[failure.kind]
         return ToolError(message, code=code)
     if "maximum_object_size" in failure.message:
-        return too_wide()
+        return _too_wide()
     if failure.kind in ("IOException", "OSError", "FatalException"):
         return ToolError(f"The query's cache failed: {failure.message}. Check the disk.", code="disk_error")
-    said = without_aliases(failure.message.partition("\n")[0], aliases)
+    said = query_names.without_aliases(failure.message.partition("\n")[0], aliases)
     if missing := re.search(r"Table with name (.*?) does not exist", said):
         name = missing[1].strip('"')
         about = not_tables.get(name.lower(), phrase("query.no_table", name=clip(name, 80)))

@@ -106,11 +106,9 @@ class Results:
         outcome = call.outcome
         if stored is None or outcome is None:
             raise NotFound(phrase("result.none_left", call=call.id, tool=call.tool))
-        body = (
-            await self._store.db.read(lambda tx: journal.result_body(tx, task_id, call.id))
-            if stored.in_row
-            else None
-        )
+        body = None
+        if stored.in_row:
+            body = await self._store.db.read(lambda tx: journal.result_body(tx, task_id, call.id))
         path = await self._store.files.fetch(task_id, stored.file) if stored.file else None
         if stored.file and path is None:
             raise NotFound(phrase("result.file_gone", handle=outcome.handle))

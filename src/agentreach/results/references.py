@@ -30,11 +30,8 @@ def parse(text: str) -> Reference | None:
 
 
 def escape(value: Any) -> Any:
-    return (
-        "$" + value
-        if isinstance(value, str) and value.startswith("$") and parse("$" + value.lstrip("$"))
-        else value
-    )
+    is_like_one = isinstance(value, str) and value.startswith("$") and parse("$" + value.lstrip("$"))
+    return "$" + value if is_like_one else value
 
 
 def unescape(text: str) -> str:

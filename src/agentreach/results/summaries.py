@@ -19,6 +19,12 @@ def fits(value: Any, size_bytes: int) -> bool:
     return len(codec.encode(value)) <= size_bytes
 
 
+def fitting(text: str, size_bytes: int) -> str:
+    while not fits(text, size_bytes):
+        text = text[: len(text) * 9 // 10]
+    return text
+
+
 def of_table(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return next(form for form in _table_forms(statistics, sample) if fits(form, TABLE_BYTES))
 
@@ -50,9 +56,7 @@ def _table_forms(statistics: Statistics, sample: Sequence[dict[str, Any]]) -> It
 
 
 def of_text(text: str, characters: int) -> dict[str, Any]:
-    start = text[: min(characters, MAX_BYTES)]
-    while not fits(start, MAX_BYTES - 100):
-        start = start[: len(start) * 9 // 10]
+    start = fitting(text[: min(characters, MAX_BYTES)], MAX_BYTES - 100)
     return {"characters": len(text), "lines": text.count("\n") + (not text.endswith("\n")), "start": start}
 
 
