@@ -10,7 +10,7 @@ from sets import SETS, read_requests, read_tools
 
 from agentreach import Reach, Tool
 from agentreach.routing.evaluation import Trial, evaluate
-from agentreach.routing.router import Example
+from agentreach.routing.examples import Example
 from agentreach.search.settings import RoutingSettings
 
 Rows = list[dict[str, Any]]

@@ -12,9 +12,10 @@ import pytest
 from aiohttp import web
 from pydantic import ValidationError
 
-from agentreach.routing.router import Example, Router
+from agentreach.routing.examples import Example
+from agentreach.routing.router import Router
 from agentreach.search import embedding, local
-from agentreach.search.cache import VectorCache
+from agentreach.search.embedding import VectorCache
 from agentreach.search.settings import RoutingSettings
 
 
@@ -135,7 +136,7 @@ from agentreach.search.settings import RoutingSettings
 assert "numpy" not in sys.modules
 from agentreach.routing.router import Router
 assert not {"onnxruntime", "bm25s", "huggingface_hub"} & sys.modules.keys()
-from agentreach.routing import local
+from agentreach.search import local
 local.HUB_SECONDS = 0.1
 router = Router(RoutingSettings(cache=sys.argv[1]))
 tools = [Tool(name=name, handler=dict) for name in ["ping", "refund"]]

@@ -1,7 +1,7 @@
 import pytest
 
+from agentreach.routing.examples import Example
 from agentreach.routing.learning import keep
-from agentreach.routing.router import Example
 
 
 @pytest.fixture(params=["by_meaning", "by_keywords"])

@@ -3,7 +3,7 @@
 An example names its task and holds none of its text, so pruning the task leaves nothing to read.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from agentreach.store import journal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 
-MAX_EXAMPLES = 5  # of one tool: as many as the router uses
+MAX_EXAMPLES = 5  # of one tool
 MAX_REQUEST_CHARACTERS = 4000  # a longer one is mostly pasted data
 _RENEWAL_SECONDS = 3600  # a busy tool must not cost a write and an embedding for every task
 _MAX_RECENT = 200
@@ -39,10 +39,12 @@ class Head(Struct, frozen=True):
     withdrawn: int = 0
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
+    """A request that led to a successful call of the tool, or for which a person named the tool."""
+
     request: str
     tool: str
-    correction: bool
+    correction: bool = False
 
 
 class Examples:
@@ -80,7 +82,7 @@ class Examples:
             self._add(tx, StoredExample(tool, key, serial, now, task_id, "" if task_id else request, True))
         return wrong
 
-    def after(self, tx: Transaction, seen: Head) -> tuple[Head, list[Lesson]]:
+    def after(self, tx: Transaction, seen: Head) -> tuple[Head, list[Example]]:
         """Oldest first. If any was withdrawn since `seen`, all of them."""
         head = self.head(tx)
         serial = seen.serial if seen.withdrawn == head.withdrawn and seen.serial <= head.serial else 0
@@ -90,7 +92,7 @@ class Examples:
         else:
             found = self._stored.all(tx)
         new = sorted((each for each in found if each.serial > serial), key=lambda each: each.serial)
-        return head, list(_lessons(tx, new))
+        return head, [Example(request, it.tool, it.correction) for it in new if (request := _text(tx, it))]
 
     def _add(self, tx: Transaction, new: StoredExample) -> None:
         """The oldest makes room, but no correction does for a plain example."""
@@ -109,12 +111,6 @@ class Examples:
 
 def _key_of(request: str) -> str:
     return digest(request.casefold().split())[:12]
-
-
-def _lessons(tx: Transaction, examples: Iterable[StoredExample]) -> Iterator[Lesson]:
-    for each in examples:
-        if request := _text(tx, each):
-            yield Lesson(request, each.tool, each.correction)
 
 
 def _text(tx: Transaction, example: StoredExample) -> str:

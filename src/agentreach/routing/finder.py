@@ -73,7 +73,8 @@ class ToolFinder:
     async def trial_router(self) -> "Router":
         """Knows what the one in use knows, and can rank other tools without disturbing it."""
         router = self._new_router()
-        await self._teach(router, (await self._store.db.scan(lambda tx: self.examples.after(tx, Head())))[1])
+        _, examples = await self._store.db.scan(lambda tx: self.examples.after(tx, Head()))
+        await router.learn(examples)
         return router
 
     def _new_router(self) -> "Router":
@@ -86,18 +87,12 @@ class ToolFinder:
         async with self._teaching:
             if await self._store.db.read(self.examples.head) == self._taught:
                 return
-            head, lessons = await self._store.db.scan(lambda tx: self.examples.after(tx, self._taught))
+            head, examples = await self._store.db.scan(lambda tx: self.examples.after(tx, self._taught))
             # A router cannot unlearn.
             router = self.router if head.withdrawn == self._taught.withdrawn else self._new_router()
-            await self._teach(router, lessons)
+            await router.learn(examples)
             self.router = router
             self._taught = head
-
-    @staticmethod
-    async def _teach(router: "Router", lessons: Sequence[tuple[str, str, bool]]) -> None:
-        from agentreach.routing.router import Example
-
-        await router.learn([Example(*lesson) for lesson in lessons])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
         if len(self._registry.tools) <= FEW_TOOLS or state.status != "success":

@@ -10,30 +10,20 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from agentreach.routing.examples import MAX_EXAMPLES, Example
 from agentreach.search.embedding import Floats, Unavailable, dots, unit
 from agentreach.search.index import Meaning, SearchQuery, Space, TextIndex
 from agentreach.search.words import is_english, keywords, split_parts
 
-KEPT = 5  # for each tool
 CORRECTION = 3  # a person's correction is worth this many successful calls
 
 BEYOND_DESCRIPTION = 0.6
 WELL_TRIED = 4.0
 SAME_WORDS = 3.0
 FIT_GAP = 0.07  # a part that fits the tool this much less than the best part gets about a third of the credit
-
-
-@dataclass(frozen=True)
-class Example:
-    """A request that led to a successful call of the tool, or for which a person named the tool."""
-
-    request: str = field(repr=False)
-    tool: str
-    correction: bool = False
 
 
 # By tool: the parts of each request, oldest first, with its weight.
@@ -47,7 +37,7 @@ def keep(kept: Kept, examples: Iterable[Example]) -> set[str]:
         if parts := tuple(split_parts(example.request)):
             requests = dict(kept.get(example.tool, {}))
             requests[parts] = max(requests.pop(parts, 0), CORRECTION if example.correction else 1)
-            if len(requests) > KEPT:
+            if len(requests) > MAX_EXAMPLES:
                 del requests[min(requests, key=requests.__getitem__)]
             kept[example.tool] = requests
             changed.add(example.tool)
@@ -144,7 +134,7 @@ class Lessons:
                 self._tools_by_word[word][tool] = credit
             self._vectors.pop(tool, None)
             if vectors:
-                self._vectors[tool] = unit(np.mean(vectors, axis=0)), min(len(vectors), KEPT)
+                self._vectors[tool] = unit(np.mean(vectors, axis=0)), min(len(vectors), MAX_EXAMPLES)
             self._stacked = None
 
     def _by_words(self, words: set[str]) -> Floats:
@@ -166,4 +156,5 @@ class Lessons:
         tools, centroids, counts = self._stacked
         alike = dots(unit(meaning.rows - meaning.space.centre), centroids).clip(0)
         beyond = (alike / meaning.spread - meaning.scores[:, tools].clip(0)).clip(0)
-        boost[:, tools] += BEYOND_DESCRIPTION * beyond + WELL_TRIED * ((counts - 1) / (KEPT - 1)) ** 2 * alike
+        experience = ((counts - 1) / (MAX_EXAMPLES - 1)) ** 2
+        boost[:, tools] += BEYOND_DESCRIPTION * beyond + WELL_TRIED * experience * alike

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from agentreach.routing.learning import Example, Kept, Lessons, keep
+from agentreach.routing.examples import Example
+from agentreach.routing.learning import Kept, Lessons, keep
 from agentreach.routing.phrases import spelled_out
 from agentreach.search.embedding import Embedders, OnEmbedded
 from agentreach.search.index import Document, Hit, SearchQuery, Space, TextIndex
@@ -27,7 +28,6 @@ _WHEN_NOT = re.compile(
     r"[^.。\n]*[.。]?",
     re.IGNORECASE,
 )
-__all__ = ["Example", "Explanation", "Part", "Router", "Scored"]
 
 INTENT = 0.3  # enough to settle a near tie
 ANALYSIS = "analysis"

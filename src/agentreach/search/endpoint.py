@@ -35,11 +35,9 @@ class EndpointModel:
         self.identity = digest([self._url, name])
 
     async def encode(self, texts: Sequence[str], budget: int | None = None) -> list[NDArray[np.float32]]:
-        headers = (
-            {"Authorization": f"Bearer {self._api_key.get_secret_value().strip()}"} if self._api_key else {}
-        )
         async with open_session(TIMEOUT, limit=4) as session:
-            session.headers.update(headers)
+            if self._api_key:
+                session.headers["Authorization"] = f"Bearer {self._api_key.get_secret_value().strip()}"
             batches = [self._post(session, texts[at : at + BATCH]) for at in range(0, len(texts), BATCH)]
             return list(chain.from_iterable(await asyncio.gather(*batches)))
 
