@@ -1,7 +1,7 @@
 """`reach audit`."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -19,9 +19,6 @@ from agentreach.cli.output import (
     styled_status,
 )
 from agentreach.core.errors import ReachError
-
-if TYPE_CHECKING:
-    from agentreach.api.types import AuditEntry
 
 app = typer.Typer(name="audit")
 
@@ -76,7 +73,7 @@ def audit(
         note((f"These are the last {len(entries):,}. Raise --limit to see more.", "dim"))
 
 
-def _row(it: "AuditEntry") -> list[Any]:
+def _row(it: "api.types.AuditEntry") -> list[Any]:
     about = [local_time(it.time), it.task_id, it.asked_by, "undo " * bool(it.undoes) + it.tool[:60]]
     arguments = it.raw_arguments if it.arguments is None else it.arguments
     decided = [it.approved_by or (None if it.code == "cancelled" else it.decided_by)]
@@ -84,7 +81,7 @@ def _row(it: "AuditEntry") -> list[Any]:
     return [*about, styled_status(it.status), ", ".join(filter(None, decided)), arguments]
 
 
-def _exported(entries: Iterable["AuditEntry"], form: str) -> Iterable[bytes]:
+def _exported(entries: Iterable["api.types.AuditEntry"], form: str) -> Iterable[bytes]:
     from agentreach.core.codec import encode, to_builtins
     from agentreach.text.formats import csv_chunks, json_array
 

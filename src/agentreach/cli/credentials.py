@@ -3,18 +3,15 @@
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
 
 from agentreach import api
 from agentreach.cli import opt
 from agentreach.cli.common import without_tools
-from agentreach.cli.output import local_time, print_json, print_table, say
+from agentreach.cli.output import local_time, print_list, say
 from agentreach.core.errors import ReachError
-
-if TYPE_CHECKING:
-    from agentreach.api.types import Vault
 
 T = TypeVar("T")
 
@@ -47,13 +44,9 @@ def set_token(context: typer.Context, name: Name, user: User, config: opt.Config
 def list_tokens(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List who has a token for which credential. Tokens are never shown."""
     stored = _with_vault(config, lambda vault: vault.stored())
-    if as_json:
-        print_json(stored)
-        return
-    rows = [(token.credential, token.user, local_time(token.updated_at)) for token in stored]
-    print_table(
-        ["credential", "user", "updated"], rows, "No user has a token. `reach credentials set` stores one."
-    )
+    rows = ((token.credential, token.user, local_time(token.updated_at)) for token in stored)
+    empty = "No user has a token. `reach credentials set` stores one."
+    print_list(stored, as_json, ["credential", "user", "updated"], rows, empty)
 
 
 @credentials.command()
@@ -63,7 +56,7 @@ def delete(name: Name, user: User, config: opt.Config = None) -> None:
     say(f'Removed the token of "{user}" for "{name}".')
 
 
-def _with_vault(config: Path | None, work: Callable[["Vault"], Awaitable[T]]) -> T:
+def _with_vault(config: Path | None, work: Callable[["api.types.Vault"], Awaitable[T]]) -> T:
     """With no tools, so that a token can be removed while a connector is down."""
     return without_tools(config, lambda reach: work(reach.vault))
 

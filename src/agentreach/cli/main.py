@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from agentreach import api
 from agentreach.cli import (
     audit,
     credentials,
@@ -59,10 +60,8 @@ class _Commands(TyperGroup):
             note(("Error: ", "bold red"), "An argument is not UTF-8. Set the terminal to that encoding.")
             raise typer.Exit(BAD_USAGE) from None
         except (ReachError, OSError) as error:
-            from agentreach.api.types import StoreError
-
             note(("Error: ", "bold red"), str(error))
-            was_well_asked = isinstance(error, Conflict | NotAllowed | Busy | StoreError | OSError)
+            was_well_asked = isinstance(error, Conflict | NotAllowed | Busy | api.types.StoreError | OSError)
             raise typer.Exit(EXIT_CODES["failed"] if was_well_asked else BAD_USAGE) from None
 
 

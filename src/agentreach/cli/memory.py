@@ -6,7 +6,7 @@ import typer
 
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, with_reach, with_store
-from agentreach.cli.output import local_time, print_json, print_table, say
+from agentreach.cli.output import local_time, print_json, print_list, say
 from agentreach.core.errors import ReachError
 
 app = typer.Typer(name="memory", help="See and change a principal's saved memories.", no_args_is_help=True)
@@ -16,11 +16,8 @@ app = typer.Typer(name="memory", help="See and change a principal's saved memori
 def list_memories(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the memories."""
     found = with_store(config, lambda reach: reach.memory.list(principal))
-    if as_json:
-        print_json(found)
-    else:
-        rows = [(memory.id, local_time(memory.created_at), memory.text) for memory in found]
-        print_table(["id", "since", "text"], rows, f"Nothing is remembered of {principal}.")
+    rows = ((memory.id, local_time(memory.created_at), memory.text) for memory in found)
+    print_list(found, as_json, ["id", "since", "text"], rows, f"Nothing is remembered of {principal}.")
 
 
 @app.command()

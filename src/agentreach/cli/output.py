@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import agentreach
 from agentreach.core.errors import ReachError
+from agentreach.i18n import Phrase, language_of_locale
 from agentreach.text.printable import printable as printable
 from agentreach.text.quantities import counted as counted
 
@@ -37,8 +38,6 @@ def as_text(value: Any, indent: int = 0) -> str:
 
 def retold(text: str) -> str:
     """A message of the runtime in the locale's language. Any other text stays as it is."""
-    from agentreach.i18n import Phrase, language_of_locale
-
     return language_of_locale().retell(text) if isinstance(text, Phrase) else text
 
 
@@ -115,6 +114,12 @@ def print_table(
     if out.is_terminal:
         return out.print(Text("\n").join(shown), soft_wrap=True)
     return say("\n".join(line.plain for line in shown))
+
+
+def print_list(
+    found: Sequence[Any], as_json: bool, columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str
+) -> None:
+    return print_json(found) if as_json else print_table(columns, rows, empty)
 
 
 def _cell(value: Any) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import typer
 from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, with_reach, with_store
-from agentreach.cli.output import counted, print_json, print_table, say
+from agentreach.cli.output import counted, print_json, print_list, say
 
 if TYPE_CHECKING:
     from agentreach import Task
@@ -86,13 +86,8 @@ def list_sequences(
 ) -> None:
     """List the saved sequences."""
     found = with_store(config, lambda reach: reach.sequences(principal=principal))
-    if as_json:
-        print_json(found)
-    else:
-        rows = [
-            (it.name, it.parameters or "", " → ".join(step.tool_name for step in it.steps)) for it in found
-        ]
-        print_table(["name", "parameters", "steps"], rows, "There are no saved sequences.")
+    rows = ((it.name, it.parameters or "", " → ".join(step.tool_name for step in it.steps)) for it in found)
+    print_list(found, as_json, ["name", "parameters", "steps"], rows, "There are no saved sequences.")
 
 
 @app.command()

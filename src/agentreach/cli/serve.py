@@ -7,7 +7,7 @@ import typer
 from agentreach import api
 from agentreach.cli import opt
 from agentreach.cli.common import given, with_reach, with_store, without_tools
-from agentreach.cli.output import print_json, print_table
+from agentreach.cli.output import print_json, print_list
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -88,12 +88,9 @@ def list_keys(config: opt.Config = None, as_json: opt.Json = False) -> None:
         return [api.keys.key_json(key, reach) for key in await api.keys.Keys(reach).all()]
 
     found = with_store(config, work)
-    if as_json:
-        print_json(found)
-    else:
-        rows = ([*map(key.get, ("id", "principal", "status", "expires_at")), *_rights(key)] for key in found)
-        columns = ("Id", "Principal", "Status", "Expires", "Scopes", "Roles")
-        print_table(columns, rows, "There are no keys. `reach keys create NAME` makes one.")
+    rows = ([*map(key.get, ("id", "principal", "status", "expires_at")), *_rights(key)] for key in found)
+    columns = ("Id", "Principal", "Status", "Expires", "Scopes", "Roles")
+    print_list(found, as_json, columns, rows, "There are no keys. `reach keys create NAME` makes one.")
 
 
 @keys.command()

@@ -9,7 +9,7 @@ import typer
 from agentreach import cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, with_store
-from agentreach.cli.output import deliver, local_time, note, print_json, print_table, say, styled_status
+from agentreach.cli.output import deliver, local_time, note, print_json, print_list, say, styled_status
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
@@ -32,14 +32,13 @@ def tasks(
 ) -> None:
     """List the tasks, newest first."""
     found = with_store(config, lambda reach: reach.tasks(status=status, limit=limit + 1, principal=principal))
-    if as_json:
-        print_json(found[:limit])
-    else:
-        rows = [
-            (it.id, styled_status(it.status), local_time(it.created_at), it.principal, it.request[:300])
-            for it in found[:limit]
-        ]
-        print_table(["id", "status", "started", "by", "request"], rows, "There are no tasks.")
+    rows = (
+        (it.id, styled_status(it.status), local_time(it.created_at), it.principal, it.request[:300])
+        for it in found[:limit]
+    )
+    print_list(
+        found[:limit], as_json, ["id", "status", "started", "by", "request"], rows, "There are no tasks."
+    )
     if len(found) > limit:
         note(("There are older ones. Raise --limit to see them.", "dim"))
 

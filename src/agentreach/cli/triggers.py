@@ -9,7 +9,7 @@ import typer
 from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
-from agentreach.cli.output import print_json, print_table, say, stdout_kept_clear, styled_status
+from agentreach.cli.output import print_json, print_list, print_table, say, stdout_kept_clear, styled_status
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
@@ -80,20 +80,10 @@ def list_schedules(
 ) -> None:
     """List the schedules, with their next runs."""
     found = without_tools(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
-    if as_json:
-        print_json(found)
-    else:
-        rows = [
-            (
-                it.name,
-                _cause(it.timing),
-                "key revoked" if it.stopped else _time(*it.next_runs[:1]),
-                it.last_task,
-                _work(it.timing),
-            )
-            for it in found
-        ]
-        print_table(["name", "when", "next run", "last task", "work"], rows, "There are no schedules.")
+    rows = ((it.name, _cause(it.timing), _next_run(it), it.last_task, _work(it.timing)) for it in found)
+    print_list(
+        found, as_json, ["name", "when", "next run", "last task", "work"], rows, "There are no schedules."
+    )
 
 
 @schedules.command()
@@ -110,10 +100,7 @@ def preview(
 
     timezone = timezone or read_config(config).get("timezone")
     runs = api.types.preview(time.time(), count, given(cron=cron, at=at, timezone=timezone))
-    if as_json:
-        print_json(runs)
-    else:
-        print_table([""], [[_time(run)] for run in runs], "That time has passed.")
+    print_list(runs, as_json, [""], ([_time(run)] for run in runs), "That time has passed.")
 
 
 @schedules.command()
@@ -127,14 +114,12 @@ def delete(name: NameArgument, principal: opt.As = OPERATOR, config: opt.Config 
 def list_triggers(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the event triggers and the schedules."""
     found = without_tools(config, lambda reach: reach.triggers(principal=principal))
-    if as_json:
-        print_json(found)
-    else:
-        rows = [
-            (it.name, it.kind, _cause(it.definition), _time(it.next_run), it.principal, _work(it.definition))
-            for it in found
-        ]
-        print_table(["name", "kind", "when", "next run", "runs as", "work"], rows, "There are no triggers.")
+    rows = (
+        (it.name, it.kind, _cause(it.definition), _time(it.next_run), it.principal, _work(it.definition))
+        for it in found
+    )
+    columns = ["name", "kind", "when", "next run", "runs as", "work"]
+    print_list(found, as_json, columns, rows, "There are no triggers.")
 
 
 @app.command()
@@ -184,6 +169,10 @@ def emit(
 
 def _time(run: datetime | None = None) -> str:
     return f"{run:%a %Y-%m-%d %H:%M:%S %z}" if run else ""
+
+
+def _next_run(schedule: "Schedule") -> str:
+    return "key revoked" if schedule.stopped else _time(*schedule.next_runs[:1])
 
 
 def _cause(keys: dict[str, Any]) -> str:

@@ -15,8 +15,17 @@ from starlette.types import Receive, Scope, Send
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
-from agentreach.server.console.pages import ask, audit, entry, inbox, overview, results, routing, tasks, tools
-from agentreach.server.console.pages import triggers as triggers_and_grants
+from agentreach.server.console.pages import (
+    audit,
+    entry,
+    inbox,
+    overview,
+    results,
+    routing,
+    tasks,
+    tools,
+    triggers,
+)
 from agentreach.server.console.request import PageRequest, Route
 from agentreach.server.console.sessions import Sessions
 from agentreach.server.limits import Allowances, read_body
@@ -25,7 +34,7 @@ from agentreach.server.service import Service
 
 log = logging.getLogger("agentreach")
 
-_MODULES = (entry, ask, inbox, tasks, results, routing, tools, triggers_and_grants, audit, overview)
+_MODULES = (entry, inbox, tasks, results, routing, tools, triggers, audit, overview)
 PAGES: list[Route] = [route for module in _MODULES for route in module.pages]
 _SECTIONS = {route.path.split("/")[1] for route in PAGES}
 
