@@ -24,7 +24,6 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.user_code import guard_loop
 from agentreach.core.validation import validated
 from agentreach.core.zones import host_zone
-from agentreach.credentials.base import CredentialSource
 from agentreach.credentials.sources import source_from
 from agentreach.credentials.vault import Vault
 from agentreach.dispatch.background import BackgroundJobs
@@ -88,7 +87,9 @@ class Runtime:
         store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
 
         # Tools, and who may use them.
-        self.vault = Vault(_credential_sources(settings), store, scrubber, app)
+        credentials = settings.credentials.items()
+        sources = {name: source_from(it, f"credentials.{name}", settings.folder) for name, it in credentials}
+        self.vault = Vault(sources, store, scrubber, app)
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
@@ -213,13 +214,6 @@ class Runtime:
         return kind(writer, self.pipeline, self._deps, self.feed.listener)
 
 
-def _credential_sources(settings: Settings) -> dict[str, CredentialSource]:
-    return {
-        name: source_from(given, f"credentials.{name}", settings.folder)
-        for name, given in settings.credentials.items()
-    }
-
-
 def _learn(scrubber: Scrubber, key: str) -> None:
     if len(key) >= _SHORTEST_KEY:
         scrubber.learn(key)
@@ -244,16 +238,15 @@ async def open_runtime(
         changes: asyncio.Queue[list[Tool]] = asyncio.Queue()
         own = tool_loader.own_tools(given_tools, settings)
         opened = await tool_loader.open_connectors(settings, scrubber, stack, changes.put_nowait)
-        connectors = opened.connectors
-        offered = opened.tools
+        tools = own + opened.tools
         if is_whole := not opened.unavailable():
-            tool_loader.check_overrides(own + offered, settings.tools, "tools")
-            tool_loader.check_agents(own + offered)
+            tool_loader.check_overrides(tools, settings.tools, "tools")
+            tool_loader.check_agents(tools)
         store = Store(settings.store, settings.folder, clock)
         stack.push_async_callback(store.close)
         _learn(scrubber, store.db.password)
         telemetry.observe(store)
-        tools = tool_loader.overridden(own + offered, settings.tools, "tools")
+        tools = tool_loader.overridden(tools, settings.tools, "tools")
         runtime = Runtime(settings, model, store, scrubber, tools, opened)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
@@ -261,7 +254,7 @@ async def open_runtime(
         if is_whole:
             for channel in runtime.channels:
                 channel.check()
-        if connectors:
+        if opened.connectors:
             stack.callback(asyncio.create_task(_follow_changes(runtime, own, changes)).cancel)
         yield runtime
 

@@ -23,13 +23,8 @@ from agentreach.toolkit.agents import Agent, AgentTool
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
 
-_NOT_IN_CONFIG = {"name", "handler", "parameters", "returns", "arguments_model"} | {
-    "summarise",
-    "affects",
-    "preview",
-    "reconcile",
-    "undo",
-}
+_HOOKS = {"summarise", "affects", "preview", "reconcile", "undo"}
+_NOT_IN_CONFIG = {"name", "handler", "parameters", "returns", "arguments_model", *_HOOKS}
 _OVERRIDABLE: dict[str, Any] = {
     field.name: field.type for field in dataclasses.fields(Tool) if field.name not in _NOT_IN_CONFIG
 }
@@ -76,9 +71,8 @@ class _AgentTable(BaseModel):
 class OpenedConnectors(NamedTuple):
     connectors: dict[str, Connector]
     tools: list[Tool]
-    reads: dict[
-        str, list[Callable[..., Any]]
-    ]  # each connector's handlers, which outlast prefixes and overrides
+    # Each connector's handlers, which outlast prefixes and overrides.
+    reads: dict[str, list[Callable[..., Any]]]
 
     def unavailable(self) -> list[str]:
         return [name for name, connector in self.connectors.items() if not connector.has_all_tools()]
@@ -99,11 +93,9 @@ def own_tools(given: Iterable[Any], settings: Settings) -> list[Tool]:
             raise
         except (Exception, SystemExit) as error:
             missing = isinstance(error, ModuleNotFoundError) and name.startswith(error.name or "")
-            fix = (
-                f"Put {name}.py in {settings.folder}."
-                if missing
-                else f"Run `python -c 'import {name}'` to see where."
-            )
+            fix = f"Run `python -c 'import {name}'` to see where."
+            if missing:
+                fix = f"Put {name}.py in {settings.folder}."
             raise ConfigError(
                 f'modules: importing "{name}" failed with {type(error).__name__}: {error}. {fix}'
             ) from error
@@ -206,7 +198,8 @@ def _together(
         if table.queue:
             tools = [dataclasses.replace(item, queue=table.queue) for item in tools]
         changed = override(tools, table.tools, f"connectors.{name}.tools")
-        together += _prefixed(changed, f"{name}_" if clashes else table.prefix)
+        prefix = f"{name}_" if clashes else table.prefix
+        together += _prefixed(changed, prefix) if prefix else changed
     return together
 
 
@@ -271,19 +264,15 @@ def _prefixed(tools: list[Tool], prefix: str) -> list[Tool]:
     def renamed(name: str) -> str:
         return prefix + name if name in own else name
 
-    return (
-        [
-            dataclasses.replace(
-                item,
-                name=prefix + item.name,
-                requires=[renamed(name) for name in item.requires],
-                fallback=item.fallback and renamed(item.fallback),
-            )
-            for item in tools
-        ]
-        if prefix
-        else tools
-    )
+    return [
+        dataclasses.replace(
+            item,
+            name=prefix + item.name,
+            requires=[renamed(name) for name in item.requires],
+            fallback=item.fallback and renamed(item.fallback),
+        )
+        for item in tools
+    ]
 
 
 def _secrets_in(value: Any) -> Iterator[str]:

@@ -127,13 +127,9 @@ def _read(tx: Transaction, task_id: str, number: int) -> AuditedTask | Unreadabl
         state = journal.load(tx, task_id)
     except Damaged as error:
         return Unreadable(number, _damage_entry(audit.task_row(tx, task_id), error))
-    return AuditedTask(number, state, _positions(state))
-
-
-def _positions(state: TaskState) -> list[tuple[int, CallState | None]]:
     if not state.calls and state.status == "cancelled":
-        return [(0, None)]
-    return list(enumerate(state.calls.values(), 1))
+        return AuditedTask(number, state, [(0, None)])
+    return AuditedTask(number, state, list(enumerate(state.calls.values(), 1)))
 
 
 def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[AuditedTask | Unreadable]:

@@ -40,12 +40,10 @@ def verify(tx: Transaction) -> Verification:
 
 
 def _missing_tasks(before: int, after: int) -> Iterator[str]:
-    if after > before + 1:
-        yield (
-            f"Task number {before + 1} is missing."
-            if after == before + 2
-            else f"Tasks number {before + 1} to {after - 1} are missing."
-        )
+    if after == before + 2:
+        yield f"Task number {before + 1} is missing."
+    elif after > before + 2:
+        yield f"Tasks number {before + 1} to {after - 1} are missing."
 
 
 def _chain_problems(task: Row, entries: list[Row]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -22,7 +23,7 @@ _ADVICE = {
 async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> dict[str, Any]:
     """The fields of a reply that holds a token."""
     try:
-        status, content = await _send(url, form, {"Accept": "application/json", **headers})
+        status, fields = await _send(url, form, {"Accept": "application/json", **headers})
     except ProxyError as error:
         raise ToolError(f"The token endpoint was not reached. {error}", retryable=error.retryable) from None
     except (aiohttp.ClientError, OSError) as error:
@@ -30,7 +31,6 @@ async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str
             f"The token endpoint did not answer ({type(error).__name__}). Check token_url, or try later."
         )
         raise ToolError(message, retryable=True) from None
-    fields = _fields(content)
     if status == 200 and (fields.get("access_token") or fields.get("refresh_token")):
         return fields
     if 300 <= status < 400:
@@ -44,7 +44,7 @@ async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str
     )
 
 
-async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, bytes]:
+async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, dict[str, Any]]:
     async with (
         open_session(aiohttp.ClientTimeout(total=_SECONDS)) as session,
         session.post(url, data=form, headers=headers, allow_redirects=False) as response,
@@ -53,13 +53,8 @@ async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -
         async for chunk in response.content.iter_any():
             content += chunk
             if len(content) > _MAX_BYTES:
-                return response.status, b""
-        return response.status, bytes(content)
-
-
-def _fields(content: bytes) -> dict[str, Any]:
-    try:
-        fields = codec.decode(content)
-    except (ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
+                return response.status, {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(fields := codec.decode(bytes(content)), dict):
+            return response.status, fields
+    return response.status, {}

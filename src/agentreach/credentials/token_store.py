@@ -5,20 +5,29 @@ share, outlives a caller who gives up, and commits the new refresh token before 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+import base64
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
+from agentreach import extras
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import Scrubber
-from agentreach.credentials.encryption import Seal
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+KEY_VARIABLE = "REACH_VAULT_KEY"
+_SHORTEST_KEY = 32
+_NONCE_BYTES = 12
 _LOCK_SECONDS = 60
 
 
@@ -44,6 +53,48 @@ class _Row(Struct, frozen=True):
     holder: str
     updated_at: float
     sealed: str
+
+
+def given_key() -> str:
+    """It comes from the environment, so no copy of a store holds it."""
+    return os.environ.get(KEY_VARIABLE, "").strip()
+
+
+class Seal:
+    """AES-256-GCM. What is sealed for one place does not open in another."""
+
+    def __init__(self, *place: str) -> None:
+        self._cipher = _cipher()
+        self._place = codec.encode(place)
+
+    def close(self, plain: bytes) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return base64.b64encode(nonce + self._cipher.encrypt(nonce, plain, self._place)).decode()
+
+    def open(self, sealed: str) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            content = base64.b64decode(sealed)
+            return self._cipher.decrypt(content[:_NONCE_BYTES], content[_NONCE_BYTES:], self._place)
+        except (InvalidTag, ValueError):
+            raise ToolError(
+                f"The stored token does not open with this {KEY_VARIABLE}. "
+                "Set the key that it was stored with, or give a new token."
+            ) from None
+
+
+def _cipher() -> "AESGCM":
+    if not extras.is_installed("vault"):
+        raise ToolError(extras.advice("vault", "Encrypting stored tokens"))
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    if len(key := given_key()) < _SHORTEST_KEY:
+        raise ToolError(
+            f"Stored tokens need a key of {_SHORTEST_KEY} or more random characters in {KEY_VARIABLE}. "
+            "`openssl rand -base64 32` makes one. Keep it apart from the store and its backups."
+        )
+    return AESGCM(hashlib.sha256(os.fsencode(key)).digest())
 
 
 class TokenStore:
@@ -74,16 +125,9 @@ class TokenStore:
     def seal(self, holder: str) -> Seal:
         return Seal(*self._place, holder)
 
-    @asynccontextmanager
-    async def locked(self, holder: str) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            try:
-                name = f"token {codec.digest([*self._place, holder])}"
-                await stack.enter_async_context(self._store.holds.alone(name, _LOCK_SECONDS))
-            except TimeoutError:
-                message = "Another process is still renewing the token. Try later."
-                raise ToolError(message, retryable=True) from None
-            yield
+    def locked(self, holder: str) -> AbstractAsyncContextManager[None]:
+        busy = ToolError("Another process is still renewing the token. Try later.", retryable=True)
+        return self._store.holds.alone(f"token {codec.digest([*self._place, holder])}", _LOCK_SECONDS, busy)
 
 
 class Keeper:

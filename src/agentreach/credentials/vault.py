@@ -8,10 +8,9 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import Credential as Credential
 from agentreach.credentials.base import CredentialSource, usable
-from agentreach.credentials.encryption import given_key
 from agentreach.credentials.oauth import UserSource
 from agentreach.credentials.sources import FileSource
-from agentreach.credentials.token_store import Keeper, StoredToken, Tokens, TokenStore
+from agentreach.credentials.token_store import Keeper, StoredToken, Tokens, TokenStore, given_key
 from agentreach.i18n import phrase
 from agentreach.store.store import Store
 

@@ -27,14 +27,8 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
             call = state.calls[call_id]
             events = list[Event]()
             if call.intent is None:
-                call.intent = CallStarted(
-                    call_id,
-                    CALLBACK_TOOL,
-                    "L0",
-                    {},
-                    next_handle(tx, state, services.registry),
-                    outside_text=True,
-                )
+                handle = next_handle(tx, state, services.registry)
+                call.intent = CallStarted(call_id, CALLBACK_TOOL, "L0", {}, handle, outside_text=True)
                 events.append(call.intent)
             if call.wait:
                 events.append(WaitSettled(call.wait.id, "answer", "callback"))

@@ -64,11 +64,10 @@ class ClusterWorker(Worker):
 
         from agentreach.store.postgres.queue import opened_app
 
+        server = cast(PostgresDatabase, self._store.db).server
         while self._concurrency:
             with suppress(ConnectorException):
-                async with opened_app(
-                    cast(PostgresDatabase, self._store.db).server, self._concurrency, self._advance
-                ) as app:
+                async with opened_app(server, self._concurrency, self._advance) as app:
                     await self._take_jobs(app)
             await asyncio.sleep(0.2)
 
@@ -111,9 +110,8 @@ class ClusterWorker(Worker):
         while True:
             await asyncio.sleep(2 * LOOK_SECONDS)
             with suppress(ConnectorException):
-                for job in await app.job_manager.get_stalled_jobs(
-                    seconds_since_heartbeat=nodes.STALL_SECONDS
-                ):
+                stalled = await app.job_manager.get_stalled_jobs(seconds_since_heartbeat=nodes.STALL_SECONDS)
+                for job in stalled:
                     await app.job_manager.retry_job(job)
 
     async def _rescue_for_ever(self) -> None:
@@ -124,9 +122,8 @@ class ClusterWorker(Worker):
                 if orphans := await db.read(self._orphans):
                     log.warning("Taking over %d tasks from a worker that has died or stalled.", len(orphans))
                     rescues = (db.write(partial(self._rescue, task_id=it), task_id=it) for it in orphans)
-                    for task_id, error in zip(
-                        orphans, await asyncio.gather(*rescues, return_exceptions=True), strict=True
-                    ):
+                    errors = await asyncio.gather(*rescues, return_exceptions=True)
+                    for task_id, error in zip(orphans, errors, strict=True):
                         self._report(task_id, error)
                 if dead := await db.read(cluster.dead):
                     await db.write(partial(cluster.forget, names=dead))

@@ -31,8 +31,6 @@ RETRY_SECONDS = 30  # for a task that could not be advanced, as when no model is
 
 current_task: ContextVar[str] = ContextVar("current_task")  # for code that a handler calls
 
-MakeLoop = Callable[[TaskWriter], Loop]
-
 
 @dataclass(slots=True)
 class Run:
@@ -41,23 +39,23 @@ class Run:
     error: Exception | None = None
 
 
+@dataclass(eq=False, repr=False)
 class Dispatcher:
-    def __init__(
-        self, store: Store, app: str, make_loop: MakeLoop, scrubber: Scrubber, callers: Callers
-    ) -> None:
-        self._store = store
-        self._app = app
-        self._make_loop = make_loop
-        self._scrubber = scrubber
-        self._callers = callers
-        self.name = store.nodes.own
+    _store: Store
+    _app: str
+    _make_loop: Callable[[TaskWriter], Loop]
+    _scrubber: Scrubber
+    _callers: Callers
+
+    def __post_init__(self) -> None:
+        self.name = self._store.nodes.own
         self.runs: dict[str, Run] = {}
         self.on_free: Callable[[str, Exception | None], None] = lambda task_id, error: None
         self._claims: dict[str, asyncio.Task[Run | None]] = {}
         self._dropped: dict[str, TaskWriter | None] = {}  # perhaps ours in the store, which was failing
         self.is_closing = False
         self._watch: asyncio.Task[None] | None = None
-        store.pubsub.listen(self.name, self._on_append_by_another)
+        self._store.pubsub.listen(self.name, self._on_append_by_another)
 
     def drive(self, state: TaskState, epoch: int) -> Run:
         """Advance, in the background, a task that we own."""
@@ -221,12 +219,11 @@ class Dispatcher:
 
     async def _watch_store(self) -> None:
         """For notifications that were lost."""
+        owned = partial(listing.owned_tasks, app=self._app, owner=self.name)
         while self.runs or self._dropped:
             await asyncio.sleep(self._store.pubsub.poll_seconds)
             await asyncio.gather(*starmap(self._let_go, self._dropped.items()))
             with suppress(StoreError):
-                for task in await self._store.db.read(
-                    partial(listing.owned_tasks, app=self._app, owner=self.name)
-                ):
+                for task in await self._store.db.read(owned):
                     if (run := self.runs.get(task["id"])) and task["seq"] > run.writer.state.seq:
                         run.writer.commit_soon()

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from agentreach.core.errors import ConfigError, ReachError
 from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
@@ -17,8 +16,8 @@ from agentreach.dispatch.worker import Worker
 class LocalWorker(Worker):
     """Takes new tasks, woken ones and those whose owner has died, oldest first."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._queued: dict[str, None] = {}
         self._active: set[str] = set()
         self._arriving: set[str] = set()  # admitted to the queue, and being stored

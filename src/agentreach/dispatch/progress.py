@@ -76,12 +76,8 @@ class ProgressFeed:
         return await self._store.db.read(partial(journal.read, task_id=state.id, after=state.seq))
 
     def _text_progress(self, text: str | None) -> Progress:
-        now = self._store.clock()
-        return (
-            Progress(None, "text_reset", now, {})
-            if text is None
-            else Progress(None, "text", now, {"text": text})
-        )
+        kind, data = ("text_reset", {}) if text is None else ("text", {"text": text})
+        return Progress(None, kind, self._store.clock(), data)
 
     @contextmanager
     def _listening(self, task_id: str) -> Iterator["asyncio.Queue[Update]"]:
@@ -96,8 +92,11 @@ class ProgressFeed:
                 del self._listeners[task_id]
 
     def _on_text(self, task_id: str, text: str | None) -> None:
-        for piece in [None] if text is None else _pieces(text):
-            self._store.pubsub.publish(_TEXT, [task_id, piece])
+        if text is None:
+            self._store.pubsub.publish(_TEXT, [task_id, None])
+            return
+        for start in range(0, len(text), _MAX_CHARACTERS):
+            self._store.pubsub.publish(_TEXT, [task_id, text[start : start + _MAX_CHARACTERS]])
 
     def _on_commit(self, state: TaskState, new: Sequence[Event]) -> None:
         if state.id in self._text and any(isinstance(event, ModelReplied | TaskEnded) for event in new):
@@ -112,7 +111,3 @@ class ProgressFeed:
         if text is not True:
             for updates in self._listeners.get(task_id, ()):
                 updates.put_nowait(text)
-
-
-def _pieces(text: str) -> list[str]:
-    return [text[start : start + _MAX_CHARACTERS] for start in range(0, len(text), _MAX_CHARACTERS)]

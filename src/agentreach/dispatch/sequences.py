@@ -105,11 +105,8 @@ class Sequences:
         copied = {}
         made = [call for call in self._calls_of(state) if call.tool != CALLBACK_TOOL]
         for number, (call, step) in enumerate(zip(made, steps, strict=True), 1):
-            if (
-                call.turn.reply
-                and call.risk != "L0"
-                and (figures := copied_figures(state, call, step.parameters))
-            ):
+            is_models_write = call.turn.reply and call.risk != "L0"
+            if is_models_write and (figures := copied_figures(state, call, step.parameters)):
                 copied[str(number)] = figures
         saved = SavedSequence(name, steps, values, state.started.request, self._store.clock(), copied)
 
@@ -170,6 +167,10 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return [_mapped(item, change) for item in value] if isinstance(value, list) else change(value)
 
 
+def _each_mapped(steps: list[Step], change: Callable[[Any], Any]) -> list[Step]:
+    return [Step(tool_name=step.tool_name, parameters=_mapped(step.parameters, change)) for step in steps]
+
+
 def _renumbered(value: Any, renamed: Mapping[str, str]) -> Any:
     reference = references.parse(value) if isinstance(value, str) else None
     if reference and reference.handle not in renamed:
@@ -190,7 +191,7 @@ def _with_placeholder(steps: list[Step], name: str, value: Any) -> list[Step]:
             return inside.sub(placeholder, found)
         return placeholder if found == value and type(found) is type(value) else found
 
-    changed = [Step(tool_name=step.tool_name, parameters=_mapped(step.parameters, change)) for step in steps]
+    changed = _each_mapped(steps, change)
     if changed == steps:
         raise ReachError(f'Parameter "{name}": no argument of the task holds {codec.to_text(value)}.')
     return changed
@@ -221,9 +222,7 @@ def _filled(saved: SavedSequence, given: Mapping[str, Any]) -> list[Step]:
             return _mapped(values[whole[1]], references.escape)  # a parameter is data, never a reference
         return _PLACEHOLDER.sub(inside_text, found)
 
-    return [
-        Step(tool_name=step.tool_name, parameters=_mapped(step.parameters, change)) for step in saved.steps
-    ]
+    return _each_mapped(saved.steps, change)
 
 
 def _stays_text(text: str, default: Any) -> bool:

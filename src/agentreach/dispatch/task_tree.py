@@ -22,11 +22,8 @@ class TreeRunner:
         while True:
             tree = await self._store.with_descendants(await self.advance(task_id))
             waits = open_waits(tree)
-            if (
-                not tree.root.is_open
-                or self._dispatcher.is_closing
-                or any(wait.kind != "timer" for wait in waits)
-            ):
+            needs_more_than_time = any(wait.kind != "timer" for wait in waits)
+            if needs_more_than_time or not tree.root.is_open or self._dispatcher.is_closing:
                 return tree
             await self._sleep(tree, min((wait.deadline or 0 for wait in waits), default=0))
 
@@ -36,11 +33,7 @@ class TreeRunner:
             state = await self._dispatcher.wait(task_id)
             if state.status == "waiting":
                 state = await self._settler.expire(state)
-            awaited = (
-                call
-                for call in state.calls.values()
-                if call.outcome is None or call.outcome.code == "cancelled"
-            )
+            awaited = (it for it in state.calls.values() if not it.outcome or it.outcome.code == "cancelled")
             if children := [call.child for call in awaited if call.child]:
                 await asyncio.gather(*map(self.advance, children))
                 state = await self._store.load(task_id)
@@ -50,8 +43,6 @@ class TreeRunner:
     async def _sleep(self, tree: TaskTree, deadline: float) -> None:
         """Until the deadline, or until someone else has changed one of the tasks or the clock."""
         longest = deadline - self._store.clock()
-        while (
-            left := seconds_left(deadline, self._store.clock(), longest)
-        ) and not self._dispatcher.is_closing:
-            if await self._store.until_moved(tree, left):
+        while left := seconds_left(deadline, self._store.clock(), longest):
+            if self._dispatcher.is_closing or await self._store.until_moved(tree, left):
                 return

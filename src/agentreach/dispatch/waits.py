@@ -70,11 +70,8 @@ class Settler:
         ending = await self._ending(state, call, settled, value) if call else None
         if decision in ("deny", "continue", "stop") and value is not None:
             settled.value = codec.clip(codec.as_text(value), 4000)
-        rest = (
-            await _approve(self._pipeline, state, wait, settled, value)
-            if decision.startswith("approve")
-            else None
-        )
+        approves = decision.startswith("approve")
+        rest = await _approve(self._pipeline, state, wait, settled, value) if approves else None
 
         def decide(state: TaskState) -> Sequence[Event]:
             self._check_open(state, wait)
@@ -232,15 +229,8 @@ async def _approve(
         start = call.part[1] if call.part else 0
         call.part = settled.part = (name, start, start + value)
         arguments = parse_arguments(call.arguments)
-        rest = Call(
-            "",
-            call.tool,
-            call.contract,
-            arguments,
-            call.risk,
-            chained=True,
-            part=(name, start + value, start + size),
-        )
+        left = (name, start + value, start + size)
+        rest = Call("", call.tool, call.contract, arguments, call.risk, chained=True, part=left)
     trial = await _checked(pipeline, state, call.id)
     settled.binding = trial.binding
     settled.records = trial.records

@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 from agentreach.core.errors import Busy, ReachError
@@ -35,26 +36,20 @@ _MAX_WAITS_READ = 100_000
 _ENLIST_SECONDS = 60
 
 
+@dataclass(eq=False, repr=False)
 class Worker(ABC):
-    def __init__(
-        self,
-        store: Store,
-        app: str,
-        dispatcher: Dispatcher,
-        settler: Settler,
-        trees: TreeRunner,
-        scrubber: Scrubber,
-    ) -> None:
-        self._store = store
-        self._app = app
-        self._dispatcher = dispatcher
-        self._settler = settler
-        self._trees = trees
-        self._scrubber = scrubber
-        self._concurrency = 0
-        self._loops: BackgroundJobs | None = None
-        self._carried: dict[str, asyncio.Task[None]] = {}  # through an outage, by their root tasks
-        store.watchers.append(self._notice_outage)
+    _store: Store
+    _app: str
+    _dispatcher: Dispatcher
+    _settler: Settler
+    _trees: TreeRunner
+    _scrubber: Scrubber
+    _concurrency: int = 0
+    _loops: BackgroundJobs | None = None
+    _carried: dict[str, asyncio.Task[None]] = field(default_factory=dict)  # through an outage, by root task
+
+    def __post_init__(self) -> None:
+        self._store.watchers.append(self._notice_outage)
 
     @property
     def is_serving(self) -> bool:

@@ -13,11 +13,9 @@ from msgspec import Struct
 
 from agentreach.core.messages import Reply, ToolMessage, Usage
 from agentreach.models.base import ModelError, ModelRequest
-from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, UnmarkedEnd, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, is_json_object, settle_calls, without_thinking
-from agentreach.models.settings import ModelSettings
 from agentreach.models.transcript import Json, without
 
 _STOPS: dict[str, Stop] = {
@@ -45,8 +43,8 @@ _FOREIGN_SIGNATURE = {"extra_content": {"google": {"thought_signature": "skip_th
 
 
 class ChatModel(RemoteModel):
-    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
-        super().__init__(settings, endpoint, "/chat/completions")
+    def path(self, streaming: bool) -> str:
+        return "/chat/completions"
 
     def fixed_fields(self, request: ModelRequest) -> Json:
         if (most := self.profile.max_tools) and len(request.tools) > most:

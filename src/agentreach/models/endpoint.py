@@ -86,15 +86,11 @@ def _placed(template: str, settings: ModelSettings, profile: Profile) -> str:
     return re.sub(r"\{(\w+)\}", value_of, template)
 
 
-def _usual_url(settings: ModelSettings, named: Profile) -> str:
-    region = _placed("{region}", settings, named) if named.region_variables else ""
-    return named.region_urls.get(region) or named.base_url.format(region=region)
-
-
 def _base_url(settings: ModelSettings, named: Profile) -> URL:
-    text = (settings.base_url or os.environ.get(named.url_variable, "")).strip() or _usual_url(
-        settings, named
-    )
+    text = (settings.base_url or os.environ.get(named.url_variable, "")).strip()
+    if not text:
+        region = _placed("{region}", settings, named) if named.region_variables else ""
+        text = named.region_urls.get(region) or named.base_url.format(region=region)
     if not text:
         raise ConfigError(
             f'The model "{settings.name}" needs an address. Set {named.url_variable}, or model.base_url.'

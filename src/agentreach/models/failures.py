@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -38,22 +39,18 @@ _UNIT_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 _NUMBER = re.compile(r"\d+(\.\d*)?")
 
 
+@dataclass(eq=False, repr=False)
 class Failure(Exception):
     """One attempt went wrong. Only `unavailable` is worth another."""
 
-    def __init__(
-        self,
-        message: str,
-        code: ErrorCode = "unavailable",
-        status: int = 0,
-        wait_seconds: float | None = None,
-        body: str = "",
-    ) -> None:
-        super().__init__(message)
-        self.code = code
-        self.status = status
-        self.wait_seconds = wait_seconds
-        self.body = body  # as the provider sent it
+    message: str
+    code: ErrorCode = "unavailable"
+    status: int = 0
+    wait_seconds: float | None = None
+    body: str = ""  # as the provider sent it
+
+    def __str__(self) -> str:
+        return self.message
 
     @property
     def is_about_key(self) -> bool:

@@ -41,9 +41,8 @@ def model_from_environment() -> str | None:
         return name
     for profile in PROFILES.values():
         name = _variable(f"{profile.name.upper()}_MODEL")
-        if name and any(
-            map(_variable, (*profile.key_variables, *profile.token_variables, profile.url_variable))
-        ):
+        signs = (*profile.key_variables, *profile.token_variables, profile.url_variable)
+        if name and any(map(_variable, signs)):
             return f"{profile.name}:{name.removeprefix(f'{profile.name}:')}"
     return None
 

@@ -5,18 +5,16 @@ It is kept only where the blocks hold thinking.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from agentreach.core.messages import Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
-from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.settings import ModelSettings
 from agentreach.models.transcript import Json, found_tools, kept_parts
 
 # The API demands a limit, which thinking counts against. These are for models that we do not know.
@@ -32,11 +30,12 @@ _STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "length", "refu
 
 
 class MessagesModel(RemoteModel):
-    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
-        path = "/messages" if endpoint.url.path.endswith("/v1") else "/v1/messages"
-        paths = endpoint.profile.model_paths or (path, path)
-        whole, streamed = (it.format(model=endpoint.model) for it in paths)
-        super().__init__(settings, endpoint, whole, {"anthropic-version": "2023-06-01"}, streamed)
+    api_headers: ClassVar = {"anthropic-version": "2023-06-01"}
+
+    def path(self, streaming: bool) -> str:
+        if paths := self.profile.model_paths:
+            return paths[streaming].format(model=self.endpoint.model)
+        return "/messages" if self.endpoint.url.path.endswith("/v1") else "/v1/messages"
 
     def fixed_fields(self, request: ModelRequest) -> Json:
         match self.settings.extra:

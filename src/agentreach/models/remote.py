@@ -5,19 +5,21 @@ import random
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from msgspec import structs
 from yarl import URL
 
+from agentreach.connectors.common import secret_headers
 from agentreach.core.codec import clip, encode
+from agentreach.core.errors import ToolError
 from agentreach.core.messages import Reply, Usage
+from agentreach.core.principal import Principal
 from agentreach.credentials.base import Credential
 from agentreach.i18n import joined, phrase
 from agentreach.models.base import ModelError, ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure
-from agentreach.models.login import Login
 from agentreach.models.probe import probe
 from agentreach.models.replies import TextRelay
 from agentreach.models.settings import ModelSettings
@@ -28,6 +30,7 @@ FIRST_BACKOFF_SECONDS = 0.5
 MAX_DEPTH = 100
 MAX_QUICK_WAIT_SECONDS = 2  # a longer one is left to the task, which then holds no worker
 _MIN_SECRET_LENGTH = 8  # a shorter key is a stand-in such as "EMPTY", and a word that data may hold
+_SERVICE = Principal("")  # all tasks share a model's credential
 _HEADERS = {"content-type": "application/json", "user-agent": "agent-reach"}
 
 
@@ -41,24 +44,58 @@ class ReplyReader(Protocol):
     def streamed(self) -> Reply: ...
 
 
+class Login:
+    """The headers with which a request proves who sends it, and the secrets that are in them."""
+
+    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
+        self._name = settings.credential
+        self._vault = endpoint.vault
+        self._header = endpoint.key_header
+        given = {name.lower(): value.get_secret_value().strip() for name, value in settings.headers.items()}
+        self.headers = (self.headers_with(endpoint.key) if endpoint.key else {}) | given
+        # The last word is the value without a scheme such as "Bearer".
+        named = (value.get_secret_value().rpartition(" ")[2] for value in secret_headers(given).values())
+        self.secrets = {endpoint.key, *named}
+
+    def headers_with(self, secret: str) -> dict[str, str]:
+        return {self._header.lower(): f"Bearer {secret}" if self._header == "Authorization" else secret}
+
+    async def token(self) -> Credential | None:
+        """The current one, if the settings name a credential."""
+        if not (self._name and self._vault):
+            return None
+        try:
+            token = await self._vault.fetch(self._name, _SERVICE)
+        except ToolError as error:
+            raise NoToken(str(error), "unavailable" if error.retryable else "rejected") from None
+        if not token.value.isprintable():
+            raise NoToken(f'The credential "{self._name}" holds several lines, so it is no token', "rejected")
+        return token
+
+    def refused(self, token: Credential) -> None:
+        if self._name and self._vault:
+            self._vault.refused(self._name, _SERVICE, token)
+
+
+class NoToken(Failure):
+    @property
+    def is_about_key(self) -> bool:
+        return True
+
+
 class RemoteModel(Dialect):
-    def __init__(
-        self,
-        settings: ModelSettings,
-        endpoint: Endpoint,
-        path: str,
-        headers: Mapping[str, str] = {},
-        stream_path: str = "",
-    ) -> None:
+    api_headers: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         super().__init__(settings, endpoint)
         self.context_tokens = settings.context_tokens or self.profile.context_tokens
         self._login = Login(settings, endpoint)
-        self._headers = {**_HEADERS, **headers, **self._login.headers}
-        url, stream_url = (
-            endpoint.url.with_path(endpoint.url.path.rstrip("/") + end, keep_query=True)
-            for end in (path, stream_path or path)
-        )
-        self._urls = {False: url, True: stream_url}
+        self._headers = {**_HEADERS, **self.api_headers, **self._login.headers}
+        base = endpoint.url.path.rstrip("/")
+        self._urls = {
+            it: endpoint.url.with_path(base + self.path(it), keep_query=True) for it in (False, True)
+        }
+        url = self._urls[False]
         self._transport = Transport(url, settings.timeout_seconds)
         self._address = str(url.with_user(None).with_query(None))
         proxy = self._transport.proxy or url
@@ -66,6 +103,9 @@ class RemoteModel(Dialect):
         hidden.update(value for name, value in url.query.items() if re.search("key|token", name, re.I))
         self._hidden = sorted(filter(None, hidden), key=len, reverse=True)
         self.secrets = [value for value in self._hidden if len(value) >= _MIN_SECRET_LENGTH]
+
+    @abstractmethod
+    def path(self, streaming: bool) -> str: ...
 
     @abstractmethod
     def reader(self, watcher: TextRelay) -> ReplyReader: ...
@@ -138,11 +178,8 @@ class RemoteModel(Dialect):
             backoff = FIRST_BACKOFF_SECONDS * 2 ** min(failures - 1, 8)
             wait = min(backoff, MAX_QUICK_WAIT_SECONDS) * random.uniform(0.75, 1)
         error = self._error(failure, failures)
-        if (
-            error.code == "unavailable"
-            and wait <= MAX_QUICK_WAIT_SECONDS
-            and failures <= self.settings.retries
-        ):
+        is_quick = wait <= MAX_QUICK_WAIT_SECONDS and failures <= self.settings.retries
+        if error.code == "unavailable" and is_quick:
             return wait
         raise error from None
 

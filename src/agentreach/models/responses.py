@@ -13,11 +13,9 @@ from msgspec import Struct
 
 from agentreach.core.messages import RawCall, Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
-from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.settings import ModelSettings
 from agentreach.models.transcript import Json, kept_parts
 
 _CALL_FIELDS = ("call_id", "name", "arguments")
@@ -26,8 +24,8 @@ _CALL_FIELDS = ("call_id", "name", "arguments")
 class ResponsesModel(RemoteModel):
     history_field = "input"
 
-    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
-        super().__init__(settings, endpoint, "/responses")
+    def path(self, streaming: bool) -> str:
+        return "/responses"
 
     def fixed_fields(self, request: ModelRequest) -> Json:
         opening = msgspec.json.encode([request.system, request.messages[:1]])

@@ -89,12 +89,9 @@ class TextProtocol:
         # The order joins the last message, as some chat templates refuse two user turns in a row.
         *earlier, last = retold.messages
         order = f"Call the tool {request.force_tool} now."
-        ending = (
-            [UserMessage(f"{last.text}\n{order}")]
-            if isinstance(last, UserMessage)
-            else [last, UserMessage(order)]
-        )
-        return replace(asked, messages=[*earlier, *ending], memo={})
+        if isinstance(last, UserMessage):
+            return replace(asked, messages=[*earlier, UserMessage(f"{last.text}\n{order}")], memo={})
+        return replace(asked, messages=[*earlier, last, UserMessage(order)], memo={})
 
 
 class _Prose:

@@ -129,13 +129,8 @@ class Dialect(ABC):
 
     def _begin(self, request: ModelRequest, bound_from: int) -> Transcript:
         its_own = self.profile.body_fields if self.endpoint.api == self.profile.api else {}
-        fields = {
-            "model": self.endpoint.model,
-            **self.fixed_fields(request),
-            **its_own,
-            **self.settings.extra,
-        }
-        fields = without(fields, self._omitted)
+        fields = {"model": self.endpoint.model} | self.fixed_fields(request) | dict(its_own)
+        fields = without(fields | self.settings.extra, self._omitted)
         transcript = request.memo[self] = Transcript(
             encode(fields)[:-1],
             bound_from=bound_from,

@@ -1,6 +1,7 @@
 """The `[server.webhooks]` table."""
 
 import base64
+from contextlib import suppress
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
@@ -16,11 +17,9 @@ class WebhookSettings(BaseModel):
     @field_validator("secret")
     @classmethod
     def _is_a_key(cls, secret: SecretStr) -> SecretStr:
-        try:
+        with suppress(ValueError):
             if len(signing_key(secret)) >= 24:
                 return secret
-        except ValueError:
-            pass
         raise ValueError(
             'it should be "whsec_" and 24 or more bytes in base64, as from `openssl rand -base64 32`'
         )

@@ -150,6 +150,7 @@ class Webhooks(Sender):
     async def _tried(self, task_id: str, delivery: Delivery) -> Delivery:
         import aiohttp
 
+        is_final = False
         try:
             status = await self._post(await self._store.load(task_id))
             if 200 <= status < 300:
@@ -158,10 +159,8 @@ class Webhooks(Sender):
             is_final = status == 410
         except (aiohttp.ClientError, TimeoutError, ValueError) as failure:
             error = f"No answer: {type(failure).__name__}."
-            is_final = False
         except ToolError:
             error = "Its host is not among `hosts`."
-            is_final = False
         except NotFound:
             error = "The task was pruned."
             is_final = True

@@ -38,8 +38,7 @@ def tasks_since(tx: Transaction, app: str, principal: str | None, since: float) 
     statement = select(func.count()).where(of_app_in_order(app), is_listed(app), tasks.c.created_at >= since)
     if principal is not None:
         statement = statement.where(tasks.c.principal == principal)
-    count: int = tx.scalar(Query(statement))
-    return count
+    return int(tx.scalar(Query(statement)))
 
 
 def task_numbered(tx: Transaction, number: int) -> Row:

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
-from sqlalchemy import Boolean, Table, bindparam, delete, func, insert, select
+from sqlalchemy import Boolean, bindparam, delete, func, insert, select
 
 from agentreach.core.errors import Conflict, ReachError
 from agentreach.store import journal, migrate, schema, sqlite
@@ -51,14 +51,12 @@ def copy_tables(source: Transaction, target: Transaction) -> None:
     for table in (it for it in schema.metadata.sorted_tables if it not in _OF_NO_LASTING_USE):
         every_row = select(table).where(_of_apps) if table is _documents else select(table)
         adding = Query(insert(table))
-        rows = _typed(table, source.each(Query(every_row)))
+        flags = [it.name for it in table.c if isinstance(it.type, Boolean)]  # SQLite's are numbers
+        rows = (
+            dict(row) | {name: bool(row[name]) for name in flags} for row in source.each(Query(every_row))
+        )
         while batch := list(islice(rows, _ROWS_AT_A_TIME)):
             target.run_many(adding, batch)
-
-
-def _typed(table: Table, rows: Iterator[Row]) -> Iterator[dict[str, object]]:
-    flags = [column.name for column in table.c if isinstance(column.type, Boolean)]  # SQLite's are numbers
-    return (dict(row) | {name: bool(row[name]) for name in flags} for row in rows)
 
 
 async def move_to_postgresql(url: str, folder: Path, target_url: str) -> Copied:

@@ -24,9 +24,8 @@ _NEW = Query(
     .where(tasks.c.app.concat("") == bindparam("app"))  # by number, not by the index on app
     .where(or_(tasks.c.updated_at >= bindparam("since"), *(tasks.c.status == status for status in OPEN)))
 )
-_seen = case(
-    (documents.c.kind == Kind.WATCHED_TASK, cast(documents.c.body, Integer))
-)  # other kinds hold no number
+# Other kinds hold no number.
+_seen = case((documents.c.kind == Kind.WATCHED_TASK, cast(documents.c.body, Integer)))
 _MOVED = Query(
     select(tasks.c.id, _seen)
     .join_from(documents, tasks, tasks.c.id == documents.c.key)
@@ -81,8 +80,7 @@ class Cursor:
     def _take_in(self, tx: Transaction) -> None:
         place = self._places.get(tx, self._reader) or _Place(self.began_at)
         last = min(tx.scalar(_LAST_NUMBER), place.number + _NUMBERS_AT_A_TIME)
-        for (task_id,) in tx.all(
-            _NEW, app=self._app, first=place.number + 1, last=last, since=place.began_at
-        ):
+        new = tx.all(_NEW, app=self._app, first=place.number + 1, last=last, since=place.began_at)
+        for (task_id,) in new:
             self._watched.put(tx, task_id, 0, self._reader)
         self._places.put(tx, self._reader, _Place(place.began_at, last))

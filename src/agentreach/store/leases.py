@@ -126,11 +126,14 @@ class Leases:
         self._db.write_soon(shorten, lock=place.name)
 
     @asynccontextmanager
-    async def alone(self, name: str, patience_seconds: float) -> AsyncIterator[None]:
-        """A lock. Raises TimeoutError if another keeps it for that long."""
+    async def alone(self, name: str, patience_seconds: float, busy: Exception) -> AsyncIterator[None]:
+        """A lock. Raises `busy` if another keeps it for that long."""
         if await self.try_to_take(place := Slot(name, 1)):
-            async with asyncio.timeout(patience_seconds):
-                await self.take(place)
+            try:
+                async with asyncio.timeout(patience_seconds):
+                    await self.take(place)
+            except TimeoutError:
+                raise busy from None
         try:
             yield
         finally:

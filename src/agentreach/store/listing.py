@@ -110,14 +110,8 @@ def task_lines(
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
     statement = select(*columns).where(of_app, is_listed(app))
-    for name, value in {
-        "principal": principal,
-        "status": status,
-        "origin": origin,
-        "session": session,
-    }.items():
-        if value is not None:
-            statement = statement.where(tasks.c[name] == value)
+    equal = {"principal": principal, "status": status, "origin": origin, "session": session}
+    statement = statement.where(*(tasks.c[name] == it for name, it in equal.items() if it is not None))
     statement = statement.where(*map(_mentions, (text or "").split()))
     if requests_only:  # no child, undo or direct write
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
@@ -164,8 +158,7 @@ def roots_by_change(
 
 
 def count_tasks(tx: Transaction, app: str, status: str) -> int:
-    count: int = tx.scalar(_COUNT, app=app, status=status)
-    return count
+    return int(tx.scalar(_COUNT, app=app, status=status))
 
 
 def registry_changes(tx: Transaction, app: str) -> list[str]:
@@ -202,8 +195,7 @@ def open_waits(
 
 
 def waiting_for_people(tx: Transaction, app: str, principal: str | None) -> int:
-    count: int = tx.scalar(Query(select(func.count()).where(belongs(waits, app, principal), _for_people)))
-    return count
+    return int(tx.scalar(Query(select(func.count()).where(belongs(waits, app, principal), _for_people))))
 
 
 def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:

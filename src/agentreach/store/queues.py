@@ -39,8 +39,7 @@ class Backlog:
 
 def length(tx: Transaction, app: str, queue: str, node: str) -> int:
     """With the tasks that this node, which does not work on the queue, is about to release to it."""
-    count: int = tx.scalar(_LENGTH, app=app, queue=queue, node=node)
-    return count
+    return int(tx.scalar(_LENGTH, app=app, queue=queue, node=node))
 
 
 def join(tx: Transaction, task_id: str, queue: str) -> None:

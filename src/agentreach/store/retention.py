@@ -7,8 +7,7 @@ idempotency key, and a session keeps its last handle number, its outside-text ma
 import asyncio
 import shutil
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -25,7 +24,6 @@ from sqlalchemy import (
     func,
     insert,
     null,
-    or_,
     select,
     update,
 )
@@ -51,7 +49,7 @@ _BATCH_EVENTS = 2000
 _YOUNG_LOCK_SECONDS = 60
 
 _unpruned = tasks.c.pruned_at.is_(None)
-_is_open = or_(tasks.c.status == "running", tasks.c.status == "waiting")
+_is_open = (tasks.c.status == "running") | (tasks.c.status == "waiting")
 _task_id = bindparam("task_id", type_=Text)
 _of_task = calls.c.task_id == _task_id
 # What a session remembers of its pruned tasks is one row, which belongs to no task.
@@ -135,8 +133,7 @@ async def prune(
         run = store.db.scan if dry_run else store.db.write
         while True:
             began = time.monotonic()
-            batch = await run(partial(pruning.batch, after=after))
-            if not batch:
+            if not (batch := await run(partial(pruning.batch, after=after))):
                 break
             pruning.count(batch)
             after = batch[-1][0]["number"]
@@ -157,17 +154,10 @@ async def sweep_files(store: Store, app: str) -> None:
     await store.db.scan(_Pruning(store, app, 0, dry_run=False).sweep_files)
 
 
-@asynccontextmanager
-async def sole_upkeep(store: Store) -> AsyncIterator[None]:
+def sole_upkeep(store: Store) -> AbstractAsyncContextManager[None]:
     """A prune must not remove files that a backup has yet to copy."""
-    async with AsyncExitStack() as stack:
-        try:
-            await stack.enter_async_context(store.holds.alone("upkeep", patience_seconds=0))
-        except TimeoutError:
-            raise Conflict(
-                "A prune or a backup of this store is running. Try again when it has ended."
-            ) from None
-        yield
+    busy = Conflict("A prune or a backup of this store is running. Try again when it has ended.")
+    return store.holds.alone("upkeep", 0, busy)
 
 
 class _Pruning:
@@ -206,9 +196,13 @@ class _Pruning:
         """After the rows, and by them: a prune that was cut short is finished by the next."""
         for folder in task_folders(self._store):
             if self._is_pruned(tx, folder.name):
-                self.done.file_bytes += sum(path.lstat().st_size for path in _files_in(folder))
-                if not self._dry_run:
-                    _remove_folder(folder)
+                self.done.file_bytes += sum(it.lstat().st_size for it in folder.rglob("*") if not it.is_dir())
+                try:
+                    if not self._dry_run:
+                        shutil.rmtree(folder)
+                except OSError as error:
+                    message = f"Cannot remove {folder}: {error}. Put that right, and prune again."
+                    raise ReachError(message) from None
 
     def _last_readers(self, tx: Transaction, sessions: set[str | None]) -> dict[str, int]:
         """For each session, the number of its latest open task that may use what came before it."""
@@ -267,17 +261,6 @@ def task_folders(store: Store) -> list[Path]:
     """Those of results and of scratch files. Each has its task's id for a name."""
     roots = (store.files.root, store.scratch_root)
     return [folder for root in roots for folder in root.glob("*")]
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if not path.is_dir())
-
-
-def _remove_folder(folder: Path) -> None:
-    try:
-        shutil.rmtree(folder)
-    except OSError as error:
-        raise ReachError(f"Cannot remove {folder}: {error}. Put that right, and prune again.") from None
 
 
 def _sweep_locks(store: Store) -> int:

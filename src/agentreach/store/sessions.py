@@ -16,6 +16,8 @@ MAX_HISTORY_TASKS = 200
 _this_session = calls.c.session == bindparam("session")
 _this_call = (calls.c.task_id == bindparam("task")) & (calls.c.call_id == bindparam("call"))
 
+# A row that counts as no call.
+_MARK = {"tool": "", "risk": "", "succeeded": False} | dict.fromkeys(("handle", "root", "effect", "records"))
 _ADD = Query(insert(calls))
 _DROP = Query(delete(calls).where(_this_call))
 _SETTLE = Query(update(calls).where(_this_call), "unsettled_effect", "succeeded")
@@ -106,7 +108,8 @@ def index_direct(tx: Transaction, task: Row, event: CallStarted | CallDiverted |
     tx.run(_DROP, task=task["id"], call=call_id)
     if isinstance(event, CallStarted) and event.effect:
         session = _outside_sessions(task["app"], task["principal"])
-        _add_mark(tx, session, task["id"], call_id, event.at, unsettled_effect=event.effect)
+        mark = _MARK | {"outside_text": False, "unsettled_effect": event.effect}
+        tx.run(_ADD, **mark, task_id=task["id"], call_id=call_id, session=session, started_at=event.at)
 
 
 def _outside_sessions(app: str, principal: str) -> str:
@@ -116,32 +119,8 @@ def _outside_sessions(app: str, principal: str) -> str:
 def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) -> None:
     """For outside text that came with the task, and through none of its calls."""
     tx.run(_DROP, task=task_id, call="")
-    _add_mark(tx, session, task_id, "", at, outside_text=True)
-
-
-def _add_mark(
-    tx: Transaction,
-    session: str,
-    task_id: str,
-    call_id: str,
-    at: float,
-    outside_text: bool = False,
-    unsettled_effect: str | None = None,
-) -> None:
-    """A row that counts as no call."""
-    tx.run(
-        _ADD,
-        task_id=task_id,
-        call_id=call_id,
-        session=session,
-        outside_text=outside_text,
-        unsettled_effect=unsettled_effect,
-        started_at=at,
-        tool="",
-        risk="",
-        succeeded=False,
-        **dict.fromkeys(("handle", "root", "effect", "records")),
-    )
+    mark = _MARK | {"outside_text": True, "unsettled_effect": None}
+    tx.run(_ADD, **mark, task_id=task_id, call_id="", session=session, started_at=at)
 
 
 def last_handle(tx: Transaction, session: str) -> int:

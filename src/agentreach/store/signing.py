@@ -2,12 +2,12 @@
 
 import hmac
 import secrets
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from agentreach.core.clock import seconds_left
 from agentreach.core.errors import NotFound
-from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 from agentreach.toolkit.context import no_links
@@ -28,10 +28,8 @@ class SignedUrls:
         """Call this before the rest. The app's key is made at its first use."""
         if not self._key:
             key = await self._store.db.read(lambda tx: self._documents.get(tx, "urls"))
-            self._key = (key or await self._store.db.write(self._first_key)).encode()
-
-    def _first_key(self, tx: Transaction) -> str:
-        return self._documents.setdefault(tx, "urls", secrets.token_hex(32))
+            first = partial(self._documents.setdefault, key="urls", document=secrets.token_hex(32))
+            self._key = (key or await self._store.db.write(first)).encode()
 
     def callback_url(self, task_id: str, call_id: str) -> str:
         token = self._signed("callback", task_id, call_id)
@@ -44,11 +42,9 @@ class SignedUrls:
     def link(self, task_id: str, file: File) -> str:
         if not self.public_url:
             return no_links(file)
-        results = self._store.results_folder(task_id).parent
         path = file.path
-        if (
-            path.parent.parent != results
-        ):  # the link must serve what was allowed, whatever becomes of the file
+        # The link must serve what was allowed, whatever becomes of the file.
+        if path.parent.parent != self._store.files.root:
             path = self._store.results_folder(task_id) / f"link-{secrets.token_hex(8)}"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(file.read_bytes())

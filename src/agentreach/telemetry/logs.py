@@ -48,15 +48,9 @@ def _line(state: TaskState, event: Event) -> Line | None:
         case TaskStarted():
             return Line("task_started", {"principal": event.principal.id, "origin": event.origin})
         case TaskEnded():
-            return Line(
-                "task_ended",
-                {
-                    "status": event.status,
-                    "code": event.code or None,
-                    "seconds": round(event.at - state.started.at, 3),
-                    "tokens": state.usage.input_tokens + state.usage.output_tokens or None,
-                },
-            )
+            tokens = state.usage.input_tokens + state.usage.output_tokens
+            cost = {"seconds": round(event.at - state.started.at, 3), "tokens": tokens or None}
+            return Line("task_ended", {"status": event.status, "code": event.code or None} | cost)
         case CallFinished() if call := call_ended_by(state, event):
             receipt = receipt_entry(state, call)
             told = ("call_id", "risk", "status", "code", "attempts", "seconds")

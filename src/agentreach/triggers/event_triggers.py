@@ -124,10 +124,18 @@ class EventListener:
 
     async def take(self, event: CloudEvent) -> tuple[str | None, bool]:
         """The event's task, unless it is held; and whether the event is new."""
-        by = self.trigger.debounce_by
+        trigger = self.trigger
         now = self._store.clock()
-        group = digest(self._search(by, event)) if by else ""
-        return await self._launch_or_hold(HeldEvent(group, event, now, now, hops=await self._hops_to(event)))
+        group = digest(self._search(trigger.debounce_by, event)) if trigger.debounce_by else ""
+        held = HeldEvent(group, event, now, now, hops=await self._hops_to(event))
+        if not (trigger.debounce_seconds or self._rate):
+            try:
+                accepted = await self._launch(held)
+                return accepted.task_id, accepted.is_new
+            except (ConfigError, NotFound) as error:  # our own fault, for which the sender would give up
+                log.error("Trigger %s keeps its event until this is mended: %s", self.actor.trigger, error)
+        add = partial(self._holding.add, held=held, quiet_seconds=trigger.debounce_seconds)
+        return None, await self._store.db.write(add)
 
     async def release(self) -> float:
         """Start the tasks of the held events whose time has come. Returns how long until the next's."""
@@ -159,27 +167,13 @@ class EventListener:
 
     async def _delay_of(self, held: HeldEvent) -> float:
         """By the event's key, so that two nodes which release the same one use a single turn."""
-        return (
-            await self._store.holds.try_to_take(Slot(self._turns, *self._rate, key=held.key))
-            if self._rate
-            else 0
-        )
-
-    async def _launch_or_hold(self, held: HeldEvent) -> tuple[str | None, bool]:
-        if not (self.trigger.debounce_seconds or self._rate):
-            try:
-                accepted = await self._launch(held)
-                return accepted.task_id, accepted.is_new
-            except (ConfigError, NotFound) as error:  # our own fault, for which the sender would give up
-                log.error("Trigger %s keeps its event until this is mended: %s", self.actor.trigger, error)
-        add = partial(self._holding.add, held=held, quiet_seconds=self.trigger.debounce_seconds)
-        return None, await self._store.db.write(add)
+        slot = self._rate and Slot(self._turns, *self._rate, key=held.key)
+        return await self._store.holds.try_to_take(slot) if slot else 0
 
     async def _launch(self, held: HeldEvent) -> Accepted:
         event = held.event
-        about = {"type": event.type, "source": event.source, "subject": event.subject, "time": event.time}
-        about |= {"data_base64": event.data_base64}
-        data = {key: value for key, value in about.items() if value} | {"data": event.data}
+        about = ("type", "source", "subject", "time", "data_base64")
+        data = {name: value for name in about if (value := getattr(event, name))} | {"data": event.data}
         if held.count > 1:
             data["latest_of"] = held.count
         return await self._launcher.launch(self.trigger, self.actor, event.identity, data, held.hops)

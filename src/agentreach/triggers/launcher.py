@@ -35,9 +35,8 @@ class Launcher:
         self, work: TriggerTask, actor: Actor, cause: object, data: Any = None, hops: int = 0
     ) -> Accepted:
         key = digest(["trigger", actor.trigger, cause])
-        if task_id := await self.intake.task_with_key(
-            actor.principal, key
-        ):  # even if the work has been edited since
+        # Even if the work has been edited since.
+        if task_id := await self.intake.task_with_key(actor.principal, key):
             return Accepted(task_id, False)
         options: TaskOptions = {
             "origin": "automatic",

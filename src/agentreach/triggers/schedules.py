@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -60,28 +61,22 @@ class Schedule(Struct, frozen=True):
     stopped: str | None = None  # why it has no next runs
 
 
+@dataclass(eq=False, repr=False)
 class Schedules:
-    def __init__(
-        self,
-        store: Store,
-        app: str,
-        rights: Rights,
-        grants: Grants,
-        launcher: Launcher,
-        configured: Mapping[str, tuple[Timing, Actor]],
-        timezone: str | None,
-    ) -> None:
-        self._store = store
-        self._rights = rights
-        self._grants = grants
-        self._launcher = launcher
-        self._configured = configured
-        self._timezone = timezone
-        self._stored = Documents(app, Kind.SCHEDULE, _Stored)
-        self._progress = Documents(app, Kind.SCHEDULE_PROGRESS, _Progress)
-        self._revision = Documents(app, Kind.SCHEDULES_REVISION, str)
+    _store: Store
+    _app: str
+    _rights: Rights
+    _grants: Grants
+    _launcher: Launcher
+    _configured: Mapping[str, tuple[Timing, Actor]]
+    _timezone: str | None
+
+    def __post_init__(self) -> None:
+        self._stored = Documents(self._app, Kind.SCHEDULE, _Stored)
+        self._progress = Documents(self._app, Kind.SCHEDULE_PROGRESS, _Progress)
+        self._revision = Documents(self._app, Kind.SCHEDULES_REVISION, str)
         self._loaded: str | None = ""
-        self._all = dict(configured)
+        self._all = dict(self._configured)
         self._next_due: dict[str, float] = {}
         self._looked_at = 0.0
 
@@ -105,10 +100,8 @@ class Schedules:
         def put(tx: Transaction) -> None:
             if self._stored.get(tx, stored.name, principal.id):
                 raise Conflict(phrase("schedule.exists", name=stored.name))
-            if (
-                not principal.holds(ADMIN)
-                and len(self._stored.of(tx, principal.id)) >= MAX_FOR_EACH_PRINCIPAL
-            ):
+            is_limited = not principal.holds(ADMIN)
+            if is_limited and len(self._stored.of(tx, principal.id)) >= MAX_FOR_EACH_PRINCIPAL:
                 raise ReachError(phrase("schedule.too_many", limit=MAX_FOR_EACH_PRINCIPAL))
             self._grants.end_leftovers(tx, stored.name)
             self._stored.put(tx, stored.name, stored, principal.id)
@@ -161,11 +154,8 @@ class Schedules:
             timing = timing.model_copy(update={"timezone": progress.times.rpartition(" ")[2]})
         # Times that were only just written into the config have missed nothing.
         # Nor have those of a clock that was set back. A run that it brings round again has its task already.
-        until = (
-            progress.until
-            if progress and progress.times == _times(timing) and progress.until <= now
-            else None
-        )
+        carries_on = progress and progress.times == _times(timing) and progress.until <= now
+        until = progress.until if progress and carries_on else None
         due = until and timing.latest_run(until, now)
         if due and timing.overlap == "wait" and await db.read(lambda tx: _is_open(tx, task_id)):
             self._next_due[name] = now + 1
@@ -173,9 +163,8 @@ class Schedules:
         if until is None or due:
             if due and (timing.missed == "run_once" or now - due <= _ON_TIME_SECONDS):
                 task_id = await self._launch(timing, actor, due) or task_id
-            await db.write(
-                lambda tx: self._advance(tx, timing, actor, _Progress(now, _times(timing), task_id))
-            )
+            advanced = _Progress(now, _times(timing), task_id)
+            await db.write(lambda tx: self._advance(tx, timing, actor, advanced))
         upcoming = next(timing.runs_after(now), None)
         self._next_due[name] = upcoming.timestamp() if upcoming else math.inf
 
@@ -212,12 +201,9 @@ class Schedules:
                 it.name: (Timing.model_validate(it.timing), Actor(it.name, it.principal, it.principal))
                 for it in stored
             }
-            unchanged = {
-                name
-                for name in self._next_due
-                if name in self._configured or made.get(name) == self._all.get(name)
-            }
-            self._next_due = {name: self._next_due[name] for name in unchanged}
+            for name in self._next_due.keys() - self._configured.keys():
+                if made.get(name) != self._all.get(name):
+                    del self._next_due[name]
             self._all = {**self._configured, **made}
             self._loaded = revision
 

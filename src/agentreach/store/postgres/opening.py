@@ -16,6 +16,8 @@ from agentreach.store.postgres.server import SCHEMA, Connection, Server, cause_o
 from agentreach.store.postgres.transaction import DIALECT, PostgresTransaction
 from agentreach.store.restoring import hold_open_tasks
 
+_VERSION = "SELECT version_num FROM reach_version"
+
 
 def prepared(url: str) -> tuple[Server, str]:
     """The server, and the store's id. That is a secret, since it names the channel for notifications."""
@@ -27,9 +29,7 @@ def prepared(url: str) -> tuple[Server, str]:
             connection.execute("SELECT pg_advisory_lock(hashtextextended('schema', 2))")
             if not _has(connection, "reach_version"):
                 _create(connection, server)
-            elif connection.execute("SELECT version_num FROM reach_version").fetchone() != (
-                migrate.REVISION,
-            ):
+            elif connection.execute(_VERSION).fetchone() != (migrate.REVISION,):
                 upgrade(server)
             return server, _completed(connection)
     except psycopg.Error as error:
@@ -46,11 +46,8 @@ def parts(server: Server, store_id: str, folder: Path) -> tuple[PostgresDatabase
         nodes = ClusterNodes(server)
     except psycopg.Error as error:
         raise server.failure(error) from None
-    return (
-        PostgresDatabase(server, f"reach {store_id[8:]}", nodes, identity),
-        nodes,
-        SharedFiles(folder / "results", server),
-    )
+    database = PostgresDatabase(server, f"reach {store_id[8:]}", nodes, identity)
+    return database, nodes, SharedFiles(folder / "results", server)
 
 
 def upgrade(server: Server, revision: str = "head") -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -17,25 +18,19 @@ from agentreach.triggers.event_triggers import EventTriggers
 _BUSY_SECONDS = 0.5
 
 
+@dataclass(eq=False, repr=False)
 class Inlet:
     """A source's way in, and its place in what it reads."""
 
-    def __init__(
-        self,
-        name: str,
-        app: str,
-        store: Store,
-        event_triggers: EventTriggers,
-        plain: Callable[[Any], Any],
-        connectors: Mapping[str, Connector],
-    ) -> None:
-        self.name = name
-        self.app = app
-        self.event_triggers = event_triggers
-        self.connectors = connectors
-        self._db = store.db
-        self._plain = plain
-        self._marks = Documents(app, Kind.SOURCE_MARK, str)
+    name: str
+    app: str
+    _store: Store
+    event_triggers: EventTriggers
+    _plain: Callable[[Any], Any]
+    connectors: Mapping[str, Connector]
+
+    def __post_init__(self) -> None:
+        self._marks = Documents(self.app, Kind.SOURCE_MARK, str)
 
     def event(self, attributes: Mapping[str, Any]) -> CloudEvent:
         """Raises ReachError for one that can never be stored."""
@@ -51,10 +46,10 @@ class Inlet:
                 await asyncio.sleep(_BUSY_SECONDS)
 
     async def mark(self, place: str) -> str | None:
-        return await self._db.read(lambda tx: self._marks.get(tx, place, self.name))
+        return await self._store.db.read(lambda tx: self._marks.get(tx, place, self.name))
 
     async def set_mark(self, place: str, mark: str) -> None:
-        await self._db.write(lambda tx: self._marks.put(tx, place, mark, self.name))
+        await self._store.db.write(lambda tx: self._marks.put(tx, place, mark, self.name))
 
 
 class EventSource(BaseModel):
