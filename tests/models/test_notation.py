@@ -44,6 +44,7 @@ def test_every_value_can_be_read_back_with_its_type(values):
         ({"城市": "New York", "zip": "07750", "7": [1, "a,b"]}, '{城市:New York,zip:"07750",7:[1,"a,b"]}'),
         ('Line "one"\nLine two', 'Line "one"\nLine two'),
         ("", '""'),
+        (['say "a', "a\\", "b", '"c" d', "-1", "null"], r'["say \"a","a\\",b,"\"c\" d","-1","null"]'),
     ],
 )
 def test_a_whole_result_is_its_handle_and_its_value(data, shown):

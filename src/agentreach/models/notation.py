@@ -12,11 +12,12 @@ from msgspec import Raw, Struct
 from agentreach.core.messages import ToolMessage
 
 # A string keeps its quotes if it has a character of JSON's syntax, or would read as a value of another type.
-_OTHER_TYPE = r'(?:true|false|null|-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"(?!:)'
-_PLAIN = r"([\w$#][\w .@/$#+-]*+)(?<! )"
+_OTHER_TYPE = r'(?:true|false|null|\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"(?!:)'
+_PLAIN = r"([a-zA-Z0-9\w$#][a-zA-Z0-9\w .@/$#+-]*+)(?<! )"  # a range is far quicker than `\w` alone
 _PLAIN_KEY = re.compile(f'"{_PLAIN}":')
 _SAMPLE_CHARACTERS = 300
-_STRING = re.compile(rf'"(?!{_OTHER_TYPE}){_PLAIN}"|("(?:[^"\\]++|\\.)*+")')
+# In JSON no word follows a closing quote, so a match cannot begin at one.
+_PLAIN_STRING = re.compile(rf'"(?<!\\")(?!(?=[\dtfn]){_OTHER_TYPE}){_PLAIN}"')
 
 
 class _Whole(Struct, forbid_unknown_fields=True):
@@ -41,8 +42,8 @@ def terse(result: ToolMessage) -> str:
 
 
 def _unquoted(json: str) -> str:
-    # Most strings of a table are its rows' keys, and `replace` takes each of them in one quick pass.
-    if (row := json.find("},{")) > 0 and '\\"' not in json:
-        for key in set(_PLAIN_KEY.findall(json, row, row + _SAMPLE_CHARACTERS)):
-            json = json.replace(f'"{key}":', f"{key}:")
-    return "".join(filter(None, _STRING.split(json)))
+    # Most strings of a table are its rows' keys, and `split` takes each of them in one quick pass.
+    if (row := json.find("},{")) > 0 and "\\" not in json:
+        for key in set(_PLAIN_KEY.findall(json[row : row + _SAMPLE_CHARACTERS].split("},{")[1])):
+            json = f"{key}:".join(json.split(f'"{key}":'))
+    return "".join(_PLAIN_STRING.split(json))
