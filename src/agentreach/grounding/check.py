@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from agentreach.grounding.numerals import NUMBER_WORDS
@@ -48,16 +49,22 @@ def check_message(text: str, record: Record) -> CheckResult:
 
 def message_in(tool: str, description: str, arguments: dict[str, Any], declared: Sequence[str] | None) -> str:
     """The text that a write would send to people."""
-    about = f"{tool} {re.split('[.。]', description)[0]}"
+    is_for_people, is_named_for_sending = _purpose(tool, description)
     if declared is not None:
         texts = [str(leaf) for name in declared for _, leaf in leaves(arguments.get(name, ""))]
-    elif _NOT_FOR_PEOPLE.search(about):
+    elif not is_for_people:
         texts = []
     else:
-        sends = "send" in kinds_named(about) or any(map(_RECIPIENT.fullmatch, arguments))
+        sends = is_named_for_sending or any(map(_RECIPIENT.fullmatch, arguments))
         strings = ((name, leaf) for name, leaf in leaves(arguments) if isinstance(leaf, str))
         texts = [text for name, text in strings if _MESSAGE.search(name) or (sends and _PROSE.search(text))]
     return _MARKUP.sub(" ", "\n".join(texts))
+
+
+@lru_cache(maxsize=4096)
+def _purpose(tool: str, description: str) -> tuple[bool, bool]:
+    about = f"{tool} {re.split('[.。]', description)[0]}"
+    return not _NOT_FOR_PEOPLE.search(about), "send" in kinds_named(about)
 
 
 def statements_in(value: Any, schema: dict[str, Any]) -> str:

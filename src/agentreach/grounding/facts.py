@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from itertools import groupby, takewhile
 from typing import Any, Literal, NamedTuple
 
+from agentreach.core.codec import as_text
 from agentreach.core.views import readable
 from agentreach.grounding.figures import Figure
 from agentreach.grounding.moments import Key, take_moments
@@ -31,6 +32,7 @@ _MONEY = re.compile(r"[$€£¥￥]\0|\0 ?(?:[元块]|dollars)")
 _SIGNED = re.compile("(?i)change$|growth|delta|profit|balance|net|temp|增长|利润|余额|[同环]比")
 _COUNTS_NOTHING = re.compile(r"(?i)(?:^|_)(?:qty|quantity|price|amount|stock)$|单价|金额|库存")
 _NOT_WORD = re.compile("[^a-z0-9一-鿿]+")
+_ONLY_WORDS = re.sub(b"[^a-z0-9]", b" ", bytes(range(256)))  # a table for `translate`
 
 
 class Number(NamedTuple):
@@ -63,16 +65,25 @@ class Facts:
 
     @cached_property
     def _words(self) -> str:
-        return _NOT_WORD.sub(" ", re.sub("[一-鿿]+", " ", f" {self.text} "))
+        return f" {b' '.join(self.text.encode('ascii', 'replace').translate(_ONLY_WORDS).split()).decode()} "
+
+    @cached_property
+    def _json(self) -> str:
+        """It has the ids that `text` has, and takes a fifth of the time to make."""
+        return narrow(as_text(self._value)).lower()
 
     def holds_id(self, needle: str) -> bool:
         """However it is punctuated: phone numbers, above all, are grouped at will."""
         parts = _NOT_WORD.sub(" ", needle).split()
+        is_number = len(digits := "".join(parts)) > 9 and digits.isdigit()
+        # JSON and Python differ in how they spell constants and exponents.
+        if not (is_number or all(it in self._json for it in parts if len(it) > 2 and not it.isalpha())):
+            return False
         if not parts or parts[-1][-2:] not in self.text or (self._echo and self._echo.holds_id(needle)):
             return False
-        if len(digits := "".join(parts)) > 9 and digits.isdigit():
+        if is_number:
             return re.search(" ?".join(digits[-10:] if parts[1:] else digits), self._words) is not None
-        if not all(part in self.text for part in parts):  # which spares making `_words`
+        if not all(part in self.text for part in parts):
             return False
         spellings = (f"{lead}{gap.join(parts)} " for gap in (" ", "") for lead in (" ", " v"))
         return any(it in self._words for it in spellings) if needle.isascii() else needle in self.text
