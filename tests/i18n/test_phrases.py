@@ -44,14 +44,14 @@ def test_a_message_comes_back_from_the_journal_in_both_languages(carrier, error,
     make, message_of = carrier
     inner = phrase("model.unavailable", error=error)
     written = phrase("model.asked_again", seconds=seconds, error=inner)
-    read = message_of(EVENTS.read(codec.encode(EVENTS.storable(make(written)))))
+    read = message_of(EVENTS.read(EVENTS.storable(make(written))[1]))
     assert read == f"The model will be asked again in {seconds:.0f} s. The model is unavailable. {error}"
     assert CHINESE.retell(read) == f"将在 {seconds:.0f} 秒后再次请求模型。模型不可用。{error}"
     assert codec.decode(codec.encode(read)) == language_for("en").retell(read) == read
 
 
 def test_a_value_that_is_not_utf8_can_be_stored():
-    event = EVENTS.storable(TaskEnded("failed", message=phrase("model.unavailable", error="\udcff")))
+    event, _ = EVENTS.storable(TaskEnded("failed", message=phrase("model.unavailable", error="\udcff")))
     assert CHINESE.retell(event.message) == "模型不可用。\ufffd"
 
 

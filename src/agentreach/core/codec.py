@@ -69,7 +69,8 @@ def check_nesting(json: bytes) -> bytes:
 
 
 def is_deeper(json: bytes | bytearray, levels: int) -> bool:
-    return len(json) > levels and json.count(b"[") + json.count(b"{") > levels and nesting(json) > levels
+    # It counts the opening brackets first, for which `count` takes far longer than `replace`.
+    return len(json) - len(json.replace(b"[", b"").replace(b"{", b"")) > levels and nesting(json) > levels
 
 
 def nesting(json: bytes | bytearray) -> int:

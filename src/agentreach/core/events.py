@@ -290,12 +290,10 @@ Event = (
     | WaitSettled
 )
 
+_LEADS_TO: dict[type, Status] = {TaskPaused: "waiting", WaitSettled: "running", CancelRequested: "running"}
+
 
 def status_after(status: Status, event: Event) -> Status:
     if status not in OPEN:
         return status
-    if isinstance(event, TaskEnded):
-        return event.status
-    if isinstance(event, TaskPaused):
-        return "waiting"
-    return "running" if isinstance(event, WaitSettled | CancelRequested) else status
+    return event.status if type(event) is TaskEnded else _LEADS_TO.get(type(event), status)

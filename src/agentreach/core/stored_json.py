@@ -37,14 +37,17 @@ class StoredJson(Generic[T]):
         value = self._if_sound(encoded)
         return self._mended(encoded) if value is None else value
 
-    def storable(self, value: T) -> T:
-        """The value itself, or else what a reader would get in its place."""
+    def storable(self, value: T) -> tuple[T, bytes]:
+        """The value itself, or else what a reader would get in its place, and its JSON."""
         try:
             encoded = codec.encode(value)
         except UnicodeEncodeError:
-            text = json.dumps(codec.to_builtins(value), ensure_ascii=False)
-            return self.read(codec.valid_text(text))
-        return self._mended(encoded) if self._if_sound(encoded) is None else value
+            value = self.read(codec.valid_text(json.dumps(codec.to_builtins(value), ensure_ascii=False)))
+        else:
+            if self._if_sound(encoded) is not None:
+                return value, encoded
+            value = self._mended(encoded)
+        return value, codec.encode(value)
 
     def _if_sound(self, encoded: bytes) -> T | None:
         try:

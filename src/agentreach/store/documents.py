@@ -5,7 +5,6 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from agentreach.core import codec
 from agentreach.core.stored_json import StoredJson
 from agentreach.store.database import Query, Transaction
 from agentreach.store.schema import documents
@@ -79,9 +78,9 @@ class Documents(Generic[T]):
         return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]
 
     def put(self, tx: Transaction, key: str, document: T, owner: str = "") -> None:
-        document = self._json.storable(document)
+        _, body = self._json.storable(document)
         tx.run(_DROP, **self._where, owner=owner, key=key)
-        tx.run(_ADD, **self._where, owner=owner, key=key, body=codec.to_text(document))
+        tx.run(_ADD, **self._where, owner=owner, key=key, body=body.decode())
 
     def setdefault(self, tx: Transaction, key: str, document: T) -> T:
         """The stored document, which is this one if there was none."""

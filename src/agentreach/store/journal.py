@@ -189,10 +189,12 @@ def append(
     bodies: Mapping[str, bytes] | None = None,
     known: Sequence[Event] = (),
     by_owner: bool = False,
+    encoded: Sequence[bytes] = (),
 ) -> None:
     """Add events after `task`, a row from `head`.
 
-    `bodies` are results to keep, by call id. `known` is the journal so far, if the caller has it.
+    `bodies` are results to keep, by call id. `known` is the journal so far, and `encoded` the new events'
+    JSON, if the caller has them.
     """
     if not new:
         return
@@ -201,8 +203,8 @@ def append(
     last_hash = task["head"]
     status = task["status"]
     rows: list[dict[str, Any]] = []
-    for seq, event in enumerate(new, task["seq"] + 1):
-        body = codec.encode(event)
+    for event, body in zip(new, encoded or map(codec.encode, new), strict=True):
+        seq += 1
         last_hash = link(last_hash, body)
         status = status_after(status, event)
         rows.append({"task_id": task_id, "seq": seq, "body": body.decode(), "hash": last_hash})

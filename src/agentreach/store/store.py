@@ -126,14 +126,14 @@ class Store:
     ) -> tuple[TaskState, Sequence[Event]]:
         task = journal.head(tx, task_id)
         state = journal.load(tx, task_id)
-        new = list(map(self.stamped, decide(state)))
+        new = [self.stamped(event)[0] for event in decide(state)]
         for event in new:
             state.apply(event)
         journal.append(tx, task, new, bodies, state.events)
         return state, new
 
-    def stamped(self, event: Event) -> Event:
-        """The event as it is to be recorded: with its time, and sure to read back."""
+    def stamped(self, event: Event) -> tuple[Event, bytes]:
+        """The event as it is to be recorded, with its time and sure to read back, and its JSON."""
         event.at = self.clock()
         return journal.stored_events.storable(event)
 

@@ -6,6 +6,7 @@ the next commit finds that out and folds the journal again. So look a call up an
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from agentreach.core.events import CallFinished, Event
@@ -15,6 +16,7 @@ from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 
 T = TypeVar("T")
+Bodies = dict[str, bytes]  # results, by call id
 Decider = Callable[[Transaction, TaskState], Sequence[Event]]
 
 _FLUSH_SECONDS = 0.02
@@ -38,7 +40,8 @@ class TaskWriter:
         self.is_stopped = False
         self._interrupts: set[Callable[[], None]] = set()
         self._unsaved: list[Event] = []
-        self._bodies: dict[str, bytes] = {}
+        self._encoded: list[bytes] = []  # their JSON
+        self._bodies: Bodies = {}
         self._committing = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._flushes: set[asyncio.Task[None]] = set()
@@ -50,9 +53,10 @@ class TaskWriter:
 
     def record(self, event: Event, bodies: Mapping[str, bytes] | None = None) -> None:
         """Apply an event now. It is saved with the next commit, which comes within moments."""
-        event = self.store.stamped(event)
+        event, encoded = self.store.stamped(event)
         self.state.apply(event)
         self._unsaved.append(event)
+        self._encoded.append(encoded)
         self._bodies.update(bodies or {})
         self._timer = self._timer or self._loop.call_later(_FLUSH_SECONDS, self._on_timer)
 
@@ -66,12 +70,12 @@ class TaskWriter:
                 raise self._broken
             saving = self._unsaved
             bodies = self._bodies
+            save = partial(self._save, saving, self._encoded, bodies, decide)
             self._unsaved = []
+            self._encoded = []
             self._bodies = {}
             try:
-                refolded, decided = await self.store.db.write(
-                    lambda tx: self._save(tx, saving, bodies, decide), task_id=self.state.id, synced=synced
-                )
+                refolded, decided = await self.store.db.write(save, task_id=self.state.id, synced=synced)
             except Exception as error:
                 self._broken = error  # the state is ahead of the journal now, so nothing may build on it
                 self._unsaved = saving + self._unsaved
@@ -141,15 +145,18 @@ class TaskWriter:
             self._interrupts.remove(wake)
 
     def _save(
-        self, tx: Transaction, saving: list[Event], bodies: dict[str, bytes], decide: Decider | None
+        self, saving: list[Event], jsons: list[bytes], bodies: Bodies, decide: Decider | None, tx: Transaction
     ) -> tuple[TaskState | None, Sequence[Event]]:
         task = journal.head(tx, self.state.id)
         if task["epoch"] != self._epoch:
             raise OwnershipLost(self.state.id)
         moved = task["seq"] != self._committed_seq
         refolded = fold(self.state.id, [*journal.read(tx, self.state.id), *saving]) if moved else None
-        decided = list(map(self.store.stamped, decide(tx, refolded or self.state) if decide else ()))
-        journal.append(tx, task, [*saving, *decided], bodies, (refolded or self.state).events, by_owner=True)
+        state = refolded or self.state
+        stamped = list(map(self.store.stamped, decide(tx, state) if decide else ()))
+        decided = [event for event, _ in stamped]
+        encoded = jsons + [json for _, json in stamped]
+        journal.append(tx, task, saving + decided, bodies, state.events, by_owner=True, encoded=encoded)
         return refolded, decided
 
     def _catch_up(self, refolded: TaskState | None, decided: Sequence[Event]) -> None:
