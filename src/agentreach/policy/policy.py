@@ -1,4 +1,7 @@
-"""The rules that every call is held to, in the order in which they apply."""
+"""The rules that every call is held to. Three lists give the order in which they apply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from agentreach.core.bounds import first_objection
 from agentreach.core.calls import CallState
@@ -47,27 +50,117 @@ def out_of_bounds(call: ProposedCall) -> Verdict | None:
     return Verdict("deny", "bounds", f"{objection}.") if objection else None
 
 
+@dataclass(slots=True)
+class Case:
+    """All that a rule may look at."""
+
+    policy: "Policy"
+    tx: Transaction
+    state: TaskState
+    call: ProposedCall
+    known: CallState  # what the journal says of the call
+
+
+def approval_stale(case: Case) -> Verdict | None:
+    approval = case.known.approval
+    if approval and (approval.binding != case.call.binding or approval.records < case.call.records):
+        return Verdict("deny", "approval_stale", phrase("policy.changed_after_approval"))
+    return None
+
+
+def retry(case: Case) -> Verdict | None:
+    intent = case.known.intent
+    if not (intent and case.call.tool.writes):
+        return None
+    if intent.binding != case.call.binding:
+        return Verdict("deny", "arguments_changed", phrase("policy.changed_between_attempts"))
+    return None if intent.grant else Verdict("run", "retry", "An earlier attempt of this call was allowed.")
+
+
+def record_cap(case: Case) -> Verdict | None:
+    limit = case.policy.settings.max_records
+    if (
+        case.call.records
+        and (total := sessions.records_changed(case.tx, case.state) + case.call.records) > limit
+    ):
+        return Verdict("approve", "record_cap", phrase("policy.bulk", total=total, limit=limit))
+    return None
+
+
+def needs_approver(case: Case) -> Verdict | None:
+    tool = case.call.tool
+    if tool.writes and tool.needs_approver:
+        return Verdict("approve", "needs_approver", phrase("policy.always_approver", tool=tool.name))
+    return None
+
+
+def repeat(case: Case) -> Verdict | None:
+    earlier = case.policy.repeats.earlier(case.tx, case.state, case.call)
+    return Verdict("confirm", "repeat", earlier) if earlier else None
+
+
+def stale_figure(case: Case) -> Verdict | None:
+    if case.call.tool.writes and (stale := stale_figures(case.state, case.known)):
+        return Verdict("confirm", "stale_figure", phrase("policy.stale_figure", figure=stale[0]))
+    return None
+
+
+def burst(case: Case) -> Verdict | None:
+    if case.known.intent or not _is_manual(case):
+        return None
+    settings = case.policy.settings
+    reason = phrase("policy.manual_mode", calls=settings.burst_calls, minutes=settings.burst_seconds / 60)
+    return Verdict("confirm", "burst", reason)
+
+
+def risk(case: Case) -> Verdict | None:
+    call = case.call
+    if call.origin == "automatic":
+        return _unless_granted(
+            case, Verdict("approve", "risk", phrase("policy.automatic", risk=call.tool.risk))
+        )
+    if call.tool.risk == "L2":
+        return _unless_granted(case, Verdict("confirm", "risk", phrase("policy.sensitive")))
+    return None
+
+
+def outside_text(case: Case) -> Verdict | None:
+    if sessions.has_read_outside_text(case.tx, case.state):
+        return _unless_granted(case, Verdict("confirm", "outside_text", phrase("policy.outside_text")))
+    return None
+
+
+Check = Callable[[Case], Verdict | None]
+
+# In each list, the first that applies decides.
+EARLIER_DECISIONS: list[Check] = [approval_stale, retry]
+# Nothing waives a guard. Those that need an approver come first.
+GUARDS: list[Check] = [record_cap, needs_approver, repeat, stale_figure]
+# For a write that no guard stops.
+DEFAULTS: list[Check] = [burst, risk, outside_text]
+
+
 class Policy:
     def __init__(self, settings: PolicySettings, grants: Grants, store: Store) -> None:
         self.settings = settings
-        self._grants = grants
-        self._clock = store.clock
-        self._repeats = Repeats(store)
+        self.grants = grants
+        self.clock = store.clock
+        self.repeats = Repeats(store)
+
+    def looks_at(self, call: ProposedCall) -> bool:
+        """False for an ordinary read, which runs without a look at the store."""
+        return call.tool.writes
 
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         """Who has to agree, given what the task and its session have done. Asked again with the intent."""
-        if not call.tool.writes:
+        if not self.looks_at(call):
             return READ
         known = state.calls[call.call_id]
-        if known.approval and (
-            known.approval.binding != call.binding or known.approval.records < call.records
-        ):
-            return Verdict("deny", "approval_stale", phrase("policy.changed_after_approval"))
-        if known.intent and known.intent.binding != call.binding:
-            return Verdict("deny", "arguments_changed", phrase("policy.changed_between_attempts"))
-        if known.intent and not known.intent.grant:
-            return Verdict("run", "retry", "An earlier attempt of this call was allowed.")
-        needed = self._unconditional(tx, state, known, call) or self._by_risk(tx, state, call)
+        case = Case(self, tx, state, call, known)
+        if decided := _first(EARLIER_DECISIONS, case):
+            return decided
+        guard = None if known.intent else _first(GUARDS, case)  # a retry has been counted already
+        needed = guard or ((_first(DEFAULTS, case) or _ORDINARY) if call.tool.writes else READ)
         if needed.decision == "run":
             return needed
         if call.origin == "automatic":  # there is no person behind it who could confirm
@@ -76,47 +169,27 @@ class Policy:
             return Verdict("run", "approved", f"{known.approval.by} approved this call.")
         return needed
 
-    def _unconditional(
-        self, tx: Transaction, state: TaskState, known: CallState, call: ProposedCall
-    ) -> Verdict | None:
-        """What no standing grant can waive."""
-        if known.intent:
-            return None  # counted already
-        limit = self.settings.max_records
-        total = sessions.records_changed(tx, state) + call.records
-        if call.records and total > limit:
-            return Verdict("approve", "record_cap", phrase("policy.bulk", total=total, limit=limit))
-        if call.tool.needs_approver:
-            return Verdict("approve", "needs_approver", phrase("policy.always_approver", tool=call.tool.name))
-        if earlier := self._repeats.earlier(tx, state, call):
-            return Verdict("confirm", "repeat", earlier)
-        if stale := stale_figures(state, known):
-            return Verdict("confirm", "stale_figure", phrase("policy.stale_figure", figure=stale[0]))
-        if self._is_manual(tx, state):
-            calls = self.settings.burst_calls
-            minutes = self.settings.burst_seconds / 60
-            return Verdict("confirm", "burst", phrase("policy.manual_mode", calls=calls, minutes=minutes))
-        return None
 
-    def _by_risk(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
-        if call.origin == "automatic":
-            needed = Verdict("approve", "risk", phrase("policy.automatic", risk=call.tool.risk))
-        elif call.tool.risk == "L2":
-            needed = Verdict("confirm", "risk", phrase("policy.sensitive"))
-        elif sessions.has_read_outside_text(tx, state):
-            reason = phrase("policy.outside_text")
-            needed = Verdict("confirm", "outside_text", reason)
-        else:
-            return _ORDINARY
-        if grant := self._grants.covering(tx, call, state):
-            return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
-        return needed
+def _first(checks: list[Check], case: Case) -> Verdict | None:
+    for check in checks:
+        if verdict := check(case):
+            return verdict
+    return None
 
-    def _is_manual(self, tx: Transaction, state: TaskState) -> bool:
-        now = self._clock()
-        window = self.settings.burst_seconds
-        since, until = now - window, now + window  # the clock may have been set back
-        if state.session_key:
-            return sessions.sensitive_calls(tx, state.session_key, since, until) >= self.settings.burst_calls
-        latest = state.sensitive_calls_at[-self.settings.burst_calls :]
-        return len(latest) == self.settings.burst_calls and since < latest[0] < until
+
+def _unless_granted(case: Case, needed: Verdict) -> Verdict:
+    if grant := case.policy.grants.covering(case.tx, case.call, case.state):
+        return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
+    return needed
+
+
+def _is_manual(case: Case) -> bool:
+    state = case.state
+    settings = case.policy.settings
+    now = case.policy.clock()
+    since = now - settings.burst_seconds
+    until = now + settings.burst_seconds  # the clock may have been set back
+    if state.session_key:
+        return sessions.sensitive_calls(case.tx, state.session_key, since, until) >= settings.burst_calls
+    latest = state.sensitive_calls_at[-settings.burst_calls :]
+    return len(latest) == settings.burst_calls and since < latest[0] < until
