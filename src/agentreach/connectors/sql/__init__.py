@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from operator import length_hint
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import PlainValidator, PositiveInt, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, PrivateAttr, model_validator
 
-from agentreach import ConfigError, Connector, Table, Tool, ToolContext, ToolError, extras, tool
+from agentreach import ConfigError, Connector, Principal, Table, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import MB, with_notes
+from agentreach.connectors.sql.access import NOBODY, Access, AccessSettings, by_dotted_name
 from agentreach.connectors.sql.address import Address, parse_address
-from agentreach.connectors.sql.database import BadQuery, Schema, SqlDatabase, Write, stopping_after
+from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, SqlDatabase, Write, stopping_after
 from agentreach.connectors.sql.schema import advise, describe
+from agentreach.i18n import joined, phrase
 
 if TYPE_CHECKING:
     from agentreach.connectors.sql.changes import Change
@@ -23,6 +25,8 @@ MAX_RESULT_CHARACTERS = 500 * MB
 LOOK_SECONDS = 9  # for the schema, a count or a preview: just inside the time that a hook has
 
 Url = Annotated[Address, PlainValidator(parse_address)]
+Columns = Annotated[dict[str, Annotated[list[str], Field(min_length=1)]], BeforeValidator(by_dotted_name)]
+Masks = Annotated[dict[str, list[str]], BeforeValidator(by_dotted_name)]
 
 
 class SqlConnector(Connector):
@@ -36,9 +40,22 @@ class SqlConnector(Connector):
     """Whether to add the tool `submit_db_change`."""
     change_url: Url | None = None
     """The URL to use for changes, so that the account in `url` can be read-only."""
+    tables: list[str] | None = None
+    """The only tables and views that may be used. By default, all that the account can read."""
+    columns: Columns = Field(default={})
+    """For each table named here, the only columns that may be used."""
+    masked: Masks = Field(default={})
+    """For each `TABLE.COLUMN` named here, the roles that see its values. Everyone else gets `***`."""
+    functions: list[str] = Field(default=[])
+    """The database's own functions that may still be called when what is shown is restricted."""
+    principal_setting: str | None = None
+    """The PostgreSQL setting that is given the caller's id, such as `app.user`, or `role` for `SET ROLE`."""
+    roles_setting: str | None = None
+    """The PostgreSQL setting that is given the caller's roles as a JSON array, such as `app.roles`."""
 
     _reader: SqlDatabase = PrivateAttr()
     _writer: SqlDatabase = PrivateAttr()
+    _access: AccessSettings = PrivateAttr()
 
     @model_validator(mode="after")
     def _changes_are_meant(self) -> Self:
@@ -46,14 +63,23 @@ class SqlConnector(Connector):
             raise ValueError("change_url needs allow_changes = true")
         return self
 
+    @model_validator(mode="after")
+    def _access_can_be_kept(self) -> Self:
+        self._access = AccessSettings(
+            self.tables, self.columns, self.masked, self.functions, self.principal_setting, self.roles_setting
+        )
+        self._access.check({it.engine for it in (self.url, self.change_url) if it is not None})
+        return self
+
     async def open(self) -> list[Tool]:
         extras.require("sql", "The sql connector")
         self._reader = self.url.open()
         self._writer = self._reader if self.change_url is None else self.change_url.open()
+        schema_query = Access.schema_query if self._access.restricts else self._reader.schema_query
         try:
-            tables = describe(await asyncio.to_thread(_schema, self._reader), self._reader.schema_query)
+            tables = describe(await asyncio.to_thread(self._shown_schema), schema_query)
         except (ToolError, BadQuery):  # each call and `check` report it; other connectors should still start
-            tables = f"To see the tables: {self._reader.schema_query}"
+            tables = f"To see the tables: {schema_query}"
         notes = [self.notes, f"Dialect: {self._reader.dialect}", tables]
         purpose = "Answer questions from a database, without any way to change it."
         # The timeout covers storing a million rows. A query that outlasts it would do so again.
@@ -79,8 +105,33 @@ class SqlConnector(Connector):
         except (ToolError, BadQuery) as error:
             raise ConfigError(str(error)) from None
 
+    def _shown_schema(self) -> Schema:
+        return self._shown(self._reader).schema() if self._access.restricts else _schema(self._reader)
+
+    def _shown(self, database: SqlDatabase) -> Access:
+        with stopping_after(LOOK_SECONDS) as stopped:
+            return Access(self._access, database.schema(stopped), database.catalog(stopped))
+
+    def _inspect_access(self) -> str:
+        left_out = self._shown(self._reader).left_out
+        if self.change_url is not None:
+            self._shown(self._writer)
+        if self._access.passes_identity and self.principal_setting != "role":
+            with stopping_after(LOOK_SECONDS) as stopped:
+                for database in (self._reader, self._writer):
+                    seen = self._as_seen_by(NOBODY, database, stopped)
+                    with seen.select("SELECT 1", stopped):
+                        pass
+                if self.allow_changes:  # it changes nothing, but passes the checks of a change
+                    seen.write(Write("SELECT WHERE false", ("", ""), 0, stopped))
+        return phrase("sql.left_out", names=", ".join(left_out)) if left_out else ""
+
     def _inspect(self) -> str:
-        found = f"tables and views: {len(_schema(self._reader))}, "
+        left_out = self._inspect_access() if self._access.restricts else ""
+        return joined([self._inspect_account(), left_out], "\n")
+
+    def _inspect_account(self) -> str:
+        found = f"tables and views: {len(self._shown_schema())}, "
         found += "changes allowed" if self.allow_changes else "read-only"
         if self.change_url is not None:
             _schema(self._writer)
@@ -112,28 +163,40 @@ class SqlConnector(Connector):
         Args:
             sql: A single INSERT, UPDATE or DELETE on one table, with a WHERE that picks just the rows meant.
         """
-        with self._change(sql, context.stopped) as change:
-            self._writer.write(Write(sql, change.table, context.records, context.stopped))
+        with self._change(sql, context.principal, context.stopped) as change:
+            change.commit(context.records)
         return {"rows_changed": context.records}
 
-    def _count(self, sql: str) -> int:
-        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, stopped) as change:
+    def _count(self, sql: str, context: ToolContext) -> int:
+        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, context.principal, stopped) as change:
             return change.count()
 
-    def _preview(self, sql: str) -> dict[str, Any]:
-        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, stopped) as change:
+    def _preview(self, sql: str, context: ToolContext) -> dict[str, Any]:
+        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, context.principal, stopped) as change:
             return change.preview()
 
     @contextmanager
-    def _change(self, sql: str, stopped: threading.Event) -> Iterator["Change"]:
-        from agentreach.connectors.sql.changes import Change  # its SQL parser is slow to import
+    def _change(self, sql: str, principal: Principal, stopped: threading.Event) -> Iterator["Change"]:
+        from agentreach.connectors.sql.confined_changes import change_of  # its SQL parser is slow to import
 
-        with _advising(self._writer, sql):
-            yield Change(self._writer, sql, stopped)
+        database = self._as_seen_by(principal, self._writer, stopped)
+        with _advising(database, sql):
+            yield change_of(database, sql, stopped)
+
+    def _as_seen_by(self, principal: Principal, database: SqlDatabase, stopped: threading.Event) -> Queryable:
+        if not self._access.restricts:
+            return database
+        from agentreach.connectors.sql.confined import ConfinedDatabase
+
+        try:
+            return ConfinedDatabase(database, self._access, principal, stopped)
+        except ConfigError:  # its message may name what is hidden
+            raise ToolError(phrase("sql.misconfigured"), code="misconfigured") from None
 
     def _stream(self, sql: str, context: ToolContext) -> Generator[Any]:
         """The column names, then the rows. Once started, it frees the connection however it ends."""
-        with _advising(self._reader, sql), self._reader.select(sql, context.stopped) as (names, rows):
+        database = self._as_seen_by(context.principal, self._reader, context.stopped)
+        with _advising(database, sql), database.select(sql, context.stopped) as (names, rows):
             yield (columns := Table.distinct(names))
             characters = 0
             max_rows = self.max_rows
@@ -151,13 +214,13 @@ class SqlConnector(Connector):
         )
 
 
-def _schema(database: SqlDatabase) -> Schema:
+def _schema(database: Queryable) -> Schema:
     with stopping_after(LOOK_SECONDS) as stopped:
         return database.schema(stopped)
 
 
 @contextmanager
-def _advising(database: SqlDatabase, sql: str) -> Iterator[None]:
+def _advising(database: Queryable, sql: str) -> Iterator[None]:
     """Checks a statement's size, and adds the tables it needs to the news that it is wrong."""
     if len(sql) > MAX_SQL_CHARACTERS:
         raise ToolError(f"sql is over {MAX_SQL_CHARACTERS:,} characters. Shorten it.", code="too_large")

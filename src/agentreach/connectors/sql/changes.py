@@ -11,7 +11,7 @@ import sqlglot
 from sqlglot import exp
 
 from agentreach import ToolError
-from agentreach.connectors.sql.database import BadQuery, SqlDatabase
+from agentreach.connectors.sql.database import BadQuery, Queryable, Write
 from agentreach.connectors.sql.schema import referring_to
 
 PREVIEW_ROWS = 10
@@ -30,13 +30,16 @@ _PLAIN = (
 
 
 class Change:
-    def __init__(self, database: SqlDatabase, sql: str, stopped: threading.Event) -> None:
+    def __init__(self, database: Queryable, sql: str, stopped: threading.Event) -> None:
+        self._sql = sql
         self._database = database
         self._stopped = stopped
         self._statement = _parse(sql, database.grammar)
         target = self._statement.this
         self._table: exp.Table = target.this if isinstance(target, exp.Schema) else target
-        self.table = (self._table.db, self._table.name)
+
+    def commit(self, rows: int) -> None:
+        self._database.write(Write(self._sql, (self._table.db, self._table.name), rows, self._stopped))
 
     def count(self) -> int:
         if not isinstance(self._statement, exp.Insert):
@@ -46,7 +49,7 @@ class Change:
         source = self._statement.expression
         if not isinstance(source, exp.Query):
             return len(source.expressions) if source else 1
-        with self._database.select(self._text(_inert(source.unnest())), self._stopped) as (_, rows):
+        with self._database.select(self._text(inert(source.unnest())), self._stopped) as (_, rows):
             return sum(1 for _ in rows)
 
     def preview(self) -> dict[str, Any]:
@@ -58,14 +61,15 @@ class Change:
             return shown | self._updated()
         names, rows = self._first(self._matching(exp.Star()))
         shown |= {"before": _records(names, rows), "after": []}
-        links = referring_to(self._database.schema(self._stopped), self._table.name)
-        if linked := [
-            f"{table}.{column}: {self._referring(table, column, key)}" for table, column, key in links
-        ]:
+        if linked := self._references():
             shown["note"] = (
                 f"Rows that refer to these, and may be deleted or changed too: {'; '.join(linked)}."
             )
         return shown
+
+    def _references(self) -> list[str]:
+        links = referring_to(self._database.schema(self._stopped), self._table.name)
+        return [f"{table}.{column}: {self._referring(table, column, key)}" for table, column, key in links]
 
     def _referring(self, table: str, column: str, key: str) -> str:
         keys = self._text(self._matching(exp.alias_(exp.column(key, quoted=True), "matched_key")))
@@ -78,7 +82,7 @@ class Change:
 
     def _updated(self) -> dict[str, Any]:
         assignments = self._statement.expressions
-        names, rows = self._first(self._matching(exp.Star(), *(_inert(it.right) for it in assignments)))
+        names, rows = self._first(self._matching(exp.Star(), *(inert(it.right) for it in assignments)))
         width = len(names) - len(assignments)
         spelling = {name.casefold(): name for name in names[:width]}
         if missing := {it.left.name.casefold() for it in assignments} - spelling.keys():
@@ -97,7 +101,7 @@ class Change:
         columns: list[exp.Expr] = [exp.column(name.copy()) for name in listed] or [exp.Star()]
         names, _ = self._first(exp.select(*columns).from_(self._table.copy()).limit(0))
         if isinstance(source, exp.Query):
-            rows = self._first(_inert(source.unnest()))[1]
+            rows = self._first(inert(source.unnest()))[1]
         else:
             given = source.expressions[:PREVIEW_ROWS] if source else [exp.Tuple()]
             rows = [[self._value(cell) for cell in row.expressions] for row in given]
@@ -162,7 +166,7 @@ def _refuse_chained(assignments: list[exp.EQ]) -> None:
         assigned.add(assignment.left.name.casefold())
 
 
-def _inert(expression: exp.Expr) -> exp.Expr:
+def inert(expression: exp.Expr) -> exp.Expr:
     """With text in place of what a read cannot work out: DEFAULT and the next value of a sequence."""
 
     def as_text(node: exp.Expr) -> exp.Expr:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentreach import ToolError, UnknownOutcome
+from agentreach.connectors.sql.confinement import Catalog, Confinement
 from agentreach.i18n import phrase
 from agentreach.net.databases import is_about_tls
 
@@ -34,6 +35,7 @@ class Write:
     table: tuple[str, str]  # its schema, which may be empty, and its name
     rows: int
     stopped: threading.Event
+    confinement: Confinement | None = None
 
     def confirm(self, changed: int) -> None:
         """Raises unless the transaction may be committed."""
@@ -47,7 +49,7 @@ class Write:
             )
 
 
-class SqlDatabase(Protocol):
+class Queryable(Protocol):
     """Methods block until `stopped` is set. They raise BadQuery, or ToolError for any other failure."""
 
     grammar: str  # sqlglot's name for it
@@ -61,6 +63,17 @@ class SqlDatabase(Protocol):
 
     def write(self, write: Write) -> None:
         """Raises UnknownOutcome if it cannot tell whether the commit happened."""
+
+
+class SqlDatabase(Queryable, Protocol):
+    """An engine, with all that its account may see."""
+
+    def catalog(self, stopped: threading.Event) -> Catalog: ...
+
+    def select(
+        self, sql: str, stopped: threading.Event, confinement: Confinement | None = None
+    ) -> AbstractContextManager[Selection]:
+        """With a confinement, the engine must also make sure that it reads only the stand-ins."""
 
     def safer_account(self, stopped: threading.Event) -> list[str]:
         """The statements that make a SELECT-only account, if this one can do more."""

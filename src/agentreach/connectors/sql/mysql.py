@@ -23,6 +23,8 @@ from pymysql.cursors import SSCursor
 
 from agentreach import ConfigError, ToolError, UnknownOutcome
 from agentreach.connectors.common import MB
+from agentreach.connectors.sql import mysql_confinement
+from agentreach.connectors.sql.confinement import Catalog, Confinement
 from agentreach.connectors.sql.database import (
     CONNECT_SECONDS,
     LOCK_SECONDS,
@@ -54,6 +56,8 @@ _LAST_SEMICOLON = re.compile(r""";\s*+(--[^\n'"`;]*+\s*+)?\Z""")
 _WRITING_GRANT = re.compile(r"GRANT (?!((USAGE|SELECT( \(.*?\))?|SHOW VIEW|SHOW DATABASES),? )+ON )")
 
 _NO_SUCH_TABLE = 1146
+_NO_DATABASE = 1046
+_DUPLICATE = {1062, 1586, 1761, 1762}
 _READ_ONLY = 1792
 _NOT_ROLLED_BACK = 1196
 _FORBIDDEN = {1044, 1045, 1142, 1143, 1227, 1370}
@@ -92,7 +96,6 @@ class Server:
         self._ssl_mode = _ssl_mode(login)
         self._tls_files = {option: login.pop(option, None) for option in _TLS_OPTIONS}
         self._login: dict[str, Any] = login | {
-            "database": database,
             "password": login.get("password", "").encode(),
             "charset": "utf8mb4",
             "ssl_disabled": self._ssl_mode == "DISABLED",
@@ -107,12 +110,20 @@ class Server:
                 schema.setdefault(quoted(table, "`"), {})[quoted(column, "`")] = about
         return schema
 
+    def catalog(self, stopped: threading.Event) -> Catalog:
+        with self._session(stopped) as cursor:
+            return mysql_confinement.read_catalog(partial(_rows, cursor))
+
     @contextmanager
-    def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
+    def select(
+        self, sql: str, stopped: threading.Event, confinement: Confinement | None = None
+    ) -> Iterator[Selection]:
         sql = _LAST_SEMICOLON.sub("", sql)
         _refuse_file_functions(sql)
-        with self._session(stopped) as cursor:
-            if not _DESCRIBING.fullmatch(sql):
+        with self._session(stopped, in_database=not confinement) as cursor:
+            if confinement:
+                sql = mysql_confinement.confine(partial(_rows, cursor), self._name, sql, confinement)
+            if confinement or not _DESCRIBING.fullmatch(sql):
                 _require_query(cursor, sql)
             cursor.execute(sql)
             yield [column[0] for column in cursor.description or ()], iter(cursor.fetchone, None)
@@ -127,8 +138,10 @@ class Server:
             cursor.execute("START TRANSACTION")
             try:
                 write.confirm(cursor.execute(write.sql))
-            except (ToolError, pymysql.Error):
+            except (ToolError, pymysql.Error) as error:
                 _roll_back(cursor)
+                if write.confinement and error.args[0] in _DUPLICATE:  # which quotes the whole key
+                    raise BadQuery("another row has the same values in a unique key") from None
                 raise
             try:
                 cursor.execute("COMMIT")
@@ -145,8 +158,10 @@ class Server:
         return statements if can_write else []
 
     @contextmanager
-    def _session(self, stopped: threading.Event, access: str = "READ ONLY") -> Iterator[SSCursor]:
-        connection = self._connect()
+    def _session(
+        self, stopped: threading.Event, access: str = "READ ONLY", *, in_database: bool = True
+    ) -> Iterator[SSCursor]:
+        connection = self._connect(self._name if in_database else None)
         connection._read_timeout = None  # it was for the greeting
         number = connection.thread_id()
         cursor = SSCursor(connection)
@@ -172,9 +187,10 @@ class Server:
         with closing(self._connect()) as other:
             other.query(f"KILL CONNECTION {number}")
 
-    def _connect(self) -> Any:
+    def _connect(self, database: str | None = None) -> Any:
         try:
             return _Connection(
+                database=database,
                 connect_timeout=CONNECT_SECONDS,
                 read_timeout=CONNECT_SECONDS,
                 conv=_conversions(),
@@ -274,6 +290,8 @@ def _explain(error: pymysql.Error) -> Exception:
     message = str(error.args[-1])
     if code == _READ_ONLY:
         return only_reads()
+    if code == _NO_DATABASE:
+        return BadQuery("it names a table or a function that is not available")
     if code in _FORBIDDEN:
         return ToolError(f"The database refuses this account: {message}.", code="forbidden")
     if code in _STOPPED:

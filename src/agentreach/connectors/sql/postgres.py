@@ -19,6 +19,8 @@ from psycopg.adapt import Loader
 from psycopg.types.string import TextLoader
 
 from agentreach import ToolError
+from agentreach.connectors.sql import postgres_confinement
+from agentreach.connectors.sql.confinement import Catalog, Confinement
 from agentreach.connectors.sql.database import (
     CONNECT_SECONDS,
     LOCK_SECONDS,
@@ -33,10 +35,9 @@ from agentreach.connectors.sql.database import (
     only_reads,
     was_stopped,
 )
+from agentreach.connectors.sql.postgres_confinement import Connection
 from agentreach.connectors.sql.schema import about_column
 from agentreach.net.databases import POSTGRES_ADVICE, with_libpq_defaults
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 _DECLARE = "DECLARE result NO SCROLL CURSOR FOR "
 _FETCH = "FETCH 500 FROM result"
@@ -63,8 +64,8 @@ WHERE version() ~ 'linux' AND current_setting('server_version_num')::int >= 1400
 # Row security is off, so that rows which it would now hide are an error and not a wrong total.
 _LEAVE_SUPERUSER = """
 SELECT set_config('search_path', replace(current_setting('search_path'), '$user', current_user), true),
-  set_config('row_security', 'off', true), set_config('role', rolname, true)
-FROM pg_roles WHERE rolname = 'pg_read_all_data' AND current_setting('is_superuser') = 'on'"""
+  set_config('row_security', 'off', true), set_config('role', 'pg_read_all_data', true)
+WHERE to_regrole('pg_read_all_data') IS NOT NULL AND current_setting('is_superuser') = 'on'"""
 _TABLES = """
 SELECT c.oid, relnamespace FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition
@@ -110,11 +111,20 @@ class Server:
                 schema.setdefault(table, {})[column] = about_column(*about)
         return schema
 
-    @contextmanager
-    def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
+    def catalog(self, stopped: threading.Event) -> Catalog:
         with self._transaction(stopped) as connection:
-            _refuse_side_effects(connection, sql)
-            connection.execute(_LEAVE_SUPERUSER)
+            return postgres_confinement.read_catalog(connection)
+
+    @contextmanager
+    def select(
+        self, sql: str, stopped: threading.Event, confinement: Confinement | None = None
+    ) -> Iterator[Selection]:
+        with self._transaction(stopped) as connection:
+            if confinement:
+                sql = _confined(connection, sql, confinement)
+            else:
+                _refuse_side_effects(connection, sql)
+                connection.execute(_LEAVE_SUPERUSER)
             _declare(connection, sql)
             cursor = connection.execute(_FETCH)
             names = [column.name for column in cursor.description or ()]
@@ -123,8 +133,11 @@ class Server:
             yield names, chain(first, chain.from_iterable(rest))
 
     def write(self, write: Write) -> None:
-        with self._transaction(write.stopped, read_only=False) as connection:
+        with self._transaction(write.stopped, read_only=False, details=not write.confinement) as connection:
             _refuse_side_effects(connection, write.sql)
+            if write.confinement:
+                postgres_confinement.identify(connection, write.confinement.identity)
+                postgres_confinement.require_row_security(connection, write.confinement)
             write.confirm(_one_statement(connection, write.sql).rowcount)
             try:
                 connection.commit()
@@ -147,8 +160,10 @@ class Server:
         return statements if can_write else []
 
     @contextmanager
-    def _transaction(self, stopped: threading.Event, *, read_only: bool = True) -> Iterator[Connection]:
-        """On a connection of its own, which is closed without a commit."""
+    def _transaction(
+        self, stopped: threading.Event, *, read_only: bool = True, details: bool = True
+    ) -> Iterator[Connection]:
+        """On a connection of its own, which is closed without a commit. Error details may quote a row."""
         try:
             connection = psycopg.connect(prepare_threshold=None, **self._login)
         except psycopg.Error as error:
@@ -163,7 +178,7 @@ class Server:
                 connection.execute(_SETTINGS)
                 yield connection
         except psycopg.Error as error:
-            raise was_stopped() if stopped.is_set() else _explain(error) from None
+            raise was_stopped() if stopped.is_set() else _explain(error, details) from None
 
 
 class _TimeLoader(Loader):
@@ -179,6 +194,16 @@ class _TimeLoader(Loader):
             return self._load(data)
         except psycopg.DataError:
             return bytes(data).decode()
+
+
+def _confined(connection: Connection, sql: str, confinement: Confinement) -> str:
+    postgres_confinement.identify(connection, confinement.identity)
+    with connection.transaction(force_rollback=True):  # `confine` needs a transaction that holds no lock
+        _refuse_side_effects(connection, sql)
+    connection.execute(_LEAVE_SUPERUSER)
+    if confinement.identity:
+        connection.execute("SET LOCAL row_security = on")
+    return postgres_confinement.confine(connection, sql, confinement)
 
 
 def _refuse_side_effects(connection: Connection, sql: str) -> None:
@@ -205,9 +230,9 @@ def _one_statement(connection: Connection, sql: str) -> psycopg.Cursor[Any]:
     return connection.execute(sql.encode(), binary=True)
 
 
-def _explain(error: psycopg.Error) -> Exception:
+def _explain(error: psycopg.Error, details: bool) -> Exception:
     said = error.diag
-    parts = said.message_primary, said.message_detail, said.message_hint
+    parts = said.message_primary, said.message_detail if details else None, said.message_hint
     message = " ".join(filter(None, parts)) or str(error)
     match error:
         case errors.ReadOnlySqlTransaction():

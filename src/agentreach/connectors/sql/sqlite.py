@@ -12,6 +12,8 @@ from pathlib import Path
 
 from agentreach import ToolError
 from agentreach.connectors.common import MB
+from agentreach.connectors.sql import sqlite_confinement
+from agentreach.connectors.sql.confinement import Catalog, Confinement
 from agentreach.connectors.sql.database import (
     LOCK_SECONDS,
     BadQuery,
@@ -55,9 +57,17 @@ class SQLite:
                     schema[quoted(table, '"')] = _columns(connection, table)
         return schema
 
-    @contextmanager
-    def select(self, sql: str, stopped: threading.Event) -> Iterator[Selection]:
+    def catalog(self, stopped: threading.Event) -> Catalog:
         with self._connection(stopped) as connection:
+            return sqlite_confinement.read_catalog(connection)
+
+    @contextmanager
+    def select(
+        self, sql: str, stopped: threading.Event, confinement: Confinement | None = None
+    ) -> Iterator[Selection]:
+        with self._connection(stopped) as connection:
+            if confinement:
+                sqlite_confinement.confine(connection, strict_names(sql), confinement)
             connection.set_authorizer(_authorize)
             with closing(connection.execute(strict_names(sql))) as cursor:
                 if cursor.description is None:

@@ -1,0 +1,54 @@
+"""A database as one caller may see it."""
+
+import json
+import threading
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from agentreach import Principal
+from agentreach.connectors.sql.access import Access, AccessSettings, without_masked
+from agentreach.connectors.sql.confinement import Confinement
+from agentreach.connectors.sql.database import Schema, Selection, SqlDatabase, Write
+from agentreach.connectors.sql.statement import Statement, Tables
+
+
+class ConfinedDatabase:
+    """Made for each call from the tables as they are then, so a new column or view is not let through."""
+
+    schema_query = Access.schema_query
+
+    def __init__(
+        self, database: SqlDatabase, settings: AccessSettings, principal: Principal, stopped: threading.Event
+    ) -> None:
+        self.grammar = database.grammar
+        self.dialect = database.dialect
+        self.whole_schema = database.schema(stopped)
+        self.access = Access(settings, self.whole_schema, database.catalog(stopped))
+        self.tables = self.tables_for(principal)
+        self._database = database
+        self._principal = principal
+        values = {settings.principal_setting: principal.id}
+        values[settings.roles_setting] = json.dumps(principal.roles, ensure_ascii=False)
+        identity = {name: value for name, value in values.items() if name}
+        self._confinement = Confinement(functions=settings.functions, identity=identity)
+
+    def tables_for(self, principal: Principal) -> Tables:
+        return Tables(self.access.visible(principal), self.access.homes)
+
+    def schema(self, stopped: threading.Event) -> Schema:
+        return self.access.schema()
+
+    def select(self, sql: str, stopped: threading.Event) -> AbstractContextManager[Selection]:
+        statement = Statement(sql, self.grammar, self.tables)
+        confinement = replace(self._confinement, stand_ins=statement.stand_ins)
+        return self._database.select(statement.sql, stopped, confinement)
+
+    def require_unmasked(self, sql: str, stopped: threading.Event) -> None:
+        """Has the database confirm that a query can do without the masked columns too."""
+        statement = Statement(sql, self.grammar, self.tables)
+        stand_ins = {name: without_masked(it) for name, it in statement.stand_ins.items()}
+        with self._database.select(statement.sql, stopped, replace(self._confinement, stand_ins=stand_ins)):
+            pass
+
+    def write(self, write: Write) -> None:
+        self._database.write(replace(write, confinement=self._confinement))

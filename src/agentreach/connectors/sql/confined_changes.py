@@ -1,0 +1,136 @@
+"""A change under restrictions. It runs on the real tables, so it may not read a restricted column at all."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sqlglot import exp
+
+from agentreach import ToolError
+from agentreach.connectors.sql.access import NOBODY
+from agentreach.connectors.sql.changes import Change, inert
+from agentreach.connectors.sql.confined import ConfinedDatabase
+from agentreach.connectors.sql.confinement import MASK, Visible
+from agentreach.connectors.sql.database import BadQuery, Queryable
+from agentreach.connectors.sql.schema import referring_to
+from agentreach.connectors.sql.statement import Tables
+
+_ROW_IDS = {"rowid", "oid", "_rowid_", "_rowid"}  # other names of a primary key
+
+
+def change_of(database: Queryable, sql: str, stopped: threading.Event) -> Change:
+    if isinstance(database, ConfinedDatabase):
+        return ConfinedChange(database, sql, stopped)
+    return Change(database, sql, stopped)
+
+
+class ConfinedChange(Change):
+    def __init__(self, database: ConfinedDatabase, sql: str, stopped: threading.Event) -> None:
+        super().__init__(database, sql, stopped)
+        self._sql = self._text(self._statement)  # what is checked is what runs
+        self._confined = database
+        target = database.tables.find(self._table)
+        if target is None:
+            raise BadQuery(f"no such table: {self._table.name}", missing_table=self._table.name)
+        self._check_assigned(target)
+        filters = [it for name in ("where", "order", "limit") if (it := self._statement.args.get(name))]
+        if name := self._restricted_read([*self._values(), *filters], database.tables):
+            raise ToolError(
+                f"A change cannot use {name}, which is or may include a column that this user cannot see. "
+                "Name the other columns, and pick the rows by their id.",
+                code="masked",
+            )
+        for query in self._reading_queries():
+            database.require_unmasked(self._text(query), stopped)
+
+    def preview(self) -> dict[str, Any]:
+        """Masked whatever the requester's roles, since approvers see it too."""
+        shown = super().preview()
+        public = self._confined.tables_for(NOBODY)
+        target = public.find(self._table)
+        assert target
+        masked = {it.casefold() for it in target.masked}
+        if isinstance(self._statement, exp.Update):
+            assignments = self._statement.expressions
+            copied = {
+                it.left.name.casefold() for it in assignments if self._restricted_read([it.right], public)
+            }
+        elif self._restricted_read(self._values(), public):
+            copied = {it.casefold() for it in target.columns}
+        else:
+            copied = set()
+        return shown | {
+            "before": _masking(shown["before"], masked),
+            "after": _masking(shown["after"], masked | copied),
+        }
+
+    def _references(self) -> list[str]:
+        """The person must hear of a cascade into a table that is not shown, too."""
+        shown = super()._references()
+        has_more = len(referring_to(self._confined.whole_schema, self._table.name)) > len(shown)
+        return [*shown, "hidden tables or columns: not counted"] if has_more else shown
+
+    def _check_assigned(self, target: Visible) -> None:
+        named = [it.left for it in self._statement.expressions]
+        if isinstance(self._statement.this, exp.Schema):
+            named = self._statement.this.expressions
+        elif isinstance(self._statement, exp.Insert) and target.hidden:
+            raise BadQuery("list the columns after the table's name")
+        if unknown := {it.name.casefold() for it in named} - {it.casefold() for it in target.columns}:
+            raise BadQuery(f"no such column: {min(unknown)}")
+
+    def _values(self) -> list[exp.Expr]:
+        source = self._statement.expression
+        if isinstance(source, exp.Values):
+            return [cell for row in source.expressions for cell in row.expressions]
+        return [source] if source else [it.right for it in self._statement.expressions]
+
+    def _reading_queries(self) -> Iterator[exp.Expr]:
+        """Together they hold every expression of the change, and give no rows."""
+        values = [inert(it) for it in self._values() if not isinstance(it, exp.Literal | exp.Null)]
+        if not isinstance(self._statement, exp.Insert):
+            matching = self._matching(exp.Literal.number(1), *values)
+            yield exp.select("1").where(exp.false()).where(exp.Exists(this=matching))
+        elif isinstance(self._statement.expression, exp.Query):
+            yield exp.select("1").where(exp.false()).where(exp.Exists(this=values[0].unnest()))
+        elif values:
+            yield exp.select(*dict.fromkeys(values)).limit(0)
+
+    def _restricted_read(self, parts: Iterable[exp.Expr], tables: Tables) -> str | None:
+        """The first thing in `parts` that may read a restricted column, by name or as part of a whole row."""
+        sources = [
+            (it.alias_or_name.casefold(), table)
+            for it in self._statement.find_all(exp.Table)
+            if (table := tables.find(it)) and table.restricted
+        ]
+        for part in parts:
+            for node in part.walk():
+                if any(_may_read(node, alias, table, tables) for alias, table in sources):
+                    return self._text(node)
+        return None
+
+
+def _may_read(node: exp.Expr, alias: str, table: Visible, tables: Tables) -> bool:
+    restricted = {it.casefold() for it in table.restricted}
+    clear = {it.casefold() for it in table.columns} - restricted
+    name = node.name.casefold()
+    match node:
+        case exp.Column() if node.table.casefold() == alias:
+            return name not in clear  # PostgreSQL reads c.to_json as to_json(c)
+        case exp.Column():
+            return not node.table and (name in restricted or name in {alias, *_ROW_IDS} - clear)
+        case exp.Star() if isinstance(select := node.parent, exp.Select):
+            reads_it = any(tables.find(it) == table for it in select.find_all(exp.Table))
+            return reads_it and not isinstance(select.parent, exp.Exists)
+        case exp.Join():
+            using = {it.name.casefold() for it in node.args.get("using") or ()}
+            return node.method == "NATURAL" or bool(using & restricted)
+        case exp.Subquery() if isinstance(node.unnest(), exp.Table):  # a join in brackets, as one row
+            return bool(node.alias)
+        case exp.Table():  # renamed by position, its columns would differ from the stand-in's
+            return tables.find(node) == table and bool(node.alias_column_names)
+    return False
+
+
+def _masking(rows: list[dict[str, Any]], names: set[str]) -> list[dict[str, Any]]:
+    return [{name: MASK if name.casefold() in names else it for name, it in row.items()} for row in rows]
