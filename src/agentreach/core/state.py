@@ -5,6 +5,7 @@ event about a call that has ended in the meantime changes nothing.
 """
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ from agentreach.core.events import (
     PrincipalChanged,
     Status,
     TaskEnded,
+    TaskPaused,
     TaskStarted,
     ToolsFound,
     ToolsOffered,
@@ -71,10 +73,12 @@ class TaskState:
     events: list[Event] = field(default_factory=list)  # those that are folded in
     status: Status = "running"
     updated_at: float = 0
+    working_seconds: float = 0
     ended: TaskEnded | None = None
     cancelling: bool = False
     turns: list[Turn] = field(default_factory=list)
     calls: dict[str, CallState] = field(default_factory=dict)
+    diversions: list[tuple[CallState, CallDiverted]] = field(default_factory=list)  # each call as it was
     waits: dict[str, Wait] = field(default_factory=dict)  # the open ones
     settled: dict[str, WaitSettled] = field(default_factory=dict)
     handles: dict[str, CallState] = field(default_factory=dict)
@@ -139,8 +143,16 @@ class TaskState:
         """In a task with data, the first turn is the runtime's own: it reads that data."""
         return self.started.data is None or (bool(self.turns) and event.reply != self.turns[0].reply)
 
+    def after(self, halt: TaskEnded | TaskPaused) -> "TaskState":
+        """A copy to read from. These events change no call, so it shares the calls."""
+        state = copy(self)
+        state.events = [*self.events]
+        state.apply(halt)
+        return state
+
     def apply(self, event: Event) -> None:
         self.events.append(event)
+        self.working_seconds += event.at - self.updated_at if self.status == "running" else 0
         self.updated_at = event.at
         self.status = status_after(self.status, event)
         match event:
@@ -227,6 +239,8 @@ class TaskState:
         call.started_at = call.started_at or intent.at
 
     def _fail(self, call: CallState, event: AttemptFailed | CallDiverted) -> None:
+        if isinstance(event, CallDiverted):
+            self.diversions.append((copy(call), event))
         if call.outcome is not None:
             return
         call.running = False

@@ -187,13 +187,13 @@ def append(
     task: Row,
     new: Sequence[Event],
     bodies: Mapping[str, bytes] | None = None,
-    known: Sequence[Event] = (),
+    folded: TaskState | None = None,
     by_owner: bool = False,
     encoded: Sequence[bytes] = (),
 ) -> None:
     """Add events after `task`, a row from `head`.
 
-    `bodies` are results to keep, by call id. `known` is the journal so far, and `encoded` the new events'
+    `bodies` are results to keep, by call id. `folded` is the task after the new events, and `encoded` their
     JSON, if the caller has them.
     """
     if not new:
@@ -217,7 +217,7 @@ def append(
     if status != task["status"] or (isinstance(new[-1], CancelRequested) and _is_queued_apart(task)):
         _set_status(tx, task, status)
     if status != "running":
-        overview.index(tx, task, [*known[: task["seq"]], *new] if known else read(tx, task_id))
+        overview.index(tx, task, folded if folded and folded.seq == seq else load(tx, task_id))
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)

@@ -13,7 +13,6 @@ from msgspec import Struct
 from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, case, cast, delete, func, insert, select
 
 from agentreach.core.calls import CallState
-from agentreach.core.events import CallDiverted, Event, TaskStarted
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
 from agentreach.core.views import standing
@@ -46,25 +45,16 @@ class Period(Struct, frozen=True):
     seconds: list[float]  # of the sample, in order of size
 
 
-def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
+def index(tx: Transaction, task: Row, state: TaskState) -> None:
     """`task` is its row as it was before the journal's last events."""
-    started, *later = journal
-    assert isinstance(started, TaskStarted)
-    state = TaskState(task["id"], started)
     rows = []
-    working_seconds = 0.0
     diverted_at: dict[str, float] = {}
-    for event in later:
-        if isinstance(event, CallDiverted):  # it counts against the tool that failed, too
-            call = state.calls[event.call_id]
-            outcome = event.outcome
-            ending = {"status": outcome.status, "code": outcome.code, "diverted": True}
-            rows.append(_row(call, diverted_at.get(call.id), event.at) | ending)
-            diverted_at[call.id] = event.at
-        working_seconds += event.at - state.updated_at if state.status == "running" else 0
-        state.apply(event)
+    for call, event in state.diversions:  # it counts against the tool that failed, too
+        ending = {"status": event.outcome.status, "code": event.outcome.code, "diverted": True}
+        rows.append(_row(call, diverted_at.get(call.id), event.at) | ending)
+        diverted_at[call.id] = event.at
     routed = [*state.offered, *state.found.get("", ())] or None
-    doubts = dict(_doubts(state, routed)) if started.plan is None else {}
+    doubts = dict(_doubts(state, routed)) if state.started.plan is None else {}
     for call in state.calls.values():
         rows.append(_row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(call.id, {}))
     whose = {"task": task["number"], "app": task["app"], "principal": task["principal"]}
@@ -72,7 +62,8 @@ def index(tx: Transaction, task: Row, journal: Sequence[Event]) -> None:
     tx.run_many(_ADD_CALL, (row | whose | {"position": at} for at, row in enumerate(rows)))
     if not state.is_open and task["status"] != state.status:
         tokens = {"input_tokens": state.usage.input_tokens, "output_tokens": state.usage.output_tokens}
-        tx.run(_ADD_TOTALS, **whose, **tokens, at=started.at, status=state.status, seconds=working_seconds)
+        times = {"at": state.started.at, "seconds": state.working_seconds}
+        tx.run(_ADD_TOTALS, **whose, **tokens, **times, status=state.status)
 
 
 def _row(call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:

@@ -129,7 +129,7 @@ class Store:
         new = [self.stamped(event)[0] for event in decide(state)]
         for event in new:
             state.apply(event)
-        journal.append(tx, task, new, bodies, state.events)
+        journal.append(tx, task, new, bodies, state)
         return state, new
 
     def stamped(self, event: Event) -> tuple[Event, bytes]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from agentreach.core.events import CallFinished, Event
+from agentreach.core.events import CallFinished, Event, TaskEnded, TaskPaused
 from agentreach.core.state import TaskState, fold
 from agentreach.store import journal
 from agentreach.store.database import Transaction
@@ -156,7 +156,9 @@ class TaskWriter:
         stamped = list(map(self.store.stamped, decide(tx, state) if decide else ()))
         decided = [event for event, _ in stamped]
         encoded = jsons + [json for _, json in stamped]
-        journal.append(tx, task, saving + decided, bodies, state.events, by_owner=True, encoded=encoded)
+        halt = decided[0] if len(decided) == 1 else None
+        folded = state.after(halt) if isinstance(halt, (TaskEnded, TaskPaused)) else None
+        journal.append(tx, task, saving + decided, bodies, folded, by_owner=True, encoded=encoded)
         return refolded, decided
 
     def _catch_up(self, refolded: TaskState | None, decided: Sequence[Event]) -> None:
