@@ -43,7 +43,7 @@ def effects_of(invocation: Invocation, written: str) -> list[Effect]:
     effects: list[Effect] = []
     tool: Tool | None = invocation.tool
     while tool:
-        whole = _canonical(tool.defaults, tool.defaults) | received
+        whole = _fields(tool.defaults, tool.defaults, ()) | received
         opposites = [_hash(invocation, tool, it) for it in switched(tool, whole)]
         written = written if tool is invocation.tool else as_written(invocation, tool)
         for digest in dict.fromkeys([_hash(invocation, tool, whole), written]):

@@ -24,17 +24,16 @@ class OpenedFile:
         self._name = str(path)  # it is looked at before each read and commit, and a Path is slow at that
         self._log = f"{path}-wal"
         self._status = _status_of(self._name)
-        self._log_status = _status_of(self._log)
+        self._log_identity = _status_of(self._log)[:2]
         self._header = _header_of(path)
         self.needs_new_generation = True
 
     def is_in_place(self) -> bool:
-        known = self._status
         header = self._header
         found = _status_of(self._name)
-        if not (known and found and header) or not os.path.samestat(found, known):
+        if not (found and header) or found[:2] != self._status[:2]:
             return False
-        if (found.st_mtime_ns, found.st_size) == (known.st_mtime_ns, known.st_size):
+        if found == self._status:
             return True
         now = _header_of(self._path)
         if now is None or header.id not in (0, now.id) or now.generation < header.generation:
@@ -46,9 +45,7 @@ class OpenedFile:
 
     def has_its_log(self) -> bool:
         """The log stays for as long as we are connected."""
-        known = self._log_status
-        found = _status_of(self._log)
-        return os.path.samestat(found, known) if found and known else found is known
+        return _status_of(self._log)[:2] == self._log_identity
 
 
 def raise_generation(connection: sqlite3.Connection) -> None:
@@ -81,8 +78,10 @@ def _number(connection: sqlite3.Connection, pragma: str) -> int:
     return int(connection.execute(f"PRAGMA {pragma}").fetchone()[0])
 
 
-def _status_of(name: str) -> os.stat_result | None:
+def _status_of(name: str) -> tuple[int, ...]:
+    """Two numbers that identify the file, and two that change with it. Empty if it is gone."""
     try:
-        return os.stat(name)  # noqa: PTH116
+        found = os.stat(name)  # noqa: PTH116
     except OSError:
-        return None
+        return ()
+    return found.st_dev, found.st_ino, found.st_mtime_ns, found.st_size
