@@ -120,7 +120,7 @@ class Access:
                 about = about.replace(link[0], "")
         if column not in self._masks[table]:
             return about
-        return f"{about} (may be masked)" if self._masks[table][column] else "(masked)"
+        return f"{about} (may be masked)".lstrip() if self._masks[table][column] else "(masked)"
 
     def _table(self, name: str, key: str) -> str:
         if found := _spelling(name, self._names):
