@@ -83,8 +83,6 @@ class Facts:
             return False
         if is_number:
             return re.search(" ?".join(digits[-10:] if parts[1:] else digits), self._words) is not None
-        if not all(part in self.text for part in parts):
-            return False
         spellings = (f"{lead}{gap.join(parts)} " for gap in (" ", "") for lead in (" ", " v"))
         return any(it in self._words for it in spellings) if needle.isascii() else needle in self.text
 

@@ -248,15 +248,8 @@ def _tell_tree(tx: Transaction, task: Row, last: Event) -> None:
         parent = head(tx, task["parent"])
         if (wait_id := child.started.parent_wait or "") in load(tx, parent["id"]).waits:
             spent = child.spent
-            append(
-                tx,
-                parent,
-                [
-                    WaitSettled(
-                        wait_id, "ended", "runtime", calls=spent.calls, tokens=spent.tokens, at=last.at
-                    )
-                ],
-            )
+            end = WaitSettled(wait_id, "ended", "runtime", calls=spent.calls, tokens=spent.tokens, at=last.at)
+            append(tx, parent, [end])
 
 
 def set_owner(tx: Transaction, task: Row, owner: str) -> int:
@@ -293,7 +286,7 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             tx.publish(DEADLINES, wait.deadline)
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
-    elif isinstance(event, CallStarted | CallDiverted | CallFinished):
+    elif isinstance(event, (CallStarted, CallFinished, CallDiverted)):
         if task["session"]:
             sessions.index(tx, task, event)
         if task["call_key"] and task["session"] in (None, task["id"]):
