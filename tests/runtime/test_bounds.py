@@ -119,7 +119,7 @@ async def test_a_registered_tool_with_a_mistyped_bound_is_off_and_the_app_starts
         "bounds": {"line.qty": AT_MAX_5},
     }
     with monkeypatch.context() as as_released:
-        as_released.setattr("agentreach.core.bounds._check_path", lambda *_: None)
+        as_released.setattr("agentreach.core.bounds.check_path", lambda *_: None)
         async with new_reach(registry={"hosts": ["shop.test"]}) as reach:
             await reach.registry.register(definition)
     async with new_reach(registry={"hosts": ["shop.test"]}) as reach:

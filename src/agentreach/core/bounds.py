@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 from urllib.parse import unquote
 
@@ -42,6 +42,11 @@ class Fields:
     @property
     def default(self) -> Any:
         return next((node["default"] for node in self._nodes if "default" in node), None)
+
+    @property
+    def choices(self) -> list[Any]:
+        """The values that the schema lists."""
+        return [it for node in self._nodes for it in _listed(node.get("enum", node.get("const", ())))]
 
     @property
     def is_open(self) -> bool:
@@ -119,7 +124,7 @@ class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 def parse_bounds(bounds: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Bound]:
     """`schema` is that of the tool's arguments."""
     for path in bounds:
-        _check_path(path, Fields(schema))
+        check_path("bounds", path, schema)
     try:
         return msgspec.convert(msgspec.to_builtins(dict(bounds)), dict[str, Bound])
     except msgspec.ValidationError as error:
@@ -167,14 +172,30 @@ def uses_unnamed_field(paths: Iterable[str], arguments: Mapping[str, Any], schem
     return is_used(arguments, Fields(schema), [path.split(".") for path in paths], True)
 
 
-def _check_path(path: str, fields: Fields) -> None:
+def fields_at(path: str, schema: Mapping[str, Any]) -> Fields:
+    return reduce(Fields.below, path.split("."), Fields(schema))
+
+
+def values_at(path: str, arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> list[Any]:
+    """All that a dotted name reaches. A plain value that stands where an object could is taken whole."""
+    values: list[Any] = [arguments]
+    fields = Fields(schema)
+    for step in path.split("."):
+        fields = fields.below(step)
+        default = fields.default
+        values = _items([it.get(step, default) if isinstance(it, Mapping) else it for it in values])
+    return values
+
+
+def check_path(option: str, path: str, schema: Mapping[str, Any]) -> None:
+    fields = Fields(schema)
     steps = path.split(".")
     for depth, step in enumerate(steps):
         is_open = fields.is_open if depth else not fields.names
         if step not in fields.names and not (step and is_open):
             what = f'field of "{".".join(steps[:depth])}"' if depth else "parameter"
             hint = did_you_mean(step, fields.names) if fields.names else "It has no fields."
-            raise ValueError(f'bounds name "{step}", which is no {what}. {hint}')
+            raise ValueError(f'{option} name "{step}", which is no {what}. {hint}')
         fields = fields.below(step)
 
 

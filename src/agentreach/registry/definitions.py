@@ -13,7 +13,7 @@ from agentreach.core.codec import to_text
 from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
 from agentreach.i18n import phrase
-from agentreach.toolkit.tools import DEFAULT_RETRIES, Risk
+from agentreach.toolkit.tools import DEFAULT_RETRIES, Destinations, Risk
 
 MAX_DESCRIPTION_CHARACTERS = 10_000
 
@@ -46,6 +46,9 @@ class HttpDefinition(BaseModel):
     risk: Risk | None = None
     idempotent: bool = False
     outside_text: bool = True
+    destinations: Destinations | None = None
+    known_destinations: list[str] = []
+    internal_destinations: list[str] = []
     credential: str | None = None
     roles: list[str] = []
     bounds: dict[str, Any] = {}

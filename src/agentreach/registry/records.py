@@ -12,7 +12,7 @@ from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.toolkit.tools import Tool
 
-_CODE = ("handler", "arguments_model", "summarise", "affects", "preview", "reconcile", "undo")
+_CODE = ("handler", "arguments_model", "summarise", "affects", "recipients", "preview", "reconcile", "undo")
 _DEFAULTS: dict[str, Any] = {
     field.name: None if field.default is MISSING else field.default
     for field in fields(Tool)

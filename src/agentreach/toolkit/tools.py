@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, overload
 
 from pydantic import BaseModel
 
-from agentreach.core.bounds import Bound, parse_bounds
+from agentreach.core.bounds import Bound, check_path, fields_at, parse_bounds
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.events import DEFAULT_QUEUE
@@ -19,6 +19,8 @@ from agentreach.toolkit.signature import LeanSchema, Signature
 Risk = Literal["L0", "L1", "L2"]
 ResultPolicy = Literal["auto", "decision", "process", "large"]
 Hook = Callable[..., Any]
+# The arguments that say where data or money goes. With none, the config has fixed the place.
+Destinations = Literal["local", "internal"] | Sequence[str]
 
 # With 30% of requests failing, one task of twenty steps in 200 then meets a call that runs out.
 DEFAULT_RETRIES = 6
@@ -59,6 +61,9 @@ class Tool:
     confirm_repeats: bool | None = None
     outside_text: bool = False  # its results may hold text written by strangers
     message_arguments: Sequence[str] | None = None  # hold text for people; None leaves it to their names
+    destinations: Destinations | None = None
+    known_destinations: Sequence[str] = ()  # patterns, as in bounds
+    internal_destinations: Sequence[str] = ()  # known too, and any number of rows may go there
     roles: Sequence[str] = ()
     bounds: Mapping[str, Any] = field(default_factory=dict)
     credential: str | None = None
@@ -85,6 +90,7 @@ class Tool:
 
     summarise: Hook | None = None  # also takes `result`
     affects: Hook | None = None
+    recipients: Hook | None = None  # the destinations, where the arguments only lead to them
     preview: Hook | None = None
     reconcile: Hook | None = None
     undo: Hook | None = None  # also takes `result`
@@ -109,6 +115,12 @@ class Tool:
             return 'roles and requires are lists, such as ["finance"].'
         if isinstance(self.message_arguments, str):
             return 'message_arguments is a list of parameter names, such as ["body"].'
+        if isinstance(self.destinations, str) and self.destinations not in ("local", "internal"):
+            return 'destinations is a list of parameter names, such as ["to"], or "local" or "internal".'
+        if isinstance(self.known_destinations, str) or isinstance(self.internal_destinations, str):
+            return 'known_destinations and internal_destinations are lists, such as ["*@example.com"].'
+        if self.recipients and self.destinations is None:
+            return "a recipients hook needs destinations too. Give [] if no parameter holds them."
         if self.rate is not None and not self.calls_per_period:
             return f'rate is "{self.rate}". Write it as "10/s", "20/min" or "100/h".'
         if self.over_rate not in ("queue", "degrade"):
@@ -125,6 +137,8 @@ class Tool:
             return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
         try:
             self.checked_bounds  # noqa: B018
+            for path in self.destination_paths:
+                check_path("destinations", path, self.parameters)
         except ValueError as error:
             return str(error)
         return queue_problem(self.queue)
@@ -169,6 +183,23 @@ class Tool:
     @cached_property
     def checked_bounds(self) -> dict[str, Bound]:
         return parse_bounds(self.bounds, self.parameters) if self.bounds else {}
+
+    @property
+    def destination_paths(self) -> Sequence[str]:
+        return () if isinstance(self.destinations, str) else self.destinations or ()
+
+    @cached_property
+    def configured_destinations(self) -> list[str]:
+        """Those that its author or the config names, also as a default, a choice or in a bound."""
+        named: list[Any] = []
+        for path in self.destination_paths:
+            fields = fields_at(path, self.parameters)
+            bound = self.checked_bounds.get(path, Bound())
+            named += [*fields.choices, *(bound.allow or ())]
+            named += fields.default if isinstance(fields.default, list) else [fields.default]
+        # A pattern of wildcards alone, such as *@*, names nobody.
+        patterns = [str(it) for it in named if it is not None and any(map(str.isalnum, str(it)))]
+        return [*patterns, *self.known_destinations, *self.internal_destinations]
 
     @cached_property
     def signature(self) -> Signature:
