@@ -40,8 +40,12 @@ _packer = msgspec.msgpack.Encoder(enc_hook=_plain)
 
 encode = _encoder.encode
 encode_lines = _encoder.encode_lines
-decode = _decoder.decode
 decode_lines = _decoder.decode_lines
+
+
+def decode(json: str | bytes | bytearray | memoryview) -> Any:
+    # msgspec refuses a subclass of `str`, such as a `Phrase`.
+    return _decoder.decode(str.__str__(json) if isinstance(json, str) else json)
 
 
 def to_text(value: Any) -> str:
