@@ -44,6 +44,11 @@ def test_every_value_can_be_read_back_with_its_type(values):
         ({"城市": "New York", "zip": "07750", "7": [1, "a,b"]}, '{城市:New York,zip:"07750",7:[1,"a,b"]}'),
         ('Line "one"\nLine two', 'Line "one"\nLine two'),
         ("", '""'),
+        ("1200", '"1200"'),
+        ("-0.5", '"-0.5"'),
+        ("false", '"false"'),
+        ("1200 units", "1200 units"),
+        ({"None": ["True", "None", "NaN", "Nancy"]}, '{None:["True","None","NaN",Nancy]}'),
         (['say "a', "a\\", "b", '"c" d', "-1", "null"], r'["say \"a","a\\",b,"\"c\" d","-1","null"]'),
     ],
 )

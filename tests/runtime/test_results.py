@@ -249,3 +249,41 @@ async def test_a_summary_describes_the_values_as_they_are_stored(open_reach):
         9,
         1008,
     )
+
+
+async def test_a_summary_of_a_table_keeps_each_value_and_its_type(open_reach):
+    rows = [
+        {"电话": f"138{n:08}", "code": "12"[n % 2], "备注": ["", "a,b"][n % 2], "either": [7, "7"][n % 2]}
+        for n in range(1000)
+    ]
+    reach = await open_reach([call("get"), "Done."], [giving(rows)])
+    await reach.run("Go.")
+    summary = told(reach)[0]["summary"]
+    assert summary["columns"] == [
+        "电话: text,13800000000 to 13800000999",
+        "code: text,1×500,2×500",
+        '备注: ""×500,"a,b"×500',
+        "either: mixed",
+    ]
+    assert summary["first_rows"][:2] == ["13800000000|1||7", '13800000001|2|a,b|"7"']
+
+
+@pytest.mark.parametrize(("path", "table"), [("$r1.订单[1].id", "r1.订单"), ("$r1[1].id", "r1")])
+async def test_json_that_a_tool_returns_as_text_can_be_referred_to_and_queried(open_reach, path, table):
+    @tool(risk="L0")
+    def echo(id: int) -> int:
+        return id
+
+    rows = [{"id": 4}, {"id": 5}]
+    text = json.dumps(rows if table == "r1" else {"订单": rows})
+    total = call("query_result", sql=f"SELECT sum(id) AS total FROM {table}")
+    reach = await open_reach([call("get"), call("echo", id=path), total, "Done."], [giving(text), echo])
+    await reach.run("Go.")
+    assert [result["data"] for result in told(reach)] == [text, 5, [{"total": 9}]]
+
+
+@pytest.mark.parametrize("step", [call("wait", seconds=0.01), call("get", unknown=1), call("no_such_tool")])
+async def test_an_answer_is_checked_beside_a_message_of_the_runtime(open_reach, step):
+    reach = await open_reach([step, call("get"), "共有 5,812 件。"], [giving({"count": 5812})])
+    task = await reach.run("有多少？")
+    assert (task.status, task.result, task.error) == ("success", "共有 5,812 件。", None)

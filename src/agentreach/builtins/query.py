@@ -29,7 +29,7 @@ def query_tool(results: Results) -> TaskTool:
 
     @task_tool(always, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
     async def query_result(sql: Annotated[str, Field(max_length=100_000)], context: TaskContext) -> Table:
-        """Run a DuckDB SELECT on results: $r1 is the table r1."""
+        """Run DuckDB SQL on results: FROM r1, or FROM r1.items."""
         from agentreach.results.query import run_query
         from agentreach.results.query_names import mentions
 

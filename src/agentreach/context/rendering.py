@@ -1,5 +1,6 @@
 """Turns as messages. A turn renders the same each time, so the prompt only ever grows."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from agentreach.results import summaries
 _ROUNDS_BETWEEN_REMINDERS = 5
 _MAX_BYTES = 16_000
 _LONG_CALL_SECONDS = 300  # after one, the time that came with the request is stale
+_LIKE_ANOTHER_TYPE = re.compile(r"[-+.\d\[{]|(?:true|false|null|none)$", re.IGNORECASE)
 
 
 def direct_calls(state: TaskState) -> UserMessage:
@@ -113,26 +115,37 @@ def _dense(summary: Any) -> Any:
     if not (isinstance(summary, dict) and summary.keys() == {"rows", "columns", "first_rows"}):
         return summary
     columns = [f"{name}: {_column_facts(facts)}" for name, facts in summary["columns"].items()]
-    rows = ["|".join(map(_cell, row)) for row in summary["first_rows"]]
+    types = [facts if isinstance(facts, str) else facts["type"] for facts in summary["columns"].values()]
+    rows = ["|".join(map(_cell, row, types)) for row in summary["first_rows"]]
     return {"rows": summary["rows"], "columns": columns, "first_rows": rows}
 
 
 def _column_facts(facts: Any) -> str:
     if isinstance(facts, str):
         return facts
-    parts = [f"{_cell(value)}×{count}" for value, count in facts.get("counts", {}).items()]
+    counts = facts.get("counts", {})
+    parts = [f"{_category(value)}×{count}" for value, count in counts.items()]
     # The alphabetical range of names tells nothing, unlike that of dates or codes kept as text.
     if "min" in facts and (facts["type"] != "text" or str(facts["min"])[:1].isdigit()):
         parts.append(f"{_cell(facts['min'])} to {_cell(facts['max'])}")
-    if not parts or facts["type"] not in ("text", "integer", "number"):  # else the values show their type
+    is_plain_text = facts["type"] == "text" and counts and not any(map(_LIKE_ANOTHER_TYPE.match, counts))
+    if not (is_plain_text or (parts and facts["type"] in ("integer", "number"))):  # these show their type
         parts.insert(0, facts["type"])
     return ",".join(parts) + "".join(
         f" {key}={facts[key]}" for key in ("sum", "mean", "nulls") if key in facts
     )
 
 
-def _cell(value: Any) -> str:
-    return value if isinstance(value, str) and "|" not in value and value != "null" else to_text(value)
+def _cell(value: Any, column_type: str = "") -> str:
+    """Text needs no quotes where its column says what it is."""
+    is_bare = isinstance(value, str) and "|" not in value and value != "null" and not value.startswith('"')
+    if is_bare and not (column_type in ("mixed", "json") and _LIKE_ANOTHER_TYPE.match(value)):
+        return str(value)
+    return to_text(value)
+
+
+def _category(value: str) -> str:
+    return to_text(value) if not value.strip() or "," in value or "×" in value else _cell(value)
 
 
 def _items(call: CallState) -> str | None:

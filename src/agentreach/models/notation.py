@@ -12,12 +12,14 @@ from msgspec import Raw, Struct
 from agentreach.core.messages import ToolMessage
 
 # A string keeps its quotes if it has a character of JSON's syntax, or would read as a value of another type.
-_OTHER_TYPE = r'(?:true|false|null|\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"(?!:)'
+_CONSTANT = "true|false|null|True|False|None|NaN|Infinity"  # a model reads Python's spellings too
+_OTHER_TYPE = rf"(?:{_CONSTANT}|\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)"
 _PLAIN = r"([a-zA-Z0-9\w$#][a-zA-Z0-9\w .@/$#+-]*+)(?<! )"  # a range is far quicker than `\w` alone
 _PLAIN_KEY = re.compile(f'"{_PLAIN}":')
 _SAMPLE_CHARACTERS = 300
 # In JSON no word follows a closing quote, so a match cannot begin at one.
-_PLAIN_STRING = re.compile(rf'"(?<!\\")(?!(?=[\dtfn]){_OTHER_TYPE}){_PLAIN}"')
+_PLAIN_STRING = re.compile(rf'"(?<!\\")(?!(?=[\dtfnTFNI]){_OTHER_TYPE}"(?!:)){_PLAIN}"')
+_MISTAKABLE_TEXT = re.compile(f'"(?:-?{_OTHER_TYPE})?"')
 
 
 class _Whole(Struct, forbid_unknown_fields=True):
@@ -37,7 +39,7 @@ def terse(result: ToolMessage) -> str:
     except msgspec.DecodeError:
         return result.content
     data = bytes(whole.data).decode()
-    is_text = data.startswith('"') and data != '""'
+    is_text = data.startswith('"') and not _MISTAKABLE_TEXT.fullmatch(data)
     return f"{whole.handle} = {msgspec.json.decode(data) if is_text else _unquoted(data)}"
 
 

@@ -62,6 +62,7 @@ def with_handles(sql: str, renamed: Mapping[str, str]) -> str:
 
 def rows_at(mention: Reference, value: Any) -> tuple[Reference, list[dict[str, Any]]]:
     """The list of objects that the longest part of a path leads to."""
+    value = references.structured(value)
     steps = _STEP.findall(mention.path)
     for count in range(len(steps), -1, -1):
         table = Reference(mention.handle, "".join(steps[:count]))

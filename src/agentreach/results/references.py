@@ -2,9 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from agentreach.core.codec import clip, encode
+from agentreach.core.codec import check_nesting, clip, decode, encode
 from agentreach.core.errors import ToolError
 
 PREVIOUS = "$REF_TO_PREV"
@@ -49,6 +50,7 @@ def follow(reference: Reference, value: Any) -> Any:
         return value
     import jmespath
 
+    value = structured(value)
     # JMESPath wants quotes around a name such as 订单.
     path = _QUOTED_OR_NAME.sub(lambda m: m[0] if m[1] or m[0].isascii() else f'"{m[0]}"', reference.path)
     try:
@@ -66,6 +68,14 @@ def follow(reference: Reference, value: Any) -> Any:
             f"{reference} leads to nothing. {reference.handle} {_shape(value)}.", code="param_error"
         )
     return found
+
+
+def structured(value: Any) -> Any:
+    """Many tools return an object or a list as JSON text, which a model cannot tell from the value itself."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            return decode(check_nesting(value.encode()))
+    return value
 
 
 def _copies(node: Any) -> float:
