@@ -8,6 +8,7 @@ from agentreach.core.principal import APPROVER, OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.dispatch import callbacks
+from agentreach.dispatch.waits import Decision
 from agentreach.policy import access
 from agentreach.store import listing
 
@@ -36,12 +37,17 @@ async def load(app: App, wait_id: str, principal: Who) -> tuple[TaskState, Wait]
 
 
 async def settle(
-    app: App, wait_id: str, decision: str, value: Any = None, *, principal: Who = OPERATOR
+    app: App,
+    wait_id: str,
+    decision: str,
+    value: Any = None,
+    *,
+    seen: str | None = None,
+    principal: Who = OPERATOR,
 ) -> None:
-    """Raises AlreadySettled if someone was first, or the deadline has passed."""
-    await app.runtime.settler.settle(
-        wait_id, decision, to_unaltered_json(value, app.scrubber), app.principal(principal)
-    )
+    """Raises AlreadySettled if someone was first, or the deadline has passed. `seen` is from a card."""
+    given = Decision(wait_id, decision, to_unaltered_json(value, app.scrubber), seen)
+    await app.runtime.settler.settle([given], app.principal(principal))
 
 
 async def receive_callback(app: App, token: str, value: Any) -> str:

@@ -32,6 +32,8 @@ class CallState:
     approval: WaitSettled | None = None
     wait: Wait | None = None
     asked: Wait | None = None  # its latest approval, open or not
+    before_at_start: str | None = None  # see BeforeChanged
+    values_left: tuple[str, ...] | None = None  # see ChangeSeen
     child: str | None = None
     callback: str | None = None
     decided_by: str | None = None

@@ -250,6 +250,20 @@ class WaitOpened(Entry):
             self.wait = replace(self.wait, reason=worded)
 
 
+class BeforeChanged(Entry):
+    """The "before" of a call's preview had changed by the time that its turn's first approved write began."""
+
+    call_id: str
+    before: str  # its fingerprint then
+
+
+class ChangeSeen(Entry):
+    """What an approved write has left in the "before" of its own preview."""
+
+    call_id: str
+    values: tuple[str, ...]  # as hashes
+
+
 class WaitSettled(Entry):
     wait_id: str
     decision: str  # also "expired", "ended" and "cancelled"
@@ -260,6 +274,7 @@ class WaitSettled(Entry):
     binding: str = ""
     records: int = 0
     part: tuple[str, int, int] | None = None
+    before: str = ""  # the fingerprint of the "before" that the person saw
     # What a child has used.
     calls: int = 0
     tokens: int = 0
@@ -287,6 +302,8 @@ Event = (
     | CallDiverted
     | CallFinished
     | WaitOpened
+    | BeforeChanged
+    | ChangeSeen
     | WaitSettled
 )
 

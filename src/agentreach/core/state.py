@@ -17,11 +17,13 @@ from agentreach.core.events import (
     AccessGranted,
     AnswerReturned,
     AttemptFailed,
+    BeforeChanged,
     CallDiverted,
     CallFinished,
     CallsAdded,
     CallStarted,
     CancelRequested,
+    ChangeSeen,
     Event,
     HistoryCompacted,
     ModelFailed,
@@ -42,7 +44,7 @@ from agentreach.core.events import (
 from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
 from agentreach.core.principal import Principal
-from agentreach.core.waits import MODEL_UNAVAILABLE, SettledBy, Wait
+from agentreach.core.waits import MODEL_UNAVAILABLE, PREVIEW_CHANGED, SettledBy, Wait
 
 POLLING_SECONDS = 5  # a call that takes this long may be waiting for something, so it can be repeated
 
@@ -76,6 +78,7 @@ class TaskState:
     working_seconds: float = 0
     ended: TaskEnded | None = None
     cancelling: bool = False
+    pauses: int = 0
     turns: list[Turn] = field(default_factory=list)
     calls: dict[str, CallState] = field(default_factory=dict)
     diversions: list[tuple[CallState, CallDiverted]] = field(default_factory=list)  # each call as it was
@@ -179,8 +182,17 @@ class TaskState:
                     call.asked = wait if wait.kind == "approval" else call.asked
                     call.child = wait.child
                     call.running = False
+                    if wait.rule == PREVIEW_CHANGED:
+                        call.approval = None
+                        call.before_at_start = None
             case WaitSettled():
                 self._settle(self.waits.pop(event.wait_id), event)
+            case TaskPaused():
+                self.pauses += 1
+            case BeforeChanged():
+                self.calls[event.call_id].before_at_start = event.before
+            case ChangeSeen():
+                self.calls[event.call_id].values_left = event.values
             case AnswerReturned():
                 self.turns[-1].returned = event.code
                 self.turns[-1].notes.append(event.feedback)

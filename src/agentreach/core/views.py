@@ -16,7 +16,7 @@ from agentreach.core.messages import Usage
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.waits import DECISIONS, Wait, open_wait
+from agentreach.core.waits import DECISIONS, INTERNAL_FIELDS, Wait, open_wait
 from agentreach.i18n import joined, phrase
 
 
@@ -236,8 +236,7 @@ def takeover(state: TaskState, now: float, rule: str, reason: str, call: CallSta
 
 
 def wait_json(wait: Wait) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(wait)
-    del fields["binding"]
+    fields = {name: it for name, it in msgspec.structs.asdict(wait).items() if name not in INTERNAL_FIELDS}
     return fields | {
         "reason": codec.to_builtins(wait.reason),
         "task_id": wait.task_id,

@@ -1,6 +1,7 @@
 """Why a task is waiting, and the decisions that settle each kind of wait."""
 
 import secrets
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ WaitKind = Literal["approval", "outcome", "takeover", "input", "timer", "callbac
 SettledBy = Literal["requester", "approver"]
 
 MODEL_UNAVAILABLE = "model_unavailable"  # the rule of the waits during an outage
+PREVIEW_CHANGED = "preview_changed"  # the rule of an approval that is asked again
 
 DECISIONS: dict[WaitKind, tuple[str, ...]] = {
     "approval": ("approve", "approve_part", "deny"),
@@ -39,10 +41,29 @@ class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
     done: tuple[str, ...] = ()  # what the task has done so far, for a takeover
     child: str | None = None  # the id of its task
     binding: str = ""  # the hash of exactly what an approval allows
+    batch: str = ""  # shared by a turn's approvals of one tool that opened together
+    before: str = ""  # the fingerprint of its preview's "before"
+    unsteady: tuple[str, ...] = ()  # the places in "before" that differ at every look
 
     @property
     def task_id(self) -> str:
         return task_of(self.id)
+
+
+INTERNAL_FIELDS = ("binding", "before", "unsteady")
+
+
+def batches(waits: Iterable[Wait]) -> list[list[Wait]]:
+    """The waits of each card, in the order of their first ones."""
+    found: dict[Hashable, list[Wait]] = {}
+    for wait in waits:
+        found.setdefault(batch_key(wait), []).append(wait)
+    return list(found.values())
+
+
+def batch_key(wait: Wait) -> Hashable:
+    """Equal for approvals that the same people can decide at once. Those of 0.1.0 have no `batch`."""
+    return (wait.task_id, wait.tool, wait.batch, wait.settler) if wait.kind == "approval" else wait.id
 
 
 def open_wait(task_id: str, **fields: Any) -> Wait:

@@ -1,10 +1,10 @@
 """Settling waits. Each is settled once: the check and the events are one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,6 +29,8 @@ from agentreach.core.stored_json import Damaged
 from agentreach.core.views import timestamp
 from agentreach.core.waits import DECISIONS, Wait, new_wait_id, task_of
 from agentreach.core.zones import local_time
+from agentreach.dispatch import looks
+from agentreach.execution import befores
 from agentreach.execution.attempt_results import bodies, finished, given_value
 from agentreach.execution.explain import CallTrial, try_call
 from agentreach.execution.invocation import AttemptResult
@@ -41,8 +43,15 @@ from agentreach.policy.rights import shown_by
 from agentreach.results import references
 from agentreach.store import listing
 from agentreach.store.nodes import LIVING
-from agentreach.store.store import Store
+from agentreach.store.store import Amendment, Store
 from agentreach.toolkit.table import Table
+
+
+class Decision(NamedTuple):
+    wait_id: str
+    decision: str
+    value: Any = None  # plain JSON
+    seen: str | None = None  # from the card that showed the call; else the wait itself was seen
 
 
 @dataclass
@@ -52,9 +61,24 @@ class Settler:
     _pipeline: Pipeline
     _scrubber: Scrubber
 
-    async def settle(self, wait_id: str, decision: str, value: Any, by: Principal) -> TaskState:
-        """`value` is already plain JSON."""
-        state, wait = await self.find(wait_id, by)
+    async def settle(self, decisions: Sequence[Decision], by: Principal) -> TaskState:
+        """All of them or none. They are about different waits of one task."""
+        state = await self.task_with(decisions[0].wait_id, by)
+        prepared = [await self._prepare(state, decision, by) for decision in decisions]
+
+        def decide(state: TaskState) -> Sequence[Event]:
+            return [*shown_by(by, state), *(event for amendment, _ in prepared for event in amendment(state))]
+
+        results = {call_id: body for _, results in prepared for call_id, body in (results or {}).items()}
+        return await self._store.amend(state.id, decide, results)
+
+    async def _prepare(
+        self, state: TaskState, given: Decision, by: Principal
+    ) -> tuple[Amendment, Mapping[str, bytes] | None]:
+        """Checks a decision. Returns what gives its events in the transaction, and any result to store."""
+        wait_id, decision, value, seen = given
+        if (wait := state.waits.get(wait_id)) is None:
+            raise _already_settled(state, wait_id)
         if not DECISIONS[wait.kind]:
             raise ReachError(phrase("settle.ends_by_itself", kind=wait.kind))
         if decision not in DECISIONS[wait.kind]:
@@ -71,7 +95,7 @@ class Settler:
         if decision in ("deny", "continue", "stop") and value is not None:
             settled.value = codec.clip(codec.as_text(value), 4000)
         approves = decision.startswith("approve")
-        rest = await _approve(self._pipeline, state, wait, settled, value) if approves else None
+        rest = await _approve(self._pipeline, state, wait, settled, value, seen) if approves else None
 
         def decide(state: TaskState) -> Sequence[Event]:
             self._check_open(state, wait)
@@ -81,11 +105,7 @@ class Settler:
                 return [settled, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
             return [settled, CancelRequested(by.id)] if decision == "stop" else [settled]
 
-        return await self._store.amend(
-            state.id,
-            lambda state: [*shown_by(by, state), *decide(state)],
-            bodies(call.id, ending) if call and ending else None,
-        )
+        return decide, bodies(call.id, ending) if call and ending else None
 
     async def task_with(self, wait_id: str, by: Principal) -> TaskState:
         """The one check of who may see a wait, open or settled."""
@@ -200,17 +220,20 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
 
 
 async def _approve(
-    pipeline: Pipeline, state: TaskState, wait: Wait, settled: WaitSettled, value: Any
+    pipeline: Pipeline, state: TaskState, wait: Wait, settled: WaitSettled, value: Any, seen: str | None
 ) -> Call | None:
     """Writes into `settled` what it binds, and returns the rest of a batch. It changes `state`, a copy."""
     assert wait.call_id is not None
     call = state.calls[wait.call_id]
     rest = None
     call.approval = None  # this one takes the place of a requester's, which was not enough
+    settled.before, settled.records = looks.read_seen(seen or looks.stored(state, wait).seen)
     if settled.decision == "approve" and value is None:
         settled.binding = wait.binding
-        settled.records = wait.records or 0
         return None
+    was_current = not settled.before or befores.is_same(
+        settled.before, (await looks.fresh(pipeline, state, wait)).before
+    )
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
             raise ReachError(phrase("approval.edit_shape"))
@@ -234,6 +257,9 @@ async def _approve(
     trial = await _checked(pipeline, state, call.id)
     settled.binding = trial.binding
     settled.records = trial.records
+    before = await looks.before_of_edit(state, wait, trial)
+    if was_current and before is not None:  # or else what the person saw stands, and the call asks again
+        settled.before = before
     return rest
 
 

@@ -19,6 +19,7 @@ class CallTrial:
     values: dict[str, Any] = field(default_factory=dict)
     binding: str = ""
     records: int = 0
+    invocation: Invocation | None = None  # unless the call was refused before policy saw it
 
 
 async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:
@@ -43,5 +44,9 @@ async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTr
     except ToolError as error:
         return CallTrial(Verdict("deny", error.code, invocation.explain(error)))
     return CallTrial(
-        verdict, invocation.arguments.values, invocation.proposal.binding, invocation.proposal.records
+        verdict,
+        invocation.arguments.values,
+        invocation.proposal.binding,
+        invocation.proposal.records,
+        invocation,
     )

@@ -138,3 +138,8 @@ class Invocation:
 StageResult = AttemptResult | Wait | None
 Proceed = Callable[[Invocation], Awaitable[StageResult]]
 Stage = Callable[[Invocation, Proceed], Awaitable[StageResult]]
+
+
+async def nothing(invocation: Invocation) -> StageResult:
+    """The end of a chain of stages that only looks at a call."""
+    return None

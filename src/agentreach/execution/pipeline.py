@@ -13,7 +13,7 @@ from agentreach.core.outcome import denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
 from agentreach.core.waits import Wait
-from agentreach.execution import failures
+from agentreach.execution import failures, previews
 from agentreach.execution.attempt import attempt
 from agentreach.execution.attempt_results import bodies, finished
 from agentreach.execution.invocation import (
@@ -24,6 +24,7 @@ from agentreach.execution.invocation import (
     Services,
     Stage,
     StageResult,
+    nothing,
 )
 from agentreach.execution.late_results import life_of_attempt
 from agentreach.execution.next_step import (
@@ -59,10 +60,6 @@ def chain(stages: Sequence[Stage], last: Proceed) -> Proceed:
     return reduce(lambda proceed, stage: partial(stage, proceed=proceed), reversed(stages), last)  # type: ignore[call-arg]
 
 
-async def _nothing(invocation: Invocation) -> StageResult:
-    return None
-
-
 class Pipeline:
     def __init__(self, services: Services) -> None:
         self.services = services
@@ -83,8 +80,8 @@ class Pipeline:
             ],
             attempt,
         )
-        self._screen = chain([admit, resolve, refuse_scrubbed, validate, permit], _nothing)
-        self.prepare = chain([resolve, validate], _nothing)
+        self._screen = chain([admit, resolve, refuse_scrubbed, validate, permit], nothing)
+        self.prepare = chain([resolve, validate], nothing)
 
     def tool_of(self, state: TaskState, call: CallState) -> Tool | None:
         tool = self.services.registry.get(call.tool, state)
@@ -107,7 +104,10 @@ class Pipeline:
             await self.services.registry.refresh()
 
     async def ask_ahead(self, writer: TaskWriter, call_id: str, check: MessageCheck | None) -> None:
-        """Open the approval of a call whose turn has not come, so that a person can decide all at once."""
+        """Open the approval of a call whose turn has not come, so that a person can decide all at once.
+
+        A call that is approved may need more: a second person, or a look at a preview that has changed.
+        """
         state = writer.state
         call = writer.state.calls[call_id]
         tool = self.tool_of(state, call)
@@ -116,7 +116,7 @@ class Pipeline:
         )
         if not (tool and tool.writes and self.services.store.serves(tool.queue)):
             return
-        if not (depends or call.wait or call.approval or has_changed(call, tool)):
+        if not (depends or call.wait or call.attempts or has_changed(call, tool)):
             step = await _guarded(self._screen, Invocation(self.services, writer, call_id, tool, check))
             if isinstance(step, Wait):
                 writer.record(WaitOpened(step))
@@ -136,9 +136,13 @@ class Pipeline:
             case "attempt":
                 assert tool is not None
                 invocation = Invocation(services, writer, call_id, tool, check)
+                if call.approval:
+                    await previews.look_ahead(invocation)
                 await _conclude(invocation, await _guarded(self._run, invocation))
                 if tool.writes:
                     await writer.flush()  # until this is on disk, a crash makes the outcome unknown
+                if call.approval:
+                    await previews.note_change(invocation)
             case "collect_child":
                 assert call.child is not None
                 result = await ending_of_child(services, state.id, call_id, call.child)

@@ -31,17 +31,22 @@ def ok(shape: Any, description: str) -> dict[int | str, dict[str, Any]]:
     return {200: answer(shape, description)}
 
 
-def _reshaped(struct: type[Struct], without: str = "", **changed: Any) -> Any:
+def _reshaped(struct: type[Struct], *without: str, **changed: Any) -> Any:
     """The struct's fields, all of them present, with some changed or added."""
     fields = {
-        field.encode_name: field.type for field in msgspec.structs.fields(struct) if field.name != without
+        field.encode_name: field.type for field in msgspec.structs.fields(struct) if field.name not in without
     }
     return msgspec.defstruct(struct.__name__, list((fields | changed).items()))
 
 
 Outcome = _reshaped(outcome.Outcome)
 Wait = _reshaped(
-    waits.Wait, "binding", task_id=str, decisions=list[str], opened_at=datetime, deadline=datetime | None
+    waits.Wait,
+    *waits.INTERNAL_FIELDS,
+    task_id=str,
+    decisions=list[str],
+    opened_at=datetime,
+    deadline=datetime | None,
 )
 Task = _reshaped(views.Task, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
 Grant = _reshaped(

@@ -10,9 +10,9 @@ from agentreach.core.errors import ToolError
 from agentreach.core.masking import mask
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.state import TaskState
-from agentreach.core.views import brief, readable
+from agentreach.core.views import readable
 from agentreach.core.waits import Wait, open_wait
-from agentreach.execution import threads
+from agentreach.execution import previews, threads
 from agentreach.execution.effects import as_written, effects_of
 from agentreach.execution.invocation import HOOK_SECONDS, AttemptResult, Invocation, Proceed, StageResult
 from agentreach.grounding.check import message_in
@@ -35,11 +35,15 @@ async def admit(invocation: Invocation, proceed: Proceed) -> StageResult:
 
 async def permit(invocation: Invocation, proceed: Proceed) -> StageResult:
     verdict = await judge(invocation)
+    may_be_approved = verdict.decision != "deny" or verdict.rule == "approval_stale"
+    if invocation.call.approval and may_be_approved and (again := await previews.ask_again(invocation)):
+        return again
     if verdict.decision == "deny":
         return _denied(verdict)
     verdict = await _with_message_checked(invocation, verdict)
     if invocation.state.started.dry_run and invocation.tool.writes:
-        shown = {"arguments": mask(invocation.arguments.shown), "preview": await _preview(invocation)}
+        preview = await previews.take(invocation, unsteady=())
+        shown = {"arguments": mask(invocation.arguments.shown), "preview": preview.shown}
         return _dry_run_result(shown | {"records": invocation.proposal.records, "policy": verdict.reason})
     return await proceed(invocation) if verdict.decision == "run" else await _approval(invocation, verdict)
 
@@ -139,7 +143,7 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
     services = invocation.services
     proposal = invocation.proposal
     undoes = invocation.call.call.undoes
-    preview = await _preview(invocation)
+    preview = await previews.take(invocation)
     now = services.store.clock()
     return open_wait(
         invocation.state.id,
@@ -157,26 +161,12 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
         risk=invocation.tool.risk,
         arguments=invocation.arguments.shown,
         records=proposal.records,
-        preview=preview,
+        preview=preview.shown,
+        before=preview.before,
+        unsteady=preview.unsteady,
+        batch=previews.batch_for(invocation.state, invocation.tool.name),
         binding=proposal.binding,
     )
-
-
-async def _preview(invocation: Invocation) -> Any:
-    if undoes := invocation.call.call.undoes:  # the tool's hook would describe the write, and not its undoing
-        done = (await invocation.services.store.load(undoes[0])).calls[undoes[1]]
-        assert done.outcome is not None
-        return {"takes back the call that gave": brief(done, done.outcome)}
-    if not invocation.tool.preview:
-        return None
-    try:
-        preview = codec.as_json(await invocation.hook(invocation.tool.preview))
-    except ToolError:
-        raise  # the call cannot succeed, so nobody need be asked
-    except Exception as error:
-        return phrase("policy.preview_failed", error=invocation.explain(error))
-    preview = invocation.services.scrubber.json(preview)
-    return preview if summaries.fits(preview, 64 * 1024) else summaries.of_json(preview, 8000)
 
 
 def _dry_run_result(shown: dict[str, Any]) -> AttemptResult:

@@ -1,0 +1,147 @@
+"""Looking at a call that waits for approval: its preview as it is now, and the data behind its arguments.
+
+Nothing here is recorded. The tool's hooks run as they would for the requester.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.state import TaskState
+from agentreach.core.waits import Wait
+from agentreach.execution import previews
+from agentreach.execution.explain import CallTrial, try_call
+from agentreach.execution.invocation import Invocation
+from agentreach.execution.pipeline import Pipeline
+from agentreach.i18n import phrase
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
+
+LONG_LIST = 10  # a list with more items can be paged and downloaded
+_SEEN = re.compile(r"(\d{1,15}):([0-9a-f]{16}\.[0-9a-f]{16})?")
+
+Data = Table | File
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    preview: Any
+    before: str
+    records: int
+    is_fresh: bool = False
+    problem: str = ""  # why it is not
+    data: dict[str, Data] = field(default_factory=dict)
+
+    @property
+    def seen(self) -> str:
+        """What an approval of the call as it looks here is good for."""
+        return f"{self.records}:{self.before}"
+
+
+def read_seen(seen: str) -> tuple[str, int]:
+    """The fingerprint of "before", and the number of records."""
+    if not (match := _SEEN.fullmatch(seen)):
+        raise ReachError(phrase("approval.bad_seen"))
+    return match[2] or "", int(match[1])
+
+
+def stored(state: TaskState, wait: Wait) -> Look:
+    """As the call looked when it asked."""
+    return Look(wait.preview, previews.stored_before(state, wait), wait.records or 0)
+
+
+async def fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:
+    """The stored look, with a `problem`, if the call cannot be looked at."""
+    return await pipeline.services.callers.start(state, _fresh(pipeline, state, wait))
+
+
+async def before_of_edit(state: TaskState, wait: Wait, trial: CallTrial) -> str | None:
+    """Raises ReachError if the preview refuses the edited call. None if this node cannot take it."""
+    invocation = trial.invocation
+    if invocation is None or not invocation.services.store.serves(invocation.tool.queue):
+        return None
+    try:
+        preview = await invocation.services.callers.start(state, previews.take(invocation, wait.unsteady))
+    except ToolError as error:
+        raise ReachError(phrase("approval.refused", reason=invocation.explain(error))) from None
+    if preview.has_failed and preview.shown != wait.preview:  # else the hook is broken, whatever the edit
+        raise ReachError(phrase("approval.refused", reason=preview.shown))
+    return preview.before
+
+
+async def _fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:
+    assert wait.call_id is not None
+    look = stored(state, wait)
+    trial = await try_call(pipeline, state, wait.call_id)
+    invocation = trial.invocation
+    if invocation is None:
+        return replace(look, problem=trial.verdict.reason)
+    if trial.binding != wait.binding:  # other content is no part of this wait, and is not for its readers
+        return replace(look, problem=phrase("card.content_changed"))
+    look = replace(look, data=dict(_data_of_arguments(invocation)))
+    if not pipeline.services.store.serves(invocation.tool.queue):
+        return look
+    try:
+        preview = await previews.take(invocation, wait.unsteady)
+    except ToolError as error:
+        return replace(look, problem=invocation.explain(error))
+    if preview.has_failed:
+        return replace(look, problem=preview.shown)
+    data = look.data | dict(_data_of_preview(preview))
+    records = look.records if trial.verdict.rule == "rule_failed" else trial.records
+    return Look(preview.shown, preview.before, records, is_fresh=True, data=data)
+
+
+def _data_of_arguments(invocation: Invocation) -> Iterator[tuple[str, Data]]:
+    arguments = invocation.arguments
+    signature = invocation.tool.signature
+    for name, shown in arguments.shown.items():
+        if name in signature.tables | signature.table_lists | signature.files:
+            yield from _tables_and_files(name, arguments.values.get(name))
+        else:
+            yield from _long_values(name, arguments.checked[name], shown)
+
+
+def _data_of_preview(preview: previews.Preview) -> Iterator[tuple[str, Data]]:
+    found = dict(_long_values("preview", preview.whole, preview.whole))
+    yield from found.items()
+    is_cut = preview.whole is not None and preview.shown is not preview.whole
+    if is_cut and not (isinstance(preview.shown, dict) and "rows_in_all" in preview.shown):
+        yield "preview", _as_table(preview.whole)
+
+
+def _tables_and_files(name: str, value: Any) -> Iterator[tuple[str, Data]]:
+    if isinstance(value, Table | File):
+        yield name, value
+    for key, item in _items(value):
+        yield from _tables_and_files(f"{name}.{key}", item)
+
+
+def _long_values(name: str, value: Any, shown: Any) -> Iterator[tuple[str, Data]]:
+    """Long lists, and whatever the card only describes by its handle and its hash."""
+    is_described = isinstance(shown, dict) and {"handle", "sha256"} <= shown.keys() and shown != value
+    if is_described or (isinstance(value, list) and len(value) > LONG_LIST):
+        yield name, _as_table(value)
+        return
+    for key, item in _items(value):
+        yield from _long_values(f"{name}.{key}", item, shown[key])
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, list | tuple) else []
+
+
+def _as_table(value: Any) -> Table:
+    """A text by its lines, and an object by its fields."""
+    if isinstance(value, dict):
+        rows = [{"field": key, "value": item} for key, item in value.items()]
+    elif isinstance(value, list):
+        are_rows = all(isinstance(item, dict) for item in value)
+        rows = value if are_rows else [{"value": item} for item in value]
+    else:
+        rows = [{"line": line} for line in str(value).split("\n")]
+    return Table(rows, list(dict.fromkeys(name for row in rows for name in row)))
