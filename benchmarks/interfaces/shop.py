@@ -1,4 +1,4 @@
-"""The tools of every door, and a Chat Completions server that plays the model."""
+"""The tools of every interface, and a Chat Completions server that plays the model."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""The four doors. Each has a method for every feature that it offers, as a user would reach it."""
+"""The four interfaces. Each has a method for every feature that it offers, as a user would reach it."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""The store that the doors open onto, and what is asked of them. Sizes are the usual ones, times `scale`."""
+"""The store behind the interfaces, and what is asked of them. Sizes are the usual ones, times `scale`."""
 
 import asyncio
 import itertools
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentreach import Reach
-from benchmarks.doors.shop import orders
+from benchmarks.interfaces.shop import orders
 
 TOOLS, TASKS, WAITS, ROWS, JOURNAL, HISTORY = 100, 300, 100, 10_000, 25, 20
 
@@ -17,7 +17,7 @@ _NUMBERS = itertools.count(1)  # identical writes, and events of one id, would j
 @dataclass
 class Feature:
     name: str
-    method: str  # of a door
+    method: str  # of an interface
     arguments: tuple[Any, ...] | Callable[[], Awaitable[tuple[Any, ...]]]  # the same, or new, each time
     expected: str  # in the text of every right answer
 

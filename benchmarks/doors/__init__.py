@@ -1,1 +1,0 @@
-"""Each feature through each door, at its usual size and at ten times that."""
