@@ -320,3 +320,13 @@ async def test_wrong_settings_name_the_fix(open_reach, tmp_path, given, content,
     (tmp_path / "mcp.json").write_text(content)
     with pytest.raises(ConfigError, match=fix):
         await open_reach(connectors={"tools": {"type": "mcp", **given}})
+
+
+async def test_arguments_reach_the_server_in_the_types_of_its_schema(open_stub, offer):
+    fields = {"limit": "integer", "exact": "boolean", "skus": "array", "zip": "string", "page": "integer"}
+    properties = {name: {"type": kind} for name, kind in fields.items()}
+    offer(echo={"inputSchema": {"type": "object", "properties": properties}})
+    written = {"limit": "10", "exact": "false", "skus": '["茶"]', "zip": 78750, "page": None}
+    received = (await (await open_stub()).call("echo", written)).outcome.data
+    del received["pid"]
+    assert received == {"limit": 10, "exact": False, "skus": ["茶"], "zip": "78750"}

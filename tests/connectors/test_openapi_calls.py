@@ -336,3 +336,28 @@ async def test_what_cannot_be_reached_is_named(connect, load, closed_port):
 async def test_the_tools_of_a_well_described_api_pass_the_lint(open_reach, settings):
     reach = await open_reach(connectors={"shop": {"type": "openapi", **settings(OPENAPI)}})
     assert not lint(reach.runtime.registry, {})
+
+
+async def test_arguments_reach_the_api_in_the_types_of_its_document(open_reach, server, settings):
+    fields = {"count": {"type": "integer"}, "skus": {"type": "array", "items": {"type": "string"}}}
+    fields |= {"gift": {"type": "boolean"}, "note": {"type": "string", "nullable": True}}
+    operation = {
+        "operationId": "order",
+        "parameters": [
+            {"name": "shop", "in": "path", "required": True, "schema": {"type": "string"}},
+            {"name": "ids", "in": "query", "schema": {"type": "array", "items": {"type": "integer"}}},
+            {"name": "page", "in": "query", "schema": {"type": "integer"}},
+        ],
+        "requestBody": {
+            "content": {"application/json": {"schema": {"type": "object", "properties": fields}}}
+        },
+    }
+    content = {"openapi": "3.0.3", "info": {"title": "Shop"}, "paths": {"/{shop}": {"post": operation}}}
+    reach = await open_reach(connectors={"shop": {"type": "openapi", **settings(content)}})
+    written = {"shop": 7, "ids": '["1", 2]', "page": None}
+    written["body"] = json.dumps({"count": "10", "skus": '["茶"]', "gift": "false", "note": None})
+    task = await reach.call("order", written)
+    task = await decide(reach, task, "approve") if task.waits else task
+    assert task.status == "success", task.error
+    assert server.seen[0].target == "/7?ids=1&ids=2"
+    assert json.loads(server.seen[0].body) == {"count": 10, "skus": ["茶"], "gift": False, "note": None}
