@@ -92,9 +92,7 @@ class Display:
         if done < total:
             row.add_row("Indexing the tools, once", ProgressBar(total, done, width=30), f"{done / total:.0%}")
         else:
-            row.add_row(
-                self._spinner, Text(clip(", ".join(self._running.values()), 200) or "Thinking", "dim")
-            )
+            row.add_row(self._spinner, Text(clip(", ".join(self._running.values()), 200) or "Working", "dim"))
         return row
 
 
