@@ -75,11 +75,19 @@ def test_calls_approvals_and_sql_over_results_need_no_extra(bare_reach, tmp_path
     assert "refunded 7" in bare_reach("approve", waiting["waits"][0]["id"]).stdout
 
 
+def test_a_worker_needs_no_extra(tmp_path):
+    (tmp_path / "reach.toml").write_text("")
+    command = [sys.executable, "-c", BARE_REACH, "worker"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as worker:
+        first_line = worker.stdout.readline()
+        worker.terminate()
+    assert first_line.startswith("Working on the tasks") and worker.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("command", "extra"),
     [
         ("serve", "server"),
-        ("worker", "server"),
         ("mcp", "mcp"),
         ("demo --scripted", "demo"),
         ("tools find notes", "embeddings"),

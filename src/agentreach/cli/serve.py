@@ -44,11 +44,9 @@ def worker(
     config: opt.Config = None,
 ) -> None:
     """Run tasks and send their webhooks, with no HTTP API."""
-    from agentreach.server import process
+    from agentreach.server.worker import work
 
-    with_reach(
-        config, lambda reach: process.work(reach, **given(concurrency=concurrency, queues=_names(queue)))
-    )
+    with_reach(config, lambda reach: work(reach, **given(concurrency=concurrency, queues=_names(queue))))
 
 
 @keys.command()

@@ -1,13 +1,10 @@
-"""`reach serve` and `reach worker`: a process that stops on a signal, once its writes have finished."""
+"""`reach serve`: a process that stops on a signal, once its writes have finished."""
 
 from agentreach import extras
 
-extras.require("server", "A server or a worker")
+extras.require("server", "The HTTP server")
 
-import asyncio
 import gc
-import logging
-import signal
 import socket
 import sys
 from types import FrameType
@@ -24,8 +21,7 @@ from agentreach.reach import Reach
 from agentreach.server.console.sessions import INVITATION_SECONDS, Sessions
 from agentreach.server.service import Service
 from agentreach.server.settings import ServerSettings
-
-log = logging.getLogger("agentreach")
+from agentreach.server.worker import configure_logs, next_interrupt_kills, stop_gently
 
 _SHORTEST_PUBLIC_TOKEN = 16
 _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -42,7 +38,7 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's, it leaves no signal to raise again, which would kill us before Reach closes."""
         self.should_exit = True
-        _next_interrupt_kills()
+        next_interrupt_kills()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -58,7 +54,7 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in self.servers:
             listener.close()
-        await _drain(self._service)
+        await stop_gently(self._service)
         await super().shutdown(sockets)
 
 
@@ -68,7 +64,7 @@ async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
     app = create_app(reach, **overrides)
     service: Service = app.state.service
     settings = service.settings
-    _configure_logs(service)
+    configure_logs(service)
     config = uvicorn.Config(
         app,
         lifespan="off",  # run below, where a wrong setting is a message and not a traceback
@@ -89,42 +85,6 @@ async def serve(reach: Reach, first_page: str = "/", **overrides: Any) -> None:
             await Server(config, service, f"{url}/sign-in?{urlencode({'next': first_page})}").serve(
                 [listener]
             )
-
-
-async def work(reach: Reach, **overrides: Any) -> None:
-    service = Service(reach, **overrides)
-    stop = asyncio.Event()
-    loop = asyncio.get_running_loop()
-    _configure_logs(service)
-
-    def on_signal(*_: object) -> None:
-        loop.call_soon_threadsafe(stop.set)
-        _next_interrupt_kills()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
-    async with service.running():
-        gc.freeze()
-        node = api.operations.node_name(reach)
-        print(f'Working on the tasks of app "{reach.settings.app}". This is node {node}.', flush=True)
-        await stop.wait()
-        await _drain(service)
-
-
-async def _drain(service: Service) -> None:
-    log.info("Stopping once the writes in flight have finished. Ctrl+C stops at once.")
-    await service.drain()
-
-
-def _next_interrupt_kills() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def _configure_logs(service: Service) -> None:
-    api.operations.configure_logs(service.reach, service.settings.log_level, service.settings.log_json)
-    logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
-    for name in ("procrastinate", "psycopg.pool"):  # lines for each job and each try; ours say as much
-        logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
 def _url(host: str, port: int) -> str:

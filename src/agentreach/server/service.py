@@ -1,53 +1,30 @@
-"""What runs behind the routes, and in `reach worker` without them."""
+"""What runs behind the routes: a worker's work, with authentication, metrics and the MCP gateway."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from typing import Any
 
 from agentreach import api
-from agentreach.core.validation import validated
 from agentreach.reach import Reach
 from agentreach.server.auth import TokenAuthenticator
 from agentreach.server.mcp.route import McpRoute
 from agentreach.server.responses import Refusal, retry_after
-from agentreach.server.settings import ServerSettings
+from agentreach.server.worker import BackgroundWork
 
 
-class Service:
+class Service(BackgroundWork):
     authenticator: TokenAuthenticator
 
-    def __init__(self, reach: Reach, queues: Sequence[str] = (), **overrides: Any) -> None:
-        self._queues = queues
-        self.reach = reach
+    def __init__(self, reach: Reach, **overrides: Any) -> None:
+        super().__init__(reach, **overrides)
         self.mcp = McpRoute(reach)
-        self.settings = validated(ServerSettings, reach.settings.server | overrides, "server")
-        self._has_started = self._is_running = False
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Opens and closes the Reach too, unless it is open already."""
-        reach = self.reach
-        settings = self.settings
-        async with AsyncExitStack() as stack:
-            if not reach.is_open:
-                await stack.enter_async_context(reach)
-            self.authenticator = TokenAuthenticator(reach, settings.oidc)
-            if settings.webhooks:  # a keyword of `mount` wins over the config
-                api.operations.configure_webhooks(reach, settings.webhooks)
-            self.read_metrics = api.operations.start_metrics(reach)
-            stack.push_async_callback(self.mcp.close)
-            api.operations.stream_all_text(reach, settings.stream_text)
-            reach.serve(settings.concurrency, settings.queue_size, self._queues)
-            self._has_started = self._is_running = True
-            try:
-                yield
-            finally:
-                self._is_running = False
+    def _prepare(self, stack: AsyncExitStack) -> None:
+        self.authenticator = TokenAuthenticator(self.reach, self.settings.oidc)
+        self.read_metrics = api.operations.start_metrics(self.reach)
+        stack.push_async_callback(self.mcp.close)
 
     async def drain(self) -> None:
-        """Take no more work, and return when the writes in flight have finished."""
-        self._is_running = False
-        await api.operations.drain(self.reach)
+        await super().drain()
         self.mcp.end_subscriptions()
 
     def check_running(self) -> None:
