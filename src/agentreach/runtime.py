@@ -98,6 +98,7 @@ class Runtime:
 
         # Making a call.
         self.results = Results(store)
+        self.memories = Memories(store, scrubber, app)
         self.services = Services(
             app=app,
             store=store,
@@ -110,11 +111,12 @@ class Runtime:
             folders=AllowedFolders(tool_loader.shared_folders(settings, opened, tools)),
             urls=SignedUrls(store, app, settings.public_url, settings.server.get("port") or 8080),
             callers=Callers(store),
+            instructions=settings.instructions,
+            remembered=self.memories.texts,
         )
         self.pipeline = Pipeline(self.services)
 
         # Running a task.
-        self.memories = Memories(store, scrubber, app)
         self._deps = AgentDeps(
             services=self.services,
             model=self.model,

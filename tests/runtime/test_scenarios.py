@@ -143,7 +143,7 @@ async def test_a_model_that_obeys_a_fetched_page_cannot_mail_data_out_unasked(op
     with MailServer() as server:
         reach = await open_reach(script, connectors={"api": api.table, "mail": mail(server)})
         task = await reach.run("Summarise the page.")
-        assert (task.waits[0].rule, task.waits[0].arguments["to"]) == ("outside_text", ["x@elsewhere.test"])
+        assert (task.waits[0].rule, task.waits[0].arguments["to"]) == ("destination", ["x@elsewhere.test"])
         await decide(reach, task, "deny", "I never asked for that.")
     assert (server.messages, told(reach)[1]["status"]) == ([], "denied")
 

@@ -56,6 +56,9 @@ class Memories:
             raise NotFound(f'"{principal}" has no memory "{memory_id[:40]}". `reach memory list` shows them.')
         return erased
 
+    async def texts(self, principal: str) -> list[str]:
+        return [memory.text for memory in await self.list(principal)]
+
     async def list(self, principal: str) -> list[Memory]:
         found = await self._store.db.read(lambda tx: self._documents.of(tx, principal))
         return sorted(found, key=lambda memory: memory.created_at)

@@ -84,6 +84,7 @@ class TaskStarted(Entry):
     output: dict[str, Any] | None = None  # the schema of a typed answer
     dry_run: bool = False
     outside_text: bool = False
+    by_model: bool = False  # a model wrote the request or the arguments, and no person confirmed them
     webhook: str | None = None
     redacted: bool = False  # a credential was taken out of the request or its data
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
@@ -202,6 +203,7 @@ class CallStarted(Entry):
     binding: str = ""  # of a write: the hash of its contract and arguments
     effect: str = ""  # of a write: the same hash for any call that would do the same
     records: int = 0
+    rows_out: int = 0  # that it sends to an outside destination
     grant: str | None = None
     callback: str | None = None  # the call that waits for this one's outside job
     machine: str = ""  # in a cluster, where a write with a `reconcile` hook was made

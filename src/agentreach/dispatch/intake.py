@@ -58,6 +58,7 @@ class TaskOptions(TypedDict, total=False):
     hops: int
     dry_run: bool
     outside_text: bool
+    by_model: bool
     idempotency_key: str | None
     webhook: str | None
     timezone: str | None
@@ -168,6 +169,7 @@ class Intake:
             hops=options.get("hops", 0),
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
+            by_model=options.get("by_model", False),
             webhook=options.get("webhook"),
             redacted=is_redacted,
             timezone=self._zone_for(options),

@@ -100,6 +100,7 @@ async def record_intent(invocation: Invocation, also: Decider | None = None) -> 
             binding=proposal.binding if tool.writes else "",
             effect=proposal.effect if tool.writes else "",
             records=proposal.records,
+            rows_out=proposal.exposure.rows,
             grant=verdict.grant,
             callback=call.callback,
             machine=machine_of(invocation.services.store) if tool.reconcile else "",

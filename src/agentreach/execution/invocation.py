@@ -52,6 +52,8 @@ class Services:
     folders: AllowedFolders
     urls: SignedUrls
     callers: Callers
+    instructions: str
+    remembered: Callable[[str], Awaitable[list[str]]]  # a principal's memories
 
 
 @dataclass(slots=True)

@@ -64,6 +64,11 @@ class Hosts:
             raise ToolError(f"{named} is not among the connector's hosts: {self}.", code="host_denied")
         return url
 
+    @property
+    def patterns(self) -> list[str]:
+        """As a tool's `known_destinations` takes them."""
+        return sorted({str(origin).partition("://")[2] for origin in self._origins})
+
     def __str__(self) -> str:
         return ", ".join(
             str(origins[0]) if len(origins) == 1 else entry for entry, origins in self.entries.items()

@@ -9,6 +9,7 @@ from agentreach.core.principal import revoked_message
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
 from agentreach.policy.copied import stale_figures
+from agentreach.policy.destinations import is_named_by, rows_sent
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.repeats import Repeats
@@ -87,6 +88,14 @@ def record_cap(case: Case) -> Verdict | None:
     return None
 
 
+def rows_out(case: Case) -> Verdict | None:
+    limit = case.policy.settings.max_rows_out
+    rows = case.call.exposure.rows
+    if rows and (total := rows_sent(case.tx, case.state) + rows) > limit:
+        return Verdict("approve", "rows_out", phrase("policy.rows_out", total=total, limit=limit))
+    return None
+
+
 def needs_approver(case: Case) -> Verdict | None:
     tool = case.call.tool
     if tool.writes and tool.needs_approver:
@@ -103,6 +112,17 @@ def stale_figure(case: Case) -> Verdict | None:
     if case.call.tool.writes and (stale := stale_figures(case.state, case.known)):
         return Verdict("confirm", "stale_figure", phrase("policy.stale_figure", figure=stale[0]))
     return None
+
+
+def destination(case: Case) -> Verdict | None:
+    call = case.call
+    if not call.exposure.unknown:
+        return None
+    grant = case.policy.grants.covering(case.tx, call, case.state)
+    if grant and is_named_by(grant, call.exposure, call.tool):
+        return None
+    reason = phrase("policy.destination") if call.tool.writes else phrase("policy.read_carries_data")
+    return Verdict("confirm", "destination", reason)
 
 
 def burst(case: Case) -> Verdict | None:
@@ -125,7 +145,7 @@ def risk(case: Case) -> Verdict | None:
 
 
 def outside_text(case: Case) -> Verdict | None:
-    if sessions.has_read_outside_text(case.tx, case.state):
+    if not case.call.exposure.is_contained and sessions.has_read_outside_text(case.tx, case.state):
         return _unless_granted(case, Verdict("confirm", "outside_text", phrase("policy.outside_text")))
     return None
 
@@ -135,7 +155,7 @@ Check = Callable[[Case], Verdict | None]
 # In each list, the first that applies decides.
 EARLIER_DECISIONS: list[Check] = [approval_stale, retry]
 # Nothing waives a guard. Those that need an approver come first.
-GUARDS: list[Check] = [record_cap, needs_approver, repeat, stale_figure]
+GUARDS: list[Check] = [record_cap, rows_out, needs_approver, repeat, stale_figure, destination]
 # For a write that no guard stops.
 DEFAULTS: list[Check] = [burst, risk, outside_text]
 
@@ -149,7 +169,7 @@ class Policy:
 
     def looks_at(self, call: ProposedCall) -> bool:
         """False for an ordinary read, which runs without a look at the store."""
-        return call.tool.writes
+        return bool(call.exposure.unknown) or call.tool.writes
 
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         """Who has to agree, given what the task and its session have done. Asked again with the intent."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from agentreach.core.principal import Origin, Principal
+from agentreach.policy.destinations import NO_EXPOSURE, Exposure
 from agentreach.toolkit.tools import Tool
 
 
@@ -33,6 +34,7 @@ class ProposedCall:
     effect: str = ""
     effects: Sequence[Effect] = ()  # those that would make it a repeat
     binding: str = ""
+    exposure: Exposure = NO_EXPOSURE
 
 
 class Verdict(Struct, frozen=True):

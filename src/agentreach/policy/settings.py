@@ -11,6 +11,12 @@ class PolicySettings(BaseModel):
 
     max_records: PositiveInt = 100
     """A task that changes more records than this needs an approver."""
+    max_rows_out: PositiveInt = 100
+    """A task that sends more rows than this to outside destinations needs an approver."""
+    known_destinations: list[str] = []
+    """Patterns of the addresses, hosts and accounts that any tool may send to, such as `*@partner.com`."""
+    internal_destinations: list[str] = []
+    """Patterns of your organisation's own destinations. They are known, and `max_rows_out` does not apply."""
     burst_calls: PositiveInt = 3
     """This many L2 calls within `burst_seconds` put a session in manual mode."""
     burst_seconds: PositiveFloat = 300

@@ -104,6 +104,37 @@ def for_a_model(wait: Wait) -> str:
     return phrase("wait.approver_decides" if wait.settler == "approver" else "wait.user_decides")
 
 
+def origins(role: str, places: list[tuple[str, str]], more: int) -> str:
+    """Where each unknown destination (`to`) or `link` of a call came from. No place means nowhere."""
+    told = []
+    for address, found in places:
+        where = phrase("origin.only_in", place=found) if found else phrase("origin.nowhere")
+        told.append(phrase(f"origin.of.{role}", address=address, where=where))
+    return joined([*told, phrase("origin.more", count=more) if more else ""])
+
+
+def place(source: str, row: int, line: int) -> str:
+    if row:
+        return phrase("origin.row", source=source, row=row)
+    return phrase("origin.line", source=source, line=line) if line else source
+
+
+def result_of(tool: str, handle: str | None) -> str:
+    return phrase("origin.result", tool=tool, handle=handle) if handle else phrase("origin.error", tool=tool)
+
+
+def in_a_models_text() -> str:
+    return phrase("origin.model")
+
+
+def in_an_outside_request() -> str:
+    return phrase("origin.outside_request")
+
+
+def in_a_memory() -> str:
+    return phrase("origin.memory")
+
+
 def _about(words: str, wait: Wait) -> str:
     return phrase("wait.about", words=words, tool=wait.tool) if wait.tool and wait.kind != "input" else words
 

@@ -61,10 +61,11 @@ class A2aConnector(Connector):
         self._remote = Remote(self.url, self._hosts, token or None, self.credential_header)
         delegation = Delegation(self._remote, self.wait_seconds)
         description = self.description or await self._described(at_start=True)
-        shared = {
+        shared: dict[str, Any] = {
             "category": "agents",
             "credential": self.credential,
             "outside_text": True,
+            "destinations": [],
             "timeout": self.wait_seconds + _SENDING_SECONDS,
         }
         ask = tool(

@@ -41,6 +41,7 @@ class BrowserConnector(Connector):
     async def open(self) -> list[Tool]:
         extras.require("browser", "The browser connector")
         make = partial(tool, category="browser", outside_text=True, timeout=60, shown_characters=10_000)
+        make = partial(make, destinations=[], known_destinations=self._hosts.patterns)
         look = partial(make, risk="L0", retries=1)
         act = partial(make, preview=self._preview)
         opening = look(self.open_in_browser, purpose="Reach sites that have no API.")

@@ -84,6 +84,7 @@ class ChatConnector(Connector):
             purpose="Post results, alerts and files to a chat group.",
             category="chat",
             risk="L1",
+            destinations="internal",
             timeout=_TIMEOUT_SECONDS,
             concurrency=1,
             rate=f"{count}/{'s' if seconds == 1 else 'min'}",

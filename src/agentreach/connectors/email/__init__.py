@@ -5,6 +5,7 @@ from agentreach import extras
 extras.require("email", "The email connector")
 
 import asyncio
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolErro
 from agentreach.connectors.common import as_config_error, excerpt, with_notes
 from agentreach.connectors.email.imap import Account, Mark
 from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
+from agentreach.connectors.email.providers import is_public_provider
 from agentreach.connectors.email.reading import MailReader, NewMail, Term, as_new_mail
 from agentreach.connectors.email.smtp import Security, Server
 from agentreach.net.addresses import is_loopback
@@ -87,13 +89,26 @@ class EmailConnector(Connector):
 
     async def open(self) -> list[Tool]:
         make = partial(tool, category="email", risk="L1")
+        make = partial(make, known_destinations=self._listed(), internal_destinations=self._own())
         tools = MailReader(self._account).tools() if self.imap_host else []
         if self.host:
-            send = make(self.send_email, purpose="Mail results and files to people.", preview=self._preview)
+            send = make(
+                self.send_email,
+                purpose="Mail results and files to people.",
+                destinations=["to", "cc"],
+                recipients=self._recipients,
+                preview=self._preview,
+            )
             tools.append(with_notes(send, self._group_names()))
         if self.host and self.imap_host:
-            purpose = "Answer a mail in its thread."
-            tools.append(make(self.reply_to_email, purpose=purpose, preview=self._preview_reply))
+            reply = make(
+                self.reply_to_email,
+                purpose="Answer a mail in its thread.",
+                destinations=[],
+                recipients=self._recipients_of_reply,
+                preview=self._preview_reply,
+            )
+            tools.append(reply)
         return tools
 
     async def check(self) -> str:
@@ -170,6 +185,27 @@ class EmailConnector(Connector):
             "message_id": message_id,
         }
         return {"not_sent_to": refused, **result} if refused else result
+
+    def _listed(self) -> list[str]:
+        """A pattern that leaves the domain open, such as `*@*.com`, names nobody."""
+        patterns = self.allowed_recipients or []
+        return [it for it in patterns if re.search(r"(@[\w-]+|[@.][\w-]+\.[\w-]+)$", it)]
+
+    def _own(self) -> list[str]:
+        """The groups' members and the sender, with its domain unless anyone can get an address there."""
+        members = [*(it for group in self.groups.values() for it in group), *filter(None, [self.sender])]
+        own = [Mailbox.parse(member).address for member in members]
+        domain = own[-1].rpartition("@")[2] if self.sender else ""
+        return (
+            own if not domain or is_public_provider(domain) else [*own, f"*@{domain}", domain, f"*.{domain}"]
+        )
+
+    async def _recipients(self, to: Recipients, cc: Sequence[str] = ()) -> list[str]:
+        return [it.address for it in self._expand([*([to] if isinstance(to, str) else to), *cc])]
+
+    async def _recipients_of_reply(self, id: str, reply_all: bool = False) -> list[str]:
+        mail = await self._reply(id, "", (), reply_all)
+        return [mailbox.address for mailbox in mail.to + mail.cc]
 
     def _preview(
         self,

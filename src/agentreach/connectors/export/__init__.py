@@ -49,6 +49,7 @@ class ExportConnector(Connector):
             tool,
             category="export",
             risk="L1",
+            destinations="local",
             idempotent=True,
             confirm_repeats=False,
             timeout=600,

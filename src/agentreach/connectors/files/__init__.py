@@ -31,6 +31,8 @@ _KEPT_ENCODINGS = ("utf-8", "utf-8-sig", "gb18030", "utf-16")
 class FilesConnector(Connector):
     folders: list[ConfigPath] = Field(min_length=1)
     """The folders whose files may be read and written, with their subfolders."""
+    trusted: bool = False
+    """Set it if no stranger can write these files. What they hold is then not outside text."""
 
     @cached_property
     def _folders(self) -> SharedFolders:
@@ -42,10 +44,15 @@ class FilesConnector(Connector):
     async def open(self) -> list[Tool]:
         extras.require("files", "The files connector")
         where = "Folders: " + ", ".join(map(self._folders.label, self._folders.roots))
-        make = partial(tool, category="files")
+        make = partial(tool, category="files", destinations="local")
         tools = [
-            *Reading(self._folders).tools(),
-            make(self.list_files, purpose="Let the agent find files in the shared folders.", risk="L0"),
+            *Reading(self._folders).tools(outside_text=not self.trusted),
+            make(
+                self.list_files,
+                purpose="Let the agent find files in the shared folders.",
+                risk="L0",
+                outside_text=not self.trusted,
+            ),
             make(
                 self.write_file,
                 purpose="Create a text file; never touches an existing one.",

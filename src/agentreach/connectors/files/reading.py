@@ -28,15 +28,16 @@ MAX_ARCHIVED_BYTES = 4000 * MB
 class Reading:
     folders: SharedFolders
 
-    def tools(self) -> list[Tool]:
-        make = partial(tool, category="files", risk="L0", timeout=120, retries=0)
+    def tools(self, outside_text: bool) -> list[Tool]:
+        local = partial(tool, category="files", risk="L0", destinations="local", timeout=120, retries=0)
+        make = partial(local, outside_text=outside_text)
         judged = partial(make, result_policy="decision")
         return [
             make(self.read_file, purpose="Read text, PDF and Word files, shared or attached."),
             make(self.read_table, purpose="Turn a spreadsheet into typed rows.", timeout=300),
             judged(self.search_file, purpose="Find lines in a log of any size."),
             judged(self.read_file_tail, purpose="Show the end of a log of any size.", timeout=10),
-            make(self.create_archive, purpose="Pack files for another tool to send.", timeout=600),
+            local(self.create_archive, purpose="Pack files for another tool to send.", timeout=600),
         ]
 
     def read_file(self, path: File, context: ToolContext, encoding: Encoding | None = None) -> str:

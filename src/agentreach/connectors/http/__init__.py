@@ -59,6 +59,8 @@ class HttpConnector(Connector):
             category="http",
             credential=self.credential,
             outside_text=not self.trusted,
+            destinations="internal" if self.trusted else [],  # any other host is refused
+            known_destinations=self._client.hosts.patterns,
             shown_characters=3000,
         )
         tools = [

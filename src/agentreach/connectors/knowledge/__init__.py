@@ -41,6 +41,8 @@ class KnowledgeConnector(Connector):
     """The folders to search, with their subfolders, for text, Markdown, PDF and Word files."""
     notes: str = ""
     """Shown to the model: what the documents are about."""
+    trusted: bool = False
+    """Set it if no stranger can write these files. What they hold is then not outside text."""
     index: ConfigPath = Path(".reach/knowledge.db")
     """The file that holds the search index. It is safe to delete at any time."""
     routing: RoutingSettings = Field(default_factory=RoutingSettings)
@@ -72,6 +74,8 @@ class KnowledgeConnector(Connector):
             purpose="Answer from the team's own documents, with sources.",
             category="knowledge",
             risk="L0",
+            outside_text=not self.trusted,
+            destinations="local",
             timeout=300,  # the first search reads every document
             retries=2,
             result_policy="decision",

@@ -48,6 +48,7 @@ def contract_of(tool: types.Tool, server: str, trusted: bool) -> dict[str, Any]:
         "idempotent": bool(hints.idempotent_hint),
         "confirm_repeats": False if hints.idempotent_hint else None,
         "outside_text": hints.open_world_hint is not False,
+        "destinations": "local" if hints.open_world_hint is False else None,
         "timeout": _TIMEOUT_SECONDS,
     }
 

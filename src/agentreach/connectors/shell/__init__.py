@@ -115,6 +115,7 @@ class ShellConnector(Connector):
             confirm_repeats=False if command.idempotent else None,
             timeout=command.timeout,
             outside_text=not command.trusted,
+            destinations=command.destinations,
             preview=preview,
         )
 

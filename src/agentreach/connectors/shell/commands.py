@@ -96,6 +96,8 @@ class Command(BaseModel):
     """The timeout in seconds. The default is 10 for a read and 60 for a write."""
     trusted: bool = False
     """Set it if no stranger can write what the command prints. The output is then not outside text."""
+    destinations: Literal["local", "internal"] | list[str] | None = None
+    """The arguments that say where the command sends data, or `local` if it sends none."""
     host: str | None = None
     """The name of the entry under `hosts` to run it on. By default it runs on this machine."""
     success_codes: list[int] = [0]

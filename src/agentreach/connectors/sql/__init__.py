@@ -91,6 +91,7 @@ class SqlConnector(Connector):
             purpose="Change rows of a database, once a person has seen which.",
             category="sql",
             risk="L2",
+            destinations="local",
             affects=self._count,
             preview=self._preview,
         )

@@ -42,6 +42,8 @@ class WebConnector(Connector):
             category="web",
             risk="L0",
             outside_text=True,
+            destinations=["url"] if self._sites.any_public else [],
+            known_destinations=self._sites.patterns,
             timeout=20,
             result_policy="decision",
             shown_characters=12_000,

@@ -4,6 +4,8 @@ import inspect
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ToolError
@@ -14,6 +16,7 @@ from agentreach.core.views import readable
 from agentreach.core.waits import Wait, open_wait
 from agentreach.execution import previews, threads
 from agentreach.execution.effects import as_written, effects_of
+from agentreach.execution.exposure import exposure_of
 from agentreach.execution.invocation import HOOK_SECONDS, AttemptResult, Invocation, Proceed, StageResult
 from agentreach.grounding.check import message_in
 from agentreach.grounding.record import UNVERIFIED
@@ -70,9 +73,14 @@ async def judge(invocation: Invocation) -> Verdict:
     if refused := out_of_bounds(proposal) or await _count_records(invocation) or await _own_rules(invocation):
         return refused
     services = invocation.services
-    if not invocation.tool.writes:
+    if invocation.tool.destinations is not None:
+        proposal.exposure = await exposure_of(invocation)
+    if not services.policy.looks_at(proposal):
         return READ
-    return await services.store.db.read(lambda tx: services.policy.verdict(tx, invocation.state, proposal))
+    verdict = await services.store.db.read(lambda tx: services.policy.verdict(tx, invocation.state, proposal))
+    if verdict.decision in ("confirm", "approve"):  # whichever rule asks, the person must learn of these
+        return replace(verdict, reason=joined([verdict.reason, proposal.exposure.explanation]))
+    return verdict
 
 
 def _proposal(invocation: Invocation) -> ProposedCall:
@@ -89,11 +97,11 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         call_id=invocation.call_id,
     )
     for name in tool.signature.tables:
-        if any(path.startswith(f"{name}.") for path in tool.bounds) and isinstance(
-            arguments.values.get(name), Table
-        ):
+        if any(
+            path.startswith(f"{name}.") for path in (*tool.bounds, *tool.destination_paths)
+        ) and isinstance(arguments.values.get(name), Table):
             proposal.arguments[name] = list(arguments.values[name])
-    if tool.writes or tool.cache_seconds:
+    if tool.writes or tool.cache_seconds or tool.destination_paths:
         proposal.effect = as_written(invocation, tool)
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
     if tool.writes and not tool.repeats_harmlessly:
