@@ -100,6 +100,26 @@ def test_a_command_names_its_extra(bare_reach, tmp_path, command, extra):
     assert extras.install_command(extra) in done.stderr
 
 
+def test_a_missing_extra_is_named_in_the_language_of_the_locale(bare_reach, tmp_path, monkeypatch):
+    monkeypatch.setenv("LANGUAGE", "zh_CN")
+    (tmp_path / "reach.toml").write_text("")
+    told = bare_reach("serve").stderr.strip()
+    assert "HTTP 服务：缺少可选依赖 `server`" in told
+    assert told.endswith(extras.install_command("server"))
+    (tmp_path / "reach.toml").write_text('connectors.web = { type = "web" }')
+    assert "web 连接器：缺少可选依赖 `web`" in bare_reach("tools", "list").stderr
+    (tmp_path / "reach.toml").write_text('connectors.sql = { type = "sql", url = "sqlite:///shop.db" }')
+    assert "sql 连接器：缺少可选依赖 `sql`" in bare_reach("tools", "list").stderr
+
+
+def test_csv_is_exported_with_no_extra_and_excel_names_its_own(bare_reach, tmp_path):
+    (tmp_path / "reach.toml").write_text('connectors.export = { type = "export" }')
+    assert bare_reach("call", "export_to_csv", 'rows=[{"id": 7}]').returncode == 0
+    error = json.loads(bare_reach("call", "export_to_excel", 'rows=[{"id": 7}]', "--json").stdout)["error"]
+    assert error["code"] == "missing_extra" and error["message"].endswith(extras.install_command("files"))
+    assert [file.name for file in (tmp_path / "exports").glob("export*")] == ["export.csv"]
+
+
 def test_doctor_names_the_extra_of_each_part(bare_reach, tmp_path):
     (tmp_path / "reach.toml").write_text(
         """
@@ -134,13 +154,13 @@ def test_doctor_names_the_extra_of_each_part(bare_reach, tmp_path):
         "credentials.user": "vault",
         "credentials.google": "vertex",
         "credentials.aws": "bedrock",
-        "connectors.export": "files",
         "connectors.knowledge": "files",
     }
     for name in ("a2a", "browser", "email", "files", "mcp", "openapi", "sql", "web"):
         wanted[f"connectors.{name}"] = name
     for part, extra in wanted.items():
         assert details[part].endswith(extras.install_command(extra)), part
+    assert "Excel needs the extra `files`" in details["connectors.export"]
     assert ", ".join(extras._MODULES) in details["extras"]
 
 

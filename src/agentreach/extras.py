@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agentreach.core.errors import ConfigError
+from agentreach.i18n import joined, phrase
 
 DISTRIBUTION = "agent-reach-runtime"
 
@@ -50,8 +51,13 @@ def require(extra: str, what: str, otherwise: str = "") -> None:
 
 def advice(extra: str, what: str, otherwise: str = "") -> str:
     # The command comes last, so that no full stop is copied with it.
-    needs = f"{what} needs the extra `{extra}`, which is not installed."
-    return " ".join(filter(None, [needs, otherwise, f"To install it, run: {install_command(extra)}"]))
+    needs = phrase("extra.missing", what=what, extra=extra)
+    return joined([needs, otherwise, phrase("extra.install", command=install_command(extra))])
+
+
+def connector(name: str) -> str:
+    """A connector, as the `what` of a message."""
+    return phrase("extra.for_connector", name=name)
 
 
 def missing() -> list[str]:

@@ -146,7 +146,7 @@ async def open_connectors(
         try:
             offered[name] = table, described_safely(await connector.open(), scrubber)
         except ConfigError as error:
-            raise ConfigError(scrubber.text(f"{where}: {error}")) from None
+            raise ConfigError(scrubber.text(f"{where}: " + str(error))) from None
         if connector.has_all_tools():
             check_overrides(offered[name][1], table.tools, f"{where}.tools")
         connector.watch_tools(partial(changed, name))
@@ -251,7 +251,7 @@ def _connector(table: _ConnectorTable, where: str, settings: Settings) -> Connec
     try:
         kind = connector_class(table.type)
     except ConfigError as error:
-        raise ConfigError(f"{where}.type: {error}") from None
+        raise ConfigError(f"{where}.type: " + str(error)) from None
     # An endpoint that was chosen for tool descriptions does not get a connector's documents unasked.
     inherits = "routing" in kind.model_fields and not settings.routing.base_url
     shared = {"routing": settings.routing} if inherits else {}

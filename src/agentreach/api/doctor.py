@@ -251,7 +251,7 @@ class Doctor:
         window = settings.limits.context_tokens or self._window_tokens or DEFAULT_WINDOW_TOKENS
         if not all_fit(tools, window, settings.routing.max_listed_tools):
             try:
-                settings.routing.require_extra(f"Searching {len(tools)} tools")
+                settings.routing.require_extra(phrase("extra.for_search", count=len(tools)))
             except ConfigError as error:
                 self._add("routing", "error", str(error))
 

@@ -10,6 +10,7 @@ from agentreach.cli import opt
 from agentreach.cli.common import BAD_USAGE, given, run, with_reach
 from agentreach.cli.output import note, print_json, say, stdout_kept_clear, styled_status
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 
 if TYPE_CHECKING:
     from agentreach import Task
@@ -31,7 +32,7 @@ def demo(
     as_json: opt.Json = False,
 ) -> None:
     """Try a request on a sample shop. It is created in ./reach-demo."""
-    extras.require("demo", "The demo")
+    extras.require("demo", phrase("extra.for_demo"))
     from agentreach.config import SCRIPTED_MODEL
     from agentreach.demo import script, shop
     from agentreach.demo.model import choose_model

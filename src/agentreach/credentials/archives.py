@@ -23,6 +23,7 @@ from itertools import islice
 from typing import IO, Any
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
 START_BYTES = 16 * 1024  # enough to tell a file's kind
 MAX_DOCUMENT_BYTES = 256 * 1024**2  # of a PDF, a mail or an Office file's text, which are read whole
@@ -114,7 +115,7 @@ def _strings_in(pdf: bytes) -> bytes:
 
 def _text_of_pdf(source: IO[bytes]) -> bytes:
     """Empty for a scan, and for a PDF that cannot be opened."""
-    extras.require("files", "Checking a PDF for credentials")
+    extras.require("files", phrase("extra.for_pdf"))
     from agentreach.connectors.files import parsers
 
     with tempfile.NamedTemporaryFile() as copy:

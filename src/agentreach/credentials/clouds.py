@@ -17,6 +17,7 @@ from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import CredentialSource
 from agentreach.credentials.token_store import Keeper, Tokens
+from agentreach.i18n import phrase
 from agentreach.toolkit.connector import ConfigPath
 
 _EARLY_SECONDS = 60  # a token must outlast the start of the request that it is fetched for
@@ -34,7 +35,7 @@ class _CloudSource(CredentialSource):
         async def renew() -> str:
             asked_at = keeper.clock()
             if not extras.is_installed(self.extra):
-                raise ToolError(extras.advice(self.extra, "It"))
+                raise ToolError(extras.advice(self.extra, phrase("extra.for_credential")))
             token, seconds = await asyncio.to_thread(self._new_token)
             keeper.renewed(keeper.in_memory)
             keeper.in_memory = Tokens(access=token, renew_at=asked_at + seconds - _EARLY_SECONDS)

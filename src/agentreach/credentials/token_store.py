@@ -19,6 +19,7 @@ from agentreach import extras
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import Scrubber
+from agentreach.i18n import phrase
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 
@@ -86,7 +87,7 @@ class Seal:
 
 def _cipher() -> "AESGCM":
     if not extras.is_installed("vault"):
-        raise ToolError(extras.advice("vault", "Encrypting stored tokens"))
+        raise ToolError(extras.advice("vault", phrase("extra.for_vault")))
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     if len(key := given_key()) < _SHORTEST_KEY:

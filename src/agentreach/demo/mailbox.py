@@ -1,8 +1,9 @@
 """A real SMTP server on loopback that keeps each mail as an .eml file, and passes none on."""
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
-extras.require("demo", "The demo")
+extras.require("demo", phrase("extra.for_demo"))
 
 import asyncio
 import secrets

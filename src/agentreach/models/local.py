@@ -20,6 +20,7 @@ from agentreach import extras
 from agentreach.core.codec import decode, encode
 from agentreach.core.errors import ConfigError
 from agentreach.core.messages import Reply
+from agentreach.i18n import phrase
 from agentreach.models.base import Model, ModelError, ModelRequest
 from agentreach.models.chat import ChatModel
 from agentreach.models.endpoint import Endpoint
@@ -40,7 +41,7 @@ _DEFAULTS = {"max_output_tokens": 1024, "temperature": 0.0}
 
 class LocalModel:
     def __init__(self, settings: ModelSettings, source: str) -> None:
-        extras.require("local", "A local model")
+        extras.require("local", phrase("extra.for_local_model"))
         if settings.api not in (None, "text", "chat"):
             raise ConfigError('A "local:" model takes api = "text" or api = "chat".')
         self._source = source or DEFAULT_MODEL

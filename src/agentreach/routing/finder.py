@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from agentreach.core.events import Event, TaskEnded
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
 from agentreach.routing.examples import MAX_REQUEST_CHARACTERS, Examples, Head
@@ -78,7 +79,7 @@ class ToolFinder:
         return router
 
     def _new_router(self) -> "Router":
-        self.settings.require_extra(f"Searching {len(self._registry.tools)} tools")
+        self.settings.require_extra(phrase("extra.for_search", count=len(self._registry.tools)))
         from agentreach.routing.router import Router
 
         return Router(self.settings, lambda done, total: self.on_progress(done, total))

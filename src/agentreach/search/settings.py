@@ -7,6 +7,7 @@ from platformdirs import user_cache_path
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, model_validator
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
 ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -45,8 +46,7 @@ class RoutingSettings(BaseModel):
         if self.keywords_only or self.base_url:
             extras.require("search", what)
         else:
-            smaller = "With routing.keywords_only or routing.base_url, the smaller extra `search` is enough."
-            extras.require("embeddings", what, smaller)
+            extras.require("embeddings", what, phrase("extra.search_is_enough"))
 
     def model_for(self, *, english: bool) -> str:
         if english:

@@ -1,8 +1,9 @@
 """The HTTP API as a FastAPI app, to serve alone or to mount in your own. See docs/reference/http.md."""
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
-extras.require("server", "The HTTP server")
+extras.require("server", phrase("extra.for_server"))
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,8 +1,9 @@
 """`reach serve`: a process that stops on a signal, once its writes have finished."""
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
-extras.require("server", "The HTTP server")
+extras.require("server", phrase("extra.for_server"))
 
 import gc
 import socket

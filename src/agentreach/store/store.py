@@ -13,6 +13,7 @@ from agentreach.core.errors import ConfigError, NotFound
 from agentreach.core.events import DEFAULT_QUEUE, Event
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
+from agentreach.i18n import phrase
 from agentreach.store import journal, migrate
 from agentreach.store.database import Database, Transaction
 from agentreach.store.files import Files
@@ -71,7 +72,7 @@ class Store:
         self.files = Files(self.folder / "results")
 
     def _open_postgresql(self, url: str, folder: Path) -> None:
-        extras.require("postgres", "A PostgreSQL store")
+        extras.require("postgres", phrase("extra.for_postgres"))
         from agentreach.store.postgres import opening
 
         server, store_id = opening.prepared(url)

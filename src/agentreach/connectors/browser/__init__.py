@@ -39,7 +39,7 @@ class BrowserConnector(Connector):
         self._hosts = Hosts(self.hosts)
 
     async def open(self) -> list[Tool]:
-        extras.require("browser", "The browser connector")
+        extras.require("browser", extras.connector("browser"))
         make = partial(tool, category="browser", outside_text=True, timeout=60, shown_characters=10_000)
         make = partial(make, destinations=[], known_destinations=self._hosts.patterns)
         look = partial(make, risk="L0", retries=1)

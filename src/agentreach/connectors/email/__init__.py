@@ -2,7 +2,7 @@
 
 from agentreach import extras
 
-extras.require("email", "The email connector")
+extras.require("email", extras.connector("email"))
 
 import asyncio
 import re

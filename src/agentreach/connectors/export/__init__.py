@@ -31,6 +31,7 @@ from agentreach import (
 from agentreach.connectors.common import disk_error, saving
 from agentreach.connectors.export.csv import write_csv
 from agentreach.connectors.export.excel import write_excel
+from agentreach.i18n import phrase
 
 NOTES = ".calls"
 MAX_STEM_BYTES = 200
@@ -44,7 +45,6 @@ class ExportConnector(Connector):
     """Where the files are saved."""
 
     async def open(self) -> list[Tool]:
-        extras.require("files", "The export connector")
         make = partial(
             tool,
             category="export",
@@ -67,7 +67,8 @@ class ExportConnector(Connector):
         nearest = next(path for path in (self.folder, *self.folder.parents) if path.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise ConfigError(f"{nearest} is not a folder that can be written to. Correct folder.")
-        return f"{self.folder} is writable, with {shutil.disk_usage(nearest).free / 1e9:.1f} GB free"
+        report = f"{self.folder} is writable, with {shutil.disk_usage(nearest).free / 1e9:.1f} GB free"
+        return report if extras.is_installed("files") else f"{report}; Excel needs the extra `files`"
 
     def export_to_excel(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
         """Save a table as an Excel file. 导出 Excel、生成表格、报表。
@@ -78,6 +79,9 @@ class ExportConnector(Connector):
             rows: The handle of the table, such as $r1. Do not copy the rows.
             filename: A name for the file, with no folder.
         """
+        if not extras.is_installed("files"):
+            advice = extras.advice("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
+            raise ToolError(advice, code="missing_extra")
         return self._export(write_excel, rows, file_name(filename, ".xlsx"), context)
 
     def export_to_csv(self, rows: Table, context: ToolContext, filename: str = "export") -> File:

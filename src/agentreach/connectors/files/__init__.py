@@ -42,7 +42,7 @@ class FilesConnector(Connector):
         return self.folders
 
     async def open(self) -> list[Tool]:
-        extras.require("files", "The files connector")
+        extras.require("files", extras.connector("files"))
         where = "Folders: " + ", ".join(map(self._folders.label, self._folders.roots))
         make = partial(tool, category="files", destinations="local")
         tools = [

@@ -67,8 +67,8 @@ class KnowledgeConnector(Connector):
         return Embedders(self.routing)
 
     async def open(self) -> list[Tool]:
-        extras.require("files", "The knowledge connector")
-        self.routing.require_extra("The knowledge connector")
+        extras.require("files", extras.connector("knowledge"))
+        self.routing.require_extra(extras.connector("knowledge"))
         search = tool(
             self.search_knowledge,
             purpose="Answer from the team's own documents, with sources.",

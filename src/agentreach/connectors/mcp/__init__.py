@@ -2,7 +2,7 @@
 
 from agentreach import extras
 
-extras.require("mcp", "The mcp connector")
+extras.require("mcp", extras.connector("mcp"))
 
 import asyncio
 import logging

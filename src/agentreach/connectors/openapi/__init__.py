@@ -2,7 +2,7 @@
 
 from agentreach import extras
 
-extras.require("openapi", "The openapi connector")
+extras.require("openapi", extras.connector("openapi"))
 
 import asyncio
 import hashlib

@@ -72,7 +72,7 @@ class SqlConnector(Connector):
         return self
 
     async def open(self) -> list[Tool]:
-        extras.require("sql", "The sql connector")
+        extras.require("sql", extras.connector("sql"))
         self._reader = self.url.open()
         self._writer = self._reader if self.change_url is None else self.change_url.open()
         schema_query = Access.schema_query if self._access.restricts else self._reader.schema_query

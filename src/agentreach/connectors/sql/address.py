@@ -11,6 +11,7 @@ from pydantic import SecretStr, TypeAdapter, ValidationInfo
 from agentreach import ConfigPath, extras
 from agentreach.connectors.sql.database import SqlDatabase
 from agentreach.connectors.sql.sqlite import SQLite
+from agentreach.i18n import phrase
 
 # Each is the name of a module here, and of the extra that installs its driver.
 _ENGINES = {"postgresql": "postgres", "postgres": "postgres", "mysql": "mysql", "mariadb": "mysql"}
@@ -34,7 +35,7 @@ class Address(SecretStr):
     def open(self) -> SqlDatabase:
         if self.engine == "sqlite":
             return SQLite(Path(self.database))
-        extras.require(self.engine, "This database")
+        extras.require(self.engine, phrase("extra.for_database"))
         module = import_module(f"agentreach.connectors.sql.{self.engine}")
         database: SqlDatabase = module.Server(self.database, self.login)
         return database

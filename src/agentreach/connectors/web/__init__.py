@@ -2,7 +2,7 @@
 
 from agentreach import extras
 
-extras.require("web", "The web connector")
+extras.require("web", extras.connector("web"))
 
 import asyncio
 import re

@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from agentreach import extras
 from agentreach.core.errors import ConfigError, ReachError
+from agentreach.i18n import phrase
 from agentreach.triggers.cloud_events import CloudEvent, json_or_text
 from agentreach.triggers.sources.base import EventSource, Inlet
 
@@ -37,7 +38,7 @@ class RedisSource(EventSource):
     def _is_usable(self) -> Self:
         if not self.url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
             raise ValueError('write `url` like "redis://:PASSWORD@HOST:6379/0", or with rediss:// for TLS.')
-        extras.require("redis", "A Redis source")
+        extras.require("redis", phrase("extra.for_redis"))
         return self
 
     def secrets(self) -> list[str]:
