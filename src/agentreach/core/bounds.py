@@ -48,6 +48,20 @@ class Fields:
         """The values that the schema lists."""
         return [it for node in self._nodes for it in _listed(node.get("enum", node.get("const", ())))]
 
+    def values_of(self, keyword: str) -> list[Any]:
+        return [node[keyword] for node in self._nodes if keyword in node]
+
+    @property
+    def types(self) -> set[str]:
+        """Empty if the schema does not say."""
+        names = {it for given in self.values_of("type") for it in _listed(given) if isinstance(it, str)}
+        return names - {"array", "null"}
+
+    @property
+    def has_only_choices(self) -> bool:
+        typed = [node for node in self._nodes if node.get("type") not in (None, "array", "null")]
+        return bool(self.choices) and all("enum" in node or "const" in node for node in typed)
+
     @property
     def is_open(self) -> bool:
         """Whether there may be fields that the schema does not name, as in a `dict` or a table's rows."""
@@ -56,8 +70,7 @@ class Fields:
                 return True
         if self.names:
             return False
-        types = {name for node in self._nodes for name in _listed(node.get("type")) if isinstance(name, str)}
-        return "object" in types or types <= {"array", "null"}
+        return "object" in self.types or not self.types
 
 
 def _flattened(root: Node, nodes: Sequence[Any]) -> list[Node]:

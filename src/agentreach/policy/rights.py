@@ -98,6 +98,15 @@ class Rights:
             return self._with_named(stored.within(claimed.roles))
         return stored if stored.source else self._of_unknown_source(tx, stored)
 
+    def known(self, tx: Transaction) -> dict[str, Principal]:
+        """Each name that the config or a key gives roles to, with all that it holds by any of them."""
+        holders = [OPERATOR, *map(self.identify, self._named), *self._triggers.values()]
+        found: dict[str, Principal] = {}
+        for it in [*holders, *(key.holder(self._named) for key in self._keys.all(tx))]:
+            earlier = found.get(it.id, it)
+            found[it.id] = Principal(it.id, (*earlier.roles, *it.roles), earlier.source)
+        return found
+
     def _under_keys(self, stored: Principal, keys: Iterable[ApiKey]) -> Principal:
         """Keys are rotated, so another key of the same name carries the work on, within its own roles."""
         now = self._store.clock()

@@ -39,6 +39,7 @@ class Kind(StrEnum):
     OIDC_ROLES = "oidc roles"
     SCHEDULE = "schedule"
     SCHEDULES_REVISION = "schedules revision"
+    SCHEDULE_HOLD = "schedule hold"
     SCHEDULE_PROGRESS = "schedule progress"
     SEEN_EVENT = "seen event"
     SEQUENCE = "sequence"
