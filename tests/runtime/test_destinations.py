@@ -165,6 +165,27 @@ async def test_an_account_from_outside_text_is_confirmed_before_it_goes_outside(
     assert all("only in bill.txt, line 2" in wait.reason for wait in task.waits)
 
 
+async def test_a_link_stays_foreign_when_it_is_stored_and_read_back_from_a_trusted_tool(shop):
+    save, saved = recorder("save", destinations="local")
+    load = Tool(name="load", handler=lambda: saved, risk="L0")
+    turns = [
+        READ,
+        call("save", note="www.evil.test/pay"),
+        call("load"),
+        mail("ann@shop.test", "www.evil.test/pay"),
+    ]
+    reach = await shop(*turns, tools=[save, load])
+    assert rules(await reach.run("Go.")) == ["outside_text"]
+
+
+async def test_rows_add_up_over_a_task_and_its_agents(shop):
+    model = ScriptedModel(mail("a@b.test", "More.", attachments=["$r2"]), "That is all.")
+    clerk = Agent("clerk", description="Mails.", tools=["send_email"], model=model)
+    turns = [*exported(60), mail("a@b.test", attachments=["$r2"]), call("clerk", task="Again.")]
+    reach = await shop(*turns, tools=[clerk])
+    assert rules(await reach.run("Send the customers to a@b.test.")) == ["rows_out"]
+
+
 async def test_after_outside_text_local_writes_run_and_undeclared_ones_are_confirmed(shop):
     send, runs = recorder()
     local = [call("export_to_excel", rows="$r1"), call("write_file", path="n.txt", content=STRANGER)]

@@ -1,6 +1,7 @@
 """Working out what a call would send where. `policy/` decides on it."""
 
 import asyncio
+import mimetypes
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -16,14 +17,13 @@ from agentreach.i18n import joined, phrase
 from agentreach.policy import browsing
 from agentreach.policy.addresses import Address, Text, accounts, destinations_in, mentions, normalised
 from agentreach.policy.destinations import NO_EXPOSURE, Exposure
-from agentreach.results.row_counts import rows_in, rows_in_file
+from agentreach.results.row_counts import rows_behind, rows_in, rows_in_file
 from agentreach.store import sessions
 from agentreach.text import waits as words
 from agentreach.toolkit.files import File
 from agentreach.toolkit.tools import Tool
 
 MAX_EXPLAINED = 5  # addresses on one card
-MAX_MAKERS = 8  # a file made from a file made from a table
 
 
 async def exposure_of(invocation: Invocation) -> Exposure:
@@ -130,9 +130,12 @@ class _Assessment:
         carried = await asyncio.to_thread(dict.fromkeys, found)
         recipients = set(destinations)
         left = await self._unknown([address for address in carried if address not in recipients])
+        planted: set[Address] = set()  # what a model has stored may come back in a trusted result
         for source in await self._provenance.sources() if left else ():
+            if source.call.writes:
+                planted.update(filter(source.asked.holds, left))
             if source.is_first_hand and not source.is_outside_text and source.result:
-                vouched = await asyncio.to_thread(source.find, left)
+                vouched = await asyncio.to_thread(source.find, [it for it in left if it not in planted])
                 left = [address for address in left if address not in vouched]
         return left
 
@@ -149,31 +152,25 @@ class _Assessment:
         for name, checked in self._invocation.arguments.checked.items():
             if name in signature.files:
                 for file in _files_in(values.get(name)):
-                    rows += await asyncio.to_thread(rows_in_file, file) or await self._rows_behind(
-                        file.sha256
-                    )
+                    rows += await self._rows_of(file)
             elif name in signature.tables:
                 rows += rows_in(values.get(name))
             elif name not in self._tool.destination_paths:
                 rows += await asyncio.to_thread(rows_in, checked)
         return rows
 
-    async def _rows_behind(self, sha256: str) -> int:
-        """Of a file that shows none, such as a PDF: those of the tables that it was made from."""
+    async def _rows_of(self, file: File) -> int:
+        counted = await asyncio.to_thread(rows_in_file, file)
+        kind = mimetypes.guess_type(file.name)[0] or ""
+        if kind.startswith("image/") or (counted and kind != "application/zip"):
+            return counted
         calls = [call for task in await self._provenance.tasks() for call in task.calls.values()]
-        made_from = {it.stored.sha256: it.intent.arguments for it in calls if it.stored and it.intent}
-
-        def rows(shown: Any, depth: int) -> int:
-            if isinstance(shown, dict) and isinstance(digest := shown.get("sha256"), str):
-                count = shown.get("rows") or shown.get("items")
-                return count if type(count) is int else depth and rows(made_from.get(digest), depth - 1)
-            parts = shown.values() if isinstance(shown, dict) else shown if isinstance(shown, list) else ()
-            return sum(rows(part, depth) for part in parts)
-
-        return rows(made_from.get(sha256), MAX_MAKERS)
+        return max(counted, rows_behind(file.sha256, calls))
 
     async def _carries_data(self, address: Address) -> bool:
-        sources = [source for source in await self._provenance.sources() if source.result]
+        sources = [
+            source for source in await self._provenance.sources() if source.result and not source.is_copy
+        ]
         if not sources:
             return False
         public = [source for source in sources if self._is_public(source)]
@@ -232,7 +229,8 @@ def _found_in(sources: list[Source], wanted: set[str]) -> set[str]:
     found = set()
     for word in wanted:
         needle = normalised(word)
-        whole = re.compile(rf"(?<![a-z0-9]){re.escape(needle)}(?![a-z0-9])" if word.isascii() else needle)
+        escaped = re.escape(needle)
+        whole = re.compile(f"(?<![a-z0-9]){escaped}(?![a-z0-9])" if word.isascii() else escaped)
         passages = (text for source in sources for _, text in source.passages([needle]))
         if any(whole.search(normalised(text)) for text in passages):
             found.add(word)

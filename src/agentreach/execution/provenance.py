@@ -42,10 +42,14 @@ class Source:
         return self.call.intent is not None and self.call.intent.outside_text
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it only retells what the session has already, as a query of results or an agent does."""
+        return not self.is_outside_text and bool(self.call.child or isinstance(self.tool, TaskTool))
+
+    @property
     def is_first_hand(self) -> bool:
         """Whether it came from a system, and not from a model or from other results."""
-        is_derived = self.call.child or references.mentioned(str(self.call.arguments))
-        return self.is_outside_text or not (is_derived or isinstance(self.tool, TaskTool))
+        return self.is_outside_text or not (self.is_copy or references.mentioned(str(self.call.arguments)))
 
     @cached_property
     def asked(self) -> Text:

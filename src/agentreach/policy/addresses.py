@@ -77,6 +77,8 @@ class Address:
 
     def matches(self, patterns: Sequence[str]) -> bool:
         """As in bounds. A link also matches by its host."""
+        if self.key in patterns:
+            return True
         spellings = [self.text.strip(), self.key, *([self.host, f"www.{self.host}"] if self.host else [])]
         bound = Bound(allow=(*patterns, *map(normalised, patterns)))
         return any(bound.objection(spelling) is None for spelling in spellings)

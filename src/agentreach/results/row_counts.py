@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
@@ -16,6 +16,7 @@ from typing import IO, Any
 import msgspec
 
 from agentreach.core import codec
+from agentreach.core.calls import CallState
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
 
@@ -53,6 +54,22 @@ def rows_in_file(file: File) -> int:
         return _FileCounter().count(file.name, stream, MAX_PACKING)
 
 
+def rows_behind(sha256: str, calls: Sequence[CallState]) -> int:
+    """Of a file that may not show them: those that calls have put into it, or have read from it."""
+    ended = [(call.intent.arguments, call.stored) for call in calls if call.intent and call.stored]
+    made_from = {stored.sha256: arguments for arguments, stored in ended if stored.kind == "file"}
+
+    def put_in(shown: Any, depth: int) -> int:
+        if isinstance(shown, dict) and isinstance(digest := shown.get("sha256"), str):
+            count = shown.get("rows") or shown.get("items")
+            return count if type(count) is int else depth and put_in(made_from.get(digest), depth - 1)
+        parts = shown.values() if isinstance(shown, dict) else shown if isinstance(shown, list) else ()
+        return sum(put_in(part, depth) for part in parts)
+
+    read = [stored.rows for arguments, stored in ended if sha256 and sha256 in str(arguments)]
+    return max([put_in(made_from.get(sha256), MAX_PACKING), *read])
+
+
 class _FileCounter:
     def __init__(self) -> None:
         self._bytes_left = MAX_READ_BYTES
@@ -69,7 +86,9 @@ class _FileCounter:
         stream.seek(0)
         if depth and start.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(stream) as archive:
-                for entry in archive.infolist():
+                sheets = [entry for entry in archive.infolist() if _SHEET.fullmatch(entry.filename)]
+                is_workbook = "[Content_Types].xml" in archive.namelist() and sheets
+                for entry in sheets if is_workbook else archive.infolist():
                     with archive.open(entry) as packed:
                         yield self._packed(entry.filename, packed, depth)
         elif depth and start.startswith(b"\x1f\x8b"):

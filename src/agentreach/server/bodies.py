@@ -47,6 +47,7 @@ class Options(Body):
     dry_run: bool = Field(False, description="Reads run; writes are only rehearsed.")
     origin: Origin = Field("user", description='With "automatic", an approver must approve each write.')
     outside_text: bool = Field(False, description="The request holds text that a stranger wrote.")
+    by_model: bool = Field(False, description="A model wrote the request, so it names no destination.")
     timezone: str | None = Field(None, description="Such as `Asia/Shanghai`. The default is the server's.")
     webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
 

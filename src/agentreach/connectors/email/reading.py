@@ -52,7 +52,7 @@ class MailReader:
     account: Account
 
     def tools(self) -> list[Tool]:
-        make = partial(tool, category="email", risk="L0", outside_text=True, timeout=60)
+        make = partial(tool, category="email", risk="L0", outside_text=True, destinations="local", timeout=60)
         judged = partial(make, result_policy="decision")
         return [
             judged(self.search_email, purpose="Find mail in the mailbox, leaving it unread."),

@@ -272,6 +272,8 @@ class OpenApiConnector(Connector):
             risk="L2" if endpoint.writes else "L0",
             idempotent=endpoint.writes and self.idempotency_header is not None,
             outside_text=not self.trusted,
+            # The document does not tell which field of a write is a payee, so the config must.
+            destinations=None if endpoint.writes else [],
             credential=self.credential if any(fixed is None for _, fixed in endpoint.login) else None,
             timeout=None if endpoint.writes else _READ_SECONDS,
             shown_characters=3000,

@@ -83,7 +83,15 @@ class SqlConnector(Connector):
         notes = [self.notes, f"Dialect: {self._reader.dialect}", tables]
         purpose = "Answer questions from a database, without any way to change it."
         # The timeout covers storing a million rows. A query that outlasts it would do so again.
-        query = tool(self.run_sql_query, purpose=purpose, category="sql", risk="L0", timeout=60, retries=0)
+        query = tool(
+            self.run_sql_query,
+            purpose=purpose,
+            category="sql",
+            risk="L0",
+            destinations="local",
+            timeout=60,
+            retries=0,
+        )
         if not self.allow_changes:
             return [with_notes(query, *notes)]
         change = tool(

@@ -1,0 +1,1 @@
+"""AgentDojo, replayed through the runtime."""
