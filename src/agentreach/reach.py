@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from agentreach import api, tool_loader
 from agentreach.api.app import App
 from agentreach.api.grants import GrantManager
+from agentreach.api.schedules import ScheduleManager
 from agentreach.blocking import Bridge
 from agentreach.config import Settings, read_config
 from agentreach.context.memory import Memories
@@ -24,7 +25,6 @@ from agentreach.models.base import Model
 from agentreach.models.settings import ModelSettings
 from agentreach.runtime import open_runtime
 from agentreach.store.store import Clock
-from agentreach.triggers.schedules import Schedules
 
 if TYPE_CHECKING:
     from agentreach.api.registry import ToolManager
@@ -123,8 +123,8 @@ class Reach(App):
         return ToolManager(self)
 
     @property
-    def schedules(self) -> Schedules:
-        return self.runtime.triggers.schedules
+    def schedules(self) -> ScheduleManager:
+        return ScheduleManager(self)
 
     @property
     def memory(self) -> Memories:

@@ -154,7 +154,7 @@ class Runtime:
         )
         self.sources = EventSources(settings.sources, self._inlet, scrubber)
         self.channels = [
-            Channel(name, table, app, self.services, self.intake, self.trees)
+            Channel(name, table, app, self.services, self.intake, self.trees, self.triggers.schedules.holds)
             for name, table in settings.notify.items()
         ]
         self.jobs = BackgroundJobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)

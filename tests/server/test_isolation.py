@@ -64,7 +64,8 @@ async def shared(serve):
     ended = (await owner.post("/execute_tool", **first)).json()
     waiting = await owner.call("delete", {"note": SECRET}, webhook="http://127.0.0.1:1/", **options)
     await owner.post("/agent/sequences", json={"name": "echo", "task_id": ended["task_id"]})
-    grant = {"tool": "echo", "principal": "owner", "trigger": SECRET, "until": "2100-01-01T00:00:00Z"}
+    grant = {"tool": "delete", "principal": "owner", "trigger": "owner/echo", "until": "2100-01-01T00:00:00Z"}
+    grant["bounds"] = {"note": {"allow": [SECRET]}}
     await owner.post("/agent/schedules", json={"name": "echo", "cron": "0 9 1 1 *", "task": SECRET})
     names = {
         "handle": ended["handle"],
@@ -117,6 +118,7 @@ def attempts(names):
         "GET /agent/schedules": (200, None),
         "GET /agent/schedules/preview": (400, None),
         "POST /agent/schedules": (404, {"name": "copy", "cron": "0 9 * * *", "sequence": "echo"}),
+        "POST /agent/schedules/needs": (404, {"name": "copy", "cron": "0 9 * * *", "sequence": "echo"}),
         "DELETE /agent/schedules/{name}": (404, None),
         "GET /agent/memory": (200, None),
         "DELETE /agent/memory": (200, None),

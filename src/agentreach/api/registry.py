@@ -136,7 +136,12 @@ class ToolManager:
         await whole_registry(self._app, principal)
         managed = self._registry.versions_of(name)
         contracts = self._registry.shelf.contracts
-        return views.view_of(managed, await self._store.db.read(lambda tx: contracts.of(tx, managed.name)))
+        stored = await self._store.db.read(lambda tx: contracts.of(tx, managed.name))
+        grants = await self._app.runtime.grants.list()
+        active = [
+            it for it in grants if it.tool == managed.name and it.status(self._store.clock()) == "active"
+        ]
+        return views.view_of(managed, stored, active)
 
     async def changes(
         self, name: str | None = None, *, limit: int = 100, principal: Principal = OPERATOR

@@ -32,6 +32,7 @@ from agentreach.store.overview import SAMPLE, Period
 from agentreach.triggers.cloud_events import from_request, payload_of
 from agentreach.triggers.engine import Trigger
 from agentreach.triggers.event_triggers import Emitted
+from agentreach.triggers.needs import Needs
 from agentreach.triggers.schedules import MAX_PREVIEWED, Schedule, preview
 from agentreach.triggers.sources.webhook import PATH as WEBHOOK_PATH
 from agentreach.triggers.sources.webhook import BadSignature

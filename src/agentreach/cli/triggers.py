@@ -1,19 +1,32 @@
 """`reach schedules`, `reach triggers` and `reach emit`."""
 
+import sys
 import time
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
 from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
-from agentreach.cli.output import print_json, print_list, print_table, say, stdout_kept_clear, styled_status
+from agentreach.cli.output import (
+    print_json,
+    print_list,
+    print_table,
+    retold,
+    say,
+    stdout_kept_clear,
+    styled_status,
+)
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
-    from agentreach.api.types import Emitted, Schedule
+    from agentreach.api.types import Emitted, Needs, Schedule, Trigger
+
+T = TypeVar("T")
 
 app = typer.Typer()
 schedules = typer.Typer(help="Run requests and sequences at set times.", no_args_is_help=True)
@@ -49,12 +62,27 @@ def create(
     overlap: Annotated[
         Literal["wait", "allow"], typer.Option(help="What to do if the previous run has not ended.")
     ] = "wait",
+    writes: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help='Its tools and their fixed arguments: {"post": {"to": "ops"}}.'),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="When its grants end. The default is after 90 days.")
+    ] = None,
+    grant: Annotated[
+        bool | None,
+        typer.Option("--grant/--no-grant", help="Make the grants that it needs. The default is to ask."),
+    ] = None,
     principal: opt.As = OPERATOR,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Create a schedule, and show its next runs."""
+    """Create a schedule with the grants that it needs, and show its next runs."""
     keys = given(task=task, cron=cron, at=at, timezone=timezone, agent=agent, sequence=sequence)
+    if writes:
+        keys["writes"] = cli.values.parse_arguments([writes])
+    if until:
+        keys["until"] = cli.values.parse_time(until, "--until", ahead=True, day_end=True)
 
     async def work(reach: "Reach") -> "Schedule":
         who = reach.principal(principal)
@@ -62,16 +90,50 @@ def create(
         values = cli.values.parse_arguments(
             parameter, [key for key, it in defaults.items() if isinstance(it, str)]
         )
-        return await reach.schedules.create(
-            name, principal=who, parameters=values, missed=missed, overlap=overlap, **keys
-        )
+        keys.update(principal=who, parameters=values, missed=missed, overlap=overlap)
+        needs = await reach.schedules.needs(name, **keys)
+        agreed = grant
+        if not as_json:
+            _print_needs(needs)
+            if needs.grants and grant is None and not writes and sys.stdin.isatty():
+                agreed = (await cli.prompts.read_line("Grant these? [y/N]: ")).lower() in ("y", "yes", "是")
+        return await reach.schedules.create(name, grant=agreed, **keys)
 
     made = with_reach(config, work)
     if as_json:
         print_json(made)
+    elif made.approval:
+        say(f"Only an approver may grant these. {made.name} is made after `reach approve {made.approval}`.")
     else:
         say(f"Made {made.name}. While `reach serve` or `reach worker` runs, it starts at:")
         print_table([""], [[_time(run)] for run in made.next_runs], indent=2)
+        if made.grants:
+            say(f"Granted: {', '.join(made.grants)}.")
+        elif made.needs and made.needs.grants:
+            say("Nothing was granted, so each run will wait for an approver. Delete it and add --grant.")
+
+
+def _print_needs(needs: "Needs") -> None:
+    if needs.grants:
+        say("To run with nobody there, it needs these grants:")
+        rows = [(it.tool, it.bounds or "", ", ".join(it.any_value), _time(it.until)) for it in needs.grants]
+        print_table(["tool", "bounds", "any value of", "until"], rows, indent=2)
+    for reason in needs.not_granted:
+        say(retold(reason))
+
+
+def _listing(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
+    """The tools are loaded only to tell whether a trigger's grant is outdated."""
+    grants = without_tools(config, lambda reach: reach.grants.list())
+    return (with_reach if any(it.trigger and not it.revoked_at for it in grants) else without_tools)(
+        config, work
+    )
+
+
+def _print_holds(found: Iterable["Schedule | Trigger"], as_json: bool) -> None:
+    for it in found:
+        if it.held and not as_json:
+            say((f"{it.name} is held. ", "yellow"), retold(it.held))
 
 
 @schedules.command("list")
@@ -79,11 +141,12 @@ def list_schedules(
     principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False
 ) -> None:
     """List the schedules, with their next runs."""
-    found = without_tools(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
+    found = _listing(config, lambda reach: reach.schedules.list(principal=reach.principal(principal)))
     rows = ((it.name, _cause(it.timing), _next_run(it), it.last_task, _work(it.timing)) for it in found)
     print_list(
         found, as_json, ["name", "when", "next run", "last task", "work"], rows, "There are no schedules."
     )
+    _print_holds(found, as_json)
 
 
 @schedules.command()
@@ -113,13 +176,21 @@ def delete(name: NameArgument, principal: opt.As = OPERATOR, config: opt.Config 
 @triggers.command("list")
 def list_triggers(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
     """List the event triggers and the schedules."""
-    found = without_tools(config, lambda reach: reach.triggers(principal=principal))
+    found = _listing(config, lambda reach: reach.triggers(principal=principal))
     rows = (
-        (it.name, it.kind, _cause(it.definition), _time(it.next_run), it.principal, _work(it.definition))
+        (
+            it.name,
+            it.kind,
+            _cause(it.definition),
+            "held" if it.held else _time(it.next_run),
+            it.principal,
+            _work(it.definition),
+        )
         for it in found
     )
     columns = ["name", "kind", "when", "next run", "runs as", "work"]
     print_list(found, as_json, columns, rows, "There are no triggers.")
+    _print_holds(found, as_json)
 
 
 @app.command()
@@ -172,7 +243,7 @@ def _time(run: datetime | None = None) -> str:
 
 
 def _next_run(schedule: "Schedule") -> str:
-    return "key revoked" if schedule.stopped else _time(*schedule.next_runs[:1])
+    return "key revoked" if schedule.stopped else "held" if schedule.held else _time(*schedule.next_runs[:1])
 
 
 def _cause(keys: dict[str, Any]) -> str:

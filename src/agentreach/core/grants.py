@@ -22,5 +22,8 @@ class Grant(Struct, frozen=True, kw_only=True):
     task_id: str | None = None  # the one run of its schedule, which is all that it covers once that has begun
     edition: int = 1  # 1 if 0.1.0 made it, when a grant meant more
 
+    def is_for(self, trigger: str | None, principal: str) -> bool:
+        return self.trigger in (None, trigger) and self.principal in (None, principal)
+
     def status(self, now: float) -> str:
         return "revoked" if self.revoked_at else "expired" if now >= self.expires_at else "active"

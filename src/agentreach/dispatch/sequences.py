@@ -87,6 +87,10 @@ class Sequences:
         started = self._intake.started(request, principal, options, plan)
         return await self._intake.accept(started, options, queued=True)
 
+    async def steps(self, name: str, parameters: Mapping[str, Any], author: Principal) -> list[Step]:
+        """As a run with these parameters would have them."""
+        return _filled(await self.get(name, author), to_unaltered_json(parameters, self._intake.scrubber))
+
     async def save(
         self, state: TaskState, name: str, parameters: Mapping[str, Any], principal: Principal
     ) -> SavedSequence:

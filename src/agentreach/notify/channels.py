@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -11,8 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from agentreach.agent.next_action import MAX_HOPS
 from agentreach.core.clock import seconds_left
+from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
 from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
+from agentreach.core.holds import Hold
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
@@ -23,7 +26,7 @@ from agentreach.dispatch.task_tree import TreeRunner
 from agentreach.execution.invocation import Services
 from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.i18n import language_for
-from agentreach.notify.notices import Notice, Topic, notices, text_of
+from agentreach.notify.notices import Notice, Topic, lines_of, notices, text_of
 from agentreach.notify.sender import RETRY_SECONDS, Sender
 from agentreach.store.cursors import Cursor
 
@@ -31,6 +34,7 @@ log = logging.getLogger("agentreach")
 
 _PAUSE_SECONDS = RETRY_SECONDS[: MAX_HOPS - 1]  # a further try would be stopped as a trigger loop
 _NEWS_SECONDS = 7 * 86400  # outlasts an outage, and spares a channel that is turned on again a flood
+_QUICK_LOOK_SECONDS = 0.25
 _PREFIX = "notify:"
 
 
@@ -41,8 +45,8 @@ class ChannelSettings(BaseModel):
     """The chat or mail tool that sends the notifications."""
     to: list[str] | str | None = None
     """The recipients, for a mail tool."""
-    on: list[Topic] = Field(["approval", "outcome", "takeover", "input", "expired"], min_length=1)
-    """The kinds of wait and task ending to notify about."""
+    on: list[Topic] = Field(["approval", "outcome", "takeover", "input", "expired", "held"], min_length=1)
+    """The kinds of wait and task ending to notify about. `held` is for a schedule that is held."""
     principals: list[str] | None = None
     """Notify only about the tasks of these principals. `*` is a wildcard."""
     triggers: list[str] | None = None
@@ -54,16 +58,23 @@ class ChannelSettings(BaseModel):
     roles: list[str] = []
     """The roles to call the tool with, if it requires any."""
 
-    def follows(self, started: TaskStarted) -> bool:
+    def follows(self, principal: str, trigger: str | None) -> bool:
         return all(
             patterns is None or (name is not None and any(fnmatchcase(name, it) for it in patterns))
-            for name, patterns in ((started.principal.id, self.principals), (started.trigger, self.triggers))
+            for name, patterns in ((principal, self.principals), (trigger, self.triggers))
         )
 
 
 class Channel(Sender):
     def __init__(
-        self, name: str, table: Any, app: str, services: Services, intake: Intake, trees: TreeRunner
+        self,
+        name: str,
+        table: Any,
+        app: str,
+        services: Services,
+        intake: Intake,
+        trees: TreeRunner,
+        holds: Callable[[], Awaitable[list[Hold]]],
     ) -> None:
         super().__init__(services.store)
         self.where = f"notify.{name}"
@@ -72,6 +83,9 @@ class Channel(Sender):
         self._services = services
         self._intake = intake
         self._trees = trees
+        self._holds = holds
+        self._next_look = 0.0
+        self._told: set[str] = set()  # spares the store; the idempotency key is what makes it once
         self._cursor = Cursor(self._store, app, name)
 
     def check(self) -> None:
@@ -100,6 +114,23 @@ class Channel(Sender):
                 seen[task_id] = after
             await asyncio.sleep(0)
         await self._cursor.move_on(seen)
+        if "held" in self._settings.on:
+            await self._tell_holds()
+
+    async def _tell_holds(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        began = time.monotonic()
+        holds = {f"held {digest([it.schedule, it.since])}": it for it in await self._holds()}
+        # With thousands of schedules a look is slow, and must not keep the store busy.
+        took = time.monotonic() - began
+        self._next_look = began + 20 * took if took > _QUICK_LOOK_SECONDS else 0
+        language = language_for(self._settings.language)
+        for key, hold in holds.items():
+            if key not in self._told and self._settings.follows(hold.principal, hold.schedule):
+                lines = [language.retell(it) for it in lines_of(hold, self._services.urls.public_url)]
+                await self._call(self._arguments(lines[0], "\n".join(lines)), key)
+        self._told = set(holds)
 
     async def _tell(self, task_id: str, seen: int) -> int | None:
         """Returns how many of the task's events are dealt with, or None if all are that will ever be."""
@@ -109,7 +140,8 @@ class Channel(Sender):
             return None
         if state.started.trigger == self._principal.id and not await self._is_finished_with(state):
             return seen
-        if not _is_notification(state.started) and self._settings.follows(state.started):
+        started = state.started
+        if not _is_notification(started) and self._settings.follows(started.principal.id, started.trigger):
             since = max(self._cursor.began_at, self._store.clock() - _NEWS_SECONDS)
             for notice in notices(state, state.events, seen, since):
                 if notice.topic in self._settings.on:

@@ -8,13 +8,16 @@ from typing import Any, Literal, NamedTuple
 
 from agentreach.core import codec
 from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
+from agentreach.core.holds import Hold
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import Language, joined, phrase
 from agentreach.text import waits as wait_words
 
-Topic = Literal["approval", "outcome", "takeover", "input", "expired", "success", "failed", "cancelled"]
+Topic = Literal[
+    "approval", "outcome", "takeover", "input", "expired", "held", "success", "failed", "cancelled"
+]
 
 _MAX_RESULT_CHARACTERS = 3000
 
@@ -71,6 +74,16 @@ def text_of(
         if result := _as_text(notice.result):
             lines.append(f"{language.say('notice.result')}: {codec.clip(result, _MAX_RESULT_CHARACTERS)}")
     return "\n".join(lines)
+
+
+def lines_of(hold: Hold, public_url: str | None) -> list[str]:
+    """The first is the headline."""
+    return [
+        phrase("notice.held", name=_one_line(hold.schedule, 180)),
+        phrase("notice.owner", principal=_one_line(hold.principal, 270)),
+        hold.reason,
+        f"{public_url}/triggers" if public_url else phrase("notice.to_see_schedules"),
+    ]
 
 
 def _as_text(value: Any) -> str:

@@ -1,16 +1,22 @@
 """Keeping, revoking and matching standing grants."""
 
+import secrets
+from collections.abc import Iterator, Mapping
+
 import msgspec
 
-from agentreach.core.bounds import first_objection, uses_unnamed_field
+from agentreach.core.bounds import Bound, first_objection, uses_unnamed_field
+from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import NotFound
 from agentreach.core.grants import Grant
 from agentreach.core.state import TaskState
+from agentreach.core.views import timestamp
 from agentreach.i18n import phrase
 from agentreach.policy.proposal import ProposedCall
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
+from agentreach.toolkit.tools import Tool
 
 
 class Grants:
@@ -18,8 +24,31 @@ class Grants:
         self._store = store
         self._documents = Documents(app, Kind.GRANT, Grant)
 
-    async def add(self, grant: Grant) -> None:
-        await self._store.db.write(lambda tx: self._documents.put(tx, grant.id, grant, grant.tool))
+    def add(
+        self,
+        tx: Transaction,
+        tool: Tool,
+        bounds: Mapping[str, Bound],
+        until: float,
+        *,
+        trigger: str | None,
+        principal: str | None,
+        by: str,
+    ) -> Grant:
+        grant = Grant(
+            id=secrets.token_hex(6),
+            tool=tool.name,
+            contract=tool.contract_hash,
+            trigger=trigger,
+            principal=principal,
+            bounds=dict(bounds),
+            expires_at=until,
+            created_at=self._store.clock(),
+            created_by=by,
+            edition=2,
+        )
+        self._documents.put(tx, grant.id, grant, grant.tool)
+        return grant
 
     async def list(self) -> list[Grant]:
         """Expired and revoked ones too: the audit refers to them."""
@@ -59,28 +88,52 @@ class Grants:
 
     def covering(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Grant | None:
         now = self._store.clock()
-        trigger = state.started.trigger
+        return next((it for it in self._of_caller(tx, call, state) if not _objection(it, call, now)), None)
+
+    def why_not(self, tx: Transaction, call: ProposedCall, state: TaskState) -> str | None:
+        """For a card, if the caller has grants of the tool. It speaks of the nearest to covering the call."""
+        now = self._store.clock()
+
+        def nearness(grant: Grant) -> tuple[bool, bool, float]:
+            is_in_force = grant.status(now) == "active" and grant.contract == call.tool.contract_hash
+            return not _objection(grant, call, now), is_in_force, grant.created_at
+
+        grant = max(self._of_caller(tx, call, state), key=nearness, default=None)
+        if grant is None:
+            return None
+        return _objection(grant, call, now) or phrase("grant.cannot_waive", id=grant.id)
+
+    def _of_caller(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Iterator[Grant]:
         for grant in self._documents.of(tx, call.tool.name):
-            is_for_caller = grant.trigger in (None, trigger) and grant.principal in (None, call.principal.id)
-            is_current = grant.status(now) == "active" and grant.contract == call.tool.contract_hash
-            if (
-                is_for_caller
-                and is_current
-                and grant.task_id in (None, state.root)
-                and _is_within(grant, call)
-            ):
-                return grant
-        return None
+            if grant.is_for(state.started.trigger, call.principal.id) and grant.task_id in (None, state.root):
+                yield grant
 
 
-def _is_within(grant: Grant, call: ProposedCall) -> bool:
+def _objection(grant: Grant, call: ProposedCall, now: float) -> str | None:
+    """Why the grant does not cover the call. It quotes no argument, since one may be a secret."""
+    if grant.revoked_at:
+        return phrase("grant.was_revoked", id=grant.id, who=grant.revoked_by)
+    if grant.status(now) == "expired":
+        return phrase("grant.has_expired", id=grant.id, time=timestamp(grant.expires_at))
+    if grant.contract != call.tool.contract_hash:
+        return phrase("grant.is_outdated", id=grant.id, tool=grant.tool)
+    for path, bound in grant.bounds.items():
+        if first_objection({path: bound}, call.arguments, call.tool.parameters):
+            return phrase("grant.out_of_bounds", id=grant.id, argument=path, bound=clip(to_text(bound), 300))
+    if name := _unnamed_argument(grant, call):
+        return phrase("grant.unnamed_argument", id=grant.id, argument=name)
+    return None
+
+
+def _unnamed_argument(grant: Grant, call: ProposedCall) -> str | None:
     """Bounds on `to` must not be escaped through `cc`, so an optional argument they omit stays unused."""
-    bounds = grant.bounds
-    if grant.edition > 1 and uses_unnamed_field(bounds, call.arguments, call.tool.parameters):
-        return False
-    free = {path.partition(".")[0] for path in bounds} | set(call.tool.parameters.get("required", ()))
-    if bounds:
-        for name, value in call.arguments.items():
-            if name not in free and value not in (None, [], call.tool.defaults.get(name)):
-                return False
-    return first_objection(bounds, call.arguments, call.tool.parameters) is None
+    if not grant.bounds:
+        return None
+    schema = call.tool.parameters
+    free = {path.partition(".")[0] for path in grant.bounds} | set(schema.get("required", ()))
+    for name, value in call.arguments.items():
+        if name not in free and value not in (None, [], call.tool.defaults.get(name)):
+            return name
+        if grant.edition > 1 and uses_unnamed_field(grant.bounds, {name: value}, schema):
+            return f"{name}.*"
+    return None

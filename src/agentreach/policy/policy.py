@@ -103,6 +103,12 @@ def needs_approver(case: Case) -> Verdict | None:
     return None
 
 
+def makes_grants(case: Case) -> Verdict | None:
+    return (
+        Verdict("approve", "makes_grants", phrase("policy.makes_grants")) if case.call.makes_grants else None
+    )
+
+
 def repeat(case: Case) -> Verdict | None:
     earlier = case.policy.repeats.earlier(case.tx, case.state, case.call)
     return Verdict("confirm", "repeat", earlier) if earlier else None
@@ -155,7 +161,7 @@ Check = Callable[[Case], Verdict | None]
 # In each list, the first that applies decides.
 EARLIER_DECISIONS: list[Check] = [approval_stale, retry]
 # Nothing waives a guard. Those that need an approver come first.
-GUARDS: list[Check] = [record_cap, rows_out, needs_approver, repeat, stale_figure, destination]
+GUARDS: list[Check] = [record_cap, rows_out, needs_approver, makes_grants, repeat, stale_figure, destination]
 # For a write that no guard stops.
 DEFAULTS: list[Check] = [burst, risk, outside_text]
 

@@ -34,6 +34,7 @@ class ProposedCall:
     effect: str = ""
     effects: Sequence[Effect] = ()  # those that would make it a repeat
     binding: str = ""
+    makes_grants: bool = False
     exposure: Exposure = NO_EXPOSURE
 
 

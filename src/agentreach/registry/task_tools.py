@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
+from agentreach.core.codec import digest
 from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import NoteKept
 from agentreach.core.masking import Scrubber
@@ -13,7 +15,7 @@ from agentreach.core.waits import WaitKind
 from agentreach.store.database import StoreError
 from agentreach.store.task_writer import OwnershipLost, TaskWriter
 from agentreach.toolkit.context import ToolContext
-from agentreach.toolkit.tools import Tool, tool
+from agentreach.toolkit.tools import Hook, Tool, tool
 
 MAX_NOTE_CHARACTERS = 4000
 CALL_TOOL = "reach_call_tool"
@@ -53,6 +55,13 @@ class TaskTool(Tool):
     is_of_use: Callable[[TaskState], bool]
     gives_handle: bool = False
     synopsis: str = ""  # if given, the model sees only this line, in the description of `reach_call_tool`
+    makes_grants: Hook | None = None  # if it says so, only an approver may allow the call
+    hashed_parameters: dict[str, Any] | None = None  # an earlier form, whose calls still mean the same
+
+    @cached_property
+    def contract_hash(self) -> str:
+        parameters = self.hashed_parameters or self.parameters
+        return digest([self.name, self.version, parameters, self.risk, self.idempotent])[:16]
 
 
 def always(_: TaskState) -> bool:
@@ -74,6 +83,7 @@ def task_tool(
     is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, synopsis: str = "", **contract: Any
 ) -> Callable[[Callable[..., Any]], TaskTool]:
     def make(handler: Callable[..., Any]) -> TaskTool:
+        own = {name: contract.pop(name, None) for name in ("makes_grants", "hashed_parameters")}
         plain = tool(
             handler, **{"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0} | contract
         )
@@ -85,6 +95,6 @@ def task_tool(
                 "properties": properties,
                 "required": plain.parameters.get("required", []),
             }
-        return TaskTool(**contents, is_of_use=is_of_use, gives_handle=gives_handle, synopsis=synopsis)
+        return TaskTool(**contents, **own, is_of_use=is_of_use, gives_handle=gives_handle, synopsis=synopsis)
 
     return make

@@ -1,13 +1,15 @@
 """A tool as those who manage it see it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from agentreach.core.grants import Grant
 from agentreach.core.views import moment
+from agentreach.i18n import phrase
 from agentreach.registry.records import StoredContract, contract_of
 from agentreach.registry.versions import ToolVersions
 
@@ -53,9 +55,27 @@ def line_of(managed: ToolVersions) -> ToolLine:
     )
 
 
-def view_of(managed: ToolVersions, stored: Iterable[StoredContract]) -> ToolView:
+def view_of(managed: ToolVersions, stored: Iterable[StoredContract], grants: Sequence[Grant]) -> ToolView:
+    """`grants` are those of the tool that have neither expired nor been revoked."""
     warnings = [f"{problem} {fix}" for problem, fix in managed.conflicts()]
+    warnings += _ended_grants(managed, grants)
     return ToolView(**asdict(line_of(managed)), versions=list(_versions(managed, stored)), warnings=warnings)
+
+
+def _ended_grants(managed: ToolVersions, grants: Sequence[Grant]) -> Iterator[str]:
+    """Those that do not cover a version which takes calls, and have not been given again."""
+    stable = managed.stable
+    rollout = managed.rollout
+    renewed = {(it.trigger, it.principal) for it in grants if it.contract == stable.contract_hash}
+    for grant in grants:
+        holder = grant.trigger or grant.principal
+        if (grant.trigger, grant.principal) not in renewed:
+            yield phrase("grant.ended_by_version", id=grant.id, holder=holder, version=stable.version)
+        elif rollout.candidate and grant.contract == stable.contract_hash:
+            share = f"{rollout.percent:g}"
+            yield phrase(
+                "grant.ended_by_release", id=grant.id, holder=holder, version=rollout.candidate, percent=share
+            )
 
 
 def _versions(managed: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:

@@ -5,7 +5,14 @@ from datetime import UTC, datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from agentreach.core.zones import checked_zone, host_zone
 from agentreach.i18n import phrase
@@ -78,6 +85,14 @@ class Timing(TriggerTask):
     """Whether to run once, or to skip, if runs were missed while no process was running."""
     overlap: Literal["wait", "allow"] = "wait"
     """Whether a run waits for the previous run's task to end."""
+
+    @field_validator("at", mode="wrap")
+    @classmethod
+    def _is_a_time(cls, given: Any, parse: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return parse(given)
+        except ValueError:
+            raise ValueError(phrase("schedule.bad_time", given=str(given)[:60])) from None
 
     @field_validator("timezone")
     @classmethod

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict
 from agentreach.core.errors import Busy, ConfigError
 from agentreach.core.principal import OPERATOR, TRIGGER, Principal
 from agentreach.core.validation import validated
+from agentreach.i18n import phrase
 from agentreach.policy import access
 from agentreach.policy.grants import Grants
 from agentreach.policy.rights import Rights
@@ -38,6 +39,7 @@ class Trigger(Struct, frozen=True):
     definition: dict[str, Any]
     principal: str
     next_run: datetime | None = None
+    held: str | None = None  # why a schedule is not running as asked
 
 
 class _Identity(BaseModel):
@@ -84,6 +86,8 @@ class Triggers:
             if "event" in keys:
                 trigger = validated(EventTrigger, keys, where)
                 event_triggers[name] = EventListener(trigger, actor, store, app, launcher)
+            elif keys.keys() <= Timing.model_fields.keys() - {"cron", "at"}:
+                raise ConfigError(f"{where}: " + phrase("trigger.no_cause"))
             else:
                 timed[name] = validated(Timing, in_zone(keys, timezone), where), actor
         self._pubsub = store.pubsub
@@ -115,9 +119,14 @@ class Triggers:
             for name, it in self.event_triggers.by_name.items()
             if own in (None, it.actor.principal.id)
         ] + [
-            Trigger(it.name, "schedule", it.timing, it.principal, next(iter(it.next_runs), None))
+            Trigger(it.name, "schedule", it.timing, it.principal, next(iter(it.next_runs), None), it.held)
             for it in await self.schedules.list(principal=principal)
         ]
+
+    async def runs_as(self, name: str) -> Principal:
+        """With the roles that it holds now."""
+        listener = self.event_triggers.by_name.get(name)
+        return listener.actor.principal if listener else await self.schedules.owner_of(name)
 
     async def _run(self) -> None:
         with self._pubsub.waiter(TRIGGERS) as waiter:

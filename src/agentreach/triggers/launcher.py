@@ -17,6 +17,7 @@ class Actor:
     trigger: str  # the name that grants go by
     principal: Principal
     author: Principal = OPERATOR  # whose saved sequences it may name
+    by_model: bool = False  # a model wrote the request, and nobody confirmed it
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,5 +51,7 @@ class Launcher:
                 work.sequence, work.parameters, actor.principal, options, actor.author
             )
         return await self.intake.request(
-            work.task or "", actor.principal, options | {"agent": work.agent, "data": data}
+            work.task or "",
+            actor.principal,
+            options | {"agent": work.agent, "data": data, "by_model": actor.by_model},
         )

@@ -77,9 +77,13 @@ async def judge(invocation: Invocation) -> Verdict:
         proposal.exposure = await exposure_of(invocation)
     if not services.policy.looks_at(proposal):
         return READ
+    if isinstance(invocation.tool, TaskTool) and invocation.tool.makes_grants:
+        proposal.makes_grants = await invocation.hook(invocation.tool.makes_grants)
     verdict = await services.store.db.read(lambda tx: services.policy.verdict(tx, invocation.state, proposal))
     if verdict.decision in ("confirm", "approve"):  # whichever rule asks, the person must learn of these
-        return replace(verdict, reason=joined([verdict.reason, proposal.exposure.explanation]))
+        why_not = partial(services.policy.grants.why_not, call=proposal, state=invocation.state)
+        reasons = [verdict.reason, proposal.exposure.explanation, await services.store.db.read(why_not)]
+        return replace(verdict, reason=joined(reasons))
     return verdict
 
 

@@ -187,6 +187,8 @@ class PageRequest:
 
     async def render(self, template: str, **context: Any) -> Response:
         waiting = await inbox.count(self.reach, self.who) if self.can("read") and self.status < 500 else 0
+        is_told = self.section in ("inbox", "ask", "overview") and self.can("read") and self.status < 500
+        context["held"] = await self.reach.schedules.held(principal=self.who) if is_told else []
         language = self.language
         words = {"_": language.say, "word": language.word, "retell": language.retell}
         html = templates.get_template(template).render(context, page=self, waiting=waiting, **words)

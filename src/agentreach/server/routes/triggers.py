@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from agentreach.api.types import MAX_PREVIEWED, Emitted, Schedule, Trigger, from_request
+from agentreach.api.types import MAX_PREVIEWED, Emitted, Needs, Schedule, Trigger, from_request
 from agentreach.server import shapes
+from agentreach.server.auth import caller_of
 from agentreach.server.bodies import Body, Cursor, Limit
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router
 from agentreach.server.paging import page_by_name
@@ -44,6 +45,14 @@ class NewSchedule(Body):
     parameters: dict[str, Any] = Field(default_factory=dict)
     missed: Literal["run_once", "skip"] = "run_once"
     overlap: Literal["wait", "allow"] = "wait"
+    writes: dict[str, dict[str, Any]] | None = Field(None, description="Each tool, with its fixed arguments.")
+    until: str | None = Field(
+        None, description="When its grants end. The default is 90 days after its first run."
+    )
+
+
+class GrantedSchedule(NewSchedule):
+    grant: bool | None = Field(None, description="Make the grants that it needs. `writes` implies it.")
 
 
 @events_router.post(
@@ -66,9 +75,19 @@ async def list_triggers(reach: TheReach, who: Reader, cursor: Cursor = None, lim
 
 
 @router.post("/agent/schedules", responses=ok(Schedule, "The schedule, with its next runs."))
-async def create_schedule(body: NewSchedule, reach: TheReach, who: Runner) -> Json:
-    """Its tasks run as you. They are `automatic`, so their writes need an approver or a grant."""
-    return Json(await reach.schedules.create(principal=who, **body.model_dump()))
+async def create_schedule(body: GrantedSchedule, request: Request, reach: TheReach, who: Runner) -> Json:
+    """Its tasks run as you. They are `automatic`, so their writes need an approver or a grant.
+
+    Granting takes the role `approver` and the scope `settle`. For others, `approval` names a wait.
+    """
+    may_approve = "settle" in caller_of(request).scopes
+    return Json(await reach.schedules.create(principal=who, may_approve=may_approve, **body.model_dump()))
+
+
+@router.post("/agent/schedules/needs", responses=ok(Needs, "Its next runs, and the grants."))
+async def schedule_needs(body: NewSchedule, reach: TheReach, who: Runner) -> Json:
+    """The grants that such a schedule would need. Nothing is stored."""
+    return Json(await reach.schedules.needs(principal=who, **body.model_dump()))
 
 
 @router.get("/agent/schedules", responses=ok(shapes.Page[Schedule], "By name."))

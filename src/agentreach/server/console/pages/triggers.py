@@ -1,9 +1,11 @@
 """Schedules, event triggers and standing grants."""
 
 from datetime import timedelta
+from typing import Any
 
 from starlette.responses import Response
 
+from agentreach.api.types import Needs
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
 from agentreach.server.console.fields import read_object
@@ -13,13 +15,15 @@ pages = Pages()
 
 
 @pages.get("/triggers")
-async def triggers(page: PageRequest) -> Response:
+async def triggers(page: PageRequest, needs: Needs | None = None) -> Response:
     grants = [(it, it.status(page.now)) for it in await page.reach.grants.list(principal=page.who)]
     return await page.render(
         "triggers.html",
         schedules=await page.reach.schedules.list(principal=page.who),
         event_triggers=[it for it in await page.reach.triggers(principal=page.who) if it.kind == "event"],
         grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
+        needs=needs,
+        sequences=[(it.name, it.name) for it in await page.reach.sequences(principal=page.who)],
         offset=page.number("offset"),
         most=ROWS_ON_A_PAGE,
     )
@@ -27,9 +31,25 @@ async def triggers(page: PageRequest) -> Response:
 
 @pages.post("/triggers/schedules", "run", triggers)
 async def create_schedule(page: PageRequest) -> Response:
-    timing = {key: page.given(key) for key in ("task", "cron", "timezone")}
-    await page.reach.schedules.create(page.given("name"), principal=page.who, **timing)
-    return page.redirect("/triggers", done="saved")
+    """If it needs grants, the form comes back with them, and `step` is the answer."""
+    name = page.given("name")
+    keys: dict[str, Any] = {
+        key: page.given(key) for key in ("task", "sequence", "cron", "timezone", "until") if page.given(key)
+    }
+    if page.given("writes"):
+        keys["writes"] = read_object(page.given("writes"), "writes")
+    needs = await page.reach.schedules.needs(name, principal=page.who, **keys)
+    is_as_shown = page.given("step") == f"grant {needs.digest}"
+    if needs.grants and not is_as_shown and page.given("step") != "without":
+        return await triggers(page, needs)
+    made = await page.reach.schedules.create(
+        name, grant=is_as_shown, principal=page.who, may_approve=page.can("settle"), **keys
+    )
+    return (
+        page.redirect(f"/inbox/{made.approval}")
+        if made.approval
+        else page.redirect("/triggers", done="saved")
+    )
 
 
 @pages.post("/triggers/schedules/delete", "run", triggers)

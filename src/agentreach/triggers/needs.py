@@ -1,0 +1,231 @@
+"""The grants that a schedule needs, so that its runs write with nobody there to approve."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from agentreach.core import codec
+from agentreach.core.bounds import Bound, fields_at
+from agentreach.core.errors import NotFound, ReachError
+from agentreach.core.principal import Principal
+from agentreach.core.sequences import Step
+from agentreach.grounding.verbs import kinds_named
+from agentreach.i18n import phrase
+from agentreach.policy.grant_checks import checked_bounds
+from agentreach.registry.registry import Registry
+from agentreach.results import references
+from agentreach.toolkit.tools import Tool
+
+MAX_GRANTS = 20
+
+Bounds = dict[str, dict[str, Any]]
+
+_DESTINATION = re.compile(
+    r"(?i)(?:.*_)?(?:to|b?cc|recipients?|channels?|groups?|chat|room|url|webhook|e?mails?|address(?:es)?|phone"
+    r"|payee|account)(?:_(?:id|name)s?)?|收件人|抄送|群|群组|频道"
+)
+_MESSAGE = re.compile(
+    r"(?i)(?:.*_)?(?:text|body|subject|title|content|message|comment|note)"
+    r"|消息|正文|内容|标题"
+)
+_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
+_PLACE = re.compile(
+    r"(?i)(#[\w-]+)|\b(?:to|in|into) (?:the |our )?(?:group |channel )?[\"'“]?"
+    r"(?!(?:the|our|group|channel|chat|me|us)\b)"
+    r"([\w-]+)(?=[\"'”]?(?:[.,;]|$| (?:group|channel|chat|team|every|at|and)\b))"
+    r"|[到给至] ?[“「]?(\w+?)[”」]? ?(群|频道)"
+)
+_WORD = re.compile(r"[a-z]{3,}|(?=([一-鿿]{2}))")
+
+
+class NeededGrant(Struct, frozen=True):
+    tool: str
+    bounds: dict[str, Bound]
+    any_value: list[str]  # the arguments that it does not restrict
+    until: datetime
+    contract: str
+
+
+class Needs(Struct, frozen=True):
+    """What a schedule would do, for the person who is asked to agree."""
+
+    next_runs: list[datetime]
+    grants: list[NeededGrant] = []
+    not_granted: list[str] = []  # why some of its writes wait for an approver at each run
+
+    @property
+    def digest(self) -> str:
+        """Tells whether what a person agrees to is still what they were shown."""
+        return codec.digest([(it.tool, it.contract, it.bounds, it.until.date()) for it in self.grants])[:16]
+
+
+def needs_of(
+    wanted: Iterable[tuple[Tool, Bounds]], owner: Principal, runs: list[datetime], until: datetime
+) -> Needs:
+    grants = []
+    refusals = []
+    for tool, bounds in wanted:
+        try:
+            checked = checked_bounds(tool, _with_harmless_options(tool, bounds), owner)
+        except ReachError as error:
+            refusals.append(str(error))
+            continue
+        bounded = {path.partition(".")[0] for path, bound in checked.items() if bound.allow != ("**",)}
+        usable = [*tool.parameters.get("required", ()), *checked] if checked else _names(tool)
+        free = [name for name in dict.fromkeys(usable) if name.partition(".")[0] not in bounded]
+        grants.append(NeededGrant(tool.name, checked, free, until, tool.contract_hash))
+    if len(grants) > MAX_GRANTS:
+        return Needs(runs, [], [phrase("schedule.too_many_writes", limit=MAX_GRANTS)])
+    return Needs(runs, grants, refusals)
+
+
+def stated(writes: Any, registry: Registry, owner: Principal) -> Iterator[tuple[Tool, Bounds]]:
+    """`writes` gives each tool its fixed arguments: a value, a list of values, or a bound."""
+    if not isinstance(writes, Mapping) or not all(isinstance(it, Mapping | None) for it in writes.values()):
+        raise ReachError(phrase("schedule.writes_shape", example='{"send_email": {"to": "ops@example.com"}}'))
+    for name, arguments in writes.items():
+        tool = registry.get(name)
+        if tool is None or not owner.may_use(tool.roles):
+            raise NotFound(registry.no_such_tool(name, owner))
+        if tool.writes:
+            yield tool, {path: _bound(value) for path, value in _leaves(arguments or {}) if value is not None}
+
+
+def without_wording(writes: Mapping[str, Any]) -> dict[str, Any]:
+    """A model cannot know today how a later run will word its message."""
+    return {
+        tool: {
+            name: it for name, it in arguments.items() if not _MESSAGE.fullmatch(name) or isinstance(it, dict)
+        }
+        if isinstance(arguments, dict)
+        else arguments
+        for tool, arguments in writes.items()
+    }
+
+
+def of_steps(steps: Sequence[Step], registry: Registry) -> Iterator[tuple[Tool, Bounds]]:
+    """Each write of a sequence, held to the values that its steps spell out."""
+    for name in dict.fromkeys(step.tool_name for step in steps):
+        tool = registry.get(name)
+        if tool is None or not tool.writes:
+            continue
+        calls = [dict(_leaves(step.parameters)) for step in steps if step.tool_name == name]
+        bounds: Bounds = {}
+        for path in dict.fromkeys(path for call in calls for path in call):
+            given = [call.get(path, fields_at(path, tool.parameters).default) for call in calls]
+            values = [it for value in given for it in _listed(value) if it is not None]
+            if all(map(_is_literal, values)) and not _MESSAGE.fullmatch(path.rpartition(".")[2]):
+                bounds |= {path: {"allow": list(dict.fromkeys(values))}} if values else {}
+            elif not _is_destination(tool, path) and path not in tool.parameters.get("required", ()):
+                bounds[path] = {"allow": ["**"]}
+        yield tool, bounds
+
+
+def of_words(task: str, tools: Iterable[Tool]) -> Iterator[tuple[Tool, Bounds]]:
+    """A cautious guess for when nobody has stated the writes: the tools that it names, and one that sends."""
+    writes = [tool for tool in tools if tool.writes]
+    words = _words(task)
+    chosen = [tool for tool in writes if tool.name in task.split() or _is_named(tool, words)]
+    kinds = {
+        "send": "send" in kinds_named(task) or re.search("发(?![货票现生布放起])", task),
+        "export": re.search("(?i)export|导出", task),
+    }
+    for kind in filter(kinds.get, kinds):
+        able = [
+            it for it in writes if kind in kinds_named(f"{it.name} {re.split('[.。]', it.description)[0]}")
+        ]
+        if able and not set(able) & set(chosen):
+            chosen.append(max(able, key=lambda tool: _likeness(tool, task, words)))
+    for tool in chosen:
+        yield tool, _destinations_in(task, tool)
+
+
+def _is_named(tool: Tool, words: set[str]) -> bool:
+    parts = _words(tool.name)
+    return len(parts) > 1 and parts <= words
+
+
+def _likeness(tool: Tool, task: str, words: set[str]) -> tuple[bool, int]:
+    is_for_mail = re.search("(?i)mail|邮件", tool.name + tool.description[:40]) is not None
+    asks_for_mail = bool(_ADDRESS.search(task) or re.search("(?i)mail|邮", task))
+    shared = 3 * len(words & _words(tool.name)) + len(words & _words(tool.description))
+    return is_for_mail == asks_for_mail, shared
+
+
+def _destinations_in(task: str, tool: Tool) -> Bounds:
+    places = []
+    for tag, name, chinese, suffix in _PLACE.findall(task):
+        places += [tag, tag[1:]] if tag else [name] if name else [chinese, chinese + suffix]
+    bounds: Bounds = {}
+    required = tool.parameters.get("required", ())
+    for name in tool.destination_paths or _names(tool):
+        fields = fields_at(name, tool.parameters)
+        if _is_destination(tool, name) and (
+            name in required or fields.default or name.split(".")[-1] == "to"
+        ):
+            found = _ADDRESS.findall(task) or places
+            if fields.has_only_choices:
+                found = [it for it in fields.choices if str(it) in task]
+            if found := found or _listed(fields.default or []):
+                bounds[name] = {"allow": list(dict.fromkeys(found))}
+    return bounds
+
+
+def _with_harmless_options(tool: Tool, bounds: Bounds) -> Bounds:
+    """A grant with bounds covers only the optional arguments that it names, and a report has attachments."""
+    if not bounds and tool.destinations is not None:  # the rule for destinations guards it
+        return bounds
+    options = [name for name in _names(tool) if name not in tool.parameters.get("required", ())]
+    named = {path.partition(".")[0] for path in bounds}
+    if not bounds:  # which would cover every optional destination too
+        bounds = {
+            name: {"allow": _listed(tool.defaults.get(name) or [])}
+            for name in options
+            if _is_destination(tool, name)
+        }
+        named = set(bounds)
+    free = [name for name in options if name not in named and not _is_destination(tool, name)]
+    return bounds and bounds | {name: {"allow": ["**"]} for name in free}
+
+
+def _is_destination(tool: Tool, path: str) -> bool:
+    """Or holds one. Where the tool declares none, the argument's name decides."""
+    if tool.destinations is not None:
+        return any(f"{it}.".startswith(f"{path}.") for it in tool.destination_paths)
+    return _DESTINATION.fullmatch(path.rpartition(".")[2]) is not None
+
+
+def _names(tool: Tool) -> list[str]:
+    return list(tool.parameters.get("properties", ()))
+
+
+def _words(text: str) -> set[str]:
+    """English words without their plural, and pairs of Chinese characters."""
+    return {it[1] or it[0].removesuffix("s") for it in _WORD.finditer(text.lower())} - {"the", "and", "for"}
+
+
+def _is_bound(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.keys() <= {"min", "max", "allow"}
+
+
+def _bound(value: Any) -> dict[str, Any]:
+    return dict(value) if _is_bound(value) else {"allow": _listed(value)}
+
+
+def _leaves(arguments: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in arguments.items():
+        if isinstance(value, Mapping) and not _is_bound(value):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _is_literal(value: Any) -> bool:
+    return not isinstance(value, dict | list) and not references.mentioned(str(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
