@@ -85,7 +85,9 @@ def at(outline, name):
 
 async def test_a_form_is_filled_and_sent_with_approval_and_only_on_the_page_that_was_approved(reach, site):
     async def act(tool, **arguments):
-        return (await decide(reach, await use(reach, tool, **arguments), "approve")).outcome
+        task = await use(reach, tool, **arguments)
+        # Typing goes to a listed host, so only a click asks.
+        return (await decide(reach, task, "approve") if tool == "click_in_browser" else task).outcome
 
     form = (await use(reach, "open_in_browser", url=site.url)).outcome.data
     assert "title: 订单" in form and "12 in stock" in form
