@@ -62,7 +62,7 @@ def test_the_table_of_extras_agrees_with_the_package():
     assert declared == {extra: set(re.findall(r"\[(\w+)\]", it)) for extra, it in extras._MODULES.items()}
     for _ in declared:
         in_all = in_all.union(*(declared[extra] for extra in in_all))
-    assert declared.keys() - in_all == {"browser", "local"}
+    assert declared.keys() - in_all == {"browser", "langchain", "local", "openai-agents", "pydantic-ai"}
 
 
 def test_calls_approvals_and_sql_over_results_need_no_extra(bare_reach, tmp_path):

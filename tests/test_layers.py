@@ -12,7 +12,7 @@ import agentreach
 
 SOURCE = Path(agentreach.__file__).parent
 OPEN_TO_INTERFACES = {"reach", "api", "text", "i18n", "core", "toolkit", "net", "config", "extras"}
-INTERFACES = {"cli", "server", "demo"}
+INTERFACES = {"cli", "server", "demo", "integrations"}
 
 
 @pytest.mark.parametrize("package", ["cli", "server"])

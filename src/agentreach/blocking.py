@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, s
 from typing import Any, TypeVar
 
 from agentreach.core.errors import ReachError
+from agentreach.execution.threads import start_thread
 
 T = TypeVar("T")
 
@@ -24,6 +25,13 @@ class Bridge:
         self._lock = threading.Lock()
         self._callers = 0
         self._hosting = ExitStack()
+
+    @property
+    def is_open_here(self) -> bool:
+        """Whether the `Reach` is open on this thread's event loop."""
+        with suppress(RuntimeError):  # this thread has no loop
+            return asyncio.get_running_loop() is self._loop
+        return False
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -44,6 +52,15 @@ class Bridge:
             finally:
                 running.cancel()  # after Ctrl-C
 
+    async def call_async(
+        self, reach: AbstractAsyncContextManager[Any], work: Callable[[], Coroutine[Any, Any, T]]
+    ) -> T:
+        """From any event loop, whether the `Reach` is open on it, on another, or not at all."""
+        if self.is_open_here:
+            return await work()
+        # In a thread of its own, since the work may need those of the loop's pool.
+        return await asyncio.wrap_future(start_thread(lambda: self.call(reach, work)))
+
     def _check_may_block(self) -> None:
         if (self._loop or self._lock.locked()) and self._process != os.getpid():
             raise ReachError(
@@ -51,9 +68,8 @@ class Bridge:
                 "Fork before opening it, or between calls of `run_sync`."
             )
         self._process = os.getpid()
-        with suppress(RuntimeError):  # this thread has no loop
-            if asyncio.get_running_loop() is self._loop:
-                raise ReachError("Reach is open on this event loop, so use `await reach.run(...)` here.")
+        if self.is_open_here:
+            raise ReachError("Reach is open on this event loop, so use `await reach.run(...)` here.")
 
     @contextmanager
     def _joined(self, reach: AbstractAsyncContextManager[Any]) -> Iterator[asyncio.AbstractEventLoop]:

@@ -1,6 +1,7 @@
 from . import audit as audit
 from . import doctor as doctor
 from . import grants as grants
+from . import hosted as hosted
 from . import keys as keys
 from . import maintenance as maintenance
 from . import operations as operations

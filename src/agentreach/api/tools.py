@@ -14,6 +14,15 @@ from agentreach.execution.explain import try_call
 from agentreach.policy.proposal import Verdict
 from agentreach.toolkit.tools import Tool
 
+# The built-in tools, described for other agents.
+# Our own loop pays for each word in every request, and explains them in its prompt.
+IN_FULL = {
+    "fetch_more": "Read on in an earlier result, by its handle, such as $r1. `offset` and `limit` count "
+    "rows, or characters of a text. With `find`, only what holds that text is given.",
+    "query_result": "Run one DuckDB SELECT over earlier results, to count, filter, group or join their rows. "
+    "The result $r1 is the table r1, as in: SELECT count(*) FROM r1",
+}
+
 
 class Toolset:
     """The app's tools as of the last `refresh` in this process."""

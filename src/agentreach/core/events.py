@@ -14,6 +14,7 @@ from agentreach.i18n import Phrase, Wording
 Status = Literal["running", "waiting", "success", "failed", "cancelled"]
 OPEN: tuple[Status, ...] = ("running", "waiting")
 DEFAULT_QUEUE = "default"
+HOSTED = "hosted "  # begins the `call_key` of a task that has a `Host`
 
 
 class Limits(Struct, frozen=True):
@@ -37,6 +38,16 @@ class Call(Struct, frozen=True, omit_defaults=True):
     undoes: tuple[str, str] | None = None  # a task, and its call
     copied: tuple[str, ...] = ()  # in a saved sequence: figures that the model took from earlier results
     redacted: bool = False  # a credential was taken out of its arguments
+
+
+class Host(Struct, frozen=True, omit_defaults=True):
+    """Of a call that another framework's agent makes. Only that agent can carry it out."""
+
+    key: str  # the same when the framework resumes the call
+    turn: str  # names the reply of the model that asked for it
+    said: str = ""  # by the user, before the words that are the task's request
+    contract: dict[str, Any] | None = None  # if the tool is the agent's own
+    reconciles: bool = False  # whether the tool has a `reconcile` hook
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
@@ -88,6 +99,7 @@ class TaskStarted(Entry):
     webhook: str | None = None
     redacted: bool = False  # a credential was taken out of the request or its data
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
+    host: Host | None = None
     history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
 
 

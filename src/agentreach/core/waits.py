@@ -11,6 +11,7 @@ SettledBy = Literal["requester", "approver"]
 
 MODEL_UNAVAILABLE = "model_unavailable"  # the rule of the waits during an outage
 PREVIEW_CHANGED = "preview_changed"  # the rule of an approval that is asked again
+FOR_HOST = "host"  # the rule of a hosted call's wait for the agent that made it
 
 DECISIONS: dict[WaitKind, tuple[str, ...]] = {
     "approval": ("approve", "approve_part", "deny"),
@@ -64,6 +65,10 @@ def batches(waits: Iterable[Wait]) -> list[list[Wait]]:
 def batch_key(wait: Wait) -> Hashable:
     """Equal for approvals that the same people can decide at once. Those of 0.1.0 have no `batch`."""
     return (wait.task_id, wait.tool, wait.batch, wait.settler) if wait.kind == "approval" else wait.id
+
+
+def is_for_host(wait: Wait) -> bool:
+    return wait.kind == "child" and wait.child is None
 
 
 def open_wait(task_id: str, **fields: Any) -> Wait:

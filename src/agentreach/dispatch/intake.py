@@ -127,7 +127,7 @@ class Intake:
         if not found.may_write:
             return await self.accept(started, options)
         if given_key := options.get("idempotency_key"):  # no re-send joins it, but its unknown outcome counts
-            return await self.accept(started, options, call_key=self._stored_key(principal, given_key))
+            return await self.accept(started, options, call_key=self.stored_key(principal, given_key))
 
         def key_of(arguments: dict[str, Any]) -> str:
             call = Call("c1", found.name, arguments=arguments)
@@ -208,7 +208,7 @@ class Intake:
     ) -> Accepted:
         task_id = secrets.token_hex(8)
         given_key = options.get("idempotency_key")
-        key = self._stored_key(started.principal, given_key) if given_key else None
+        key = self.stored_key(started.principal, given_key) if given_key else None
 
         if self._has_agents and not started.session:
             started.scope = task_id
@@ -246,11 +246,9 @@ class Intake:
         return Accepted(stored, stored == task_id)
 
     async def task_with_key(self, principal: Principal, key: str) -> str | None:
-        return await self.store.db.read(
-            lambda tx: listing.task_with_key(tx, self._stored_key(principal, key))
-        )
+        return await self.store.db.read(lambda tx: listing.task_with_key(tx, self.stored_key(principal, key)))
 
-    def _stored_key(self, principal: Principal, key: str) -> str:
+    def stored_key(self, principal: Principal, key: str) -> str:
         return codec.digest([self.app, principal.id, key])
 
     def _zone_for(self, options: TaskOptions) -> str | None:

@@ -158,7 +158,7 @@ class Attempt:
         self._handler = signature.bind(invocation.arguments.values, context)
         if invocation.tool.writes:  # even if the store is closed under it, this node must not look dead
             invocation.services.store.nodes.stay()
-        self._thread: Future[AttemptResult] | None = (
+        self._thread: Future[Any] | None = (
             None if signature.is_async else threads.start_thread(self._run_sync)
         )
         self._done: asyncio.Future[Any] = (
@@ -225,11 +225,13 @@ class Attempt:
         if not self._thread:
             self._done.cancel()
 
-    def _run_sync(self) -> AttemptResult:
+    def _run_sync(self) -> AttemptResult | Pending:
         try:
             value = self._handler()
             if inspect.isawaitable(value):
                 value = threads.awaited_on(self._loop, value)
+            if isinstance(value, Pending):
+                return value
             self._has_returned = not is_lazy(value)
             capture = capture_for(self._invocation)
             if isinstance(value, AsyncIterable):

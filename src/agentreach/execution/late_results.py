@@ -47,7 +47,9 @@ async def follow_straggler(
     def close(tx: Transaction) -> Amended | None:
         leases.drop(tx, name, call_id)  # whoever finds the hold gone finds the result too
         ending = None if attempt.cancelled() else attempt.result()
-        if ending and (ending.outcome.succeeded or (ending.outcome.status == "error" and not earlier_doubt)):
+        if isinstance(ending, AttemptResult) and (
+            ending.outcome.succeeded or (ending.outcome.status == "error" and not earlier_doubt)
+        ):
             late = finished(invocation.call, ending)
             return store.amend_in(tx, task_id, lambda it: _late(it, late, attempts), bodies(call_id, ending))
         return None

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from agentreach.core.calls import CallState
+from agentreach.core.events import Host
 from agentreach.core.outcome import Outcome
 from agentreach.i18n import phrase
 from agentreach.toolkit.tools import Tool
@@ -90,6 +91,11 @@ def after_attempt(
     if tool.fallback and (outcome.retryable or outcome.code in _DIVERTING):
         return FallBack(tool.fallback)
     return FinishCall()
+
+
+def needs_host(step: CallStep | None, host: Host) -> bool:
+    """Whether this step of a hosted call takes the tool's code, which only its agent has."""
+    return step in ("attempt", "ask_for_takeover", "refuse") or (step == "settle_doubt" and host.reconciles)
 
 
 def has_changed(call: CallState, tool: Tool | None) -> bool:

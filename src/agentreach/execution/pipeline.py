@@ -12,7 +12,7 @@ from agentreach.core.events import DEFAULT_QUEUE, AttemptFailed, CallDiverted, C
 from agentreach.core.outcome import denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
-from agentreach.core.waits import Wait
+from agentreach.core.waits import FOR_HOST, Wait, open_wait
 from agentreach.execution import failures, previews
 from agentreach.execution.attempt import attempt
 from agentreach.execution.attempt_results import bodies, finished
@@ -34,6 +34,7 @@ from agentreach.execution.next_step import (
     Retry,
     after_attempt,
     has_changed,
+    needs_host,
     next_step,
 )
 from agentreach.execution.reconciliation import after_check
@@ -132,6 +133,9 @@ class Pipeline:
         tool = self.tool_of(state, call)
         has_allowance = state.spent.calls < state.started.limits.max_calls
         step = next_step(call, tool, has_allowance=has_allowance, is_attempt_alive=is_alive)
+        if (host := state.started.host) and host not in services.registry.loans and needs_host(step, host):
+            writer.record(WaitOpened(_wait_for_host(writer, call)))
+            return False
         match step:
             case "attempt":
                 assert tool is not None
@@ -226,6 +230,18 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> StageResult:
         if invocation.call.running:
             raise
         return AttemptResult(refusal("setup_error", invocation.explain(error)))
+
+
+def _wait_for_host(writer: TaskWriter, call: CallState) -> Wait:
+    return open_wait(
+        writer.state.id,
+        kind="child",
+        rule=FOR_HOST,
+        reason=phrase("wait.title.child"),
+        requested_by=writer.state.started.principal.id,
+        opened_at=writer.store.clock(),
+        tool=call.tool,
+    )
 
 
 def _takeover(writer: TaskWriter, call: CallState, tool: Tool | None, outages: str) -> Wait:

@@ -212,5 +212,7 @@ class Provenance:
 
 
 def _request_of(task: TaskState) -> str:
+    if task.started.host:  # a model wrote its call
+        return f"{task.started.host.said}\n{task.started.request}"
     plan = task.started.plan
     return task.started.request if plan is None else as_words([readable(call.arguments) for call in plan])

@@ -20,7 +20,7 @@ class Repeats:
 
     def earlier(self, tx: Transaction, state: TaskState, call: ProposedCall) -> str | None:
         """Why a person must confirm the call, if so. A direct call or a sequence means what it says."""
-        checks_successes = state.started.plan is None and call.tool.confirms_repeats
+        checks_successes = _is_a_models(state) and call.tool.confirms_repeats
         for effect in call.effects:
             if checks_successes and (reason := self._made(tx, state, effect)):
                 return reason
@@ -50,7 +50,7 @@ class Repeats:
         return made.root in sessions.earlier_tasks(tx, state, 1)
 
     def _unsettled(self, tx: Transaction, state: TaskState, effect: Effect) -> str | None:
-        is_planned = state.started.plan is not None
+        is_planned = not _is_a_models(state)
         # Direct calls that merely overlap are separate calls.
         for row in sessions.unsettled(tx, state, effect.digest, self._store.nodes.own if is_planned else ""):
             if row["status"] not in OPEN and _was_made_since(tx, state, effect, row):
@@ -58,6 +58,9 @@ class Repeats:
             if not is_planned or self._is_in_doubt(tx, row):
                 task_id: str = row["task_id"]
                 return task_id
+        if state.started.host:
+            rows = sessions.unsettled_in_any_conversation(tx, state, effect.digest, self._store.nodes.own)
+            return next((row["task_id"] for row in rows if self._is_in_doubt(tx, row)), None)
         return None
 
     def _is_in_doubt(self, tx: Transaction, row: Row) -> bool:
@@ -70,6 +73,10 @@ class Repeats:
         with suppress(Damaged):
             return any(it.in_doubt for it in journal.load(tx, row["task_id"]).calls.values())
         return True
+
+
+def _is_a_models(state: TaskState) -> bool:
+    return state.started.plan is None or state.started.host is not None
 
 
 def _is_switched_back(tx: Transaction, state: TaskState, effect: Effect, made: sessions.Success) -> bool:

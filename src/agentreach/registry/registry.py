@@ -16,6 +16,7 @@ from agentreach.core.events import Call
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.i18n import joined, phrase
+from agentreach.registry.hosted import Loans
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
 from agentreach.registry.records import RegistryStore, ToolRecord, fingerprint
@@ -50,6 +51,7 @@ class Registry:
         self.revision = 0  # grows with each change
         self.stored_revision = 0
         self.builtins: list[TaskTool] = []
+        self.loans = Loans()
         self.managed: dict[str, ToolVersions] = {}  # of the names that have a record
         self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
@@ -105,6 +107,8 @@ class Registry:
 
     def get(self, name: str, state: TaskState | None = None) -> Tool | None:
         """By its name or its wire name, as this task has it."""
+        if state and (host := state.started.host) and host.contract and host.contract["name"] == name:
+            return self.loans.tool(host)
         tool = self._by_name.get(name)
         if tool and state and (managed := self.managed.get(tool.name)):
             return managed.for_task(state, self._store.clock())

@@ -11,6 +11,7 @@ from agentreach.core import codec
 from agentreach.core.errors import NotFound
 from agentreach.core.events import (
     DEFAULT_QUEUE,
+    HOSTED,
     CallDiverted,
     CallFinished,
     CallStarted,
@@ -289,7 +290,7 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
     elif isinstance(event, (CallStarted, CallFinished, CallDiverted)):
         if task["session"]:
             sessions.index(tx, task, event)
-        if task["call_key"] and task["session"] in (None, task["id"]):
+        if (key := task["call_key"]) and (task["session"] in (None, task["id"]) or key.startswith(HOSTED)):
             sessions.index_direct(tx, task, event)
     elif task["session"] and isinstance(event, OutsideTextSeen):
         sessions.mark_outside_text(tx, task["session"], task["id"], event.at)

@@ -103,7 +103,7 @@ def index(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFi
 
 
 def index_direct(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFinished) -> None:
-    """Of a principal's direct writes outside any session, only those without an end are kept."""
+    """Of hosted writes, and direct ones outside any session, only those without an end are kept."""
     call_id = f"direct {event.call_id}"
     tx.run(_DROP, task=task["id"], call=call_id)
     if isinstance(event, CallStarted) and event.effect:
@@ -168,6 +168,14 @@ def unsettled(tx: Transaction, state: TaskState, effect: str, but_on_node: str) 
     if started.plan is not None and not started.session:
         session = _outside_sessions(started.app, started.principal.id)
     return tx.all(_UNSETTLED, session=session, effect=effect, node=but_on_node) if session else []
+
+
+def unsettled_in_any_conversation(
+    tx: Transaction, state: TaskState, effect: str, but_on_node: str
+) -> list[Row]:
+    """As `unsettled`, among the principal's hosted calls. A run that restarts may get a new conversation."""
+    session = _outside_sessions(state.started.app, state.started.principal.id)
+    return tx.all(_UNSETTLED, session=session, effect=effect, node=but_on_node)
 
 
 def ended_tasks(tx: Transaction, session: str, most: int) -> list[str]:

@@ -9,7 +9,7 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic import Field
 
-from agentreach.api.tools import Toolset
+from agentreach.api.tools import IN_FULL, Toolset
 from agentreach.api.types import FEW_TOOLS, TaskTool, wire_name
 from agentreach.core.codec import to_text
 from agentreach.core.principal import Principal
@@ -23,13 +23,6 @@ MAX_LISTED = 100  # model providers take 128, and the agent may have other serve
 PAGE_SIZE = 200
 _CURSOR = "after:"
 _BUILTINS = ("fetch_more", "query_result", "find_tools")  # the others serve our own loop
-# Our own loop pays for each word in every request, and explains them in its prompt.
-_IN_FULL = {
-    "fetch_more": "Read on in an earlier result, by its handle, such as $r1. `offset` and `limit` count "
-    "rows, or characters of a text. With `find`, only what holds that text is given.",
-    "query_result": "Run one DuckDB SELECT over earlier results, to count, filter, group or join their rows. "
-    "The result $r1 is the table r1, as in: SELECT count(*) FROM r1",
-}
 
 
 # The gateway's own three tools. These are their contracts; `Exchange` carries them out.
@@ -101,7 +94,7 @@ def _described(item: Tool) -> types.Tool:
     is_ours = isinstance(item, TaskTool) or item.name in OWN_TOOLS
     description = item.description if name == item.name else f"{item.name}: {item.description}"
     if is_ours:
-        description = _IN_FULL.get(name, description)
+        description = IN_FULL.get(name, description)
     if item.requires:
         description += f"\nCall {' and '.join(map(wire_name, item.requires))} first."
     is_agent = isinstance(item, AgentTool)  # it may do whatever its tools can
