@@ -37,7 +37,9 @@ def test_the_cli_imports_the_server_only_to_start_it():
     imported = {
         it.replace(" import ", ".") for it in re.findall(r"agentreach\.server(?: import \w+|[\w.]*)", source)
     }
-    assert imported == {f"agentreach.server.{name}" for name in ("process", "mcp.caller", "mcp.stdio")}
+    assert imported == {
+        f"agentreach.server.{name}" for name in ("process", "worker", "mcp.caller", "mcp.stdio")
+    }
 
 
 def test_every_other_package_is_closed_to_the_interfaces_with_no_exception():
