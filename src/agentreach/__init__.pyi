@@ -1,5 +1,6 @@
 # The public API. `__init__.py` reads this list, and so do type checkers.
 
+from .core.cards import Card as Card
 from .core.errors import AlreadySettled as AlreadySettled
 from .core.errors import Busy as Busy
 from .core.errors import ConfigError as ConfigError

@@ -82,7 +82,7 @@ async def test_an_approver_sees_the_wait_and_an_auditor_the_task(site):
     names = await belongings(site)
     approver = await site.person("lead", roles=["approver"], scopes=["read", "settle"])
     inbox = await approver.read("/")
-    assert "set_stock" in inbox and "echo" not in inbox  # which the request names
+    assert "set_stock" in inbox and inbox.count("echo") == 1  # in the request, and not as a call
     await approver.read(f"/tasks/{names['task_id']}", 404)
     auditor = await site.person("audit", roles=["auditor"], scopes=SCOPES)
     assert SECRET in await auditor.read(f"/tasks/{names['task_id']}")

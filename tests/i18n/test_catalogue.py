@@ -107,7 +107,7 @@ def test_an_entry_may_be_wrapped_as_translators_editors_wrap_it(tmp_path, monkey
 @pytest.mark.parametrize("kind", get_args(WaitKind))
 def test_every_kind_of_wait_has_its_words_in_chinese(kind):
     wait = Wait(id="1-2", kind=kind, rule="", reason="", requested_by="", opened_at=0, deadline=60, tool="付")
-    texts = [waits.headline(wait), waits.next_step(wait), waits.for_a_peer(wait), waits.for_a_model(wait)]
+    texts = [waits.headline(wait), waits.next_step(wait), waits.for_a_peer([wait]), waits.for_a_model(wait)]
     texts += waits.choices(wait).values()
     if kind != "timer":  # which ends at its deadline, and does not expire
         texts.append(waits.expiry(wait))

@@ -60,6 +60,18 @@ async def test_an_approval_and_a_result_are_told_once_with_links_and_nothing_pri
     assert [entry.tool async for entry in reach.audit(asked_by="notify:ops")] == ["send_chat_message"] * 2
 
 
+async def test_a_card_of_thirty_calls_is_one_notice_and_so_is_its_expiry(open_reach, robots, group, clock):
+    reach = await open_reach([[call("pay", n=n) for n in range(30)], "Expired."], [pay], **group())
+    reach.serve()
+    task = await reach.run("Pay.")
+    await until(lambda: robots.posted)
+    clock.advance(86401)
+    await reach.wait(task.id)
+    await send_due(reach)
+    await until(lambda: len(robots.posted) > 1)
+    assert headlines(robots) == ["Approval needed: pay, 30 calls", "The approval expired: pay"]
+
+
 async def test_mail_carries_details_only_of_the_principals_that_the_config_names(open_reach):
     with MailServer() as server:
         mail = {"type": "email", "host": "127.0.0.1", "port": server.port, "sender": "reach@example.com"}

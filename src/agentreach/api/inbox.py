@@ -1,34 +1,61 @@
 """Waits as the person who decides them sees them."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from agentreach.api import waits
+from agentreach.api import cards
 from agentreach.api.app import App
+from agentreach.core.cards import Card
 from agentreach.core.errors import NotAllowed
 from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.views import own_arguments
-from agentreach.core.waits import Wait
+from agentreach.core.waits import Wait, batch_key
 from agentreach.policy import access
-from agentreach.store import journal, listing
+from agentreach.store import listing
+
+_LIST_SECONDS = 3  # for the previews of a page of cards
 
 
 @dataclass(frozen=True)
 class WaitCard:
-    """A wait, with what its reader may know and do."""
+    """A card, with what its reader may know and do."""
 
-    wait: Wait
+    shown: Card
     state: TaskState
     sees_task: bool  # an approver sees the wait, and not always its task
     may_agree: bool
     written: dict[str, Any]  # the arguments with their handles in place, which an edit starts from
     parameters: dict[str, Any]  # their schema; empty if they cannot be edited
 
+    @property
+    def wait(self) -> Wait:
+        return self.shown.calls[0].wait
 
-def card_of(app: App, task: TaskState, wait: Wait, principal: Principal) -> WaitCard:
+    @property
+    def siblings(self) -> list[Wait]:
+        """All the waits that have been on this card, open or settled."""
+        key = batch_key(self.wait)
+        opened = (event.wait for event in self.state.events if isinstance(event, WaitOpened))
+        return [wait for wait in opened if batch_key(wait) == key] if self.wait.batch else [self.wait]
+
+
+async def cards_of(
+    app: App, batches: Sequence[tuple[TaskState, Sequence[Wait]]], principal: Principal, fresh: bool = True
+) -> list[WaitCard]:
+    seconds = _LIST_SECONDS if fresh else 0
+    return await asyncio.gather(*(_card_of(app, task, batch, principal, seconds) for task, batch in batches))
+
+
+async def _card_of(
+    app: App, task: TaskState, batch: Sequence[Wait], principal: Principal, seconds: float
+) -> WaitCard:
+    shown = await cards.of_waits(app, task, batch, seconds)
+    wait = batch[0]
     sees_task = access.only_own(principal) in (None, task.started.principal.id)
     may_agree = False
     with suppress(NotAllowed):
@@ -37,28 +64,27 @@ def card_of(app: App, task: TaskState, wait: Wait, principal: Principal) -> Wait
     call = task.calls.get(wait.call_id or "")
     tool = app.runtime.registry.get(wait.tool or "", task)
     if wait.kind == "approval" and call and tool and not call.call.undoes:
-        return WaitCard(wait, task, sees_task, may_agree, own_arguments(call) or {}, tool.parameters)
-    return WaitCard(wait, task, sees_task, may_agree, {}, {})
+        return WaitCard(shown, task, sees_task, may_agree, own_arguments(call) or {}, tool.parameters)
+    return WaitCard(shown, task, sees_task, may_agree, {}, {})
 
 
 async def page(
     app: App, after: tuple[float, str] | None, limit: int, principal: Principal
-) -> tuple[list[WaitCard], Wait | None]:
-    """The oldest waits for people, except those of a damaged task; and the last one, if more follow it."""
-    found = await waits.find(app, after=after, for_people=True, limit=limit + 1, principal=principal)
-    shown = found[:limit]
-    ids = {it.task_id for it in shown}
-    tasks = {it.id: it for it in await app.runtime.store.db.read(lambda tx: journal.load_readable(tx, ids))}
-    cards = [card_of(app, tasks[it.task_id], it, principal) for it in shown if it.task_id in tasks]
-    return cards, shown[-1] if len(found) > limit else None
+) -> tuple[list[WaitCard], bool]:
+    """The oldest cards, and whether more follow them."""
+    found = await cards.open_batches(app, after, limit + 1, principal)
+    return await cards_of(app, found[:limit], principal), len(found) > limit
 
 
-async def load(app: App, wait_id: str, principal: Principal) -> WaitCard:
+async def load(
+    app: App, wait_id: str, principal: Principal, *, alone: bool = False, fresh: bool = True
+) -> WaitCard:
     """Also once it is settled: a link in a chat outlives its wait."""
     task = await app.runtime.settler.task_with(wait_id, principal)
     for event in task.events:
         if isinstance(event, WaitOpened) and event.wait.id == wait_id and event.wait.kind != "child":
-            return card_of(app, task, event.wait, principal)
+            batch = [event.wait] if alone or wait_id not in task.waits else cards.batch_with(task, event.wait)
+            return await _card_of(app, task, batch, principal, cards.OPENING_SECONDS if fresh else 0)
     raise access.no_such_wait(wait_id)
 
 

@@ -9,14 +9,27 @@ from typing import Any, NoReturn, TypeVar
 
 import typer
 
-from agentreach import AlreadySettled, ConfigError, NotAllowed, Reach, ReachError, Task, Wait, api, cli
+from agentreach import (
+    AlreadySettled,
+    Card,
+    ConfigError,
+    NotAllowed,
+    Reach,
+    ReachError,
+    Table,
+    Task,
+    Wait,
+    api,
+    cli,
+)
 from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
-from agentreach.cli.report import Commands, print_task, print_wait
+from agentreach.cli.report import Commands, print_card, print_request, print_task
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.core.views import own_arguments
+from agentreach.core.waits import batches
 from agentreach.text.waits import FOR_A_PERSON
 
 T = TypeVar("T")
@@ -58,10 +71,10 @@ class Driver:
             with _interruptible(), self._display.shown():
                 task = await self._advance(task_id, after)
             after = await self.position(task_id)
-            for wait in task.waits:
-                if wait.id not in left_open and await self._settle(wait):
+            for batch in batches(task.waits):
+                if batch[0].id not in left_open and await self._settle(batch[0]):
                     break
-                left_open.add(wait.id)
+                left_open.update(wait.id for wait in batch)
             else:
                 return task
 
@@ -115,31 +128,66 @@ class Driver:
             watching.cancel()
 
     async def _settle(self, wait: Wait) -> bool:
-        """Whether the wait is settled now."""
+        """Whether the wait, or another on its card, is settled now."""
         unasked = self._yes and wait.kind == "approval"
         if not (unasked or (wait.kind in FOR_A_PERSON and is_interactive())):
             return False
+        try:
+            card = await self.reach.card(wait.id)
+        except AlreadySettled:
+            return True
         note()
-        print_wait(wait, stderr=True)
+        if card.waits[0].requested_by != self.principal.id:
+            print_request(card, stderr=True)
+        return await self._decide(card, unasked)
+
+    async def _decide(self, card: Card, unasked: bool = False) -> bool:
+        print_card(card, self.commands, stderr=True)
         while True:
             try:
-                decision = ("approve", None) if unasked else await self._ask(wait)
-                if decision:
-                    await self.reach.settle(wait.id, *decision, principal=self.principal)
-                note(("Approved by --yes.\n" if unasked else "", "dim"))
-                return decision is not None
+                if not unasked:
+                    return await self._ask(card)
+                await self.reach.decide(card, "approve", principal=self.principal)
+                note(("Approved by --yes.\n", "dim"))
+                return True
             except ReachError as error:
                 note((str(error), "red"))
                 if unasked or isinstance(error, AlreadySettled | NotAllowed):
                     return isinstance(error, AlreadySettled)
+            except EOFError:
+                return False
+            except KeyboardInterrupt:
+                raise KeyboardStop from None
 
-    async def _ask(self, wait: Wait) -> tuple[str, Any] | None:
-        try:
-            return await cli.prompts.decide(wait, await self.arguments_of(wait))
-        except EOFError:
-            return None
-        except KeyboardInterrupt:
-            raise KeyboardStop from None
+    async def _ask(self, card: Card) -> bool:
+        call = card.calls[0]
+        while True:
+            decision, value = await cli.prompts.decide(card, await self.arguments_of(call.wait))
+            if decision != "view":
+                break
+            await self._page_data(card)
+        if decision == "one_by_one":
+            return any([await self._decide(Card([it], card.request)) for it in card.calls])
+        if decision == "except":
+            left_out, reason = value
+            await self.reach.decide(
+                card, "approve", leave_out=left_out, reason=reason, principal=self.principal
+            )
+        elif decision != "later" and len(card.calls) > 1:
+            await self.reach.decide(card, decision, reason=value, principal=self.principal)
+        elif decision != "later":
+            await self.reach.settle(call.wait.id, decision, value, seen=call.seen, principal=self.principal)
+        note()
+        return decision != "later"
+
+    async def _page_data(self, card: Card) -> None:
+        for call in card.calls:
+            for data in call.data:
+                found = await self.reach.wait_data(call.wait.id, data.name, principal=self.principal)
+                if isinstance(found, Table) and not await cli.prompts.page(
+                    f"{call.wait.call_id} {data.name}", found
+                ):
+                    return
 
 
 def is_interactive() -> bool:

@@ -8,10 +8,12 @@ from typing import Any
 from prompt_toolkit import PromptSession
 from prompt_toolkit.output import create_output
 
-from agentreach.cli.output import as_text, note, printable
-from agentreach.cli.values import parse_json
+from agentreach.cli.output import as_text, note, one_line, printable, retold
+from agentreach.cli.values import parse_json, waits_named
+from agentreach.core.cards import Card
 from agentreach.core.errors import ReachError
-from agentreach.core.waits import Wait
+from agentreach.i18n import phrase
+from agentreach.toolkit.table import Table
 
 # Each choice with the other words that mean it. None is a default: Enter alone decides nothing.
 _CHOICES = {
@@ -24,6 +26,14 @@ _CHOICES = {
     "outcome": {"done": "d", "not done": "n not_done", "retry": "r 重试"},
     "takeover": {"continue": "c y yes 继续", "stop": "s n no 停止"},
 }
+_FOR_A_BATCH = {
+    "approve": _CHOICES["approval"]["approve"],
+    "except": "e 排除",
+    "one by one": "o 逐个",
+    "deny": _CHOICES["approval"]["deny"],
+}
+_VIEW = {"view rows": "v view 查看"}
+_ROWS_ON_A_PAGE = 40
 _LATER = {"later": "l 稍后"}
 _QUESTIONS = {"outcome": "Check whether it happened. "}
 
@@ -39,14 +49,17 @@ async def read_line(prompt: str, default: str = "") -> str:
     return (await new_session().prompt_async(prompt, default=default, handle_sigint=False)).strip()
 
 
-async def decide(wait: Wait, arguments: Mapping[str, Any]) -> tuple[str, Any] | None:
-    """A decision and its value, or None to leave the wait open. `arguments` are those to edit."""
-    if wait.kind == "input":
+async def decide(card: Card, arguments: Mapping[str, Any]) -> tuple[str, Any]:
+    """A decision, or "later", "view", "one_by_one" or "except", and its value. `arguments` can be edited."""
+    if card.waits[0].kind == "input":
         answer = await read_line("Answer (Enter to leave it for later): ")
-        return ("answer", answer) if answer else None
-    match choice := await _choose(wait):
-        case "later":
-            return None
+        return "answer" if answer else "later", answer
+    match choice := await _choose(card):
+        case "view rows":
+            return "view", None
+        case "except":
+            left_out = waits_named(card, [await read_line(retold(phrase("card.which_to_leave_out")))])
+            return choice, (left_out, await read_line("Reason, for the model (optional): ") or None)
         case "edit":
             edited = parse_json(await read_line("Arguments: ", printable(as_text(arguments))), "That")
             if edited is None:  # which would approve the call as it was
@@ -62,8 +75,23 @@ async def decide(wait: Wait, arguments: Mapping[str, Any]) -> tuple[str, Any] | 
     return choice.replace(" ", "_"), None
 
 
-async def _choose(wait: Wait) -> str:
-    choices = _CHOICES[wait.kind] | _LATER
+async def page(title: str, table: Table) -> bool:
+    """False if the reader has had enough."""
+    note((one_line(title), "bold"))
+    for number, row in enumerate(table, 1):
+        note((f"{number:>6}  ", "dim"), as_text(row))
+        is_full = number % _ROWS_ON_A_PAGE == 0 and number < len(table)
+        if is_full and await read_line(retold(phrase("card.more_rows", shown=number, total=len(table)))):
+            return False
+    return True
+
+
+async def _choose(card: Card) -> str:
+    wait = card.waits[0]
+    has_rows = any(data.rows for call in card.calls for data in call.data)
+    choices = (
+        (_FOR_A_BATCH if len(card.calls) > 1 else _CHOICES[wait.kind]) | (_VIEW if has_rows else {}) | _LATER
+    )
     if (wait.records or 0) < 2:
         choices.pop("part", None)
     menu = "  ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)

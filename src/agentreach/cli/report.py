@@ -1,8 +1,10 @@
 """A task in words: its answer, what that rests on, what was done, and what it waits for."""
 
+import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +21,11 @@ from agentreach.cli.output import (
     say,
     styled_status,
 )
+from agentreach.core.cards import Card, CardCall
 from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
-from agentreach.core.waits import Wait
-from agentreach.i18n import joined, language_of_locale
+from agentreach.core.waits import Wait, batches
+from agentreach.i18n import joined, language_of_locale, phrase
 from agentreach.text import waits as wait_words
 
 # What follows a decision on the command line, for each kind of wait that takes a value.
@@ -44,8 +47,11 @@ class Commands:
 
     def to_act(self, words: str, as_principal: bool = True) -> str:
         model = f" --model {shlex.quote(self.model)}" if self.model else ""
-        who = f" --as {shlex.quote(self.principal)}" if as_principal and self.principal != OPERATOR else ""
-        return self.to_look(words) + model + who
+        return self.to_look(words) + model + (self.acting_as if as_principal else "")
+
+    @property
+    def acting_as(self) -> str:
+        return f" --as {shlex.quote(self.principal)}" if self.principal != OPERATOR else ""
 
 
 def _program() -> str:
@@ -57,18 +63,20 @@ def _program() -> str:
     return shlex.quote(str(own.relative_to(Path.cwd()) if own.is_relative_to(Path.cwd()) else own))
 
 
-def print_task(task: Task, commands: Commands, *, in_full: bool = False) -> None:
-    """`in_full` is for someone who has not watched it run."""
+def print_task(task: Task, commands: Commands, *, in_full: bool = False, cards: Sequence[Card] = ()) -> None:
+    """`in_full` is for someone who has not watched it run. `cards` are those that have been opened."""
     if in_full:
         say(("Request  ", "bold"), task.request)
         session = f", in session {task.session}" if task.session else ""
         say((f"Asked by {task.principal} at {local_time(task.created_at)}{session}\n", "dim"))
     _print_answer(task, commands)
     _print_receipt(task, in_full)
-    for wait in task.waits:
+    for batch in batches(task.waits):
+        stored = Card([CardCall(wait, "") for wait in batch], task.request)
+        card = next((it for it in cards if batch[0].id in (wait.id for wait in it.waits)), stored)
         say()
-        print_wait(wait)
-        print_next(wait, commands)
+        print_card(card, commands)
+        print_next(card, commands, is_changed=is_changed(card, batch))
     tokens = task.usage.input_tokens + task.usage.output_tokens
     cost = [f"{(task.updated_at - task.created_at).total_seconds():,.1f} s"]
     cost += [counted(tokens, "token")] if tokens else []
@@ -137,20 +145,71 @@ def print_left(left: list[LeftAsIs]) -> None:
         print_table([], [((call.call_id, "dim"), call.tool, call.reason) for call in left], indent=2)
 
 
-def print_wait(wait: Wait, stderr: bool = False) -> None:
+def print_request(card: Card, stderr: bool = False) -> None:
+    say((phrase("notice.request"), "bold"), stderr=stderr)
+    print_fields(card.request, stderr)
+    if card.agent_request:
+        say((phrase("card.agent_request"), "bold"), stderr=stderr)
+        print_fields(card.agent_request, stderr)
+    say((phrase("card.asked_by", who=card.waits[0].requested_by), "dim"), stderr=stderr)
+
+
+def print_card(card: Card, commands: Commands, stderr: bool = False) -> None:
     """Nothing is cut here: it is what a person decides on."""
-    title = wait_words.title(wait)
-    if wait.tool and wait.risk:
-        title = wait_words.headline(wait) + " (" + wait_words.stakes(wait) + ")"
+    batch = card.waits
+    first = batch[0]
+    title = wait_words.title(first)
+    if first.tool and first.risk:
+        title = wait_words.headline_of_all(batch) + " (" + wait_words.stakes(batch) + ")"
     say((one_line(title), "bold yellow"), stderr=stderr)
-    print_fields(wait.reason if wait.kind == "input" else language_of_locale().retell(wait.reason), stderr)
+    if (reason := wait_words.shared_reason(batch)) is not None:
+        print_fields(reason if first.kind == "input" else language_of_locale().retell(reason), stderr)
+    for call in card.calls:
+        if len(batch) == 1:
+            _print_sections(call.wait, stderr)
+        else:
+            _print_briefly(call.wait, reason is None, stderr)
+        _print_data(call, commands, stderr)
+
+
+def _print_sections(wait: Wait, stderr: bool) -> None:
     for label, value in wait_words.sections(wait):
         say((label, "bold"), stderr=stderr)
         for part in map(one_line, value) if value is wait.done else [value]:
             print_fields(part, stderr)
 
 
-def print_next(wait: Wait, commands: Commands) -> None:
+def _print_briefly(wait: Wait, with_reason: bool, stderr: bool) -> None:
+    say((f"  {wait.call_id:<4}", "bold"), (f"{wait.id}  ", "dim"), as_text(wait.arguments), stderr=stderr)
+    if with_reason:
+        say("      ", one_line(language_of_locale().retell(wait.reason)), stderr=stderr)
+    if wait.preview is not None:
+        shown = one_line(wait.preview) if isinstance(wait.preview, str) else as_text(wait.preview)
+        say("      ", (phrase("wait.preview"), "dim"), " ", shown, stderr=stderr)
+
+
+def _print_data(call: CardCall, commands: Commands, stderr: bool) -> None:
+    wait = call.wait
+    if call.problem:
+        say("  ", (one_line(phrase("card.not_fresh", reason=call.problem)), "yellow"), stderr=stderr)
+    for data in call.data:
+        what = data.file or phrase("count.rows", count=data.rows)
+        line = commands.to_look(f"rows {wait.id} {shlex.quote(data.name)}") + commands.acting_as
+        say("  ", one_line(phrase("card.all_of", what=what)), " ", (one_line(line), "cyan"), stderr=stderr)
+    # Only a card that has been opened lists its data.
+    if not call.seen and re.search('"(sha256|rows_in_all)":', as_text([wait.arguments, wait.preview])):
+        say("  ", phrase("card.all_data"), " ", (commands.to_look(f"rows {wait.id}"), "cyan"), stderr=stderr)
+
+
+def is_changed(card: Card, stored: Sequence[Wait]) -> bool:
+    """Whether a card shows anything else than its waits did when they opened."""
+    return {it.id: (it.preview, it.records) for it in card.waits} != {
+        it.id: (it.preview, it.records) for it in stored
+    }
+
+
+def print_next(card: Card, commands: Commands, is_changed: bool = False) -> None:
+    wait = card.waits[0]
     lead = wait_words.next_step(wait)
     choices = wait_words.choices(wait)
     if not choices:
@@ -159,9 +218,12 @@ def print_next(wait: Wait, commands: Commands) -> None:
     for decision, meaning in choices.items():
         words = f"settle {wait.id} {decision} {_VALUES.get(wait.kind, '')}".rstrip()
         if wait.kind == "approval":
-            words = f"{decision} {wait.id}"
+            words = f"{decision} {wait.id}" + " --all" * (len(card.calls) > 1)
+            words += f" --seen {card.version}" if is_changed and decision == "approve" else ""
         line = commands.to_act(words, as_principal=wait.settler != "approver")
         say("  ", (line, "cyan"), ("  # " + meaning if meaning else "", "dim"))
+    if len(card.calls) > 1:
+        say("  ", (phrase("card.how_to_except", call=card.waits[-1].call_id), "dim"))
     return None
 
 

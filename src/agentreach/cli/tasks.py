@@ -1,4 +1,4 @@
-"""`reach tasks`, `show`, `result` and `cancel`. They need the store alone."""
+"""`reach tasks`, `show`, `result` and `cancel`. They need only the store, except to take a preview again."""
 
 import sys
 from collections.abc import Iterable
@@ -8,12 +8,24 @@ import typer
 
 from agentreach import cli
 from agentreach.cli import opt
-from agentreach.cli.common import OPERATOR, with_store
-from agentreach.cli.output import deliver, local_time, note, print_json, print_list, say, styled_status
-from agentreach.core.errors import ReachError
+from agentreach.cli.common import OPERATOR, with_reach, with_store
+from agentreach.cli.output import (
+    deliver,
+    local_time,
+    note,
+    print_json,
+    print_list,
+    say,
+    stdout_kept_clear,
+    styled_status,
+)
+from agentreach.core.errors import ConfigError, NotFound, ReachError
+from agentreach.i18n import phrase
 
 if TYPE_CHECKING:
-    from agentreach import Reach
+    from pathlib import Path
+
+    from agentreach import Card, Reach, Task, Wait
     from agentreach.api.types import StoredResult
 
 app = typer.Typer()
@@ -51,13 +63,51 @@ def show(
     as_json: opt.Json = False,
 ) -> None:
     """Show a task: its answer, its calls, and what it waits for."""
-    from agentreach.core.waits import task_of
+    from agentreach.core.waits import batches, task_of
 
-    task = with_store(config, lambda reach: reach.get(task_of(task_id), principal=principal))
+    async def look(reach: "Reach") -> "tuple[Task | None, list[Wait]]":
+        """An approver may see the waits of a task, and not the task."""
+        try:
+            task = await reach.get(task_of(task_id), principal=principal)
+        except NotFound:
+            every = await reach.waits(limit=10**9, for_people=True, principal=principal)
+            if waits := [it for it in every if it.task_id == task_of(task_id)]:
+                return None, waits
+            raise
+        return task, task.waits
+
+    task, waits = with_store(config, look)
+    cards = _opened(
+        config, [it[0] for it in batches(waits) if it[0].kind == "approval" or not task], principal
+    )
+    commands = cli.report.Commands(config, principal=principal)
     if as_json:
-        print_json(task.to_json())
+        shown = {"cards": [card.to_json() | {"version": card.version} for card in cards]} if cards else {}
+        print_json(task.to_json() | shown if task else shown)
+    elif task:
+        cli.report.print_task(task, commands, in_full=True, cards=cards)
     else:
-        cli.report.print_task(task, cli.report.Commands(config, principal=principal), in_full=True)
+        for card in cards:
+            cli.report.print_request(card)
+            cli.report.print_card(card, commands)
+            stored = [it for it in waits if it.id in card.seen]
+            cli.report.print_next(card, commands, cli.report.is_changed(card, stored))
+
+
+def _opened(config: "Path | None", waits: "list[Wait]", principal: str) -> "list[Card]":
+    """A fresh preview needs the tools. Where they do not load, the person still sees the stored one."""
+
+    async def open_all(reach: "Reach", fresh: bool = True) -> "list[Card]":
+        return [await reach.card(wait.id, fresh=fresh, principal=principal) for wait in waits]
+
+    if not waits:
+        return []
+    try:
+        with stdout_kept_clear():
+            return with_reach(config, open_all)
+    except ConfigError as error:
+        note((phrase("card.not_fresh", reason=str(error)), "yellow"))
+        return with_store(config, lambda reach: open_all(reach, fresh=False))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -13,8 +14,10 @@ import msgspec
 from agentreach import Reach, api
 from agentreach.cli.maintenance import seconds_of
 from agentreach.core import codec
+from agentreach.core.cards import Card
 from agentreach.core.errors import ReachError
 from agentreach.core.inputs import MAX_REQUEST_BYTES
+from agentreach.i18n import phrase
 
 _NOT_JSON = (msgspec.DecodeError, RecursionError, UnicodeError)
 _PAIR = re.compile(r"([^=＝]+)[=＝](.*)", re.DOTALL)
@@ -109,3 +112,14 @@ def parse_time(text: str, option: str, *, ahead: bool = False, day_end: bool = F
         f'{option} is "{codec.clip(text, 40)}". '
         "Give a date (2030-01-31), a time (2030-01-31T09:00) or a span (30d, 12h, 15min)."
     )
+
+
+def waits_named(card: Card, texts: Iterable[str]) -> list[str]:
+    """The card's waits that the texts list, by their own ids or by those of their calls."""
+    ids = {name: wait.id for wait in card.waits for name in (wait.id, wait.call_id)}
+    names = re.findall(r"[^\s,、]+", unicodedata.normalize("NFKC", " ".join(texts)).lower())
+    if not names:  # which would approve them all
+        raise ReachError(phrase("card.name_one"))
+    if unknown := [name for name in names if name not in ids]:
+        raise ReachError(phrase("card.not_on_it", id=unknown[0][:60]))
+    return [ids[name] for name in names]

@@ -14,7 +14,7 @@ from agentreach.agent.next_action import MAX_HOPS
 from agentreach.core.clock import seconds_left
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
-from agentreach.core.events import Event, TaskEnded, TaskStarted, WaitOpened, WaitSettled
+from agentreach.core.events import Event, TaskEnded, TaskPaused, TaskStarted, WaitOpened, WaitSettled
 from agentreach.core.holds import Hold
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
@@ -104,7 +104,7 @@ class Channel(Sender):
             )
 
     def is_news(self, state: TaskState, event: Event) -> bool:
-        return isinstance(event, WaitOpened | WaitSettled | TaskEnded)
+        return isinstance(event, WaitOpened | TaskPaused | WaitSettled | TaskEnded)
 
     async def send_due(self) -> None:
         """One at a time, which keeps to a chat's rate and passes over what is settled in the meantime."""

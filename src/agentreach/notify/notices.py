@@ -4,14 +4,15 @@ Only `details` and `result` hold what a user, a model or a tool wrote. The rest 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from agentreach.core import codec
-from agentreach.core.events import Event, TaskEnded, WaitOpened, WaitSettled
+from agentreach.core.events import Event, TaskEnded, TaskPaused, WaitOpened, WaitSettled
 from agentreach.core.holds import Hold
 from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
-from agentreach.core.waits import Wait
+from agentreach.core.waits import Wait, batch_key, batches
 from agentreach.i18n import Language, joined, phrase
 from agentreach.text import waits as wait_words
 
@@ -35,21 +36,40 @@ def notices(state: TaskState, events: Sequence[Event], seen: int, since: float) 
     """From the events after the first `seen`. What is over and older than `since` is no news."""
     started = state.started
     opened = {event.wait.id: event.wait for event in events if isinstance(event, WaitOpened)}
+    cards = {batch_key(batch[0]): batch for batch in batches(opened.values())}
     # Whoever makes a direct call, or calls an agent, has the result in hand.
     is_awaited = started.parent_wait or (started.plan is not None and not started.trigger)
-    for event in events[seen:]:
+    for position, event in enumerate(events[seen:], seen):
         match event:
+            case TaskPaused():  # a turn's approvals are all open by then
+                asking = (it for it in _approvals_before(events, position) if it.id in state.waits)
+                yield from map(_of_open, batches(asking))
+            case WaitOpened(wait=Wait(kind="approval")):
+                pass
             case WaitOpened(wait=wait) if wait.id in state.waits and wait.kind in wait_words.FOR_A_PERSON:
-                details = {phrase("wait.reason"): wait.reason, phrase("wait.arguments"): mask(wait.arguments)}
-                yield Notice(wait.kind, wait.id, wait_words.headline(wait), details, wait)
+                yield _of_open([wait])
             case WaitSettled(decision="expired") if event.at >= since:
                 if (wait := opened[event.wait_id]).kind != "timer":
-                    yield Notice("expired", wait.id, wait_words.expiry(wait), {})
+                    first = cards[batch_key(wait)][0]  # a notice is sent once, so a card's expiry is too
+                    yield Notice("expired", first.id, wait_words.expiry(wait), {})
             case TaskEnded() if event.at >= since and not is_awaited:
                 trigger = started.trigger and _one_line(started.trigger, 180)
                 headline = joined([phrase(f"notice.task.{event.status}"), trigger], ": ")
                 details = {phrase("notice.error"): event.message}
                 yield Notice(event.status, state.id, headline, details, result=mask(event.result))
+
+
+def _approvals_before(events: Sequence[Event], position: int) -> list[Wait]:
+    """Those that opened since the pause before."""
+    since = list(takewhile(lambda it: not isinstance(it, TaskPaused), reversed(events[:position])))
+    return [it.wait for it in reversed(since) if isinstance(it, WaitOpened) and it.wait.kind == "approval"]
+
+
+def _of_open(batch: Sequence[Wait]) -> Notice:
+    wait = batch[0]
+    arguments = wait.arguments if len(batch) == 1 else [it.arguments for it in batch]
+    details = {phrase("wait.reason"): wait.reason, phrase("wait.arguments"): mask(arguments)}
+    return Notice(wait.kind, wait.id, wait_words.headline_of_all(batch), details, wait)
 
 
 def text_of(

@@ -27,6 +27,7 @@ from agentreach.server.responses import handle_error
 from agentreach.server.routes import (
     about,
     calls,
+    cards,
     events,
     oversight,
     personal,
@@ -65,7 +66,7 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     app.openapi = cache(partial(document, app))  # type: ignore[method-assign]
     # These come first, since routes are tried in turn.
     app.router.routes += [Route(path, service.mcp) for path in MCP_PATHS]
-    for module in (calls, tasks, events, results, oversight, personal, triggers, signed, tools, about):
+    for module in (calls, tasks, events, results, oversight, cards, personal, triggers, signed, tools, about):
         app.include_router(module.router)
     app.include_router(triggers.events_router)
     app.include_router(a2a.router)

@@ -120,6 +120,16 @@ class SequenceToSave(Body):
 class Decision(Body):
     decision: Name = Field(description="One of the wait's `decisions`.")
     value: Any = None
+    seen: Name | None = Field(None, description="The call's `seen`, if you decide on its card.")
+
+
+class CardDecision(Body):
+    decision: Literal["approve", "deny"]
+    calls: dict[Name, Name | None] = Field(min_length=1, description="Each call's `seen`, by its wait's id.")
+    leave_out: list[Name] = Field(
+        [], description="The ids of the waits to deny, while the rest are approved."
+    )
+    reason: str | None = Field(None, description="What the model is told of the calls that are denied.")
 
 
 class UndoOptions(Body):

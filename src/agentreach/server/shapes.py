@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agentreach.api import types
-from agentreach.core import grants, outcome, views, waits
+from agentreach.core import cards, grants, outcome, views, waits
 from agentreach.core.events import Status
 
 T = TypeVar("T")
@@ -48,6 +48,8 @@ Wait = _reshaped(
     opened_at=datetime,
     deadline=datetime | None,
 )
+CardCall = _reshaped(cards.CardCall, wait=Wait)
+Card = _reshaped(cards.Card, id=str, calls=list[CardCall])  # type: ignore[valid-type]
 Task = _reshaped(views.Task, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
 Grant = _reshaped(
     grants.Grant,
@@ -88,6 +90,14 @@ class Settled(Struct):
     id: str
     task_id: str
     decision: str
+
+
+class Decided(Struct):
+    """The ids of the waits."""
+
+    task_id: str
+    approved: list[str]
+    denied: list[str]
 
 
 class Rows(Struct):

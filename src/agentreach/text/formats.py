@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from agentreach.connectors.export.csv import write_csv
+from agentreach.core import codec
 from agentreach.toolkit.table import Table
 
 BYTES = "application/octet-stream"
 
+TableFormat = Literal["json", "jsonl", "csv"]
 Rows = Iterable[Mapping[str, Any]]
 
 _ROWS_AT_A_TIME = 5000
@@ -36,6 +38,18 @@ def csv_chunks(columns: Sequence[str], rows: Rows) -> Iterator[bytes]:
     left = iter(rows)
     while batch := list(islice(left, _ROWS_AT_A_TIME)):
         yield _csv(columns, batch).removeprefix(header)
+
+
+def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
+    if form == "csv":
+        return csv_chunks(table.columns, table)
+    left = iter(table)
+    lines = map(codec.encode_lines, iter(lambda: list(islice(left, _ROWS_AT_A_TIME)), []))
+    return json_array(lines) if form == "json" else lines
+
+
+def rows_between(table: Table, start: int, stop: int | None) -> list[dict[str, Any]]:
+    return list(islice(table, start, stop))
 
 
 def _csv(columns: Sequence[str], rows: Rows) -> bytes:

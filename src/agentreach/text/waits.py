@@ -1,5 +1,6 @@
 """A wait in words. An interface lays them out, and has its reader's `Language` retell them."""
 
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from agentreach.core.views import timestamp
@@ -32,13 +33,23 @@ def headline(wait: Wait) -> str:
     return _about(title(wait), wait)
 
 
+def headline_of_all(batch: Sequence[Wait]) -> str:
+    return _with_count(headline(batch[0]), batch)
+
+
 def expiry(wait: Wait) -> str:
     return _about(phrase(f"wait.expired.{wait.kind}"), wait)
 
 
-def stakes(wait: Wait) -> str:
-    """The call's risk, and how many records it changes."""
-    return joined([wait.risk, phrase("count.records", count=wait.records) if wait.records else ""], ", ")
+def stakes(batch: Sequence[Wait]) -> str:
+    """The calls' risk, and how many records they change."""
+    records = sum(wait.records or 0 for wait in batch)
+    return joined([batch[0].risk, phrase("count.records", count=records) if records else ""], ", ")
+
+
+def shared_reason(batch: Sequence[Wait]) -> str | None:
+    """None if each call's own has to be shown."""
+    return batch[0].reason if all(wait.reason == batch[0].reason for wait in batch) else None
 
 
 def sections(wait: Wait) -> list[Section]:
@@ -82,9 +93,12 @@ def in_doubt(tool: str | None) -> str:
     return phrase("wait.in_doubt", tool=tool)
 
 
-def for_a_peer(wait: Wait) -> str:
-    """For another agent, which has sent a request and cannot settle the wait."""
+def for_a_peer(batch: Sequence[Wait]) -> str:
+    """For another agent, which has sent a request and cannot settle the waits."""
+    wait = batch[0]
     match wait.kind:
+        case "approval" if len(batch) > 1:
+            state = phrase("wait.none_run", tool=wait.tool, count=len(batch))
         case "approval":
             state = phrase("wait.not_run", tool=wait.tool)
         case "outcome":
@@ -133,6 +147,10 @@ def in_an_outside_request() -> str:
 
 def in_a_memory() -> str:
     return phrase("origin.memory")
+
+
+def _with_count(words: str, batch: Sequence[Wait]) -> str:
+    return phrase("wait.calls", words=words, count=len(batch)) if len(batch) > 1 else words
 
 
 def _about(words: str, wait: Wait) -> str:

@@ -13,8 +13,9 @@ from sqlglot import exp
 from agentreach import ToolError
 from agentreach.connectors.sql.database import BadQuery, Queryable, Write
 from agentreach.connectors.sql.schema import referring_to
+from agentreach.i18n import phrase
 
-PREVIEW_ROWS = 10
+MAX_PREVIEW_ROWS = 100_000
 
 _FILTERS = ("where", "order", "limit")
 # With any other clause, the rows that are read would not be just those that change.
@@ -53,7 +54,13 @@ class Change:
             return sum(1 for _ in rows)
 
     def preview(self) -> dict[str, Any]:
-        """The first rows, before and after."""
+        """The rows, before and after."""
+        shown = self._rows()
+        if MAX_PREVIEW_ROWS in (len(shown["before"]), len(shown["after"])):
+            shown["limit"] = phrase("preview.row_limit", count=MAX_PREVIEW_ROWS)
+        return shown
+
+    def _rows(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"table": self._table.name}
         if isinstance(self._statement, exp.Insert):
             return shown | {"before": [], "after": self._inserted()}
@@ -103,7 +110,7 @@ class Change:
         if isinstance(source, exp.Query):
             rows = self._first(inert(source.unnest()))[1]
         else:
-            given = source.expressions[:PREVIEW_ROWS] if source else [exp.Tuple()]
+            given = source.expressions[:MAX_PREVIEW_ROWS] if source else [exp.Tuple()]
             rows = [[self._value(cell) for cell in row.expressions] for row in given]
         return _records(names, rows)
 
@@ -122,7 +129,7 @@ class Change:
 
     def _first(self, query: exp.Expr) -> tuple[list[str], list[Any]]:
         with self._database.select(self._text(query), self._stopped) as (names, rows):
-            return names, list(islice(rows, PREVIEW_ROWS))
+            return names, list(islice(rows, MAX_PREVIEW_ROWS))
 
     def _text(self, expression: exp.Expr) -> str:
         return expression.sql(self._database.grammar, comments=False)

@@ -14,6 +14,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, moment, open_waits, task_view
+from agentreach.core.waits import batches
 from agentreach.net.a2a import portable
 from agentreach.reach import Reach
 from agentreach.text import waits as wait_words
@@ -62,7 +63,7 @@ def status_text(tree: TaskTree) -> str:
     if question := next((wait for wait in waits if wait.kind == "input"), None):
         return question.reason
     running = dict.fromkeys(f"Calling {call.tool}." for call in calls if call.running)
-    return "\n".join([*map(wait_words.for_a_peer, waits), *running])
+    return "\n".join([*map(wait_words.for_a_peer, batches(waits)), *running])
 
 
 def metadata_of(tree: TaskTree) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The templates, and the filters that they show values with. Whatever is not Markup is escaped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
@@ -19,6 +19,7 @@ from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
 from agentreach.text import quantities
 from agentreach.text.printable import printable
+from agentreach.text.waits import shared_reason
 
 _MAX_CELLS = 2000
 
@@ -57,8 +58,12 @@ def columns(value: Any) -> list[str]:
     """Of a list of objects that is small enough to draw as a table; else none."""
     if not (isinstance(value, list) and all(isinstance(row, dict) for row in value)):
         return []
-    names = list(dict.fromkeys(name for row in value for name in row))
+    names = all_keys(value)
     return names if len(names) * len(value) <= _MAX_CELLS else []
+
+
+def all_keys(objects: Iterable[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for it in objects for name in it))
 
 
 def count(number: float) -> str:
@@ -93,7 +98,11 @@ templates = Environment(
 )
 templates.filters |= {
     it.__name__: it
-    for it in (text, pretty, with_code, masked, columns, percent, duration, quantities.size, local)
+    for it in (text, pretty, with_code, masked, columns, all_keys, percent, duration, quantities.size, local)
 }
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
-templates.globals |= {"fields_of": fields_of, "assets_version": assets_version}
+templates.globals |= {
+    "fields_of": fields_of,
+    "shared_reason": shared_reason,
+    "assets_version": assets_version,
+}

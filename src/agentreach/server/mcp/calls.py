@@ -19,7 +19,7 @@ from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, readable
-from agentreach.core.waits import Wait
+from agentreach.core.waits import Wait, batches
 from agentreach.reach import Reach
 from agentreach.server.mcp import elicitation, files, replies
 from agentreach.server.mcp.caller import McpCaller
@@ -98,35 +98,35 @@ class Exchange:
 
     async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
-        task_id, _, wait_id = request_state.partition(" ")
+        task_id, *asked = request_state.split(" ")
         state = await self._caller.own_task(self._reach, task_id)
         answer = answers.get(elicitation.INPUT_KEY)
         may_ask = True
-        for wait in self._confirmable(await api.tasks.tree(self._reach, state)):
-            if wait.id == wait_id and isinstance(answer, types.ElicitResult):
-                may_ask = await elicitation.settle(self._reach, wait, answer)
+        for batch in self._confirmable(await api.tasks.tree(self._reach, state)):
+            if [wait.id for wait in batch] == asked and isinstance(answer, types.ElicitResult):
+                may_ask = await elicitation.settle(self._reach, batch, answer)
         replay: Replay = "same_key" if state.status == "success" else None
         return await self._conclude(await self._advance(state), replay, may_ask)
 
     async def _conclude(self, tree: TaskTree, replay: Replay = None, may_ask: bool = True) -> Reply:
         version = self._context.protocol_version
         while may_ask and (question := self._question(tree)):
-            wait, text = question
+            batch, text = question
             if version in MODERN_PROTOCOL_VERSIONS:
-                return elicitation.input_required(text, f"{tree.root.id} {wait.id}")
-            may_ask = await elicitation.settle(self._reach, wait, await self._elicit(text))
+                return elicitation.input_required(text, " ".join([tree.root.id, *(it.id for it in batch)]))
+            may_ask = await elicitation.settle(self._reach, batch, await self._elicit(text))
             tree = await self._advance(tree.root)
             replay = None
         attached = await files.attachments(self._reach, tree.root, version)
         return replies.reply(tree, replay, attached)
 
-    def _confirmable(self, tree: TaskTree) -> list[Wait]:
-        return [wait for wait in open_waits(tree) if elicitation.is_theirs(wait, self._caller)]
+    def _confirmable(self, tree: TaskTree) -> list[list[Wait]]:
+        return batches(wait for wait in open_waits(tree) if elicitation.is_theirs(wait, self._caller))
 
-    def _question(self, tree: TaskTree) -> tuple[Wait, str] | None:
-        for wait in self._confirmable(tree):
-            if text := elicitation.question(wait, self._context):
-                return wait, text
+    def _question(self, tree: TaskTree) -> tuple[list[Wait], str] | None:
+        for batch in self._confirmable(tree):
+            if text := elicitation.question(batch, self._context):
+                return batch, text
         return None
 
     async def _elicit(self, text: str) -> types.ElicitResult:

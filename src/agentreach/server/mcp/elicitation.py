@@ -5,6 +5,7 @@ It is the requester's word alone, whatever roles they hold: an approver decides 
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -34,16 +35,18 @@ def is_theirs(wait: Wait, caller: McpCaller) -> bool:
     return caller.may_confirm and (wait.kind, wait.settler) == ("approval", "requester")
 
 
-def question(wait: Wait, context: ServerRequestContext[Any]) -> str | None:
-    """None if the client has no forms, or the call is too long for one. Nobody approves what was cut off."""
+def question(batch: Sequence[Wait], context: ServerRequestContext[Any]) -> str | None:
+    """None if the client has no forms, or the calls are too long for one. Nobody approves half a card."""
     capabilities = context.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
     if modes is None or (modes.form is None and modes.url is not None):
         return None
-    lines = [wait_words.confirmation(wait)]
-    if wait.records and wait.records > 1:
-        lines.append(phrase("wait.records_changed", count=wait.records))
-    lines += [f"{label}: {_shown(value)}" for label, value in wait_words.sections(wait)]
+    lines = [wait_words.headline_of_all(batch)] if len(batch) > 1 else []
+    for wait in batch:
+        lines.append(wait_words.confirmation(wait))
+        if wait.records and wait.records > 1:
+            lines.append(phrase("wait.records_changed", count=wait.records))
+        lines += [f"{label}: {_shown(value)}" for label, value in wait_words.sections(wait)]
     text = "\n\n".join(lines)
     return text if len(text) <= MAX_CHARACTERS else None
 
@@ -56,13 +59,14 @@ def input_required(text: str, state: str) -> types.InputRequiredResult:
     )
 
 
-async def settle(reach: Reach, wait: Wait, answer: types.ElicitResult) -> bool:
+async def settle(reach: Reach, batch: Sequence[Wait], answer: types.ElicitResult) -> bool:
     """False if the form was only closed, which leaves the call waiting."""
     ticked = (answer.content or {}).get("approve") if answer.action == "accept" else None
     if answer.action != "decline" and not isinstance(ticked, bool):
         return False
     with suppress(AlreadySettled):  # whoever was first has decided
-        await reach.settle(wait.id, "approve" if ticked else "deny", principal=Principal(wait.requested_by))
+        calls = dict.fromkeys(wait.id for wait in batch)
+        await reach.decide(calls, "approve" if ticked else "deny", principal=Principal(batch[0].requested_by))
     return True
 
 

@@ -28,7 +28,7 @@ async def list_waits(reach: TheReach, who: Reader, cursor: Cursor = None, limit:
 @router.post("/agent/wait/{wait_id}", responses=ok(shapes.Settled, "The task goes on in the background."))
 async def settle_wait(wait_id: str, body: Decision, reach: TheReach, who: SettlingCaller) -> Json:
     """A wait is settled once. After that, or after its deadline, the answer is 409."""
-    await reach.settle(wait_id, body.decision, body.value, principal=who)
+    await reach.settle(wait_id, body.decision, body.value, seen=body.seen, principal=who)
     return Json(shapes.Settled(wait_id, task_of(wait_id), body.decision))
 
 

@@ -1,5 +1,6 @@
 """What waits for a person, and settling it."""
 
+import asyncio
 from typing import Any
 
 from starlette.responses import Response
@@ -9,7 +10,10 @@ from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ReachError
 from agentreach.i18n import phrase
 from agentreach.server.console.fields import arguments_from, fields_of, read_json, read_number
-from agentreach.server.console.request import PageRequest, Pages
+from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
+from agentreach.server.routes.cards import download_data
+from agentreach.text.formats import TableFormat, rows_between
+from agentreach.toolkit.files import File
 
 pages = Pages()
 
@@ -19,14 +23,59 @@ CARDS_ON_A_PAGE = 20
 @pages.get("/inbox")
 async def list_waits(page: PageRequest) -> Response:
     after = (float(str(read_number(page.given("at"), "at"))), page.given("id")) if page.given("at") else None
-    cards, last = await inbox.page(page.reach, after, CARDS_ON_A_PAGE, page.who)
-    more = last and page.url_with(at=last.opened_at, id=last.id)
+    cards, has_more = await inbox.page(page.reach, after, CARDS_ON_A_PAGE, page.who)
+    more = has_more and page.url_with(at=cards[-1].shown.place[0], id=cards[-1].shown.place[1])
     return await page.render("inbox.html", cards=cards, more=more)
 
 
 @pages.get("/inbox/{wait_id}")
 async def one_wait(page: PageRequest) -> Response:
-    return await page.render("wait.html", card=await _find(page))
+    card = await inbox.load(page.reach, page.given("wait_id"), page.who, alone=bool(page.given("alone")))
+    return await page.render("wait.html", card=card)
+
+
+@pages.get("/inbox/{wait_id}/rows")
+async def show_rows(page: PageRequest) -> Response:
+    wait_id = page.given("wait_id")
+    name = page.values.get("name")
+    table = await page.reach.wait_data(wait_id, name, principal=page.who)
+    if isinstance(table, File):
+        return await download(page)
+    offset = page.number("offset")
+    rows = await asyncio.to_thread(rows_between, table, offset, offset + ROWS_ON_A_PAGE)
+    return await page.render(
+        "data.html",
+        wait_id=wait_id,
+        name=name or "",
+        table=table,
+        rows=rows,
+        offset=offset,
+        most_rows=ROWS_ON_A_PAGE,
+    )
+
+
+@pages.get("/inbox/{wait_id}/download")
+async def download(page: PageRequest) -> Response:
+    form: TableFormat = "csv" if page.given("format") == "csv" else "json"
+    return await download_data(page.given("wait_id"), page.reach, page.who, page.values.get("name"), form)
+
+
+@pages.post("/inbox/{wait_id}/all", "settle", one_wait)
+async def decide_all(page: PageRequest) -> Response:
+    """For the calls that the form names, which are those that the page showed."""
+    seen = {name.removeprefix("seen."): it for name, it in page.values.items() if name.startswith("seen.")}
+    decision = page.given("decision")
+    denied = [it for it in seen if decision == "deny" or not page.given(f"run.{it}")]
+    try:
+        await page.reach.decide(
+            seen, decision, leave_out=denied, reason=page.given("deny") or None, principal=page.who
+        )
+    except AlreadySettled:
+        settled = (await _find(page)).state.settled
+        given = {it: (settled[it].by, settled[it].decision) for it in seen if it in settled}
+        if given != {it: (page.who.id, "deny" if it in denied else "approve") for it in seen}:
+            raise  # else it was a double click
+    return page.go_on(f"/inbox/{page.given('wait_id')}")
 
 
 @pages.post("/inbox/{wait_id}", "settle", one_wait)
@@ -36,7 +85,9 @@ async def settle(page: PageRequest) -> Response:
     value = _value(page, card, decision)
     decision = "approve" if decision == "edit" else decision
     try:
-        await page.reach.settle(card.wait.id, decision, value, principal=page.who)
+        await page.reach.settle(
+            card.wait.id, decision, value, seen=page.given("seen") or None, principal=page.who
+        )
     except AlreadySettled:
         settled = (await _find(page)).state.settled[card.wait.id]
         is_the_same = (settled.by, settled.decision) == (page.who.id, decision)
@@ -46,7 +97,7 @@ async def settle(page: PageRequest) -> Response:
 
 
 async def _find(page: PageRequest) -> inbox.WaitCard:
-    return await inbox.load(page.reach, page.given("wait_id"), page.who)
+    return await inbox.load(page.reach, page.given("wait_id"), page.who, alone=True, fresh=False)
 
 
 def _value(page: PageRequest, card: inbox.WaitCard, decision: str) -> Any:

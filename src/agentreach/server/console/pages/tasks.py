@@ -8,11 +8,12 @@ from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
 from agentreach import api
-from agentreach.api.inbox import card_of
+from agentreach.api.inbox import cards_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, task_view
+from agentreach.core.waits import batches
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.sessions import Sessions
@@ -33,13 +34,14 @@ async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
     task = task_view(*tree)
     by_id = {it.id: it for it in tree}
     calls = list(calls_in_order(tree))
+    open_cards = [(by_id[it[0].task_id], it) for it in batches(task.waits)[:CARDS_ON_A_PAGE]]
+    # The page's script keeps the cards that it has, so its polling need not take their previews again.
+    is_polled = page.request.headers.get("sec-fetch-dest") == "empty"
     return {
         "state": state,
         "task": task,
         "timeline": Timeline(tree),
-        "cards": [
-            card_of(page.reach, by_id[it.task_id], it, page.who) for it in task.waits[:CARDS_ON_A_PAGE]
-        ],
+        "cards": await cards_of(page.reach, open_cards, page.who, fresh=not is_polled),
         "files": [(owner, call) for owner, call in calls if call.stored and call.stored.kind == "file"],
         "by_handle": {call.handle: (owner, call) for owner, call in calls if call.handle},
         "has_written": any(call.writes and (call.succeeded or call.in_doubt) for _, call in calls),
