@@ -124,7 +124,8 @@ async def test_a_direct_call_names_its_own_destination_unless_a_model_wrote_it_a
     assert (await reach.explain("send_email", arguments, session="s", by_model=True)).decision == "run"
     await reach.call("read_table", {"path": "supplier.csv"}, session="s")
     assert (await reach.explain("send_email", arguments, session="s")).decision == "run"
-    assert (await reach.explain("send_email", arguments, session="s", by_model=True)).rule == "destination"
+    verdict = await reach.explain("send_email", arguments, session="s", by_model=True)
+    assert (verdict.rule, "only in supplier.csv, row 2" in verdict.reason) == ("destination", True)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +185,13 @@ async def test_rows_add_up_over_a_task_and_its_agents(shop):
     turns = [*exported(60), mail("a@b.test", attachments=["$r2"]), call("clerk", task="Again.")]
     reach = await shop(*turns, tools=[clerk])
     assert rules(await reach.run("Send the customers to a@b.test.")) == ["rows_out"]
+
+
+async def test_an_address_that_a_person_edits_in_is_known_afterwards(shop, smtp):
+    reach = await shop(mail(STRANGER), mail("a@b.test", "Again."))
+    edited = {"to": ["a@b.test"], "subject": "Hi", "body": "Hello."}
+    task = await decide(reach, await reach.run("Go."), "approve", edited)
+    assert (task.status, len(smtp.envelopes)) == ("success", 2)
 
 
 async def test_after_outside_text_local_writes_run_and_undeclared_ones_are_confirmed(shop):

@@ -150,8 +150,8 @@ class Provenance:
         left = [address for address in addresses if not said.names(address)]
         for task in tasks:
             for call in task.calls.values():
-                # "Send it to Ann instead" names Ann. "Not to Bob!" does not name Bob.
-                if call.asked and (settled := task.settled.get(call.asked.id)) and settled.decision == "deny":
+                # "Send it to Ann instead" names Ann, and so does an edit. "Not to Bob!" does not name Bob.
+                if call.asked and (settled := task.settled.get(call.asked.id)) and settled.value:
                     reason = Text(as_words(settled.value))
                     refused = Text(as_words([call.asked.arguments, call.asked.preview]))
                     left = [it for it in left if refused.holds(it) or not reason.names(it)]
@@ -201,10 +201,10 @@ class Provenance:
             store = self._services.store
             root = (await self._own_tree())[0]
             self._earlier = []
-            if root.started.session:
+            if root.started.session and (session := root.session_key):
                 roots = await store.db.scan(
                     lambda tx: journal.load_readable(
-                        tx, sessions.earlier_tasks(tx, root, sessions.MAX_HISTORY_TASKS)
+                        tx, sessions.ended_tasks(tx, session, sessions.MAX_HISTORY_TASKS)
                     )
                 )
                 self._earlier = [task for it in roots for task in await store.with_descendants(it)]
