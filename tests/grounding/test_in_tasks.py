@@ -120,3 +120,9 @@ def test_a_stored_reminder_still_folds_and_the_task_goes_on():
         events.AnswerReturned("unfinished", "Not done yet."),
     ]
     assert next_action(fold("task", [started, *reminded])) == AskModel()
+
+
+async def test_an_answer_that_cannot_be_checked_is_given_as_unverified(open_reach, monkeypatch):
+    monkeypatch.setattr("agentreach.agent.answer.check_answer", lambda text, record: 1 / 0)
+    _, task, _ = await run(open_reach, RIGHT)
+    assert (task.status, task.result, task.unverified) == ("success", RIGHT, [RIGHT])

@@ -287,3 +287,12 @@ async def test_an_answer_is_checked_beside_a_message_of_the_runtime(open_reach, 
     reach = await open_reach([step, call("get"), "共有 5,812 件。"], [giving({"count": 5812})])
     task = await reach.run("有多少？")
     assert (task.status, task.result, task.error) == ("success", "共有 5,812 件。", None)
+
+
+async def test_a_search_of_a_list_does_not_give_its_length_as_the_number_of_matches(open_reach):
+    rows = [{"id": number, "city": "成都" if number == 7 else "上海"} for number in range(5000)]
+    script = [call("get"), call("fetch_more", handle="$r1", find="成都"), "Done."]
+    reach = await open_reach(script, [giving(rows)])
+    await reach.run("Go.")
+    page = told(reach)[-1]["data"]
+    assert (page["searched"], len(page["rows"]), "total" in page) == (5000, 1, False)

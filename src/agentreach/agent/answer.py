@@ -1,5 +1,6 @@
 """What becomes of the model's answer: it ends the task, or goes back once."""
 
+import logging
 import re
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 
 from agentreach.agent.evidence import Checker
 from agentreach.core import codec
+from agentreach.core.errors import ReachError
 from agentreach.core.events import AnswerReturned, TaskEnded
 from agentreach.core.schemas import Schema
 from agentreach.core.user_code import UserCode
@@ -14,6 +16,8 @@ from agentreach.execution.callers import OutputCheck
 from agentreach.grounding.check import check_answer, statements_in
 from agentreach.grounding.record import UNVERIFIED
 from agentreach.i18n import phrase
+
+log = logging.getLogger("agentreach")
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
 
@@ -48,7 +52,13 @@ class AnswerJudge:
         return await self._grounded(reply.text if typed is None else statements_in(value, typed), value)
 
     async def _grounded(self, text: str, value: Any) -> AnswerReturned | TaskEnded:
-        verdict = await self._checker.run(check_answer, text)
+        try:
+            verdict = await self._checker.run(check_answer, text)
+        except ReachError:
+            raise
+        except Exception:  # a fault in a heuristic must not cost the answer
+            log.exception("The answer of task %s could not be checked.", self._state.id)
+            return TaskEnded("success", value, unverified=(codec.clip(text, 200),))
         feedback = f"{verdict.feedback()}\nThen give your whole answer again, in the same language."
         if verdict.unverified and (returned := self._return_once(UNVERIFIED, feedback)):
             return returned

@@ -37,7 +37,7 @@ def _items(items: Iterable[Any], total: int, offset: int, limit: int, find: str)
     if find:
         needle = codec.to_text(find)[1:-1].casefold()
         numbered = ((place, item) for place, item in numbered if needle in codec.to_text(item).casefold())
-    return _page("rows", numbered, limit, {"total": total})
+    return _page("rows", numbered, limit, {"searched" if find else "total": total})
 
 
 def _matches(text: str, find: str, offset: int) -> Iterator[tuple[int, Any]]:
