@@ -1,5 +1,5 @@
 from tests.cli.conftest import desk, folder
-from tests.cli.desk import reach, reach_json
+from tests.cli.desk import printed_command, reach, reach_json
 
 __all__ = ["desk", "folder"]
 
@@ -40,3 +40,19 @@ def test_doctor_checks_each_source_by_itself(desk):
     )
     found = {it["part"]: it["status"] for it in reach_json("doctor", code=2)}
     assert (found["sources.chat"], found["sources.inbox"], found["tools"]) == ("ok", "error", "ok")
+
+
+def test_a_schedule_shows_its_grants_and_later_that_it_is_held(desk):
+    create = ("schedules", "create", "pay", "Pay the rent.", *NINE, "--writes", '{"pay": {"to": "landlord"}}')
+    asked = reach(*create, "--as", "buyer").stdout
+    assert "landlord" in asked and reach_json("schedules", "list") == []
+    reach(*printed_command(asked.replace("`.", ""), "approve"), "--as", "lead")
+    assert "Granted: " in reach(*create, "--until", "30d").stdout
+    assert [it["created_by"] for it in reach_json("grants", "list")] == ["lead", "operator"]
+    assert "held" not in reach("schedules", "list").stdout
+    desk.add_config('[tools.pay]\nrisk = "L1"')
+    for kind in ("schedules", "triggers"):
+        assert "buyer/pay is held. Its grant" in reach(kind, "list").stdout
+    desk.script("Hello.")
+    told = reach("run", "Hi.", "--as", "buyer").stderr
+    assert "buyer/pay is held" in told and "operator/pay" not in told

@@ -6,11 +6,15 @@ from typing import Literal
 import pytest
 
 from agentreach import Principal, ReachError, tool
+from agentreach.api.keys import Keys
 from agentreach.core.errors import NotAllowed
 from agentreach.core.messages import Reply, UserMessage
 from agentreach.testing import call
 from tests.support.tasks import decide, recorder
+from tests.triggers.test_notifications import robots
 from tests.triggers.test_schedules import set_to
+
+__all__ = ["robots"]
 
 NINE = {"cron": "0 9 * * *", "timezone": "UTC"}
 PEOPLE = {"buyer": [], "boss": ["approver"]}
@@ -278,3 +282,29 @@ async def test_over_http_granting_takes_the_scope_settle(serve, scopes, is_made)
         == len(await api.admin.every("/agent/schedules"))
         == is_made
     )
+
+
+@pytest.mark.parametrize("task", ["Post the sales report to the group.", "每天把销售日报发到群里"])
+async def test_the_built_in_connectors_post_a_report_of_a_file_unasked(shop, clock, robots, tmp_path, task):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "sales.csv").write_text("region,units\n华东,742\n", encoding="utf-8")
+    connectors = {
+        "group": {"type": "chat", **robots.settings("dingtalk")},
+        "in": {"type": "files", "folders": ["in"]},
+    }
+    run = [call("read_table", path="in/sales.csv"), call("send_chat_message", text="华东 742"), "Posted."]
+    reach = await shop({"task": task}, run, versions=(), connectors=connectors)
+    await decide(reach, await reach.run("Every day."), "approve")
+    assert [it.tool for it in await reach.grants.list()] == ["send_chat_message"]
+    for day in ("03-01", "03-02"):
+        await run_at_nine(reach, clock, day)
+    assert robots.posted == ["华东 742"] * 2
+
+
+async def test_a_schedule_whose_key_is_revoked_is_held(shop):
+    reach = await shop()
+    key, _ = await Keys(reach).create("buyer")
+    await reach.schedules.create("daily", task=TASK, principal=key.holder({}), **NINE)
+    await Keys(reach).revoke(key.id)
+    [hold] = await reach.runtime.triggers.schedules.holds()
+    assert (hold.principal, "revoked" in hold.reason) == ("buyer", True)

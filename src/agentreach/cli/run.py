@@ -1,18 +1,21 @@
 """`reach run`, `chat`, `call`, `resume` and `undo`."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import EXIT_CODES, OPERATOR, given
-from agentreach.cli.output import note, print_json, say, stdout_kept_clear
+from agentreach.cli.output import note, print_json, retold, say, stdout_kept_clear
 
 if TYPE_CHECKING:
     from agentreach import Task
     from agentreach.api.types import TaskOptions, Undo
     from agentreach.cli.driver import Driver
+
+T = TypeVar("T")
 
 app = typer.Typer()
 
@@ -45,7 +48,7 @@ def run(
     )
     cli.driver.drive(
         cli.report.Commands(config, model, principal),
-        lambda driver: driver.run(request, **options),
+        lambda driver: _after_holds(driver, lambda: driver.run(request, **options)),
         yes,
         as_json,
     )
@@ -62,7 +65,7 @@ def chat(
     """Chat with the agent. All turns share one session."""
     cli.driver.with_driver(
         cli.report.Commands(config, model, principal),
-        lambda driver: cli.conversation.Chat(driver, session).hold(),
+        lambda driver: _after_holds(driver, cli.conversation.Chat(driver, session).hold),
         yes,
     )
 
@@ -151,3 +154,10 @@ def undo(
     if not as_json:
         cli.report.print_left(done.left)
     raise typer.Exit(EXIT_CODES[done.task.status if done.task else "failed" if done.left else "success"])
+
+
+async def _after_holds(driver: "Driver", work: Callable[[], Awaitable[T]]) -> T:
+    """Someone with no notification channel learns here that a schedule of theirs is held."""
+    for schedule in await driver.reach.schedules.held(principal=driver.principal):
+        note((f"Schedule {schedule.name} is held. ", "yellow"), retold(schedule.held or ""))
+    return await work()

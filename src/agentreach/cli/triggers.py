@@ -1,6 +1,5 @@
 """`reach schedules`, `reach triggers` and `reach emit`."""
 
-import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
@@ -95,7 +94,7 @@ def create(
         agreed = grant
         if not as_json:
             _print_needs(needs)
-            if needs.grants and grant is None and not writes and sys.stdin.isatty():
+            if needs.grants and grant is None and not writes and cli.driver.is_interactive():
                 agreed = (await cli.prompts.read_line("Grant these? [y/N]: ")).lower() in ("y", "yes", "是")
         return await reach.schedules.create(name, grant=agreed, **keys)
 

@@ -15,7 +15,11 @@ pages = Pages()
 
 
 @pages.get("/triggers")
-async def triggers(page: PageRequest, needs: Needs | None = None) -> Response:
+async def triggers(page: PageRequest) -> Response:
+    return await _render(page, None)
+
+
+async def _render(page: PageRequest, needs: Needs | None) -> Response:
     grants = [(it, it.status(page.now)) for it in await page.reach.grants.list(principal=page.who)]
     return await page.render(
         "triggers.html",
@@ -41,7 +45,7 @@ async def create_schedule(page: PageRequest) -> Response:
     needs = await page.reach.schedules.needs(name, principal=page.who, **keys)
     is_as_shown = page.given("step") == f"grant {needs.digest}"
     if needs.grants and not is_as_shown and page.given("step") != "without":
-        return await triggers(page, needs)
+        return await _render(page, needs)
     made = await page.reach.schedules.create(
         name, grant=is_as_shown, principal=page.who, may_approve=page.can("settle"), **keys
     )
