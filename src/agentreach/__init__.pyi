@@ -16,6 +16,7 @@ from .core.progress import Progress as Progress
 from .core.views import Task as Task
 from .core.waits import Wait as Wait
 from .policy.proposal import ProposedCall as ProposedCall
+from .policy.rules import Rule as Rule
 from .reach import Reach as Reach
 from .toolkit.agents import Agent as Agent
 from .toolkit.connector import ConfigPath as ConfigPath

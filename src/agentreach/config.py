@@ -17,6 +17,7 @@ from agentreach.core.schemas import field_path
 from agentreach.core.zones import checked_zone
 from agentreach.i18n import phrase
 from agentreach.models.settings import ModelSettings
+from agentreach.policy.places import lines_of_rules
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.settings import RegistrySettings
 from agentreach.search.settings import RoutingSettings
@@ -158,6 +159,16 @@ def read_toml(file: Path) -> dict[str, Any]:
     keys = [key for key in Settings.model_fields if key != "folder"]
     if wrong := min(given.keys() & {"folder", "clock", "overrides", "self"}, default=None):
         raise ConfigError(phrase("setting.unknown", key=wrong, hint=did_you_mean(wrong, keys, len(keys))))
+    return _with_places(given, file, text)
+
+
+def _with_places(given: dict[str, Any], file: Path, text: str) -> dict[str, Any]:
+    """Each of policy's rules learns its line, for errors and for `reach policy explain`."""
+    rules = given["policy"].get("rules") if isinstance(given.get("policy"), dict) else None
+    if isinstance(rules, list):
+        tables = (rule for rule in rules if isinstance(rule, dict))
+        for rule, line in zip(tables, lines_of_rules(text), strict=False):
+            rule["place"] = f"{file.name}:{line}"
     return given
 
 

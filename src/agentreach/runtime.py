@@ -41,13 +41,14 @@ from agentreach.execution.invocation import Services
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import Model
 from agentreach.models.load import load_model
-from agentreach.notify.channels import Channel
+from agentreach.notify.channels import Channel, ChannelSettings
 from agentreach.notify.settings import WebhookSettings
 from agentreach.notify.webhooks import Webhooks
 from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
 from agentreach.policy.rights import Rights
+from agentreach.policy.rule_checks import check_rules
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results.reading import Results
@@ -103,7 +104,7 @@ class Runtime:
             app=app,
             store=store,
             registry=self.registry,
-            policy=Policy(settings.policy, self.grants, store),
+            policy=Policy(settings.policy, self.grants, store, app, settings.timezone or host_zone()),
             rights=self.rights,
             results=self.results,
             vault=self.vault,
@@ -153,9 +154,14 @@ class Runtime:
             settings.triggers, store, app, self.rights, self.grants, launcher, settings.timezone
         )
         self.sources = EventSources(settings.sources, self._inlet, scrubber)
+        channels = {
+            name: validated(ChannelSettings, it, f"notify.{name}") for name, it in settings.notify.items()
+        }
         self.channels = [
-            Channel(name, table, app, self.services, self.intake, self.trees, self.triggers.schedules.holds)
-            for name, table in settings.notify.items()
+            Channel(
+                name, channels, app, self.services, self.intake, self.trees, self.triggers.schedules.holds
+            )
+            for name in channels
         ]
         self.jobs = BackgroundJobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
         self.registry.add_builtins(self._builtin_tools())
@@ -252,6 +258,8 @@ async def open_runtime(
         runtime = Runtime(settings, model, store, scrubber, tools, opened)
         stack.push_async_callback(runtime.close)
         await runtime.registry.open()
+        if rules := settings.policy.written_rules:
+            check_rules(rules, [*runtime.registry.tools, *runtime.registry.builtins], is_whole)
         await index_doubtful_calls(store, settings.app)
         if is_whole:
             for channel in runtime.channels:

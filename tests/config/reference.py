@@ -51,7 +51,11 @@ WORDS = {
     Any: "any",
 }
 # Where the annotation is that of the value once it has been read.
-WRITTEN_AS = {("Connector: mcp", "file"): "path", ("Source: webhook", "secret"): "secret or list of secret"}
+WRITTEN_AS = {
+    ("Policy", "rules"): "list of [table](../guides/rules.md)",
+    ("Connector: mcp", "file"): "path",
+    ("Source: webhook", "secret"): "secret or list of secret",
+}
 CONNECTOR_PAGES = {"a2a": "a2a.md#calling-a-remote-agent", "browser": "connectors/web.md#browser"}
 INNER_PAGES = {OidcSettings: "../guides/authentication.md#oidc"}
 

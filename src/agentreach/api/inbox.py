@@ -39,9 +39,11 @@ class WaitCard:
     @property
     def siblings(self) -> list[Wait]:
         """All the waits that have been on this card, open or settled."""
-        key = batch_key(self.wait)
-        opened = (event.wait for event in self.state.events if isinstance(event, WaitOpened))
-        return [wait for wait in opened if batch_key(wait) == key] if self.wait.batch else [self.wait]
+        opened = {it.wait.id: it.wait for it in self.state.events if isinstance(it, WaitOpened)}
+        key = batch_key(opened[self.wait.id])  # as it was before any approval
+        return (
+            [wait for wait in opened.values() if batch_key(wait) == key] if self.wait.batch else [self.wait]
+        )
 
 
 async def cards_of(
@@ -83,11 +85,14 @@ async def load(
     task = await app.runtime.settler.task_with(wait_id, principal)
     for event in task.events:
         if isinstance(event, WaitOpened) and event.wait.id == wait_id and event.wait.kind != "child":
-            batch = [event.wait] if alone or wait_id not in task.waits else cards.batch_with(task, event.wait)
+            wait = task.waits.get(wait_id, event.wait)
+            batch = [wait] if alone or wait_id not in task.waits else cards.batch_with(task, wait)
             return await _card_of(app, task, batch, principal, cards.OPENING_SECONDS if fresh else 0)
     raise access.no_such_wait(wait_id)
 
 
 async def count(app: App, principal: Principal) -> int:
     own = access.only_own(principal, APPROVER)
-    return await app.runtime.store.db.read(lambda tx: listing.waiting_for_people(tx, app.settings.app, own))
+    return await app.runtime.store.db.read(
+        lambda tx: listing.waiting_for_people(tx, app.settings.app, own, principal.roles)
+    )

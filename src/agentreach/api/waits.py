@@ -23,10 +23,17 @@ async def find(
 ) -> list[Wait]:
     """The open waits, oldest first. `for_people` leaves out timers and callbacks."""
     await app.runtime.settler.expire_overdue(only_looking=True)
-    own = access.only_own(app.principal(principal), APPROVER)
+    who = app.principal(principal)
+    own = access.only_own(who, APPROVER)
     return await app.runtime.store.db.scan(
         lambda tx: listing.open_waits(
-            tx, app.settings.app, principal=own, after=after, for_people=for_people, limit=limit
+            tx,
+            app.settings.app,
+            principal=own,
+            roles=who.roles,
+            after=after,
+            for_people=for_people,
+            limit=limit,
         )
     )
 

@@ -10,6 +10,7 @@ from agentreach import cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, with_reach, with_store
 from agentreach.cli.output import local_time, print_json, print_table, say, stdout_kept_clear, styled_status
+from agentreach.text import waits as wait_words
 
 if TYPE_CHECKING:
     from agentreach import Reach
@@ -71,7 +72,11 @@ def explain(
     if as_json:
         print_json(verdict)
     else:
-        say(_DECISIONS[verdict.decision], f'\nRule "{verdict.rule}": ', verdict.reason)
+        headline, style = _DECISIONS[verdict.decision]
+        if verdict.approver_role or verdict.approvals > 1:
+            headline = f"It would wait for {wait_words.people(verdict.approver_role, verdict.approvals)}."
+        place = f" ({verdict.place})" if verdict.place else ""
+        say((headline, style), f'\nRule "{verdict.rule}"{place}: ', verdict.reason)
 
 
 @grants.command()

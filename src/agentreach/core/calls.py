@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentreach.core.events import Call, CallStarted, WaitSettled
+from agentreach.core.events import ApprovalAdded, Call, CallStarted, WaitSettled
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.outcome import Outcome, Stored
+from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.waits import Wait
 
 
@@ -30,6 +31,8 @@ class CallState:
     intent: CallStarted | None = None
     last_failure: Outcome | None = None
     approval: WaitSettled | None = None
+    approvals: tuple[ApprovalAdded | WaitSettled, ...] = ()  # by approvers, of its present arguments
+    charging_intents: tuple[CallStarted, ...] = ()  # those that added to running totals
     wait: Wait | None = None
     asked: Wait | None = None  # its latest approval, open or not
     before_at_start: str | None = None  # see BeforeChanged
@@ -83,6 +86,16 @@ class CallState:
     @property
     def degraded(self) -> bool:
         return self.tool != self.call.tool
+
+    @property
+    def charged(self) -> set[str]:
+        """The running totals that it is counted in."""
+        return {charge.total for intent in self.charging_intents for charge in intent.charges}
+
+    def approvers(self, role: str | None = None) -> tuple[str, ...]:
+        """Who has approved it, in that role if one is named. 0.1.0 knew only one, and stored none."""
+        given = (Principal(it.by, it.roles or (APPROVER,)) for it in self.approvals)
+        return tuple(dict.fromkeys(it.id for it in given if role is None or it.holds(role)))
 
     def before(self) -> "CallState | None":
         """The call listed just before this one in its turn."""

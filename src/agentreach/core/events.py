@@ -14,6 +14,7 @@ from agentreach.i18n import Phrase, Wording
 Status = Literal["running", "waiting", "success", "failed", "cancelled"]
 OPEN: tuple[Status, ...] = ("running", "waiting")
 DEFAULT_QUEUE = "default"
+NOTIFIER = "notify:"  # followed by a channel's name, it is the principal of its notifications
 HOSTED = "hosted "  # begins the `call_key` of a task that has a `Host`
 
 
@@ -48,6 +49,14 @@ class Host(Struct, frozen=True, omit_defaults=True):
     said: str = ""  # by the user, before the words that are the task's request
     contract: dict[str, Any] | None = None  # if the tool is the agent's own
     reconciles: bool = False  # whether the tool has a `reconcile` hook
+
+
+class Charge(Struct, frozen=True):
+    """What a call adds to a running total of policy's."""
+
+    total: str
+    amount: str  # an exact decimal
+    since: float  # when the total's period began
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True, tag_field="event", tag=True):
@@ -101,6 +110,10 @@ class TaskStarted(Entry):
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
     host: Host | None = None
     history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
+
+    @property
+    def is_notification(self) -> bool:
+        return self.trigger == self.principal.id and self.principal.id.startswith(NOTIFIER)
 
 
 class TaskPaused(Entry):
@@ -217,6 +230,8 @@ class CallStarted(Entry):
     records: int = 0
     rows_out: int = 0  # that it sends to an outside destination
     grant: str | None = None
+    rule: str = ""  # the name of the app's rule that let it run unasked
+    charges: tuple[Charge, ...] = ()
     callback: str | None = None  # the call that waits for this one's outside job
     machine: str = ""  # in a cluster, where a write with a `reconcile` hook was made
 
@@ -278,12 +293,23 @@ class ChangeSeen(Entry):
     values: tuple[str, ...]  # as hashes
 
 
+class ApprovalAdded(Entry):
+    """One of the approvals that a wait needs, but not the last. The wait stays open."""
+
+    wait_id: str
+    by: str
+    roles: tuple[str, ...]
+    before: str = ""
+    records: int = 0
+
+
 class WaitSettled(Entry):
     wait_id: str
     decision: str  # also "expired", "ended" and "cancelled"
     by: str
     value: Any = None
     by_approver: bool = False
+    roles: tuple[str, ...] = ()  # in which an approval is given; a requester's own has none
     # What an approval allows, which after an edit is not what was asked.
     binding: str = ""
     records: int = 0
@@ -318,6 +344,7 @@ Event = (
     | WaitOpened
     | BeforeChanged
     | ChangeSeen
+    | ApprovalAdded
     | WaitSettled
 )
 

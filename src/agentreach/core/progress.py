@@ -60,6 +60,8 @@ def _describe(event: e.Event, state: TaskState, *descendants: TaskState) -> tupl
             return "call_finished", msgspec.structs.asdict(receipt_entry(state, call))
         case e.WaitOpened():
             return "wait_opened", wait_json(event.wait)
+        case e.ApprovalAdded():
+            return "approval_added", {"id": event.wait_id, "by": event.by}
         case e.WaitSettled():
             return "wait_settled", {"id": event.wait_id, "decision": event.decision, "by": event.by}
         case e.HistoryCompacted():

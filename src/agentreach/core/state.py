@@ -16,6 +16,7 @@ from agentreach.core.events import (
     OPEN,
     AccessGranted,
     AnswerReturned,
+    ApprovalAdded,
     AttemptFailed,
     BeforeChanged,
     CallDiverted,
@@ -184,7 +185,10 @@ class TaskState:
                     call.running = False
                     if wait.rule == PREVIEW_CHANGED:
                         call.approval = None
+                        call.approvals = ()
                         call.before_at_start = None
+            case ApprovalAdded():
+                self._add_approval(self.waits[event.wait_id], event)
             case WaitSettled():
                 self._settle(self.waits.pop(event.wait_id), event)
             case TaskPaused():
@@ -238,12 +242,14 @@ class TaskState:
     def _start(self, call: CallState, intent: CallStarted) -> None:
         if call.intent is None:
             self.records += intent.records
-            if intent.risk == "L2":
+            if intent.risk == "L2" and not intent.rule:
                 self.sensitive_calls_at.append(intent.at)
         if intent.handle:
             self.last_handle = max(self.last_handle, handle_number(intent.handle))
         self.outside_text |= intent.outside_text
         self.spent.calls += 1
+        if intent.charges:
+            call.charging_intents += (intent,)
         call.attempts += 1
         call.intent = intent
         call.running = True
@@ -266,6 +272,7 @@ class TaskState:
             call.failures = 0
             call.intent = None
             call.approval = None
+            call.approvals = ()
 
     def _finish(self, call: CallState, event: CallFinished) -> None:
         if call.outcome is not None and call.outcome.status != "unknown":
@@ -307,6 +314,13 @@ class TaskState:
             if went_well:
                 self.spent.failed_rounds = 0
 
+    def _add_approval(self, wait: Wait, event: ApprovalAdded) -> None:
+        call = self.calls[wait.call_id or ""]
+        call.approvals += (event,)
+        call.wait = call.asked = self.waits[wait.id] = replace(
+            wait, approved_by=(*wait.approved_by, event.by)
+        )
+
     def _settle(self, wait: Wait, event: WaitSettled) -> None:
         self.settled[wait.id] = event
         call = self.calls[wait.call_id] if wait.call_id else None
@@ -332,6 +346,10 @@ class TaskState:
             call.last_failure = None
         elif call and event.decision in ("approve", "approve_part"):
             call.approval = event
+            if event.part or event.value is not None:  # the earlier ones were for other arguments
+                call.approvals = ()
+            if event.roles or event.by_approver:
+                call.approvals += (event,)
             if event.part:
                 call.part = event.part
             elif event.value is not None:

@@ -154,7 +154,7 @@ def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
         preview=shown.get("preview"),
         handle=call.handle,
         summary=brief(call, outcome) if outcome else "",
-        approved_by=call.approval.by if call.approval else granted or None,
+        approved_by=", ".join(call.approvers()) or (call.approval.by if call.approval else granted or None),
         attempts=call.attempts,
         degraded=call.degraded,
         seconds=round(call.finished_at - call.started_at, 3)
@@ -242,6 +242,7 @@ def wait_json(wait: Wait) -> dict[str, Any]:
         "task_id": wait.task_id,
         "decisions": list(DECISIONS[wait.kind]),
         "done": list(wait.done),
+        "approved_by": list(wait.approved_by),
         "opened_at": timestamp(wait.opened_at),
         "deadline": wait.deadline and timestamp(wait.deadline),
     }

@@ -25,12 +25,15 @@ DECISIONS: dict[WaitKind, tuple[str, ...]] = {
 
 
 class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    approver_role: str | None = None  # in place of `approver`. First, since the store finds waits by it
     id: str
     kind: WaitKind
     rule: str  # a code for the cause
     reason: str
     requested_by: str
     settler: SettledBy = "requester"  # an approver may settle either
+    approvals: int = 1  # how many different people must approve
+    approved_by: tuple[str, ...] = ()  # those who have so far
     opened_at: float
     deadline: float | None = None
     call_id: str | None = None
@@ -64,7 +67,8 @@ def batches(waits: Iterable[Wait]) -> list[list[Wait]]:
 
 def batch_key(wait: Wait) -> Hashable:
     """Equal for approvals that the same people can decide at once. Those of 0.1.0 have no `batch`."""
-    return (wait.task_id, wait.tool, wait.batch, wait.settler) if wait.kind == "approval" else wait.id
+    deciders = (wait.settler, wait.approver_role, wait.approvals, wait.approved_by)
+    return (wait.task_id, wait.tool, wait.batch, deciders) if wait.kind == "approval" else wait.id
 
 
 def is_for_host(wait: Wait) -> bool:

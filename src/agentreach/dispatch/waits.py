@@ -13,6 +13,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
 from agentreach.core.events import (
+    ApprovalAdded,
     Call,
     CallFinished,
     CallsAdded,
@@ -38,7 +39,7 @@ from agentreach.execution.late_results import life_of_attempt
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.i18n import phrase
-from agentreach.policy import access
+from agentreach.policy import access, approvers
 from agentreach.policy.rights import shown_by
 from agentreach.results import references
 from agentreach.store import listing
@@ -77,6 +78,7 @@ class Settler:
     ) -> tuple[Amendment, Mapping[str, bytes] | None]:
         """Checks a decision. Returns what gives its events in the transaction, and any result to store."""
         wait_id, decision, value, seen = given
+        access.check_sees_waits(by, state, self._app, wait_id)
         if (wait := state.waits.get(wait_id)) is None:
             raise _already_settled(state, wait_id)
         if not DECISIONS[wait.kind]:
@@ -86,8 +88,9 @@ class Settler:
             raise ReachError(
                 phrase("settle.wrong_decision", decision=decision[:40], kind=wait.kind, choices=choices)
             )
-        access.check_settles(by, wait, decision)
-        settled = WaitSettled(wait.id, decision, by.id, by_approver=by.holds(APPROVER))
+        roles = await approvers.check_settles(self._pipeline.services.rights, by, wait, decision)
+        by_approver = Principal(by.id, roles).holds(APPROVER)
+        settled = WaitSettled(wait.id, decision, by.id, by_approver=by_approver, roles=roles)
         call = state.calls[wait.call_id] if wait.call_id else None
         if call and decision in ("retry", "not_done"):
             await self._check_attempt_ended(state.id, call.id)
@@ -99,6 +102,8 @@ class Settler:
 
         def decide(state: TaskState) -> Sequence[Event]:
             self._check_open(state, wait)
+            if wait.approvals > 1 and decision == "approve" and value is None:
+                return [_one_of_several(state, state.waits[wait.id], settled, by)]
             if call and ending:
                 return [settled, finished(call, ending)]
             if call and rest:
@@ -217,6 +222,15 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
     if settled.decision == "expired":
         return AlreadySettled(phrase("settle.expired"))
     return AlreadySettled(phrase("settle.already", decision=settled.decision, who=settled.by))
+
+
+def _one_of_several(state: TaskState, wait: Wait, settled: WaitSettled, by: Principal) -> Event:
+    """The last one settles the wait, and allows no more than each of them saw."""
+    access.check_settles(by, wait, settled.decision)  # the same person may have sent it twice at once
+    if len(wait.approved_by) + 1 < wait.approvals:
+        return ApprovalAdded(wait.id, by.id, settled.roles, settled.before, settled.records)
+    given = [*state.calls[wait.call_id or ""].approvals, settled]
+    return replace(settled, before=given[0].before, records=min(it.records for it in given))
 
 
 async def _approve(

@@ -102,6 +102,8 @@ async def record_intent(invocation: Invocation, also: Decider | None = None) -> 
             records=proposal.records,
             rows_out=proposal.exposure.rows,
             grant=verdict.grant,
+            rule=verdict.rule if verdict.place else call.intent.rule if call.intent else "",
+            charges=invocation.services.policy.rule_book.charges(proposal, call),
             callback=call.callback,
             machine=machine_of(invocation.services.store) if tool.reconcile else "",
         )

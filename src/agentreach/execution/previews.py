@@ -104,6 +104,7 @@ async def ask_again(invocation: Invocation) -> Wait | None:
         first,
         id=new_wait_id(state.id),
         rule=PREVIEW_CHANGED,
+        approved_by=(),
         reason=joined([phrase("preview.keeps_changing" if is_last else "preview.changed"), first.reason]),
         opened_at=now,
         deadline=now + invocation.services.policy.settings.approval_seconds,

@@ -14,12 +14,19 @@ from agentreach.agent.next_action import MAX_HOPS
 from agentreach.core.clock import seconds_left
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, KeyReused, NotFound
-from agentreach.core.events import Event, TaskEnded, TaskPaused, TaskStarted, WaitOpened, WaitSettled
+from agentreach.core.events import (
+    NOTIFIER,
+    Event,
+    TaskEnded,
+    TaskPaused,
+    TaskStarted,
+    WaitOpened,
+    WaitSettled,
+)
 from agentreach.core.holds import Hold
 from agentreach.core.principal import Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
-from agentreach.core.validation import validated
 from agentreach.core.views import plan_outcome
 from agentreach.dispatch.intake import Intake, TaskOptions
 from agentreach.dispatch.task_tree import TreeRunner
@@ -35,7 +42,6 @@ log = logging.getLogger("agentreach")
 _PAUSE_SECONDS = RETRY_SECONDS[: MAX_HOPS - 1]  # a further try would be stopped as a trigger loop
 _NEWS_SECONDS = 7 * 86400  # outlasts an outage, and spares a channel that is turned on again a flood
 _QUICK_LOOK_SECONDS = 0.25
-_PREFIX = "notify:"
 
 
 class ChannelSettings(BaseModel):
@@ -51,6 +57,8 @@ class ChannelSettings(BaseModel):
     """Notify only about the tasks of these principals. `*` is a wildcard."""
     triggers: list[str] | None = None
     """Notify only about the tasks of these triggers. `*` is a wildcard."""
+    approver_roles: list[str] | None = Field(None, min_length=1)
+    """Notify only about the waits that a rule gives to one of these roles. Other channels then skip those."""
     details: bool = False
     """Whether notifications also quote the request and the arguments."""
     language: Literal["en", "zh"] = "en"
@@ -69,7 +77,7 @@ class Channel(Sender):
     def __init__(
         self,
         name: str,
-        table: Any,
+        channels: Mapping[str, ChannelSettings],
         app: str,
         services: Services,
         intake: Intake,
@@ -78,8 +86,9 @@ class Channel(Sender):
     ) -> None:
         super().__init__(services.store)
         self.where = f"notify.{name}"
-        self._settings = validated(ChannelSettings, table, self.where)
-        self._principal = Principal(_PREFIX + name, tuple(self._settings.roles))
+        self._settings = channels[name]
+        self._for_roles = [it for it in channels.values() if it.approver_roles]
+        self._principal = Principal(NOTIFIER + name, tuple(self._settings.roles))
         self._services = services
         self._intake = intake
         self._trees = trees
@@ -114,7 +123,7 @@ class Channel(Sender):
                 seen[task_id] = after
             await asyncio.sleep(0)
         await self._cursor.move_on(seen)
-        if "held" in self._settings.on:
+        if "held" in self._settings.on and not self._settings.approver_roles:
             await self._tell_holds()
 
     async def _tell_holds(self) -> None:
@@ -141,12 +150,22 @@ class Channel(Sender):
         if state.started.trigger == self._principal.id and not await self._is_finished_with(state):
             return seen
         started = state.started
-        if not _is_notification(started) and self._settings.follows(started.principal.id, started.trigger):
+        if not started.is_notification and self._settings.follows(started.principal.id, started.trigger):
             since = max(self._cursor.began_at, self._store.clock() - _NEWS_SECONDS)
             for notice in notices(state, state.events, seen, since):
-                if notice.topic in self._settings.on:
+                if notice.topic in self._settings.on and self._is_for_us(notice, started):
                     await self._send(notice, state)
         return state.seq if state.is_open else None
+
+    def _is_for_us(self, notice: Notice, started: TaskStarted) -> bool:
+        if roles := self._settings.approver_roles:
+            return notice.approver_role in roles
+        return not any(
+            notice.approver_role in (it.approver_roles or ())
+            and notice.topic in it.on
+            and it.follows(started.principal.id, started.trigger)
+            for it in self._for_roles
+        )
 
     async def _send(self, notice: Notice, state: TaskState) -> None:
         language = language_for(self._settings.language)
@@ -184,7 +203,3 @@ class Channel(Sender):
         if (to := self._settings.to) is None:
             return {"text": text}
         return {"to": to, "subject": headline, "body": text}
-
-
-def _is_notification(started: TaskStarted) -> bool:
-    return started.trigger == started.principal.id and started.principal.id.startswith(_PREFIX)

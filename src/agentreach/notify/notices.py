@@ -30,6 +30,7 @@ class Notice(NamedTuple):
     details: dict[str, Any]
     wait: Wait | None = None  # if it is open
     result: Any = None
+    approver_role: str | None = None
 
 
 def notices(state: TaskState, events: Sequence[Event], seen: int, since: float) -> Iterator[Notice]:
@@ -51,7 +52,9 @@ def notices(state: TaskState, events: Sequence[Event], seen: int, since: float) 
             case WaitSettled(decision="expired") if event.at >= since:
                 if (wait := opened[event.wait_id]).kind != "timer":
                     first = cards[batch_key(wait)][0]  # a notice is sent once, so a card's expiry is too
-                    yield Notice("expired", first.id, wait_words.expiry(wait), {})
+                    yield Notice(
+                        "expired", first.id, wait_words.expiry(wait), {}, approver_role=wait.approver_role
+                    )
             case TaskEnded() if event.at >= since and not is_awaited:
                 trigger = started.trigger and _one_line(started.trigger, 180)
                 headline = joined([phrase(f"notice.task.{event.status}"), trigger], ": ")
@@ -69,7 +72,9 @@ def _of_open(batch: Sequence[Wait]) -> Notice:
     wait = batch[0]
     arguments = wait.arguments if len(batch) == 1 else [it.arguments for it in batch]
     details = {phrase("wait.reason"): wait.reason, phrase("wait.arguments"): mask(arguments)}
-    return Notice(wait.kind, wait.id, wait_words.headline_of_all(batch), details, wait)
+    return Notice(
+        wait.kind, wait.id, wait_words.headline_of_all(batch), details, wait, approver_role=wait.approver_role
+    )
 
 
 def text_of(
@@ -80,6 +85,8 @@ def text_of(
     wait = notice.wait
     whose = phrase("notice.whose", id=state.id, principal=_one_line(started.principal.id, 270))
     lines = [notice.headline, whose]
+    if wait and (needed := wait_words.needs(wait)):
+        lines.append(needed)
     if wait and wait.deadline:
         lines.append(wait_words.open_until(wait.deadline, started.timezone))
     if public_url:

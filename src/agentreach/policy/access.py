@@ -1,7 +1,8 @@
 """Who may see, cancel and settle what. To those who may not see a thing, it does not exist."""
 
 from agentreach.core.errors import NotAllowed, NotFound
-from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, Principal
+from agentreach.core.events import WaitOpened
+from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, OPERATOR, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import phrase
@@ -29,13 +30,32 @@ def check_controls(principal: Principal, state: TaskState, purpose: str) -> None
 
 
 def check_sees_waits(principal: Principal, state: TaskState, app: str, wait_id: str) -> None:
-    if state.started.app != app or only_own(principal, APPROVER) not in (None, state.started.principal.id):
+    """Its requester and every approver do, and whoever holds the role that it asks for."""
+    opened = (it.wait for it in state.events if isinstance(it, WaitOpened))
+    may_see = only_own(principal, APPROVER) in (None, state.started.principal.id) or any(
+        wait.id == wait_id and wait.approver_role in principal.roles for wait in opened
+    )
+    if state.started.app != app or not may_see:
         raise no_such_wait(wait_id)
 
 
+def needs_approver(wait: Wait, decision: str) -> bool:
+    return wait.settler == "approver" and decision not in ("deny", "stop")  # a requester may always withdraw
+
+
+def is_operator(principal: Principal) -> bool:
+    return principal.id == OPERATOR.id and principal.holds(ADMIN)
+
+
 def check_settles(principal: Principal, wait: Wait, decision: str) -> None:
-    if wait.settler == "approver" and decision not in ("deny", "stop"):  # a requester may always withdraw
-        require_role(principal, APPROVER, phrase("purpose.settle", kind=wait.kind))
+    """Whether the operator is alone takes a look at the store, which `approvers.check_settles` adds."""
+    if not needs_approver(wait, decision):
+        return
+    require_role(principal, wait.approver_role or APPROVER, phrase("purpose.settle", kind=wait.kind))
+    if principal.id == wait.requested_by and (wait.approvals > 1 or not is_operator(principal)):
+        raise NotAllowed(phrase("approval.own", principal=principal.id))
+    if principal.id in wait.approved_by:
+        raise NotAllowed(phrase("approval.given_already", principal=principal.id))
 
 
 def no_such_wait(wait_id: str) -> NotFound:

@@ -1,18 +1,21 @@
-"""The rules that every call is held to. Three lists give the order in which they apply."""
+"""The rules that every call is held to. The lists below give the order in which they apply."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from agentreach.core.bounds import first_objection
 from agentreach.core.calls import CallState
-from agentreach.core.principal import revoked_message
+from agentreach.core.principal import APPROVER, revoked_message
 from agentreach.core.state import TaskState
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
 from agentreach.policy.copied import stale_figures
 from agentreach.policy.destinations import is_named_by, rows_sent
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.repeats import Repeats
+from agentreach.policy.rule_book import RuleBook
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store import sessions
@@ -162,20 +165,25 @@ Check = Callable[[Case], Verdict | None]
 EARLIER_DECISIONS: list[Check] = [approval_stale, retry]
 # Nothing waives a guard. Those that need an approver come first.
 GUARDS: list[Check] = [record_cap, rows_out, needs_approver, makes_grants, repeat, stale_figure, destination]
-# For a write that no guard stops.
+# The app's own rules come next. These are for a write that none of them decides.
 DEFAULTS: list[Check] = [burst, risk, outside_text]
+# What is left of those for a write that one of the app's rules lets run.
+DESPITE_RUN: list[Check] = [outside_text]
 
 
 class Policy:
-    def __init__(self, settings: PolicySettings, grants: Grants, store: Store) -> None:
+    def __init__(
+        self, settings: PolicySettings, grants: Grants, store: Store, app: str, zone: str | None
+    ) -> None:
         self.settings = settings
         self.grants = grants
         self.clock = store.clock
         self.repeats = Repeats(store)
+        self.rule_book = RuleBook(settings.written_rules, app, zone, store.clock)
 
     def looks_at(self, call: ProposedCall) -> bool:
         """False for an ordinary read, which runs without a look at the store."""
-        return bool(call.exposure.unknown) or call.tool.writes
+        return bool(call.exposure.unknown) or call.tool.writes or bool(self.rule_book.about(call.tool))
 
     def verdict(self, tx: Transaction, state: TaskState, call: ProposedCall) -> Verdict:
         """Who has to agree, given what the task and its session have done. Asked again with the intent."""
@@ -186,14 +194,33 @@ class Policy:
         if decided := _first(EARLIER_DECISIONS, case):
             return decided
         guard = None if known.intent else _first(GUARDS, case)  # a retry has been counted already
-        needed = guard or ((_first(DEFAULTS, case) or _ORDINARY) if call.tool.writes else READ)
-        if needed.decision == "run":
-            return needed
-        if call.origin == "automatic":  # there is no person behind it who could confirm
-            needed = Verdict("approve", needed.rule, needed.reason)
-        if known.approval and (known.approval.by_approver or needed.decision == "confirm"):
-            return Verdict("run", "approved", f"{known.approval.by} approved this call.")
-        return needed
+        ruled = self.rule_book.verdict(tx, call, known)
+        if ruled and ruled.decision == "deny":
+            return ruled
+        needs = [it for it in (ruled, guard) if it and it.decision != "run"] or [_by_default(case, ruled)]
+        return needs[0] if needs[0].decision == "run" else _still_needed(case, needs)
+
+
+def _by_default(case: Case, ruled: Verdict | None) -> Verdict:
+    if not case.call.tool.writes:
+        return ruled or READ
+    return (_first(DESPITE_RUN, case) or ruled) if ruled else (_first(DEFAULTS, case) or _ORDINARY)
+
+
+def _still_needed(case: Case, needs: list[Verdict]) -> Verdict:
+    """A rule and a guard must both be met. The person who is asked first reads both reasons."""
+    known = case.known
+    if case.call.origin == "automatic":  # there is no person behind it who could confirm
+        needs = [replace(it, decision="approve") for it in needs]
+    for needed in needs:
+        if (
+            needed.decision == "approve"
+            and len(known.approvers(needed.approver_role or APPROVER)) < needed.approvals
+        ):
+            return replace(needed, reason=joined(it.reason for it in needs))
+    if known.approval:
+        return Verdict("run", "approved", f"{known.approval.by} approved this call.")
+    return replace(needs[0], reason=joined(it.reason for it in needs))
 
 
 def _first(checks: list[Check], case: Case) -> Verdict | None:

@@ -35,6 +35,7 @@ class ProposedCall:
     effects: Sequence[Effect] = ()  # those that would make it a repeat
     binding: str = ""
     makes_grants: bool = False
+    is_notification: bool = False
     exposure: Exposure = NO_EXPOSURE
 
 
@@ -45,3 +46,6 @@ class Verdict(Struct, frozen=True):
     rule: str
     reason: str
     grant: str | None = None
+    place: str | None = None  # the file and line of the app's own rule, if one decided
+    approver_role: str | None = None  # in place of `approver`
+    approvals: int = 1

@@ -51,6 +51,20 @@ class Rights:
     def identify(self, who: Principal | str) -> Principal:
         return identify(who, self._named)
 
+    async def holders(self, role: str) -> set[str]:
+        """Those who are known to hold it: by name, by a key that may settle, or by their latest token."""
+
+        def stored(tx: Transaction) -> list[Principal]:
+            now = self._store.clock()
+            keys = [
+                key for key in self._keys.all(tx) if key.status(now) == "active" and "settle" in key.scopes
+            ]
+            signed_in = [Principal(name, it.roles) for name, it in self._claimed.by_key(tx).items()]
+            return [*signed_in, *(key.holder(self._named) for key in keys)]
+
+        known = [*map(self.identify, self._named), *await self._store.db.scan(stored)]
+        return {principal.id for principal in known if principal.holds(role)}
+
     async def of_token(self, name: str, roles: Iterable[str], issued_at: float) -> Principal:
         """A token is our only word from the provider, so its roles are kept for the person's tasks."""
         claimed = _Claimed(tuple(sorted(set(roles))), issued_at)

@@ -1,9 +1,24 @@
 """The `[policy]` table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ImportString, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ImportString,
+    InstanceOf,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
+
+from agentreach.core.errors import ConfigError
+from agentreach.i18n import phrase
+from agentreach.policy.rules import Rule
 
 
 class PolicySettings(BaseModel):
@@ -23,5 +38,34 @@ class PolicySettings(BaseModel):
     """The time window for `burst_calls`."""
     approval_seconds: PositiveFloat = 24 * 3600
     """How long an approval waits for a decision before it expires."""
-    rules: list[ImportString[Callable[..., Any]]] = []
-    """Your own policy rules. In Python, pass the functions themselves."""
+    rules: list[InstanceOf[Rule] | ImportString[Callable[..., Any]]] = []
+    """Your own rules, each in a `[[policy.rules]]` table. In Python, a `Rule`, a dict or a function."""
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _parsed(cls, rules: Any) -> Any:
+        if not isinstance(rules, list | tuple):
+            raise ValueError(phrase("rule.not_a_list"))
+        return [_rule(written, f"policy.rules[{index}]") for index, written in enumerate(rules)]
+
+    @cached_property
+    def written_rules(self) -> list[Rule]:
+        return [it for it in self.rules if isinstance(it, Rule)]
+
+    @cached_property
+    def functions(self) -> list[Callable[..., Any]]:
+        return [it for it in self.rules if not isinstance(it, Rule)]
+
+
+def _rule(written: Any, place: str) -> Any:
+    if isinstance(written, Mapping):
+        place = written.get("place", place)
+        if written.keys() - {"place"} != {"function"}:
+            return Rule.from_table(written, place)
+        written = written["function"]
+    if isinstance(written, Rule):
+        return written
+    try:
+        return TypeAdapter(ImportString[Callable[..., Any]]).validate_python(written)
+    except ValidationError as error:
+        raise ConfigError(phrase("rule.wrong", place=place, problem=error.errors()[0]["msg"])) from None

@@ -20,6 +20,7 @@ _OF_OWNER = Query(
     select(documents.c.body).where(_of_owner).order_by(documents.c.key).limit(bindparam("most"))
 )
 _OF_KIND = Query(select(documents.c.body).where(_of_kind).order_by(documents.c.owner, documents.c.key))
+_KEYED = Query(select(documents.c.key, documents.c.body).where(_of_owner))
 _ADD = Query(insert(documents))
 _DROP = Query(delete(documents).where(_this_one))
 
@@ -53,6 +54,8 @@ class Kind(StrEnum):
     TOOL_FINGERPRINT = "tool_fingerprint"
     TOOL_RECORD = "tool_record"
     TOOL_REVISION = "tool_revision"
+    TOTAL = "total"
+    TOTAL_ENTRY = "total entry"
     USER_TOKEN = "user token"
     WATCH = "watch"
     WATCHED_TASK = "watched task"
@@ -77,6 +80,9 @@ class Documents(Generic[T]):
 
     def all(self, tx: Transaction) -> list[T]:
         return [self._decode(row[0]) for row in tx.all(_OF_KIND, **self._where)]
+
+    def by_key(self, tx: Transaction) -> dict[str, T]:
+        return {key: self._decode(body) for key, body in tx.all(_KEYED, **self._where, owner="")}
 
     def put(self, tx: Transaction, key: str, document: T, owner: str = "") -> None:
         _, body = self._json.storable(document)

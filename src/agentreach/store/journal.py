@@ -12,6 +12,7 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import (
     DEFAULT_QUEUE,
     HOSTED,
+    ApprovalAdded,
     CallDiverted,
     CallFinished,
     CallStarted,
@@ -27,7 +28,7 @@ from agentreach.core.events import (
 from agentreach.core.state import TaskState, fold, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.i18n import phrase
-from agentreach.store import overview, sessions
+from agentreach.store import overview, sessions, totals
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.pubsub import DEADLINES, halts_of
@@ -64,6 +65,7 @@ _ADVANCE = Query(update(tasks).where(_this_task), "seq", "head", "updated_at")
 _SET_STATUS = Query(update(tasks).where(_this_task), "status", "owner", "queue")
 _SET_OWNER = Query(update(tasks).where(_this_task), "owner", "epoch", "queue")
 _ADD_WAIT = Query(insert(waits))
+_SET_WAIT = Query(update(waits).where(waits.c.id == bindparam("wait_id")), "body")
 _DROP_WAIT = Query(delete(waits).where(waits.c.id == bindparam("id")))
 _this_result = (results.c.task_id == bindparam("task_id")) & (results.c.call_id == bindparam("call_id"))
 _ADD_RESULT = Query(insert(results))
@@ -211,6 +213,12 @@ def append(
         rows.append({"task_id": task_id, "seq": seq, "body": body.decode(), "hash": last_hash})
         _index(tx, task, event)
     tx.run_many(_ADD_EVENT, rows)
+    for event in new:
+        if isinstance(event, ApprovalAdded) or (
+            isinstance(event, CallFinished) and not event.outcome.succeeded
+        ):
+            folded = folded or load(tx, task_id)
+            _index_from_state(tx, task, event, folded)
     tx.run(_ADVANCE, task_id=task_id, seq=seq, head=last_hash, updated_at=new[-1].at)
     tx.publish(task_id, seq)
     if task["owner"] and not by_owner:
@@ -288,12 +296,25 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
     elif isinstance(event, (CallStarted, CallFinished, CallDiverted)):
+        if isinstance(event, CallStarted) and event.charges:
+            totals.add(tx, task, event)
         if task["session"]:
             sessions.index(tx, task, event)
         if (key := task["call_key"]) and (task["session"] in (None, task["id"]) or key.startswith(HOSTED)):
             sessions.index_direct(tx, task, event)
     elif task["session"] and isinstance(event, OutsideTextSeen):
         sessions.mark_outside_text(tx, task["session"], task["id"], event.at)
+
+
+def _index_from_state(
+    tx: Transaction, task: Row, event: ApprovalAdded | CallFinished, state: TaskState
+) -> None:
+    if isinstance(event, ApprovalAdded):
+        tx.run(_SET_WAIT, wait_id=event.wait_id, body=codec.to_text(state.waits[event.wait_id]))
+    elif (
+        event.outcome.status != "unknown" and (call := state.calls.get(event.call_id)) and not call.succeeded
+    ):
+        totals.give_back(tx, task, call)
 
 
 def no_such_task(task_id: str) -> NotFound:

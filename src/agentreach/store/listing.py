@@ -10,6 +10,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, func, or_, select, tuple_
 
 from agentreach.core.clock import JUMP_SECONDS
+from agentreach.core.codec import to_text
 from agentreach.core.events import DEFAULT_QUEUE, Status
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
@@ -176,12 +177,13 @@ def open_waits(
     app: str,
     *,
     principal: str | None = None,
+    roles: Collection[str] = (),
     after: tuple[float, str] | None = None,
     for_people: bool = False,
     limit: int,
 ) -> list[Wait]:
     """Oldest first. `after` is the `opened_at` and `id` of the last wait of the page before."""
-    statement = select(waits.c.body).where(belongs(waits, app, principal))
+    statement = select(waits.c.body).where(_is_open_to(app, principal, roles))
     if for_people:
         statement = statement.where(_for_people)
     if after is not None:
@@ -194,8 +196,17 @@ def open_waits(
     return found
 
 
-def waiting_for_people(tx: Transaction, app: str, principal: str | None) -> int:
-    return int(tx.scalar(Query(select(func.count()).where(belongs(waits, app, principal), _for_people))))
+def waiting_for_people(tx: Transaction, app: str, principal: str | None, roles: Collection[str] = ()) -> int:
+    return int(tx.scalar(Query(select(func.count()).where(_is_open_to(app, principal, roles), _for_people))))
+
+
+def _is_open_to(app: str, principal: str | None, roles: Collection[str]) -> ColumnElement[bool]:
+    """The principal's own waits, and those that ask for one of the roles, which is a wait's first field."""
+    if principal is None or not roles:
+        return belongs(waits, app, principal)
+    starts = [to_text({"approver_role": role}).removesuffix("}") for role in roles]
+    asks_for = (func.substr(waits.c.body, 1, len(start)) == start for start in starts)
+    return (waits.c.app == app) & or_(waits.c.principal == principal, *asks_for)
 
 
 def overdue_waits(tx: Transaction, app: str, now: float) -> list[str]:

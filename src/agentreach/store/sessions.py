@@ -91,7 +91,7 @@ def index(tx: Transaction, task: Row, event: CallStarted | CallDiverted | CallFi
             handle=handle_number(event.handle) if event.handle else None,
             tool=event.tool,
             succeeded=False,
-            risk=event.risk,
+            risk="" if event.rule else event.risk,  # what a rule lets run does not lead to manual mode
             outside_text=event.outside_text,
             unsettled_effect=event.effect or None,
             started_at=event.at,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
+from agentreach.core.principal import APPROVER
 from agentreach.core.views import timestamp
 from agentreach.core.waits import Wait
 from agentreach.core.zones import local_time
@@ -63,6 +64,18 @@ def sections(wait: Wait) -> list[Section]:
     return [section for section in every if section.value is not None]
 
 
+def people(role: str | None, count: int) -> str:
+    return phrase("wait.needs_people", role=role or APPROVER, count=count)
+
+
+def needs(wait: Wait) -> str:
+    """Who must approve and who has, where that is more than any one approver."""
+    if not (wait.approver_role or wait.approvals > 1):
+        return ""
+    so_far = phrase("wait.approved_so_far", who=", ".join(wait.approved_by)) if wait.approved_by else ""
+    return joined([phrase("wait.needs", people=people(wait.approver_role, wait.approvals)), so_far])
+
+
 def choices(wait: Wait) -> dict[str, str]:
     """The usual decisions, each with what it means where its name does not say."""
     if wait.kind not in ("outcome", "callback"):
@@ -76,7 +89,7 @@ def next_step(wait: Wait) -> str:
     if wait.kind not in _CHOICES:
         return phrase("wait.ends_by_itself", before=before)
     if wait.settler == "approver":
-        return phrase("wait.next_as_approver", before=before)
+        return joined([needs(wait), phrase("wait.next_as_approver", before=before)])
     return phrase("wait.next", before=before)
 
 
@@ -108,7 +121,7 @@ def for_a_peer(batch: Sequence[Wait]) -> str:
         case _:
             until = phrase("wait.until", time=timestamp(wait.deadline)) if wait.deadline else ""
             return phrase("wait.waiting", title=title(wait), until=until)
-    return joined([state, wait.reason, phrase("wait.needs_a_person", id=wait.id)])
+    return joined([state, wait.reason, needs(wait), phrase("wait.needs_a_person", id=wait.id)])
 
 
 def for_a_model(wait: Wait) -> str:

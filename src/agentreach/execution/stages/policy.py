@@ -11,6 +11,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.errors import ToolError
 from agentreach.core.masking import mask
 from agentreach.core.outcome import Outcome, denial
+from agentreach.core.principal import APPROVER
 from agentreach.core.state import TaskState
 from agentreach.core.views import readable
 from agentreach.core.waits import Wait, open_wait
@@ -97,15 +98,18 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         principal=started.principal,
         origin=started.origin,
         session=started.session,
+        is_notification=started.is_notification,
         task_id=invocation.state.id,
         call_id=invocation.call_id,
     )
+    rules = invocation.services.policy.rule_book.about(tool)
     for name in tool.signature.tables:
-        if any(
-            path.startswith(f"{name}.") for path in (*tool.bounds, *tool.destination_paths)
-        ) and isinstance(arguments.values.get(name), Table):
+        paths = (*tool.bounds, *tool.destination_paths, *(path for rule in rules for path in rule.paths))
+        if any(path.startswith(f"{name}.") for path in paths) and isinstance(
+            arguments.values.get(name), Table
+        ):
             proposal.arguments[name] = list(arguments.values[name])
-    if tool.writes or tool.cache_seconds or tool.destination_paths:
+    if tool.writes or tool.cache_seconds or tool.destination_paths or rules:
         proposal.effect = as_written(invocation, tool)
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])
     if tool.writes and not tool.repeats_harmlessly:
@@ -128,7 +132,7 @@ async def _count_records(invocation: Invocation) -> Verdict | None:
 
 
 async def _own_rules(invocation: Invocation) -> Verdict | None:
-    for rule in invocation.services.policy.settings.rules:
+    for rule in invocation.services.policy.settings.functions:
         name = getattr(rule, "__name__", "rule")
         try:
             bound = partial(rule, invocation.proposal)
@@ -166,6 +170,9 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
         else verdict.reason,
         requested_by=proposal.principal.id,
         settler="approver" if verdict.decision == "approve" else "requester",
+        approver_role=verdict.approver_role,
+        approvals=verdict.approvals,
+        approved_by=invocation.call.approvers(verdict.approver_role or APPROVER),
         opened_at=now,
         deadline=now + services.policy.settings.approval_seconds,
         call_id=invocation.call_id,
@@ -190,7 +197,7 @@ def _dry_run_result(shown: dict[str, Any]) -> AttemptResult:
 
 
 def _denied(verdict: Verdict) -> AttemptResult:
-    return AttemptResult(denial(verdict.rule, verdict.reason))
+    return AttemptResult(denial("rule" if verdict.place else verdict.rule, verdict.reason))
 
 
 async def _with_message_checked(invocation: Invocation, verdict: Verdict) -> Verdict:
@@ -214,7 +221,7 @@ async def _with_message_checked(invocation: Invocation, verdict: Verdict) -> Ver
         )
     reason = phrase("message.unsupported", quoted=checked.quoted("value", "action"))
     if verdict.decision != "run":
-        return Verdict(verdict.decision, verdict.rule, joined([reason, verdict.reason]))
+        return replace(verdict, reason=joined([reason, verdict.reason]))
     return Verdict("approve" if invocation.state.overseer == "approver" else "confirm", UNVERIFIED, reason)
 
 
