@@ -308,3 +308,11 @@ async def test_a_schedule_whose_key_is_revoked_is_held(shop):
     await Keys(reach).revoke(key.id)
     [hold] = await reach.runtime.triggers.schedules.holds()
     assert (hold.principal, "revoked" in hold.reason) == ("buyer", True)
+
+
+async def test_asking_for_grants_never_calls_an_apps_own_tool_of_the_same_name(shop):
+    own, runs = recorder("create_schedule")
+    reach = await shop(tools=[own])
+    with pytest.raises(NotAllowed):
+        await reach.schedules.create("daily", task=TASK, writes=OPS, principal="buyer", **NINE)
+    assert runs == []

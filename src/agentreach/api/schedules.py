@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from agentreach.api import tasks
 from agentreach.api.app import App, Who
-from agentreach.core.errors import ReachError
+from agentreach.core.errors import NotAllowed, ReachError
 from agentreach.core.principal import APPROVER, OPERATOR
+from agentreach.i18n import phrase
+from agentreach.registry.task_tools import TaskTool
 from agentreach.triggers.needs import Needs
 from agentreach.triggers.schedules import Schedule
 
@@ -59,6 +61,9 @@ class ScheduleManager:
         if may_approve and owner.holds(APPROVER):
             made = await self._schedules.create(name, owner, timing, needs.grants, granted_by=owner.id)
             return replace(made, needs=needs)
+        if not isinstance(self._app.runtime.registry.get("create_schedule"), TaskTool):
+            # The app has its own tool of that name, so there is no card to open.
+            raise NotAllowed(phrase("policy.makes_grants"))
         shown = {"writes": {it.tool: it.bounds for it in needs.grants}, "until": needs.grants[0].until}
         draft = self._schedules.draft(name, owner, timing)
         asked = await tasks.call(

@@ -12,6 +12,7 @@ from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
 from agentreach.cli.output import (
+    as_text,
     print_json,
     print_list,
     print_table,
@@ -115,8 +116,13 @@ def create(
 def _print_needs(needs: "Needs") -> None:
     if needs.grants:
         say("To run with nobody there, it needs these grants:")
-        rows = [(it.tool, it.bounds or "", ", ".join(it.any_value), _time(it.until)) for it in needs.grants]
-        print_table(["tool", "bounds", "any value of", "until"], rows, indent=2)
+    for it in needs.grants:  # not as a table, which would cut a long bound short
+        say("  ", (it.tool, "bold"), f", until {_time(it.until)}")
+        for argument, bound in it.bounds.items():
+            if argument not in it.any_value:
+                say(f"    {argument}: {as_text(bound)}")
+        if it.any_value:
+            say(f"    any value of: {', '.join(it.any_value)}")
     for reason in needs.not_granted:
         say(retold(reason))
 
