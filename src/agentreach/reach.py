@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agentreach import api, tool_loader
-from agentreach.api import cards as card_api
 from agentreach.api.app import App
 from agentreach.api.grants import GrantManager
 from agentreach.api.schedules import ScheduleManager
@@ -91,7 +90,7 @@ class Reach(App):
     wait = api.tasks.wait
     cancel = api.tasks.cancel
     settle = api.waits.settle
-    decide = card_api.decide
+    decide = api.cards.decide
     receive_callback = api.waits.receive_callback
     resume = api.operations.resume
     serve = api.operations.serve
@@ -102,9 +101,9 @@ class Reach(App):
     events = api.tasks.events
     result = api.results.get
     waits = api.waits.find
-    cards = card_api.find
-    card = card_api.get
-    wait_data = card_api.data
+    cards = api.cards.find
+    card = api.cards.get
+    wait_data = api.cards.data
     triggers = api.triggers.find
     tools = api.tools.usable
     find_tools = api.tools.find

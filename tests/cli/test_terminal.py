@@ -87,6 +87,32 @@ def test_every_kind_of_wait_is_asked_in_place(desk, terminal):
     assert desk.effects == ["pay 运营部 4", "ship [1, 2] post", "notify lost"]
 
 
+def test_a_card_of_many_calls_is_one_prompt(desk, terminal):
+    desk.script(
+        [call("pay", to=name) for name in "abcd"], [call("pay", to=name) for name in "ef"], "Finished."
+    )
+    screen = terminal("run", "Go.")
+    screen.answer(MENU, "e\r")
+    screen.answer("c3 c7:", "c2 c3\r")
+    screen.answer("(optional):", "\r")
+    screen.answer(MENU, "o\r")
+    screen.answer("[e]dit  [d]eny  " + MENU, "d\r")
+    screen.answer("(optional):", "\r")
+    screen.answer(MENU, "a\r")
+    assert screen.exit_code() == 0
+    assert desk.effects == ["pay a 1", "pay d 1", "pay f 1"]
+
+
+def test_the_prompt_pages_through_the_rows_behind_a_handle(desk, terminal):
+    desk.script(call("rows", count=50), call("archive", rows="$r1"), "Finished.")
+    screen = terminal("run", "Go.")
+    screen.answer(MENU, "v\r")
+    screen.answer("q to stop:", "\r")
+    screen.answer(MENU, "a\r")
+    assert screen.exit_code() == 0
+    assert '"id": 49' in screen.text
+
+
 def test_ctrl_c_at_a_prompt_leaves_the_call_waiting(desk, terminal):
     screen = terminal("call", "pay", "to=ops")
     screen.answer(MENU, "\x03")

@@ -35,6 +35,19 @@ async def test_the_person_sees_the_real_arguments_and_the_preview_and_confirms(g
     assert (told["status"], "replayed" in told, len(runs)) == ("success", False, 1)
 
 
+async def test_an_agents_similar_calls_are_one_form(gateway):
+    drop, runs = recorder("drop", "L2")
+    model = testing.ScriptedModel([testing.call("drop", n=n) for n in range(30)], "Finished.")
+    person = Person(approve=True)
+    async with (
+        gateway(Agent("clerk", description="A clerk.", model=model, tools=[drop])) as served,
+        served.client(scopes=PERSON, elicitation_callback=person) as client,
+    ):
+        await call(client, "clerk", task="Go.")
+    (question,) = person.asked
+    assert ("30 calls" in question, '"n": 29' in question, len(runs)) == (True, True, 30)
+
+
 @pytest.mark.parametrize(
     ("person", "status"),
     [

@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import signal
 import sqlite3
 import time
 from datetime import datetime
@@ -12,6 +13,7 @@ from agentreach import (
     File,
     NotFound,
     Principal,
+    Reach,
     ReachError,
     Table,
     Tool,
@@ -19,7 +21,8 @@ from agentreach import (
     tool,
 )
 from agentreach.execution.previews import MAX_ASKED_AGAIN
-from agentreach.testing import call
+from agentreach.testing import ScriptedModel, call
+from tests.support.processes import die, exit_code, note, noted, spawn
 from tests.support.tasks import decide, recorder, told
 
 LEAD = Principal("lead", ("approver",))
@@ -65,6 +68,37 @@ async def test_thirty_calls_are_one_card_and_one_decision_with_some_left_out(ope
     task = await approve_card(reach, task, leave_out=left_out, reason="停产", principal=LEAD)
     assert (task.status, stock.runs) == ("success", [(f"茶-{n}", 1) for n in range(1, 30) if n != 17])
     assert "停产" in told(reach)[17]["message"]
+
+
+def counting(folder, fatal=None):
+    def add(n: int) -> None:
+        note(folder, str(n))
+        if n == fatal:
+            die()
+
+    adding = Tool(name="add", handler=add, risk="L2", preview=lambda: {"before": len(noted(folder))})
+    return Reach(ScriptedModel([call("add", n=n) for n in range(9)], "Finished."), [adding], folder=folder)
+
+
+async def approve_and_die(folder):
+    async with counting(folder, fatal=4) as reach:
+        await approve_card(reach, await reach.run("Go."))
+
+
+async def test_a_kill_in_the_middle_of_a_card_repeats_no_call_and_no_question(tmp_path):
+    assert await exit_code(spawn(approve_and_die, tmp_path)) == -signal.SIGKILL
+    async with counting(tmp_path) as reach:
+        [task] = await reach.resume()
+        assert [wait.kind for wait in task.waits] == ["outcome"]
+        assert (await decide(reach, task, "done")).status == "success"
+    assert noted(tmp_path) == list("012345678")
+
+
+async def test_a_number_named_to_makes_no_message_of_a_call(open_reach):
+    reach = await open_reach(
+        [[call("set_stock", sku=f"茶-{n}", to=n) for n in range(9)]], [recorder("set_stock", "L2")[0]]
+    )
+    assert len((await reach.run("补货")).waits) == 9
 
 
 async def test_of_two_decisions_on_a_card_one_counts_whole(open_reach):

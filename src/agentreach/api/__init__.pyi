@@ -1,4 +1,5 @@
 from . import audit as audit
+from . import cards as cards
 from . import doctor as doctor
 from . import grants as grants
 from . import hosted as hosted

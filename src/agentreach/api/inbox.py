@@ -9,7 +9,7 @@ from typing import Any
 from agentreach.api import cards
 from agentreach.api.app import App
 from agentreach.core.cards import Card
-from agentreach.core.errors import NotAllowed
+from agentreach.core.errors import NotAllowed, NotFound
 from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
@@ -56,8 +56,12 @@ async def cards_of(
 async def _card_of(
     app: App, task: TaskState, batch: Sequence[Wait], principal: Principal, seconds: float
 ) -> WaitCard:
-    shown = await cards.of_waits(app, task, batch, seconds)
     wait = batch[0]
+    try:
+        await app.runtime.settler.task_with(wait.id, principal)
+    except NotFound:  # an auditor sees what the journal holds
+        seconds = 0
+    shown = await cards.of_waits(app, task, batch, seconds)
     sees_task = access.only_own(principal) in (None, task.started.principal.id)
     may_agree = False
     with suppress(NotAllowed):

@@ -197,7 +197,9 @@ def _print_data(call: CardCall, commands: Commands, stderr: bool) -> None:
         line = commands.to_look(f"rows {wait.id} {shlex.quote(data.name)}") + commands.acting_as
         say("  ", one_line(phrase("card.all_of", what=what)), " ", (one_line(line), "cyan"), stderr=stderr)
     # Only a card that has been opened lists its data.
-    if not call.seen and re.search('"(sha256|rows_in_all)":', as_text([wait.arguments, wait.preview])):
+    if not (call.is_fresh or call.data) and re.search(
+        '"(sha256|rows_in_all)":', as_text([wait.arguments, wait.preview])
+    ):
         say("  ", phrase("card.all_data"), " ", (commands.to_look(f"rows {wait.id}"), "cyan"), stderr=stderr)
 
 

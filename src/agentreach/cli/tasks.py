@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -19,7 +20,7 @@ from agentreach.cli.output import (
     stdout_kept_clear,
     styled_status,
 )
-from agentreach.core.errors import ConfigError, NotFound, ReachError
+from agentreach.core.errors import AlreadySettled, ConfigError, NotFound, ReachError
 from agentreach.i18n import phrase
 
 if TYPE_CHECKING:
@@ -98,7 +99,11 @@ def _opened(config: "Path | None", waits: "list[Wait]", principal: str) -> "list
     """A fresh preview needs the tools. Where they do not load, the person still sees the stored one."""
 
     async def open_all(reach: "Reach", fresh: bool = True) -> "list[Card]":
-        return [await reach.card(wait.id, fresh=fresh, principal=principal) for wait in waits]
+        cards = []
+        for wait in waits:
+            with suppress(NotFound, AlreadySettled):  # an auditor sees the task, and not its cards
+                cards.append(await reach.card(wait.id, fresh=fresh, principal=principal))
+        return cards
 
     if not waits:
         return []

@@ -55,7 +55,9 @@ def message_in(tool: str, description: str, arguments: dict[str, Any], declared:
     elif not is_for_people:
         texts = []
     else:
-        sends = is_named_for_sending or any(map(_RECIPIENT.fullmatch, arguments))
+        # `to=5` sets something to five.
+        texts_and_lists = (name for name, value in arguments.items() if isinstance(value, str | list | dict))
+        sends = is_named_for_sending or any(map(_RECIPIENT.fullmatch, texts_and_lists))
         strings = ((name, leaf) for name, leaf in leaves(arguments) if isinstance(leaf, str))
         texts = [text for name, text in strings if _MESSAGE.search(name) or (sends and _PROSE.search(text))]
     return _MARKUP.sub(" ", "\n".join(texts))
