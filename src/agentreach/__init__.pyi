@@ -22,6 +22,7 @@ from .toolkit.agents import Agent as Agent
 from .toolkit.connector import ConfigPath as ConfigPath
 from .toolkit.connector import Connector as Connector
 from .toolkit.context import ToolContext as ToolContext
+from .toolkit.dependencies import Depends as Depends
 from .toolkit.files import File as File
 from .toolkit.files import Folders as Folders
 from .toolkit.table import Table as Table

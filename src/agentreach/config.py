@@ -7,12 +7,15 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, WrapValidator, model_validator
 
 from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.principal import NAMED, Principal
 from agentreach.core.schemas import field_path
 from agentreach.core.zones import checked_zone
 from agentreach.i18n import phrase
@@ -57,6 +60,34 @@ class AgentSettings(BaseModel):
     """Whether the model may submit a sequence of several steps in one turn."""
 
 
+class PrincipalSettings(BaseModel):
+    """A bare list stands for settings with only roles."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    roles: list[str] = []
+    """The principal's roles."""
+    name: str | None = None
+    """The person's name, which the model is told."""
+    email: str | None = None
+    """The person's mail address."""
+    timezone: Annotated[str, AfterValidator(checked_zone)] | None = None
+    """The time zone of the principal's tasks and schedules."""
+    tenant: str | None = None
+    """The customer or organisation for which the principal acts."""
+    attributes: dict[str, Any] = {}
+    """Any other facts that your tools need."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_roles(cls, given: Any) -> Any:
+        return given if isinstance(given, Mapping | cls) else {"roles": given}
+
+
+def _unless_made(given: Any, validate: Callable[[Any], Any]) -> Any:
+    return given if hasattr(given, "reply") else validate(given)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
@@ -65,6 +96,8 @@ class Settings(BaseModel):
     """A process sees and runs only its own app's tasks. Give programs that share a store different names."""
     model: ModelSettings | None = None
     """The model, as a name such as `"openai:NAME"` or as a table."""
+    models: dict[str, Annotated[ModelSettings, WrapValidator(_unless_made)]] = {}
+    """Other models that a task may ask for, such as `fast = "openai:NAME"`. Each is written like `model`."""
     store: str = "sqlite:///.reach/reach.db"
     """The database for tasks: a SQLite file on a local disk, or `postgresql://…` for a cluster."""
     instructions: str = ""
@@ -77,8 +110,8 @@ class Settings(BaseModel):
     """Python modules beside `reach.toml`. Their tools, lists of tools and agents are registered."""
     folders: list[Path] = []
     """The folders whose files can be passed by path to a `File` parameter."""
-    principals: dict[str, list[str]] = {}
-    """Each principal's roles, such as `lead = ["approver"]`. `--as` and `principal=` use them."""
+    principals: dict[str, PrincipalSettings] = {}
+    """Each principal's roles, such as `lead = ["approver"]`, or a table with its attributes too."""
     limits: LimitSettings = LimitSettings()
     agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()
@@ -93,6 +126,10 @@ class Settings(BaseModel):
     sources: dict[str, dict[str, Any]] = {}
     notify: dict[str, dict[str, Any]] = {}
     server: dict[str, Any] = {}
+
+    @cached_property
+    def named_principals(self) -> dict[str, Principal]:
+        return {name: Principal(name, source=NAMED, **dict(it)) for name, it in self.principals.items()}
 
 
 def config_file(path: Path | str | None) -> Path | None:

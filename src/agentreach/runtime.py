@@ -18,7 +18,7 @@ from agentreach.builtins.results import result_tools
 from agentreach.config import Settings
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ConfigError, ReachError
-from agentreach.core.events import Limits
+from agentreach.core.events import Limits, TaskStarted
 from agentreach.core.inputs import to_storable_json
 from agentreach.core.masking import Scrubber
 from agentreach.core.user_code import guard_loop
@@ -40,6 +40,7 @@ from agentreach.execution.callers import Callers
 from agentreach.execution.invocation import Services
 from agentreach.execution.pipeline import Pipeline
 from agentreach.models.base import Model
+from agentreach.models.choice import model_named
 from agentreach.models.load import load_model
 from agentreach.notify.channels import Channel, ChannelSettings
 from agentreach.notify.settings import WebhookSettings
@@ -84,6 +85,7 @@ class Runtime:
         self.scrubber = scrubber
         self.connectors = opened.connectors
         self._models: dict[str | None, Model] = {None: model} if model else {}
+        self._chosen_models: dict[str, Model] = {}
         app = settings.app
         store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
 
@@ -95,7 +97,7 @@ class Runtime:
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
         self.grants = Grants(store, app)
-        self.rights = Rights(store, app, settings.principals, principals_of(settings.triggers))
+        self.rights = Rights(store, app, settings.named_principals, principals_of(settings.triggers))
 
         # Making a call.
         self.results = Results(store)
@@ -120,7 +122,7 @@ class Runtime:
         # Running a task.
         self._deps = AgentDeps(
             services=self.services,
-            model=self.model,
+            model=self.model_for,
             instructions=settings.instructions,
             memories=self.memories,
             finder=self.finder,
@@ -145,7 +147,9 @@ class Runtime:
             worker=self.worker,
             limits=Limits(**settings.limits.model_dump(exclude={"context_tokens"})),
             timezone=settings.timezone or host_zone(),
-            check_model=self.model,
+            principals=settings.named_principals,
+            models=settings.models,
+            check_model=self.model_for,
             check_webhook=self.webhooks.check,
         )
         self.sequences = Sequences(store, self.registry, self.intake, app)
@@ -194,6 +198,16 @@ class Runtime:
             self._models[agent] = given if hasattr(given, "reply") else self._loaded(given)  # type: ignore[assignment]
         return self._models[agent]
 
+    def model_for(self, started: TaskStarted) -> Model:
+        """The one that its run chose, which is also for each agent below it that has none of its own."""
+        name = started.model
+        if name is None or (started.depth and getattr(self.registry.get(started.agent or ""), "model", None)):
+            return self.model(started.agent)
+        if name not in self._chosen_models:
+            given = model_named(name, self.settings.models, self.settings.model)
+            self._chosen_models[name] = given if hasattr(given, "reply") else self._loaded(given)
+        return self._chosen_models[name]
+
     def _loaded(self, settings: Any) -> Model:
         model = load_model(settings, self.vault)
         for secret in model.secrets:
@@ -209,7 +223,7 @@ class Runtime:
         await self.finder.close()
         await self.registry.close()
         await self.vault.close()
-        for model in self._models.values():
+        for model in (*self._models.values(), *self._chosen_models.values()):
             await model.close()
 
     def _inlet(self, source: str) -> Inlet:

@@ -19,7 +19,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel, HttpUrl, ImportString, SecretStr, create_model
 
 from agentreach import Tool, tool_loader
-from agentreach.config import AgentSettings, LimitSettings, Settings
+from agentreach.config import AgentSettings, LimitSettings, PrincipalSettings, Settings
 from agentreach.connectors import catalog as connectors
 from agentreach.connectors.sql.address import Address
 from agentreach.credentials import sources as credentials
@@ -84,6 +84,12 @@ def tables():
         ("server", "http.md", ServerSettings),
     ]:
         yield Table(name.title(), f"`[{name}]`", page, [model])
+    yield Table(
+        "Principals",
+        "`[principals.NAME]`",
+        "../guides/applications.md#principals-and-tenants",
+        [PrincipalSettings],
+    )
     yield Table(
         "Tools",
         "`[tools.NAME]`, and override what the tool declares",

@@ -80,7 +80,8 @@ async def test_long_integers_decimals_and_time_zones_are_kept_exactly(open_reach
     row = {"id": 2**70 + 1, "price": Decimal("0.10"), "at": datetime.datetime(2027, 1, 1, 9, tzinfo=zone)}
     reach = await open_reach(tools=[giving([row])])
     table = (await reach.result((await reach.call("get")).id, "$r1")).table()
-    assert list(table) == [{"id": 2**70 + 1, "price": "0.10", "at": "2027-01-01T09:00:00+08:00"}]
+    assert list(table) == [row]
+    assert list(table.raw()) == [{"id": 2**70 + 1, "price": "0.10", "at": "2027-01-01T09:00:00+08:00"}]
     assert table.types == {"id": "integer", "price": "decimal", "at": "datetime"}
 
 

@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Listener
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from agentreach import ReachError
+from agentreach import ReachError, ToolContext, tool
 from tests.support.tasks import recorder
 
 KEYS = {
@@ -157,3 +157,26 @@ async def test_an_mcp_client_is_told_where_to_get_a_token(serve_with, provider):
         "http://localhost/mcp",
         [provider.issuer],
     )
+
+
+async def test_claims_become_attributes_where_they_fit(serve, provider):
+    @tool(risk="L0")
+    def whoami(context: ToolContext):
+        return context.principal.attributes
+
+    claims = {"tenant_claim": "org.id", "attribute_claims": {"desk": "desk"}}
+    api = await serve(
+        tools=[whoami], server={"oidc": {"issuer": provider.issuer, "audience": "reach"} | claims}
+    )
+    good = provider.token(
+        name="李雷", email="li@example.com", zoneinfo="Asia/Shanghai", org={"id": 7}, desk=[4]
+    )
+    assert (await api.client(good).call("whoami"))["data"] == {
+        "name": "李雷",
+        "email": "li@example.com",
+        "timezone": "Asia/Shanghai",
+        "tenant": "7",
+        "desk": [4],
+    }
+    unfit = provider.token(name=[], email="li@example.com", email_verified=False, zoneinfo="Mars")
+    assert (await api.client(unfit).call("whoami"))["data"] == {}

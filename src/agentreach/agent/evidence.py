@@ -67,6 +67,9 @@ class Checker:
             if tool.writes and (tool.name in used or not isinstance(tool, TaskTool))
         }
         given = [*self.given, state.started.principal.id, *(today(task.started) for task in tasks)]
+        for started in (task.started for task in tasks):
+            given += [message.content for message in started.history]
+            given += filter(None, [started.added_instructions, started.principal.name])
         return Record(tasks, children, given, writers, digest)
 
     async def _unseen(self, record: Record) -> dict[str, Callable[[], Iterator[str]]]:

@@ -106,7 +106,7 @@ class Loop:
     async def _model_failed(self, error: ModelError, seconds: float) -> None:
         writer = self._writer
         tree = await writer.store.with_descendants(writer.state)
-        model = self._deps.model(writer.state.started.agent)
+        model = self._deps.model(writer.state.started)
         writer.record(ModelFailed(f"model_{error.code}", model.name, seconds))
         message = self._deps.services.scrubber.text(str(error))
         following = after_failure(

@@ -24,6 +24,7 @@ from agentreach.core.events import (
     ModelReplied,
     OutsideTextSeen,
     TaskEnded,
+    TaskStarted,
 )
 from agentreach.core.masking import ScrubbedStream
 from agentreach.core.messages import RawCall, Reply
@@ -91,14 +92,14 @@ class AgentDeps:
     """What the tasks of an app share for thinking."""
 
     services: Services
-    model: Callable[[str | None], Model]  # an agent's, or the app's; raises ConfigError if there is none
+    model: Callable[[TaskStarted], Model]  # raises ConfigError if there is none
     instructions: str
     memories: Memories
     finder: ToolFinder
     context_tokens: int | None
 
-    def window_tokens(self, agent: str | None) -> int:
-        own = getattr(self.model(agent), "context_tokens", None)
+    def window_tokens(self, started: TaskStarted) -> int:
+        own = getattr(self.model(started), "context_tokens", None)
         return self.context_tokens or own or DEFAULT_WINDOW_TOKENS
 
 
@@ -121,7 +122,7 @@ class ModelSession:
         if any(memory.outside_text for memory in memories) and not state.outside_text:
             writer.record(OutsideTextSeen())
         if not state.offered:  # else it is resumed, and keeps its tools
-            window = deps.window_tokens(state.started.agent)
+            window = deps.window_tokens(state.started)
             for event in await tool_selection.first_tools(registry, deps.finder, state, history, window):
                 if event.names:
                     writer.record(event)
@@ -129,9 +130,9 @@ class ModelSession:
 
     async def ask(self, on_text: OnText | None) -> ModelReplied:
         """Raises ModelError."""
-        model = self._deps.model(self._writer.state.started.agent)
+        model = self._deps.model(self._writer.state.started)
         overflows = 0
-        window = self._deps.window_tokens(self._writer.state.started.agent)
+        window = self._deps.window_tokens(self._writer.state.started)
         self._make_room(window, overflowed=False)
         while True:
             try:

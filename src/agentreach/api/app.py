@@ -41,5 +41,5 @@ class App:
         return self.runtime.vault
 
     def principal(self, who: Who) -> Principal:
-        """A name gets the roles that `[principals]` gives it."""
-        return identify(who, self.settings.principals)
+        """A name gets the roles and attributes that `[principals]` gives it."""
+        return identify(who, self.settings.named_principals)

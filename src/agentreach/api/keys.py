@@ -3,16 +3,19 @@
 import hashlib
 import hmac
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
 
 from agentreach.api.app import App, Who
+from agentreach.core import codec
 from agentreach.core.errors import NotFound, ReachError, did_you_mean
+from agentreach.core.inputs import to_unaltered_json
 from agentreach.core.keys import ApiKey, Scope
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.views import timestamp
+from agentreach.core.zones import checked_zone
 from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
 from agentreach.policy.rights import keys_of
@@ -24,10 +27,12 @@ OIDC_PREFIX = "oidc:"  # starts the id of every principal that a JWT proves, and
 
 
 def key_json(key: ApiKey, app: App) -> dict[str, Any]:
+    holder = key.holder(app.settings.named_principals)
     return {
         "id": key.id,
         "principal": key.principal,
-        "roles": key.holder(app.settings.principals).roles,
+        "roles": holder.roles,
+        "attributes": holder.attributes,
         "scopes": sorted(key.scopes),
         "status": key.status(app.clock()),
         "created_at": timestamp(key.created_at),
@@ -48,6 +53,7 @@ class Keys:
         roles: Sequence[str] | None = None,
         scopes: Iterable[str] = DEFAULT_SCOPES,
         days: float | None = None,
+        attributes: Mapping[str, Any] | None = None,
         by: Who = OPERATOR,
     ) -> tuple[ApiKey, str]:
         """The key and its token, which cannot be had again."""
@@ -61,6 +67,15 @@ class Keys:
             raise ReachError(f'There is no scope "{unknown[0]}". {did_you_mean(unknown[0], get_args(Scope))}')
         if days is not None and not 0 < days <= 36_500:
             raise ReachError("A key lasts more than 0 days and at most 36,500. Leave it out for no expiry.")
+        attributes = to_unaltered_json(attributes or {}, self._app.scrubber)
+        try:
+            holder = msgspec.convert(
+                codec.as_json(Principal(principal, attributes=dict(attributes))), Principal
+            )
+            if holder.timezone:
+                checked_zone(holder.timezone)
+        except ValueError as error:
+            raise ReachError("`attributes`: " + str(error)) from None
         key_id = secrets.token_hex(6)
         now = self._app.clock()
         token = f"{KEY_PREFIX}{key_id}_{secrets.token_hex(32)}"
@@ -72,6 +87,7 @@ class Keys:
             hash=_hash(token),
             created_at=now,
             expires_at=days and now + days * 86_400,
+            attributes=holder.attributes,
         )
         await self._store.db.write(lambda tx: self._documents.put(tx, key.id, key))
         return key, token

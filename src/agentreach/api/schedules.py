@@ -46,6 +46,7 @@ class ScheduleManager:
         until: datetime | str | None = None,
         principal: Who = OPERATOR,
         may_approve: bool = True,
+        deps: Any = None,
         **timing: Any,
     ) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`.
@@ -56,10 +57,12 @@ class ScheduleManager:
         owner = self._app.principal(principal)
         needs = await self._schedules.needs(name, owner, timing, writes, until)
         if not (needs.grants and (writes is not None if grant is None else grant)):
-            made = await self._schedules.create(name, owner, timing)
+            made = await self._schedules.create(name, owner, timing, deps=deps)
             return replace(made, needs=needs) if needs.grants or needs.not_granted else made
         if may_approve and owner.holds(APPROVER):
-            made = await self._schedules.create(name, owner, timing, needs.grants, granted_by=owner.id)
+            made = await self._schedules.create(
+                name, owner, timing, needs.grants, granted_by=owner.id, deps=deps
+            )
             return replace(made, needs=needs)
         if not isinstance(self._app.runtime.registry.get("create_schedule"), TaskTool):
             # The app has its own tool of that name, so there is no card to open.
@@ -67,7 +70,7 @@ class ScheduleManager:
         shown = {"writes": {it.tool: it.bounds for it in needs.grants}, "until": needs.grants[0].until}
         draft = self._schedules.draft(name, owner, timing)
         asked = await tasks.call(
-            self._app, "create_schedule", {"name": name, **draft.timing, **shown}, principal=owner
+            self._app, "create_schedule", {"name": name, **draft.timing, **shown}, principal=owner, deps=deps
         )
         if not asked.waits:
             raise ReachError(asked.outcome.message if asked.outcome else asked.status)

@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 from agentreach.api.app import App
+from agentreach.core.codec import digest
+from agentreach.core.principal import Principal
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 
@@ -14,6 +16,13 @@ class SignIn(Struct, frozen=True):
     principal: str
     token: str  # encrypted with that key
     expires_at: float
+
+
+async def csrf_token(app: App, principal: Principal) -> str:
+    """For someone who has no session of ours. Every server of the app gives the same one."""
+    urls = app.runtime.services.urls
+    await urls.load()
+    return urls.form_token(digest(principal.namespace))
 
 
 class SignIns:

@@ -78,7 +78,7 @@ async def decide(card: Card, arguments: Mapping[str, Any]) -> tuple[str, Any]:
 async def page(title: str, table: Table) -> bool:
     """False if the reader has had enough."""
     note((one_line(title), "bold"))
-    for number, row in enumerate(table, 1):
+    for number, row in enumerate(table.raw(), 1):
         note((f"{number:>6}  ", "dim"), as_text(row))
         is_full = number % _ROWS_ON_A_PAGE == 0 and number < len(table)
         if is_full and await read_line(retold(phrase("card.more_rows", shown=number, total=len(table)))):

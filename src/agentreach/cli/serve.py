@@ -60,13 +60,23 @@ def create(
         typer.Option(help="read, run, settle or admin. Repeat for more. The default is read, run."),
     ] = None,
     days: Annotated[float | None, typer.Option(help="Expire after this many days.")] = None,
+    attribute: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="An attribute of the owner, such as tenant=acme. Repeatable."
+        ),
+    ] = None,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
     """Create an API key and print its token. The token is shown only once."""
+    pairs = [text.partition("=") for text in attribute or ()]
+    if not all(name and value for name, _, value in pairs):
+        raise typer.BadParameter("Write it as NAME=VALUE, such as tenant=acme.", param_hint="--attribute")
+    attributes = {name: value for name, _, value in pairs}
 
     async def work(reach: "Reach") -> tuple[dict[str, Any], str]:
-        wanted = given(roles=_names(role), scopes=_names(scope), days=days)
+        wanted = given(roles=_names(role), scopes=_names(scope), days=days, attributes=attributes)
         key, token = await api.keys.Keys(reach).create(principal, **wanted)
         return api.keys.key_json(key, reach), token
 

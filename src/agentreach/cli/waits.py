@@ -87,7 +87,7 @@ def rows(
         if isinstance(found, File):
             with found.path.open("rb") as file:
                 return deliver(file, output)
-        some = Table(islice(found, offset, limit and offset + limit), found.columns)
+        some = Table(islice(found.raw(), offset, limit and offset + limit), found.columns)
         if as_csv or suffix == ".csv":
             return deliver(table_chunks(some, "csv"), output)
         return deliver(table_chunks(some, "json" if as_json or suffix == ".json" else "jsonl"), output)

@@ -10,6 +10,7 @@ from agentreach.context.memory import Memory
 from agentreach.context.prompt import answer_form, background
 from agentreach.context.rendering import closing, direct_calls, render_turn
 from agentreach.core import codec
+from agentreach.core.earlier import GIVEN
 from agentreach.core.events import HistoryCompacted, TaskStarted
 from agentreach.core.messages import Message, Reply, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
@@ -94,11 +95,19 @@ class Conversation:
             own = compactions[position]
             is_folded = any(compactions[position + 1 :])
             folded = len(task.turns) if is_folded else own.folded if own else 0
+            self._add_given_history(task, is_digested=digest is not None and position == 0)
             self._add_request(task, is_folded)
             self._add_turns(task, own.dropped if own else 0, folded)
             self._add(closing(task))
+        self._add_given_history(state, is_digested=digest is not None and len(tasks) == 1)
         self._add_request(state, is_folded=False)
         return self.compaction.dropped if self.compaction else 0
+
+    def _add_given_history(self, task: TaskState, is_digested: bool) -> None:
+        for said in () if is_digested else task.started.history:
+            self._add(
+                [UserMessage(said.content) if said.role == "user" else Reply(said.content, model=GIVEN)]
+            )
 
     def _add_request(self, task: TaskState, is_folded: bool) -> None:
         if task.started.plan is not None:

@@ -15,12 +15,15 @@ _LISTING = f"list_results(first), through {CALL_TOOL}, tells what each is."
 
 def digest_of(earlier: Digest | None, tasks: Sequence[TaskState], dropped: int, characters: int) -> Digest:
     """Adds to `earlier` all of `tasks`, but of the last of them only the turns before `dropped`."""
+    digested = tasks[0] if earlier else None  # it made that digest, which has the history that it came with
     earlier = earlier or Digest()
     said = list(earlier.said)
     noted = list(earlier.noted)
     calls = list[CallState]()
     for task in tasks:
         is_current = task is tasks[-1]
+        for message in () if task is digested else task.started.history:
+            (said if message.role == "user" else noted).append(message.content)
         if not is_current and task.started.plan is None:
             said.append(task.started.request)
         start = task.compaction.dropped if task.compaction else 0

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from agentreach.core import frames
+
 S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_NESTING = 200  # of a value that we take in. Python walks it by recursion
@@ -20,6 +22,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _plain(value: Any) -> Any:
+    if frames.is_frame(value):  # first, since its columns are attributes too
+        columns, rows = frames.columns_and_rows(value)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, Mapping):
@@ -30,6 +35,10 @@ def _plain(value: Any) -> Any:
         return str(value)
     if hasattr(value, "tolist"):  # NumPy arrays and scalars
         return value.tolist()
+    if frames.frame_kind(value.__class__):  # a series of Polars
+        return value.to_list()
+    if (standard := frames.standard(value)) is not value:
+        return standard
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentreach.core.earlier import EarlierMessage
 from agentreach.core.messages import Reply
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.core.principal import Origin, Principal
@@ -109,6 +110,10 @@ class TaskStarted(Entry):
     redacted: bool = False  # a credential was taken out of the request or its data
     timezone: str | None = None  # an IANA name; None is the zone of the host that runs the task
     host: Host | None = None
+    deps: Any = None  # the application's own JSON, from which tools' dependencies are made
+    model: str | None = None  # only its name, so no key is stored
+    added_instructions: str = ""  # follow the app's or the agent's
+    history: tuple[EarlierMessage, ...] = ()
     history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
 
     @property

@@ -1,7 +1,7 @@
 """API keys, as they are stored."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,11 +20,13 @@ class ApiKey(Struct, frozen=True, kw_only=True):
     created_at: float
     expires_at: float | None = None
     revoked_at: float | None = None
+    attributes: dict[str, Any] = {}  # over those that `[principals]` gives the name
 
     def status(self, now: float) -> str:
         expired = self.expires_at is not None and now >= self.expires_at
         return "revoked" if self.revoked_at else "expired" if expired else "active"
 
-    def holder(self, named: Mapping[str, Sequence[str]]) -> Principal:
-        roles = identify(self.principal, named).roles if self.roles is None else self.roles
-        return Principal(self.principal, roles, KEY + self.id)
+    def holder(self, named: Mapping[str, Principal]) -> Principal:
+        listed = identify(self.principal, named)
+        roles = listed.roles if self.roles is None else self.roles
+        return Principal(self.principal, roles, KEY + self.id, attributes=listed.attributes | self.attributes)

@@ -1,10 +1,10 @@
 """On whose behalf a task runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
@@ -25,6 +25,8 @@ TRIGGER = "trigger"  # `[triggers.NAME]`
 PROGRAM = "program"  # the caller's own code vouched for them
 REVOKED = "revoked"
 
+_OWN_FIELDS = ("name", "email", "timezone", "tenant")
+
 
 class Principal(Struct, frozen=True, omit_defaults=True, eq=False):
     """A person or a service, with the roles it holds. `admin` holds every role."""
@@ -32,12 +34,24 @@ class Principal(Struct, frozen=True, omit_defaults=True, eq=False):
     id: str
     roles: tuple[str, ...] = ()
     source: str = ""  # set by the runtime; empty in what 0.1.0 stored
+    name: str | None = None
+    email: str | None = None
+    timezone: str | None = None
+    tenant: str | None = None
+    attributes: dict[str, Any] = {}  # any JSON. Those four are in it too, and may be given in it
 
     def __post_init__(self) -> None:
         force_setattr(self, "roles", (self.roles,) if isinstance(self.roles, str) else tuple(self.roles))
+        if self.attributes or (self.name, self.email, self.timezone, self.tenant) != (None, None, None, None):
+            own = {key: value for key in _OWN_FIELDS if (value := getattr(self, key)) is not None}
+            force_setattr(self, "attributes", {**(self.attributes or {}), **own})
+            for key in _OWN_FIELDS:
+                force_setattr(self, key, self.attributes.get(key))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Principal) and (self.id, self.roles) == (other.id, other.roles)
+        if not isinstance(other, Principal):
+            return False
+        return (self.id, self.roles, self.attributes) == (other.id, other.roles, other.attributes)
 
     def __hash__(self) -> int:
         return hash((self.id, self.roles))
@@ -45,6 +59,17 @@ class Principal(Struct, frozen=True, omit_defaults=True, eq=False):
     @property
     def is_revoked(self) -> bool:
         return self.source == REVOKED
+
+    @property
+    def namespace(self) -> tuple[str, ...]:
+        """Whose a session or an idempotency key is. One person's work for two tenants stays apart."""
+        return (self.id,) if self.tenant is None else (self.id, self.tenant)
+
+    def with_attributes(self, attributes: Mapping[str, Any]) -> "Principal":
+        """With these in the place of its own."""
+        if attributes == self.attributes:
+            return self
+        return Principal(self.id, self.roles, self.source, attributes=dict(attributes))
 
     def within(self, roles: Iterable[str]) -> "Principal":
         """With only those of its roles that a holder of `roles` has too."""
@@ -54,7 +79,7 @@ class Principal(Struct, frozen=True, omit_defaults=True, eq=False):
             if ADMIN in self.roles and ADMIN not in limit.roles
             else filter(limit.holds, self.roles)
         )
-        return Principal(self.id, tuple(kept), self.source)
+        return replace(self, roles=tuple(kept))
 
     def holds(self, *roles: str) -> bool:
         return ADMIN in self.roles or any(role in self.roles for role in roles)
@@ -71,13 +96,15 @@ def revoked_message(principal: Principal) -> str:
     return phrase("access.key_revoked", principal=principal.id)
 
 
-def identify(who: Principal | str, named: Mapping[str, Sequence[str]]) -> Principal:
-    """With its source. A name gets the roles that `named`, the `[principals]` table, gives it."""
+def identify(who: Principal | str, named: Mapping[str, Principal]) -> Principal:
+    """With its source. A name gets the roles and attributes that `named`, the `[principals]` table, has."""
     if isinstance(who, str):
-        return Principal(who, tuple(named.get(who, OPERATOR.roles if who == OPERATOR.id else ())), NAMED)
+        return named.get(who) or Principal(who, OPERATOR.roles if who == OPERATOR.id else (), NAMED)
     if not isinstance(who, Principal):
         raise ReachError(f"`principal` is a name or a Principal, not {type(who).__name__}.")
     if who.source:
         return who
-    is_as_named = who.id in named and set(who.roles) == set(named[who.id])
-    return Principal(who.id, who.roles, NAMED if is_as_named else PROGRAM)
+    if (listed := named.get(who.id)) is None:
+        return replace(who, source=PROGRAM)
+    source = NAMED if set(who.roles) == set(listed.roles) else PROGRAM
+    return Principal(who.id, who.roles, source, attributes=listed.attributes | who.attributes)

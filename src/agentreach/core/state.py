@@ -367,8 +367,10 @@ def fold(task_id: str, events: Iterable[Event]) -> TaskState:
 
 
 def session_key(started: TaskStarted) -> str | None:
-    """Sessions of the same name are distinct for each app and principal."""
-    return to_text([started.app, started.principal.id, started.session]) if started.session else started.scope
+    """Sessions of the same name are distinct for each app, principal and tenant."""
+    if not started.session:
+        return started.scope
+    return to_text([started.app, *started.principal.namespace, started.session])
 
 
 def handle_number(handle: str) -> int:

@@ -11,11 +11,12 @@ from typing import Any, TypedDict
 import msgspec
 
 from agentreach.core import codec
+from agentreach.core.earlier import earlier_messages
 from agentreach.core.errors import Busy, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
-from agentreach.core.inputs import scrub_input, to_unaltered_json
+from agentreach.core.inputs import scrub_input, to_storable_json, to_unaltered_json
 from agentreach.core.masking import Scrubber
-from agentreach.core.principal import Origin, Principal
+from agentreach.core.principal import TRIGGER, Origin, Principal
 from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.zones import checked_zone
@@ -26,6 +27,7 @@ from agentreach.execution.callers import Callers
 from agentreach.execution.effects import switched
 from agentreach.execution.stages.delegate import as_agent
 from agentreach.i18n import phrase
+from agentreach.models.choice import name_of
 from agentreach.registry.registry import Registry, written_for
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
@@ -35,6 +37,7 @@ from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import DEFAULT_RETRIES
 
 MAX_NAME_CHARACTERS = 256
+_NEED_A_MODEL = {"data", "agent", "output", "tool_choice", "instructions", "model", "history"}
 
 # Finds the task that a request joins. Requests with one `call_key` ask in turn.
 Joins = Callable[[Transaction], str | None]
@@ -62,6 +65,10 @@ class TaskOptions(TypedDict, total=False):
     idempotency_key: str | None
     webhook: str | None
     timezone: str | None
+    deps: Any
+    instructions: str | None
+    model: Any
+    history: Sequence[Mapping[str, Any]] | None
 
 
 @dataclass(slots=True)
@@ -80,7 +87,9 @@ class Intake:
     worker: Worker
     limits: Limits
     timezone: str | None
-    check_model: Callable[[str | None], object]  # an agent's, or the app's
+    principals: Mapping[str, Principal]
+    models: Mapping[str, Any]
+    check_model: Callable[[TaskStarted], object]
     check_webhook: Callable[[str], None]
 
     def __post_init__(self) -> None:
@@ -96,13 +105,24 @@ class Intake:
         started.output = self.scrubber.json(schema_of(options.get("output"), "`output`"))
         started.data, is_redacted = scrub_input(options.get("data"), self.scrubber)
         started.redacted |= is_redacted
+        self._add_own_context(started, options)
         if name := options.get("agent"):
             agent = self.registry.get(self.tool_name(name, principal))
             if not isinstance(agent, AgentTool):
                 raise ReachError(phrase("request.not_an_agent", name=name))
             started = as_agent(started, agent, self.scrubber)
-        self.check_model(started.agent)  # refuse now what could never start
+        self.check_model(started)  # refuse now what could never start
         return await self.accept(started, options, queued=True)
+
+    def _add_own_context(self, started: TaskStarted, options: TaskOptions) -> None:
+        if (model := options.get("model")) is not None:
+            started.model = to_unaltered_json(name_of(model, self.models), self.scrubber)
+        if (instructions := options.get("instructions")) is not None:
+            if not isinstance(instructions, str):
+                raise ReachError(phrase("request.bad_instructions"))
+            started.added_instructions = to_storable_json(instructions, self.scrubber)
+        if (history := options.get("history")) is not None:
+            started.history = earlier_messages(to_storable_json(history, self.scrubber))
 
     async def call(
         self,
@@ -114,7 +134,7 @@ class Intake:
     ) -> Accepted:
         """Each call is a task of its own, unless it has a key or `may_be_resent` by its protocol."""
         await self.registry.refresh()
-        if name := min(options.keys() & {"data", "agent", "output", "tool_choice"}, default=None):
+        if name := min(options.keys() & _NEED_A_MODEL, default=None):
             raise ReachError(f"`{name}` is for a task with a model. A direct call has none, so leave it out.")
         if isinstance(arguments, str):
             raise ReachError(phrase("request.arguments_are_text"))
@@ -131,7 +151,10 @@ class Intake:
 
         def key_of(arguments: dict[str, Any]) -> str:
             call = Call("c1", found.name, arguments=arguments)
-            return codec.digest([self.app, principal.id, session_key(started), started.dry_run, [call]])
+            deps = [] if started.deps is None else [started.deps]
+            return codec.digest(
+                [self.app, *principal.namespace, session_key(started), started.dry_run, [call], *deps]
+            )
 
         key = key_of(kept)
         joins = None
@@ -156,6 +179,11 @@ class Intake:
             self.check_webhook(str(webhook))
             if scrub_input(str(webhook), self.scrubber)[1]:
                 raise ReachError(phrase("credential.in_webhook"))
+        if principal.source == TRIGGER and (named := self.principals.get(principal.id)):
+            principal = principal.with_attributes(named.attributes)
+        if principal.attributes:
+            to_unaltered_json(principal.attributes, self.scrubber)
+        deps = options.get("deps")
         request, is_redacted = scrub_input(request, self.scrubber)
         started = TaskStarted(
             request,
@@ -172,7 +200,8 @@ class Intake:
             by_model=options.get("by_model", False),
             webhook=options.get("webhook"),
             redacted=is_redacted,
-            timezone=self._zone_for(options),
+            timezone=self._zone_for(options.get("timezone") or principal.timezone),
+            deps=None if deps is None else self.storable_deps(deps),
             at=self.store.clock(),
         )
         try:
@@ -249,11 +278,17 @@ class Intake:
         return await self.store.db.read(lambda tx: listing.task_with_key(tx, self.stored_key(principal, key)))
 
     def stored_key(self, principal: Principal, key: str) -> str:
-        return codec.digest([self.app, principal.id, key])
+        return codec.digest([self.app, *principal.namespace, key])
 
-    def _zone_for(self, options: TaskOptions) -> str | None:
+    def storable_deps(self, deps: Any) -> Any:
         try:
-            return checked_zone(name) if (name := options.get("timezone")) else self.timezone
+            return to_unaltered_json(deps, self.scrubber)
+        except ReachError as error:
+            raise ReachError(phrase("request.bad_deps", error=error)) from None
+
+    def _zone_for(self, name: str | None) -> str | None:
+        try:
+            return checked_zone(name) if name else self.timezone
         except ValueError as error:
             raise ReachError("`timezone`: " + str(error)) from None
 

@@ -44,5 +44,9 @@ def _asked(started: TaskStarted) -> object:
         started.output,
         started.force_tool,
         started.webhook,
+        started.deps,
+        started.model,
+        started.added_instructions,
+        started.history,
         [(c.tool, c.arguments) for c in started.plan or ()],
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import Conflict
@@ -49,9 +50,11 @@ async def start_undo(
         plan, left = _plan(registry, await store.with_descendants(state), undos.calls_in(earlier))
         if not plan:
             return None, left
-        options: TaskOptions = {"dry_run": dry_run}
+        options: TaskOptions = {"dry_run": dry_run, "deps": state.started.deps}
         started = intake.started(f"Undo task {state.id}", principal, options, plan)
         started.parent = state.id
+        if (tenant := state.started.principal.tenant) is not None:  # where the writes were made
+            started.principal = replace(started.principal, tenant=tenant)
         accepted = await intake.accept(
             started, options, call_key=key, joins=partial(_begun_since, key=key, latest=latest)
         )

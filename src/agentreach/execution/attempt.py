@@ -23,6 +23,7 @@ from agentreach.core.user_code import UserCode
 from agentreach.core.waits import open_wait
 from agentreach.execution import failures, threads
 from agentreach.execution.attempt_results import capture_for, from_captured, summarised
+from agentreach.execution.injection import Bound, Injection
 from agentreach.execution.invocation import AttemptResult, Invocation, StageResult
 from agentreach.execution.late_results import follow_straggler
 from agentreach.execution.reconciliation import machine_of
@@ -42,16 +43,20 @@ CALLBACK_TOOL = "wait_for_callback"
 
 _CANCEL_GRACE_SECONDS = 2  # for a write in flight: a known outcome is worth a short wait
 _UNWIND_SECONDS = 1
+_CLOSE_SECONDS = 1  # for dependencies, once the timeout has passed
 
 
 async def attempt(invocation: Invocation) -> StageResult:
     urls = invocation.services.urls
     if invocation.tool.callback_seconds or urls.public_url:
         await urls.load()
+    injection = None
+    if invocation.injects(signature := invocation.tool.signature):
+        injection = await invocation.injection(signature, invocation.arguments.values, invocation.context)
     if not await record_intent(invocation):
         return None
     with telemetry.in_tool_span(invocation.services.store, invocation.state.id, invocation.call_id):
-        ending = await Attempt(invocation).finish()
+        ending = await Attempt(invocation, injection).finish()
     if isinstance(ending, Pending):
         return open_wait(
             invocation.state.id,
@@ -143,8 +148,9 @@ def _gives_handle(tool: Tool) -> bool:
 class Attempt:
     """One run of a handler, as an asyncio task or in a thread."""
 
-    def __init__(self, invocation: Invocation) -> None:
+    def __init__(self, invocation: Invocation, injection: Injection | None) -> None:
         self._invocation = invocation
+        self._injection = injection
         self._loop = asyncio.get_running_loop()
         self._has_returned = False
         context = invocation.context
@@ -187,8 +193,8 @@ class Attempt:
                 if writer.state.cancelling:
                     deadline = min(deadline, self._loop.time() + _CANCEL_GRACE_SECONDS)
                 await asyncio.wait([done], timeout=min(0.25, deadline - self._loop.time()))
-            if self._has_returned and not done.done():  # only our own storing is left
-                await asyncio.wait([done])
+            while self._is_storing() and not done.done():
+                await asyncio.wait([done], timeout=_CLOSE_SECONDS if self._injection else None)
         except asyncio.CancelledError:
             self._stop()
             raise
@@ -196,6 +202,10 @@ class Attempt:
             result: AttemptResult | Pending = done.result()
             return result
         return await self._give_up()
+
+    def _is_storing(self) -> bool:
+        """Only our own work is left, which no timeout cuts short."""
+        return self._has_returned and not (self._injection and self._injection.is_closing)
 
     async def _give_up(self) -> AttemptResult:
         invocation = self._invocation
@@ -229,32 +239,40 @@ class Attempt:
 
     def _run_sync(self) -> AttemptResult | Pending:
         try:
-            value = self._handler()
-            if inspect.isawaitable(value):
-                value = threads.awaited_on(self._loop, value)
-            if isinstance(value, Pending):
-                return value
-            self._has_returned = not is_lazy(value)
-            capture = capture_for(self._invocation)
-            if isinstance(value, AsyncIterable):
-                return from_captured(
-                    self._invocation, threads.awaited_on(self._loop, capture.take_async(value))
-                )
-            return from_captured(self._invocation, capture.take(value))
+            if self._injection:
+                return self._injection.run_sync(self._call_sync, lambda: self._has_returned)
+            return self._call_sync(self._handler)
         except BaseException as error:
             return self._failed(error)
+
+    def _call_sync(self, handler: Bound) -> AttemptResult | Pending:
+        value = handler()
+        if inspect.isawaitable(value):
+            value = threads.awaited_on(self._loop, value)
+        if isinstance(value, Pending):
+            return value
+        self._has_returned = not is_lazy(value)
+        capture = capture_for(self._invocation)
+        if isinstance(value, AsyncIterable):
+            return from_captured(self._invocation, threads.awaited_on(self._loop, capture.take_async(value)))
+        return from_captured(self._invocation, capture.take(value))
 
     async def _run_async(self) -> AttemptResult | Pending:
         try:
             with UserCode():  # which includes reading a lazy result
-                value = self._handler()
-                value = await value if inspect.isawaitable(value) else value
-                if isinstance(value, Pending):
-                    return value
-                self._has_returned = not is_lazy(value)
-                return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
+                if self._injection:
+                    return await self._injection.run_async(self._call_async, lambda: self._has_returned)
+                return await self._call_async(self._handler)
         except Exception as error:
             return self._failed(error)
+
+    async def _call_async(self, handler: Bound) -> AttemptResult | Pending:
+        value = handler()
+        value = await value if inspect.isawaitable(value) else value
+        if isinstance(value, Pending):
+            return value
+        self._has_returned = not is_lazy(value)
+        return from_captured(self._invocation, await capture_for(self._invocation).take_async(value))
 
     def _failed(self, error: BaseException) -> AttemptResult:
         invocation = self._invocation

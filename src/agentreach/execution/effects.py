@@ -93,7 +93,7 @@ def _canonical(value: Any, written: Any) -> Any:
         case timedelta() | UUID() | PurePath():
             return str(value)
         case Table() if len(value) <= MAX_COMPARED_ROWS:
-            return [_canonical(row, row) for row in value]
+            return [_canonical(row, row) for row in value.raw()]
         case File():
             return written
         case list() | tuple() if isinstance(written, list) and len(written) == len(value):

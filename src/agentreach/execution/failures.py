@@ -4,8 +4,9 @@ import logging
 import re
 
 from agentreach.core.codec import clip
-from agentreach.core.errors import ToolError
+from agentreach.core.errors import ToolError, UnknownOutcome
 from agentreach.core.outcome import Outcome
+from agentreach.execution.error_kinds import code_for
 from agentreach.execution.invocation import AttemptResult, Invocation
 from agentreach.i18n import phrase
 from agentreach.results.spool import ResultError
@@ -14,10 +15,7 @@ log = logging.getLogger("agentreach")
 
 MAX_CODE_CHARACTERS = 200
 
-# By name, so that no HTTP client or database driver need be imported to recognise its errors.
-_TIMEOUTS = {"TimeoutError", "TimeoutException", "Timeout"}
 _PLAIN_CODE = re.compile(r"[a-z_]+")  # in which a weak password, such as "error", is no leak
-_TRANSIENT = {"ConnectionError", "ClientConnectionError", "ClientPayloadError", "TransportError", "URLError"}
 
 
 def from_exception(invocation: Invocation, error: BaseException) -> AttemptResult:
@@ -32,13 +30,12 @@ def from_exception(invocation: Invocation, error: BaseException) -> AttemptResul
     if log.isEnabledFor(logging.INFO):
         trace = invocation.services.scrubber.trace(error)
         log.info("%s raised in task %s:\n%s", tool.name, invocation.state.id, trace)
-    kinds = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(error, ResultError):
         code = "invalid_result"
         said = phrase("call.result_unusable", tool=tool.name, error=said)
     else:
-        code = "timeout" if kinds & _TIMEOUTS else "connection_error" if kinds & _TRANSIENT else "exception"
-        if "UnknownOutcome" not in kinds and said != type(error).__name__:
+        code = code_for(error)
+        if not isinstance(error, UnknownOutcome) and said != type(error).__name__:
             said = f"{type(error).__name__}: {said}"
     if tool.writes:
         return AttemptResult(Outcome("unknown", code, said, tool.idempotent))

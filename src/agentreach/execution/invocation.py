@@ -16,6 +16,7 @@ from agentreach.core.waits import Wait
 from agentreach.credentials.vault import Credential, Vault
 from agentreach.execution import threads
 from agentreach.execution.callers import Callers
+from agentreach.execution.injection import Injection
 from agentreach.grounding.verdict import CheckResult
 from agentreach.i18n import Phrase
 from agentreach.policy.folders import AllowedFolders
@@ -29,6 +30,7 @@ from agentreach.results.reading import Results
 from agentreach.store.signing import SignedUrls
 from agentreach.store.store import Store
 from agentreach.store.task_writer import TaskWriter
+from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.signature import Signature
 from agentreach.toolkit.tools import Hook, Tool
 
@@ -86,6 +88,7 @@ class Invocation:
     credential: Credential | None = None
     proposal: ProposedCall = field(init=False)
     overrun: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
+    undone: Signature | None = None  # the tool's own handler, once its `undo` hook has taken that place
     on_start: Callable[[], None] | None = None  # called, and cleared, once the handler has started
 
     @property
@@ -109,6 +112,7 @@ class Invocation:
             attempt=self.call.attempts + 1,
             principal=state.started.principal,
             session=state.started.session,
+            deps=None if state.started.deps is None else codec.as_json(state.started.deps),  # a copy
             writes=self.tool.writes,
             scratch_root=self.services.store.scratch_root,
         )
@@ -120,11 +124,28 @@ class Invocation:
 
     async def hook(self, hook: Hook, extra: Mapping[str, Any] | None = None) -> Any:
         signature = signature_of(hook)
-        if signature.context_name and not self.credential:
+        if signature.sees_context and not self.credential:
             await self.authenticate()
         context = replace(self.context, writes=False)  # a hook only looks, also that of a write
-        bound = signature.bind({**self.arguments.values, **(extra or {})}, context)
+        arguments = {**self.arguments.values, **(extra or {})}
+        bound = signature.bind(arguments, context)
+        if self.injects(signature):
+            bound = (await self.injection(signature, arguments, context)).as_hook(signature.is_async)
         return await threads.call(bound, signature.is_async, HOOK_SECONDS)
+
+    def injects(self, signature: Signature) -> bool:
+        handler = self.undone or self.tool.signature
+        return bool(signature.dependencies or signature.frames or handler.dependencies or handler.frames)
+
+    async def injection(
+        self, signature: Signature, arguments: Mapping[str, Any], context: ToolContext
+    ) -> Injection:
+        dependencies, frames = signature.injected(self.undone or self.tool.signature)
+        providing = context
+        if undoes := self.call.call.undoes:  # it must act where the write did, whoever asks for the undo
+            done = (await self.services.store.load(undoes[0])).started
+            providing = replace(context, principal=done.principal, session=done.session)
+        return Injection(signature, dependencies, frames, arguments, context, providing)
 
     def explain(self, error: BaseException) -> str:
         """An exception's text, fit to be stored."""

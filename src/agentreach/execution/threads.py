@@ -4,8 +4,9 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -70,8 +71,36 @@ def make_room_beside(work: "asyncio.Future[Any]") -> None:
 def awaited_on(loop: asyncio.AbstractEventLoop, value: Awaitable[T]) -> T:
     """For a thread whose function turned out to wrap an async one."""
 
-    async def wait() -> T:
+    async def result() -> T:
         with UserCode():
             return await value
 
-    return asyncio.run_coroutine_threadsafe(wait(), loop).result()
+    return asyncio.run_coroutine_threadsafe(result(), loop).result()
+
+
+@contextmanager
+def entered_on(loop: asyncio.AbstractEventLoop, manager: AbstractAsyncContextManager[T]) -> Iterator[T]:
+    """For a thread. One task enters and leaves it, as context variables and cancel scopes require."""
+    entered: Future[T] = Future()
+    left: Future[BaseException | None] = Future()
+
+    async def hold() -> None:
+        with UserCode():
+            async with manager as value:
+                entered.set_result(value)
+                if error := await asyncio.wrap_future(left):
+                    raise error
+
+    holding = asyncio.run_coroutine_threadsafe(hold(), loop)
+    either: list[Future[Any]] = [entered, holding]
+    wait(either, return_when=FIRST_COMPLETED)
+    if not entered.done():
+        holding.result()
+    try:
+        yield entered.result()
+    except BaseException as error:
+        left.set_result(error)
+        holding.result()
+        raise
+    left.set_result(None)
+    holding.result()

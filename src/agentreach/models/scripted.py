@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from agentreach.core.codec import to_text
+from agentreach.core.earlier import GIVEN
 from agentreach.core.messages import RawCall, Reply
 from agentreach.models.base import ModelError, ModelRequest
 
@@ -25,6 +26,7 @@ class ScriptedModel:
 
     The turn is picked by counting the replies in the conversation,
     so one script serves concurrent tasks, and goes on where it was after a restart.
+    The replies in a run's `history` are not counted.
     """
 
     name = "scripted"
@@ -36,7 +38,7 @@ class ScriptedModel:
     async def reply(self, request: ModelRequest) -> Reply:
         asked = replace(request, messages=list(request.messages), tools=list(request.tools), memo={})
         self.requests.append(asked)
-        played = sum(isinstance(message, Reply) for message in request.messages)
+        played = sum(isinstance(it, Reply) and it.model != GIVEN for it in request.messages)
         if played >= len(self.turns):
             raise ModelError(
                 f"The scripted model was asked for turn {played + 1}, but its script has "

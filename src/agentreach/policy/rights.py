@@ -4,7 +4,7 @@ A task or a schedule stores its principal as it was then. Whatever acts for it l
 again, where they came from.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -40,7 +40,7 @@ def keys_of(app: str) -> Documents[ApiKey]:
 
 class Rights:
     def __init__(
-        self, store: Store, app: str, named: Mapping[str, Sequence[str]], triggers: Mapping[str, Principal]
+        self, store: Store, app: str, named: Mapping[str, Principal], triggers: Mapping[str, Principal]
     ) -> None:
         self._store = store
         self._named = named
@@ -96,6 +96,10 @@ class Rights:
         return None if is_same else PrincipalChanged(now)
 
     def now(self, tx: Transaction, stored: Principal, trigger: str | None = None) -> Principal:
+        """Its attributes stay as they were stored, so that work never moves to another tenant."""
+        return self._with_roles_now(tx, stored, trigger).with_attributes(stored.attributes)
+
+    def _with_roles_now(self, tx: Transaction, stored: Principal, trigger: str | None) -> Principal:
         configured = self._triggers.get(trigger or "")
         if stored.source in (TRIGGER, "") and configured and configured.id == stored.id:
             return configured
@@ -142,8 +146,9 @@ class Rights:
         return [key for key in self._keys.all(tx) if key.principal == name]
 
     def _with_named(self, principal: Principal) -> Principal:
-        roles = {*principal.roles, *self._named.get(principal.id, ())}
-        return Principal(principal.id, tuple(sorted(roles)), principal.source)
+        listed = self._named.get(principal.id) or principal
+        roles = tuple(sorted({*principal.roles, *listed.roles}))
+        return Principal(principal.id, roles, principal.source, attributes=listed.attributes)
 
 
 def shown_by(settler: Principal, state: TaskState) -> list[PrincipalChanged]:

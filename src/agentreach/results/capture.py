@@ -15,6 +15,7 @@ from typing import Any, Literal
 import msgspec
 
 from agentreach.core import codec
+from agentreach.core.frames import is_frame
 from agentreach.core.masking import HIDDEN, Scrubber
 from agentreach.core.outcome import Stored
 from agentreach.core.schemas import Schema
@@ -67,7 +68,7 @@ class Capture:
             value = _pulled(value, asyncio.get_running_loop(), self._stopped)
         is_long = isinstance(value, list | tuple) and len(value) > 500
         encoded = None
-        if not (is_long or is_lazy(value) or isinstance(value, File | bytes)):
+        if not (is_long or is_lazy(value) or isinstance(value, File | bytes) or is_frame(value)):
             # Rows may still do, and `take` says why not.
             with suppress(TypeError, ValueError, RecursionError):
                 encoded = codec.encode(value)
@@ -79,11 +80,14 @@ class Capture:
         try:
             if isinstance(value, File | bytes):
                 return self._file(value)
+            if is_frame(value):
+                with _our_trouble():
+                    value = Table.from_frame(value)
             if not (
                 is_lazy(value) or (isinstance(value, list | tuple) and value and all(map(_is_row, value)))
             ):
                 return self._value(value, encoded)
-            rows = iter(value)
+            rows = iter(value.raw() if isinstance(value, Table) else value)
             first = list(islice(rows, 1))
             if first and not _is_row(first[0]):
                 return self._value([item for batch in self._batches(chain(first, rows)) for item in batch])

@@ -8,7 +8,7 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
-from agentreach.core import codec
+from agentreach.core import codec, frames
 
 _TYPE_NAMES: dict[type, str] = {
     str: "text",
@@ -38,11 +38,14 @@ class Column:
     def type(self) -> str:
         if self._types == {"integer", "number"}:
             return "number"
+        if self._types == {"integer", "decimal"}:
+            return "decimal"
         return "mixed" if len(self._types) > 1 else next(iter(self._types), "null")
 
     def add(self, values: Sequence[Any], measure: bool) -> None:
         types = set(map(type, values))
         if types - _TYPE_NAMES.keys() - {NoneType}:  # such as enums and NumPy's numbers: go by what is stored
+            values = list(map(frames.standard, values))
             values = [it if type(it) in _TYPE_NAMES else codec.decode(codec.encode(it)) for it in values]
             types = set(map(type, values))
         self._types.update(_TYPE_NAMES[kind] for kind in types if kind is not NoneType)

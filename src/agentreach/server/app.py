@@ -22,6 +22,7 @@ from agentreach.core.errors import ReachError
 from agentreach.reach import Reach
 from agentreach.server.a2a import routes as a2a
 from agentreach.server.guard import MCP_PATHS, Guard
+from agentreach.server.login import Authenticate
 from agentreach.server.openapi import document
 from agentreach.server.responses import handle_error
 from agentreach.server.routes import (
@@ -40,9 +41,9 @@ from agentreach.server.routes import (
 from agentreach.server.service import Service
 
 
-def create_app(reach: Reach, **settings: Any) -> FastAPI:
+def create_app(reach: Reach, *, authenticate: Authenticate | None = None, **settings: Any) -> FastAPI:
     """The app's lifespan opens `reach`, unless it is open. `settings` win over the `[server]` table."""
-    service = Service(reach, **settings)
+    service = Service(reach, authenticate=authenticate, **settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -83,9 +84,14 @@ def create_app(reach: Reach, **settings: Any) -> FastAPI:
     return app
 
 
-def mount(parent: Starlette, prefix: str, reach: Reach, **settings: Any) -> FastAPI:
-    """Serve the API under a prefix of your own app. It starts after your lifespan has, and stops before."""
-    app = create_app(reach, **settings)
+def mount(
+    parent: Starlette, prefix: str, reach: Reach, *, authenticate: Authenticate | None = None, **settings: Any
+) -> FastAPI:
+    """Serve the API under a prefix of your own app. It starts after your lifespan has, and stops before.
+
+    `authenticate` tells who is signed in to your app, from a request. See docs/guides/applications.md.
+    """
+    app = create_app(reach, authenticate=authenticate, **settings)
     own_lifespan = parent.router.lifespan_context
 
     @asynccontextmanager

@@ -52,7 +52,7 @@ class TokenAuthenticator:
         status = key.status(self._reach.clock()) if key else "unknown"
         if key is None or status != "active":
             raise Refusal(401, "bad_token", phrase(f"token.refused.{status}"))
-        return Caller(key.holder(self._reach.settings.principals), key.scopes)
+        return Caller(key.holder(self._reach.settings.named_principals), key.scopes)
 
 
 def caller_of(request: Mapping[str, Any]) -> Caller:

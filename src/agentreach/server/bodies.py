@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from fastapi import Query, Request
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from agentreach.api.types import MAX_NAME_CHARACTERS, TaskOptions
+from agentreach.api.types import MAX_NAME_CHARACTERS, TaskOptions, unlisted_model
 from agentreach.core.errors import ReachError, did_you_mean
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.sequences import MAX_STEPS
@@ -48,7 +48,9 @@ class Options(Body):
     origin: Origin = Field("user", description='With "automatic", an approver must approve each write.')
     outside_text: bool = Field(False, description="The request holds text that a stranger wrote.")
     by_model: bool = Field(False, description="A model wrote the request, so it names no destination.")
-    timezone: str | None = Field(None, description="Such as `Asia/Shanghai`. The default is the server's.")
+    timezone: str | None = Field(
+        None, description="Such as `Asia/Shanghai`. The default is the principal's, or the server's."
+    )
     webhook: str | None = Field(None, description="A URL that gets the task when it has ended.")
 
     def options(self, request: Request, who: Principal) -> TaskOptions:
@@ -56,6 +58,11 @@ class Options(Body):
         given["principal"] = who
         given["idempotency_key"] = request.headers.get("idempotency-key")
         return cast(TaskOptions, {name: value for name, value in given.items() if value is not None})
+
+
+class EarlierMessage(Body):
+    role: Literal["user", "assistant"]
+    content: str
 
 
 class NewTask(Options):
@@ -66,6 +73,9 @@ class NewTask(Options):
     )
     agent: Name | None = Field(None, description="The agent that takes the task, in place of the main one.")
     tool_choice: Name | None = Field(None, description="The tool that the model must call first.")
+    instructions: str | None = Field(None, description="They follow the server's own instructions.")
+    model: Name | None = Field(None, description="One of the names in the server's `[models]`.")
+    history: list[EarlierMessage] | None = Field(None, description="The conversation so far, oldest first.")
     max_rounds: Count | None = None
     max_calls: Count | None = None
     max_tokens: Count | None = None
@@ -78,6 +88,8 @@ class NewTask(Options):
         service = service_of(request)
         usual = service.reach.settings.limits
         server = service.settings
+        if self.model is not None and self.model not in (listed := service.reach.settings.models):
+            raise ReachError(unlisted_model(self.model, listed))
         for name, asked, most in (
             ("max_rounds", self.max_rounds, max(server.max_rounds, usual.max_rounds)),
             ("max_calls", self.max_calls, max(server.max_calls, usual.max_calls)),

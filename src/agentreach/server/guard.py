@@ -12,11 +12,14 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from agentreach.api.keys import KEY_PREFIX
 from agentreach.core.codec import clip
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 from agentreach.server.auth import Caller, bearer_token
 from agentreach.server.console.app import Console
 from agentreach.server.limits import Allowances, read_body
+from agentreach.server.login import refuse_forgery
 from agentreach.server.responses import Refusal, error_response
 from agentreach.server.service import Service
 from agentreach.server.settings import host_name, origin_of
@@ -85,6 +88,13 @@ class Guard:
         try:
             return await self._service.authenticator.caller(token)
         except Refusal as refusal:
+            login = self._service.login
+            if login and not token.startswith(KEY_PREFIX):  # the token may be the application's own
+                if caller := await login.caller(scope):
+                    refuse_forgery(scope["method"], Headers(scope=scope))
+                    return caller
+                if not token:
+                    refusal.detail = phrase("login.needed")
             if refusal.status_code == 401:
                 refusal.headers = {"WWW-Authenticate": self._challenge(token, scope)}
             raise

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, get_args
 
 import aiohttp
@@ -12,6 +13,7 @@ import jwt
 from agentreach import api
 from agentreach.core.errors import ConfigError
 from agentreach.core.keys import Scope
+from agentreach.core.zones import checked_zone
 from agentreach.net.sessions import open_session
 from agentreach.reach import Reach
 from agentreach.server.auth import Caller
@@ -52,6 +54,7 @@ class Oidc:
         roles = _names(_claim(claims, settings.roles_claim))
         issued_at = float(claims.get("iat") or claims["exp"])
         principal = await api.keys.oidc_principal(self._reach, claims["sub"], roles, issued_at)
+        principal = principal.with_attributes(_attributes(claims, settings) | principal.attributes)
         return Caller(principal, _scopes(claims) or settings.scopes)
 
 
@@ -122,6 +125,20 @@ def _claim(claims: Any, name: str) -> Any:
         return None
     first, dot, rest = name.partition(".")
     return claims.get(name) if name in claims or not dot else _claim(claims.get(first), rest)
+
+
+def _attributes(claims: Mapping[str, Any], settings: OidcSettings) -> dict[str, Any]:
+    """A claim that is not fit for its attribute is left out, since the person cannot mend the token."""
+    sources = {"name": "name", "email": "email", "timezone": "zoneinfo", "tenant": settings.tenant_claim}
+    if claims.get("email_verified") in (False, "false"):
+        del sources["email"]
+    found = {key: _claim(claims, name) for key, name in (sources | settings.attribute_claims).items() if name}
+    for key in found.keys() & {"name", "email", "tenant"}:
+        found[key] = str(found[key]) if isinstance(found[key], str | int) else None
+    if zone := found.pop("timezone"):
+        with suppress(ValueError):
+            found["timezone"] = checked_zone(zone)
+    return {key: value for key, value in found.items() if value is not None}
 
 
 def _names(value: Any) -> list[str]:

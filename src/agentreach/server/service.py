@@ -6,6 +6,7 @@ from typing import Any
 from agentreach import api
 from agentreach.reach import Reach
 from agentreach.server.auth import TokenAuthenticator
+from agentreach.server.login import Authenticate, HostLogin
 from agentreach.server.mcp.route import McpRoute
 from agentreach.server.responses import Refusal, retry_after
 from agentreach.server.worker import BackgroundWork
@@ -14,8 +15,9 @@ from agentreach.server.worker import BackgroundWork
 class Service(BackgroundWork):
     authenticator: TokenAuthenticator
 
-    def __init__(self, reach: Reach, **overrides: Any) -> None:
+    def __init__(self, reach: Reach, *, authenticate: Authenticate | None = None, **overrides: Any) -> None:
         super().__init__(reach, **overrides)
+        self.login = HostLogin(reach, authenticate) if authenticate else None
         self.mcp = McpRoute(reach)
 
     def _prepare(self, stack: AsyncExitStack) -> None:

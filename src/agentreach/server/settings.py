@@ -52,6 +52,10 @@ class OidcSettings(Table):
     """The signing algorithms that are accepted."""
     roles_claim: str = "roles"
     """The claim that lists the roles: a name, or a path with dots."""
+    tenant_claim: str | None = None
+    """The claim that names the principal's tenant, such as `org_id`."""
+    attribute_claims: dict[str, str] = {}
+    """The claim for each further attribute, such as `department = "org.unit"`."""
     scopes: frozenset[Scope] = DEFAULT_SCOPES
     """The scopes given to a token that names none of Agent-Reach's scopes."""
 
@@ -91,6 +95,8 @@ class ServerSettings(Table):
     access_log: bool = False
     """Log a line for each request."""
 
+    login_url: str | None = None
+    """Your application's sign-in page, to which a mounted console sends visitors. It is given `next`."""
     oidc: OidcSettings | None = None
     """Accept the access tokens of an OpenID Connect provider."""
     webhooks: WebhookSettings | None = None

@@ -60,6 +60,9 @@ class SignedUrls:
             raise NotFound("This link has expired. Ask for the file again.")
         return path
 
+    def form_token(self, owner: str) -> str:
+        return self._signed("form", owner).rpartition(".")[2]
+
     def _signed(self, purpose: str, *parts: str) -> str:
         assert self._key
         message = ".".join(parts)

@@ -41,6 +41,7 @@ def csv_chunks(columns: Sequence[str], rows: Rows) -> Iterator[bytes]:
 
 
 def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
+    table = table.raw()
     if form == "csv":
         return csv_chunks(table.columns, table)
     left = iter(table)
@@ -49,7 +50,7 @@ def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
 
 
 def rows_between(table: Table, start: int, stop: int | None) -> list[dict[str, Any]]:
-    return list(islice(table, start, stop))
+    return list(islice(table.raw(), start, stop))
 
 
 def _csv(columns: Sequence[str], rows: Rows) -> bytes:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import OPERATOR, Principal
@@ -25,6 +26,7 @@ class ToolContext:
     attempt: int = 1
     principal: Principal = OPERATOR
     session: str | None = None
+    deps: Any = None  # the JSON that the application gave the task as `deps`
     credential: str | None = field(default=None, repr=False)  # the value of the one the tool names
     # Set on timeout or cancel. A thread cannot be interrupted, so a sync handler may look here.
     stopped: threading.Event = field(default_factory=threading.Event)

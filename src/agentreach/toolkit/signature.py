@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from collections import ChainMap, abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -14,12 +14,16 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from agentreach.core.errors import ConfigError
+from agentreach.core.principal import Principal
+from agentreach.i18n import phrase
 from agentreach.toolkit.context import ToolContext
+from agentreach.toolkit.dependencies import Provider, provider_for
 from agentreach.toolkit.files import File
+from agentreach.toolkit.frames import frame_in, with_tables
 from agentreach.toolkit.table import Table
 
 # Known even where they are imported for the type checker alone.
-_OUR_TYPES = {"ToolContext": ToolContext, "Table": Table, "File": File}
+_OUR_TYPES = {"ToolContext": ToolContext, "Table": Table, "File": File, "Principal": Principal}
 _ONE = (Annotated, Union, UnionType)
 _ONE_OR_MORE = (*_ONE, list, tuple, abc.Sequence, dict, abc.Mapping)
 _LAZY = (abc.Iterator, abc.Iterable, abc.Generator, abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
@@ -46,7 +50,15 @@ class Signature:
             if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in self._fixed
         }
         self.awaits_self = next(iter(self._parameters), "") == "self"
-        self._hints = _hints_of(self._body)
+        hints = _hints_of(self._body)
+        self.dependencies = {
+            name: _provider(provider)
+            for name, parameter in self._parameters.items()
+            if (provider := provider_for(hints.get(name), parameter.default))
+        }
+        self._parameters = {k: v for k, v in self._parameters.items() if k not in self.dependencies}
+        self.frames = {name: kind for name in self._parameters if (kind := frame_in(hints.get(name)))}
+        self._hints = {name: with_tables(hint) for name, hint in hints.items()}
         self.context_name = next(iter(self._naming(ToolContext)), None)
         self.names = self._parameters.keys() - {self.context_name}
         self.tables = self._naming(Table)
@@ -56,7 +68,34 @@ class Signature:
     def _naming(self, wanted: type) -> frozenset[str]:
         return frozenset(name for name in self._parameters if _mentions(self._hints.get(name), wanted))
 
-    def bind(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[[], Any]:
+    @cached_property
+    def sees_context(self) -> bool:
+        """Itself, or through a provider of the application's."""
+        providers = (
+            it
+            for it in self.dependencies.values()
+            if inspect.getmodule(it._body) is not inspect.getmodule(provider_for)
+        )
+        return self.context_name is not None or any(it.sees_context for it in providers)
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for one function, also where each look at a method gives a new object."""
+        return self.function if inspect.ismethod(self.function) else id(self.function)
+
+    @property
+    def yields(self) -> bool:
+        """Also under a decorator such as `contextmanager`."""
+        body = inspect.unwrap(self._body)
+        return inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+
+    def injected(self, handler: "Signature") -> tuple[dict[str, "Signature"], dict[str, str]]:
+        """Its dependencies and frames. A hook gets the handler's by naming them, as it does any argument."""
+        dependencies = {name: it for name, it in handler.dependencies.items() if name in self.names}
+        frames = {name: it for name, it in handler.frames.items() if name in self.names - self.tables}
+        return dependencies | self.dependencies, frames | self.frames
+
+    def bind(self, arguments: Mapping[str, Any], context: ToolContext) -> Callable[..., Any]:
         named = {k: _copied(v) for k, v in arguments.items() if self.takes_any or k in self.names}
         if self.context_name:
             named[self.context_name] = context
@@ -111,6 +150,22 @@ class Signature:
             return None
 
 
+def _provider(function: Provider) -> Signature:
+    """It takes the context, the principal and other dependencies, but nothing that a caller wrote."""
+    if not callable(function):
+        raise ConfigError(phrase("dependency.not_callable", kind=type(function).__name__))
+    signature = Signature(function)
+    signature.name = getattr(function, "__name__", signature.name)
+    unfilled = [
+        it for it in signature._parameters.values() if it.default is it.empty and it.name in signature.names
+    ]
+    if len(unfilled) == 1 and unfilled[0].name not in signature._hints and not signature.context_name:
+        signature.context_name = unfilled[0].name  # as in a lambda, which can name no type
+    elif unfilled:
+        raise ConfigError(phrase("dependency.unfilled", provider=signature.name, name=unfilled[0].name))
+    return signature
+
+
 class LeanSchema(GenerateJsonSchema):
     """Leaves out titles, which repeat the names and cost tokens in every request."""
 
@@ -134,6 +189,8 @@ def _copied(value: Any) -> Any:
 def _body_of(function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
+    if isinstance(function, type):  # a class that provides a dependency
+        return function.__init__  # type: ignore[misc]
     is_described = inspect.isroutine(function) or hasattr(function, "__wrapped__")
     return function if is_described else type(function).__call__
 

@@ -165,7 +165,7 @@ class Tool:
         """A handler that can see its idempotency key may rely on it, and each new call has a new key."""
         if self.confirm_repeats is not None:
             return self.confirm_repeats
-        return not self.idempotent or self.signature.context_name is not None
+        return not self.idempotent or self.signature.sees_context
 
     @property
     def repeats_harmlessly(self) -> bool:

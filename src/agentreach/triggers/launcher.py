@@ -18,6 +18,7 @@ class Actor:
     principal: Principal
     author: Principal = OPERATOR  # whose saved sequences it may name
     by_model: bool = False  # a model wrote the request, and nobody confirmed it
+    deps: Any = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class Launcher:
             "trigger": actor.trigger,
             "idempotency_key": key,
             "hops": hops,
+            "deps": actor.deps,
             "timezone": work.timezone if isinstance(work, Timing) else None,
         }
         if work.sequence:

@@ -50,6 +50,7 @@ class _Stored(Struct, frozen=True):
     timing: dict[str, Any]
     principal: Principal
     by_model: bool = False
+    deps: Any = None
 
 
 class _Progress(Struct, frozen=True):
@@ -102,7 +103,8 @@ class Schedules:
 
     def draft(self, name: str, principal: Principal, timing: Mapping[str, Any]) -> Schedule:
         """The schedule as it would be."""
-        checked = _checked(in_zone(to_unaltered_json(timing, self._launcher.intake.scrubber), self._timezone))
+        zone = principal.timezone or self._timezone
+        checked = _checked(in_zone(to_unaltered_json(timing, self._launcher.intake.scrubber), zone))
         if not 0 < len(name) <= 100 or "/" in name:
             raise ReachError(phrase("schedule.name"))
         if not (runs := self._next_runs(checked)):
@@ -148,10 +150,13 @@ class Schedules:
         grants: Sequence[NeededGrant] = (),
         granted_by: str = "",
         by_model: bool = False,
+        deps: Any = None,
     ) -> Schedule:
         """The schedule and its grants are one transaction. The caller has checked who may grant."""
         draft = self.draft(name, principal, timing)
-        stored = _Stored(draft.name, draft.timing, principal, by_model)
+        stored = _Stored(
+            draft.name, draft.timing, principal, by_model, self._launcher.intake.storable_deps(deps)
+        )
         progress = _Progress(self._store.clock(), _times(_checked(draft.timing)))
 
         def grant(tx: Transaction, needed: NeededGrant) -> str:
@@ -244,7 +249,7 @@ class Schedules:
             if owner.is_revoked:
                 log.warning("Schedule %s did not run. %s", actor.trigger, revoked_message(owner))
                 return None
-            actor = Actor(actor.trigger, owner, owner, actor.by_model)
+            actor = Actor(actor.trigger, owner, owner, actor.by_model, actor.deps)
         return (await self._launcher.launch(timing, actor, due)).task_id
 
     def _advance(self, tx: Transaction, timing: Timing, actor: Actor, progress: _Progress) -> None:
@@ -271,7 +276,7 @@ class Schedules:
             made = {
                 it.name: (
                     Timing.model_validate(it.timing),
-                    Actor(it.name, it.principal, it.principal, it.by_model),
+                    Actor(it.name, it.principal, it.principal, it.by_model, it.deps),
                 )
                 for it in stored
             }

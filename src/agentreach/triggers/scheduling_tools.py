@@ -92,6 +92,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
                 needs.grants,
                 granted_by=approval.by if approval else "",
                 by_model=approval is None and (state.started.plan is None or state.started.by_model),
+                deps=state.started.deps,
             )
         result: dict[str, Any] = {"name": made.name, "next_runs": made.next_runs}
         if needs.grants:

@@ -46,14 +46,14 @@ class Chromium:
         self._gate = Gate(hosts)
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
-        self._visits: dict[tuple[str, str | None, str], BrowserSession] = {}  # the least recently used first
+        self._visits: dict[tuple[object, ...], BrowserSession] = {}  # the least recently used first
         self._changing = asyncio.Lock()
         self._sweeper: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def visit(self, context: ToolContext, *, create: bool = False) -> AsyncIterator[BrowserSession]:
         """The caller's own, for one call at a time. Chromium's errors become ToolError."""
-        key = (context.principal.id, context.session, "" if context.session else context.task_id)
+        key = (context.principal.namespace, context.session, "" if context.session else context.task_id)
         try:
             async with self._changing:
                 visit = self._visits.pop(key, None)

@@ -95,6 +95,7 @@ class ExportConnector(Connector):
         return self._export(write_csv, rows, file_name(filename, ".csv"), context)
 
     def _export(self, write: Writer, table: Table, name: str, context: ToolContext) -> File:
+        table = table.raw()
         key = hashlib.sha256((context.idempotency_key or secrets.token_hex()).encode()).hexdigest()[:32]
         note = self.folder / NOTES / key
         scratch = self.folder / f".{key}.partial"

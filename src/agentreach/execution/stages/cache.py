@@ -1,4 +1,4 @@
-"""The stage that answers a read from an earlier, identical one by the same principal, on any node."""
+"""The stage that answers a read from an earlier, identical one by the same principal and `deps`."""
 
 import asyncio
 from functools import partial
@@ -41,7 +41,8 @@ class Cache:
     async def __call__(self, invocation: Invocation, proceed: Proceed) -> StageResult:
         if not invocation.tool.cache_seconds:
             return await proceed(invocation)
-        key = codec.digest([self._app, invocation.proposal.principal, invocation.proposal.binding])
+        proposal = invocation.proposal  # its principal has the tenant, and every other attribute
+        key = codec.digest([self._app, proposal.principal, invocation.state.started.deps, proposal.binding])
         ending = None if key in self._flights else await self._find(invocation, key)
         while not ending and key in self._flights:
             await invocation.writer.unless_stopped(self._flights[key].wait())

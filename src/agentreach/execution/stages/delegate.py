@@ -88,6 +88,8 @@ def _child_of(parent: TaskState, request: str, wait_id: str, now: float) -> Task
         dry_run=started.dry_run,
         outside_text=parent.outside_text,
         timezone=started.timezone,
+        deps=started.deps,
+        model=started.model,
         at=now,
     )
 

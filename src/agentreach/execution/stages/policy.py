@@ -108,7 +108,7 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         if any(path.startswith(f"{name}.") for path in paths) and isinstance(
             arguments.values.get(name), Table
         ):
-            proposal.arguments[name] = list(arguments.values[name])
+            proposal.arguments[name] = list(arguments.values[name].raw())
     if tool.writes or tool.cache_seconds or tool.destination_paths or rules:
         proposal.effect = as_written(invocation, tool)
         proposal.binding = codec.digest([tool.contract_hash, proposal.effect])

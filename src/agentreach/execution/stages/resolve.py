@@ -150,7 +150,15 @@ class Resolver:
             raise _bad(
                 f"{what}. Give the handle of a table, such as $r1, or a path to one, such as $r1.items."
             )
-        return found._replace(value=_table_of(found.value))
+        table = _table_of(found.value)
+        if reference:  # some rows of a table have its types
+            whole = (await self._result(reference)).stored.columns or {}
+            table.types |= {
+                name: whole[name]
+                for name, kind in table.types.items()
+                if kind == "text" and whole.get(name) in ("decimal", "date", "datetime", "time")
+            }
+        return found._replace(value=table)
 
     async def _files(self, written: Any) -> Resolved:
         if isinstance(written, list | dict):
@@ -256,7 +264,7 @@ def _described(source: str, value: Any) -> Resolved:
 
 
 def _part_of(found: Resolved, start: int, stop: int) -> Resolved:
-    items = list(found.value)[start:stop]
+    items = list(found.value.raw() if isinstance(found.value, Table) else found.value)[start:stop]
     if isinstance(found.value, Table):
         return _described(f"rows {start + 1} to {stop}", items)._replace(
             value=Table(items, found.value.columns, found.value.types)

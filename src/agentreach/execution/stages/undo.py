@@ -28,5 +28,6 @@ async def swap_in_undo(invocation: Invocation, proceed: Proceed) -> StageResult:
             (await services.results.of_call(task_id, original)).as_argument() if original.stored else None
         )
         invocation.arguments.values["result"] = result
+        invocation.undone = invocation.tool.signature
         invocation.tool = replace(invocation.tool, handler=hook)
     return await proceed(invocation)

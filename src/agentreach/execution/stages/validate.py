@@ -48,10 +48,15 @@ async def _succeeded_in_session(invocation: Invocation, tool: str) -> bool:
 def _unexpected(tool: Tool, arguments: dict[str, Any]) -> list[str]:
     """Arguments that a loose schema lets through, but that the handler would never see."""
     signature = tool.signature
-    if signature.takes_any or tool.arguments_model:
+    is_open = signature.takes_any or tool.arguments_model
+    if is_open and not signature.dependencies:
         return []
     known = tool.parameters.get("properties", {})
-    extra = [name for name in arguments if name not in known and name not in signature.names]
+    extra = [
+        name
+        for name in arguments
+        if name in signature.dependencies or not (is_open or name in known or name in signature.names)
+    ]
     return [
         f"{name[:100]}: is not a known field; the fields are {', '.join(known) or 'none'}"
         for name in extra[:5]

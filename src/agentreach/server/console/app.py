@@ -6,10 +6,10 @@ A page needs a session unless it names no scope. A GET never changes anything.
 import hmac
 import logging
 from contextlib import ExitStack
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from agentreach.core.errors import ReachError
@@ -78,12 +78,15 @@ class Console:
             await response(scope, receive, send)
 
     async def _answer(self, page: PageRequest, while_open: ExitStack) -> Response:
-        page.session = await Sessions(self._service).find(page.cookie("session"))
+        sessions = Sessions(self._service)
+        page.session = await sessions.of_application(page.request.scope) or await sessions.find(
+            page.cookie("session")
+        )
         if page.session:
             while_open.enter_context(self._allowances.request(page.who.id))
         route = _route_for(page)
         if route.scope and not page.session:
-            return page.redirect("/sign-in", next=page.here)
+            return self._to_sign_in(page)
         if route.method == "POST":
             page.values = await self._form(page) | page.path_values
         if route.scope and page.session:
@@ -95,6 +98,12 @@ class Console:
                 raise
             _note(page, error)
             return await route.form(page)  # again, with what was typed
+
+    def _to_sign_in(self, page: PageRequest) -> Response:
+        if url := self._service.settings.login_url:
+            back = urlencode({"next": page.prefix + page.here})
+            return RedirectResponse(f"{url}{'&' if '?' in url else '?'}{back}", 303)
+        return page.redirect("/sign-in", next=page.here)
 
     async def _form(self, page: PageRequest) -> dict[str, str]:
         """Without a session, the guard's check of the Origin is what refuses another site's form."""
@@ -111,7 +120,7 @@ class Console:
             return form
         if not hmac.compare_digest(form.get("csrf", "").encode(), session.csrf.encode()):
             raise Refusal(403, "csrf", phrase("form.out_of_date"))
-        if any(session.token in value for value in form.values()):
+        if session.token and any(session.token in value for value in form.values()):
             self._service.reach.scrubber.learn(session.token, rotating=True)
         return form
 

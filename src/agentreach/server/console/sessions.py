@@ -9,8 +9,9 @@ import hmac
 from dataclasses import dataclass
 
 from cryptography.fernet import Fernet
+from starlette.types import Scope
 
-from agentreach.api.sign_ins import SignIn, SignIns
+from agentreach.api.sign_ins import SignIn, SignIns, csrf_token
 from agentreach.core.clock import seconds_left
 from agentreach.i18n import phrase
 from agentreach.server.auth import Caller
@@ -24,13 +25,14 @@ INVITATION_SECONDS = 600
 @dataclass(frozen=True)
 class Session:
     caller: Caller
-    token: str
+    token: str  # empty under the application's own login
     csrf: str
 
 
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._authenticator = service.authenticator
+        self._service = service
         self._clock = service.reach.clock
         self._sessions = SignIns(service.reach)
         self._invitations = SignIns(service.reach, invitations=True)
@@ -48,6 +50,13 @@ class Sessions:
                 if refusal.status_code != 401:
                     raise
         return None
+
+    async def of_application(self, scope: Scope) -> Session | None:
+        login = self._service.login
+        caller = await login.caller(scope) if login else None
+        if caller is None:
+            return None
+        return Session(caller, "", await csrf_token(self._service.reach, caller.principal))
 
     async def close(self, cookie: str) -> None:
         await self._sessions.take(_derived(cookie, "id"))

@@ -117,7 +117,7 @@ class Gateway(Server[Any]):
 
     def _identity(self, context: Context) -> str:
         caller = self._caller_of(context)
-        return to_text([caller.principal.id, caller.session])
+        return to_text([*caller.principal.namespace, caller.session])
 
 
 @asynccontextmanager
