@@ -1,4 +1,5 @@
 import asyncio
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -68,6 +69,14 @@ async def test_nor_through_a_sub_agent(shop):
     task = await reach.run("Refund.", principal="lead")
     with pytest.raises(NotAllowed, match="someone else"):
         await reach.settle(task.waits[0].id, "approve", principal="lead")
+
+
+async def test_nor_by_a_grant_to_themselves(shop):
+    reach = await shop()
+    until = datetime.now() + timedelta(days=1)
+    with pytest.raises(NotAllowed, match=r"someone else.*root"):
+        await reach.grants.create("refund", principal="lead", until=until, by="lead")
+    await reach.grants.create("refund", principal="lead", until=until, by="root")
 
 
 async def test_nor_by_raising_the_amount_of_what_they_may_confirm(shop):

@@ -52,6 +52,17 @@ async def test_sums_are_exact_and_no_amount_gets_round_them(open_reach):
     assert [await paid(reach, it) for it in (0.1, 0.2, 1e-9)] == [True, True, False]
 
 
+async def test_each_row_of_a_batch_counts_for_its_own_customer(open_reach):
+    @tool(risk="L1")
+    def pay(rows: list[dict]) -> None:
+        """Pay many."""
+
+    reach = await open_reach(None, [pay], policy=limit(sum="rows.amount", per="rows.customer"))
+    rows = [{"customer": it, "amount": 600} for it in "ab"]
+    assert (await reach.call("pay", {"rows": rows})).status == "success"
+    assert (await reach.call("pay", {"rows": [{"customer": "c", "amount": 1}, rows[0]]})).status == "failed"
+
+
 async def test_an_unknown_outcome_counts_until_it_is_known_to_have_failed(open_reach):
     reach = await open_reach(None, [pay], policy=limit())
     await paid(reach, 1000, ending="fails")

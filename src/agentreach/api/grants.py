@@ -14,6 +14,7 @@ from agentreach.core.principal import APPROVER, AUDITOR, OIDC, OPERATOR, TRIGGER
 from agentreach.core.views import moment
 from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
+from agentreach.policy.approvers import check_grants_to
 from agentreach.policy.grant_checks import checked_bounds
 from agentreach.store import listing
 
@@ -62,6 +63,7 @@ class GrantManager:
         holder = await self._runs_as(trigger, principal, until) if trigger else None
         if principal and not holder:
             holder = await self._known_principal(principal)
+        await check_grants_to(self._app.runtime.rights, by, holder.id if holder else principal)
         checked = checked_bounds(found, bounds or {}, holder)
         grant = await self._app.runtime.store.db.write(
             lambda tx: self._grants.add(

@@ -1,6 +1,6 @@
 """Applying the app's own rules to a call. The first that applies decides."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import reduce
@@ -13,7 +13,7 @@ from agentreach.core.events import Charge
 from agentreach.i18n import joined, phrase
 from agentreach.policy.conditions import all_hold, number
 from agentreach.policy.proposal import ProposedCall, Verdict
-from agentreach.policy.rules import Rule
+from agentreach.policy.rules import Rule, Total
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store import totals
 from agentreach.store.database import Transaction
@@ -71,7 +71,8 @@ class RuleBook:
             if rule.running_total and not known.call.undoes and _doubts(rule, call) is not None
             for charge in self._charges_under(rule, call)
         }
-        return tuple(it for it in found.values() if it.total not in known.charged)
+        charged = known.charged
+        return tuple(it for it in found.values() if it.total not in charged)
 
     def _match(self, tx: Transaction, rule: Rule, call: ProposedCall, known: CallState) -> _Match | None:
         doubted = _doubts(rule, call)
@@ -81,9 +82,10 @@ class RuleBook:
         if total is None:
             return _Match(rule, doubted)
         reached = []
+        charged = known.charged
         for charge in self._charges_under(rule, call):
             so_far = totals.so_far(tx, self._app, charge)
-            is_counted = charge.total in known.charged
+            is_counted = charge.total in charged
             reached.append(so_far if is_counted else totals.EXACT.add(so_far, Decimal(charge.amount)))
         holds = total.condition.holds(reached)
         if total.sum and not all(it is not None and it >= 0 for it in _amounts(total.sum, call)):
@@ -95,16 +97,10 @@ class RuleBook:
     def _charges_under(self, rule: Rule, call: ProposedCall) -> list[Charge]:
         total = rule.running_total
         assert total is not None
-        amount = Decimal(max(1, call.records))
-        if total.sum:  # a negative amount must not make room
-            sizes = (it.copy_abs() for it in _amounts(total.sum, call) if it is not None)
-            amount = reduce(totals.EXACT.add, sizes, Decimal(0))
-        owners: Iterable[Any] = [call.principal.id if total.per == "principal" else ""]
-        if total.per in total.paths:
-            owners = dict.fromkeys(map(_spelt_one_way, _values(total.per, call) or [None]))
         identity = [rule.name or _scope(rule), total.sum, total.per, total.period]
         since = total.since(self._clock(), self._zone)
-        return [Charge(codec.digest([*identity, owner]), f"{amount:f}", since) for owner in owners]
+        shares = _shares(total, call).items()
+        return [Charge(codec.digest([*identity, owner]), f"{amount:f}", since) for owner, amount in shares]
 
     def _verdict_of(self, match: _Match) -> Verdict:
         rule = match.rule
@@ -135,6 +131,24 @@ def _doubts(rule: Rule, call: ProposedCall) -> list[str] | None:
     if all_hold(answers.values()) is False:
         return None
     return [path for path, answer in answers.items() if answer is None]
+
+
+def _shares(total: Total, call: ProposedCall) -> dict[str, Decimal]:
+    """What the call adds, for each value of `per`. A negative amount must not make room."""
+    amounts = [Decimal(max(1, call.records))]
+    if total.sum:
+        amounts = [Decimal(0) if it is None else it.copy_abs() for it in _amounts(total.sum, call)]
+    owners = [call.principal.id if total.per == "principal" else ""]
+    if total.per in total.paths:
+        owners = list(map(_spelt_one_way, _values(total.per, call) or [None]))
+    rows = total.per.rpartition(".")[0]
+    are_of_same_rows = rows and rows == (total.sum or "").rpartition(".")[0]
+    if not (are_of_same_rows and len(owners) == len(amounts)):
+        return dict.fromkeys(owners, reduce(totals.EXACT.add, amounts))
+    shares: dict[str, Decimal] = {}
+    for owner, amount in zip(owners, amounts, strict=True):
+        shares[owner] = totals.EXACT.add(shares.get(owner, Decimal(0)), amount)
+    return shares
 
 
 def _values(path: str, call: ProposedCall) -> list[Any]:
