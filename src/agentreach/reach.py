@@ -49,7 +49,7 @@ class Reach(App):
         named = {"folder": folder, "model": None if self._model else model, "tools": overrides or {}}
         super().__init__(validated(Settings, settings | named, folder=folder), clock)
         self._stack = AsyncExitStack()
-        self._bridge = Bridge()
+        self.bridge = Bridge()  # for `run_sync` and the integrations
 
     @classmethod
     def from_config(cls, path: Path | str | None = None, **arguments: Any) -> Self:
@@ -63,7 +63,7 @@ class Reach(App):
             raise ReachError("This Reach is open already.")
         opening = open_runtime(self.settings, self._model, self._tools, self.clock)
         self._runtime = await self._stack.enter_async_context(opening)
-        self._stack.enter_context(self._bridge.opened())
+        self._stack.enter_context(self.bridge.opened())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -74,7 +74,7 @@ class Reach(App):
 
     def run_sync(self, request: str, **options: Unpack[TaskOptions]) -> Task:
         """As `run`, from any thread. Reach is opened for the call, unless it is open."""
-        return self._bridge.call(self, lambda: self.run(request, **options))
+        return self.bridge.call(self, lambda: self.run(request, **options))
 
     # Starting tasks
     run = api.tasks.run

@@ -25,6 +25,7 @@ from agentreach.i18n import phrase
 from agentreach.registry.hosted import contract_of
 from agentreach.registry.registry import written_for
 from agentreach.registry.task_tools import Pending
+from agentreach.results import references
 from agentreach.store import cache, journal, listing
 from agentreach.store.database import Transaction
 from agentreach.toolkit.tools import Tool
@@ -106,6 +107,10 @@ async def advance(app: App, task_id: str) -> TaskTree:
     return await app.runtime.trees.wait(task_id)
 
 
+def mentions_handle(arguments: Any) -> bool:
+    return bool(references.mentioned(str(arguments)))
+
+
 def waiting_for_host(tool: str) -> Pending:
     """For a handler to return, so that its call stays open until the agent makes it again."""
     return Pending("child", phrase("wait.title.child"))
@@ -171,12 +176,16 @@ def _storable(app: App, text: str) -> str:
 
 def _call_key(app: App, call: HostedCall) -> str:
     """The same for identical calls of one agent in one conversation."""
-    who = [app.settings.app, app.principal(call.principal).id, call.session, call.agent]
-    return HOSTED + codec.digest([*who, call.name, scrub_input(call.arguments, app.scrubber)[0]])
+    return HOSTED + _digest(app, call, call.agent)
 
 
 def _key(app: App, call: HostedCall) -> str:
-    return codec.digest([_call_key(app, call), call.turn, call.call_id])
+    return _digest(app, call, call.turn, call.call_id)
+
+
+def _digest(app: App, call: HostedCall, *more: str) -> str:
+    who = [app.settings.app, app.principal(call.principal).id, call.session]
+    return codec.digest([*who, call.name, scrub_input(call.arguments, app.scrubber)[0], *more])
 
 
 def _earlier(app: App, call: HostedCall, or_identical: bool, tx: Transaction) -> str | None:

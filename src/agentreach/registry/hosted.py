@@ -41,7 +41,8 @@ class Loans:
             return lent[0]
         assert host.contract is not None
         hooks = dict.fromkeys(["handler", *(["reconcile"] if host.reconciles else [])], _absent)
-        return Tool(**host.contract | hooks)
+        contract: dict[str, Any] = host.contract | hooks
+        return Tool(**contract)
 
 
 def contract_of(tool: Tool) -> dict[str, Any]:

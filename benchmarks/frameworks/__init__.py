@@ -1,0 +1,1 @@
+"""How often an agent repeats a write: alone, with DBOS, and with Agent-Reach."""
