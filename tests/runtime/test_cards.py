@@ -3,9 +3,12 @@ import itertools
 import signal
 import sqlite3
 import time
+from contextlib import closing
 from datetime import datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agentreach import (
     Agent,
@@ -20,6 +23,7 @@ from agentreach import (
     ToolError,
     tool,
 )
+from agentreach.execution import befores
 from agentreach.execution.previews import MAX_ASKED_AGAIN
 from agentreach.testing import ScriptedModel, call
 from tests.support.processes import die, exit_code, note, noted, spawn
@@ -281,6 +285,46 @@ async def test_the_card_of_an_agents_call_shows_the_persons_request(open_reach):
     reach = await open_reach([call("clerk", task="Send it."), call("send")], [recorder(risk="L2")[0], clerk])
     card = await reach.card((await reach.run("Tell the supplier.")).waits[0].id)
     assert (card.request, card.agent_request) == ("Tell the supplier.", "Send it.")
+
+
+async def test_sql_changes_of_one_card_may_overlap(open_reach, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as db:
+        db.executescript(
+            "CREATE TABLE t (id INTEGER PRIMARY KEY, n); INSERT INTO t VALUES (1, 5), (2, 5), (3, 5)"
+        )
+    changes = [
+        "UPDATE t SET n = 6 WHERE id < 3",
+        "DELETE FROM t WHERE id = 2",
+        "UPDATE t SET n = n * 2 WHERE id > 0",
+    ]
+    connector = {"type": "sql", "url": f"sqlite:///{tmp_path}/shop.db", "allow_changes": True}
+    script = [[call("submit_db_change", sql=sql) for sql in changes], "Finished."]
+    reach = await open_reach(script, connectors={"sql": connector})
+    await approve_card(reach, await reach.run("Go."))
+    assert [it["data"]["rows_changed"] for it in told(reach)] == [2, 1, 2]
+
+
+async def test_two_people_each_decide_a_card_once(open_reach):
+    stock = Stock()
+    rules = [{"tool": "adjust", "then": "approve", "approvals": 2}]
+    reach = await open_reach(one_each(), [stock.tool], policy={"rules": rules})
+    task = await reach.run("Go.", principal="buyer")
+    task = await approve_card(reach, task, leave_out=[task.waits[0].id], principal=LEAD)
+    assert ([len(card.calls) for card in await reach.cards()], stock.runs) == ([29], [])
+    task = await approve_card(reach, task, principal=Principal("other", ("approver",)))
+    assert (task.status, len(stock.runs)) == ("success", 29)
+
+
+@given(
+    st.lists(st.dictionaries(st.text(max_size=3), st.integers(0, 10**6) | st.text("a茶:", max_size=4))),
+    st.randoms(),
+)
+def test_a_fingerprint_ignores_the_order_of_rows_and_no_row(rows, random):
+    def of(before):
+        return befores.fingerprint({"before": before}, (), [1.8e9], None)
+
+    assert befores.is_same(of(rows), of(random.sample(rows, len(rows))))
+    assert not rows or not befores.is_same(of(rows), of(rows[1:]))
 
 
 async def test_every_row_of_a_sql_change_is_shown_and_watched(open_reach, tmp_path):

@@ -65,6 +65,16 @@ async def test_a_reason_that_was_stored_with_no_key_keeps_its_chinese(old):
     assert language_for("zh").retell(wait.reason) == "L2 调用属于敏感操作，需要确认。"
 
 
+async def test_each_approval_opens_as_a_card_with_its_rows_and_is_decided(old):
+    for name in ("by handle", "approval", "connector", "child"):
+        card = await old.reach.card(old.tasks[name].waits[0].id)
+        assert card.calls[0].is_fresh
+        if name == "by handle":
+            assert len(await old.reach.wait_data(card.id)) == 5000
+        await old.reach.decide(card, "approve")
+        assert (await old.reach.wait(old.tasks[name].id)).status == "success"
+
+
 async def test_each_wait_is_settled_and_its_write_is_made_once(old):
     reach, tasks = old.reach, old.tasks
     decisions = dict.fromkeys(

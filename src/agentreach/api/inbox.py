@@ -58,7 +58,7 @@ async def _card_of(
 ) -> WaitCard:
     wait = batch[0]
     try:
-        await app.runtime.settler.task_with(wait.id, principal)
+        access.check_sees_waits(principal, task, app.settings.app, wait.id)
     except NotFound:  # an auditor sees what the journal holds
         seconds = 0
     shown = await cards.of_waits(app, task, batch, seconds)

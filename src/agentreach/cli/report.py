@@ -164,6 +164,8 @@ def print_card(card: Card, commands: Commands, stderr: bool = False) -> None:
     say((one_line(title), "bold yellow"), stderr=stderr)
     if (reason := wait_words.shared_reason(batch)) is not None:
         print_fields(reason if first.kind == "input" else language_of_locale().retell(reason), stderr)
+    if stderr and (needed := wait_words.needs(first)):  # else it comes with the next step
+        print_fields(language_of_locale().retell(needed), stderr)
     for call in card.calls:
         if len(batch) == 1:
             _print_sections(call.wait, stderr)

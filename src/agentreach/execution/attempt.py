@@ -157,7 +157,9 @@ class Attempt:
         signature = invocation.tool.signature
         context.attempt = invocation.call.attempts
         context.progress = Reporter(invocation)
-        context.records = (invocation.call.approval or invocation.proposal).records
+        approval = invocation.call.approval
+        # Where the preview was checked, fewer records are the work of the turn's own earlier calls.
+        context.records = (approval if approval and not approval.before else invocation.proposal).records
         context.link_to = partial(invocation.services.urls.link, context.task_id)
         if invocation.call.callback:
             context.callback_url = invocation.services.urls.callback_url(

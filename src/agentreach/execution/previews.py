@@ -91,10 +91,11 @@ async def ask_again(invocation: Invocation) -> Wait | None:
     if times >= MAX_ASKED_AGAIN:
         return None
     preview = await take(invocation, asked.unsteady)
+    if befores.is_same(preview.before, approval.before):
+        return None
     was_as_approved = call.before_at_start is None or befores.is_same(call.before_at_start, approval.before)
-    if befores.is_same(preview.before, approval.before) or (
-        was_as_approved and _is_own_doing(call, asked, preview)
-    ):
+    has_grown = invocation.proposal.records > approval.records
+    if was_as_approved and not has_grown and _is_own_doing(call, asked, preview):
         return None
     preview = await take(invocation)
     first = next(wait for wait in reversed(earlier) if wait.rule != PREVIEW_CHANGED)

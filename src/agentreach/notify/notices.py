@@ -5,7 +5,7 @@ Only `details` and `result` hold what a user, a model or a tool wrote. The rest 
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from agentreach.core import codec
 from agentreach.core.events import Event, TaskEnded, TaskPaused, WaitOpened, WaitSettled
@@ -73,7 +73,12 @@ def _of_open(batch: Sequence[Wait]) -> Notice:
     arguments = wait.arguments if len(batch) == 1 else [it.arguments for it in batch]
     details = {phrase("wait.reason"): wait.reason, phrase("wait.arguments"): mask(arguments)}
     return Notice(
-        wait.kind, wait.id, wait_words.headline_of_all(batch), details, wait, approver_role=wait.approver_role
+        cast(Topic, wait.kind),
+        wait.id,
+        wait_words.headline_of_all(batch),
+        details,
+        wait,
+        approver_role=wait.approver_role,
     )
 
 

@@ -19,7 +19,7 @@ from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
 from agentreach.text import quantities
 from agentreach.text.printable import printable
-from agentreach.text.waits import shared_reason
+from agentreach.text.waits import needs, shared_reason
 
 _MAX_CELLS = 2000
 
@@ -104,5 +104,6 @@ templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_an
 templates.globals |= {
     "fields_of": fields_of,
     "shared_reason": shared_reason,
+    "needs": needs,
     "assets_version": assets_version,
 }
