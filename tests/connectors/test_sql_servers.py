@@ -330,8 +330,8 @@ async def test_a_change_is_rolled_back_if_its_count_is_not_the_one_allowed(shop,
     reach = await reach_on(shop.url, allow_changes=True)
     task = await submit(reach, ship)
     shop.run("UPDATE orders SET 地区 = '华东' WHERE id = 3")
-    assert not (await decide(reach, task, "approve")).outcome.succeeded
-    assert shop.shipped() == 0
+    (again,) = (await decide(reach, task, "approve")).waits
+    assert (again.rule, again.records, shop.shipped()) == ("preview_changed", 3, 0)
 
 
 async def test_what_cannot_be_previewed_is_refused_before_anyone_is_asked(shop, reach_on):
