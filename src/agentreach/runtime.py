@@ -96,7 +96,7 @@ class Runtime:
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
-        self.grants = Grants(store, app)
+        self.grants = Grants(store, app, settings.policy.written_rules)
         self.rights = Rights(store, app, settings.named_principals, principals_of(settings.triggers))
 
         # Making a call.

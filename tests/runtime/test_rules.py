@@ -150,9 +150,9 @@ async def test_a_run_rule_waives_risk_and_manual_mode_but_no_guard(open_reach):
 
 
 async def test_a_grant_waives_no_rule(open_reach):
-    reach = await with_rules(open_reach, LARGE, principals={"ann": []})
+    reach = await with_rules(open_reach, SMALL, LARGE, principals={"ann": []})
     await reach.grants.create("refund", principal="ann", until=datetime.now() + timedelta(days=30))
-    assert (await reach.explain("refund", {"order": "1"}, principal="ann")).rule == "large"
+    assert (await reach.explain("refund", {"order": "1", "amount": 500}, principal="ann")).rule == "large"
 
 
 FIRST = '[[policy.rules]]\ntool = "refund"\nwhen.amount.max = 100\nthen = "run"\n\n'

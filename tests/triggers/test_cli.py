@@ -47,6 +47,7 @@ def test_a_schedule_shows_its_grants_and_later_that_it_is_held(desk):
     asked = reach(*create, "--as", "buyer").stdout
     assert "landlord" in asked and reach_json("schedules", "list") == []
     reach(*printed_command(asked.replace("`.", ""), "approve"), "--as", "lead")
+    desk.config.write_text(desk.config.read_text().replace('["approver"]', "[]"))  # the operator is alone
     assert "Granted: " in reach(*create, "--until", "30d").stdout
     assert [it["created_by"] for it in reach_json("grants", "list")] == ["lead", "operator"]
     assert "held" not in reach("schedules", "list").stdout

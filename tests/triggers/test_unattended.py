@@ -253,7 +253,7 @@ def order(sku: str, units: int, speed: Literal["slow", "fast"] = "slow", amount:
         ),
         ("order", {"trigger": None, "principal": "oidc:ann"}, None),
         ("order", {"trigger": None, "principal": "vouched"}, None),
-        ("pay", {"trigger": "operator/daily"}, None),
+        ("pay", {"trigger": "operator/daily", "by": "boss"}, None),
     ],
 )
 async def test_a_grant_that_can_never_apply_is_refused(shop, name, keys, said):
@@ -269,10 +269,10 @@ async def test_a_grant_that_can_never_apply_is_refused(shop, name, keys, said):
         assert (await making).tool == name
 
 
-@pytest.mark.parametrize(("scopes", "is_made"), [(["run", "settle"], True), (["run"], False)])
-async def test_over_http_granting_takes_the_scope_settle(serve, scopes, is_made):
+@pytest.mark.parametrize("is_made", [True, False])
+async def test_over_http_only_a_lone_operator_grants_to_its_own_schedule(serve, is_made):
     api = await serve(tools=[order])
-    boss = await api.user("boss", roles=["approver"], scopes=scopes)
+    boss = api.admin if is_made else await api.user("boss", roles=["approver"])
     body = {"name": "daily", "task": "Order.", "writes": {"order": {"sku": "A1"}}, **NINE}
     [needed] = (await boss.post("/agent/schedules/needs", json=body)).json()["grants"]
     made = (await boss.post("/agent/schedules", json=body)).json()
@@ -316,3 +316,17 @@ async def test_asking_for_grants_never_calls_an_apps_own_tool_of_the_same_name(s
     with pytest.raises(NotAllowed):
         await reach.schedules.create("daily", task=TASK, writes=OPS, principal="buyer", **NINE)
     assert runs == []
+
+
+async def test_no_grant_is_made_for_a_tool_whose_every_call_a_rule_stops(shop):
+    rules = [
+        {"tool": "order", "when": {"units": {"min": 50}}, "then": "approve"},
+        {"tool": "post", "then": "approve"},
+    ]
+    reach = await shop(tools=[order], policy={"rules": rules})
+    made = await reach.schedules.create("daily", task=TASK, grant=True, **NINE)
+    assert made.grants == [] and "stops every call of post" in made.needs.not_granted[0]
+    keys = {"trigger": made.name, "until": datetime(2028, 1, 1, tzinfo=UTC)}
+    with pytest.raises(ReachError, match="stops every call"):
+        await reach.grants.create("post", **keys)
+    assert (await reach.grants.create("order", **keys)).tool == "order"

@@ -11,6 +11,7 @@ from agentreach.api.app import App, Who
 from agentreach.core.errors import NotAllowed, ReachError
 from agentreach.core.principal import APPROVER, OPERATOR
 from agentreach.i18n import phrase
+from agentreach.policy.approvers import check_grants_to
 from agentreach.registry.task_tools import TaskTool
 from agentreach.triggers.needs import Needs
 from agentreach.triggers.schedules import Schedule
@@ -51,7 +52,7 @@ class ScheduleManager:
     ) -> Schedule:
         """Takes the keys of a scheduled trigger. Its tasks run as the principal, and are `automatic`.
 
-        `grant`, which `writes` implies, makes the grants that it needs with it. For anyone but an approver,
+        `grant`, which `writes` implies, also makes the grants that it needs. For anyone but a lone operator,
         or without `may_approve`, that opens an approval, and the schedule exists only once that is given.
         """
         owner = self._app.principal(principal)
@@ -59,7 +60,7 @@ class ScheduleManager:
         if not (needs.grants and (writes is not None if grant is None else grant)):
             made = await self._schedules.create(name, owner, timing, deps=deps)
             return replace(made, needs=needs) if needs.grants or needs.not_granted else made
-        if may_approve and owner.holds(APPROVER):
+        if may_approve and await self.may_grant(principal=owner):
             made = await self._schedules.create(
                 name, owner, timing, needs.grants, granted_by=owner.id, deps=deps
             )
@@ -75,6 +76,15 @@ class ScheduleManager:
         if not asked.waits:
             raise ReachError(asked.outcome.message if asked.outcome else asked.status)
         return replace(draft, needs=needs, approval=asked.waits[0].id)
+
+    async def may_grant(self, *, principal: Who = OPERATOR) -> bool:
+        """Whether it may give its own schedule the grants, with nobody else's approval."""
+        owner = self._app.principal(principal)
+        try:
+            await check_grants_to(self._app.runtime.rights, owner, owner.id)
+        except NotAllowed:
+            return False
+        return owner.holds(APPROVER)
 
     async def delete(self, name: str, *, principal: Who = OPERATOR) -> None:
         await self._schedules.delete(name, principal=self._app.principal(principal))

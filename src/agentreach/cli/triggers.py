@@ -103,7 +103,7 @@ def create(
     if as_json:
         print_json(made)
     elif made.approval:
-        say(f"Only an approver may grant these. {made.name} is made after `reach approve {made.approval}`.")
+        say(f"An approver must agree. {made.name} is made after `reach approve {made.approval}`.")
     else:
         say(f"Made {made.name}. While `reach serve` or `reach worker` runs, it starts at:")
         print_table([""], [[_time(run)] for run in made.next_runs], indent=2)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentreach.core.bounds import Bound, Fields, fields_at, parse_bounds
@@ -10,6 +10,8 @@ from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import ReachError
 from agentreach.core.principal import Principal
 from agentreach.i18n import phrase
+from agentreach.policy.rule_book import is_about
+from agentreach.policy.rules import Rule
 from agentreach.toolkit.tools import Tool
 
 _JSON_TYPES = {
@@ -39,6 +41,16 @@ def checked_bounds(tool: Tool, bounds: Mapping[str, Any], holder: Principal | No
         _check_range(tool, path, bound)
         _check_allowed(tool, path, bound)
     return parsed
+
+
+def check_rules(tool: Tool, rules: Sequence[Rule], is_automatic: bool) -> None:
+    """Raises if one of the app's rules stops every call, since no grant waives a rule."""
+    for rule in (it for it in rules if is_about(it, tool)):
+        if rule.then == "run":
+            return
+        has_conditions = rule.conditions or rule.running_total or rule.principals or rule.principal_roles
+        if not has_conditions and rule.origin in (None, "automatic" if is_automatic else None):
+            raise ReachError(phrase("grant.ruled_out", tool=tool.name, place=rule.place))
 
 
 def _check_range(tool: Tool, path: str, bound: Bound) -> None:

@@ -1,7 +1,7 @@
 """Keeping, revoking and matching standing grants."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -13,6 +13,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.views import timestamp
 from agentreach.i18n import phrase
 from agentreach.policy.proposal import ProposedCall
+from agentreach.policy.rules import Rule
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
@@ -20,7 +21,8 @@ from agentreach.toolkit.tools import Tool
 
 
 class Grants:
-    def __init__(self, store: Store, app: str) -> None:
+    def __init__(self, store: Store, app: str, rules: Sequence[Rule]) -> None:
+        self.rules = rules  # of the app, which no grant waives
         self._store = store
         self._documents = Documents(app, Kind.GRANT, Grant)
 

@@ -14,7 +14,8 @@ from agentreach.core.principal import Principal
 from agentreach.core.sequences import Step
 from agentreach.grounding.verbs import kinds_named
 from agentreach.i18n import phrase
-from agentreach.policy.grant_checks import checked_bounds
+from agentreach.policy.grant_checks import check_rules, checked_bounds
+from agentreach.policy.rules import Rule
 from agentreach.registry.registry import Registry
 from agentreach.results import references
 from agentreach.toolkit.tools import Tool
@@ -63,12 +64,17 @@ class Needs(Struct, frozen=True):
 
 
 def needs_of(
-    wanted: Iterable[tuple[Tool, Bounds]], owner: Principal, runs: list[datetime], until: datetime
+    wanted: Iterable[tuple[Tool, Bounds]],
+    owner: Principal,
+    runs: list[datetime],
+    until: datetime,
+    rules: Sequence[Rule],
 ) -> Needs:
     grants = []
     refusals = []
     for tool, bounds in wanted:
         try:
+            check_rules(tool, rules, is_automatic=True)
             checked = checked_bounds(tool, _with_harmless_options(tool, bounds), owner)
         except ReachError as error:
             refusals.append(str(error))

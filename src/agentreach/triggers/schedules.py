@@ -137,7 +137,8 @@ class Schedules:
             usable = self._registry.usable(principal).values()
             tools = [it for it in usable if not isinstance(agent, AgentTool) or it.name in agent.tool_names]
             wanted = of_words(work.task or "", tools)
-        needs = needs_of(wanted, principal, draft.next_runs, _end(until, draft.next_runs[0], work.timezone))
+        end = _end(until, draft.next_runs[0], work.timezone)
+        needs = needs_of(wanted, principal, draft.next_runs, end, self._grants.rules)
         if writes is not None and needs.not_granted:
             raise ReachError(needs.not_granted[0])
         return needs

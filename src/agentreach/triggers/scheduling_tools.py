@@ -6,6 +6,7 @@ import msgspec
 
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
+from agentreach.core.principal import APPROVER
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
 from agentreach.registry.task_tools import TaskContext, TaskTool, as_tool_error, task_tool
@@ -81,8 +82,9 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
         """
         needs = await needs_of(arguments, context)
         state = context.writer.state
-        approval = state.calls[context.call_id].approval
-        if needs.grants and not (approval and approval.by_approver):
+        call = state.calls[context.call_id]
+        approvers = call.approvers(APPROVER)
+        if needs.grants and not approvers:
             raise ToolError(phrase("policy.makes_grants"))
         with as_tool_error():
             made = await schedules.create(
@@ -90,8 +92,8 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
                 context.principal,
                 timing_of(arguments, context),
                 needs.grants,
-                granted_by=approval.by if approval else "",
-                by_model=approval is None and (state.started.plan is None or state.started.by_model),
+                granted_by=", ".join(approvers),
+                by_model=call.approval is None and (state.started.plan is None or state.started.by_model),
                 deps=state.started.deps,
             )
         result: dict[str, Any] = {"name": made.name, "next_runs": made.next_runs}

@@ -78,7 +78,7 @@ async def list_triggers(reach: TheReach, who: Reader, cursor: Cursor = None, lim
 async def create_schedule(body: GrantedSchedule, request: Request, reach: TheReach, who: Runner) -> Json:
     """Its tasks run as you. They are `automatic`, so their writes need an approver or a grant.
 
-    Granting takes the role `approver` and the scope `settle`. For others, `approval` names a wait.
+    A lone operator grants at once. For anyone else, `approval` names a wait for an approver.
     """
     may_approve = "settle" in caller_of(request).scopes
     return Json(await reach.schedules.create(principal=who, may_approve=may_approve, **body.model_dump()))

@@ -27,6 +27,7 @@ async def _render(page: PageRequest, needs: Needs | None) -> Response:
         event_triggers=[it for it in await page.reach.triggers(principal=page.who) if it.kind == "event"],
         grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
         needs=needs,
+        may_grant=needs and page.can("settle") and await page.reach.schedules.may_grant(principal=page.who),
         sequences=[(it.name, it.name) for it in await page.reach.sequences(principal=page.who)],
         offset=page.number("offset"),
         most=ROWS_ON_A_PAGE,
