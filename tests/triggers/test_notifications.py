@@ -15,6 +15,7 @@ PRIVATE = "工资 9000"
 URL = "https://reach.example.com"
 ALL = ["approval", "outcome", "takeover", "input", "expired", "success", "failed", "cancelled"]
 PAYING = [call("pay", note=PRIVATE, password="hunter22"), f"Noted: {PRIVATE}"]
+TEXT = {"parameters": {"type": "object", "properties": {"text": {"type": "string"}}}}
 pay = recorder("pay", "L2")[0]
 
 
@@ -58,6 +59,26 @@ async def test_an_approval_and_a_result_are_told_once_with_links_and_nothing_pri
     assert robots.posted[0].endswith(f"{URL}/inbox/{task.waits[0].id}")
     assert robots.posted[1].endswith(f"{URL}/tasks/{task.id}") and "工资" not in "".join(robots.posted)
     assert [entry.tool async for entry in reach.audit(asked_by="notify:ops")] == ["send_chat_message"] * 2
+
+
+async def test_a_wait_for_a_named_role_is_told_to_that_role_alone(open_reach):
+    tell_all, to_all = recorder("tell_all", **TEXT)
+    tell_managers, to_managers = recorder("tell_managers", **TEXT)
+    rules = [
+        {"tool": "pay", "when": {"n": {"above": 100}}, "then": "approve", "approver_role": "manager"},
+        {"tool": "tell_*", "then": "confirm"},
+    ]
+    channels = {
+        "all": {"tool": "tell_all"},
+        "managers": {"tool": "tell_managers", "approver_roles": ["manager"]},
+    }
+    reach = await open_reach(None, [pay, tell_all, tell_managers], policy={"rules": rules}, notify=channels)
+    reach.serve()
+    small, large = [await reach.call("pay", {"n": it}, principal="clerk") for it in (5, 500)]
+    await until(lambda: to_all and to_managers)
+    await send_due(reach)
+    assert [small.id in it["text"] for it in to_all] == [True]
+    assert [large.id in it["text"] and '"manager"' in it["text"] for it in to_managers] == [True]
 
 
 async def test_a_card_of_thirty_calls_is_one_notice_and_so_is_its_expiry(open_reach, robots, group, clock):
