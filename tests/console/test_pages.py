@@ -111,7 +111,7 @@ async def test_the_requester_of_an_automatic_task_may_only_withdraw(site):
     _, link = await asks_for_stock(site, principal="buyer", origin="automatic")
     buyer = await site.person("buyer", scopes=["read", "settle"])
     assert (await buyer.read(link)).endswith(
-        "with the approver role. Deny… Reason Optional. The model reads it. Deny"
+        "who is not the person who asked. Deny… Reason Optional. The model reads it. Deny"
     )
     await buyer.send_form(link, 403, decision="approve")
 
