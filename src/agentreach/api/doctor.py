@@ -166,6 +166,10 @@ class Doctor:
         if self._offered and not self._has_failed("model"):
             for part, model in _with_fallbacks("model", self._settings().model):
                 yield f"{part}.tools", model, self._offered
+        for name, listed in self._settings().models.items() if self._offered else ():
+            if isinstance(listed, ModelSettings):
+                for part, model in _with_fallbacks(f"models.{name}", listed):
+                    yield f"{part}.tools", model, self._offered
         for agent in self._offered:
             if isinstance(agent, AgentTool) and agent.model and not hasattr(agent.model, "reply"):
                 tools = [it for it in self._offered if it.name in agent.tool_names]

@@ -184,7 +184,7 @@ def _key(app: App, call: HostedCall) -> str:
 
 
 def _digest(app: App, call: HostedCall, *more: str) -> str:
-    who = [app.settings.app, app.principal(call.principal).id, call.session]
+    who = [app.settings.app, *app.principal(call.principal).namespace, call.session]
     return codec.digest([*who, call.name, scrub_input(call.arguments, app.scrubber)[0], *more])
 
 

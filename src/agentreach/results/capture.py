@@ -31,6 +31,7 @@ from agentreach.toolkit.tools import Tool
 _BATCH_ROWS = 2000
 _MANY_ROWS = 100  # then a model is better served by their statistics
 _MAX_COLUMNS = 16_384
+_PLAIN = {dict, list, str}  # the usual results, which need no look for a frame
 
 
 @dataclass(slots=True)
@@ -67,8 +68,9 @@ class Capture:
         if isinstance(value, AsyncIterable):
             value = _pulled(value, asyncio.get_running_loop(), self._stopped)
         is_long = isinstance(value, list | tuple) and len(value) > 500
+        is_table = type(value) not in _PLAIN and is_frame(value)
         encoded = None
-        if not (is_long or is_lazy(value) or isinstance(value, File | bytes) or is_frame(value)):
+        if not (is_long or is_lazy(value) or isinstance(value, File | bytes) or is_table):
             # Rows may still do, and `take` says why not.
             with suppress(TypeError, ValueError, RecursionError):
                 encoded = codec.encode(value)
@@ -80,7 +82,7 @@ class Capture:
         try:
             if isinstance(value, File | bytes):
                 return self._file(value)
-            if is_frame(value):
+            if type(value) not in _PLAIN and is_frame(value):
                 with _our_trouble():
                     value = Table.from_frame(value)
             if not (
