@@ -1,6 +1,7 @@
 """The real HTTP app on a free port of loopback, and the official client."""
 
 import asyncio
+import json
 import socket
 from contextlib import asynccontextmanager, nullcontext
 
@@ -59,7 +60,7 @@ async def serving(reach, mode=MODERN, wrap=lambda app: app):
 
 async def call(client, tool, /, **arguments):
     """What the agent is told."""
-    return (await client.call_tool(tool, arguments)).structured_content
+    return json.loads((await client.call_tool(tool, arguments)).content[0].text)
 
 
 class Person:

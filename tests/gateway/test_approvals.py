@@ -86,7 +86,8 @@ async def test_without_forms_the_call_waits_and_its_result_is_fetched_later(gate
     async with gateway(drop) as served, served.client(scopes=PERSON) as client:
         result = await client.call_tool("drop", {"id": 1})
         told = result.structured_content
-        assert result.is_error
+        assert not result.is_error
+        assert (told["status"], told["done"]) == ("waiting", False)
         assert f'reach_get_result with task_id "{told["task_id"]}"' in told["next"]
         assert (await call(client, "drop", id=1)).items() >= (told | {"replayed": True}).items()
         assert await call(client, "reach_get_result", task_id=told["task_id"], wait_seconds=0) == told

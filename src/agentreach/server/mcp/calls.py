@@ -94,7 +94,7 @@ class Exchange:
         while tree.root.status == "waiting" and not self._question(tree) and time.monotonic() < deadline:
             await api.tasks.until_changed(self._reach, tree, deadline - time.monotonic())
             tree = await self._advance(state)
-        return await self._conclude(tree)
+        return await self._conclude(tree, is_poll=True)
 
     async def _answered(self, request_state: str, answers: Mapping[str, Any]) -> Reply:
         """The call again, with the person's answer. A wait is settled once, so a state is used once."""
@@ -108,7 +108,9 @@ class Exchange:
         replay: Replay = "same_key" if state.status == "success" else None
         return await self._conclude(await self._advance(state), replay, may_ask)
 
-    async def _conclude(self, tree: TaskTree, replay: Replay = None, may_ask: bool = True) -> Reply:
+    async def _conclude(
+        self, tree: TaskTree, replay: Replay = None, may_ask: bool = True, is_poll: bool = False
+    ) -> Reply:
         version = self._context.protocol_version
         while may_ask and (question := self._question(tree)):
             batch, text = question
@@ -118,7 +120,7 @@ class Exchange:
             tree = await self._advance(tree.root)
             replay = None
         attached = await files.attachments(self._reach, tree.root, version)
-        return replies.reply(tree, replay, attached)
+        return replies.reply(tree, replay, attached, is_poll)
 
     def _confirmable(self, tree: TaskTree) -> list[list[Wait]]:
         return batches(wait for wait in open_waits(tree) if elicitation.is_theirs(wait, self._caller))

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from agentreach.api.tools import IN_FULL, Toolset
 from agentreach.api.types import FEW_TOOLS, TaskTool, wire_name
-from agentreach.core.codec import to_text
+from agentreach.core.codec import digest, to_text
 from agentreach.core.principal import Principal
 from agentreach.server.mcp.caller import Listing, McpCaller
 from agentreach.toolkit.agents import AgentTool
@@ -20,6 +20,7 @@ from agentreach.toolkit.tools import Tool, tool
 _HANDLE = {"type": "string", "pattern": r"^\$r[0-9]"}
 _NOTES = ("title", "description", "default", "examples", "deprecated")
 MAX_LISTED = 100  # model providers take 128, and the agent may have other servers
+MAX_NAME_CHARACTERS = 48  # Cursor takes 60 with the server's name, and Claude 64 with `mcp__reach__`
 PAGE_SIZE = 200
 _CURSOR = "after:"
 _BUILTINS = ("fetch_more", "query_result", "find_tools")  # the others serve our own loop
@@ -52,7 +53,7 @@ class Catalogue:
 
     def find(self, name: str, principal: Principal) -> Tool | None:
         """To the principal, a tool that it may not use does not exist."""
-        found = self.tools.get(name, principal)
+        found = self.tools.get(name, principal) or self._shortened(name, principal)
         return None if isinstance(found, TaskTool) and found.name not in _BUILTINS else found
 
     def page(self, caller: McpCaller, cursor: str | None) -> types.ListToolsResult:
@@ -67,6 +68,11 @@ class Catalogue:
             tools=[self._described[it] for it in page],
             next_cursor=_CURSOR + _name(page[-1]) if start + PAGE_SIZE < len(listed) else None,
         )
+
+    def _shortened(self, name: str, principal: Principal) -> Tool | None:
+        listed = self._in_order(self.tools.revision, principal.roles, "all")
+        nearest = listed[bisect_right(listed, name, key=_name) - 1]
+        return self.tools.get(nearest.name, principal) if _name(nearest) == name else None
 
     def _listed(self, revision: int, roles: tuple[str, ...], listing: Listing) -> list[Tool]:
         """In order. `revision` is there to end the life of what is cached."""
@@ -85,7 +91,14 @@ class Catalogue:
 
 
 def _name(item: Tool) -> str:
-    return wire_name(item.name)
+    return _listed_name(item.name)
+
+
+def _listed_name(name: str) -> str:
+    safe = wire_name(name)
+    if len(safe) <= MAX_NAME_CHARACTERS:
+        return safe
+    return f"{safe[: MAX_NAME_CHARACTERS - 9]}_{digest(name)[:8]}"
 
 
 def _described(item: Tool) -> types.Tool:
@@ -96,7 +109,7 @@ def _described(item: Tool) -> types.Tool:
     if is_ours:
         description = IN_FULL.get(name, description)
     if item.requires:
-        description += f"\nCall {' and '.join(map(wire_name, item.requires))} first."
+        description += f"\nCall {' and '.join(map(_listed_name, item.requires))} first."
     is_agent = isinstance(item, AgentTool)  # it may do whatever its tools can
     schema = item.parameters if is_ours else with_handles(item.parameters)
     return types.Tool(

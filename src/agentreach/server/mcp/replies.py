@@ -19,7 +19,9 @@ _MAX_WRITES = 100
 Replay = Literal["same_key", "duplicate"] | None
 
 
-def reply(tree: TaskTree, replay: Replay, files: Sequence[types.ContentBlock]) -> types.CallToolResult:
+def reply(
+    tree: TaskTree, replay: Replay, files: Sequence[types.ContentBlock], is_poll: bool = False
+) -> types.CallToolResult:
     state = tree.root
     told = _open(state.id, open_waits(tree)) if state.is_open else _ended(state)
     if replay and told["status"] != "unknown":
@@ -39,7 +41,9 @@ def reply(tree: TaskTree, replay: Replay, files: Sequence[types.ContentBlock]) -
         told["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."
     if calls[0].arguments != calls[0].written_arguments:
         told["edited"] = f"A person changed the arguments to {clip(to_text(calls[0].arguments), 1000)}"
-    return _result(told | {"task_id": state.id}, files)
+    # Clients count errors, and give up after a few. So the words alone say that a waiting call is not done.
+    is_pending = state.is_open and (is_poll or told["status"] != "unknown")
+    return _result(told | {"task_id": state.id}, files, is_pending)
 
 
 def failure(code: str, message: str) -> types.CallToolResult:
@@ -50,12 +54,14 @@ def task_of_ticket(ticket: str) -> str:
     return ticket.partition(".")[0]
 
 
-def _result(told: dict[str, Any], files: Sequence[types.ContentBlock] = ()) -> types.CallToolResult:
+def _result(
+    told: dict[str, Any], files: Sequence[types.ContentBlock] = (), is_pending: bool = False
+) -> types.CallToolResult:
     told = {key: value for key, value in told.items() if value is not None}
     return types.CallToolResult(
         content=[types.TextContent(text=to_text(told)), *files],
-        structured_content=told,
-        is_error=told["status"] != "success",  # also for a wait, or a client could take it for done
+        structured_content=None if files else told,  # where there is one, several clients drop `content`
+        is_error=told["status"] != "success" and not is_pending,
     )
 
 
@@ -93,12 +99,14 @@ def _open(task_id: str, waits: list[Wait]) -> dict[str, Any]:
     if not for_people:
         return {
             "status": "running",
+            "done": False,
             "message": waits[0].reason if waits else None,
             "next": f"This call has not ended. Do not send it again. {later}",
         }
     wait = next((wait for wait in for_people if wait.kind == "outcome"), for_people[0])
     return {
         "status": "unknown" if wait.kind == "outcome" else "waiting",
+        "done": None if wait.kind == "outcome" else False,
         "code": wait.rule,
         "message": wait.reason,
         "wait_id": wait.id,

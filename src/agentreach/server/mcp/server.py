@@ -28,8 +28,8 @@ REFRESH_SECONDS = 0.5  # how soon a client hears that the tools have changed
 _INSTRUCTIONS = """\
 Each result has a handle, such as $r1. A large result comes as a summary. To give a whole result to a tool, \
 pass its handle, or a path such as $r1.items[0].id, as the argument; never copy its rows. fetch_more reads \
-on in a result. If a call's status is "waiting", "running" or "unknown", do not send it again: tell the \
-user, and call reach_get_result later."""
+on in a result. If a call's status is "waiting", "running" or "unknown", do not send it again, and do \
+not report it as done: tell the user, and call reach_get_result later."""
 
 Context = ServerRequestContext[Any]
 
