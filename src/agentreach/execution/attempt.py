@@ -51,7 +51,8 @@ async def attempt(invocation: Invocation) -> StageResult:
     if invocation.tool.callback_seconds or urls.public_url:
         await urls.load()
     injection = None
-    if invocation.injects(signature := invocation.tool.signature):
+    signature = invocation.tool.signature
+    if signature.needs_injection or (invocation.undone and invocation.undone.needs_injection):
         injection = await invocation.injection(signature, invocation.arguments.values, invocation.context)
     if not await record_intent(invocation):
         return None

@@ -129,13 +129,9 @@ class Invocation:
         context = replace(self.context, writes=False)  # a hook only looks, also that of a write
         arguments = {**self.arguments.values, **(extra or {})}
         bound = signature.bind(arguments, context)
-        if self.injects(signature):
+        if signature.needs_injection or (self.undone or self.tool.signature).needs_injection:
             bound = (await self.injection(signature, arguments, context)).as_hook(signature.is_async)
         return await threads.call(bound, signature.is_async, HOOK_SECONDS)
-
-    def injects(self, signature: Signature) -> bool:
-        handler = self.undone or self.tool.signature
-        return bool(signature.dependencies or signature.frames or handler.dependencies or handler.frames)
 
     async def injection(
         self, signature: Signature, arguments: Mapping[str, Any], context: ToolContext

@@ -58,6 +58,7 @@ class Signature:
         }
         self._parameters = {k: v for k, v in self._parameters.items() if k not in self.dependencies}
         self.frames = {name: kind for name in self._parameters if (kind := frame_in(hints.get(name)))}
+        self.needs_injection = bool(self.dependencies or self.frames)
         self._hints = {name: with_tables(hint) for name, hint in hints.items()}
         self.context_name = next(iter(self._naming(ToolContext)), None)
         self.names = self._parameters.keys() - {self.context_name}
