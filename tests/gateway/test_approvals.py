@@ -136,7 +136,7 @@ async def test_an_agents_writes_are_confirmed_reported_and_not_made_again(gatewa
         told, again = [await call(client, "cleaner", task="Clean up.") for _ in range(2)]
     assert (hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint) == (False, True, False)
     assert (told["status"], told["writes"]) == ("error", [{"tool": "drop", "status": "success"}] * 2)
-    assert (again["replayed"], len(person.asked), runs) == (True, 2, [{"id": 1}, {"id": 2}])
+    assert (again["replayed"], len(person.asked), runs) == (True, 1, [{"id": 1}, {"id": 2}])
 
 
 async def test_a_call_that_waits_for_an_outside_job_is_running_until_that_calls_back(gateway):

@@ -75,7 +75,7 @@ def rows(
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Print or save all the rows, or the file, behind a call that waits for approval."""
+    """Print or save the rows or the file behind a waiting call."""
     from agentreach import File, Table
     from agentreach.text.formats import table_chunks
 
