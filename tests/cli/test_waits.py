@@ -59,8 +59,8 @@ def test_editing_the_rest_of_a_batch_does_not_repeat_its_first_part(desk):
 def test_the_rest_of_a_large_batch_behind_a_handle_can_be_edited(desk, rows, first):
     reach("call", "rows", "count=300", "--session", "s")
     task_id = waiting("call", "archive", f"rows={rows}", "--session", "s")
-    reach("approve", task_id, "--part", "2", code=3)
-    reach("approve", task_id, "shelf=b")
+    reach("approve", task_id, "--part", "2", "--as", "lead", code=3)
+    reach("approve", task_id, "shelf=b", "--as", "lead")
     assert desk.effects[1:] == [f"archive {300 - first} from {first} on b"]
 
 

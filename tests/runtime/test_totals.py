@@ -93,9 +93,16 @@ async def test_a_sub_agent_adds_to_its_requesters_total(open_reach):
     assert [it.code async for it in reach.audit(task_id=task.id, tool="pay")] == ["ok", "rule"]
 
 
-async def test_a_total_survives_pruning(open_reach, clock):
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, tmp_path):
+    is_server = request.param == "postgresql"
+    return request.getfixturevalue("postgresql") if is_server else f"sqlite:///{tmp_path}/reach.db"
+
+
+@pytest.mark.sqlite  # it names its stores itself
+async def test_a_total_survives_pruning(open_reach, clock, store):
     clock.advance(-7 * 86400)
-    reach = await open_reach(None, [pay], policy=limit(period="30d"))
+    reach = await open_reach(None, [pay], policy=limit(period="30d"), store=store)
     assert await paid(reach, 1000)
     clock.advance(7 * 86400)
     await maintenance.prune(reach.settings, 86400)
@@ -118,11 +125,8 @@ asyncio.run(main())
 """
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-async def test_processes_that_pay_at_once_reach_the_limit_and_never_pass_it(request, tmp_path, database):
-    store = (
-        request.getfixturevalue(database) if database == "postgresql" else f"sqlite:///{tmp_path}/reach.db"
-    )
+@pytest.mark.sqlite
+async def test_processes_that_pay_at_once_reach_the_limit_and_never_pass_it(store):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     payers = [
         await asyncio.create_subprocess_exec(sys.executable, "-c", PAYER, store, it, **pipes) for it in "abc"
