@@ -12,7 +12,8 @@ import pytest
 
 from agentreach import Principal, ToolError, tool
 from agentreach.api.types import wire_name
-from agentreach.core.errors import AlreadySettled, ConfigError
+from agentreach.core.errors import AlreadySettled, ConfigError, ReachError
+from agentreach.core.principal import OPERATOR
 from benchmarks.frameworks.script import Call
 from benchmarks.frameworks.trials import CASES, MODULES
 
@@ -122,13 +123,20 @@ async def test_a_call_that_either_side_refuses_never_runs(new_agent, open_reach,
     assert paid == [] and await reach.waits() == []
 
 
-async def test_their_approval_is_not_an_approvers(new_agent, open_reach, pay, paid):
+async def test_the_requester_keeps_their_roles_through_an_approval(new_agent, open_reach, pay, paid):
+    ann = Principal("ann", ("finance",), tenant="east")
+    agent = new_agent([[payment()]], [pay], await open_reach(), principal=ann, roles={"pay": ["finance"]})
+    assert (await agent.resume((await agent.start("Pay.")).saved)).told == ["paid 5"]
+
+
+@pytest.mark.parametrize("who", [Principal("ann", ("approver",)), OPERATOR])
+async def test_their_approval_is_not_an_approvers(new_agent, open_reach, pay, paid, who):
     reach = await open_reach()
-    agent = new_agent([[payment()]], [pay], reach, principal="ann", needs_approver={"pay": True})
+    agent = new_agent([[payment()]], [pay], reach, principal=who, needs_approver={"pay": True})
     stop = await agent.start("Pay.")
     await agent.resume(stop.saved)
     [wait] = await reach.waits()
-    assert (wait.requested_by, wait.settler, paid) == ("ann", "approver", [])
+    assert (wait.requested_by, wait.settler, paid) == (who.id, "approver", [])
 
 
 async def test_the_same_write_in_a_later_turn_is_asked_about_and_not_dropped(
@@ -279,3 +287,15 @@ async def test_concurrent_agents_with_tools_of_one_name_do_not_cross(
 async def test_a_wrong_setting_is_refused_at_once(new_agent, open_reach, pay, settings, message):
     with pytest.raises(ConfigError, match=message):
         new_agent([], [pay], await open_reach(), **settings)
+
+
+async def test_hooks_and_bounds_apply_and_an_edit_elsewhere_is_held_to_them(
+    new_agent, new_reach, open_reach, pay
+):
+    settings = {"bounds": {"pay": {"amount": {"max": 100}}}, "preview": {"pay": lambda amount: f"¥{amount}"}}
+    await new_agent([[payment()]], [pay], new_reach(), **settings).start("Pay.")
+    elsewhere = await open_reach()
+    [wait] = await elsewhere.waits()
+    assert wait.preview == "¥5"
+    with pytest.raises(ReachError, match="100"):
+        await elsewhere.settle(wait.id, "approve", {"amount": 500})

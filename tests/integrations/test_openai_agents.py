@@ -11,6 +11,7 @@ from benchmarks.frameworks.script import Call
 # isort: split
 from agents import Agent, AgentHooks, RunContextWrapper, Runner, RunState, function_tool, handoff
 from agents.mcp import MCPServerStdio
+from openai.types.responses import Response, ResponseCompletedEvent
 
 from agentreach.integrations.openai_agents import with_reach
 
@@ -75,3 +76,42 @@ async def test_a_failing_read_keeps_its_own_error_function(open_reach):
         Agent("shop", model=Scripted([PAY]), tools=[pay]), await open_reach(), risk={"pay": "L0"}
     )
     assert told(await Runner.run(agent, "Pay.")) == ["Try later."]
+
+
+async def test_always_approving_a_tool_does_not_approve_a_repeat_that_nobody_saw(open_reach):
+    reach = await open_reach()
+    agent = with_reach(Agent("shop", model=Scripted([PAY] * 3), tools=[pay]), reach)
+    first = await Runner.run(agent, "Pay.", context={"user": "ann"})
+    state = first.to_state()
+    state.approve(first.interruptions[0], always_approve=True)
+    assert told(await Runner.run(agent, state)).count("ann paid 5") == 1
+    assert [wait.rule for wait in await reach.waits()] == ["repeat"]
+
+
+async def test_a_streamed_run_pauses_and_takes_any_object_as_a_result(open_reach):
+    class Streaming(Scripted):
+        async def stream_response(self, *arguments, **named):
+            output = (await self.get_response(*arguments, **named)).output
+            response = Response.model_construct(id="r", output=output, usage=None)
+            yield ResponseCompletedEvent(type="response.completed", response=response, sequence_number=0)
+
+    class Receipt:
+        def __str__(self):
+            return "a receipt"
+
+    @function_tool
+    def pay(amount: int):
+        return Receipt()
+
+    async def streamed(given):
+        result = Runner.run_streamed(agent, given)
+        assert [event async for event in result.stream_events()]
+        return result
+
+    reach = await open_reach()
+    agent = with_reach(Agent("shop", model=Streaming([[Call("", "pay", {"amount": 5})]]), tools=[pay]), reach)
+    first = await streamed("Pay.")
+    state = first.to_state()
+    state.approve(first.interruptions[0])
+    assert told(await streamed(state)) == ["a receipt"]
+    assert [line.status for line in await reach.tasks()] == ["success"]

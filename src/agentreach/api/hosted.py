@@ -113,7 +113,7 @@ def mentions_handle(arguments: Any) -> bool:
 
 def waiting_for_host(tool: str) -> Pending:
     """For a handler to return, so that its call stays open until the agent makes it again."""
-    return Pending("child", phrase("wait.title.child"))
+    return Pending("child", phrase("call.awaits_host", tool=tool))
 
 
 async def recall(app: App, name: str) -> Any:

@@ -232,12 +232,18 @@ async def requests_by(app: App, principal: Principal, limit: int) -> list[str]:
 
 
 async def earlier_in_session(app: App, task: TaskState, limit: int) -> list[TaskState]:
-    """The requests just before it, oldest first."""
+    """The requests just before it, oldest first. Before a hosted call, the calls too."""
 
     def read(tx: Transaction) -> list[TaskState]:
         number = journal.head(tx, task.id)["number"]
+        requests_only = task.started.host is None
         lines = listing.task_lines(
-            tx, app.settings.app, session=task.session_key, requests_only=True, before=number, limit=limit
+            tx,
+            app.settings.app,
+            session=task.session_key,
+            requests_only=requests_only,
+            before=number,
+            limit=limit,
         )
         return journal.load_readable(tx, [line.id for line in reversed(lines)])
 

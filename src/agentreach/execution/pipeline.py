@@ -237,7 +237,7 @@ def _wait_for_host(writer: TaskWriter, call: CallState) -> Wait:
         writer.state.id,
         kind="child",
         rule=FOR_HOST,
-        reason=phrase("wait.title.child"),
+        reason=phrase("call.awaits_host", tool=call.tool),
         requested_by=writer.state.started.principal.id,
         opened_at=writer.store.clock(),
         tool=call.tool,

@@ -12,7 +12,7 @@ from agentreach.api.tools import IN_FULL
 from agentreach.api.types import MAX_NAME_CHARACTERS, TaskTool, wire_name
 from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ConfigError, Conflict, NotAllowed, did_you_mean
-from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.principal import NAMED, OPERATOR, Principal
 from agentreach.core.views import open_waits
 from agentreach.core.waits import DECISIONS, Wait, is_for_host, task_of
 from agentreach.integrations.handler import Handler
@@ -102,14 +102,14 @@ class Guard:
 
     async def make(self, call: HostedCall, handler: Handler | None, answer: Answer | None = None) -> Reply:
         """Carry the call on until it has ended, waits, or its tool has paused the agent."""
-        was_shown = answer is not None and await api.hosted.find(self.reach, call, or_identical=True)
+        was_shown = answer is not None and await api.hosted.find(self.reach, call)
         task = await api.hosted.accept(self.reach, call)
         with api.hosted.attending(self.reach, task, call):
             tree = await api.tasks.tree(self.reach, task)
             for wait in open_waits(tree)[:1]:
                 # If the framework's own approval came before ours was opened, nobody has read our reason.
                 if answer and (was_shown or wait.rule == "risk"):
-                    await self._settle(wait, answer)
+                    await self._settle(call, wait, answer)
             while tree.root.is_open and not (handler and handler.has_handed_back):
                 tree = await api.hosted.advance(self.reach, tree.root.id)
                 if not any(map(is_for_host, tree.root.waits.values())):  # else a worker got to it first
@@ -126,11 +126,11 @@ class Guard:
         wait = (await self.make(call, handler)).wait
         return wait is not None and wait.kind == "approval"
 
-    async def answer(self, wait_id: str, answer: Answer) -> None:
-        """For a framework that says which wait an answer is for."""
+    async def answer(self, call: HostedCall, wait_id: str, answer: Answer) -> None:
+        """For a framework that says which wait an answer is for. It is of this call, or of one beside it."""
         task = await api.tasks.load(self.reach, task_of(wait_id), OPERATOR)
         if wait := task.waits.get(wait_id):
-            await self._settle(wait, answer)
+            await self._settle(call, wait, answer)
         if answer.decision == "deny":
             await self._withdraw(task.id)
 
@@ -138,7 +138,7 @@ class Guard:
         """The framework has turned the call down, and will not make it."""
         if (task := await api.hosted.find(self.reach, call)) and task.is_open:
             for wait in open_waits(await api.tasks.tree(self.reach, task)):
-                await self._settle(wait, Answer("deny", reason))
+                await self._settle(call, wait, Answer("deny", reason))
             await self._withdraw(task.id)
             await api.tasks.advance(self.reach, task)
 
@@ -146,12 +146,14 @@ class Guard:
         """A call that either side has refused does not run, even if an approval in the inbox came first."""
         task = await api.tasks.load(self.reach, task_id, OPERATOR)
         if task.started.host and task.unfinished() and not any(it.attempts for it in task.calls.values()):
-            await api.tasks.cancel(self.reach, task.id, principal=Principal(task.started.principal.id))
+            await api.tasks.cancel(self.reach, task.id, principal=task.started.principal)
 
-    async def _settle(self, wait: Wait, answer: Answer) -> None:
+    async def _settle(self, call: HostedCall, wait: Wait, answer: Answer) -> None:
         """It is the requester's word alone, whatever their roles. An approver decides in the inbox."""
         if answer.decision in DECISIONS[wait.kind]:
-            by = Principal(wait.requested_by)
+            by = self.reach.principal(call.principal)
+            if by.id == OPERATOR.id:  # who may approve their own calls, but here stands for any user
+                by = Principal(by.id, source=NAMED)
             with suppress(AlreadySettled, NotAllowed, Conflict):  # the reply says where the call stands
                 await api.waits.settle(self.reach, wait.id, answer.decision, answer.value, principal=by)
 

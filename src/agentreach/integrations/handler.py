@@ -13,6 +13,7 @@ from agentreach.api.hosted import waiting_for_host
 from agentreach.core import codec
 from agentreach.core.errors import UnknownOutcome
 from agentreach.i18n import phrase
+from agentreach.toolkit.files import File
 
 
 class HandBack(Exception):
@@ -46,7 +47,7 @@ class Handler:
 
     def _taken(self, result: Result) -> Any:
         self.result = result
-        return result.value
+        return _storable(result.value)
 
     def _handed_back(self) -> object:
         self.has_handed_back = True
@@ -98,6 +99,16 @@ class AsyncHandler(Handler):
         start = partial(asyncio.run_coroutine_threadsafe, self._invoke(arguments), self._loop)
         self._running.append(running := self._context.copy().run(start))
         return running
+
+
+def _storable(value: Any) -> Any:
+    """A framework shows its model any object, as text. Tables and files are ours to take in."""
+    if not (isinstance(value, str | bytes | File) or hasattr(value, "columns")):
+        try:
+            codec.encode(value)
+        except TypeError:
+            return str(value)
+    return value
 
 
 def parsed(value: Any) -> Any:

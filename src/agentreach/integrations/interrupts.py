@@ -46,7 +46,7 @@ class Interrupts:
             return await guard.make(call, handler)
         async with self._lock:
             if self._answered is None:
-                await self._take_answer(guard, self._note)
+                await self._take_answer(guard, call, self._note)
         reply = await guard.make(call, handler)
         # Whoever resumes without settling an unknown outcome wants the agent to go on, and to be told of it.
         if reply.wait is None or (reply.wait.kind == "outcome" and reply.wait.id == self._asked):
@@ -54,14 +54,14 @@ class Interrupts:
         async with self._lock:
             return self._pause or await self._ask(guard, self._note, reply)
 
-    async def _take_answer(self, guard: Guard, name: str) -> None:
+    async def _take_answer(self, guard: Guard, call: HostedCall, name: str) -> None:
         self._answered, asked = await api.hosted.recall(guard.reach, name) or (0, None)
         with suppress(GraphInterrupt):  # resumed with no answer, as after a decision in the inbox
             for _ in range(self._answered):
                 interrupt(None)
             if asked:
                 value = interrupt(None)
-                await guard.answer(asked, _answer(value))
+                await guard.answer(call, asked, _answer(value))
                 self._answered += 1
                 self._asked = asked
         if asked:

@@ -118,7 +118,7 @@ def with_unique_call_ids(guard: Guard, model: str | Model | None) -> str | Model
 
 
 def _note(guard: Guard, context: Context, call_id: str) -> str:
-    return f"turn of {guard.reach.principal(guard.principal(context)).id} {call_id}"
+    return f"turn of {guard.reach.principal(guard.principal(context)).namespace} {call_id}"
 
 
 def _function_calls(items: Sequence[Any]) -> list[ResponseFunctionToolCall]:

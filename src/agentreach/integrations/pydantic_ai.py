@@ -16,7 +16,6 @@ from pydantic_ai import ApprovalRequired, CallDeferred, DeferredToolRequests, Mo
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import SkipToolExecution, ToolFailed, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import (
-    ModelMessage,
     ModelResponse,
     ToolCallPart,
     ToolReturn,
@@ -181,7 +180,7 @@ class ReachCapability(AbstractCapability[Any]):
             session=self._guard.session(ctx, ctx.conversation_id),
             turn=f"{reply.run_id} {reply.timestamp.timestamp()}" if reply else f"{ctx.run_id} {ctx.run_step}",
             call_id=call_id,
-            said=list(_users_words(ctx.messages)),
+            said=_users_words(ctx),
         )
 
 
@@ -232,15 +231,17 @@ def _result(native: Any) -> Result:
     return Result(native, value)
 
 
-def _users_words(messages: Sequence[ModelMessage]) -> Iterator[str]:
-    """A user part beside a tool's result is that tool's content."""
-    for message in messages:
+def _users_words(ctx: Context) -> list[str]:
+    """A user part beside a tool's result may be that tool's content, unless it is this run's prompt."""
+    words = []
+    for message in ctx.messages:
         parts: Sequence[object] = message.parts
         after_a_tool = any(isinstance(it, ToolReturnPart) for it in parts)
         for part in parts:
-            if isinstance(part, UserPromptPart) and not after_a_tool:
+            if isinstance(part, UserPromptPart) and (not after_a_tool or part.content == ctx.prompt):
                 pieces = [part.content] if isinstance(part.content, str) else part.content
-                yield "\n".join(it for it in pieces if isinstance(it, str))
+                words.append("\n".join(it for it in pieces if isinstance(it, str)))
+    return words
 
 
 def _flattened(outputs: Any) -> Iterator[Any]:
