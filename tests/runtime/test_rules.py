@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from agentreach import ConfigError, Principal, Reach, Rule, Table, tool
+from agentreach.api import hosted
 from agentreach.policy.conditions import Condition
 from agentreach.policy.places import lines_of_rules
 from agentreach.testing import call
@@ -153,6 +154,16 @@ async def test_a_grant_waives_no_rule(open_reach):
     reach = await with_rules(open_reach, SMALL, LARGE, principals={"ann": []})
     await reach.grants.create("refund", principal="ann", until=datetime.now() + timedelta(days=30))
     assert (await reach.explain("refund", {"order": "1", "amount": 500}, principal="ann")).rule == "large"
+
+
+@pytest.mark.parametrize(("argument", "code"), [("amount", "rule"), ("amont", "rule_failed")])
+async def test_a_rule_holds_for_the_tool_of_another_frameworks_agent(open_reach, argument, code):
+    rule = Rule(tool="refund", hosted=True, when={argument: {"above": 100}}, then="deny")
+    reach = await open_reach(policy={"rules": [rule]})
+    made = hosted.HostedCall(
+        "agent", refund, {"order": "1", "amount": 500}, "ann", "s", "t1", "c1", ["Refund."]
+    )
+    assert (await hosted.accept(reach, made)).calls["c1"].outcome.code == code
 
 
 FIRST = '[[policy.rules]]\ntool = "refund"\nwhen.amount.max = 100\nthen = "run"\n\n'

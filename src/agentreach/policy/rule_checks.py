@@ -17,24 +17,32 @@ _NUMBERS = {"number", "integer"}
 
 def check_rules(rules: Sequence[Rule], tools: Sequence[Tool], is_whole: bool) -> None:
     """`is_whole` is false while a connector is down, so that a rule may name a tool that is missing."""
-    about = {rule: {tool.name: tool for tool in tools if is_about(rule, tool)} for rule in rules}
+    about: dict[Rule, set[str]] = {}
     for position, rule in enumerate(rules):
-        try:
-            if is_whole:
-                _check_tools(rule, tools)
-            for tool in about[rule].values():
-                _check_arguments(rule, tool)
-        except ValueError as error:
-            raise rule.refused(error.args[0]) from None
+        if is_whole and not rule.hosted:
+            _check_tools(rule, tools)
+        named = [tool for tool in tools if is_about(rule, tool)]
+        for tool in named:
+            check_fit(rule, tool)
+        about[rule] = {tool.name for tool in named} | set(
+            rule.tools if rule.hosted and not rule.risks else ()
+        )
         earlier = rules[:position]
         if rule.name and (twin := next((it for it in earlier if it.name == rule.name), None)):
             raise rule.refused(phrase("rule.same_name", name=rule.name, other=twin.place))
-        hiding = [it for it in earlier if _hides(it, rule) and about[it].keys() & about[rule].keys()]
+        hiding = [it for it in earlier if _hides(it, rule) and about[it] & about[rule]]
         if hiding and all(any(name in about[it] for it in hiding) for name in about[rule]):
             raise rule.refused(phrase("rule.hidden", other=hiding[0].place))
         for other in earlier:
-            if _lets_small_calls_past(other, rule) and about[other].keys() & about[rule].keys():
+            if _lets_small_calls_past(other, rule) and about[other] & about[rule]:
                 raise rule.refused(phrase("rule.total_hidden", other=other.place))
+
+
+def check_fit(rule: Rule, tool: Tool) -> None:
+    try:
+        _check_arguments(rule, tool)
+    except ValueError as error:
+        raise rule.refused(error.args[0]) from None
 
 
 def _check_tools(rule: Rule, tools: Sequence[Tool]) -> None:
@@ -42,9 +50,9 @@ def _check_tools(rule: Rule, tools: Sequence[Tool]) -> None:
         named = Rule(tool=name, then="deny", place=rule.place)
         if not any(is_about(named, tool) for tool in tools):
             hint = did_you_mean(name, [tool.name for tool in tools])
-            raise ValueError(phrase("rule.unknown_tool", tool=name, hint=hint))
+            raise rule.refused(phrase("rule.unknown_tool", tool=name, hint=hint))
     if not any(is_about(rule, tool) for tool in tools):
-        raise ValueError(phrase("rule.no_tool_of_risk"))
+        raise rule.refused(phrase("rule.no_tool_of_risk"))
 
 
 def _check_arguments(rule: Rule, tool: Tool) -> None:

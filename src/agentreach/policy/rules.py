@@ -75,6 +75,7 @@ class Rule:
     risk: Names | None = None
     approver_role: str | None = None
     approvals: int = 1
+    hosted: bool = False  # its tools belong to another framework's agent, so start-up cannot see them
     name: str = ""
     reason: str = ""
     place: str = ""  # its file and line

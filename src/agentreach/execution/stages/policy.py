@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
-from agentreach.core.errors import ToolError
+from agentreach.core.errors import ConfigError, ToolError
 from agentreach.core.masking import mask
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER
@@ -24,6 +24,7 @@ from agentreach.grounding.record import UNVERIFIED
 from agentreach.i18n import joined, phrase
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.policy.rule_checks import check_fit
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import summaries
 from agentreach.toolkit.table import Table
@@ -74,6 +75,8 @@ async def judge(invocation: Invocation) -> Verdict:
     if refused := out_of_bounds(proposal) or await _count_records(invocation) or await _own_rules(invocation):
         return refused
     services = invocation.services
+    if invocation.state.started.host and (refused := _misfit(invocation)):
+        return refused
     if invocation.tool.destinations is not None:
         proposal.exposure = await exposure_of(invocation)
     if not services.policy.looks_at(proposal):
@@ -116,6 +119,16 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         proposal.effects = effects_of(invocation, proposal.effect)
         proposal.effect = proposal.effects[0].digest
     return proposal
+
+
+def _misfit(invocation: Invocation) -> Verdict | None:
+    """Start-up has not seen the tool of another framework's agent. A rule with a typo must not pass it."""
+    try:
+        for rule in invocation.services.policy.rule_book.about(invocation.tool):
+            check_fit(rule, invocation.tool)
+    except ConfigError as error:
+        return Verdict("deny", "rule_failed", error.args[0])
+    return None
 
 
 async def _count_records(invocation: Invocation) -> Verdict | None:
