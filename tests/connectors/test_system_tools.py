@@ -25,7 +25,7 @@ async def test_the_manuals_tools_pass_lint_and_are_found_in_both_languages(open_
     ]
     blocks = re.findall(r"```toml\n(.*?)```", "".join(page.read_text("utf-8") for page in pages), re.DOTALL)
     connectors = tomllib.loads("".join(blocks))["connectors"]
-    del connectors["shop"]
+    del connectors["shop"], connectors["crm"], connectors["sales"]  # other databases, with the same tools
     connectors["orders"] |= dict.fromkeys(["url", "change_url"], "sqlite:///shop.db")
     reach = await open_reach(connectors=connectors, routing={"keywords_only": True})
     assert await reach.registry.lint() == []

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agentreach.api import waits
 from agentreach.api.app import App, Who
+from agentreach.api.tasks import check_cleared
 from agentreach.core.cards import Card, CardCall, CardData
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.inputs import to_unaltered_json
@@ -82,6 +83,8 @@ async def data(app: App, wait_id: str, name: str | None = None, *, principal: Wh
     if name is None and len(look.data) == 1:
         [name] = look.data
     if name in look.data:
+        if name not in look.previewed:
+            await check_cleared(app, task, principal)
         return look.data[name]
     if look.problem:
         raise Conflict(phrase("card.no_rows", reason=look.problem))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agentreach.api.app import App, Who
 from agentreach.core.errors import NotFound
 from agentreach.core.events import OPEN, CancelRequested, Limits, TaskStarted
-from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.task_tree import TaskTree
@@ -20,7 +20,7 @@ from agentreach.core.views import Task, task_view
 from agentreach.dispatch.intake import Accepted, TaskOptions
 from agentreach.dispatch.undo import Undo, start_undo
 from agentreach.policy import access
-from agentreach.store import journal, listing
+from agentreach.store import journal, listing, restrictions
 from agentreach.store.database import Transaction
 from agentreach.store.listing import TaskLine
 from agentreach.store.outbox import Delivery
@@ -110,7 +110,10 @@ async def outcome(app: App, task: Accepted | TaskState, output: Any = None) -> T
 
 async def wait(app: App, task_id: str, *, output: Any = None, principal: Who = OPERATOR) -> Task:
     """Advance the task, unless another process is doing so, until it ends or waits."""
-    return await outcome(app, await load(app, task_id, principal), output)
+    state = await load(app, task_id, principal)
+    task = await outcome(app, state, output)
+    await _check_still_cleared(app, state, principal)
+    return task
 
 
 async def cancel(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
@@ -128,7 +131,21 @@ async def load(app: App, task_id: str, principal: Who) -> TaskState:
     """The one check of who may see a task. Its overdue waits have expired when this returns."""
     state = await app.runtime.store.load(task_id)
     access.check_sees(app.principal(principal), state, app.settings.app)
+    await check_cleared(app, state, principal)
     return await app.runtime.settler.expire(state, only_looking=True)
+
+
+async def check_cleared(app: App, state: TaskState, principal: Who) -> None:
+    """Raises NotAllowed if the task is another's, and may hold values that are masked for this reader."""
+    who = app.principal(principal)
+    if access.is_restrictable(who, state):
+        await app.runtime.store.db.read(lambda tx: access.check_cleared(tx, who, state))
+
+
+async def _check_still_cleared(app: App, state: TaskState, principal: Who) -> None:
+    """For what was read after `state`: the task may have come upon such values since."""
+    if access.is_restrictable(app.principal(principal), state):
+        await check_cleared(app, await app.runtime.store.load(state.id), principal)
 
 
 async def load_to_control(app: App, task_id: str, principal: Who, purpose: str) -> TaskState:
@@ -147,7 +164,10 @@ async def view(app: App, task: TaskState) -> Task:
 
 
 async def get(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
-    return await view(app, await load(app, task_id, principal))
+    state = await load(app, task_id, principal)
+    task = await view(app, state)
+    await check_cleared(app, state, principal)  # its children were read later
+    return task
 
 
 async def find(
@@ -164,10 +184,11 @@ async def find(
     requests_only: bool = False,
 ) -> list[TaskLine]:
     """The principal's tasks, or everyone's for an auditor, newest first."""
-    own = access.only_own(app.principal(principal))
+    who = app.principal(principal)
+    own = access.only_own(who)
     if own and asked_by not in (None, own):
         return []
-    return await app.runtime.store.db.scan(
+    lines = await app.runtime.store.db.scan(
         lambda tx: listing.task_lines(
             tx,
             app.settings.app,
@@ -181,6 +202,22 @@ async def find(
             limit=limit,
         )
     )
+    if own or who.holds(ADMIN):
+        return lines
+    masked = await app.runtime.store.db.scan(partial(_with_restricted_briefs, app.settings.app, who, lines))
+    if text:  # that one matches would tell what it holds
+        return [line for line in lines if line.id not in masked]
+    return [replace(line, request=restrictions.MASK) if line.id in masked else line for line in lines]
+
+
+def _with_restricted_briefs(app: str, reader: Principal, lines: list[TaskLine], tx: Transaction) -> set[str]:
+    sessions = restrictions.sessions_of_children(tx, [line.number for line in lines])
+    return {
+        line.id
+        for line in lines
+        if line.principal != reader.id and line.id in sessions
+        if not all(reader.holds(*it.roles) for it in restrictions.of_session(tx, app, sessions[line.id]))
+    }
 
 
 async def find_own_roots(
@@ -266,12 +303,26 @@ def follow(
     return cast(AsyncGenerator[Progress], app.runtime.feed.follow(_id_of(task), after, until))
 
 
+async def watch(
+    app: App,
+    task: TaskState,
+    principal: Who,
+    after: int,
+    until: Callable[[TaskState], bool] = lambda _: False,
+) -> AsyncGenerator[Progress]:
+    """As `follow`, for a reader who may not be the requester."""
+    async with aclosing(follow(app, task, after, until)) as following:
+        async for progress in following:
+            await _check_still_cleared(app, task, principal)
+            yield progress
+
+
 async def events(
     app: App, task_id: str, *, after: int = 0, until_waiting: bool = False, principal: Who = OPERATOR
 ) -> AsyncIterator[Progress]:
     """The task's progress after event number `after`, until it ends. This only watches."""
     state = await load(app, task_id, principal)
-    async with aclosing(follow(app, state, after, lambda _: until_waiting)) as following:
+    async with aclosing(watch(app, state, principal, after, lambda _: until_waiting)) as following:
         async for progress in following:
             yield progress
 

@@ -12,15 +12,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.masking import mask
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.views import canceller, moment, readable, receipt_entry, resolved_arguments
 from agentreach.store import audit, journal, listing
 from agentreach.store.database import Row, Transaction
+from agentreach.store.restrictions import MASK
 from agentreach.store.store import Store
 
 
@@ -53,6 +56,7 @@ class AuditEntry(Struct, frozen=True):
 class AuditFilter:
     task_id: str | None = None  # with its agents' tasks, and the undos of their writes
     reader: str | None = None  # a principal who may see only its own tasks
+    shown_to: Principal = OPERATOR  # what its roles do not allow is masked
     asked_by: str | None = None
     tool: str | None = None
     status: str | None = None
@@ -98,12 +102,30 @@ async def audit_entries(
                 yield found.entry
             continue
         number, state, positions = found
+        masked_since = await _masked_since(store, state, wanted.shown_to)
         for position, call in positions[::step]:
             if place and number == place[0] and (position - place[1]) * step <= 0:
                 continue
             cursor = f"{number}.{position}"
             if wanted.passes(entry := _entry(state, call, cursor) if call else _cancel_entry(state, cursor)):
-                yield entry
+                yield _masked(entry, call, masked_since) if call and masked_since is not None else entry
+
+
+async def _masked_since(store: Store, state: TaskState, reader: Principal) -> float | None:
+    """When the task's session first got values that this reader may not see."""
+    if reader.id == state.started.principal.id or reader.holds(ADMIN):
+        return None
+    found = await store.db.read(partial(journal.restrictions_on, state=state))
+    return min((it.since for it in found if not reader.holds(*it.roles)), default=None)
+
+
+def _masked(entry: AuditEntry, call: CallState, since: float) -> AuditEntry:
+    """Who called what, when, and how it ended stay. So does the query that brought the values in."""
+    if call.started_at is None or call.started_at >= since:
+        entry = replace(entry, raw_arguments=MASK, arguments=MASK if entry.arguments else entry.arguments)
+    is_count = call.stored and call.stored.kind == "table" and call.outcome and not call.outcome.message
+    is_earlier = call.finished_at is not None and call.finished_at < since
+    return entry if is_count or is_earlier or not entry.summary else replace(entry, summary=MASK)
 
 
 async def _tasks(

@@ -20,6 +20,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     handle: str | None = None
     data: Any = None
     summary: Any = None
+    restricted_to: tuple[tuple[str, ...], ...] = ()  # another reader needs one role of each group
 
     @property
     def succeeded(self) -> bool:

@@ -249,7 +249,8 @@ def wait_json(wait: Wait) -> dict[str, Any]:
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
-    return msgspec.structs.asdict(outcome) | {"message": codec.to_builtins(outcome.message)}
+    fields = {name: it for name, it in msgspec.structs.asdict(outcome).items() if name != "restricted_to"}
+    return fields | {"message": codec.to_builtins(outcome.message)}
 
 
 def moment(seconds: float) -> datetime:

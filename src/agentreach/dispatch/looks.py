@@ -4,7 +4,7 @@ Nothing here is recorded. The tool's hooks run as they would for the requester.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ class Look:
     is_fresh: bool = False
     problem: str = ""  # why it is not
     data: dict[str, Data] = field(default_factory=dict)
+    previewed: Collection[str] = ()  # the names in `data` that the tool made for approvers
 
     @property
     def seen(self) -> str:
@@ -89,9 +90,11 @@ async def _fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:
         return replace(look, problem=invocation.explain(error))
     if preview.has_failed:
         return replace(look, problem=preview.shown)
-    data = look.data | dict(_data_of_preview(preview))
+    previewed = dict(_data_of_preview(preview))
     records = look.records if trial.verdict.rule == "rule_failed" else trial.records
-    return Look(preview.shown, preview.before, records, is_fresh=True, data=data)
+    return Look(
+        preview.shown, preview.before, records, is_fresh=True, data=look.data | previewed, previewed=previewed
+    )
 
 
 def _data_of_arguments(invocation: Invocation) -> Iterator[tuple[str, Data]]:

@@ -14,6 +14,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from agentreach import telemetry
 from agentreach.core import codec
 from agentreach.core.events import Call, CallProgressed, CallsAdded, CallStarted, Event
@@ -70,6 +72,8 @@ async def attempt(invocation: Invocation) -> StageResult:
             call_id=invocation.call_id,
             tool=invocation.tool.name,
         )
+    if groups := invocation.context.restricted_to:  # also of an error, which may quote a value
+        ending.outcome = replace(ending.outcome, restricted_to=tuple(sorted(groups)))
     return await summarised(invocation, ending) if invocation.tool.summarise else ending
 
 

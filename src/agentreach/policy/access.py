@@ -6,6 +6,8 @@ from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, OPERATOR, Princi
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import phrase
+from agentreach.store import journal
+from agentreach.store.database import Transaction
 from agentreach.store.journal import no_such_task
 
 
@@ -22,6 +24,18 @@ def only_own(principal: Principal, role: str = AUDITOR) -> str | None:
 def check_sees(principal: Principal, state: TaskState, app: str) -> None:
     if state.started.app != app or only_own(principal) not in (None, state.started.principal.id):
         raise no_such_task(state.id)
+
+
+def is_restrictable(principal: Principal, state: TaskState) -> bool:
+    return principal.id != state.started.principal.id and not principal.holds(ADMIN)
+
+
+def check_cleared(tx: Transaction, principal: Principal, state: TaskState) -> None:
+    """For a reader of another's task, which may hold values that only some roles are shown."""
+    for restriction in journal.restrictions_on(tx, state):
+        if not principal.holds(*restriction.roles):
+            roles = " / ".join(restriction.roles) or ADMIN
+            raise NotAllowed(phrase("access.restricted", id=state.id, roles=roles, principal=principal.id))
 
 
 def check_controls(principal: Principal, state: TaskState, purpose: str) -> None:

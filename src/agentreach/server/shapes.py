@@ -39,7 +39,7 @@ def _reshaped(struct: type[Struct], *without: str, **changed: Any) -> Any:
     return msgspec.defstruct(struct.__name__, list((fields | changed).items()))
 
 
-Outcome = _reshaped(outcome.Outcome)
+Outcome = _reshaped(outcome.Outcome, "restricted_to")
 Wait = _reshaped(
     waits.Wait,
     *waits.INTERNAL_FIELDS,

@@ -38,6 +38,7 @@ class Kind(StrEnum):
     HELD_EVENT = "held event"
     MEMORY = "memory"
     OIDC_ROLES = "oidc roles"
+    RESTRICTION = "restriction"
     SCHEDULE = "schedule"
     SCHEDULES_REVISION = "schedules revision"
     SCHEDULE_HOLD = "schedule hold"

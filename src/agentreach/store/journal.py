@@ -28,7 +28,7 @@ from agentreach.core.events import (
 from agentreach.core.state import TaskState, fold, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.i18n import phrase
-from agentreach.store import overview, sessions, totals
+from agentreach.store import overview, restrictions, sessions, totals
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.pubsub import DEADLINES, halts_of
@@ -212,6 +212,7 @@ def append(
         status = status_after(status, event)
         rows.append({"task_id": task_id, "seq": seq, "body": body.decode(), "hash": last_hash})
         _index(tx, task, event)
+        restrictions.index(tx, task, event)
     tx.run_many(_ADD_EVENT, rows)
     for event in new:
         if isinstance(event, ApprovalAdded) or (
@@ -315,6 +316,12 @@ def _index_from_state(
         event.outcome.status != "unknown" and (call := state.calls.get(event.call_id)) and not call.succeeded
     ):
         totals.give_back(tx, task, call)
+
+
+def restrictions_on(tx: Transaction, state: TaskState) -> list[restrictions.Restriction]:
+    """An undo repeats the arguments of the calls that it undoes, so it has their tasks' restrictions too."""
+    undone = {call.undoes[0] for call in state.started.plan or () if call.undoes}
+    return [it for task in (state, *load_readable(tx, undone)) for it in restrictions.of_task(tx, task)]
 
 
 def no_such_task(task_id: str) -> NotFound:

@@ -39,6 +39,11 @@ class ToolContext:
     link_to: Callable[[File], str] = no_links
     notes: dict[str, str] = field(default_factory=dict)  # what `note` has kept, in any call of this task
     scratch_root: Path = Path(".reach/scratch")
+    restricted_to: set[tuple[str, ...]] = field(default_factory=set)  # what `restrict_to` was given
+
+    def restrict_to(self, *roles: str) -> None:
+        """Keep this call's result, and all that its session makes of it, from others with none of `roles`."""
+        self.restricted_to.add(tuple(sorted(roles)))
 
     async def note(self, name: str, text: str) -> None:
         """Keep a short text for a later attempt or hook, which may run on another machine."""

@@ -205,6 +205,8 @@ class SqlConnector(Connector):
     def _stream(self, sql: str, context: ToolContext) -> Generator[Any]:
         """The column names, then the rows. Once started, it frees the connection however it ends."""
         database = self._as_seen_by(context.principal, self._reader, context.stopped)
+        if self.masked:
+            _restrict(database, sql, context)
         with _advising(database, sql), database.select(sql, context.stopped) as (names, rows):
             yield (columns := Table.distinct(names))
             characters = 0
@@ -221,6 +223,16 @@ class SqlConnector(Connector):
             "Narrow it with WHERE or GROUP BY, and check that each JOIN has a condition.",
             code="too_large",
         )
+
+
+def _restrict(database: Queryable, sql: str, context: ToolContext) -> None:
+    """What the caller's roles unmask stays hidden from other readers of the task."""
+    from agentreach.connectors.sql.confined import ConfinedDatabase
+
+    assert isinstance(database, ConfinedDatabase)
+    with _advising(database, sql):
+        for roles in database.roles_behind(sql):
+            context.restrict_to(*roles)
 
 
 def _schema(database: Queryable) -> Schema:

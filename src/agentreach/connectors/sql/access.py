@@ -1,7 +1,7 @@
 """The settings that say what may be seen, applied to the tables that a database has."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
@@ -91,6 +91,13 @@ class Access:
 
     def visible(self, principal: Principal) -> list[Visible]:
         return [self._visible(table, principal) for table in self._schema if table in self._tables]
+
+    def unmasked(self, principal: Principal) -> Iterator[tuple[Visible, Sequence[str]]]:
+        """For each column that a role shows it: the table with only that one masked, and the roles."""
+        for table, masks in self._masks.items():
+            for column, roles in masks.items():
+                if table in self._tables and roles and principal.holds(*roles):
+                    yield Visible(table, self._columns[table], frozenset([column])), roles
 
     def schema(self) -> Schema:
         """The same for every caller, as the tool's description is."""

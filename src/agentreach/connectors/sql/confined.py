@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from agentreach import Principal
 from agentreach.connectors.sql.access import Access, AccessSettings, without_masked
 from agentreach.connectors.sql.confinement import Confinement
 from agentreach.connectors.sql.database import Schema, Selection, SqlDatabase, Write
+from agentreach.connectors.sql.restricted_reads import query_may_read
 from agentreach.connectors.sql.statement import Statement, Tables
 
 
@@ -42,6 +44,14 @@ class ConfinedDatabase:
         statement = Statement(sql, self.grammar, self.tables)
         confinement = replace(self._confinement, stand_ins=statement.stand_ins)
         return self._database.select(statement.sql, stopped, confinement)
+
+    def roles_behind(self, sql: str) -> list[Sequence[str]]:
+        """For each masked column that the query may read in the clear, the roles that allow that."""
+        return [
+            roles
+            for table, roles in self.access.unmasked(self._principal)
+            if query_may_read(sql, self.grammar, table, self.access.homes)
+        ]
 
     def require_unmasked(self, sql: str, stopped: threading.Event) -> None:
         """Has the database confirm that a query can do without the masked columns too."""

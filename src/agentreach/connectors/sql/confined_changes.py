@@ -12,10 +12,9 @@ from agentreach.connectors.sql.changes import Change, inert
 from agentreach.connectors.sql.confined import ConfinedDatabase
 from agentreach.connectors.sql.confinement import MASK, Visible
 from agentreach.connectors.sql.database import BadQuery, Queryable
+from agentreach.connectors.sql.restricted_reads import may_read
 from agentreach.connectors.sql.schema import referring_to
 from agentreach.connectors.sql.statement import Tables
-
-_ROW_IDS = {"rowid", "oid", "_rowid_", "_rowid"}  # other names of a primary key
 
 
 def change_of(database: Queryable, sql: str, stopped: threading.Event) -> Change:
@@ -105,31 +104,9 @@ class ConfinedChange(Change):
         ]
         for part in parts:
             for node in part.walk():
-                if any(_may_read(node, alias, table, tables) for alias, table in sources):
+                if any(may_read(node, alias, table, tables) for alias, table in sources):
                     return self._text(node)
         return None
-
-
-def _may_read(node: exp.Expr, alias: str, table: Visible, tables: Tables) -> bool:
-    restricted = {it.casefold() for it in table.restricted}
-    clear = {it.casefold() for it in table.columns} - restricted
-    name = node.name.casefold()
-    match node:
-        case exp.Column() if node.table.casefold() == alias:
-            return name not in clear  # PostgreSQL reads c.to_json as to_json(c)
-        case exp.Column():
-            return not node.table and (name in restricted or name in {alias, *_ROW_IDS} - clear)
-        case exp.Star() if isinstance(select := node.parent, exp.Select):
-            reads_it = any(tables.find(it) == table for it in select.find_all(exp.Table))
-            return reads_it and not isinstance(select.parent, exp.Exists)
-        case exp.Join():
-            using = {it.name.casefold() for it in node.args.get("using") or ()}
-            return node.method == "NATURAL" or bool(using & restricted)
-        case exp.Subquery() if isinstance(node.unnest(), exp.Table):  # a join in brackets, as one row
-            return bool(node.alias)
-        case exp.Table():  # renamed by position, its columns would differ from the stand-in's
-            return tables.find(node) == table and bool(node.alias_column_names)
-    return False
 
 
 def _masking(rows: list[dict[str, Any]], names: set[str]) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from sse_starlette import EventSourceResponse
 from agentreach import api
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
+from agentreach.core.principal import Principal
 from agentreach.core.progress import Progress
 from agentreach.core.state import TaskState
 from agentreach.server.auth import bearer_token
@@ -40,14 +41,16 @@ async def follow_task(
     task = await api.tasks.load(service.reach, task_id, who)
     if not task.is_open and last_event_id >= task.seq:
         return Response(status_code=204)  # the one answer that stops an EventSource from reconnecting
-    frames = _frames(service, task, last_event_id, bearer_token(request.headers))
+    frames = _frames(service, task, who, last_event_id, bearer_token(request.headers))
     return EventSourceResponse(frames, ping=KEEP_ALIVE_SECONDS, sep="\n", send_timeout=_STALLED_SECONDS)
 
 
-async def _frames(service: Service, task: TaskState, after: int, token: str) -> AsyncIterator[bytes]:
+async def _frames(
+    service: Service, task: TaskState, who: Principal, after: int, token: str
+) -> AsyncIterator[bytes]:
     may_hold_text = after > 0
     with suppress(Refusal, ReachError):  # the listener learns why when it reconnects
-        async with aclosing(api.tasks.follow(service.reach, task, after)) as following:
+        async with aclosing(api.tasks.watch(service.reach, task, who, after)) as following:
             async for progress in following:
                 await service.authenticator.caller(token)  # a stream must not outlive its token
                 if may_hold_text and progress.type == "text":  # text has no ids, and starts again

@@ -31,6 +31,7 @@ _MAX_SEARCH_CHARACTERS = 200
 async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
     """What the templates need to show how a task stands."""
     tree = await api.tasks.tree(page.reach, state)
+    await api.tasks.check_cleared(page.reach, state, page.who)  # its children were read later
     task = task_view(*tree)
     by_id = {it.id: it for it in tree}
     calls = list(calls_in_order(tree))
@@ -69,7 +70,9 @@ async def show_task(page: PageRequest) -> Response:
 @pages.get("/tasks/{task_id}/events")
 async def follow_task(page: PageRequest) -> Response:
     """The reply's text as it is written, and a nudge at each other event, until the task ends or waits."""
-    events = api.tasks.follow(page.reach, await page.task(), page.number("after"), until=lambda _: True)
+    events = api.tasks.watch(
+        page.reach, await page.task(), page.who, page.number("after"), until=lambda _: True
+    )
 
     async def frames() -> AsyncIterator[dict[str, str]]:
         with suppress(Refusal, ReachError):  # the page learns why when it loads itself again
