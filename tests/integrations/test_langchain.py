@@ -148,3 +148,20 @@ async def test_a_tools_own_interrupt_and_command_work_after_our_approval(open_re
     assert (await agent.ainvoke(APPROVE, THREAD))["__interrupt__"][0].value == "Which account?"
     assert told(await agent.ainvoke(Command(resume="savings"), THREAD)) == ["paid from savings"]
     assert [line.status for line in await reach.tasks()] == ["success"]
+
+
+def test_each_answer_goes_to_the_call_that_was_shown_when_calls_run_one_after_another(new_reach):
+    paid = []
+
+    def pay(amount: int) -> str:
+        """Pay an invoice."""
+        paid.append(amount)
+        return "paid"
+
+    graph = graph_with(new_reach(), payments(1, 2, 3), [pay])
+    config = THREAD | {"max_concurrency": 1}
+    result = graph.invoke(ASKED, config)
+    for _ in range(3):
+        amount = result["__interrupt__"][0].value["action_requests"][0]["args"]["amount"]
+        result = graph.invoke(Command(resume=amount == 1), config)
+    assert "__interrupt__" not in result and paid == [1]

@@ -6,14 +6,15 @@ the store notes which that was and how many answers came before. An answer never
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import ExecutionInfo
-from langgraph.types import interrupt
+from langgraph.types import Interrupt, interrupt
 
 from agentreach import api
 from agentreach.api.hosted import HostedCall
@@ -31,14 +32,21 @@ class Interrupts:
     def __init__(self, info: ExecutionInfo | None) -> None:
         self._info = info
         self._note = f"interrupts of {info.thread_id} {info.task_id}" if info else None
-        self._lock = asyncio.Lock()
+        self._locks: dict[object, asyncio.Lock] = {}
         self._answered: int | None = None
         self._asked: str | None = None
-        self._pause: GraphInterrupt | None = None
+        self._pause: Sequence[Interrupt] = ()
 
     @classmethod
-    def of(cls, info: ExecutionInfo | None) -> "Interrupts":
-        return cls._running.setdefault(id(info), cls(info))
+    def of(cls, runtime: ToolRuntime[Any, Any]) -> "Interrupts":
+        shared = cls._running.setdefault(id(runtime.execution_info), cls(runtime.execution_info))
+        finalize(runtime, id, shared)  # kept for the calls that start later: the node holds every runtime
+        return shared
+
+    @property
+    def _lock(self) -> asyncio.Lock:
+        """A Reach that is opened for each use may have another event loop for a later call."""
+        return self._locks.setdefault(asyncio.get_running_loop(), asyncio.Lock())
 
     async def make(self, guard: Guard, call: HostedCall, handler: Handler | None) -> Reply | GraphInterrupt:
         """The call's reply, or the interrupt to raise."""
@@ -52,7 +60,7 @@ class Interrupts:
         if reply.wait is None or (reply.wait.kind == "outcome" and reply.wait.id == self._asked):
             return reply
         async with self._lock:
-            return self._pause or await self._ask(guard, self._note, reply)
+            return GraphInterrupt(self._pause or await self._ask(guard, self._note, reply))
 
     async def _take_answer(self, guard: Guard, call: HostedCall, name: str) -> None:
         self._answered, asked = await api.hosted.recall(guard.reach, name) or (0, None)
@@ -67,14 +75,14 @@ class Interrupts:
         if asked:
             await api.hosted.keep(guard.reach, name, (self._answered, None))
 
-    async def _ask(self, guard: Guard, name: str, reply: Reply) -> GraphInterrupt:
+    async def _ask(self, guard: Guard, name: str, reply: Reply) -> Sequence[Interrupt]:
         assert reply.wait is not None and self._answered is not None
         try:
             while True:  # past answers that were meant for nothing that still waits
                 interrupt(_request(reply.shown_wait))
                 self._answered += 1
         except GraphInterrupt as pause:
-            self._pause = pause
+            self._pause = pause.args[0]
         await api.hosted.keep(guard.reach, name, (self._answered, reply.wait.id))
         return self._pause
 

@@ -111,7 +111,7 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
             call_id=asked["id"] or "",
             said=[it.text for it in messages if _is_the_users(it)],
         )
-        return partial(Interrupts.of(info).make, self._guard, call, None if is_ours else handler)
+        return partial(Interrupts.of(runtime).make, self._guard, call, None if is_ours else handler)
 
 
 class _Run(BaseCallbackHandler):
