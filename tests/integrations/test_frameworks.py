@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
@@ -299,3 +300,18 @@ async def test_hooks_and_bounds_apply_and_an_edit_elsewhere_is_held_to_them(
     assert wait.preview == "¥5"
     with pytest.raises(ReachError, match="100"):
         await elsewhere.settle(wait.id, "approve", {"amount": 500})
+
+
+@pytest.mark.sqlite
+async def test_reach_approve_settles_the_wait_and_says_who_goes_on(new_reach, tmp_path, pay, paid):
+    agent = import_module("benchmarks.frameworks.pydantic_agent").Agent(
+        tmp_path, [[payment()]], [pay], new_reach(clock=time.time)
+    )
+    stop = await agent.start("Pay.")
+    async with new_reach(clock=time.time) as reach:
+        [wait] = await reach.waits()
+    (tmp_path / "reach.toml").write_text("")
+    command = [sys.executable, "-c", "from agentreach.cli.main import main; main()", "approve", wait.id]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert "when the agent that called it is resumed" in done.stdout and "reach resume" not in done.stdout
+    assert paid == [] and (await agent.resume(stop.saved)).told == ["paid 5"]

@@ -24,7 +24,7 @@ from agentreach.cli.output import (
 from agentreach.core.cards import Card, CardCall
 from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
-from agentreach.core.waits import Wait, batches
+from agentreach.core.waits import Wait, batches, is_for_host
 from agentreach.i18n import joined, language_of_locale, phrase
 from agentreach.text import waits as wait_words
 
@@ -214,6 +214,8 @@ def is_changed(card: Card, stored: Sequence[Wait]) -> bool:
 
 def print_next(card: Card, commands: Commands, is_changed: bool = False) -> None:
     wait = card.waits[0]
+    if is_for_host(wait):  # no command carries it on, and its reason says what does
+        return None
     lead = wait_words.next_step(wait)
     choices = wait_words.choices(wait)
     if not choices:

@@ -82,7 +82,7 @@ class Interrupts:
                 interrupt(_request(reply.shown_wait))
                 self._answered += 1
         except GraphInterrupt as pause:
-            self._pause = pause.args[0]
+            self._pause = tuple(pause.args[0])
         await api.hosted.keep(guard.reach, name, (self._answered, reply.wait.id))
         return self._pause
 
