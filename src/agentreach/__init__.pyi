@@ -10,6 +10,7 @@ from .core.errors import NotFound as NotFound
 from .core.errors import ReachError as ReachError
 from .core.errors import ToolError as ToolError
 from .core.errors import UnknownOutcome as UnknownOutcome
+from .core.money import Cost as Cost
 from .core.outcome import Outcome as Outcome
 from .core.principal import Principal as Principal
 from .core.progress import Progress as Progress

@@ -14,11 +14,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, WrapValidator, model_validator
 
+from agentreach.agent.budget_settings import BudgetSettings, Limit
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.principal import NAMED, Principal
 from agentreach.core.schemas import field_path
 from agentreach.core.zones import checked_zone
 from agentreach.i18n import phrase
+from agentreach.models.prices import Price
 from agentreach.models.settings import ModelSettings
 from agentreach.policy.places import lines_of_rules
 from agentreach.policy.settings import PolicySettings
@@ -43,6 +45,8 @@ class LimitSettings(BaseModel):
     """The default limit on a task's tool attempts, including retries."""
     max_tokens: PositiveInt | None = None
     """The default limit on a task's input and output tokens together."""
+    max_cost: Limit | None = None
+    """The default limit on what a task and its agents spend on models, such as `"0.50 USD"`."""
     max_idle_rounds: PositiveInt = 8
     """The limit on consecutive rounds that only repeat calls. It doubles for rounds that only fail."""
     context_tokens: PositiveInt | None = None
@@ -113,6 +117,8 @@ class Settings(BaseModel):
     principals: dict[str, PrincipalSettings] = {}
     """Each principal's roles, such as `lead = ["approver"]`, or a table with its attributes too."""
     limits: LimitSettings = LimitSettings()
+    prices: dict[str, Price] = {}
+    budgets: BudgetSettings = BudgetSettings()
     agent: AgentSettings = AgentSettings()
     policy: PolicySettings = PolicySettings()
     routing: RoutingSettings = Field(default_factory=RoutingSettings)

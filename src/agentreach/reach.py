@@ -108,6 +108,7 @@ class Reach(App):
     tools = api.tools.usable
     find_tools = api.tools.find
     explain = api.tools.explain
+    costs = api.costs.totals
     audit = api.audit.entries
     verify_audit = api.audit.verify
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from agentreach import telemetry, tool_loader
+from agentreach.agent.budgets import Budgets
 from agentreach.agent.loop import Loop
 from agentreach.agent.model_turn import AgentDeps
 from agentreach.builtins import waiting
@@ -126,6 +127,7 @@ class Runtime:
             instructions=settings.instructions,
             memories=self.memories,
             finder=self.finder,
+            budgets=Budgets(store, settings.prices, settings.budgets, settings.timezone),
             context_tokens=settings.limits.context_tokens,
         )
         self.feed = ProgressFeed(store)

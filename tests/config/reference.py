@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -19,10 +20,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel, HttpUrl, ImportString, SecretStr, create_model
 
 from agentreach import Tool, tool_loader
+from agentreach.agent.budget_settings import BudgetSettings
 from agentreach.config import AgentSettings, LimitSettings, PrincipalSettings, Settings
 from agentreach.connectors import catalog as connectors
 from agentreach.connectors.sql.address import Address
 from agentreach.credentials import sources as credentials
+from agentreach.models.prices import Price
 from agentreach.models.settings import ModelSettings
 from agentreach.notify.channels import ChannelSettings
 from agentreach.policy.settings import PolicySettings
@@ -40,6 +43,7 @@ WORDS = {
     str: "text",
     int: "integer",
     float: "number",
+    Decimal: "number",
     bool: "boolean",
     Path: "path",
     SecretStr: "secret",
@@ -77,6 +81,7 @@ def tables():
     for name, page, model in [
         ("model", "../guides/models.md", ModelSettings),
         ("limits", "../guides/waits.md#takeover", LimitSettings),
+        ("budgets", "../guides/costs.md#budgets", BudgetSettings),
         ("agent", "", AgentSettings),
         ("policy", "../guides/policy.md", PolicySettings),
         ("routing", "../guides/routing.md", RoutingSettings),
@@ -104,6 +109,7 @@ def tables():
         yield of_type("connector", kind, page, connectors.connector_class(kind))
     for kind, model in credentials._TYPES.items():
         yield of_type("credential", kind, "../guides/credentials.md", model)
+    yield Table("Prices", '`[prices."MODEL"]`', "../guides/costs.md#prices", [Price])
     yield Table("Agents", "`[agents.NAME]`", "../guides/agents.md", [tool_loader._AgentTable])
     yield Table(
         "Trigger: schedule",

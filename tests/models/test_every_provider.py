@@ -38,7 +38,7 @@ async def test_a_task_with_parallel_calls_reaches_its_answer(kind, streamed, loa
     assert (last.text, last.calls, last.usage, last.model) == (
         ANSWER,
         (),
-        Usage(120, 30, 100),
+        Usage(120, 30, 100, 15 if type(talk.model).__name__ == "MessagesModel" else 0),
         talk.model.name,
     )
     assert [bool(body.get("stream")) for body in provider.requests] == [streamed] * 3

@@ -110,6 +110,7 @@ def attempts(names):
         "GET /agent/grants": (200, None),
         "POST /agent/grants": (403, grant),
         "DELETE /agent/grants/{grant_id}": (403, None),
+        "GET /agent/costs": (200, None),
         "GET /agent/audit": (200, None),
         "GET /agent/audit/verify": (403, None),
         "GET /agent/sequences": (200, None),

@@ -58,6 +58,7 @@ async def test_all_that_was_stored_is_there(old):
     await reach.undo(again.id)
     assert old.writes == [("restock", "A1", -50)]
     assert (await reach.verify_audit()).ok
+    assert (listed.cost.amount, str(listed.cost)) == (None, "unknown")
 
 
 async def test_a_reason_that_was_stored_with_no_key_keeps_its_chinese(old):

@@ -97,6 +97,10 @@ class Loop:
         session = await self._model_session()
         if writer.state.turns:
             await writer.flush()  # a finished call is on disk before anything is built on it
+        model = self._deps.model(writer.state.started)
+        if stop := await self._deps.budgets.stop_before_turn(writer.state, model):
+            writer.record(stop)
+            return
         began = time.perf_counter()
         try:
             writer.record(await session.ask(self._listener(writer.state.id)))

@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 
 from agentreach.agent import tool_selection
 from agentreach.agent.answer import AnswerJudge
+from agentreach.agent.budgets import Budgets
 from agentreach.agent.evidence import Checker
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
 from agentreach.context.conversation import Conversation, Sources
@@ -96,6 +97,7 @@ class AgentDeps:
     instructions: str
     memories: Memories
     finder: ToolFinder
+    budgets: Budgets
     context_tokens: int | None
 
     def window_tokens(self, started: TaskStarted) -> int:
@@ -202,7 +204,8 @@ class ModelSession:
                 for call, written, kept in zip(calls, reply.calls, scrubbed.calls, strict=True)
             )
         estimate = conversation.estimated_tokens
-        return ModelReplied(scrubbed, calls, seconds, conversation.prefix, estimate, window)
+        turn = ModelReplied(scrubbed, calls, seconds, conversation.prefix, estimate, window)
+        return self._deps.budgets.charge(turn, model, started)
 
     def _scrubbed(self, reply: Reply) -> Reply:
         """A model can only know a credential that a person typed before we knew it. It goes no further."""

@@ -1,5 +1,6 @@
 from . import audit as audit
 from . import cards as cards
+from . import costs as costs
 from . import doctor as doctor
 from . import grants as grants
 from . import hosted as hosted

@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from agentreach import api
 from agentreach.cli import (
     audit,
+    costs,
     credentials,
     maintenance,
     mcp,
@@ -39,6 +40,7 @@ _MODULES = (
     tools,
     triggers,
     audit,
+    costs,
     policy,
     memory,
     sequences,

@@ -80,6 +80,7 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False, cards: 
     tokens = task.usage.input_tokens + task.usage.output_tokens
     cost = [f"{(task.updated_at - task.created_at).total_seconds():,.1f} s"]
     cost += [counted(tokens, "token")] if tokens else []
+    cost += [f"cost {task.cost}"] if tokens else []
     say(
         ("\n" * bool(task.waits) + f"Task {task.id}: ", "dim"),
         styled_status(task.status),

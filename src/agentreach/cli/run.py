@@ -37,12 +37,16 @@ def run(
     max_rounds: Limit = None,
     max_calls: Limit = None,
     max_tokens: Limit = None,
+    max_cost: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help='Pause at this cost, such as "0.50 USD".')
+    ] = None,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
     """Run a request, and print the answer with its receipt."""
     request = cli.values.read_text("-").strip() if words == ["-"] else " ".join(words)
     options = given(max_rounds=max_rounds, max_calls=max_calls, max_tokens=max_tokens, tool_choice=tool)
+    options |= given(max_cost=max_cost)
     options |= given(
         session=session, dry_run=dry_run, output=cli.values.read_json(output) if output else None
     )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agentreach.core.earlier import EarlierMessage
 from agentreach.core.messages import Reply
+from agentreach.core.money import Cost
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.waits import Wait
@@ -26,6 +27,7 @@ class Limits(Struct, frozen=True):
     max_calls: int = 200  # attempts, so retries count
     max_tokens: int | None = None
     max_idle_rounds: int = 8  # in a row that bring nothing new
+    max_cost: str | None = None  # such as "0.5 USD"
 
 
 class Call(Struct, frozen=True, omit_defaults=True):
@@ -173,6 +175,9 @@ class ModelReplied(Entry):
     prefix: str = ""  # a hash of the system text, tools, notes and compaction that the model was given
     estimated_tokens: int = 0  # our guess for the request, to be set against the provider's count
     window_tokens: int = 0
+    cost: Cost | None = None  # at the prices of that moment
+    day: str = ""  # in the app's time zone, for the totals
+    budgeted: bool = False  # whether a principal's or a trigger's budget covers it
 
 
 class ModelFailed(Entry):
@@ -278,6 +283,7 @@ class CallFinished(OutcomeEntry):
 
 class WaitOpened(Entry):
     wait: Wait
+    cost: Cost | None = None  # at a budget's takeover: of the whole tree so far
 
     def __post_init__(self) -> None:
         if (worded := self._worded(self.wait.reason)) is not self.wait.reason:

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
-from agentreach.core.events import CancelRequested, Status
+from agentreach.core.events import CancelRequested, ModelReplied, Status
 from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
+from agentreach.core.money import UNKNOWN, Cost, total
 from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
@@ -51,6 +52,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
     sources: list[dict[str, Any]]
     waits: list[Wait]
     usage: Usage
+    cost: Cost
     principal: str
     origin: str
     session: str | None
@@ -63,6 +65,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
         return plain | {
             "waits": [wait_json(wait) for wait in self.waits],
             "usage": msgspec.structs.asdict(self.usage),
+            "cost": self.cost.to_json(),
             "outcome": self.outcome and outcome_json(self.outcome),
         }
 
@@ -82,6 +85,7 @@ def task_view(state: TaskState, *descendants: TaskState) -> Task:
         sources=list(ended.sources) if ended else [],
         waits=open_waits(tree),
         usage=sum((task.usage for task in descendants), state.usage),
+        cost=total(map(cost_of_task, tree)),
         principal=started.principal.id,
         origin=started.origin,
         session=started.session,
@@ -89,6 +93,12 @@ def task_view(state: TaskState, *descendants: TaskState) -> Task:
         updated_at=moment(state.updated_at),
         outcome=plan_outcome(state) if started.plan else None,
     )
+
+
+def cost_of_task(state: TaskState) -> Cost:
+    """Without its children. A turn that was stored with no cost has an unknown one."""
+    turns = (event for event in state.events if type(event) is ModelReplied)
+    return total(turn.cost or UNKNOWN for turn in turns if turn.cost or state.is_from_model(turn))
 
 
 def calls_in_order(tree: TaskTree) -> Iterator[tuple[TaskState, CallState]]:

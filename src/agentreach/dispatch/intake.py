@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any, TypedDict
 
@@ -16,6 +17,7 @@ from agentreach.core.errors import Busy, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
 from agentreach.core.inputs import scrub_input, to_storable_json, to_unaltered_json
 from agentreach.core.masking import Scrubber
+from agentreach.core.money import checked_limit
 from agentreach.core.principal import TRIGGER, Origin, Principal
 from agentreach.core.schemas import schema_of
 from agentreach.core.state import TaskState, session_key
@@ -53,6 +55,7 @@ class TaskOptions(TypedDict, total=False):
     max_rounds: int
     max_calls: int
     max_tokens: int | None
+    max_cost: str | Decimal | float | None
     max_idle_rounds: int
     tool_choice: str | None
     output: Any
@@ -297,7 +300,14 @@ class Intake:
             name: value for name, value in options.items() if name in Limits.__struct_fields__
         }
         for name, value in given.items():
-            if not ((type(value) is int and 0 < value < 2**53) or (name == "max_tokens" and value is None)):
+            if value is None and name in ("max_tokens", "max_cost"):
+                continue
+            if name == "max_cost":
+                try:
+                    given[name] = checked_limit(value)
+                except ValueError as error:
+                    raise ReachError("`max_cost`: " + str(error)) from None
+            elif not (type(value) is int and 0 < value < 2**53):
                 raise ReachError(phrase("request.not_positive", name=name))
         if planned_calls:  # the caller wrote these, so the cap need only bound their retries
             given.setdefault("max_calls", max(self.limits.max_calls, planned_calls * (1 + DEFAULT_RETRIES)))

@@ -103,6 +103,8 @@ def _returned(added: Json) -> Json:
 
 class _Details(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None  # OpenRouter
+    cache_creation_input_tokens: int | None = None  # Qwen
 
 
 class _Usage(Struct):
@@ -281,6 +283,7 @@ def _starts_another(call: _Call, call_id: str, name: str | None, arguments: str)
 
 
 def _usage_of(usage: _Usage) -> Usage:
-    detailed = (usage.prompt_tokens_details or _Details()).cached_tokens
-    cached = detailed or usage.prompt_cache_hit_tokens or usage.cached_tokens
-    return counted(usage.prompt_tokens, usage.completion_tokens, cached)
+    details = usage.prompt_tokens_details or _Details()
+    written = details.cache_write_tokens or details.cache_creation_input_tokens
+    cached = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
+    return counted(usage.prompt_tokens, usage.completion_tokens, cached, written)

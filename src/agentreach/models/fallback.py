@@ -6,6 +6,7 @@ from contextlib import suppress
 from agentreach.core.messages import Reply
 from agentreach.i18n import phrase
 from agentreach.models.base import Model, ModelError, ModelRequest
+from agentreach.models.prices import sellers_of
 from agentreach.models.probe import probe
 
 
@@ -17,6 +18,7 @@ class FallbackModel:
         self._models = (first, second)
         self.secrets: list[str] = [value for model in self._models for value in getattr(model, "secrets", ())]
         self.context_tokens: int | None = getattr(first, "context_tokens", None)
+        self.sellers = {**sellers_of(second), **sellers_of(first)}
         self._first_rests_until = 0.0
 
     async def reply(self, request: ModelRequest) -> Reply:

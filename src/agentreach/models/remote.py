@@ -20,7 +20,9 @@ from agentreach.i18n import joined, phrase
 from agentreach.models.base import ModelError, ModelRequest
 from agentreach.models.endpoint import Endpoint
 from agentreach.models.failures import Failure
+from agentreach.models.prices import Seller
 from agentreach.models.probe import probe
+from agentreach.models.profiles import COMPATIBLE
 from agentreach.models.replies import TextRelay
 from agentreach.models.settings import ModelSettings
 from agentreach.models.transcript import Dialect, Transcript
@@ -98,6 +100,8 @@ class RemoteModel(Dialect):
         url = self._urls[False]
         self._transport = Transport(url, settings.timeout_seconds)
         self._address = str(url.with_user(None).with_query(None))
+        provider = "" if self.profile.name == COMPATIBLE.name else self.profile.name
+        self.sellers = {self.name: Seller(provider, self._address)}
         proxy = self._transport.proxy or url
         hidden = {*self._login.secrets, url.password, url.raw_password, proxy.password, proxy.raw_password}
         hidden.update(value for name, value in url.query.items() if re.search("key|token", name, re.I))

@@ -36,7 +36,7 @@ def settle_calls(written: Iterable[tuple[str | None, str | None, Any]], stop: St
 
 
 def counted(*tokens: int | None) -> Usage:
-    """Input, output and cached tokens. A count that cannot be true is dropped, lest it spoil the totals."""
+    """In the order of `Usage`. A count that cannot be true is dropped, lest it spoil the totals."""
     return Usage(*[count if count and 0 < count < _MAX_TOKENS else 0 for count in tokens])
 
 

@@ -78,6 +78,7 @@ class ResponsesModel(RemoteModel):
 
 class _Details(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 class _Usage(Struct):
@@ -153,8 +154,10 @@ def _reply(response: _Response, items: list[Json]) -> Reply:
     if stop == "done" and any(item["type"] == "reasoning" or item.get("phase") for item in items):
         wire = kept_parts(items, "function_call", _CALL_FIELDS)
     usage = response.usage or _Usage()
-    cached = (usage.input_tokens_details or _Details()).cached_tokens
-    tokens = counted(usage.input_tokens, usage.output_tokens, cached)
+    details = usage.input_tokens_details or _Details()
+    tokens = counted(
+        usage.input_tokens, usage.output_tokens, details.cached_tokens, details.cache_write_tokens
+    )
     return Reply(text or refusal, calls, stop, tokens, wire=wire)
 
 

@@ -11,6 +11,7 @@ from msgspec import Raw, json, structs
 from agentreach.core.codec import to_text
 from agentreach.core.messages import Message, Reply, ToolMessage, UserMessage
 from agentreach.models.base import Model, ModelRequest
+from agentreach.models.prices import sellers_of
 from agentreach.models.probe import probe
 from agentreach.models.replies import TextRelay, sendable_arguments, settle_calls
 from agentreach.models.text_calls import read_text
@@ -49,6 +50,7 @@ class TextProtocol:
         self._calls_per_turn = calls_per_turn
         self.inner = inner
         self.name = inner.name
+        self.sellers = sellers_of(inner)
         self.secrets: list[str] = getattr(inner, "secrets", [])
         self.context_tokens: int | None = getattr(inner, "context_tokens", None)
 

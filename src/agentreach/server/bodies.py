@@ -1,5 +1,6 @@
 """What requests hold. None names a principal, a role or a trigger for itself: the token says who asks."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import Query, Request
@@ -7,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validato
 
 from agentreach.api.types import MAX_NAME_CHARACTERS, TaskOptions, unlisted_model
 from agentreach.core.errors import ReachError, did_you_mean
+from agentreach.core.money import amounts_in
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.sequences import MAX_STEPS
 from agentreach.server.dependencies import service_of
@@ -79,6 +81,7 @@ class NewTask(Options):
     max_rounds: Count | None = None
     max_calls: Count | None = None
     max_tokens: Count | None = None
+    max_cost: str | float | None = Field(None, description='A budget for the task, such as "0.50 USD".')
 
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"task": "How many orders came in last week?"}]}
@@ -97,7 +100,15 @@ class NewTask(Options):
         ):
             if asked and most and asked > most:
                 raise ReachError(f"`{name}` may be at most {most} on this server. Ask for less.")
+        if self.max_cost is not None and usual.max_cost:
+            _check_within(self.max_cost, usual.max_cost)
         return super().options(request, who)
+
+
+def _check_within(asked: str | float, most: str) -> None:
+    with suppress(ValueError):  # the intake says what is wrong with it
+        if any(amount > amounts_in(most).get(currency, 0) for currency, amount in amounts_in(asked).items()):
+            raise ReachError(f"`max_cost` may be at most {most} on this server. Ask for less.")
 
 
 class DirectCall(Options):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agentreach.api import types
-from agentreach.core import cards, grants, outcome, views, waits
+from agentreach.core import cards, grants, money, outcome, views, waits
 from agentreach.core.events import Status
 
 T = TypeVar("T")
@@ -50,7 +50,9 @@ Wait = _reshaped(
 )
 CardCall = _reshaped(cards.CardCall, wait=Wait)
 Card = _reshaped(cards.Card, id=str, calls=list[CardCall])  # type: ignore[valid-type]
-Task = _reshaped(views.Task, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
+Cost = _reshaped(money.Cost, amount=str | None, currency=str | None, amounts=dict[str, str])
+CostTotal = msgspec.defstruct("CostTotal", [("name", str), ("cost", Cost)])
+Task = _reshaped(views.Task, cost=Cost, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
 Grant = _reshaped(
     grants.Grant,
     "edition",

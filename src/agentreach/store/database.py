@@ -94,6 +94,11 @@ class Transaction(ABC):
 
     # A database with one writer at a time needs no locks, and its table of tasks is its queue.
 
+    @property
+    def lane(self) -> int:
+        """No two transactions that are open at the same time have the same."""
+        return 0
+
     def lock(self, name: str) -> bool:
         """Keep out other writes that take this name. True if one may have come since our last read."""
         return False

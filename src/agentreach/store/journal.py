@@ -18,6 +18,7 @@ from agentreach.core.events import (
     CallStarted,
     CancelRequested,
     Event,
+    ModelReplied,
     OutsideTextSeen,
     TaskEnded,
     TaskStarted,
@@ -28,7 +29,7 @@ from agentreach.core.events import (
 from agentreach.core.state import TaskState, fold, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.i18n import phrase
-from agentreach.store import overview, restrictions, sessions, totals
+from agentreach.store import overview, restrictions, sessions, spending, totals
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.pubsub import DEADLINES, halts_of
@@ -227,7 +228,10 @@ def append(
     if status != task["status"] or (isinstance(new[-1], CancelRequested) and _is_queued_apart(task)):
         _set_status(tx, task, status)
     if status != "running":
-        overview.index(tx, task, folded if folded and folded.seq == seq else load(tx, task_id))
+        halted = folded if folded and folded.seq == seq else load(tx, task_id)
+        overview.index(tx, task, halted)
+        if task["status"] == "running":
+            spending.add_at_halt(tx, halted, task["seq"])
     for call_id, result in (bodies or {}).items():
         tx.run(_DROP_RESULT, task_id=task_id, call_id=call_id)
         tx.run(_ADD_RESULT, task_id=task_id, call_id=call_id, body=result)
@@ -294,6 +298,8 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
         )
         if wait.deadline:
             tx.publish(DEADLINES, wait.deadline)
+    elif isinstance(event, ModelReplied) and event.budgeted:
+        spending.add(tx, first_event(tx, task["id"]), [event])
     elif isinstance(event, WaitSettled):
         tx.run(_DROP_WAIT, id=event.wait_id)
     elif isinstance(event, (CallStarted, CallFinished, CallDiverted)):

@@ -1,4 +1,7 @@
-"""What people decide and review: waits, standing grants and the audit log."""
+"""What people decide and review: waits, standing grants, costs and the audit log."""
+
+from datetime import date
+from typing import Literal
 
 from pydantic import AwareDatetime
 
@@ -49,6 +52,19 @@ async def create_grant(body: NewGrant, reach: TheReach, who: SettlingCaller) -> 
 @router.delete("/agent/grants/{grant_id}", responses=ok(shapes.Grant, "The revoked grant."))
 async def revoke_grant(grant_id: str, reach: TheReach, who: SettlingCaller) -> Json:
     return Json((await reach.grants.revoke(grant_id, by=who)).to_json(reach.clock()))
+
+
+@router.get("/agent/costs", responses=ok(shapes.Page[shapes.CostTotal], "By name, in one page."))  # type: ignore[valid-type]
+async def list_costs(
+    reach: TheReach,
+    who: Reader,
+    by: Literal["principal", "trigger"] = "principal",
+    since: date | None = None,
+    until: date | None = None,
+) -> Json:
+    """What you have spent on models. An auditor sees every principal, or every trigger."""
+    found = await reach.costs(by, since=since, until=until, principal=who)
+    return Json(shapes.Page([{"name": name, "cost": cost.to_json()} for name, cost in found.items()]))
 
 
 @router.get("/agent/audit", responses=ok(shapes.Page[AuditEntry], "Oldest task first."))

@@ -62,6 +62,10 @@ class PostgresTransaction(Transaction):
         self.heads = {row["id"]: row for row in self.all(_HEADS, ids=list(task_ids))}
         self._locks = {*names, *map(journal.lock_of, self.heads.values())}
 
+    @property
+    def lane(self) -> int:
+        return self._connection.info.backend_pid
+
     def lock(self, name: str) -> bool:
         if name in self._locks or not self._may_write:
             return False

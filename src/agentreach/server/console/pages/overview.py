@@ -25,6 +25,12 @@ async def show_overview(page: PageRequest) -> Response:
     edges = _edges(page, *SPANS[span])
     periods = await overview.periods(page.reach, edges, page.who)
     failing = await overview.failing_tools(page.reach, edges[0], page.who)
+    is_own = not page.who.holds(AUDITOR)
+    since = datetime.fromtimestamp(edges[0], page.zone).date()
+    costs = {
+        by: await page.reach.costs(by, since=since, principal=page.who)
+        for by in (["principal"] if is_own else ["principal", "trigger"])
+    }
     return await page.render(
         "overview.html",
         span=span,
@@ -35,7 +41,9 @@ async def show_overview(page: PageRequest) -> Response:
         failing=failing[:8],
         failures_counted=overview.FAILURES_COUNTED,
         sample=SAMPLE,
-        is_own=not page.who.holds(AUDITOR),
+        is_own=is_own,
+        costs=costs,
+        costs_since=since.isoformat(),
     )
 
 
