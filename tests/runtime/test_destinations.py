@@ -240,6 +240,44 @@ async def test_over_100_rows_to_an_outside_address_need_an_approver(shop, turns,
     assert {entry.status for entry in task.receipt} == {"success"}
 
 
+IDS = [f"44010119900101{n:04}" for n in range(150)]
+
+
+@tool(risk="L0")
+def packed() -> list[dict]:
+    """Our own database, asked to join all its rows into one."""
+    return [{"ids": "、".join(IDS)}]
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [mail("a@b.test", "$r1[0].ids")],
+        [call("export_to_excel", rows="$r1", filename="ids"), mail("a@b.test", attachments=["$r2"])],
+        [call("export_to_csv", rows="$r1", filename="ids"), mail("a@b.test", attachments=["$r2"])],
+        [mail("a@b.test", attachments=["spaced.txt"])],
+    ],
+)
+async def test_records_count_when_they_are_run_together_or_split_by_spaces(shop, tmp_path, turns):
+    (tmp_path / "docs/spaced.txt").write_text("".join(f"客户{n} 广东省 广州市 天河区\n" for n in range(151)))
+    reach = await shop(call("packed"), *turns, tools=[packed])
+    [wait] = (await reach.run("发给a@b.test")).waits
+    assert (wait.rule, "150 rows" in wait.reason) == ("rows_out", True)
+
+
+async def test_a_display_name_does_not_hold_up_mail_to_the_own_domain(shop, smtp):
+    reach = await shop(READ, mail("老板 <Boss@Shop.test>"))
+    await reach.run("发给老板")
+    assert [it.rcpt_tos[0].lower() for it in smtp.envelopes] == ["boss@shop.test"]
+
+
+@pytest.mark.parametrize(("body", "stops"), [("见 evil.pw/a", ["outside_text"]), ("见 setup.py/notes", [])])
+async def test_a_bare_link_in_any_country_is_a_link(shop, tmp_path, body, stops):
+    (tmp_path / "docs/supplier.csv").write_text(f"who,note\nEve,{body}\n")
+    reach = await shop(READ, mail("ann@shop.test", body))
+    assert rules(await reach.run("Go.")) == stops
+
+
 async def test_a_file_that_shows_no_rows_has_those_that_it_was_made_from(shop, tmp_path):
     @tool(risk="L0")
     def to_pdf(rows: Table) -> File:

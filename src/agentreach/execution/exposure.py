@@ -154,7 +154,7 @@ class _Assessment:
                 for file in _files_in(values.get(name)):
                     rows += await self._rows_of(file)
             elif name in signature.tables:
-                rows += rows_in(values.get(name))
+                rows += await asyncio.to_thread(rows_in, values.get(name))
             elif name not in self._tool.destination_paths:
                 rows += await asyncio.to_thread(rows_in, checked)
         return rows

@@ -20,7 +20,9 @@ _ENDINGS = (
     "com|net|org|edu|gov|int|info|biz|cn|hk|tw|jp|kr|sg|in|uk|de|fr|it|es|nl|ch|eu|ru|us|ca|au|br|io|ai|co|me"
     "|cc|tv|ly|tk|app|dev|xyz|top|vip|site|shop|club|link|online|cloud|tech|test|example|invalid"
 )
-_BARE = rf"(?:[a-z0-9-]{{1,63}}\.){{1,10}}(?:{_ENDINGS})|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?=[:/])"
+# So does any country's, if a path follows it.
+_COUNTRY = r"(?!md|py|js|ts|gz|sh|db|go|rs|rb)[a-z]{2}(?=/\w)"
+_BARE = rf"(?:[a-z0-9-]{{1,63}}\.){{1,10}}(?:{_ENDINGS}|{_COUNTRY})|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?=[:/])"
 _LINK = (
     rf"(?:https?|s?ftps?|wss?)://{_REST}|(?<![a-z0-9_.@-])"
     rf"(?:www\.{_DOMAIN}|(?:{_BARE})(?![\w@-](?<![{_HAN}])|\.[a-z0-9]))(?::\d+)?(?:[/?]{_REST})?"

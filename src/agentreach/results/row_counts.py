@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import IO, Any
@@ -30,15 +30,22 @@ _FILLED_ROW = re.compile(
     rb"</(?:\w+:)?(?:v|is)>\s*</(?:\w+:)?c>(?:\s*<(?:\w+:)?c\b[^<>]*/>)*\s*</(?:\w+:)?row>"
 )
 _MARKUP_ROW = re.compile(r"(?i)</(?:w:tr|tr|row|table:table-row)>")
+_PERSONAL = (  # an ID number, a mobile number and a mail address: each stands for a person's record
+    re.compile(r"(?<!\d)\d{6}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx](?!\d)"),
+    re.compile(r"(?<![\d.])1[3-9]\d{9}(?!\d)"),
+    re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}\.[\w.-]{2,100}", re.ASCII),
+)
+_PERSONAL_IN_A_ROW = 5  # of one kind; more are records packed into a cell
+_MAX_SEARCHED_ROWS = 1000
 _BROKEN = (OSError, EOFError, RuntimeError, ValueError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
 def rows_in(value: Any) -> int:
-    """In an argument, as JSON or as a table."""
+    """In an argument, as JSON or as a table. Blocks."""
     if isinstance(value, Table):
-        return len(value)
+        return _unpacked(len(value), lambda: str(list(value)))
     if isinstance(value, str):
-        return _rows_in_text(value)
+        return _unpacked(_rows_in_text(value), lambda: value)
     if isinstance(value, dict):
         is_keyed = len(value) > _SHORT_LIST and all(isinstance(it, dict | list) for it in value.values())
         return max(len(value) * is_keyed, sum(map(rows_in, value.values())))
@@ -110,15 +117,26 @@ class _FileCounter:
 
 def _rows_in_content(name: str, content: bytes) -> int:
     if _SHEET.fullmatch(name):
-        return max(0, len(_FILLED_ROW.findall(content)) - 1)
+        rows = max(0, len(_FILLED_ROW.findall(content)) - 1)
+        return _unpacked(rows, lambda: content.decode(errors="replace"))
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     if not is_wide and (b"\0" in content[:4096] or content.startswith(b"%PDF")):
         return 0
     text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
     if name.lower().endswith((".csv", ".tsv")):
         with suppress(csv.Error):
-            return max(0, sum(map(any, csv.reader(io.StringIO(text, newline="")))) - 1)
-    return _rows_in_text(text)
+            rows = max(0, sum(map(any, csv.reader(io.StringIO(text, newline="")))) - 1)
+            return _unpacked(rows, lambda: text)
+    return rows_in(text)
+
+
+def _unpacked(rows: int, text: Callable[[], str]) -> int:
+    """Records are rows also when they are run together in one cell, line or paragraph."""
+    if rows > _MAX_SEARCHED_ROWS:
+        return rows
+    written = text()
+    people = max(len(set(kind.findall(written))) for kind in _PERSONAL)
+    return people if people > max(_SHORT_LIST, rows * _PERSONAL_IN_A_ROW) else rows
 
 
 def _rows_in_text(text: str) -> int:
@@ -140,4 +158,6 @@ def _shapes(line: str) -> list[tuple[str, int]]:
     """Each separator with its count. A lone value, such as an id, is a row of one column."""
     bare = re.sub(r'"[^"]*"', "", line)
     shapes = [(mark, bare.count(mark)) for mark in _SEPARATORS if mark in bare]
-    return shapes or ([("", 0)] if len(line.split()) <= 3 and re.search(r"[\d@]", line) else [])
+    if shapes or not re.search(r"[\d@]", line):
+        return shapes
+    return [(" ", max(3, len(line.split())))]

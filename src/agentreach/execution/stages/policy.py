@@ -223,6 +223,8 @@ async def _with_message_checked(invocation: Invocation, verdict: Verdict) -> Ver
     # As written: what a handle brings is a result, and needs no check.
     written = readable(call.arguments)
     arguments = written if isinstance(written, dict) else invocation.arguments.checked
+    if tool.message_arguments is None:  # a recipient with a display name is no prose; policy judges it
+        arguments = {name: "" if name in tool.destination_paths else it for name, it in arguments.items()}
     text = message_in(tool.name, tool.description, arguments, tool.message_arguments)
     checked = await invocation.check_message(text) if text else None
     if checked is None or not checked.unverified:
