@@ -2,10 +2,11 @@
 
 import html
 import re
+from functools import partial
 
 import pytest
 
-from agentreach import Table, Tool, tool
+from agentreach import Rule, Table, Tool, tool
 from agentreach.testing import ScriptedModel, call
 from tests.console.conftest import words
 from tests.runtime.test_cards import Stock, one_each
@@ -105,3 +106,22 @@ async def test_a_card_is_listed_opened_and_decided_over_http(stocked):
     assert (await api.post("/agent/cards", json=body)).json()["denied"] == [card["id"]]
     assert (await api.post("/agent/cards", json=body)).status_code == 409
     assert ((await site.reach.wait(task.id)).status, len(stock.runs)) == ("success", 29)
+
+
+class TestUnderARule:
+    @pytest.fixture
+    def new_reach(self, new_reach):
+        rule = Rule(tool="adjust", then="approve", approver_role="manager", approvals=2)
+        return partial(new_reach, policy={"rules": [rule]})
+
+    async def test_two_managers_decide_one_card_which_the_badge_counts_once(self, stocked):
+        site, stock, task = await stocked(one_each())
+        for name, left_out in (("first", 0), ("second", 7)):
+            manager = await site.person(name, roles=["manager"], scopes=["read", "settle"])
+            page = await manager.get("/inbox")
+            assert page.text.count("<article") == 1 and 'class="count">1<' in page.text and not stock.runs
+            form = form_of(page)
+            del form[f"run.{task.waits[left_out].id}"]
+            await manager.send_form(re.search(r'action="[^"]*(/inbox/[^"]*/all)"', page.text)[1], **form)
+        await site.reach.wait(task.id)
+        assert stock.runs == [(f"茶-{n}", 1) for n in range(30) if n not in (0, 7)]

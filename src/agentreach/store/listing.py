@@ -14,12 +14,13 @@ from agentreach.core.codec import to_text
 from agentreach.core.events import DEFAULT_QUEUE, Status
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
-from agentreach.core.waits import Wait
+from agentreach.core.waits import Wait, batches
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.overview import belongs
 from agentreach.store.schema import calls, tasks, waits
 
 _stored_waits = StoredJson[Wait](Wait)
+_MAX_GROUPED = 500
 _for_people = (waits.c.kind != "timer") & (waits.c.kind != "callback")
 _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
@@ -197,7 +198,12 @@ def open_waits(
 
 
 def waiting_for_people(tx: Transaction, app: str, principal: str | None, roles: Collection[str] = ()) -> int:
-    return int(tx.scalar(Query(select(func.count()).where(_is_open_to(app, principal, roles), _for_people))))
+    """The number of cards. So that a page stays quick, each wait past the oldest ones counts as a card."""
+    count = int(tx.scalar(Query(select(func.count()).where(_is_open_to(app, principal, roles), _for_people))))
+    if count < 2:
+        return count
+    oldest = open_waits(tx, app, principal=principal, roles=roles, for_people=True, limit=_MAX_GROUPED)
+    return len(batches(oldest)) + max(0, count - _MAX_GROUPED)
 
 
 def _is_open_to(app: str, principal: str | None, roles: Collection[str]) -> ColumnElement[bool]:

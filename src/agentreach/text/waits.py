@@ -88,9 +88,9 @@ def next_step(wait: Wait) -> str:
     before = phrase("wait.before", time=_time(wait.deadline, None)) if wait.deadline else ""
     if wait.kind not in _CHOICES:
         return phrase("wait.ends_by_itself", before=before)
-    if wait.settler == "approver":
+    if wait.settler == "approver" and not wait.approver_role:  # a general approver cannot stand in for a role
         return joined([needs(wait), phrase("wait.next_as_approver", before=before)])
-    return phrase("wait.next", before=before)
+    return joined([needs(wait), phrase("wait.next", before=before)])
 
 
 def open_until(deadline: float, zone: str | None) -> str:
