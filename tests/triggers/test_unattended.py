@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 
-from agentreach import Principal, ReachError, tool
+from agentreach import Principal, ReachError, Rule, tool
 from agentreach.api.keys import Keys
 from agentreach.core.errors import NotAllowed
 from agentreach.core.messages import Reply, UserMessage
@@ -330,3 +330,87 @@ async def test_no_grant_is_made_for_a_tool_whose_every_call_a_rule_stops(shop):
     with pytest.raises(ReachError, match="stops every call"):
         await reach.grants.create("post", **keys)
     assert (await reach.grants.create("order", **keys)).tool == "order"
+
+
+REFUND_RULES = [
+    Rule(tool="refund", when={"amount": {"max": 100}}, then="run"),
+    Rule(tool="refund", when={"amount": {"above": 100}}, then="approve", approver_role="manager"),
+]
+
+
+@tool(risk="L2")
+def refund(amount: float) -> None:
+    """Give money back."""
+
+
+@pytest.mark.parametrize("bound", [{"min": 200, "max": 500}, {"min": 101}, {"allow": [150, 300]}])
+async def test_a_grant_whose_bounds_the_rules_stop_is_refused(shop, bound):
+    reach = await shop(tools=[refund], policy={"rules": REFUND_RULES})
+    until = datetime(2027, 6, 1, tzinfo=UTC)
+    with pytest.raises(ReachError, match=r"test_unattended.py:\d+ stops every call"):
+        await reach.grants.create("refund", principal="buyer", bounds={"amount": bound}, until=until)
+    assert await reach.grants.create(
+        "refund", principal="buyer", bounds={"amount": {"max": 500}}, until=until
+    )
+
+
+async def test_a_rule_for_one_principal_refuses_only_that_principals_grant(shop):
+    reach = await shop(policy={"rules": [Rule(tool="post", principal="buyer", then="deny")]})
+    until = datetime(2027, 6, 1, tzinfo=UTC)
+    with pytest.raises(ReachError, match="stops every call"):
+        await reach.grants.create("post", principal="buyer", until=until)
+    assert await reach.grants.create("post", principal="seller", until=until)
+
+
+@pytest.mark.parametrize(("most", "warnings"), [(100, 0), (500, 1)])
+async def test_a_schedule_is_told_of_a_rule_that_stops_some_of_its_writes(shop, most, warnings):
+    reach = await shop(tools=[refund], policy={"rules": REFUND_RULES})
+    needs = await reach.schedules.needs(
+        "daily", task="Go.", writes={"refund": {"amount": {"max": most}}}, **NINE
+    )
+    assert (len(needs.grants), len(needs.not_granted)) == (1, warnings)
+
+
+async def test_a_write_that_a_rule_lets_run_needs_no_grant_and_no_approver(shop, clock):
+    @tool(risk="L1", destinations="internal")
+    def tell_ops(text: str) -> None:
+        """Tell the ops group."""
+
+    reach = await shop(
+        {"task": "Tell ops."},
+        [call("read_notes"), call("tell_ops", text="Good morning."), "Posted."],
+        tools=[tell_ops],
+        principals=PEOPLE,
+        policy={"rules": [Rule(tool="tell_ops", then="run")]},
+    )
+    task = await reach.run("Every day.", principal="buyer")
+    await reach.settle(task.waits[0].id, "approve", principal="buyer")
+    await reach.wait(task.id)
+    assert [it.status for it in (await run_at_nine(reach, clock, "03-01")).receipt] == ["success"] * 2
+
+
+@pytest.mark.parametrize(
+    ("task", "is_granted"),
+    [
+        ("Send the refund totals to ops.", False),
+        ("统计昨天的 refund 数量，发到ops群", False),
+        ("Refund the late orders.", True),
+        ("Find the late orders and refund them.", True),
+        ("调用refund给超时订单退款", True),
+    ],
+)
+async def test_a_tool_that_is_only_mentioned_is_not_granted(shop, task, is_granted):
+    reach = await shop(tools=[refund])
+    needs = await reach.schedules.needs("daily", task=task, **NINE)
+    assert ("refund" in [it.tool for it in needs.grants]) == is_granted
+
+
+@pytest.mark.parametrize("reads", [False, True])
+async def test_outside_text_cannot_choose_a_destination_that_nobody_named(shop, clock, posts, reads):
+    reach = await shop({"task": "Post the report."}, RUN if reads else RUN[1:])
+    task = await reach.run("Every day.")
+    assert "`channel`" in task.waits[0].preview["not_granted"][0]
+    await decide(reach, task, "approve")
+    run = await run_at_nine(reach, clock, "03-01")
+    assert posts == ([] if reads else ["ops"])
+    assert ["names no `channel`" in it.reason for it in run.waits] == [True] * reads

@@ -15,7 +15,7 @@ from agentreach.core.views import moment
 from agentreach.i18n import phrase
 from agentreach.policy.access import require_role
 from agentreach.policy.approvers import check_grants_to
-from agentreach.policy.grant_checks import check_rules, checked_bounds
+from agentreach.policy.grant_checks import checked_bounds, rules_over
 from agentreach.store import listing
 
 
@@ -65,7 +65,7 @@ class GrantManager:
             holder = await self._known_principal(principal)
         await check_grants_to(self._app.runtime.rights, by, holder.id if holder else principal)
         checked = checked_bounds(found, bounds or {}, holder)
-        check_rules(found, self._grants.rules, is_automatic=bool(trigger))
+        rules_over(found, checked, self._grants.rules, holder.id if holder else principal, bool(trigger))
         grant = await self._app.runtime.store.db.write(
             lambda tx: self._grants.add(
                 tx,

@@ -20,6 +20,7 @@ class Grant(Struct, frozen=True, kw_only=True):
     revoked_at: float | None = None
     revoked_by: str | None = None
     task_id: str | None = None  # the one run of its schedule, which is all that it covers once that has begun
+    unnamed_destinations: tuple[str, ...] = ()  # arguments that nobody bound, so outside text could steer
     edition: int = 1  # 1 if 0.1.0 made it, when a grant meant more
 
     def is_for(self, trigger: str | None, principal: str) -> bool:

@@ -79,16 +79,13 @@ class Condition:
         if not written or not isinstance(written.get("given", True), bool):
             raise ValueError(phrase("rule.condition_shape"))
         limits = tuple(_limit(key, written[key]) for key in COMPARISONS if key in written)
-        lower = [it for it in limits if it.is_lower]
-        upper = [it for it in limits if not it.is_lower]
-        is_empty = any(not (a.admits(b.value) and b.admits(a.value)) for a in lower for b in upper)
         condition = cls(
             limits,
             none_of=_values(written["not"]) if "not" in written else (),
             given=written.get("given"),
             is_for_text=any(isinstance(written[it.key], str) for it in limits),
         )
-        if is_empty or (condition.given is False and len(written) > 1):
+        if _leave_no_value(limits) or (condition.given is False and len(written) > 1):
             raise ValueError(phrase("rule.never_holds", condition=to_text(written)))
         return condition
 
@@ -128,6 +125,12 @@ class Condition:
             and all(any(map(limit.follows_from, other.limits)) for limit in self.limits)
         )
 
+    def excludes(self, other: "Condition") -> bool:
+        """Whether this fails for every value for which `other` holds."""
+        if other.one_of is not None:
+            return all(self._holds_for(it) is False for it in other.one_of)
+        return _leave_no_value((*self.limits, *other.limits))
+
     def describe(self, subject: str) -> str:
         """In signs, which read the same in every language."""
         parts = [f"{COMPARISONS[it.key][0]} {it.value:f}" for it in self.limits]
@@ -135,6 +138,12 @@ class Condition:
             parts.append("= " + " | ".join(map(to_text, self.one_of)))
         parts += [f"≠ {to_text(it)}" for it in self.none_of]
         return f"{subject} " + (", ".join(parts) or ("≠ null" if self.given else "= null"))
+
+
+def _leave_no_value(limits: tuple[Limit, ...]) -> bool:
+    lower = [it for it in limits if it.is_lower]
+    upper = [it for it in limits if not it.is_lower]
+    return any(not (a.admits(b.value) and b.admits(a.value)) for a in lower for b in upper)
 
 
 def _limit(key: str, written: Any) -> Limit:

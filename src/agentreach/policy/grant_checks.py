@@ -10,6 +10,7 @@ from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import ReachError
 from agentreach.core.principal import Principal
 from agentreach.i18n import phrase
+from agentreach.policy.conditions import Condition, Limit, number
 from agentreach.policy.rule_book import is_about
 from agentreach.policy.rules import Rule
 from agentreach.toolkit.tools import Tool
@@ -43,14 +44,47 @@ def checked_bounds(tool: Tool, bounds: Mapping[str, Any], holder: Principal | No
     return parsed
 
 
-def check_rules(tool: Tool, rules: Sequence[Rule], is_automatic: bool) -> None:
-    """Raises if one of the app's rules stops every call, since no grant waives a rule."""
-    for rule in (it for it in rules if is_about(it, tool)):
-        if rule.then == "run":
-            return
-        has_conditions = rule.conditions or rule.running_total or rule.principals or rule.principal_roles
-        if not has_conditions and rule.origin in (None, "automatic" if is_automatic else None):
-            raise ReachError(phrase("grant.ruled_out", tool=tool.name, place=rule.place))
+def rules_over(
+    tool: Tool, bounds: Mapping[str, Bound], rules: Sequence[Rule], holder: str | None, is_automatic: bool
+) -> list[Rule]:
+    """The rules that may decide a call within the bounds. Raises if they stop all: no grant waives one."""
+    found = []
+    for rule in rules:
+        is_for_others = (holder and not rule.is_for(holder)) or (is_automatic and rule.origin == "user")
+        if is_about(rule, tool) and not is_for_others and not _is_outside(rule, bounds):
+            found.append(rule)
+            if decides_all(rule, bounds, holder, is_automatic):
+                if all(it.then != "run" for it in found):
+                    raise ReachError(phrase("grant.ruled_out", tool=tool.name, place=rule.place))
+                break
+    return found
+
+
+def decides_all(rule: Rule, bounds: Mapping[str, Bound], holder: str | None, is_automatic: bool) -> bool:
+    """Whether a rule that may decide a call within the bounds applies to every one of them."""
+    is_for_caller = (holder or not rule.principals) and not rule.principal_roles
+    return (
+        bool(is_for_caller and (is_automatic or rule.origin is None))
+        and not rule.running_total
+        and all(
+            path in bounds and it.follows_from(_as_condition(bounds[path]))
+            for path, it in rule.conditions.items()
+        )
+    )
+
+
+def _is_outside(rule: Rule, bounds: Mapping[str, Bound]) -> bool:
+    return any(
+        path in bounds and it.excludes(_as_condition(bounds[path])) for path, it in rule.conditions.items()
+    )
+
+
+def _as_condition(bound: Bound) -> Condition:
+    """It holds for every value within the bound. A pattern counts as any value."""
+    if bound.allow and not any(it is None or "*" in str(it) for it in bound.allow):
+        return Condition(one_of=tuple(bound.allow))
+    ends = {"min": number(bound.min), "max": number(bound.max)}
+    return Condition(tuple(Limit(key, value) for key, value in ends.items() if value is not None))
 
 
 def _check_range(tool: Tool, path: str, bound: Bound) -> None:

@@ -14,6 +14,7 @@ from agentreach.core.views import timestamp
 from agentreach.i18n import phrase
 from agentreach.policy.proposal import ProposedCall
 from agentreach.policy.rules import Rule
+from agentreach.store import sessions
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
@@ -36,6 +37,7 @@ class Grants:
         trigger: str | None,
         principal: str | None,
         by: str,
+        unnamed_destinations: Sequence[str] = (),
     ) -> Grant:
         grant = Grant(
             id=secrets.token_hex(6),
@@ -47,6 +49,7 @@ class Grants:
             expires_at=until,
             created_at=self._store.clock(),
             created_by=by,
+            unnamed_destinations=tuple(unnamed_destinations),
             edition=2,
         )
         self._documents.put(tx, grant.id, grant, grant.tool)
@@ -89,8 +92,8 @@ class Grants:
         return grant
 
     def covering(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Grant | None:
-        now = self._store.clock()
-        return next((it for it in self._of_caller(tx, call, state) if not _objection(it, call, now)), None)
+        grants = self._of_caller(tx, call, state)
+        return next((it for it in grants if not self._objection(tx, it, call, state)), None)
 
     def why_not(self, tx: Transaction, call: ProposedCall, state: TaskState) -> str | None:
         """For a card, if the caller has grants of the tool. It speaks of the nearest to covering the call."""
@@ -98,12 +101,19 @@ class Grants:
 
         def nearness(grant: Grant) -> tuple[bool, bool, float]:
             is_in_force = grant.status(now) == "active" and grant.contract == call.tool.contract_hash
-            return not _objection(grant, call, now), is_in_force, grant.created_at
+            return not self._objection(tx, grant, call, state), is_in_force, grant.created_at
 
         grant = max(self._of_caller(tx, call, state), key=nearness, default=None)
         if grant is None:
             return None
-        return _objection(grant, call, now) or phrase("grant.cannot_waive", id=grant.id)
+        return self._objection(tx, grant, call, state) or phrase("grant.cannot_waive", id=grant.id)
+
+    def _objection(self, tx: Transaction, grant: Grant, call: ProposedCall, state: TaskState) -> str | None:
+        if objection := _objection(grant, call, self._store.clock()):
+            return objection
+        if grant.unnamed_destinations and sessions.has_read_outside_text(tx, state):
+            return phrase("grant.unnamed_destination", id=grant.id, argument=grant.unnamed_destinations[0])
+        return None
 
     def _of_caller(self, tx: Transaction, call: ProposedCall, state: TaskState) -> Iterator[Grant]:
         for grant in self._documents.of(tx, call.tool.name):

@@ -14,7 +14,7 @@ from agentreach.core.principal import Principal
 from agentreach.core.sequences import Step
 from agentreach.grounding.verbs import kinds_named
 from agentreach.i18n import phrase
-from agentreach.policy.grant_checks import check_rules, checked_bounds
+from agentreach.policy.grant_checks import checked_bounds, decides_all, rules_over
 from agentreach.policy.rules import Rule
 from agentreach.registry.registry import Registry
 from agentreach.results import references
@@ -39,6 +39,9 @@ _PLACE = re.compile(
     r"([\w-]+)(?=[\"'”]?(?:[.,;]|$| (?:group|channel|chat|team|every|at|and)\b))"
     r"|[到给至] ?[“「]?(\w+?)[”」]? ?(群|频道)"
 )
+_BEFORE_A_VERB = (
+    r"(?:^|[.,;:\n，。；：用再并]|然后|\b(?:and|then|please|use|using|call|run|with|day|morning))"
+)
 _WORD = re.compile(r"[a-z]{3,}|(?=([一-鿿]{2}))")
 
 
@@ -48,6 +51,7 @@ class NeededGrant(Struct, frozen=True):
     any_value: list[str]  # the arguments that it does not restrict
     until: datetime
     contract: str
+    unnamed_destinations: tuple[str, ...] = ()
 
 
 class Needs(Struct, frozen=True):
@@ -55,7 +59,7 @@ class Needs(Struct, frozen=True):
 
     next_runs: list[datetime]
     grants: list[NeededGrant] = []
-    not_granted: list[str] = []  # why some of its writes wait for an approver at each run
+    not_granted: list[str] = []  # why some of its writes will or may wait for an approver
 
     @property
     def digest(self) -> str:
@@ -69,23 +73,58 @@ def needs_of(
     runs: list[datetime],
     until: datetime,
     rules: Sequence[Rule],
+    *,
+    is_stated: bool,
 ) -> Needs:
+    """A write that was stated, and that no grant can cover, is an error. A guessed one is only reported."""
     grants = []
-    refusals = []
+    warnings = []
     for tool, bounds in wanted:
         try:
-            check_rules(tool, rules, is_automatic=True)
             checked = checked_bounds(tool, _with_harmless_options(tool, bounds), owner)
+            deciding = rules_over(tool, checked, rules, owner.id, is_automatic=True)
         except ReachError as error:
-            refusals.append(str(error))
+            if is_stated:
+                raise
+            warnings.append(str(error))
             continue
-        bounded = {path.partition(".")[0] for path, bound in checked.items() if bound.allow != ("**",)}
-        usable = [*tool.parameters.get("required", ()), *checked] if checked else _names(tool)
-        free = [name for name in dict.fromkeys(usable) if name.partition(".")[0] not in bounded]
-        grants.append(NeededGrant(tool.name, checked, free, until, tool.contract_hash))
+        warnings += [
+            phrase("schedule.rule_stops_some", tool=tool.name, place=it.place)
+            for it in deciding
+            if it.then != "run"
+        ]
+        # A grant would add nothing: outside text cannot steer such a tool, and it has no destination to name.
+        is_fixed = tool.destinations is not None and not (tool.destination_paths or tool.recipients)
+        if is_fixed and deciding and decides_all(deciding[-1], checked, owner.id, is_automatic=True):
+            continue
+        grant = _grant_of(tool, checked, until)
+        grants.append(grant)
+        warnings += [
+            phrase("schedule.unnamed_destination", tool=tool.name, argument=it)
+            for it in grant.unnamed_destinations
+        ]
     if len(grants) > MAX_GRANTS:
-        return Needs(runs, [], [phrase("schedule.too_many_writes", limit=MAX_GRANTS)])
-    return Needs(runs, grants, refusals)
+        too_many = phrase("schedule.too_many_writes", limit=MAX_GRANTS)
+        if is_stated:
+            raise ReachError(too_many)
+        return Needs(runs, [], [too_many])
+    return Needs(runs, grants, warnings)
+
+
+def _grant_of(tool: Tool, bounds: dict[str, Bound], until: datetime) -> NeededGrant:
+    bounded = {path.partition(".")[0] for path, bound in bounds.items() if bound.allow != ("**",)}
+    usable = [*tool.parameters.get("required", ()), *bounds] if bounds else _names(tool)
+    free = [name for name in dict.fromkeys(usable) if name.partition(".")[0] not in bounded]
+    unnamed = tuple(
+        name
+        for name in free
+        if tool.destinations is None  # or else the rule for destinations guards it
+        and _is_destination(tool, name)
+        and name not in bounds
+        and name not in tool.bounds
+        and not fields_at(name, tool.parameters).has_only_choices
+    )
+    return NeededGrant(tool.name, bounds, free, until, tool.contract_hash, unnamed)
 
 
 def stated(writes: Any, registry: Registry, owner: Principal) -> Iterator[tuple[Tool, Bounds]]:
@@ -134,7 +173,7 @@ def of_words(task: str, tools: Iterable[Tool]) -> Iterator[tuple[Tool, Bounds]]:
     """A cautious guess for when nobody has stated the writes: the tools that it names, and one that sends."""
     writes = [tool for tool in tools if tool.writes]
     words = _words(task)
-    chosen = [tool for tool in writes if tool.name in task.split() or _is_named(tool, words)]
+    chosen = [tool for tool in writes if _is_asked_for(tool, task, words)]
     kinds = {
         "send": "send" in kinds_named(task) or re.search("发(?![货票现生布放起])", task),
         "export": re.search("(?i)export|导出", task),
@@ -149,9 +188,14 @@ def of_words(task: str, tools: Iterable[Tool]) -> Iterator[tuple[Tool, Bounds]]:
         yield tool, _destinations_in(task, tool)
 
 
-def _is_named(tool: Tool, words: set[str]) -> bool:
+def _is_asked_for(tool: Tool, task: str, words: set[str]) -> bool:
+    """A report on refund totals names a tool without asking for it, so a risky tool must be the verb."""
     parts = _words(tool.name)
-    return len(parts) > 1 and parts <= words
+    is_named = len(parts) > 1 and parts <= words
+    if tool.risk != "L2" and (is_named or ("_" in tool.name and tool.name in task.split())):
+        return True
+    verb = tool.name.partition("_")[0] if is_named else tool.name
+    return re.search(rf"(?ia){_BEFORE_A_VERB}\s*`?{re.escape(verb)}(?![a-z0-9])", task) is not None
 
 
 def _likeness(tool: Tool, task: str, words: set[str]) -> tuple[bool, int]:
@@ -188,7 +232,7 @@ def _with_harmless_options(tool: Tool, bounds: Bounds) -> Bounds:
     named = {path.partition(".")[0] for path in bounds}
     if not bounds:  # which would cover every optional destination too
         bounds = {
-            name: {"allow": _listed(tool.defaults.get(name) or [])}
+            name: {"allow": [it for it in _listed(tool.defaults.get(name)) if it is not None]}
             for name in options
             if _is_destination(tool, name)
         }

@@ -138,10 +138,9 @@ class Schedules:
             tools = [it for it in usable if not isinstance(agent, AgentTool) or it.name in agent.tool_names]
             wanted = of_words(work.task or "", tools)
         end = _end(until, draft.next_runs[0], work.timezone)
-        needs = needs_of(wanted, principal, draft.next_runs, end, self._grants.rules)
-        if writes is not None and needs.not_granted:
-            raise ReachError(needs.not_granted[0])
-        return needs
+        return needs_of(
+            wanted, principal, draft.next_runs, end, self._grants.rules, is_stated=writes is not None
+        )
 
     async def create(
         self,
@@ -168,7 +167,14 @@ class Schedules:
                 raise ReachError(phrase("grant.ends_before_run", time=draft.next_runs[0]))
             until = needed.until.timestamp()
             return self._grants.add(
-                tx, tool, needed.bounds, until, trigger=stored.name, principal=principal.id, by=granted_by
+                tx,
+                tool,
+                needed.bounds,
+                until,
+                trigger=stored.name,
+                principal=principal.id,
+                by=granted_by,
+                unnamed_destinations=needed.unnamed_destinations,
             ).id
 
         def put(tx: Transaction) -> list[str]:
