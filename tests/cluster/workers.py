@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from agentreach import Reach, tool
-from agentreach.server import process
+from agentreach.server import worker
 from agentreach.store.postgres import nodes
 from agentreach.testing import ScriptedModel, call
 from tests.support.processes import note, noted
@@ -33,4 +33,4 @@ def shop(folder, url, script, seconds=60):
 async def work(folder, url, script):
     nodes.BEAT_SECONDS = 0.1
     async with shop(folder, url, script) as reach:
-        await process.work(reach, log_level="error")
+        await worker.work(reach, log_level="error")

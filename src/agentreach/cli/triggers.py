@@ -77,7 +77,7 @@ def create(
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Create a schedule with the grants that it needs, and show its next runs."""
+    """Create a schedule, with the grants that it needs."""
     keys = given(task=task, cron=cron, at=at, timezone=timezone, agent=agent, sequence=sequence)
     if writes:
         keys["writes"] = cli.values.parse_arguments([writes])
