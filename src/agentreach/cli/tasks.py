@@ -20,7 +20,7 @@ from agentreach.cli.output import (
     stdout_kept_clear,
     styled_status,
 )
-from agentreach.core.errors import AlreadySettled, ConfigError, NotFound, ReachError
+from agentreach.core.errors import AlreadySettled, ConfigError, NotAllowed, NotFound, ReachError
 from agentreach.i18n import phrase
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def show(
         """An approver may see the waits of a task, and not the task."""
         try:
             task = await reach.get(task_of(task_id), principal=principal)
-        except NotFound:
+        except (NotFound, NotAllowed):
             every = await reach.waits(limit=10**9, for_people=True, principal=principal)
             if waits := [it for it in every if it.task_id == task_of(task_id)]:
                 return None, waits
