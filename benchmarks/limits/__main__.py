@@ -50,7 +50,7 @@ def _in_child(limit: Limit, size: int, folder: str, log: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
         resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP_SECONDS, CPU_CAP_SECONDS + 1))
-        signal.waiter(STUCK_SECONDS)
+        signal.alarm(STUCK_SECONDS)
         print(f"\n{_verdict(limit, size)}", flush=True)
     finally:
         os._exit(0)
