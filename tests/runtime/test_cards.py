@@ -343,3 +343,11 @@ async def test_every_row_of_a_sql_change_is_shown_and_watched(open_reach, tmp_pa
     assert (task.waits[0].rule, task.waits[0].records) == ("preview_changed", 3001)
     assert (await decide(reach, task, "approve")).result == {"rows_changed": 3001}
     db.close()
+
+
+async def test_a_change_by_others_to_a_value_that_another_field_has_asks_again(open_reach):
+    stock = Stock(lambda: {"reserved": 0})
+    reach = await open_reach(one_each(2), [stock.tool])
+    task = await decide(reach, await reach.run("Go."), "approve")
+    stock.levels["茶-1"] = 0
+    assert [it.rule for it in (await decide(reach, task, "approve")).waits] == ["preview_changed"]

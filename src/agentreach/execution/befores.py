@@ -5,6 +5,7 @@ time at which a preview was taken is no change, and neither is a stored time tha
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -39,10 +40,10 @@ def differing(one: Any, other: Any) -> set[str]:
     return {place for place, _ in set(_leaves(one["before"])) ^ set(_leaves(other["before"]))}
 
 
-def values(preview: Any, at: Callable[[str], bool] = lambda place: True) -> set[str]:
-    """Short hashes of the values in "before", with no word of where they stand."""
+def values(preview: Any, at: Callable[[str], bool] = lambda place: True) -> Counter[str]:
+    """Short hashes of the values in "before" and how often each occurs, with no word of where they stand."""
     leaves = _leaves(preview["before"]) if has_before(preview) else ()
-    return {codec.digest(text)[:10] for place, text in leaves if at(place)}
+    return Counter(codec.digest(text)[:10] for place, text in leaves if at(place))
 
 
 def _leaves(value: Any, place: str = "") -> Iterator[tuple[str, str]]:

@@ -149,7 +149,7 @@ async def note_change(invocation: Invocation) -> None:
         with suppress(ToolError):  # as for a record that the call has deleted
             now = (await take(invocation, call.asked.unsteady)).shown
             places = befores.differing(call.asked.preview, now)
-            left = befores.values(now, lambda place: place in places)
+            left = set(befores.values(now, lambda place: place in places))
         invocation.writer.record(ChangeSeen(call.id, tuple(sorted(left))))
 
 
@@ -169,9 +169,9 @@ def _is_own_doing(call: CallState, asked: Wait, preview: Preview) -> bool:
     left = set[str]().union(*(it.values_left or () for it in earlier))
     is_unknown = any(it.values_left is None for it in earlier)  # a crash came between a write and its note
     if then == now:  # values have only moved, or have changed in rows that were too many to store
-        return bool(now & seen) and preview.shown is preview.whole
-    has_come = now - then
-    return (is_unknown or has_come <= left) and then - now <= seen
+        return bool(now.keys() & seen) and preview.shown is preview.whole
+    has_come = set(now - then)  # also a value that another field had already
+    return (is_unknown or has_come <= left) and set(then - now) <= seen
 
 
 def _is_watched_write(call: CallState) -> bool:
