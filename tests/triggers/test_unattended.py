@@ -414,3 +414,22 @@ async def test_outside_text_cannot_choose_a_destination_that_nobody_named(shop, 
     run = await run_at_nine(reach, clock, "03-01")
     assert posts == ([] if reads else ["ops"])
     assert ["names no `channel`" in it.reason for it in run.waits] == [True] * reads
+
+
+@pytest.mark.parametrize(
+    ("task", "tools"),
+    [
+        ("把日报发到运营群", {"ops_send_chat_message", "export_to_csv", "export_to_excel"}),
+        ("把提醒发到运营群和采购群", {"ops_send_chat_message", "buy_send_chat_message"}),
+        ("把提醒发到采购群", {"buy_send_chat_message"}),
+    ],
+)
+async def test_a_guess_has_each_named_group_and_the_exports_of_a_report(open_reach, task, tools):
+    groups = {"ops": "运营群", "buy": "采购群"}
+    chats = {
+        name: {"type": "chat", "group": it, "url": "http://127.0.0.1:1/robot/send"}
+        for name, it in groups.items()
+    }
+    reach = await open_reach([], connectors=chats | {"export": {"type": "export"}})
+    needs = await reach.schedules.needs("daily", task=task, **NINE)
+    assert {it.tool for it in needs.grants} == tools

@@ -34,18 +34,20 @@ _MESSAGE = re.compile(
 )
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _PLACE = re.compile(
-    r"(?i)(#[\w-]+)|\b(?:to|in|into) (?:the |our )?(?:group |channel )?[\"'“]?"
+    r"(?i)(#[\w-]+)|\b(?:to|in|into|with(?= the [\w-]+ (?:group|channel))) "
+    r"(?:the |our )?(?:group |channel )?[\"'“]?"
     r"(?!(?:the|our|group|channel|chat|me|us)\b)"
     r"([\w-]+)(?=[\"'”]?(?:[.,;]|$| (?:group|channel|chat|team|every|at|and)\b))"
-    r"|[到给至] ?[“「]?(\w+?)[”」]? ?(群|频道)"
+    r"|(?:[到给至]|(?<=群)[和与及、]) ?[“「]?(\w+?)[”」]? ?(群|频道)"
 )
+_REPORT = re.compile(r"(?i)report|attach|spreadsheet|excel|csv|[日周月]报|报[表告]|附件|表格")
 _BEFORE_A_VERB = (
     r"(?:^|[.,;:\n，。；：用再并]|然后|\b(?:and|then|please|use|using|call|run|with|day|morning))"
 )
 _WORD = re.compile(r"[a-z]{3,}|(?=([一-鿿]{2}))")
 
 
-class NeededGrant(Struct, frozen=True):
+class NeededGrant(Struct, frozen=True, omit_defaults=True):
     tool: str
     bounds: dict[str, Bound]
     any_value: list[str]  # the arguments that it does not restrict
@@ -175,17 +177,41 @@ def of_words(task: str, tools: Iterable[Tool]) -> Iterator[tuple[Tool, Bounds]]:
     words = _words(task)
     chosen = [tool for tool in writes if _is_asked_for(tool, task, words)]
     kinds = {
-        "send": "send" in kinds_named(task) or re.search("发(?![货票现生布放起])", task),
+        "send": "send" in kinds_named(task) or re.search(r"(?i)发(?![货票现生布放起])|\bshare\b", task),
         "export": re.search("(?i)export|导出", task),
     }
     for kind in filter(kinds.get, kinds):
-        able = [
-            it for it in writes if kind in kinds_named(f"{it.name} {re.split('[.。]', it.description)[0]}")
-        ]
+        able = [it for it in writes if _is_of_kind(it, kind)]
         if able and not set(able) & set(chosen):
-            chosen.append(max(able, key=lambda tool: _likeness(tool, task, words)))
+            best = max(able, key=lambda tool: _likeness(tool, task, words))
+            chosen += [it for it in able if it is best or _posts_to_one_of(it, _places_in(task))]
+    # Only the run knows whether its report goes as a file, and in which format.
+    may_attach = _REPORT.search(task) and any("attachments" in _names(it) for it in chosen)
+    if may_attach or kinds["export"]:
+        chosen += [it for it in writes if _is_local_export(it) and it not in chosen]
     for tool in chosen:
         yield tool, _destinations_in(task, tool)
+
+
+def _is_of_kind(tool: Tool, kind: str) -> bool:
+    return kind in kinds_named(f"{tool.name} {re.split('[.。]', tool.description)[0]}")
+
+
+def _is_local_export(tool: Tool) -> bool:
+    return tool.risk == "L1" and tool.destinations == "local" and "export" in _words(tool.name)
+
+
+def _posts_to_one_of(tool: Tool, places: list[str]) -> bool:
+    """Each chat group has its own tool, whose description names the group."""
+    is_fixed = tool.destinations is not None and not tool.destination_paths
+    return is_fixed and any(it.endswith("群") and it in tool.description for it in places)
+
+
+def _places_in(task: str) -> list[str]:
+    places = []
+    for tag, name, chinese, suffix in _PLACE.findall(task):
+        places += [tag, tag[1:]] if tag else [name] if name else [chinese, chinese + suffix]
+    return places
 
 
 def _is_asked_for(tool: Tool, task: str, words: set[str]) -> bool:
@@ -206,9 +232,6 @@ def _likeness(tool: Tool, task: str, words: set[str]) -> tuple[bool, int]:
 
 
 def _destinations_in(task: str, tool: Tool) -> Bounds:
-    places = []
-    for tag, name, chinese, suffix in _PLACE.findall(task):
-        places += [tag, tag[1:]] if tag else [name] if name else [chinese, chinese + suffix]
     bounds: Bounds = {}
     required = tool.parameters.get("required", ())
     for name in tool.destination_paths or _names(tool):
@@ -216,7 +239,7 @@ def _destinations_in(task: str, tool: Tool) -> Bounds:
         if _is_destination(tool, name) and (
             name in required or fields.default or name.split(".")[-1] == "to"
         ):
-            found = _ADDRESS.findall(task) or places
+            found = _ADDRESS.findall(task) or _places_in(task)
             if fields.has_only_choices:
                 found = [it for it in fields.choices if str(it) in task]
             if found := found or _listed(fields.default or []):
