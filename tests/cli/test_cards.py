@@ -45,3 +45,13 @@ def test_the_rows_behind_a_handle_are_paged_and_saved(desk, folder):
     assert [json.loads(line)["id"] for line in lines] == [290, 291, 292]
     reach(*command, "-o", "all.csv")
     assert (folder / "all.csv").read_text("utf-8").count("'=1+1") == 300
+
+
+def test_commands_that_load_no_tools_work_under_a_rule_that_names_one(desk, folder):
+    desk.script("Done.")
+    with (folder / "reach.toml").open("a") as file:
+        file.write('\n[[policy.rules]]\ntool = "pay"\nthen = "approve"\napprover_role = "manager"\n')
+    reach("keys", "create", "ann", "--role", "manager")
+    assert "ann" in reach("keys", "list").stdout
+    assert "rule" not in reach("schedules", "list").stderr
+    assert "manager" in reach("policy", "explain", "pay", "to=p1").stdout

@@ -50,7 +50,17 @@ def store_alone(config: Path | None, **changes: Any) -> "Reach":
 
 def without_tools(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
     """As `with_reach`, but it imports no module of tools and opens no connector."""
-    return with_reach(config, work, connectors={}, modules=[], agents={}, overrides={}, notify={}, sources={})
+    return with_reach(
+        config,
+        work,
+        connectors={},
+        modules=[],
+        agents={},
+        overrides={},
+        notify={},
+        sources={},
+        policy={"rules": []},
+    )
 
 
 async def _while_open(make: Callable[[], "Reach"], work: Callable[["Reach"], Awaitable[T]]) -> T:
