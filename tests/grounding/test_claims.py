@@ -192,3 +192,19 @@ def test_a_refused_write_was_submitted_only_if_the_answer_admits_the_refusal():
 
 def test_a_deed_joined_to_a_true_one_needs_its_own_write():
     assert [item.text for item in check("邮件已发送，并冻结了账号。", MAIL).unverified] == ["冻结"]
+
+
+def test_an_earlier_change_does_not_cover_one_that_is_ordered_and_confirmed_at_once():
+    earlier = [
+        {"request": "Move my order", "actions": [["update_order", "", True]], "answer": "It is moved."}
+    ]
+    text = "Your default address has been updated."
+    assert check(text, request="Make it my default too, yes.", earlier=earlier).unverified
+    assert not check(text, request="Thanks, is that all?", earlier=earlier).unverified
+
+
+def test_was_completed_is_a_claim_after_a_go_ahead():
+    earlier = [{"request": "Cancel SO-1001", "answer": "Shall I proceed?"}]
+    text = "The cancellation was completed."
+    assert check(text, request="yes", earlier=earlier).unverified
+    assert not check(text, CANCEL, request="yes", earlier=earlier).unverified

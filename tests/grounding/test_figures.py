@@ -322,3 +322,43 @@ def test_a_count_is_not_the_rounding_of_some_product():
 def test_a_time_is_the_models_own_only_when_it_was_asked_to_choose(asked):
     assert flagged("15:30", request=asked) == []
     assert flagged("15:30", request="When is the review?") == ["15:30"]
+
+
+def test_prices_add_up_across_the_sizes_that_stand_among_them():
+    swaps = [
+        ("4K", 451.77, 446.17),
+        ("20x", 2455.03, 2461.58),
+        ("500ml", 49.82, 51.24),
+        ("32GB", 210.4, 233.9),
+    ]
+    lines = "".join(f"- {size}: ${old:.2f}, or ${new:.2f} for the new one\n" for size, old, new in swaps)
+    said = {"request": lines}
+    assert flagged(f"{lines}The new items come to $3,192.89.", **said) == []
+    assert flagged(f"{lines}The new items come to $3,207.45.", **said) == ["$3,207.45"]
+
+
+def test_a_total_with_cents_may_add_many_items_that_are_only_named():
+    prices = {
+        "lamp": 151.37,
+        "hose": 94.12,
+        "boots": 244.9,
+        "laptop": 2511.63,
+        "bottle": 48.05,
+        "mixer": 77.4,
+    }
+    items = [
+        {"name": name, "price": price} for name, price in (prices | {"tent": 311.2, "desk": 5.5}).items()
+    ]
+    text = "For the lamp, hose, boots, laptop and mixer, the refund is "
+    assert flagged(text + "$3,079.42.", shown(items)) == []
+    assert flagged(text + "$3,081.17.", shown(items)) == ["$3,081.17"]
+
+
+def test_a_precise_figure_may_take_two_unstated_steps():
+    usage = shown({"用户数": 33170, "付费率": 0.064, "年费": 218})
+    assert flagged("年收入为462787.84元。", usage) == []
+    assert flagged("年收入为471203.56元。", usage) == ["471203.56"]
+
+
+def test_a_yearly_fee_has_a_daily_share():
+    assert flagged("每天约237元。", shown({"年费": 86400})) == []

@@ -95,7 +95,8 @@ class Judge:
             is_attempt = claim.verb in ("submitted", "requested", "提交", "发起")
             return claim.voice != "past" and not (is_attempt and _ADMITS.search(self._text))
         if claim.voice == "past":
-            return self._is_go_ahead and self._has_own_tool(claim) and claim.start < 80
+            is_outcome = claim.verb == "completed" or self._has_own_tool(claim)
+            return self._is_go_ahead and is_outcome and claim.start < 80
         if claim.kind in (ANY, "delete") and not (self._record.writers or self._record.deeds):
             return False  # with no tools, all work is on the text
         if claim.voice == "own":  # "I've added a bag. Please confirm." changes only the proposal
@@ -129,7 +130,8 @@ class Judge:
         earlier = [it for it in self._made if claim.kind != ANY and is_named_for(claim.verb, it.call.tool)]
         if self._made_now or _RECALLS.search(claim.sentence) or _ids_like(_ids_given(earlier), claim):
             return False
-        return self._is_go_ahead or (claim.kind in self._ordered and self._has_own_tool(claim))
+        is_plain = self._has_own_tool(claim) or bool(_AGREES.search(self._request))
+        return self._is_go_ahead or (claim.kind in self._ordered and is_plain)
 
     def _could_do(self, deed: Deed, claim: Claim) -> bool:
         about, result = self._about(deed), str(deed.call.outcome and deed.call.outcome.data)[:3000]

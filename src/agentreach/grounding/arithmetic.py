@@ -28,7 +28,7 @@ _WORKED_OUT = re.compile(
     r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)|discount|tax"
     r"|[共合总计差均剩余多少退补省贵增减涨降比折税]|便宜|单价"
 )
-_PERIODS = {"(?:a|per) month|monthly|每月|月均": (12,), "(?:a|per) day|daily|每[天日]|日均": (7, 30, 31)}
+_PERIODS = {"(?:a|per) month|monthly|每月|月均": (12,), "(?:a|per) day|daily|每[天日]|日均": (7, 30, 31, 365)}
 _DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单倍]|中位")
 
 
@@ -36,7 +36,7 @@ class Reckoning:
     """The search for one figure. `before` and `after` are the supported ones around it, nearest first."""
 
     def __init__(self, figure: Figure, text: str, operands: Operands, before: Series, after: Series) -> None:
-        self._figure, self._operands, self._sides = figure, operands, (before, after)
+        self._figure, self._operands = figure, operands
         self._is_share = figure.measure == "share"
         self._has_cents = figure.measure == "money" and figure.high - figure.low < 0.05 < figure.value % 1
         before_it, after_it = text[max(0, figure.start - 90) : figure.end], text[figure.end : figure.end + 24]
@@ -45,6 +45,8 @@ class Reckoning:
         is_count = figure.value in range(100) and figure.high - figure.low <= 1 and not self._is_share
         if is_count and not _DIVIDED.search(self._words):  # 12 × 1.85 is no reason to say 22
             self._figure = figure._replace(low=figure.value, high=figure.value)
+        self._prices = [it for it in before if it.kind == "money"]  # without the sizes that stand among them
+        self._sides = before, after, self._prices
         self._near = distinct([*before[:2], *after[:2], *before[2:8], *after[2:4]])
         self._named = operands.named_before(text, figure.end + 12)
         # How many people, items or months there may be, most likely first.
@@ -104,7 +106,6 @@ class Reckoning:
         yield chain(*map(self._aggregates, rows))
         yield self._combined(_across(near[:3], [*chain(*named[:2])]))
         yield self._combined(_pairs(operands.totals))
-        yield self._combined(_across([*chain(*named[:1])], operands.said[:8]))  # less a discount
         if self._is_share:  # a stated part of a total, or of the change from one total to another
             changes = (b._replace(value=b.value - a.value) for a, b in _pairs(operands.totals[:3]))
             parts = _across([it for it in near[:2] if not it.is_share], [*operands.totals[:4], *changes])
@@ -118,23 +119,31 @@ class Reckoning:
 
     def _far(self) -> Iterator[Line]:
         """What needs operands from elsewhere in the conversation, or more than one step."""
-        near, named, operands = self._near, self._named, self._operands
+        figure, near, named, operands = self._figure, self._near, self._named, self._operands
         others = distinct([*near[:4], *chain(*named[:2]), *operands.totals])
         if not self._is_share:
             terms = self._terms(near, operands.said)
             yield _multiples(self._terms(terms[:2], others[:12], terms), self._factors)
             yield _scaled_sums(terms[:5], self._factors)
-            if self._figure.measure != "money":
+            if figure.measure != "money":
                 own = distinct(chain(*named[:1], operands.totals[:4]))  # daily sales × (lead time + 14 days)
                 yield _scaled_sums(distinct([*own, *operands.said[:4]]), own)
             yield from map(_signed_sums, (terms, self._terms(near, *named)))
             yield self._combined(_pairs(*operands.columns))
-            short = (it for it in operands.columns if len(it) < 7 and self._adds(it[0]))
-            yield (_sum(part) for it in short for n in (3, 4) for part in combinations(it, n))
+            short = [it for it in operands.columns if len(it) < 7 and self._adds(it[0])]
+            lists = [*short, self._terms(*named)[:11]] if self._has_cents else short
+            yield (_sum(part) for it in lists for n in range(3, 11) for part in combinations(it, n))
+        if self._has_cents:  # so precise a figure can afford a far wider search
+            yield _signed_sums(distinct(self._prices))
+            yield self._combined(_across(self._prices[:3], self._terms(operands.history[:MAX_RESULTS])))
         yield self._combined(_across(others, operands.said))
         yield self._combined(_across(others, [*operands.totals, *chain(*named)]))
         yield self._combined(_pairs(operands.said))
         yield self._combined(_across([*others, *operands.said[:8]], [*chain(*operands.columns)]))
+        if figure.value > 3000 * (figure.high - figure.low or 1):  # finer than a year, so two steps are safe
+            base = distinct([*near[:3], *operands.totals[:8], *chain(*named[:2]), *operands.said[:3]])
+            steps = [pair[0]._replace(value=value) for value, _, pair in self._combined(_pairs(base))]
+            yield self._combined(_across(steps, base))
 
     def _adds(self, number: Number) -> bool:
         """Nobody adds three bags to a price."""
@@ -244,24 +253,20 @@ def _multiples(amounts: Series, factors: Series) -> Line:
     return ((a.value * n.value, "{0} × {1}", (a, n)) for a, n in _across(amounts[:16], factors))
 
 
-def _signed(terms: Series, signs: tuple[int, ...]) -> Result:
+def _sum(terms: Series, signs: tuple[int, ...] = ()) -> Result:
+    signs = signs or (1,) * (len(terms) - 1)
     how = "".join(f" {'+' if sign > 0 else '-'} {{{n}}}" for n, sign in enumerate(signs, 1))
     return sum(sign * it.value for sign, it in zip((1, *signs), terms, strict=True)), "{0}" + how, terms
 
 
-def _sum(terms: Series) -> Result:
-    return _signed(terms, (1,) * (len(terms) - 1))
-
-
 def _scaled_sums(terms: Series, factors: Series) -> Line:
     """A sum or a difference, for each of several people or days."""
-    for sign, pair, factor in product((1, -1), _pairs(terms), factors):
-        value, how, _ = _signed(pair, (sign,))
-        yield value * factor.value, f"({how}) × {{2}}", (*pair, factor)
+    for (sign, how), (a, b), n in product(((1, "+"), (-1, "-")), _pairs(terms), factors):
+        yield (a.value + sign * b.value) * n.value, f"({{0}} {how} {{1}}) × {{2}}", (a, b, n)
 
 
 def _signed_sums(terms: Series) -> Line:
     """Such as the new prices less the old ones. Those that need only the first terms come first."""
     for last, count in product(range(2, min(len(terms), 12)), (2, 3, 4, 5)):
         for others in combinations(terms[:last], count):
-            yield from (_signed((*others, terms[last]), signs) for signs in product((1, -1), repeat=count))
+            yield from (_sum((*others, terms[last]), signs) for signs in product((1, -1), repeat=count))

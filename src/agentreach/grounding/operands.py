@@ -36,13 +36,10 @@ class Operands:
         sums = (total(it) for it in self.columns if "×" not in it[0].name)
         loose = (it for _, row in self.rows for it in row if it.name in ("", "sum"))
         self.totals = distinct([*islice(sums, 12), *self._alone[:16], *self.sizes[:3], *islice(loose, 12)])
-        said = [it for facts in shown if facts.label in (REQUEST, ANSWER) for it in facts.written[::-1]]
+        self.history = [n for it in shown if it.label in (REQUEST, ANSWER) for n in it.written[::-1]]
         given = [it for facts in shown if facts.label == MEMORY for it in facts.written]
-        self.said = distinct(_amounts([*said[:40], *given[:40]]))  # newest first
-
-    @cached_property
-    def balances(self) -> Series:
-        return distinct(it for _, row in self.rows for it in row if _BALANCE.search(it.name))[:4]
+        self.said = distinct(_amounts([*self.history[:40], *given[:40]]))  # newest first
+        self.balances = distinct(it for _, row in self.rows for it in row if _BALANCE.search(it.name))[:4]
 
     @cached_property
     def swaps(self) -> Series:
@@ -62,7 +59,7 @@ class Operands:
         named = sorted((row for row in places if places[row] >= 0), key=lambda row: -places[row])
         if len(filled := [row for _, row in self.rows if row]) == 1:
             return filled  # there is nothing else that it could speak of
-        return [*{tuple(it.value for it in row): row for row in named}.values()][:8]
+        return [*{tuple(it.value for it in row): row for row in named}.values()][:12]
 
     def _read(self, facts: Facts, table: list[Row]) -> None:
         rows = [_amounts(facts.number(name, cell) for name, cell in row.items()) for row in table]

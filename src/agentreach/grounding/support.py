@@ -25,6 +25,7 @@ Support = tuple[tuple[str, ...], str]
 _UNCHECKED: Support = ((), "")  # it has no source, and needs none
 _KINDS: dict[str, Kind] = {"money": "money", "share": "share", "records": "count", "period": "count"}
 _IN_THOUSANDS = re.compile(r"[万亿]|thousand|million|_(?:k|m|wan)\b")
+_IN_WAN = re.compile("[(（_:：'] ?万元")
 _MAY_BE_PERCENT = re.compile(r"(?i)[(（]%[)）]|pct|percent|growth|rate|share|率|占比|[同环]比")
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
 _SHORT_DATE = re.compile(r"(?<![\d/.-])(\d\d?)[/-](\d\d?)(?![\d/-])", re.ASCII)
@@ -41,6 +42,7 @@ class Tracer:
         self._text, self._record, self._shown = narrow(text), record, shown
         self._mentions = {it: text[it.start : it.end] for it in find_mentions(text)}
         self._found: dict[Mention, Support] = {}
+        self._names_a_zone = _TIME_ZONE.search(self._text) is not None
 
     def run(self) -> tuple[list[Source], list[Unverified]]:
         mentions, found = self._mentions, self._found
@@ -87,10 +89,6 @@ class Tracer:
         return _support([facts for facts, known in self._moved_moments if keys & known], "converted")
 
     @cached_property
-    def _names_a_zone(self) -> bool:
-        return _TIME_ZONE.search(self._text) is not None
-
-    @cached_property
     def _moments(self) -> list[tuple[Facts, set[Key]]]:
         return [(facts, implied(facts.moments)) for facts in self._shown]
 
@@ -121,9 +119,7 @@ class Tracer:
 
     @cached_property
     def _is_in_wan(self) -> bool:
-        return any(
-            re.search("[(（_:：'] ?万元", it.text) for it in self._shown if it.label not in NOT_RESULTS
-        )
+        return any(_IN_WAN.search(it.text) for it in self._shown if it.label not in NOT_RESULTS)
 
     def _operand(self, figure: Figure) -> Number:
         value = -figure.value if figure.is_negative else figure.value
