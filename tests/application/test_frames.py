@@ -1,7 +1,9 @@
+from dataclasses import make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 
 import pytest
+from pydantic import create_model
 
 from agentreach import Table, tool
 from tests.support.tasks import decide
@@ -51,6 +53,17 @@ def passed(open_reach):
         return got[0]
 
     return pass_on
+
+
+FIELDS = {"金额": Decimal, "at": datetime, "version": str}
+
+
+@pytest.mark.parametrize("kind", [dict, make_dataclass("Row", FIELDS.items()), create_model("Row", **FIELDS)])
+async def test_rows_keep_their_types_as_objects_and_inside_an_object(passed, kind):
+    rows = [{"金额": Decimal(amount), "at": AT, "version": "3.10"} for amount in ("10.50", "2.25")]
+    given = [kind(**row) for row in rows]
+    assert await passed(given) == rows
+    assert await passed({"page": {"items": given}}, written="$r1.page.items") == rows
 
 
 async def test_a_table_gives_decimals_and_times_their_own_types(passed):

@@ -6,10 +6,14 @@ import dataclasses
 import io
 import mimetypes
 import threading
+from collections import defaultdict
 from collections.abc import AsyncIterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
 from itertools import chain, islice
+from types import NoneType
 from typing import Any, Literal
 
 import msgspec
@@ -120,7 +124,11 @@ class Capture:
             self._spool.finish()
         if isinstance(plain, str):
             return self._shown("text", plain, lambda: summaries.of_text(plain, self._tool.shown_characters))
-        return self._shown("json", plain, lambda: summaries.of_json(plain, self._tool.shown_characters))
+        with _our_trouble():
+            columns = self._scrubbed(_typed_columns(value))
+        return self._shown(
+            "json", plain, lambda: summaries.of_json(plain, self._tool.shown_characters), columns=columns
+        )
 
     def _table(self, rows: Iterator[Any], source: Any) -> Captured:
         self._statistics = Statistics(
@@ -231,7 +239,8 @@ class Capture:
             **about,
         )
         if policy == "large":
-            summary = {"kind": kind, "bytes": spool.size_bytes} | summaries.outline(about, 40, 3, 2)
+            facts = about if kind == "table" else {}
+            summary = {"kind": kind, "bytes": spool.size_bytes} | summaries.outline(facts, 40, 3, 2)
         else:
             summary = summarise() if not is_whole or (policy == "decision" and kind == "table") else None
         body = spool.body if in_row else None
@@ -265,7 +274,39 @@ def _as_dict(row: Any) -> dict[str, Any]:
     plain = codec.decode(codec.encode(row))
     if not isinstance(plain, dict):
         raise ResultError(f"one of its rows is a {type(row).__name__}, while the first is an object.")
+    for name, value in _fields(row).items():  # so that their columns get their types
+        if isinstance(value, Decimal | date | time) and plain.get(name) == codec.as_json(value):
+            plain[name] = value
     return plain
+
+
+def _fields(row: Any) -> dict[str, Any]:
+    if hasattr(row, "model_dump"):
+        return dict(row.model_dump(by_alias=True))
+    fields = dataclasses.fields(row) if dataclasses.is_dataclass(row) else ()
+    return {field.name: getattr(row, field.name) for field in fields}
+
+
+def _typed_columns(value: Any) -> dict[str, str]:
+    """Of the rows inside an object, as in `{"items": rows}`: the columns whose types JSON would lose."""
+    kinds: defaultdict[str, set[type]] = defaultdict(set)
+    for row in _rows_inside(value):
+        for name, cell in (row if isinstance(row, dict) else _fields(row)).items():
+            kinds[str(name)].add(type(cell))
+    return {
+        name: kind.__name__.lower()
+        for name, found in kinds.items()
+        for kind in (Decimal, date, datetime, time)
+        if found - {int, NoneType} == {kind}
+    }
+
+
+def _rows_inside(value: Any) -> Iterator[Any]:
+    for item in (value if isinstance(value, dict) else _fields(value)).values():
+        if isinstance(item, list | tuple):
+            yield from item if item and _is_row(item[0]) else ()
+        elif isinstance(item, dict):
+            yield from _rows_inside(item)
 
 
 def _pulled(
