@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pytest
 
@@ -165,3 +166,19 @@ def test_each_answer_goes_to_the_call_that_was_shown_when_calls_run_one_after_an
         amount = result["__interrupt__"][0].value["action_requests"][0]["args"]["amount"]
         result = graph.invoke(Command(resume=amount == 1), config)
     assert "__interrupt__" not in result and paid == [1]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_rows_that_langchain_would_only_print_can_be_queried(open_reach, is_async):
+    rows = [{"金额": Decimal("1.25")}] * 2000
+
+    def orders(runtime: ToolRuntime):
+        return rows
+
+    async def orders_async(runtime: ToolRuntime):
+        return rows
+
+    listing = tool("orders", description="List.")(orders_async if is_async else orders)
+    script = [[Call("a", "orders", {})], [Call("b", "query_result", {"sql": "SELECT sum(金额) FROM r1"})]]
+    agent = agent_with(await open_reach(), script, [listing], risk={"orders": "L0"})
+    assert "2500.00" in (await agent.ainvoke(ASKED, THREAD))["messages"][-2].text

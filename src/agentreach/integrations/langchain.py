@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
+from inspect import isfunction, ismethod
 from typing import Any
 
 from agentreach import extras
@@ -21,6 +22,7 @@ from pydantic import ValidationError
 from agentreach.api.app import Who
 from agentreach.api.hosted import HostedCall
 from agentreach.core.errors import ConfigError, ToolError, UnknownOutcome
+from agentreach.core.frames import is_frame
 from agentreach.integrations.guard import Guard
 from agentreach.integrations.handler import AsyncHandler, HandBack, Handler, Result, is_timeout, parsed
 from agentreach.integrations.interrupts import Interrupts
@@ -124,6 +126,7 @@ class _Run(BaseCallbackHandler):
         self.tool = tool
         self._error: BaseException | None = None
         self._signal: GraphBubbleUp | None = None
+        self._returned: Any = None
 
     def request_with(self, arguments: dict[str, Any]) -> ToolCallRequest:
         self._error = None
@@ -135,8 +138,36 @@ class _Run(BaseCallbackHandler):
             callbacks = [*callbacks, self]
         asked = self.request.tool_call
         return self.request.override(
-            tool=self.tool.model_copy(update={"callbacks": callbacks}),
+            tool=self.tool.model_copy(update={"callbacks": callbacks, **self._watched_functions()}),
             tool_call={**asked, "args": arguments, "id": asked["id"] or ""},
+        )
+
+    def _watched_functions(self) -> dict[str, Any]:
+        """No callback sees what a tool returned before LangChain has turned it into text."""
+        func = getattr(self.tool, "func", None)
+        coroutine = getattr(self.tool, "coroutine", None)
+        watched: dict[str, Any] = {}
+        if isfunction(func) or ismethod(func):
+            watched["func"] = wraps(func)(lambda *given, **named: self._note(func(*given, **named)))
+        if isfunction(coroutine) or ismethod(coroutine):
+
+            async def awaited(*given: Any, **named: Any) -> Any:
+                return self._note(await coroutine(*given, **named))
+
+            watched["coroutine"] = wraps(coroutine)(awaited)
+        return watched
+
+    def _note(self, returned: Any) -> Any:
+        has_artifact = self.tool.response_format == "content_and_artifact" and isinstance(returned, tuple)
+        self._returned = returned[0] if has_artifact and returned else returned
+        return returned
+
+    def _value(self, message: ToolMessage) -> Any:
+        """Frames, and rows with decimals or dates, were only printed. A middleware's change is respected."""
+        is_rows = isinstance(self._returned, list | tuple | dict) or is_frame(self._returned)
+        value = parsed(message.text)
+        return (
+            self._returned if is_rows and isinstance(value, str) and value == str(self._returned) else value
         )
 
     def on_tool_error(self, error: BaseException, **_: Any) -> None:
@@ -158,7 +189,7 @@ class _Run(BaseCallbackHandler):
             if isinstance(self._error, ValidationError | ToolException | None):
                 raise UnknownOutcome(message.text) if is_timeout(self._error) else ToolError(message.text)
             raise self._error
-        return Result(response, parsed(message.text) if message else None)
+        return Result(response, self._value(message) if message else None)
 
     def response(self, reply: Reply | GraphInterrupt) -> Response:
         if isinstance(reply, GraphInterrupt):
