@@ -11,12 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from agentreach import Principal, ToolError, tool
+from agentreach import Principal, Reach, ToolError, tool
 from agentreach.api.types import wire_name
 from agentreach.core.errors import AlreadySettled, ConfigError, ReachError
 from agentreach.core.principal import OPERATOR
 from benchmarks.frameworks.script import Call
 from benchmarks.frameworks.trials import CASES, MODULES
+from tests.cli import desk
 
 
 @pytest.fixture(params=MODULES)
@@ -315,3 +316,14 @@ async def test_reach_approve_settles_the_wait_and_says_who_goes_on(new_reach, tm
     done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert "when the agent that called it is resumed" in done.stdout and "reach resume" not in done.stdout
     assert paid == [] and (await agent.resume(stop.saved)).told == ["paid 5"]
+
+
+@pytest.mark.sqlite
+def test_reach_approve_succeeds_and_leaves_the_call_to_its_agent(new_agent, pay, paid, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reach.toml").touch()
+    agent = new_agent([[payment()]], [pay], Reach.from_config())
+    stop = asyncio.run(agent.start("请付款"))
+    [wait] = desk.reach_json("waits")
+    desk.reach("approve", wait["id"], code=0)
+    assert not paid and asyncio.run(agent.resume(stop.saved)).told == ["paid 5"]

@@ -29,7 +29,7 @@ from agentreach.cli.report import Commands, print_card, print_request, print_tas
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.core.views import own_arguments
-from agentreach.core.waits import batches
+from agentreach.core.waits import batches, is_for_host
 from agentreach.text.waits import FOR_A_PERSON
 
 T = TypeVar("T")
@@ -227,7 +227,9 @@ def drive(
 
     async def with_code(driver: Driver) -> tuple[Task, int]:
         task = await work(driver)
-        return task, BAD_USAGE if driver.is_stuck else EXIT_CODES[task.status]
+        is_left_to_its_agent = task.waits and all(map(is_for_host, task.waits))
+        status = "success" if is_left_to_its_agent else task.status
+        return task, BAD_USAGE if driver.is_stuck else EXIT_CODES[status]
 
     with stdout_kept_clear():
         task, code = with_driver(commands, with_code, yes)
