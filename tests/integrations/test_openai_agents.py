@@ -9,7 +9,7 @@ from benchmarks.frameworks.openai_agent import Scripted
 from benchmarks.frameworks.script import Call
 
 # isort: split
-from agents import Agent, AgentHooks, RunContextWrapper, Runner, RunState, function_tool, handoff
+from agents import Agent, AgentHooks, RunConfig, RunContextWrapper, Runner, RunState, function_tool, handoff
 from agents.mcp import MCPServerStdio
 from openai.types.responses import Response, ResponseCompletedEvent
 
@@ -115,3 +115,16 @@ async def test_a_streamed_run_pauses_and_takes_any_object_as_a_result(open_reach
     state.approve(first.interruptions[0])
     assert told(await streamed(state)) == ["a receipt"]
     assert [line.status for line in await reach.tasks()] == ["success"]
+
+
+async def test_two_runs_whose_named_model_repeats_an_id_keep_their_own_conversations(open_reach):
+    reach = await open_reach()
+    agent = with_reach(Agent("shop", tools=[pay]), reach)
+    config = RunConfig(model=Scripted([PAY]))
+    runs = [await Runner.run(agent, f"Pay {it}.", context={"user": it}, run_config=config) for it in "ab"]
+    for run, user in zip(runs, "ab", strict=True):
+        state = await RunState.from_string(agent, run.to_state().to_string())
+        state.approve(state.get_interruptions()[0])
+        assert told(await Runner.run(agent, state, run_config=config)) == [f"{user} paid 5"]
+    lines = [(line.request, line.status) for line in await reach.tasks()]
+    assert lines == [("pay: Pay b.", "success"), ("pay: Pay a.", "success")]

@@ -1,6 +1,7 @@
 """Which conversation and turn a call of the OpenAI Agents SDK belongs to.
 
 The SDK tells a tool neither, and a saved run keeps only the call's id. So the store notes both by that id.
+An id that another call has had is told apart by the user's message that led to it.
 """
 
 import copy
@@ -50,17 +51,24 @@ class TurnHooks(AgentHooks[Any]):
 
     async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
         guard = self._guard
-        earlier = [it["call_id"] for it in self._inputs.pop(context, ()) if "call_id" in it]
-        names = [_note(guard, context, call.call_id) for call in _function_calls(response.output)]
-        last = _note(guard, context, earlier[-1]) if earlier else None
+        items = self._inputs.pop(context, [])
+        earlier = [number for number, item in enumerate(items) if "call_id" in item]
+        names = [
+            _notes(guard, context, call.call_id, context.turn_input)
+            for call in _function_calls(response.output)
+        ]
+        last = (
+            _notes(guard, context, items[earlier[-1]]["call_id"], items[: earlier[-1]]) if earlier else None
+        )
         group = getattr(get_current_trace(), "group_id", None)
 
         async def note_turn() -> None:
-            before = await api.hosted.recall(guard.reach, last) if last else None
+            before = await _recall(guard, last) if last else None
             conversation = before[0] if before else group or secrets.token_hex(8)
             turn = secrets.token_hex(8)
-            for name in names:
-                await api.hosted.keep(guard.reach, name, (conversation, turn))
+            for by_id, by_request in names:
+                if not await api.hosted.keep(guard.reach, by_id, (conversation, turn), only_if_new=True):
+                    await api.hosted.keep(guard.reach, by_request, (conversation, turn))
 
         if names:
             await guard.opened(note_turn)
@@ -70,7 +78,7 @@ class TurnHooks(AgentHooks[Any]):
 async def call_in(
     guard: Guard, context: Context, agent: str, tool: str, call_id: str, arguments: dict[str, Any]
 ) -> HostedCall:
-    noted = await guard.opened(partial(api.hosted.recall, guard.reach, _note(guard, context, call_id)))
+    noted = await guard.opened(partial(_recall, guard, _notes(guard, context, call_id, context.turn_input)))
     conversation, turn = noted or (call_id, "")
     return HostedCall(
         agent=agent,
@@ -117,8 +125,15 @@ def with_unique_call_ids(guard: Guard, model: str | Model | None) -> str | Model
     return renaming
 
 
-def _note(guard: Guard, context: Context, call_id: str) -> str:
-    return f"turn of {guard.reach.principal(guard.principal(context)).namespace} {call_id}"
+def _notes(guard: Guard, context: Context, call_id: str, before: Sequence[Any]) -> tuple[str, str]:
+    """The name of a call's note if it is the first with its id, and otherwise."""
+    by_id = f"turn of {guard.reach.principal(guard.principal(context)).namespace} {call_id}"
+    return by_id, f"{by_id} {list(_users_words(before))[-1:]}"
+
+
+async def _recall(guard: Guard, names: tuple[str, str]) -> Any:
+    by_id, by_request = names
+    return await api.hosted.recall(guard.reach, by_request) or await api.hosted.recall(guard.reach, by_id)
 
 
 def _function_calls(items: Sequence[Any]) -> list[ResponseFunctionToolCall]:
