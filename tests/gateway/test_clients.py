@@ -68,6 +68,7 @@ async def use(client, reach, shop):
 
 
 @pytest.mark.parametrize("recipe", [CLAUDE_CODE, CURSOR, AGENT_SDK], ids=["claude-code", "cursor", "sdk"])
+@pytest.mark.sqlite
 async def test_a_recipe_starts_a_server_that_works(recipe, shop):
     server = StdioServerParameters(
         command=recipe["command"].replace("/srv/shop/.venv/bin", str(Path(sys.executable).parent)),

@@ -36,10 +36,21 @@ async def finish_truthfully(reach, task, folder):
 
 @pytest.mark.timeout(600)
 async def test_a_kill_at_any_commit_boundary_loses_no_task_and_repeats_no_write(tmp_path):
-    unknowns = 0
+    # Parallel calls share a commit or not, as timing has it, so one sweep may step over a boundary.
+    unknowns = set()
+    for sweep in range(3):
+        unknowns |= await kill_at_each_boundary(tmp_path / str(sweep))
+        if len(unknowns) >= 6:
+            break
+    assert len(unknowns) >= 6  # each of three writes, killed before it began and after it ended
+
+
+async def kill_at_each_boundary(parent):
+    """Returns the calls that were left unknown, each with whether its write had happened."""
+    unknowns = set()
     for boundary in itertools.count():
-        folder = tmp_path / str(boundary)
-        folder.mkdir()
+        folder = parent / str(boundary)
+        folder.mkdir(parents=True)
         if (code := await exit_code(spawn(bank.run_and_die, folder, boundary))) == 0:
             break
         assert code == -signal.SIGKILL
@@ -53,7 +64,8 @@ async def test_a_kill_at_any_commit_boundary_loses_no_task_and_repeats_no_write(
             before = Counter(noted(folder))
             await reach.resume()
             task = await reach.get(stored[0])
-            unknowns += any(wait.kind == "outcome" for wait in task.waits)
+            in_doubt = [effect_of(entry) for entry in task.receipt if entry.status == "unknown"]
+            unknowns |= {(effect, effect in before) for effect in in_doubt}
             task = await finish_truthfully(reach, task, folder)
             effects = Counter(noted(folder))
             assert task.status == "success", boundary
@@ -65,7 +77,7 @@ async def test_a_kill_at_any_commit_boundary_loses_no_task_and_repeats_no_write(
             assert rows == [300, 5000, 300, 300]
             assert (await reach.verify_audit()).ok
     assert boundary > 30
-    assert unknowns >= 6  # each of three writes, killed before it began and after it ended
+    return unknowns
 
 
 async def test_a_living_owner_keeps_its_task_and_a_dead_one_loses_it_at_once(tmp_path):

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.cli.conftest import desk, folder
 from tests.cli.desk import printed_command, reach, reach_json
 
@@ -42,6 +44,7 @@ def test_doctor_checks_each_source_by_itself(desk):
     assert (found["sources.chat"], found["sources.inbox"], found["tools"]) == ("ok", "error", "ok")
 
 
+@pytest.mark.sqlite
 def test_a_schedule_shows_its_grants_and_later_that_it_is_held(desk):
     create = ("schedules", "create", "pay", "Pay the rent.", *NINE, "--writes", '{"pay": {"to": "landlord"}}')
     asked = reach(*create, "--as", "buyer").stdout
