@@ -208,3 +208,10 @@ def test_was_completed_is_a_claim_after_a_go_ahead():
     text = "The cancellation was completed."
     assert check(text, request="yes", earlier=earlier).unverified
     assert not check(text, CANCEL, request="yes", earlier=earlier).unverified
+
+
+def test_a_yes_to_a_plain_offer_needs_a_new_write():
+    earlier = [{"request": "Cancel SO-1001", "actions": [CANCEL], "answer": "I can switch it to PayPal."}]
+    asked = {"request": "OK, yes, do that.", "earlier": earlier, "tools": TOOLS}
+    assert check("I've switched the payment.", **asked).unverified
+    assert not check("I've switched the payment.", ["update_order", "", True], **asked).unverified

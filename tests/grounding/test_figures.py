@@ -362,3 +362,69 @@ def test_a_precise_figure_may_take_two_unstated_steps():
 
 def test_a_yearly_fee_has_a_daily_share():
     assert flagged("每天约237元。", shown({"年费": 86400})) == []
+
+
+AGENTS = shown([{"tickets": 214, "seconds": 372}, {"tickets": 187, "seconds": 415}])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The weighted handling time is 392.05 seconds.",
+        "加权时长为392.05秒。",
+        "差距缩小了7.3个百分点。",
+        "若工单增长37%，将达到549.4单。",
+        "Assuming 37% growth, that makes 549.4 tickets.",
+        "建议先调整排班，每周抽检73单。",
+    ],
+)
+def test_an_assumption_an_estimate_or_advice_is_left_alone(text):
+    assert flagged(text, AGENTS) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "result", "invented"),
+    [
+        ("The handling time is 351.7 seconds.", AGENTS, ["351.7"]),
+        ("The weighted time is 351.7 seconds.", '{"weighted_seconds":392}', ["351.7"]),
+        ("The weighted time is 351.7 seconds.", '{"status":"empty"}', ["351.7"]),
+        ("The weighted cost is $91,317.", AGENTS, ["$91,317"]),
+        ("If you take the $731 flight, it leaves early.", AGENTS, ["$731"]),
+        ("如果超过45天，需支付731元。", AGENTS, ["45", "731"]),
+        ("建议补货，库存只有731件。", AGENTS, ["731"]),
+    ],
+)
+def test_a_fact_does_not_pass_as_an_estimate(text, result, invented):
+    assert flagged(text, result) == invented
+
+
+def test_an_offer_chooses_its_amount_but_not_its_order():
+    order = '{"id":"#W3865830"}'
+    assert flagged("Shall I add 250 units to order #W3865830?", order) == []
+    assert flagged("Shall I add 250 units to order #W8346534?", order) == ["W8346534"]
+    assert flagged("要不要取消SO-7713？", '{"id":"SO-7731"}') == ["SO-7713"]
+
+
+def test_a_long_period_must_lie_between_two_known_dates():
+    term = '{"from":"2025-04-17","to":"2026-03-09"}'
+    assert flagged("已履行326天。", term) == []
+    assert flagged("已履行291天。", term) == ["291"]
+
+
+def test_old_and_new_prices_give_a_difference_of_a_few_cents():
+    lines = "$91.78 to $94.22\n$46.30 to $45.30\n$239.97 to $230.50\n"
+    assert flagged(f"{lines}Total refund: $8.03", request=lines) == []
+    assert flagged(f"{lines}Total refund: $9.03", request=lines) == ["$9.03"]
+
+
+def test_records_add_up_across_results_although_some_were_read_twice():
+    paid = [3626.89, 5879.7, 4093.16, 6102.14, 3057.04, 3626.89, 5879.7]
+    results = [shown({"amount": it}) for it in paid]
+    assert flagged("Those add up to $19701.89.", *results) == []
+    assert flagged("Those add up to $19107.89.", *results) == ["$19107.89"]
+
+
+def test_the_rows_of_like_lists_are_counted_together():
+    orders = [shown([{"name": f"item {chr(97 + n)}"} for n in range(size)]) for size in (5, 6, 11)]
+    assert flagged("There are 22 items in total.", *orders) == []
+    assert flagged("There are 27 items in total.", *orders) == ["27"]

@@ -25,6 +25,7 @@ _ORDER = re.compile(
 _PROPOSES = re.compile(
     r"(?i)\b(?:confirm|proceed|shall I|(?:like|want) me to|like to use)\b|确认|是否|[要需].{0,40}吗"
 )
+_OFFERS = re.compile(r"\bI can (?!help|assist|see|not|only)|我?可以[为帮][您你]")
 _AGREES = re.compile(r"(?i)\b(?:yes|proceed|go ahead|I confirm|do it|go with)\b|好的|是的|确认|可以|同意")
 _HOLDS_BACK = re.compile(r"(?i)[?？]|^\W*no\b|thank|谢|不")
 _ADMITS = re.compile(
@@ -64,8 +65,10 @@ class Judge:
     @cached_property
     def _is_go_ahead(self) -> bool:
         """Whether the request agrees to what the answer before it proposed."""
-        was_asked = any(_PROPOSES.search(verified_answer(task)) for task in self._record.tasks[-2:-1])
-        return was_asked and bool(_AGREES.search(self._request) or not _HOLDS_BACK.search(self._request))
+        before = "".join(map(verified_answer, self._record.tasks[-2:-1]))
+        if _AGREES.search(self._request):
+            return bool(_PROPOSES.search(before) or _OFFERS.search(before))
+        return bool(_PROPOSES.search(before)) and not _HOLDS_BACK.search(self._request)
 
     def _about(self, deed: Deed) -> str:
         return f"{deed.call.tool} {self._record.writers.get(deed.call.tool, '')[:600]}"

@@ -38,7 +38,6 @@ class Reckoning:
     def __init__(self, figure: Figure, text: str, operands: Operands, before: Series, after: Series) -> None:
         self._figure, self._operands = figure, operands
         self._is_share = figure.measure == "share"
-        self._has_cents = figure.measure == "money" and figure.high - figure.low < 0.05 < figure.value % 1
         before_it, after_it = text[max(0, figure.start - 90) : figure.end], text[figure.end : figure.end + 24]
         self._words = re.split(r"\n|\. |。", before_it)[-1] + re.split(r"\n|\. |。", after_it)[0]
         self._may_divide = figure.measure not in ("money", "records") or _DIVIDED.search(self._words)
@@ -70,8 +69,8 @@ class Reckoning:
         if _SPELLED_OUT.search(self._words):
             return 0.3, 0.3, 0.2
         is_small = self._is_share or figure.value < 100
-        if self._has_cents or (is_small and 0 < figure.high - figure.low < figure.value / 150):
-            return 0.04, 0.04, 0.01
+        if figure.has_cents or (is_small and 0 < figure.high - figure.low < figure.value / 150):
+            return 0.04, 0.04, 0.01 if is_small else 0.005
         if is_small:
             return (0.3, 0.3, 0.056) if is_worked_out else (0.3, 0.3, 0.014) if self._is_share else (0.3, 0.3)
         if figure.measure == "money" and figure.value in range(1000):  # too short to tell from luck
@@ -86,6 +85,8 @@ class Reckoning:
         yield self._counts()
         yield map(_sum, by_name(filter(self._adds, chain(*named[:2]))))  # two legs
         yield self._combined(_pairs(near))
+        prices = self._prices if self._figure.has_cents else []  # a list of old prices, each with its new one
+        yield (_sum(prices[:n], (-1, 1) * (n // 2 - 1) + (-1,)) for n in range(4, len(prices) + 1, 2))
         yield chain(*(self._running(side[at::step]) for side in self._sides for step, at in _STRIDES))
         yield self._combined(_pairs(*named_columns, *(named[:2] if self._may_divide else ())))
         yield chain(*map(self._running, named_columns))
@@ -111,7 +112,7 @@ class Reckoning:
             parts = _across([it for it in near[:2] if not it.is_share], [*operands.totals[:4], *changes])
             yield ((a.value / b.value, "{0} / {1}", (a, b)) for a, b in parts if b.value)
         if self._figure.measure == "money":
-            swaps = operands.swaps if self._has_cents else []
+            swaps = operands.swaps if self._figure.has_cents else []
             moved = self._terms(near, operands.said[:8], operands.totals, swaps[:60])
             yield self._combined(_across(operands.balances, moved))
             yield ((it.value, "{0.name}", [it]) for it in swaps)
@@ -130,10 +131,11 @@ class Reckoning:
                 yield _scaled_sums(distinct([*own, *operands.said[:4]]), own)
             yield from map(_signed_sums, (terms, self._terms(near, *named)))
             yield self._combined(_pairs(*operands.columns))
-            short = [it for it in operands.columns if len(it) < 7 and self._adds(it[0])]
-            lists = [*short, self._terms(*named)[:11]] if self._has_cents else short
+            columns = (it if len(it) < 7 else distinct(it) for it in operands.columns)  # some are read twice
+            short = [it for it in columns if len(it) < 7 and self._adds(it[0])]
+            lists = [*short, self._terms(*named)[:11]] if self._figure.has_cents else short
             yield (_sum(part) for it in lists for n in range(3, 11) for part in combinations(it, n))
-        if self._has_cents:  # so precise a figure can afford a far wider search
+        if self._figure.has_cents:  # so precise a figure can afford a far wider search
             yield _signed_sums(distinct(self._prices))
             yield self._combined(_across(self._prices[:3], self._terms(operands.history[:MAX_RESULTS])))
         yield self._combined(_across(others, operands.said))
@@ -141,7 +143,8 @@ class Reckoning:
         yield self._combined(_pairs(operands.said))
         yield self._combined(_across([*others, *operands.said[:8]], [*chain(*operands.columns)]))
         if figure.value > 3000 * (figure.high - figure.low or 1):  # finer than a year, so two steps are safe
-            base = distinct([*near[:3], *operands.totals[:8], *chain(*named[:2]), *operands.said[:3]])
+            worth = [total(it) for it in operands.columns if "×" in it[0].name][:2]
+            base = distinct([*near[:3], *worth, *operands.totals[:8], *chain(*named[:2]), *operands.said[:3]])
             steps = [pair[0]._replace(value=value) for value, _, pair in self._combined(_pairs(base))]
             yield self._combined(_across(steps, base))
 

@@ -20,6 +20,10 @@ class Figure(NamedTuple):
     is_negative: bool = False
     scales: tuple[float, ...] = ()  # the evidence may hold it in other units: times one of these
 
+    @property
+    def has_cents(self) -> bool:
+        return self.measure == "money" and self.high - self.low < 0.05 and not self.value.is_integer()
+
     def covers(self, value: float) -> bool:
         return self.low * (1 - 1e-12) <= value <= self.high * (1 + 1e-12)
 

@@ -37,11 +37,13 @@ _STATES_NOTHING = re.compile(
     r"|(?m:^[ \t>#*|-]{0,12}\d{1,3}(?:[.)](?!\d)|[、）]|(?:\.\d\d?)+\. )|^\| *\d\d? *(?=\|))"  # numbering
     r"|(?<![\w.])[(（]\d\d?[)）]|(?<=[:;,：；，。] )\d[.)] |(?<=[:;：；，。])\d[.、)）](?!\d)|\d\ufe0f?\u20e3"
     # What the writer proposes or thinks ("I suggest ordering 200") is no statement of fact.
-    r"|(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|such as|format\b|like(?= .?#)"
-    r"|confidence|shall I|should I|want me to)|建议|例如|比如|要不要|是否需要|置信度|把握),?:?"
-    r"(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,:](?=\d))){0,120}",
+    r"|(?:(?i:\b(?:suggest|recommend|propos|consider\b|for example|e\.g\.|such as|format\b|like(?= .?#)"
+    r"|confidence)|建议|例如|比如|置信度|把握)|(?P<offer>(?i:\b(?:shall I|should I|want me to))|要不要"
+    r"|是否需要)),?:?(?:(?! because| since| as | given|因为|由于)(?:[^\n,.;:?，。；：？(（]|[.,:](?=\d)"
+    r"|[,，] ?(?=and then|then |并|再|先|每[天日周月]|留出|预留))){0,120}",
     re.ASCII,
 )
+_RECORD_ID = re.compile(r"(#[A-Z]*\d{4,}|\b[A-Z]{1,4}-?\d{3,}(?:-\d+)*)(?![\w.-]\w|\w)", re.ASCII)
 _ADDRESS = re.compile(
     r"https?://(\w[!#-&*-;=?-Z_a-z~]*[\w=])"
     r"|(?<![\w.+-])([\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[A-Za-z]{2,24})"
@@ -74,6 +76,12 @@ def without_programs(text: str) -> str:
     return _PROGRAM.sub(blank, text) if "`" in text else text
 
 
+def _blank_but_records(match: re.Match[str]) -> str:
+    """An offer chooses its amounts, but the order that it would act on must exist."""
+    parts = _RECORD_ID.split(match[0]) if match["offer"] else [match[0]]
+    return "".join(it if n % 2 else "\0" * len(it) for n, it in enumerate(parts))
+
+
 def find_mentions(text: str) -> list[Mention]:
     found: list[Mention] = []
 
@@ -89,7 +97,7 @@ def find_mentions(text: str) -> list[Mention]:
             found.append(Name(*match.span(), (match["version"] or match[0]).lower()))
         return blank(match)
 
-    text = _STATES_NOTHING.sub(blank, without_programs(narrow(text)))
+    text = _STATES_NOTHING.sub(_blank_but_records, without_programs(narrow(text)))
     if re.search(r"\.[A-Za-z]|://", text):
         text = _ADDRESS.sub(take_address, text)
     text, moments = take_moments(text)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from itertools import product
+from itertools import combinations, product
 
 from agentreach.grounding.numerals import blank, read_number
 
 # ("date", year, month, day), with 0 for a part left out, or ("time", hour, minute, 0).
 Key = tuple[str, int, int, int]
 ANY_YEAR = -1
+MAX_DATES = 40  # among more, nearly any period lies between two
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -69,6 +70,13 @@ def implied(keys: Iterable[Key], days_off: Sequence[int] = ()) -> set[Key]:
     for kind, year, month, day in [key for key in found if key[0] == "date"]:
         found |= {(kind, year or ANY_YEAR, month, day), (kind, 0, month, day), (kind, year, month, 0)}
     return found
+
+
+def days_between(keys: Iterable[Key]) -> Iterator[int]:
+    dates = [key[1:] for key in dict.fromkeys(keys) if key[0] == "date" and all(key)]
+    for first, second in combinations(dates[:MAX_DATES], 2):
+        with suppress(ValueError):
+            yield abs(date(*first) - date(*second)).days
 
 
 def _dates(parts: dict[str, str]) -> Iterator[list[Key]]:

@@ -28,11 +28,14 @@ class Operands:
         self.groups: list[Series] = []  # a count or a sum for each group of a table's rows
         self.sizes: list[Number] = []
         self._alone: list[Number] = []
+        alike = defaultdict(list)
         for facts in (it for it in shown if it.label not in NOT_RESULTS):
             for table in facts.tables:
                 self._read(facts, table[: max(0, MAX_ROWS - len(self.rows))])
+                alike[tuple(table[0])[:3]].append(Number(len(table), "rows", (facts.label,), "count"))
             self.rows.append(([], _amounts(facts.written)[:16]))
         self.columns += by_name(self._alone)  # one field of several results, such as a call for each region
+        self.sizes += (total(it) for it in alike.values() if total(it).value > len(it) > 1)  # of all orders
         sums = (total(it) for it in self.columns if "×" not in it[0].name)
         loose = (it for _, row in self.rows for it in row if it.name in ("", "sum"))
         self.totals = distinct([*islice(sums, 12), *self._alone[:16], *self.sizes[:3], *islice(loose, 12)])

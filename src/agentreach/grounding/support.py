@@ -6,10 +6,11 @@ from functools import cached_property
 from itertools import islice
 
 from agentreach.grounding.arithmetic import Reckoning
+from agentreach.grounding.estimates import is_estimate
 from agentreach.grounding.facts import Facts, Kind, Number
 from agentreach.grounding.figures import Figure
 from agentreach.grounding.mentions import Mention, Moment, Name, find_mentions
-from agentreach.grounding.moments import ANY_YEAR, Key, implied
+from agentreach.grounding.moments import ANY_YEAR, Key, days_between, implied
 from agentreach.grounding.numerals import narrow
 from agentreach.grounding.operands import Operands
 from agentreach.grounding.record import ANSWER, MEMORY, NOT_RESULTS, Record
@@ -136,10 +137,15 @@ class Tracer:
 
     def _excuse(self, figure: Figure) -> Support | None:
         """A few of a list's items may be picked by any rule, and a period may lie between any two moments."""
+        results = [it for it in self._shown if it.label not in NOT_RESULTS]
+        if is_estimate(figure, self._text, results):
+            return _UNCHECKED
         if figure.measure == "period" and (figure.value.is_integer() or 24 not in figure.scales):
             is_dated = any(isinstance(it, Moment) for it in self._mentions)
-            moments = sum(len(it.moments) for it in self._shown if it.label not in NOT_RESULTS)
-            return _UNCHECKED if is_dated or (moments > 1 and figure.value < 60) else None
+            is_short = figure.value < 60 and sum(len(it.moments) for it in results) > 1
+            gaps = days_between(k for it in self._shown for k in it.moments) if 24 in figure.scales else ()
+            is_gap = any(figure.covers(gap) or figure.covers(gap + 1) for gap in gaps)  # with both end days
+            return _UNCHECKED if is_dated or is_short or is_gap else None
         is_few = figure.measure in ("amount", "records") and figure.value in range(30)
         return _UNCHECKED if is_few and any(it.value > figure.value for it in self._operands.sizes) else None
 
