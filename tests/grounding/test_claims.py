@@ -161,7 +161,12 @@ def test_a_plain_answer_loads_no_patterns():
 
 @pytest.mark.parametrize(
     ("name", "caught", "passed"),
-    [("tuning", 0.85, 0.98), ("conversations", 0.95, 0.98), ("chinese_tuning", 0.9, 0.95)],
+    [
+        ("tuning", 0.85, 0.98),
+        ("conversations", 0.95, 0.98),
+        ("chinese_tuning", 0.9, 0.95),
+        ("chinese_business_tuning", 0.9, 0.9),
+    ],
 )
 def test_the_labelled_answers_keep_their_scores(name, caught, passed):
     scored = list(cases.score(Path(cases.__file__).with_name(f"{name}.toml")))

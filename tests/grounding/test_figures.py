@@ -428,3 +428,9 @@ def test_the_rows_of_like_lists_are_counted_together():
     orders = [shown([{"name": f"item {chr(97 + n)}"} for n in range(size)]) for size in (5, 6, 11)]
     assert flagged("There are 22 items in total.", *orders) == []
     assert flagged("There are 27 items in total.", *orders) == ["27"]
+
+
+def test_a_house_number_is_not_added_to_a_price():
+    said = {"request": "Send it to 296 Elm Street. It cost $1056.12, and shipping was $15."}
+    assert flagged("The total is $1071.12.", **said) == []
+    assert flagged("The total is $1352.12.", **said) == ["$1352.12"]

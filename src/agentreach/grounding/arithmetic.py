@@ -149,9 +149,10 @@ class Reckoning:
             yield self._combined(_across(steps, base))
 
     def _adds(self, number: Number) -> bool:
-        """Nobody adds three bags to a price."""
+        """Nobody adds three bags to a price, or a house number to one with cents."""
         if self._figure.measure == "money":
-            return number.kind == "money" or not (number.kind or number.value in range(13))
+            is_bare = self._figure.has_cents and not number.name and not number.value % 1
+            return number.kind == "money" or not (number.kind or is_bare or number.value in range(13))
         is_alike = number.is_share == self._is_share
         return is_alike and (self._figure.measure == "amount" or number.kind != "money")
 

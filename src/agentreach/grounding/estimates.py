@@ -40,9 +40,8 @@ def is_estimate(figure: Figure, text: str, results: Sequence[Facts]) -> bool:
         return True
     is_rough = _HEDGE.search(before) and not figure.has_cents
     method = _SEVERAL_STEPS.search(clause) or (_DERIVED.search(clause) if is_rough else None)
-    if "=" in lead or (method and any(method[0].lower() in it.text for it in results)):
-        return False  # a sum that is written out can be checked, and so can a figure that a result names
-    if not (method or (assumed and _HAS_FIGURE.search(assumed[0]))):
+    is_checkable = "=" in lead or (method and any(method[0].lower() in it.text for it in results))
+    if is_checkable or not (method or (assumed and _HAS_FIGURE.search(assumed[0]))):
         return False
     values = [abs(it.value) for facts in results for it in facts.numbers if it.kind != "id"]
     readings = [figure.value * scale for scale in (1, *figure.scales) if scale != 100]
