@@ -46,6 +46,7 @@ def by_keywords():
 def default_settings(tmp_path_factory):
     """The default models, from the hub."""
     settings = RoutingSettings(cache=tmp_path_factory.mktemp("routing"), wait_seconds=150)
+    settings.require_extra("Searching by meaning")
     router = Router(settings)
     asyncio.run(router.rank("ping", [Tool(name="ping", handler=dict)]))
     if "unavailable" in router.method and not os.environ.get("CI"):
