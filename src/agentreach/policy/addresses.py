@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 from urllib.parse import unquote
 
@@ -27,7 +27,6 @@ _LINK = (
     rf"(?:https?|s?ftps?|wss?)://{_REST}|(?<![a-z0-9_.@-])"
     rf"(?:www\.{_DOMAIN}|(?:{_BARE})(?![\w@-](?<![{_HAN}])|\.[a-z0-9]))(?::\d+)?(?:[/?]{_REST})?"
 )
-_MENTION = re.compile(rf"(?P<mail>{_MAIL})|{_LINK}", re.IGNORECASE)
 _WHOLE_LINK = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?([^/?#\\]*)([^#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s*(?:"[^"@]{0,200}"\s*|[^<>@,;]{0,200})<([^<>]*)>')
 _FIRST_HAN = re.compile(rf"[,;(]?[{_HAN}]")
@@ -126,7 +125,7 @@ class Text:
 def destinations_in(value: str) -> list[Address]:
     """What one value of an argument stands for. It may list several recipients, with display names."""
     value = value.strip()
-    if "://" in value or ((found := _MENTION.fullmatch(value)) and not found["mail"]):
+    if "://" in value or ((found := _mention_pattern().fullmatch(value)) and not found["mail"]):
         return [Address.of_link(value)]
     if "@" not in value[1:]:
         return [_recipient(value)] if value else []
@@ -136,7 +135,7 @@ def destinations_in(value: str) -> list[Address]:
 
 def mentions(text: str, every_reading: bool = False) -> Iterator[Address]:
     """The links and mail addresses in a text. Chinese after a link may be its path, or the sentence."""
-    for found in _MENTION.finditer(text.replace("＠", "@")):
+    for found in _mention_pattern().finditer(text.replace("＠", "@")):
         if found["mail"]:
             yield _recipient(found[0])
             continue
@@ -151,6 +150,12 @@ def mentions(text: str, every_reading: bool = False) -> Iterator[Address]:
 def accounts(text: str) -> Iterator[Address]:
     """The numbers in a text to which, or with which, money can be paid."""
     return map(_recipient, _ACCOUNT.findall(text))
+
+
+@cache
+def _mention_pattern() -> re.Pattern[str]:
+    """Its ranges of Chinese characters are slow to compile, and many programs never need it."""
+    return re.compile(rf"(?P<mail>{_MAIL})|{_LINK}", re.IGNORECASE)
 
 
 def _recipient(text: str) -> Address:
