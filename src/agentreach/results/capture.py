@@ -36,6 +36,7 @@ _BATCH_ROWS = 2000
 _MANY_ROWS = 100  # then a model is better served by their statistics
 _MAX_COLUMNS = 16_384
 _PLAIN = {dict, list, str}  # the usual results, which need no look for a frame
+_LOST_IN_JSON = {Decimal, date, datetime, time}
 
 
 @dataclass(slots=True)
@@ -289,14 +290,18 @@ def _fields(row: Any) -> dict[str, Any]:
 
 def _typed_columns(value: Any) -> dict[str, str]:
     """Of the rows inside an object, as in `{"items": rows}`: the columns whose types JSON would lose."""
+    rows = [row if isinstance(row, dict) else _fields(row) for row in _rows_inside(value)]
+    cells = chain.from_iterable(row.values() for row in rows)
+    if _LOST_IN_JSON.isdisjoint(map(type, cells)):  # the usual case, which one quick pass settles
+        return {}
     kinds: defaultdict[str, set[type]] = defaultdict(set)
-    for row in _rows_inside(value):
-        for name, cell in (row if isinstance(row, dict) else _fields(row)).items():
+    for row in rows:
+        for name, cell in row.items():
             kinds[str(name)].add(type(cell))
     return {
         name: kind.__name__.lower()
         for name, found in kinds.items()
-        for kind in (Decimal, date, datetime, time)
+        for kind in _LOST_IN_JSON
         if found - {int, NoneType} == {kind}
     }
 
