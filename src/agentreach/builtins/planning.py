@@ -33,7 +33,7 @@ _NAMED_CALL = {
 @task_tool(always, parameters=_NAMED_CALL)
 async def reach_call_tool(**_: Any) -> None:
     """Call a found tool, or one of these:"""
-    # `agent.calling` has turned each well-formed call into one of the tool that it names.
+    # `agent.model_turn` has turned each well-formed call into one of the tool that it names.
     example = '{"name": "wait", "arguments": {"seconds": 5}}'
     raise ToolError(f"Give another tool's name and its arguments, as in {example}.", code="param_error")
 
