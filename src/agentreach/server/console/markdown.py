@@ -3,27 +3,14 @@
 import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from agentreach.markdown import Parser, host_of
+
 _MAX_CHARACTERS = 20_000  # a longer answer is shown as plain text, since parsing it would stall the server
 _UNVERIFIED = re.compile(r"\[unverified\]|【未核实】")
-
-
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return _host(url) is not None
-
-
-def _host(url: str) -> str | None:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return None
-    return parts.hostname if parts.scheme in ("http", "https") else None
 
 
 def _marked(text: str) -> str:
@@ -37,7 +24,7 @@ def _text(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
 def _link(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
     """The style sheet shows the host after the link, whatever its words say."""
     url = str(tokens[at].attrs["href"])
-    return f'<a href="{escape(url)}" data-host="{escape(_host(url))}" rel="noreferrer" target="_blank">'
+    return f'<a href="{escape(url)}" data-host="{escape(host_of(url))}" rel="noreferrer" target="_blank">'
 
 
 def _cell(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
@@ -46,7 +33,7 @@ def _cell(_: Any, tokens: Sequence[Token], at: int, *__: Any) -> str:
     return f'<{tokens[at].tag} class="number">' if is_right else f"<{tokens[at].tag}>"
 
 
-_parser = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}).disable("image")
+_parser = Parser()
 for _name, _rule in {"text": _text, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
     _parser.add_render_rule(_name, _rule)
 
