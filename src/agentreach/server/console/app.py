@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
+from agentreach.server.console.actions import act_once, notice_for
 from agentreach.server.console.pages import (
     audit,
     entry,
@@ -92,6 +93,10 @@ class Console:
         if route.scope and page.session:
             require_scope(page.session.caller, route.scope)
         try:
+            if route.scope and route.method == "POST":
+                return await act_once(page, route.answer)
+            if route.scope:
+                page.notice = await notice_for(page)
             return await route.answer(page)
         except (Refusal, ReachError) as error:
             if route.form is None or (route.scope and not page.can("read")):
@@ -140,3 +145,4 @@ def _note(page: PageRequest, error: Exception) -> None:
     refusal = as_refusal(error)
     page.status = refusal.status_code
     page.error = refusal.detail
+    page.notice = None

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from starlette.routing import compile_path
 
 from agentreach.api import inbox, tasks
+from agentreach.api.sent_forms import Notice
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.keys import Scope
@@ -78,6 +79,7 @@ class PageRequest:
         self.session: Session | None = None
         self.status = 200
         self.error = ""
+        self.notice: Notice | None = None
 
     # Who it is
 
@@ -145,6 +147,9 @@ class PageRequest:
         """For a form that starts a task, so that sending it twice starts one."""
         return secrets.token_hex(8)
 
+    def new_form_id(self) -> str:
+        return f"{self.now:.0f}-{secrets.token_hex(8)}"
+
     def idempotency_key(self) -> str | None:
         return f"console-{codec.digest(self.values)}" if self.given("nonce") else None
 
@@ -153,6 +158,17 @@ class PageRequest:
     async def task(self) -> TaskState:
         return await tasks.load(self.reach, self.given("task_id"), self.who)
 
+    # What it did
+
+    def did(self, message: str) -> None:
+        """Say so on the page that comes next."""
+        self.notice = Notice(self.language.retell(message), changed=True)
+
+    def did_nothing(self, reason: str) -> None:
+        self.notice = Notice(
+            self.language.retell(phrase("form.nothing_changed", reason=reason)), changed=False
+        )
+
     # Where it goes
 
     def url(self, path: str, /, **query: Any) -> str:
@@ -160,7 +176,9 @@ class PageRequest:
         return self.prefix + quote(path) + (f"?{urlencode(wanted)}" if wanted else "")
 
     def url_with(self, /, **changes: Any) -> str:
-        return self.url(self.path, **dict(self.request.query_params) | {"done": None} | changes)
+        return self.url(
+            self.path, **dict(self.request.query_params) | {"done": None, "again": None} | changes
+        )
 
     @property
     def here(self) -> str:

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from agentreach.api import catalogue
 from agentreach.api.types import Link
+from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
 from agentreach.server.console import charts
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
@@ -34,7 +35,8 @@ async def correct(page: PageRequest) -> Response:
     if request and page.session:
         require_scope(page.session.caller, "admin")
     await page.reach.registry.correct(page.given("tool"), request=request, task_id=task_id, by=page.who)
-    return page.redirect("/tools/-/routing", request=request, done="corrected")
+    page.did(phrase("did.correct", tool=page.given("tool")))
+    return page.redirect("/tools/-/routing", request=request)
 
 
 @pages.get("/tools/-/lint")

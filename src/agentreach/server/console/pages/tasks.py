@@ -14,6 +14,7 @@ from agentreach.core.errors import ReachError
 from agentreach.core.state import TaskState
 from agentreach.core.views import calls_in_order, task_view
 from agentreach.core.waits import batches
+from agentreach.i18n import phrase
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.sessions import Sessions
@@ -104,7 +105,8 @@ async def undo_task(page: PageRequest) -> Response:
 async def correct_task(page: PageRequest) -> Response:
     task_id = page.given("task_id")
     await page.reach.registry.correct(page.given("tool"), task_id=task_id, by=page.who)
-    return page.redirect(f"/tasks/{task_id}", done="corrected")
+    page.did(phrase("did.correct", tool=page.given("tool")))
+    return page.redirect(f"/tasks/{task_id}")
 
 
 @pages.get("/")

@@ -60,7 +60,8 @@ async def register(page: PageRequest) -> Response:
         definition["parameters"] = parameters
     definition |= read_object(page.given("more"), "more")
     view = await page.reach.registry.register(definition, by=page.who)
-    return page.redirect(f"/tools/{view.name}", done="registered")
+    page.did(phrase("console.the_tool_is_registered"))
+    return page.redirect(f"/tools/{view.name}")
 
 
 @pages.get("/tools/{name:path}")
@@ -104,7 +105,8 @@ async def change_tool(page: PageRequest) -> Response:
             await manager.rollback(name, by=by)
         case _:
             raise ReachError(phrase("form.unreadable"))
-    return page.redirect(f"/tools/{name}", done="saved")
+    page.did(phrase("console.saved"))
+    return page.redirect(f"/tools/{name}")
 
 
 @pages.post("/tools/-/try", "run", show_tool)

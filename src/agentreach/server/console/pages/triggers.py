@@ -50,24 +50,24 @@ async def create_schedule(page: PageRequest) -> Response:
     made = await page.reach.schedules.create(
         name, grant=is_as_shown, principal=page.who, may_approve=page.can("settle"), **keys
     )
-    return (
-        page.redirect(f"/inbox/{made.approval}")
-        if made.approval
-        else page.redirect("/triggers", done="saved")
-    )
+    if made.approval:
+        return page.redirect(f"/inbox/{made.approval}")
+    page.did(phrase("did.create_schedule", name=name))
+    return page.redirect("/triggers")
 
 
 @pages.post("/triggers/schedules/delete", "run", triggers)
 async def delete_schedule(page: PageRequest) -> Response:
     await page.reach.schedules.delete(page.given("schedule"), principal=page.who)
-    return page.redirect("/triggers", done="saved")
+    page.did(phrase("did.delete_schedule", name=page.given("schedule")))
+    return page.redirect("/triggers")
 
 
 @pages.post("/triggers/grants", "settle", triggers)
 async def create_grant(page: PageRequest) -> Response:
     if (last_day := page.day("until")) is None:
         raise ReachError(phrase("grant.needs_last_day"))
-    await page.reach.grants.create(
+    grant = await page.reach.grants.create(
         page.given("tool"),
         until=last_day + timedelta(days=1),
         trigger=page.given("trigger"),
@@ -75,10 +75,16 @@ async def create_grant(page: PageRequest) -> Response:
         bounds=read_object(page.given("bounds"), "bounds"),
         by=page.who,
     )
-    return page.redirect("/triggers", done="saved")
+    page.did(phrase("did.grant", tool=grant.tool, holder=grant.trigger or grant.principal))
+    return page.redirect("/triggers")
 
 
 @pages.post("/triggers/grants/revoke", "settle", triggers)
 async def revoke_grant(page: PageRequest) -> Response:
-    await page.reach.grants.revoke(page.given("grant"), by=page.who)
-    return page.redirect("/triggers", done="saved")
+    revoked = {it.id for it in await page.reach.grants.list(principal=page.who) if it.revoked_at}
+    grant = await page.reach.grants.revoke(page.given("grant"), by=page.who)
+    if grant.id in revoked or grant.revoked_by != page.who.id:
+        page.did_nothing(phrase("grant.revoked_before", by=grant.revoked_by))
+    else:
+        page.did(phrase("did.revoke", tool=grant.tool, holder=grant.trigger or grant.principal))
+    return page.redirect("/triggers")
