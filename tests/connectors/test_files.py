@@ -65,7 +65,7 @@ def test_every_tool_is_confined(files, tmp_path, refused, path):
         lambda: read(files, path),
         lambda: listed(files, path=path),
         lambda: files.search_file(path, "x", ToolContext()),
-        lambda: files.read_file_tail(path),
+        lambda: files.read_file_tail(path, ToolContext()),
         lambda: files.write_file(path, "x"),
         lambda: files.overwrite_file(path, "x"),
         lambda: files.overwrite_file.preview(path, "x"),

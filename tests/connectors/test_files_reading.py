@@ -112,7 +112,7 @@ def test_no_pattern_can_stall_a_search(files, tmp_path, refused):
 def test_a_log_in_another_encoding_reads_like_any_other(files, tmp_path, encoding):
     (tmp_path / "log").write_bytes(LOG.encode(encoding))
     assert search(files, "超时") == (1, [(2, "[ERROR] 支付超时")])
-    assert files.read_file_tail("log", 99) == LOG.replace("\r", "")
+    assert files.read_file_tail("log", ToolContext(), 99) == LOG.replace("\r", "")
 
 
 def test_a_log_that_turns_to_gbk_late_never_seems_to_hold_no_match(files, tmp_path, refused):
@@ -126,10 +126,10 @@ def test_a_large_log_is_searched_and_tailed_in_little_memory(files, tmp_path, mo
     monkeypatch.setattr(logs, "CHUNK_CHARACTERS", 50_000)
     monkeypatch.setattr(logs, "TAIL_BYTES", 50_000)
     (tmp_path / "log").write_bytes("INFO 正常\n".encode() * 500_000 + b"ERROR last\n")
-    files.read_file_tail("log"), search(files, "x")  # imports
+    files.read_file_tail("log", ToolContext()), search(files, "x")  # imports
     tracemalloc.start()
     assert search(files, "error") == (1, [(500_001, "ERROR last")])
-    assert files.read_file_tail("log", 2) == "INFO 正常\nERROR last"
+    assert files.read_file_tail("log", ToolContext(), 2) == "INFO 正常\nERROR last"
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2_000_000

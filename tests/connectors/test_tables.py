@@ -29,7 +29,10 @@ async def read(tmp_path):
     def read(content=None, **options):
         if content is not None:
             (tmp_path / "t").write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(tools["read_table"](File(tmp_path / "t"), ToolContext(), **options))
+        context = ToolContext()
+        rows = list(tools["read_table"](File(tmp_path / "t"), context, **options))
+        read.said = " ".join(context.remarks)
+        return rows
 
     return read
 
@@ -68,14 +71,30 @@ def test_chinese_that_comes_only_late_in_a_file_is_read(read, encoding):
     assert read(content.encode(encoding))[-1] == {"name": "张伟", "note": "已发货"}
 
 
-@pytest.mark.parametrize("name", ["女", "箱", "袁霞", "韩伟", "姜丽", "何玥", "钱婷", "华东", "张伟"])
-def test_a_tiny_gbk_file_is_read_right_or_asked_about(read, name):
-    try:
-        rows = read(f"name,qty\r\n{name},7\r\n".encode("gbk"))
-    except ToolError as error:
-        assert error.code == "ambiguous" and f'"gb18030" for "{name}"' in str(error)
-        rows = read(encoding="gb18030")
-    assert rows == [{"name": name, "qty": 7}]
+@pytest.mark.parametrize(
+    ("encoding", "name", "city"),
+    [
+        ("cp949", "김철수", "서울"),
+        ("cp1251", "Иван", "Москва"),
+        ("cp1250", "Paweł", "Łódź"),
+        ("cp932", "佐藤太郎", "東京"),
+        ("gb18030", "张伟", "北京"),
+        ("big5hkscs", "陳大文", "台北"),
+        ("utf-16-le", "张伟", "北京"),
+    ],
+)
+def test_the_encoding_is_found_and_reported(read, encoding, name, city):
+    rows = read(f"name,city,note\n{name},{city},{'leave it at the front desk ' * 9}\n".encode(encoding))
+    assert (rows[0]["name"], rows[0]["city"]) == (name, city)
+    assert f"Decoded as {encoding}." in read.said
+
+
+def test_any_codec_can_be_named(read, refused):
+    assert read("name,qty\n女,7\n".encode("gbk"), encoding="GBK") == [{"name": "女", "qty": 7}]
+    assert read("name,qty\né,7\n".encode("mac-roman"), encoding="macintosh") == [{"name": "é", "qty": 7}]
+    for name in ("klingon", "zlib", "a\0"):
+        with refused("param_error", "codec"):
+            read(encoding=name)
 
 
 @pytest.mark.parametrize(

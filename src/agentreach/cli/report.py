@@ -93,6 +93,8 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False, cards: 
 def _print_answer(task: Task, commands: Commands) -> None:
     if task.result is not None and not (task.outcome and task.outcome.code == "dry_run"):
         say(as_text(task.result, indent=2), "\n", prose=isinstance(task.result, str))
+    if task.outcome and task.outcome.succeeded and task.outcome.message:
+        say(language_of_locale().retell(task.outcome.message), prose=True)
     if task.status == "success" and task.outcome and task.outcome.summary is not None:
         whole = commands.to_look(f"result {task.id} {(task.outcome.handle or '').lstrip('$')}")
         say("That is a summary. For all of it: ", (whole, "cyan"))

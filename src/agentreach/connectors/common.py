@@ -29,6 +29,17 @@ def with_notes(tool: Tool, *notes: str) -> Tool:
     return dataclasses.replace(tool, description="\n".join(filter(None, [tool.description, *notes])))
 
 
+def widened(tool: Tool, **earlier: dict[str, Any] | None) -> Tool:
+    """Keeps the grants and waiting approvals of a tool that takes more than it did in a release.
+
+    `earlier` has the schema that each changed parameter had, or None for a parameter that was added.
+    """
+    properties = {
+        name: it for name, it in (tool.parameters["properties"] | earlier).items() if it is not None
+    }
+    return dataclasses.replace(tool, hashed_parameters=tool.parameters | {"properties": properties})
+
+
 def credential_header(name: str, credential: str | None) -> dict[str, str]:
     """In Authorization, a credential with no scheme is a bearer token."""
     if not credential:

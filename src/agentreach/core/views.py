@@ -206,10 +206,10 @@ def readable(arguments: Any) -> Any:
 def brief(call: CallState, outcome: Outcome) -> str:
     """A call's ending in a few words."""
     stored = call.stored
+    if stored and stored.kind == "table":
+        return joined([phrase("count.rows", count=stored.rows), codec.clip(outcome.message, 300)], " · ")
     if outcome.message or stored is None:
         return codec.clip(outcome.message, 300)
-    if stored.kind == "table":
-        return phrase("count.rows", count=stored.rows)
     if stored.kind == "file":
         return f"{stored.name} ({stored.size_bytes} bytes)"
     if outcome.summary is not None or stored.size_bytes > 300:

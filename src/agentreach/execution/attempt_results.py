@@ -19,6 +19,8 @@ from agentreach.results.spool import Spool
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
+MAX_REMARK_CHARACTERS = 1500
+
 _ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
 _SCRUBBED = phrase("credential.in_result", hidden=HIDDEN)
 
@@ -46,8 +48,17 @@ def _with_result(outcome: Outcome, captured: Captured) -> Outcome:
     return replace(outcome, message=message, data=captured.data, summary=captured.summary)
 
 
+def _remarks(invocation: Invocation) -> str:
+    if not (remarks := invocation.context.remarks):
+        return ""
+    scrubber = invocation.services.scrubber.for_holder_of(invocation.context.credential)
+    return codec.clip(
+        scrubber.text(" ".join(remarks).encode(errors="replace").decode()), MAX_REMARK_CHARACTERS
+    )
+
+
 def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:
-    outcome = _with_result(Outcome("success"), captured)
+    outcome = _with_result(Outcome("success", message=_remarks(invocation)), captured)
     if not captured.mismatch:
         return AttemptResult(outcome, captured)
     message = phrase("call.result_mismatch", tool=invocation.tool.name, mismatch=captured.mismatch)

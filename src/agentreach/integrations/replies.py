@@ -54,6 +54,7 @@ def reply_to(tree: TaskTree, handler: Handler | None) -> Reply:
     stored = calls[-1].stored
     if outcome.summary is not None:
         shown = {"handle": outcome.handle, "summary": outcome.summary, "data": outcome.data}
+        shown["message"] = outcome.message or None
         return Reply(_text(**shown, next=_MORE.format(handle=outcome.handle), **notes), True, result=result)
     is_plain = not (notes or outcome.message) and len(calls) == 1
     if handler and is_plain:  # as the agent would have had it without us

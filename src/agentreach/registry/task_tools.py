@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
-from agentreach.core.codec import digest
 from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.events import NoteKept
 from agentreach.core.masking import Scrubber
@@ -56,12 +54,6 @@ class TaskTool(Tool):
     gives_handle: bool = False
     synopsis: str = ""  # if given, the model sees only this line, in the description of `reach_call_tool`
     makes_grants: Hook | None = None  # if it says so, only an approver may allow the call
-    hashed_parameters: dict[str, Any] | None = None  # an earlier form, whose calls still mean the same
-
-    @cached_property
-    def contract_hash(self) -> str:
-        parameters = self.hashed_parameters or self.parameters
-        return digest([self.name, self.version, parameters, self.risk, self.idempotent])[:16]
 
 
 def always(_: TaskState) -> bool:
@@ -83,7 +75,7 @@ def task_tool(
     is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, synopsis: str = "", **contract: Any
 ) -> Callable[[Callable[..., Any]], TaskTool]:
     def make(handler: Callable[..., Any]) -> TaskTool:
-        own = {name: contract.pop(name, None) for name in ("makes_grants", "hashed_parameters")}
+        makes_grants = contract.pop("makes_grants", None)
         plain = tool(
             handler, **{"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0} | contract
         )
@@ -95,6 +87,12 @@ def task_tool(
                 "properties": properties,
                 "required": plain.parameters.get("required", []),
             }
-        return TaskTool(**contents, **own, is_of_use=is_of_use, gives_handle=gives_handle, synopsis=synopsis)
+        return TaskTool(
+            **contents,
+            makes_grants=makes_grants,
+            is_of_use=is_of_use,
+            gives_handle=gives_handle,
+            synopsis=synopsis,
+        )
 
     return make

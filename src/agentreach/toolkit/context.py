@@ -40,6 +40,12 @@ class ToolContext:
     notes: dict[str, str] = field(default_factory=dict)  # what `note` has kept, in any call of this task
     scratch_root: Path = Path(".reach/scratch")
     restricted_to: set[tuple[str, ...]] = field(default_factory=set)  # what `restrict_to` was given
+    remarks: list[str] = field(default_factory=list)  # what `remark` was given
+
+    def remark(self, text: str) -> None:
+        """Say something about the result, such as what was left out of it, in the outcome's message."""
+        if text not in self.remarks:
+            self.remarks.append(text)
 
     def restrict_to(self, *roles: str) -> None:
         """Keep this call's result, and all that its session makes of it, from others with none of `roles`."""

@@ -55,6 +55,7 @@ class Tool:
     purpose: str = ""
     category: str = ""
     version: str = "1"
+    hashed_parameters: dict[str, Any] | None = None  # an earlier form, whose calls still mean the same
 
     risk: Risk = "L2"
     idempotent: bool = False
@@ -229,7 +230,8 @@ class Tool:
     @cached_property
     def contract_hash(self) -> str:
         """Changes when a call written for the old contract could mean something else."""
-        return digest([self.name, self.version, self.parameters, self.risk, self.idempotent])[:16]
+        parameters = self.hashed_parameters or self.parameters
+        return digest([self.name, self.version, parameters, self.risk, self.idempotent])[:16]
 
 
 @overload

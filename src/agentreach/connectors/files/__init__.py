@@ -17,7 +17,8 @@ from pydantic import Field
 
 from agentreach import ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, extras, tool
 from agentreach.connectors.common import excerpt, saving, with_notes
-from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, encoding_of, kind_of, opened
+from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, kind_of, opened
+from agentreach.connectors.files.encodings import encoding_of
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.reading import Reading
 
@@ -201,10 +202,7 @@ def _old_text(target: Path) -> tuple[bytes, str]:
         message = f'"{file.name}" is not a text file, and text would ruin it. Write a new file.'
         raise ToolError(message, code="not_text")
     content = _read(target)
-    try:
-        return content, encoding_of(file, content)
-    except ToolError:  # in doubt, the new text is UTF-8
-        return content, "utf-8"
+    return content, encoding_of(content)
 
 
 def _holds(target: Path, content: str) -> bool:

@@ -1,38 +1,30 @@
 """What a file is, and its text. The content decides: a stored file has no extension, and a name can lie."""
 
-import re
 import subprocess
 import sys
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple, get_args
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import msgspec
 
 from agentreach import File, ToolError
-from agentreach.connectors.common import MB, excerpt
+from agentreach.connectors.common import MB
+from agentreach.connectors.files.encodings import encoding_of, remark_on
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
 MAX_UNPACKED_BYTES = 1024 * MB
 PARSE_SECONDS = 100
 
-Encoding = Literal["utf-8", "gb18030", "big5", "utf-16", "cp1252"]
 Kind = Literal["text", "pdf", "word", "workbook"]
+Remark = Callable[[str], None]  # tells the caller something about the result
 
 _UNITS = {"pdf": "page", "word": "paragraph"}
-_NOT_ASCII = re.compile(rb"[A-Za-z]{0,8}+[\x80-\xff][0-9@-~\x80-\xff]*")
-# What a tiny GBK file can pass for, and by which bytes: in UTF-8, those of 女 are the rare letter Ů.
-_LIKE_GBK = {
-    "utf-8": rb"(?=.*[\xc4-\xcd\xcf-\xdf])(?:[\xc2-\xdf][\xa1-\xbf]| )+",
-    "cp1252": rb"(?:[\xb0-\xf7][\xa1-\xfe]| )+",
-    "big5": rb".+",
-}
-_CHINESE = re.compile("[ -~\u3000-\u303f\u4e00-\u9fff\uff01-\uff5e]+")
 
 
 class Doubt(ToolError):
@@ -83,7 +75,7 @@ def kind_of(file: File) -> Kind:
             return "text"
         try:
             with zipfile.ZipFile(stream) as archive:
-                parts = {part.filename: part.file_size for part in archive.infolist()}
+                parts = {part.filename.replace("\\", "/"): part.file_size for part in archive.infolist()}
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
             raise ToolError(
                 f'"{file.name}" is damaged or cut short. Get it again.', code="bad_file"
@@ -98,34 +90,15 @@ def kind_of(file: File) -> Kind:
     raise ToolError(f'"{file.name}" is an archive or slides. Unpack it, or save it as PDF.', code="not_text")
 
 
-def encoding_of(file: File, content: bytes) -> str:
-    """Raises where chardet's answer and GBK are both credible."""
-    if content.isascii():
-        return "utf-8"
-    from chardet import detect
-
-    # chardet judges by the first 16 KB that it is given, and in those, English would outvote a few names.
-    words = b"".join(word[0] + b" " for word in islice(_NOT_ASCII.finditer(content), 2000))
-    codec = (
-        detect(words, include_encodings=[*get_args(Encoding), "utf-8-sig"])["encoding"] or "utf-8"
-    ).lower()
-    name = codec.removesuffix("hkscs").replace("windows-", "cp")
-    if name in _LIKE_GBK and re.fullmatch(_LIKE_GBK[name], words):
-        readings = {it: words.decode(it, errors="replace").strip() for it in ("gb18030", name, "cp1252")}
-        if _CHINESE.fullmatch(readings["gb18030"]):
-            choices = " or ".join(f'"{it}" for "{excerpt(text, 20)}"' for it, text in readings.items())
-            message = f'"{file.name}" can be read in more than one way. Pass encoding {choices}.'
-            raise Doubt(message, list(readings))
-    return codec
-
-
-def plain_text(file: File, encoding: Encoding | None, most_bytes: int = MAX_TEXT_BYTES) -> str:
+def plain_text(file: File, encoding: str | None, remark: Remark, most_bytes: int = MAX_TEXT_BYTES) -> str:
     with opened(file, most_bytes) as stream:
         content = stream.read()
-    codec = encoding or encoding_of(file, content)
+    codec = encoding_of(content, encoding)
     with suppress(UnicodeError):
         text = content.decode(codec).removeprefix("\ufeff")
         if text.count("\0") <= len(text) // 100:  # some exports pad a value with NUL
+            if not (content.isascii() and len(text) == len(content)):
+                remark(remark_on(codec))
             return text
     raise ToolError(
         f'"{file.name}" is not {codec} text. If it is text, pass its encoding: "gb18030" for a file '
@@ -134,9 +107,9 @@ def plain_text(file: File, encoding: Encoding | None, most_bytes: int = MAX_TEXT
     )
 
 
-def text_of(file: File, encoding: Encoding | None, stopped: threading.Event) -> str:
+def text_of(file: File, encoding: str | None, stopped: threading.Event, remark: Remark) -> str:
     if (kind := kind_of(file)) == "text":
-        return plain_text(file, encoding)
+        return plain_text(file, encoding, remark)
     unit, numbered = _document_lines(file, kind, stopped)
     return "\n\n".join(
         f"[page {number}]\n" * (unit == "page") + "\n".join(text for _, text in lines)
@@ -147,7 +120,7 @@ def text_of(file: File, encoding: Encoding | None, stopped: threading.Event) -> 
 def lines_of(file: File, stopped: threading.Event) -> Lines:
     if (kind := kind_of(file)) != "text":
         return _document_lines(file, kind, stopped)
-    text = plain_text(file, None).replace("\r\n", "\n").replace("\r", "\n")
+    text = plain_text(file, None, lambda _: None).replace("\r\n", "\n").replace("\r", "\n")
     return Lines("line", list(enumerate(text.split("\n"), 1)))
 
 

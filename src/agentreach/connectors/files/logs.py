@@ -1,10 +1,8 @@
 """Searching a text file of any size, and reading its end, in bounded memory."""
 
-import codecs
 import gzip
 import io
 import os
-import threading
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -13,9 +11,10 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from agentreach import File, ToolError
+from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.common import MB, excerpt
-from agentreach.connectors.files.documents import check_running, encoding_of, opened
+from agentreach.connectors.files.documents import Remark, check_running, opened
+from agentreach.connectors.files.encodings import encoding_of, remark_on
 
 CHUNK_CHARACTERS = MB
 MAX_LINE_CHARACTERS = 16 * MB
@@ -37,15 +36,15 @@ class Matches(TypedDict):
 
 
 def search(
-    file: File, text: str, regex: bool, most: int, after: int, encoding: str | None, stopped: threading.Event
+    file: File, text: str, regex: bool, most: int, after: int, encoding: str | None, context: ToolContext
 ) -> Matches:
     pattern = _compiled(text, regex)
-    encoding = encoding or _encoding(file)
+    encoding = _encoding(file, encoding, context.remark)
     total = 0
     first_line = 1
     kept: deque[tuple[int, list[str]]] = deque(maxlen=most)
     for chunk in _chunks(file, encoding):
-        check_running(stopped)
+        check_running(context.stopped)
         if not text.isascii() and _is_garbled(chunk):  # the search would find nothing, and seem right
             message = f'"{file.name}" is not all {encoding} text. Pass its encoding, such as "gb18030".'
             raise ToolError(message, code="not_text")
@@ -63,15 +62,15 @@ def search(
     return Matches(matching_lines=total, last_matches=[Match(line=n, text="\n".join(it)) for n, it in kept])
 
 
-def tail(file: File, count: int, encoding: str | None) -> str:
-    encoding = encoding or _encoding(file)
+def tail(file: File, count: int, encoding: str | None, remark: Remark) -> str:
+    encoding = _encoding(file, encoding, remark)
     with opened(file) as stream:
         if stream.read(2) == _GZIP:
             raise ToolError(f'"{file.name}" is compressed. Use search_file.', code="not_text")
         size = stream.seek(0, os.SEEK_END)
         for window in (SAMPLE_BYTES, TAIL_BYTES):
-            stream.seek(start := max(size - window, 0) // 2 * 2)  # UTF-16 comes in pairs
-            with io.TextIOWrapper(io.BytesIO(stream.read(window + 1)), _codec(encoding), "replace") as ending:
+            stream.seek(start := max(size - window, 0) // 4 * 4)  # whole units of UTF-16 and UTF-32
+            with io.TextIOWrapper(io.BytesIO(stream.read(window + 3)), _codec(encoding), "replace") as ending:
                 lines = ending.read().removeprefix("\ufeff").removesuffix("\n").split("\n")
             if not start or len(lines) > count:
                 break
@@ -81,14 +80,14 @@ def tail(file: File, count: int, encoding: str | None) -> str:
     return "\n".join(lines[-count:])
 
 
-def _encoding(file: File) -> str:
+def _encoding(file: File, given: str | None, remark: Remark) -> str:
     """Judged by its start. A stray byte is common in a log, and does not make it another encoding."""
     with _unpacked(file) as stream:
         start = stream.read(SAMPLE_BYTES)
-    if start.startswith(codecs.BOM_UTF16_LE) or start.count(b"\n\0") > start.count(b"\n") // 2:
-        return "utf-16"
-    lines = start.rpartition(b"\n")[0] or start
-    return encoding_of(file, lines) if _is_garbled(lines.decode(errors="replace")) else "utf-8"
+    if not given and b"\0" not in start and not _is_garbled(start.decode(errors="replace")):
+        return "utf-8"
+    remark(remark_on(encoding := encoding_of(start, given)))
+    return encoding
 
 
 def _codec(encoding: str) -> str:

@@ -12,16 +12,18 @@ from typing import Annotated
 from pydantic import Field
 
 from agentreach import File, Table, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import MB, disk_error
+from agentreach.connectors.common import MB, disk_error, widened
 from agentreach.connectors.export import file_name
 from agentreach.connectors.files import logs
 from agentreach.connectors.files.dates import DateOrder
-from agentreach.connectors.files.documents import Encoding, check_running, opened, text_of
+from agentreach.connectors.files.documents import check_running, opened, text_of
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.tables import TableReader, Totals
 
 MAX_ARCHIVED_BYTES = 4000 * MB
+
+_RELEASED_ENCODINGS = ["utf-8", "gb18030", "big5", "utf-16", "cp1252"]  # all that 0.1.0 took
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,16 @@ class Reading:
         local = partial(tool, category="files", risk="L0", destinations="local", timeout=120, retries=0)
         make = partial(local, outside_text=outside_text)
         judged = partial(make, result_policy="decision")
-        return [
+        readers = [
             make(self.read_file, purpose="Read text, PDF and Word files, shared or attached."),
             make(self.read_table, purpose="Turn a spreadsheet into typed rows.", timeout=300),
             judged(self.search_file, purpose="Find lines in a log of any size."),
             judged(self.read_file_tail, purpose="Show the end of a log of any size.", timeout=10),
-            local(self.create_archive, purpose="Pack files for another tool to send.", timeout=600),
         ]
+        archive = local(self.create_archive, purpose="Pack files for another tool to send.", timeout=600)
+        return [*map(_with_any_encoding, readers), archive]
 
-    def read_file(self, path: File, context: ToolContext, encoding: Encoding | None = None) -> str:
+    def read_file(self, path: File, context: ToolContext, encoding: str | None = None) -> str:
         """Read a text, PDF or Word file as text. 读取文件、查看文档内容、合同。
         Use it when asked what a file says. Not for Excel or CSV (use read_table), or to attach a file.
 
@@ -48,7 +51,7 @@ class Reading:
             path: The file's path, or its handle, such as $r2.
             encoding: Leave it out, unless the text comes out garbled.
         """
-        return text_of(self.folders.admit(path), encoding, context.stopped)
+        return text_of(self.folders.admit(path), encoding, context.stopped, context.remark)
 
     def read_table(
         self,
@@ -60,7 +63,7 @@ class Reading:
         date_order: DateOrder | None = None,
         decimal_mark: DecimalMark | None = None,
         totals: Totals | None = None,
-        encoding: Encoding | None = None,
+        encoding: str | None = None,
     ) -> Table:
         """Read the rows of an Excel or CSV file, or of a table in Word. 读取表格、打开 Excel、导入 CSV 数据。
         Use it when asked about a spreadsheet. Give only path, unless an error asks for more.
@@ -77,7 +80,7 @@ class Reading:
             encoding: Of a CSV file.
         """
         options = sheet, header_lines, text_columns, date_order, decimal_mark, totals, encoding
-        return TableReader(self.folders.admit(path), context.stopped, *options).read()
+        return TableReader(self.folders.admit(path), context, *options).read()
 
     def search_file(
         self,
@@ -87,7 +90,7 @@ class Reading:
         regex: bool = False,
         limit: Annotated[int, Field(ge=1, le=1000)] = 20,
         lines_after: Annotated[int, Field(ge=0, le=50)] = 0,
-        encoding: Encoding | None = None,
+        encoding: str | None = None,
     ) -> logs.Matches:
         """Count and show the lines of a log or text file that hold a text. 搜索日志、查找报错、关键字。
         Use it to grep a file of any size for errors or ids. Not for finding files by name (use list_files).
@@ -101,10 +104,14 @@ class Reading:
             encoding: Leave it out, unless the text comes out garbled.
         """
         file = File(self.folders.locate(path))
-        return logs.search(file, text, regex, limit, lines_after, encoding, context.stopped)
+        return logs.search(file, text, regex, limit, lines_after, encoding, context)
 
     def read_file_tail(
-        self, path: str, lines: Annotated[int, Field(ge=1, le=10_000)] = 50, encoding: Encoding | None = None
+        self,
+        path: str,
+        context: ToolContext,
+        lines: Annotated[int, Field(ge=1, le=10_000)] = 50,
+        encoding: str | None = None,
     ) -> str:
         """Read the last lines of a log of any size. 查看日志末尾、最后几行、最新日志。
         Use it when asked for the latest entries. Not for finding a text (use search_file).
@@ -114,7 +121,7 @@ class Reading:
             lines: How many.
             encoding: Leave it out, unless the text comes out garbled.
         """
-        return logs.tail(File(self.folders.locate(path)), lines, encoding)
+        return logs.tail(File(self.folders.locate(path)), lines, encoding, context.remark)
 
     def create_archive(
         self,
@@ -132,6 +139,12 @@ class Reading:
         target = context.scratch() / secrets.token_hex(8)
         names = write_archive(target, [self.folders.admit(file) for file in files], context.stopped)
         return File(target, file_name(filename, ".zip"), {"path": None, "files": names})
+
+
+def _with_any_encoding(reader: Tool) -> Tool:
+    encoding = reader.parameters["properties"]["encoding"]
+    choices = [{"enum": _RELEASED_ENCODINGS, "type": "string"}, {"type": "null"}]
+    return widened(reader, encoding=encoding | {"anyOf": choices})
 
 
 def write_archive(target: Path, files: Sequence[File], stopped: threading.Event) -> list[str]:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from typing import Any, Literal
 
-from agentreach import File, Table, ToolError
+from agentreach import File, Table, ToolContext, ToolError
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files import layout
 from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, one_doubt, settle
@@ -19,7 +18,6 @@ from agentreach.connectors.files.dates import DateOrder, are_day_numbers, date_o
 from agentreach.connectors.files.documents import (
     MAX_DOCUMENT_BYTES,
     Doubt,
-    Encoding,
     check_running,
     kind_of,
     parsed,
@@ -49,14 +47,14 @@ csv.field_size_limit(MAX_DOCUMENT_BYTES)  # by default, a cell over 128 KB would
 @dataclass(frozen=True)
 class TableReader:
     file: File
-    stopped: threading.Event
+    context: ToolContext
     sheet: str = ""
     header_lines: Sequence[int] | None = None
     text_columns: Sequence[str] = ()
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
     totals: Totals | None = None
-    encoding: Encoding | None = None
+    encoding: str | None = None
 
     def read(self) -> Table:
         """All doubts go into one error, so that one more call can settle them."""
@@ -73,10 +71,7 @@ class TableReader:
             rows, separator = self._rows()
         except Doubt as doubt:
             doubts.append(str(doubt))
-            if kind_of(self.file) == "text":
-                doubts += replace(self, encoding=doubt.choices[0])._doubts()
-            else:
-                doubts += self._doubts_of_sheets(doubt.choices)
+            doubts += self._doubts_of_sheets(doubt.choices)
             return None
         if not rows:
             raise ToolError(f'"{self.file.name}" is empty. Get it again.', code="bad_file")
@@ -138,10 +133,12 @@ class TableReader:
                 f'"{self.file.name}" is a PDF, which has no cells. Use read_file.', code="not_table"
             )
         if kind == "text":
-            text, separator = _separated(plain_text(self.file, self.encoding, MAX_DOCUMENT_BYTES))
+            text, separator = _separated(
+                plain_text(self.file, self.encoding, self.context.remark, MAX_DOCUMENT_BYTES)
+            )
             found = _csv_rows(text, separator)
         else:
-            cells = parsed(self.file, f"{kind}_rows", self.stopped, self.sheet.replace("\0", ""))
+            cells = parsed(self.file, f"{kind}_rows", self.context.stopped, self.sheet.replace("\0", ""))
             found = (Row(*numbered) for numbered in enumerate(cells, 1))
             separator = ""
         rows = []
@@ -183,7 +180,7 @@ class TableReader:
             raise ToolError(message, code="param_error")
         columns = {}
         for at, name in zip(kept, names, strict=True):
-            check_running(self.stopped)
+            check_running(self.context.stopped)
             columns[at] = Column(name, cells[at], as_text=name in self.text_columns)
         return columns
 
