@@ -14,13 +14,14 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import OPEN, CancelRequested, Limits, TaskStarted
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.progress import Progress
+from agentreach.core.receipts import Undone
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.views import Task, task_view
+from agentreach.core.views import Task, UndoneCalls, task_view
 from agentreach.dispatch.intake import Accepted, TaskOptions
 from agentreach.dispatch.undo import Undo, start_undo
 from agentreach.policy import access
-from agentreach.store import journal, listing, restrictions
+from agentreach.store import journal, listing, restrictions, undos
 from agentreach.store.database import Transaction
 from agentreach.store.listing import TaskLine
 from agentreach.store.outbox import Delivery
@@ -102,7 +103,9 @@ async def outcome(app: App, task: Accepted | TaskState, output: Any = None) -> T
     """As `advance`, and on through timers. With a Pydantic model as `output`, the result is one of those."""
     callers = app.runtime.services.callers
     check = callers.expect(_id_of(task), output)
-    found = task_view(*await app.runtime.trees.wait(_id_of(task)))
+    tasks = await app.runtime.trees.wait(_id_of(task))
+    is_new = isinstance(task, Accepted) and task.is_new
+    found = task_view(*tasks, undone=None if is_new else await undone_in(app, tasks))
     if found.status not in OPEN:  # perhaps in another process, or before we came
         callers.forget(found.id)
     return replace(found, result=check(found.result)) if check and found.status == "success" else found
@@ -160,7 +163,21 @@ async def tree(app: App, task: TaskState) -> TaskTree:
 
 
 async def view(app: App, task: TaskState) -> Task:
-    return task_view(*await tree(app, task))
+    tasks = await tree(app, task)
+    return task_view(*tasks, undone=await undone_in(app, tasks))
+
+
+async def undone_in(app: App, tasks: TaskTree) -> UndoneCalls:
+    """The writes that anyone has taken back since, or may have."""
+    root = tasks.root
+    if root.is_open or not any(call.writes for task in tasks for call in task.calls.values()):
+        return {}
+    undoings = undos.calls_in(await app.runtime.store.db.read(lambda tx: undos.of_tree(tx, root.root)))
+    return {
+        write: Undone(task.id, task.started.principal.id, call.succeeded)
+        for write, (task, call) in undoings.items()
+        if call.succeeded or call.in_doubt
+    }
 
 
 async def get(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:

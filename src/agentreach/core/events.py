@@ -10,6 +10,7 @@ from agentreach.core.messages import Reply
 from agentreach.core.money import Cost
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.core.principal import Origin, Principal
+from agentreach.core.receipt_templates import ReceiptTemplates
 from agentreach.core.waits import Wait
 from agentreach.i18n import Phrase, Wording
 
@@ -244,6 +245,7 @@ class CallStarted(Entry):
     charges: tuple[Charge, ...] = ()
     callback: str | None = None  # the call that waits for this one's outside job
     machine: str = ""  # in a cluster, where a write with a `reconcile` hook was made
+    receipt: ReceiptTemplates | None = None  # how its tool words a success
 
 
 class CallProgressed(Entry):

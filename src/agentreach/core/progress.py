@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from agentreach.core import events as e
@@ -57,7 +56,7 @@ def _describe(event: e.Event, state: TaskState, *descendants: TaskState) -> tupl
                 event, e.AttemptFailed
             ) else "call_diverted", about | failure
         case e.CallFinished() if call:
-            return "call_finished", msgspec.structs.asdict(receipt_entry(state, call))
+            return "call_finished", receipt_entry(state, call).to_json()
         case e.WaitOpened():
             return "wait_opened", wait_json(event.wait)
         case e.ApprovalAdded():

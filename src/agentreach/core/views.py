@@ -1,7 +1,7 @@
 """A task as callers see it, through every interface."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,30 +15,13 @@ from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
 from agentreach.core.money import UNKNOWN, Cost, total
 from agentreach.core.outcome import Outcome
+from agentreach.core.receipts import LineFacts, ReceiptEntry, Undone
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.waits import DECISIONS, INTERNAL_FIELDS, Wait, open_wait
 from agentreach.i18n import joined, phrase
 
-
-class ReceiptEntry(Struct, frozen=True):
-    """What the journal says of one call."""
-
-    call_id: str
-    tool: str
-    status: str  # the outcome's, or else "pending", "running" or "waiting"
-    code: str | None
-    risk: str | None  # None if there is no such tool
-    arguments: Any
-    handle: str | None
-    summary: str
-    approved_by: str | None
-    attempts: int
-    degraded: bool
-    seconds: float | None
-    task_id: str = ""
-    agent: str | None = None  # if a child task made the call
-    preview: Any = None  # of a write that a dry run only showed
+UndoneCalls = Mapping[tuple[str, str], Undone]  # by task and call
 
 
 class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
@@ -61,8 +44,9 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
     outcome: Outcome | None  # of the last call, if the task has no model
 
     def to_json(self) -> dict[str, Any]:
-        plain: dict[str, Any] = codec.decode(codec.encode(self))
+        plain: dict[str, Any] = codec.decode(codec.encode(msgspec.structs.replace(self, receipt=[])))
         return plain | {
+            "receipt": [entry.to_json() for entry in self.receipt],
             "waits": [wait_json(wait) for wait in self.waits],
             "usage": msgspec.structs.asdict(self.usage),
             "cost": self.cost.to_json(),
@@ -70,7 +54,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
         }
 
 
-def task_view(state: TaskState, *descendants: TaskState) -> Task:
+def task_view(state: TaskState, *descendants: TaskState, undone: UndoneCalls | None = None) -> Task:
     started = state.started
     ended = state.ended
     tree = TaskTree(state, descendants)
@@ -80,7 +64,7 @@ def task_view(state: TaskState, *descendants: TaskState) -> Task:
         status=state.status,
         result=ended.result if ended else None,
         error={"code": ended.code, "message": ended.message} if ended and ended.code else None,
-        receipt=[receipt_entry(task, call) for task, call in calls_in_order(tree)],
+        receipt=[receipt_entry(task, call, undone) for task, call in calls_in_order(tree)],
         unverified=list(ended.unverified) if ended else [],
         sources=list(ended.sources) if ended else [],
         waits=open_waits(tree),
@@ -146,7 +130,7 @@ def standing(call: CallState) -> tuple[str, Outcome | None]:
     return "waiting" if call.wait else "running" if call.running else "pending", None
 
 
-def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
+def receipt_entry(state: TaskState, call: CallState, undone: UndoneCalls | None = None) -> ReceiptEntry:
     status, outcome = standing(call)
     shown = outcome.data if outcome and call.rehearsed else {}
     resolved = resolved_arguments(call)
@@ -170,6 +154,23 @@ def receipt_entry(state: TaskState, call: CallState) -> ReceiptEntry:
         seconds=round(call.finished_at - call.started_at, 3)
         if call.finished_at and call.started_at
         else None,
+        edited_by=call.approval.by if call.approval and call.approval.value is not None else None,
+        undoes=call.call.undoes,
+        undone=undone.get((state.id, call.id)) if undone else None,
+        facts=_line_facts(state, call, resolved),
+    )
+
+
+def _line_facts(state: TaskState, call: CallState, resolved: Any) -> LineFacts:
+    if not (call.intent and call.outcome and call.outcome.succeeded):
+        handles = {} if resolved else state.handles
+        return LineFacts(
+            resolved=resolved, referred={at: it.stored for at, it in handles.items() if it.stored}
+        )
+    is_as_asked = call.asked and call.asked.binding == call.intent.binding
+    preview = call.asked.preview if call.asked and is_as_asked else None
+    return LineFacts(
+        call.intent.receipt, resolved, call.outcome.data, call.stored, preview, call.intent.records
     )
 
 

@@ -28,7 +28,10 @@ def in_stock(db: sqlite3.Connection, product: str) -> int:
     return stock[product.lower()]
 
 
-@tool(risk="L0")
+@tool(
+    risk="L0",
+    receipt={"en": "Stock of {product}: {result.quantity}", "zh": "{product} 的库存：{result.quantity}"},
+)
 def get_stock(product: str) -> dict[str, Any]:
     """Tell the stock of one product. 查询库存。"""
     with transaction() as db:
@@ -48,7 +51,13 @@ def restore_stock(product: str, result: dict[str, Any]) -> dict[str, Any]:
     return {"product": product, "before": now, "after": result["before"]}
 
 
-@tool(risk="L2", affects=lambda: 1, preview=preview_stock, undo=restore_stock)
+@tool(
+    risk="L2",
+    affects=lambda: 1,
+    preview=preview_stock,
+    undo=restore_stock,
+    receipt={"en": "Stock of {product}: {before} → {after}", "zh": "{product} 的库存：{before} → {after}"},
+)
 def set_stock(product: str, quantity: Annotated[int, Field(ge=0, le=1_000_000)]) -> dict[str, Any]:
     """Change the stock of a product to a new quantity. Only when asked to. 修改库存。"""
     with transaction() as db:
@@ -57,7 +66,13 @@ def set_stock(product: str, quantity: Annotated[int, Field(ge=0, le=1_000_000)])
     return {"product": product, "before": before, "after": quantity}
 
 
-@tool(risk="L1")
+@tool(
+    risk="L1",
+    receipt={
+        "en": ["Mailed {attachments} to {to}", "Mailed “{subject}” to {to}"],
+        "zh": ["已将 {attachments} 发给 {to}", "已将邮件“{subject}”发给 {to}"],
+    },
+)
 async def send_email(
     to: str, subject: str, body: str, context: ToolContext, attachments: Sequence[File] = ()
 ) -> dict[str, Any]:

@@ -116,6 +116,7 @@ async def record_intent(invocation: Invocation, also: Decider | None = None) -> 
             charges=invocation.services.policy.rule_book.charges(proposal, call),
             callback=call.callback,
             machine=machine_of(invocation.services.store) if tool.reconcile else "",
+            receipt=tool.receipt_templates,
         )
         if tool.callback_seconds and not call.callback:
             intent.callback = state.next_call_id()

@@ -12,6 +12,7 @@ from agentreach.connectors.common import HeaderName
 from agentreach.core.codec import to_text
 from agentreach.core.errors import ToolError, did_you_mean
 from agentreach.core.masking import mask
+from agentreach.core.receipt_templates import DeclaredReceipt
 from agentreach.i18n import phrase
 from agentreach.toolkit.tools import DEFAULT_RETRIES, Destinations, Risk
 
@@ -43,6 +44,7 @@ class HttpDefinition(BaseModel):
     returns: dict[str, Any] | None = None
     purpose: str = ""
     category: str = ""
+    receipt: DeclaredReceipt | None = None
     risk: Risk | None = None
     idempotent: bool = False
     outside_text: bool = True

@@ -13,6 +13,7 @@ from agentreach.core.bounds import Bound, check_path, fields_at, parse_bounds
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.events import DEFAULT_QUEUE
+from agentreach.core.receipt_templates import DeclaredReceipt, ReceiptTemplates, parse_receipt
 from agentreach.core.schemas import Schema
 from agentreach.toolkit.signature import LeanSchema, Signature
 
@@ -55,6 +56,7 @@ class Tool:
     purpose: str = ""
     category: str = ""
     version: str = "1"
+    receipt: DeclaredReceipt | None = None  # a success in words, such as "Refunded order {order_id}"
     hashed_parameters: dict[str, Any] | None = None  # an earlier form, whose calls still mean the same
 
     risk: Risk = "L2"
@@ -138,6 +140,7 @@ class Tool:
             return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
         try:
             self.checked_bounds  # noqa: B018
+            self.receipt_templates  # noqa: B018
             for path in self.destination_paths:
                 check_path("destinations", path, self.parameters)
         except ValueError as error:
@@ -184,6 +187,10 @@ class Tool:
     @cached_property
     def checked_bounds(self) -> dict[str, Bound]:
         return parse_bounds(self.bounds, self.parameters) if self.bounds else {}
+
+    @cached_property
+    def receipt_templates(self) -> ReceiptTemplates | None:
+        return None if self.receipt is None else parse_receipt(self.receipt, self.parameters, self.defaults)
 
     @property
     def destination_paths(self) -> Sequence[str]:
