@@ -98,8 +98,8 @@ class Pipeline:
         """Returns when the call has ended or waits, or when the task may not go on."""
         call = writer.state.calls[call_id]
         tool = self.tool_of(writer.state, call)
-        # For a new read, the look at the registry that comes with its intent is enough.
-        if not tool or tool.writes or not tool.enabled or call.attempts or has_changed(call, tool):
+        # For a new call, the look at the registry that comes with its intent or its approval is enough.
+        if not tool or not tool.enabled or call.approval or call.attempts or has_changed(call, tool):
             await self.services.registry.refresh()
         while await self._advance(writer, call_id, check) and not writer.state.calls[call_id].outcome:
             await self.services.registry.refresh()

@@ -83,10 +83,12 @@ class Registry:
         self._load(revision, records)
         await self.open()
 
-    async def refresh(self) -> None:
-        """Bring in what has changed, in this process or another."""
-        if not await self._store.db.read(self.is_current):
-            self._load(*await self._store.db.read(self._stored))
+    async def refresh(self) -> bool:
+        """Bring in what has changed, in this process or another. False if nothing has."""
+        if await self._store.db.read(self.is_current):
+            return False
+        self._load(*await self._store.db.read(self._stored))
+        return True
 
     def refresh_blocking(self) -> None:
         if not self._store.db.scan_blocking(self.is_current):

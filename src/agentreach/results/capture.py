@@ -7,7 +7,7 @@ import io
 import mimetypes
 import threading
 from collections import defaultdict
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -35,7 +35,7 @@ from agentreach.toolkit.tools import Tool
 _BATCH_ROWS = 2000
 _MANY_ROWS = 100  # then a model is better served by their statistics
 _MAX_COLUMNS = 16_384
-_PLAIN = {dict, list, str}  # the usual results, which need no look for a frame
+_PLAIN = {dict, list, str}  # the usual results, which are neither frames nor lazy
 _LOST_IN_JSON = {Decimal, date, datetime, time}
 
 
@@ -50,7 +50,7 @@ class Captured:
 
 def is_lazy(value: Any) -> bool:
     """Whether the handler's work goes on while we read the value."""
-    return isinstance(value, Iterator | AsyncIterable | Table)
+    return type(value) not in _PLAIN and isinstance(value, Iterator | AsyncIterable | Table)
 
 
 class Capture:
@@ -290,8 +290,10 @@ def _fields(row: Any) -> dict[str, Any]:
 
 def _typed_columns(value: Any) -> dict[str, str]:
     """Of the rows inside an object, as in `{"items": rows}`: the columns whose types JSON would lose."""
-    rows = [row if isinstance(row, dict) else _fields(row) for row in _rows_inside(value)]
-    cells = chain.from_iterable(row.values() for row in rows)
+    rows = list(chain.from_iterable(_tables_inside(value)))
+    if set(map(type, rows)) - {dict}:
+        rows = [dict(row) if isinstance(row, dict) else _fields(row) for row in rows]
+    cells = chain.from_iterable(map(dict.values, rows))
     if _LOST_IN_JSON.isdisjoint(map(type, cells)):  # the usual case, which one quick pass settles
         return {}
     kinds: defaultdict[str, set[type]] = defaultdict(set)
@@ -306,12 +308,12 @@ def _typed_columns(value: Any) -> dict[str, str]:
     }
 
 
-def _rows_inside(value: Any) -> Iterator[Any]:
+def _tables_inside(value: Any) -> Iterator[Sequence[Any]]:
     for item in (value if isinstance(value, dict) else _fields(value)).values():
-        if isinstance(item, list | tuple):
-            yield from item if item and _is_row(item[0]) else ()
-        elif isinstance(item, dict):
-            yield from _rows_inside(item)
+        if isinstance(item, dict):
+            yield from _tables_inside(item)
+        elif isinstance(item, (list, tuple)) and item and _is_row(item[0]):
+            yield item
 
 
 def _pulled(

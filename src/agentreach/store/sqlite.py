@@ -36,6 +36,7 @@ QUICK_REWRITE_BYTES = 256 * 1024**2
 
 _BUSY_SECONDS = 60
 _QUICK_COMMIT_SECONDS = 0.008
+_LOG_PAGES = 200  # then the log is reused. While it still grows, each sync costs a third more
 
 
 class SqliteTransaction(Transaction):
@@ -75,6 +76,7 @@ class SqliteDatabase(Database):
         self.pubsub = PubSub()
         self._reader = SqliteTransaction(connect(path))
         self._writer = connect(path, busy_seconds=0)
+        self._writer.execute(f"PRAGMA wal_autocheckpoint={_LOG_PAGES}")
         self._lane = CommitBatcher(self.pubsub, self._commit_patiently, self._commit_if_quick)
         self._commit_seconds = 0.0  # a moving average
         self._is_synced = True

@@ -40,6 +40,8 @@ async def admit(invocation: Invocation, proceed: Proceed) -> StageResult:
 
 async def permit(invocation: Invocation, proceed: Proceed) -> StageResult:
     verdict = await judge(invocation)
+    if verdict.decision != "run" and await invocation.services.registry.refresh():
+        return None  # nobody is asked about a tool that another process has disabled or changed
     may_be_approved = verdict.decision != "deny" or verdict.rule == "approval_stale"
     if invocation.call.approval and may_be_approved and (again := await previews.ask_again(invocation)):
         return again
