@@ -9,8 +9,9 @@ from typing import Any
 
 from agentreach import Table
 
-# Excel in East Asian locales takes the full-width signs too.
-_FORMULA = re.compile(r"[\t\r\n\0]|\s*[=+\-@＝＋－＠]")
+# Excel in East Asian locales takes the full-width signs too. Text that looks escaped is escaped again,
+# so that it reads back as it was.
+_FORMULA = re.compile(r"'*(?:[\t\r\n\0]|\s*[=+\-@＝＋－＠])")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
@@ -20,7 +21,7 @@ def write_csv(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str, 
     def cell(value: Any) -> Any:
         nonlocal escaped
         if isinstance(value, str):
-            if _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+            if _needs_escape(value):
                 escaped += 1
                 return "'" + value
         elif isinstance(value, bool | dict | list):
@@ -33,3 +34,12 @@ def write_csv(path: Path, table: Table, rows: Iterable[list[Any]]) -> dict[str, 
         writer.writerow(map(cell, table.columns))
         writer.writerows(map(cell, row) for row in rows)
     return {"cells_escaped_with_apostrophe": escaped} if escaped else {}
+
+
+def unescaped(text: str) -> str:
+    """A cell without the apostrophe that `write_csv` put before it."""
+    return text[1:] if text.startswith("'") and _needs_escape(text[1:]) else text
+
+
+def _needs_escape(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _NEGATIVE_NUMBER.fullmatch(text)
