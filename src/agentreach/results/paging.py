@@ -7,7 +7,7 @@ from typing import Any
 
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
-from agentreach.results import references, summaries
+from agentreach.results import summaries
 from agentreach.results.reading import StoredResult
 from agentreach.results.references import Reference
 
@@ -20,8 +20,9 @@ _MAX_FILE_BYTES = 256 * 1024**2
 def page_of(result: StoredResult, reference: Reference, offset: int, limit: int, find: str) -> dict[str, Any]:
     if result.stored.kind == "table" and not reference.path:
         return _items(result.rows(offset), len(result), offset, limit, find)
-    value = _text_of(result) if result.stored.kind == "file" and not reference.path else result.value()
-    value = references.follow(reference, value)
+    value = (
+        _text_of(result) if result.stored.kind == "file" and not reference.path else result.part(reference)
+    )
     if isinstance(value, list):
         return _items(value[offset:], len(value), offset, limit, find)
     text = codec.as_text(value)

@@ -13,6 +13,7 @@ from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
 from agentreach.results.query_process import Engines
+from agentreach.results.references import Reference, follow
 from agentreach.store import journal, sessions
 from agentreach.store.store import Store
 from agentreach.toolkit.files import File
@@ -37,6 +38,10 @@ class StoredResult:
         if self.stored.kind == "table":
             return list(self)
         return self.data if self.stored.kind == "file" else codec.decode(b"".join(self.chunks()))
+
+    def part(self, reference: Reference) -> Any:
+        """What the reference's path leads to. Of a table, only the rows that it needs are kept in memory."""
+        return follow(reference, self if reference.path and self.stored.kind == "table" else self.value())
 
     def as_argument(self) -> Any:
         """As a hook gets it."""

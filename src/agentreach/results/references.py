@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from agentreach.core.codec import check_nesting, clip, decode, encode
@@ -45,10 +46,12 @@ def mentioned(text: str) -> list[str]:
 
 
 def follow(reference: Reference, value: Any) -> Any:
-    """The part of a value that the path, in JMESPath, leads to."""
+    """The part of a value, or of a stored table, that the path, in JMESPath, leads to."""
     if not reference.path:
         return value
     import jmespath
+
+    from agentreach.results import table_paths
 
     value = structured(value)
     # JMESPath wants quotes around a name such as 订单.
@@ -57,7 +60,8 @@ def follow(reference: Reference, value: Any) -> Any:
         compiled = jmespath.compile(path.removeprefix("."))
         if _copies(compiled.parsed) > MAX_COPIES:
             raise ValueError(f"it could copy a value over {MAX_COPIES} times")
-        found = compiled.search(value)
+        is_table = isinstance(value, table_paths.StoredRows)
+        found = table_paths.search(compiled.parsed, value) if is_table else compiled.search(value)
         encode(found)  # a path can also give what is no JSON, such as `&name`
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
         reason = clip(str(error).partition("\n")[0], 120).encode(errors="replace").decode()
@@ -94,6 +98,7 @@ def _copies(node: Any) -> float:
 def _shape(value: Any) -> str:
     if isinstance(value, dict):
         return f"has the fields {clip(', '.join(value), 300)}"
-    if isinstance(value, list):
-        return f"is a list of {len(value)}" + (f", whose first item {_shape(value[0])}" if value else "")
-    return "is a single value"
+    if isinstance(value, str) or not hasattr(value, "__len__"):
+        return "is a single value"
+    first = "".join(f", whose first item {_shape(item)}" for item in islice(value, 1))
+    return f"is a list of {len(value)}{first}"

@@ -129,7 +129,7 @@ class Resolver:
         reference = Reference(result.handle, reference.path)
 
         def read() -> Resolved:
-            return _described(str(reference), references.follow(reference, result.value()))
+            return _described(str(reference), result.part(reference))
 
         return await asyncio.to_thread(read) if result.path else read()
 
