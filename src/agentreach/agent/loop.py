@@ -15,6 +15,7 @@ from agentreach.agent.next_action import (
     Finish,
     Pause,
     ReadData,
+    ReceiveFiles,
     RunCalls,
     next_action,
 )
@@ -24,6 +25,7 @@ from agentreach.core.events import (
     Call,
     CallFinished,
     Event,
+    FilesReceived,
     ModelFailed,
     ModelReplied,
     TaskEnded,
@@ -41,6 +43,7 @@ from agentreach.execution.pipeline import Pipeline
 from agentreach.grounding.verdict import CheckResult
 from agentreach.i18n import phrase
 from agentreach.models.base import ModelError
+from agentreach.store import sessions
 from agentreach.store.database import Transaction
 from agentreach.store.task_writer import Interrupted, TaskWriter
 
@@ -77,6 +80,8 @@ class Loop:
                 await _all_of([self._run_and_save(call_id) for call_id in call_ids])
             case CheckAnswer():
                 await self._check_answer()
+            case ReceiveFiles():
+                await writer.commit(_handles_for_files)
             case AskForTakeover(rule, reason):
                 writer.record(WaitOpened(takeover(writer.state, writer.store.clock(), rule, reason)))
             case Pause():
@@ -150,6 +155,11 @@ class Loop:
             return [TaskPaused()] if isinstance(next_action(state), Pause) else ()
 
         await self._writer.commit(unless_settled)
+
+
+def _handles_for_files(tx: Transaction, state: TaskState) -> Sequence[Event]:
+    first = 1 + (sessions.last_handle(tx, state.session_key) if state.session_key else 0)
+    return [FilesReceived(tuple(f"$r{first + offset}" for offset in range(len(state.started.files))))]
 
 
 async def _all_of(work: list[Awaitable[None]]) -> None:

@@ -14,6 +14,11 @@ MAX_HOPS = 10
 
 
 @dataclass(slots=True)
+class ReceiveFiles:
+    pass
+
+
+@dataclass(slots=True)
 class ReadData:
     pass
 
@@ -52,7 +57,7 @@ class Finish:
     message: str = ""
 
 
-Action = ReadData | AskModel | RunCalls | CheckAnswer | AskForTakeover | Pause | Finish
+Action = ReceiveFiles | ReadData | AskModel | RunCalls | CheckAnswer | AskForTakeover | Pause | Finish
 
 
 def next_action(state: TaskState) -> Action | None:
@@ -70,6 +75,8 @@ def next_action(state: TaskState) -> Action | None:
         return _after_plan(state)
     if state.started.principal.is_revoked:
         return Finish("failed", code="key_revoked", message=revoked_message(state.started.principal))
+    if state.started.files and not state.uploads:
+        return ReceiveFiles()
     if state.started.data is not None and not state.turns:
         return ReadData()
     if state.turns and not state.turns[-1].calls and not state.turns[-1].returned:

@@ -11,6 +11,7 @@ from agentreach.credentials.vault import Vault
 from agentreach.dispatch.intake import MAX_NAME_CHARACTERS, Accepted, TaskOptions
 from agentreach.dispatch.sequences import SavedSequence
 from agentreach.dispatch.undo import LeftAsIs, Undo
+from agentreach.dispatch.uploads import MAX_FILES, MAX_UPLOAD_BYTES, Upload, check_upload_limits
 from agentreach.models.choice import unlisted_model
 from agentreach.models.load import model_from_environment
 from agentreach.notify.settings import WebhookSettings

@@ -8,7 +8,7 @@ from agentreach.context.digests import render_digest
 from agentreach.context.history import History
 from agentreach.context.memory import Memory
 from agentreach.context.prompt import answer_form, background
-from agentreach.context.rendering import closing, direct_calls, render_turn
+from agentreach.context.rendering import closing, direct_calls, render_turn, uploaded
 from agentreach.core import codec
 from agentreach.core.earlier import GIVEN
 from agentreach.core.events import HistoryCompacted, TaskStarted
@@ -122,7 +122,7 @@ class Conversation:
         self._described.update(tool.name for tool in new)
         self._previous = task.started
         self._extend_prefix(*notes)
-        parts = [*notes, task.started.request, answer_form(task.started)]
+        parts = [*notes, uploaded(task), task.started.request, answer_form(task.started)]
         self._add([UserMessage("\n\n".join(filter(None, parts)))])
 
     def _add_turns(self, task: TaskState, start: int, folded: int) -> None:

@@ -35,6 +35,10 @@ class KeyReused(Conflict):
     """An idempotency key came again with a different request."""
 
 
+class TooLarge(ReachError):
+    """The request is past a limit of size or count. Nothing was stored."""
+
+
 class Busy(ReachError):
     """The queue is full. Nothing was stored."""
 

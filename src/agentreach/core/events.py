@@ -118,10 +118,17 @@ class TaskStarted(Entry):
     added_instructions: str = ""  # follow the app's or the agent's
     history: tuple[EarlierMessage, ...] = ()
     history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
+    files: tuple[Stored, ...] = ()  # that came with the request
 
     @property
     def is_notification(self) -> bool:
         return self.trigger == self.principal.id and self.principal.id.startswith(NOTIFIER)
+
+
+class FilesReceived(Entry):
+    """The request's files have taken their handles, which the tasks of a session number in turn."""
+
+    handles: tuple[str, ...]
 
 
 class TaskPaused(Entry):
@@ -179,6 +186,7 @@ class ModelReplied(Entry):
     cost: Cost | None = None  # at the prices of that moment
     day: str = ""  # in the app's time zone, for the totals
     budgeted: bool = False  # whether a principal's or a trigger's budget covers it
+    pictures: tuple[str, ...] = ()  # the handles whose pictures the model saw in this request
 
 
 class ModelFailed(Entry):
@@ -335,6 +343,7 @@ class WaitSettled(Entry):
 
 Event = (
     TaskStarted
+    | FilesReceived
     | TaskPaused
     | CancelRequested
     | TaskEnded

@@ -1,5 +1,6 @@
 """How a call ended, and what is kept of its result."""
 
+import mimetypes
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -36,6 +37,18 @@ def denial(code: str, message: str, source: OutcomeSource = "policy") -> Outcome
     return Outcome("denied", code, message, source=source)
 
 
+class Picture(Struct, frozen=True, omit_defaults=True):
+    """An image or a page, in the size and format that models take. It is a file of its task."""
+
+    file: str
+    name: str  # of the file that it comes from
+    media_type: str
+    width: int
+    height: int
+    size_bytes: int
+    page: int = 0  # if that file has pages
+
+
 class Stored(Struct, frozen=True, omit_defaults=True):
     """Where the whole result is: in the outcome's `data`, in a row of its own, or in a file."""
 
@@ -49,3 +62,9 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     name: str = ""  # of a file
     is_scrubbed: bool = False  # whether a credential was taken out of it
     has_placeholder: bool = False  # whether "[redacted]" stands in it, whoever put it there
+    pictures: tuple[Picture, ...] = ()  # that go to the model with it
+    unshown: str = ""  # tells the model which pictures it does not get, and why
+
+    @property
+    def file_facts(self) -> dict[str, Any]:
+        return {"file": self.name, "type": mimetypes.guess_type(self.name)[0], "bytes": self.size_bytes}

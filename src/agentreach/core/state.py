@@ -19,6 +19,7 @@ from agentreach.core.events import (
     ApprovalAdded,
     AttemptFailed,
     BeforeChanged,
+    Call,
     CallDiverted,
     CallFinished,
     CallsAdded,
@@ -26,6 +27,7 @@ from agentreach.core.events import (
     CancelRequested,
     ChangeSeen,
     Event,
+    FilesReceived,
     HistoryCompacted,
     ModelFailed,
     ModelReplied,
@@ -47,6 +49,7 @@ from agentreach.core.outcome import Outcome
 from agentreach.core.principal import Principal
 from agentreach.core.waits import MODEL_UNAVAILABLE, PREVIEW_CHANGED, SettledBy, Wait
 
+UPLOAD = "upload"  # stands where a tool's name would, for a file that came with the request
 POLLING_SECONDS = 5  # a call that takes this long may be waiting for something, so it can be repeated
 
 
@@ -87,6 +90,7 @@ class TaskState:
     settled: dict[str, WaitSettled] = field(default_factory=dict)
     handles: dict[str, CallState] = field(default_factory=dict)
     last_handle: int = 0
+    uploads: tuple[CallState, ...] = ()  # the request's files: results that no call in `calls` gave
     notes: dict[str, str] = field(default_factory=dict)
     offered: list[str] = field(default_factory=list)
     found: dict[str, tuple[str, ...]] = field(default_factory=dict)  # tools, by the call that found them
@@ -110,7 +114,8 @@ class TaskState:
         self.events.append(self.started)
         self.first_principal = self.started.principal
         self.updated_at = self.started.at
-        self.outside_text = self.started.outside_text
+        # Whoever hands a file over has seldom written it. The request itself stays their own words.
+        self.outside_text = self.started.outside_text or bool(self.started.files)
         if self.started.plan is not None:
             turn = Turn(None)
             self.turns.append(turn)
@@ -208,6 +213,8 @@ class TaskState:
                 self.compaction = event
             case OutsideTextSeen():
                 self.outside_text = True
+            case FilesReceived():
+                self._receive(event)
             case NoteKept():
                 self.notes[event.name] = event.text
             case AccessGranted():
@@ -222,6 +229,14 @@ class TaskState:
     def _add(self, turn: Turn, position: int, calls: list[CallState]) -> None:
         turn.calls[position:position] = calls
         self.calls.update((call.id, call) for call in calls)
+
+    def _receive(self, event: FilesReceived) -> None:
+        for handle, stored in zip(event.handles, self.started.files, strict=True):
+            upload = CallState(Call(handle, UPLOAD, arguments={}), Turn(None), event.at, stored=stored)
+            upload.outcome = Outcome("success", source="person", handle=handle, data=stored.file_facts)
+            self.uploads += (upload,)
+            self.handles[handle] = upload
+            self.last_handle = handle_number(handle)
 
     def _reply(self, event: ModelReplied) -> None:
         turn = Turn(event.reply, event.prefix, self.is_from_model(event))

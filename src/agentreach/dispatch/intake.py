@@ -13,7 +13,7 @@ import msgspec
 
 from agentreach.core import codec
 from agentreach.core.earlier import earlier_messages
-from agentreach.core.errors import Busy, NotFound, ReachError, did_you_mean
+from agentreach.core.errors import Busy, KeyReused, NotFound, ReachError, did_you_mean
 from agentreach.core.events import Call, Limits, TaskStarted
 from agentreach.core.inputs import scrub_input, to_storable_json, to_unaltered_json
 from agentreach.core.masking import Scrubber
@@ -24,6 +24,7 @@ from agentreach.core.state import TaskState, session_key
 from agentreach.core.zones import checked_zone
 from agentreach.dispatch.queues import why_full
 from agentreach.dispatch.resends import first_sending, first_with_key
+from agentreach.dispatch.uploads import Upload, store_uploads
 from agentreach.dispatch.worker import Worker
 from agentreach.execution.callers import Callers
 from agentreach.execution.effects import switched
@@ -39,7 +40,7 @@ from agentreach.toolkit.agents import AgentTool
 from agentreach.toolkit.tools import DEFAULT_RETRIES
 
 MAX_NAME_CHARACTERS = 256
-_NEED_A_MODEL = {"data", "agent", "output", "tool_choice", "instructions", "model", "history"}
+_NEED_A_MODEL = {"data", "agent", "output", "tool_choice", "instructions", "model", "history", "files"}
 
 # Finds the task that a request joins. Requests with one `call_key` ask in turn.
 Joins = Callable[[Transaction], str | None]
@@ -72,12 +73,17 @@ class TaskOptions(TypedDict, total=False):
     instructions: str | None
     model: Any
     history: Sequence[Mapping[str, Any]] | None
+    files: Sequence[Upload] | None
 
 
 @dataclass(slots=True)
 class Accepted:
     task_id: str
     is_new: bool  # False if the request joined an earlier task
+
+
+def _new_task_id() -> str:
+    return secrets.token_hex(8)
 
 
 @dataclass(kw_only=True)
@@ -115,7 +121,24 @@ class Intake:
                 raise ReachError(phrase("request.not_an_agent", name=name))
             started = as_agent(started, agent, self.scrubber)
         self.check_model(started)  # refuse now what could never start
+        if uploads := options.get("files"):
+            return await asyncio.shield(self._accept_with_files(started, options, uploads))
         return await self.accept(started, options, queued=True)
+
+    async def _accept_with_files(
+        self, started: TaskStarted, options: TaskOptions, uploads: Sequence[Upload]
+    ) -> Accepted:
+        task_id = _new_task_id()
+        files = self.store.files
+        started.files = await asyncio.to_thread(store_uploads, uploads, files, task_id, self.scrubber)
+        try:
+            accepted = await self._accept(task_id, started, options, True, None, None)
+        except (Busy, KeyReused):  # after any other error the task may be stored
+            await asyncio.to_thread(files.discard, task_id)
+            raise
+        if not accepted.is_new:
+            await asyncio.to_thread(files.discard, task_id)
+        return accepted
 
     def _add_own_context(self, started: TaskStarted, options: TaskOptions) -> None:
         if (model := options.get("model")) is not None:
@@ -228,17 +251,17 @@ class Intake:
         joins: Joins | None = None,
     ) -> Accepted:
         # Shielded: a caller that goes away must not leave a stored task that nobody drives.
-        return await asyncio.shield(self._accept(started, options, queued, call_key, joins))
+        return await asyncio.shield(self._accept(_new_task_id(), started, options, queued, call_key, joins))
 
     async def _accept(
         self,
+        task_id: str,
         started: TaskStarted,
         options: TaskOptions,
         queued: bool,
         call_key: str | None,
         joins: Joins | None,
     ) -> Accepted:
-        task_id = secrets.token_hex(8)
         given_key = options.get("idempotency_key")
         key = self.stored_key(started.principal, given_key) if given_key else None
 

@@ -48,5 +48,6 @@ def _asked(started: TaskStarted) -> object:
         started.model,
         started.added_instructions,
         started.history,
+        [(file.name, file.sha256) for file in started.files],
         [(c.tool, c.arguments) for c in started.plan or ()],
     )

@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import dataclasses
 import io
-import mimetypes
 import threading
 from collections import defaultdict
 from collections.abc import AsyncIterable, Iterator, Sequence
@@ -14,7 +13,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import chain, islice
 from types import NoneType
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 
@@ -38,6 +37,8 @@ _MAX_COLUMNS = 16_384
 _PLAIN = {dict, list, str}  # the usual results, which are neither frames nor lazy
 _LOST_IN_JSON = {Decimal, date, datetime, time}
 
+ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")  # for a value that comes from no handler
+
 
 @dataclass(slots=True)
 class Captured:
@@ -46,6 +47,7 @@ class Captured:
     summary: Any = None
     body: bytes | None = None  # to be committed with the outcome
     mismatch: str = ""  # how it breaks the tool's result schema
+    is_shown: bool = False  # a file that a model should see, if it is an image
 
 
 def is_lazy(value: Any) -> bool:
@@ -99,6 +101,14 @@ class Capture:
             if first and not _is_row(first[0]):
                 return self._value([item for batch in self._batches(chain(first, rows)) for item in batch])
             return self._table(chain(first, rows), value)
+        except BaseException:
+            with suppress(OSError):
+                self._spool.discard()
+            raise
+
+    def take_upload(self, name: str, source: IO[bytes]) -> Stored:
+        try:
+            return self._stored_file(name, source)
         except BaseException:
             with suppress(OSError):
                 self._spool.discard()
@@ -188,20 +198,28 @@ class Capture:
             self._mismatch = "; ".join(schema.problems(value))
 
     def _file(self, value: File | bytes) -> Captured:
+        facts = {}
+        with _our_trouble():
+            if isinstance(value, bytes):
+                stored = self._stored_file("result.bin", io.BytesIO(value))
+            else:
+                facts = self._scrubbed(codec.as_json({"path": value.path} | (value.facts or {})))
+                with value.path.open("rb") as source:
+                    stored = self._stored_file(value.name, source)
+        facts = facts if summaries.fits(facts, 3000) else summaries.outline(facts, 200, 1, 1)
+        about = stored.file_facts | facts | {"sha256": stored.sha256}
+        return Captured(stored, about, is_shown=isinstance(value, bytes) or value.shown)
+
+    def _stored_file(self, name: str, source: IO[bytes]) -> Stored:
         spool = self._spool
         scrubbing = FileScrubbing(self._scrubber)
-        name = self._scrubbed(value.name) if isinstance(value, File) else "result.bin"
+        name = self._scrubbed(name)
         with _our_trouble():
             spool.spill()
-            with value.path.open("rb") if isinstance(value, File) else io.BytesIO(value) as source:
-                for chunk in scrubbing.chunks(source):
-                    self._write(chunk)
+            for chunk in scrubbing.chunks(source):
+                self._write(chunk)
             spool.finish()
-            about = {"file": name, "type": mimetypes.guess_type(name)[0], "bytes": spool.size_bytes}
-            if isinstance(value, File):
-                facts = self._scrubbed(codec.as_json({"path": value.path} | (value.facts or {})))
-                about |= facts if summaries.fits(facts, 3000) else summaries.outline(facts, 200, 1, 1)
-        stored = Stored(
+        return Stored(
             "file",
             spool.size_bytes,
             spool.sha256,
@@ -210,7 +228,6 @@ class Capture:
             is_scrubbed=self._is_scrubbed or scrubbing.has_changed,
             has_placeholder=self._has_placeholder or scrubbing.has_changed,
         )
-        return Captured(stored, about | {"sha256": spool.sha256})
 
     def _is_small(self, kind: str) -> bool:
         """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""

@@ -21,6 +21,7 @@ _STATUS_AND_CODE: dict[type, tuple[int, str]] = {
     errors.Conflict: (409, "conflict"),
     errors.AlreadySettled: (409, "already_settled"),
     errors.KeyReused: (409, "key_reused"),
+    errors.TooLarge: (413, "too_large"),
     errors.Busy: (429, "busy"),
     StoreError: (503, "store_failed"),
 }

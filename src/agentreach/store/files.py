@@ -1,5 +1,6 @@
 """The files that hold large results, in a folder for each task. A file never changes once it is named."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,6 +27,10 @@ class Files:
     def fetch_all(self, root: Path) -> Iterator[Path]:
         """Write what was shared into another root, and yield each file. This blocks."""
         return iter(())
+
+    def discard(self, task_id: str) -> None:
+        """Remove the files of a task that was never stored. This blocks."""
+        shutil.rmtree(self.folder(task_id), ignore_errors=True)
 
     def forget(self, tx: Transaction, task_id: str) -> None:
         """Remove what was shared of a task. Its folder is swept apart from that."""

@@ -18,6 +18,7 @@ from agentreach.core.events import (
     CallStarted,
     CancelRequested,
     Event,
+    FilesReceived,
     ModelReplied,
     OutsideTextSeen,
     TaskEnded,
@@ -313,6 +314,8 @@ def _index(tx: Transaction, task: Row, event: Event) -> None:
             sessions.index_direct(tx, task, event)
     elif task["session"] and isinstance(event, OutsideTextSeen):
         sessions.mark_outside_text(tx, task["session"], task["id"], event.at)
+    elif task["session"] and isinstance(event, FilesReceived):
+        sessions.index_files(tx, task, event)
 
 
 def _index_from_state(

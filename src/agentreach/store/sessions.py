@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, func, insert, select, true, update
 
 from agentreach.core.codec import to_text
-from agentreach.core.events import CallDiverted, CallFinished, CallStarted
+from agentreach.core.events import CallDiverted, CallFinished, CallStarted, FilesReceived
 from agentreach.core.state import TaskState, handle_number
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import session_calls as calls
@@ -121,6 +121,12 @@ def mark_outside_text(tx: Transaction, session: str, task_id: str, at: float) ->
     tx.run(_DROP, task=task_id, call="")
     mark = _MARK | {"outside_text": True, "unsettled_effect": None}
     tx.run(_ADD, **mark, task_id=task_id, call_id="", session=session, started_at=at)
+
+
+def index_files(tx: Transaction, task: Row, event: FilesReceived) -> None:
+    for handle in event.handles:
+        row = _MARK | {"handle": handle_number(handle), "outside_text": True, "unsettled_effect": None}
+        tx.run(_ADD, **row, task_id=task["id"], call_id=handle, session=task["session"], started_at=event.at)
 
 
 def last_handle(tx: Transaction, session: str) -> int:

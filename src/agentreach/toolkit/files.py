@@ -27,6 +27,7 @@ class File:
     name: str = ""
     facts: dict[str, Any] | None = None
     sha256: str = ""  # of the content that policy saw
+    shown: bool = True  # as a result: whether a model that can see is shown it, if it is an image
 
     def __post_init__(self) -> None:
         self.path = Path(self.path)

@@ -48,6 +48,10 @@ class SharedFiles(Files):
             if self._server.reliably(partial(_download_to, path=root / task_id / name)):
                 yield root / task_id / name
 
+    def discard(self, task_id: str) -> None:
+        super().discard(task_id)
+        self._server.reliably(lambda it: it.execute("DELETE FROM chunks WHERE task_id = %s", [task_id]))
+
     def forget(self, tx: Transaction, task_id: str) -> None:
         tx.run(_FORGET, task_id=task_id)
 

@@ -1,0 +1,93 @@
+"""A request's files become handles."""
+
+import io
+
+import pytest
+
+from agentreach import File, ReachError, tool
+from agentreach.core.errors import KeyReused, TooLarge
+from agentreach.dispatch import uploads
+from agentreach.testing import call
+
+
+@tool(risk="L0")
+def peek(file: File) -> dict:
+    """Give a file's name and content."""
+    return {"name": file.name, "text": file.read_bytes().decode()}
+
+
+def stored_files(reach):
+    return [it for it in reach.runtime.store.files.root.rglob("*") if it.is_file()]
+
+
+async def test_each_kind_of_upload_is_told_to_the_model_and_reaches_a_tool(open_reach, tmp_path):
+    (path := tmp_path / "库存.csv").write_text("one")
+    given = [path, str(path), File(path, "other.txt"), ("b.json", b"four"), ("c", io.BytesIO(b"five!"))]
+    reach = await open_reach([[call("peek", file=f"$r{n}") for n in range(1, 6)], "Seen."], [peek])
+    task_id = await reach.submit("Look.", files=given)
+    path.unlink()
+    task = await reach.wait(task_id)
+    assert [(await reach.result(task_id, it.handle)).value() for it in task.receipt] == [
+        {"name": "库存.csv", "text": "one"},
+        {"name": "库存.csv", "text": "one"},
+        {"name": "other.txt", "text": "one"},
+        {"name": "b.json", "text": "four"},
+        {"name": "c", "text": "five!"},
+    ]
+    told = reach.runtime.model().requests[0].messages[0].text
+    assert '{"handle":"$r1","file":"库存.csv","type":"text/csv","bytes":3}' in told
+
+
+async def test_a_session_numbers_its_files_in_turn_and_keeps_them_to_itself(open_reach):
+    look = [call("peek", file="$r1"), call("peek", file="$r2")]
+    reach = await open_reach(["Noted.", look, "Seen."], [peek])
+    await reach.run("Keep.", files=[("a", b"first")], session="s", principal="ann")
+    task = await reach.run("Look.", files=[("b", b"second")], session="s", principal="ann")
+    assert ["first" in task.receipt[0].summary, "second" in task.receipt[1].summary] == [True, True]
+    for other in ({"session": "s", "principal": "bob"}, {"session": "t", "principal": "ann"}):
+        assert (await reach.call("peek", {"file": "$r1"}, **other)).error["code"] == "unknown_handle"
+
+
+async def test_a_resent_request_is_compared_with_its_files(open_reach):
+    reach = await open_reach(["Noted."])
+    first = await reach.run("Keep.", files=[("a", b"1")], idempotency_key="k")
+    assert await reach.submit("Keep.", files=[("a", b"1")], idempotency_key="k") == first.id
+    for other in ([("a", b"2")], [("b", b"1")], []):
+        with pytest.raises(KeyReused):
+            await reach.submit("Keep.", files=other, idempotency_key="k")
+    assert len(stored_files(reach)) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "error", "says"),
+    [
+        ([("a", b"")] * 21, TooLarge, "at most 20 files"),
+        ([("a", b"x" * 600_000)] * 2, TooLarge, "1 MB in all"),
+        ([("a", b"x"), "missing.csv"], ReachError, 'no file "missing.csv"'),
+        (["."], ReachError, "no file"),
+        ("a.csv", ReachError, "is a list"),
+        ([b"no name"], ReachError, "is a list"),
+        ([("a", io.StringIO("text"))], ReachError, "is a list"),
+    ],
+)
+async def test_a_refused_request_leaves_nothing(open_reach, monkeypatch, files, error, says):
+    monkeypatch.setattr(uploads, "MAX_UPLOAD_BYTES", 2**20)
+    reach = await open_reach(["Noted."])
+    with pytest.raises(error, match=says):
+        await reach.submit("Keep.", files=files)
+    assert (await reach.tasks(), stored_files(reach)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("../../报价 (1).xlsx", "报价 (1).xlsx"),
+        ("C:\\Users\\ann\\a.csv", "a.csv"),
+        ("a\r\nBcc: b\0.txt", "a Bcc: b_u0000.txt"),
+        ("bill\u202efdp.exe", "bill_u202efdp.exe"),
+        ("..", "file"),
+        ("表" * 300 + ".csv", "表" * 52 + "…" + "表" * 12 + ".csv"),
+    ],
+)
+def test_a_name_becomes_one_short_line(given, kept):
+    assert uploads.plain_name(given) == kept
