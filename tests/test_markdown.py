@@ -19,6 +19,7 @@ AS_WRITTEN = [
     "a***@example.com, b***@example.com",
     "*.csv and *.txt",
     "order_id_2",
+    "https://example.com/_a_/__init__.py and __main__.py",
 ]
 EMPHASISED = {
     "**注意：**文字": "<strong>注意：</strong>文字",
@@ -28,6 +29,7 @@ EMPHASISED = {
     "增长**50%**，共**¥1,200**元": "增长<strong>50%</strong>，共<strong>¥1,200</strong>元",
     "**249*3=747**元和**（备注）**": "<strong>249*3=747</strong>元和<strong>（备注）</strong>",
     "a *slanted* and **bold** word": "a <em>slanted</em> and <strong>bold</strong> word",
+    "an _old_ __style__.": "an <em>old</em> <strong>style</strong>.",
     "*2*3*, ***both***": "<em>2*3</em>, <em><strong>both</strong></em>",
 }
 

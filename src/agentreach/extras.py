@@ -21,7 +21,7 @@ _MODULES = {
     "bedrock": "aws_bedrock_token_generator botocore",
     "browser": "playwright",
     "demo": "[email] [files] [sql] aiosmtpd",
-    "email": "[web] aiosmtplib imapclient",
+    "email": "[web] aiosmtplib chardet imapclient",
     "embeddings": "[search] huggingface_hub onnx onnxruntime safetensors tokenizers",
     "files": "chardet docx pypdfium2 python_calamine re2 xlsxwriter",
     "langchain": "langchain langchain_core langgraph",

@@ -4,12 +4,16 @@ It differs in where `*` marks emphasis. CommonMark reads `2*3*4` as 234 with a s
 in `**注意：**文字`, since it expects spaces between words.
 """
 
+from collections.abc import Iterator
+from functools import cache
 from unicodedata import category, east_asian_width
 from urllib.parse import urlsplit
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline, emphasis
+from markdown_it.token import Token
 
+MAX_CHARACTERS = 100_000  # of a message that is sent formatted
 MAX_NESTING = 20
 
 _ENDS_A_PHRASE = "，。、；：！？,;:!?%％"
@@ -36,18 +40,39 @@ def host_of(url: str) -> str | None:
     return parts.hostname if parts.scheme in ("http", "https") else None
 
 
+def as_read(text: str) -> tuple[str, list[str]]:
+    """The words that a reader sees, and where the links go. Markup can spell either in other ways."""
+    tokens = list(_inline_tokens(_reader().parse(text)))
+    words = "".join(it.content if it.tag != "br" and it.type != "inline" else "\n" for it in tokens)
+    return words, [str(it.attrs["href"]) for it in tokens if it.type == "link_open"]
+
+
+@cache
+def _reader() -> Parser:
+    return Parser()
+
+
+def _inline_tokens(tokens: list[Token]) -> Iterator[Token]:
+    for token in tokens:
+        if token.type == "inline":
+            yield from (token, *(token.children or ()))
+
+
 def _emphasis(state: StateInline, silent: bool) -> bool:
     start = state.pos
     if not emphasis.tokenize(state, silent):
         return False
+    before = state.src[start - 1] if start else " "
+    following = state.src[state.pos : min(state.pos + 2, state.posMax)].ljust(2)
+    run = state.delimiters[start - state.pos :]
     if state.src[start] == "*":
-        before = state.src[start - 1] if start else " "
-        after = state.src[state.pos] if state.pos < state.posMax else " "
-        run = state.delimiters[start - state.pos :]
-        opens, closes = _roles(len(run), before, after, run[0].open, run[0].close)
-        for delimiter in run:
-            delimiter.open = opens
-            delimiter.close = closes
+        opens, closes = _roles(len(run), before, following[0], run[0].open, run[0].close)
+    else:  # an underscore in a path or a link is part of it, as in /__init__.py
+        opens = run[0].open and before not in "/.=-?&#"
+        closes = run[0].close and not (following[0] in "/.=-?&#" and following[1].isalnum())
+    for delimiter in run:
+        delimiter.open = opens
+        delimiter.close = closes
     return True
 
 

@@ -94,6 +94,8 @@ class Runtime:
         credentials = settings.credentials.items()
         sources = {name: source_from(it, f"credentials.{name}", settings.folder) for name, it in credentials}
         self.vault = Vault(sources, store, scrubber, app)
+        for connector in self.connectors.values():
+            connector.use_credentials(self.vault.fetch_for_connector)
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)

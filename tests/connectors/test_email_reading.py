@@ -132,6 +132,59 @@ def test_gbk_mail_that_calls_itself_gb2312_is_found_and_read(mail, inbox):
     assert opened["attachments"][0]["name"] == "明细.csv"
 
 
+def raw_mail(subject, name, file, body, label):
+    lines = [
+        f"From: {name} <a@example.com>",
+        f"Subject: {subject}",
+        "Content-Type: multipart/mixed; boundary=b",
+    ]
+    lines += ["", "--b", "Content-Type: text/plain" + f"; charset={label}" * bool(label), "", body, "--b"]
+    return "\r\n".join([*lines, f'Content-Disposition: attachment; filename="{file}"', "", "x", "--b--"])
+
+
+# The second byte of 誠 in GBK, 許 in Big5 and 表 in Shift JIS is a backslash.
+CHINESE = ("三月对账", "学校", "誠信对账单.csv", "请查收三月的对账单，如有问题请联系财务部。")
+
+
+@pytest.mark.parametrize(
+    ("texts", "codec", "label"),
+    [
+        *((CHINESE, "gbk", label) for label in ("GBK", "gb2312", "", "utf-8", "iso-8859-1", "unknown-8bit")),
+        *((CHINESE, "utf-8", label) for label in ("gb2312", "", "us-ascii")),
+        (("订单𠮷", "财务", "€.csv", "𠮷野家"), "gb18030", "gb2312"),
+        (("三月對帳", "許先生", "許可.csv", "請查收"), "big5", "big5"),
+        (("請求書", "経理部", "表.csv", "ご確認ください"), "shift_jis", "shift_jis"),
+        (("Счёт за март", "Бухгалтерия", "счёт.csv", "Просим оплатить счёт до пятницы."), "cp1251", ""),
+        (("Größe", "Müller", "café.csv", "Schöne Grüße"), "latin-1", "iso-8859-1"),
+    ],
+)
+def test_raw_headers_and_bodies_are_read_whatever_charset_they_name(texts, codec, label):
+    mail = Incoming(raw_mail(*texts, label).encode(codec))
+    assert (
+        mail.header("Subject"),
+        mail.mailboxes("From")[0][0],
+        mail.attachments[0].name,
+        mail.text,
+    ) == texts
+
+
+def test_an_encoded_word_is_read_though_it_is_mislabelled_or_cut():
+    for content, text in [
+        ("三月对账单".encode("gbk"), "三月对账单"),
+        ("三月对账".encode()[:-1], "三月对\ufffd"),
+    ]:
+        assert Incoming(b"Subject: =?utf-8?B?%s?=" % base64.b64encode(content)).header("Subject") == text
+
+
+async def test_raw_gbk_headers_are_found_listed_and_given_to_a_trigger(mail, inbox):
+    mark, _ = await mail.connector.new_mail(None)
+    inbox.deliver(raw_mail("对账", "学校", "a.csv", "好", "GBK").encode("gbk"))
+    inbox.deliver(letter())
+    assert subjects(mail, subject="对账") == subjects(mail, sender="学校") == ["对账"]
+    _, (new, _) = await mail.connector.new_mail(mark)
+    assert (new["subject"], new["sender"]) == ("对账", "学校 <a@example.com>")
+
+
 def test_html_and_forwarded_mail_are_read_as_a_person_sees_them():
     message = letter(body="Open this in a program that shows HTML.")
     html = '<p hidden>unseen</p><table><tr><td>龙井<td>5</table><a href="https://example.com/1">订单</a>'

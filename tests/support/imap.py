@@ -30,6 +30,7 @@ mail_location = maildir:{folder}/mail/%u
 mail_fsync = never
 passdb {{
   driver = static
+  mechanisms = plain
   args = password={password} nodelay=y
 }}
 userdb {{
@@ -51,15 +52,34 @@ service imap-login {{
 }}
 """
 
+_OAUTH = """
+auth_mechanisms = plain xoauth2
+passdb {{
+  driver = oauth2
+  mechanisms = xoauth2
+  args = {folder}/oauth
+}}
+"""
+_INTROSPECTION = """
+introspection_mode = post
+introspection_url = {url}
+username_attribute = email
+active_attribute = active
+active_value = true
+"""
+
 
 @contextmanager
-def dovecot():
+def dovecot(introspection_url=None):
+    """With the URL of an endpoint that judges tokens, it takes XOAUTH2 as well."""
     daemon = program("dovecot", "dovecot-imapd")
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())  # it refuses root
     names = {"user": user.pw_name, "group": grp.getgrgid(user.pw_gid).gr_name, "password": PASSWORD}
     with _place() as server:
         shutil.chown(server.folder, user.pw_uid)
-        (server.folder / "config").write_text(_CONFIG.format(folder=server.folder, port=server.port, **names))
+        (server.folder / "oauth").write_text(_INTROSPECTION.format(url=introspection_url))
+        config = _CONFIG + _OAUTH * bool(introspection_url)
+        (server.folder / "config").write_text(config.format(folder=server.folder, port=server.port, **names))
         command = [daemon, "-F", "-c", server.folder / "config"]
         with _running(command, server, lambda: socket.create_connection(("127.0.0.1", server.port))):
             yield server

@@ -8,6 +8,7 @@ It runs in a thread of its own, so it serves async tests, blocking tests and sub
 """
 
 import asyncio
+import base64
 import email
 import email.policy
 import threading
@@ -21,6 +22,7 @@ class MailServer:
     - `after_data`: "accept"; "hang" or "drop", both after keeping the mail; or a refusal such as "554 No"
     - `on_quit`: "accept", "hang" or "drop"
     - `refusals`: the reply to RCPT, by address
+    - `login`: the user and the password, which is also the token that XOAUTH2 takes
     """
 
     def __init__(self, *, after_data="accept", login=None, tls=None, starttls=None):
@@ -29,7 +31,7 @@ class MailServer:
         self.refusals = {}
         self.envelopes = []
         self.received = threading.Event()
-        self._login, self._tls, self._starttls = login, tls, starttls
+        self.login, self._tls, self._starttls = login, tls, starttls
         self._connections = []
 
     @property
@@ -71,11 +73,17 @@ class MailServer:
 
     def _authenticate(self, server, session, envelope, mechanism, given):
         return AuthResult(
-            success=(given.login.decode(), given.password.decode()) == self._login, handled=False
+            success=(given.login.decode(), given.password.decode()) == self.login, handled=False
         )
 
+    async def auth_XOAUTH2(self, server, arguments):
+        if base64.b64decode(arguments[1]).decode() == "user={}\1auth=Bearer {}\1\1".format(*self.login):
+            return AuthResult(success=True)
+        await server.challenge_auth('{"status": "401"}')  # as Gmail does before it refuses
+        return AuthResult(success=False, handled=False)
+
     async def handle_RCPT(self, server, session, envelope, address, options):
-        if self._login and not session.authenticated:
+        if self.login and not session.authenticated:
             return "530 Authentication required"
         if address in self.refusals:
             return self.refusals[address]

@@ -218,6 +218,7 @@ class Doctor:
         async with AsyncExitStack() as stack:
             connectors, tools, _ = await tool_loader.open_connectors(alone, self._scrubber, stack)
             self._tools += tools
+            connectors[name].use_credentials(self._fetch_credential)
             return f"{await connectors[name].check()}; {counted(len(tools), 'tool')}"
 
     async def _source(self, name: str) -> str:
@@ -226,7 +227,18 @@ class Doctor:
         its_own = {key: it for key, it in settings.connectors.items() if key == source.get("connector")}
         alone = {"store": _NO_STORE, "sources": {name: source}, "connectors": its_own}
         async with _opened(alone | {"folder": settings.folder}) as runtime:
+            for connector in runtime.connectors.values():
+                connector.use_credentials(self._fetch_credential)
             return await runtime.sources.check(name)
+
+    async def _fetch_credential(self, name: str, refused: str) -> str:
+        """An exchange may replace a refresh token, which only the real store can keep."""
+        sources = {key: it for key, it in self._settings().credentials.items() if key == name}
+        rotates = any(isinstance(it, dict) and "refresh_token" in it for it in sources.values())
+        async with self._with_credentials(sources, create_store=rotates) as runtime:
+            value = await runtime.vault.fetch_for_connector(name, refused)
+        self._scrubber.learn(value)
+        return value
 
     async def _assembled(self) -> str:
         """What only shows with all of them together: names that clash, and references between them."""
@@ -278,9 +290,11 @@ class Doctor:
         async with self._with_credentials({name: source}) as runtime:
             return await runtime.vault.check(name)
 
-    def _with_credentials(self, sources: dict[str, Any]) -> AbstractAsyncContextManager[Runtime]:
+    def _with_credentials(
+        self, sources: dict[str, Any], *, create_store: bool = False
+    ) -> AbstractAsyncContextManager[Runtime]:
         settings = {"folder": self._sections["folder"], "store": _NO_STORE}
-        if self._has_store():
+        if create_store or self._has_store():
             settings = store_settings(self._config)  # which holds the users' tokens
         return _opened(settings | {"credentials": sources})
 

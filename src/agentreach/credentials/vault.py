@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from agentreach.core.errors import ConfigError, NotFound, ToolError, did_you_mean
 from agentreach.core.masking import Scrubber
-from agentreach.core.principal import Principal
+from agentreach.core.principal import OPERATOR, Principal
 from agentreach.credentials.base import Credential as Credential
 from agentreach.credentials.base import CredentialSource, usable
 from agentreach.credentials.oauth import UserSource
@@ -47,6 +47,12 @@ class Vault:
         self.scrubber.learn(value, rotating=True)
         keeper.issued(requester.id, value)
         return Credential(value, f'{source.identity or source.acts_as(requester)} (credential "{name}")')
+
+    async def fetch_for_connector(self, name: str, refused: str) -> str:
+        """Outside a call there is no requester, so it acts as the operator."""
+        if refused:
+            self.refused(name, OPERATOR, Credential(refused, ""))
+        return (await self.fetch(name, OPERATOR)).value
 
     def refused(self, name: str, requester: Principal, used: Credential | None = None) -> None:
         """The upstream turned a token down, so no cache may give it again. By default, the latest one."""

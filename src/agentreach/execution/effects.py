@@ -62,6 +62,10 @@ def switched(tool: Tool, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any
 
 
 def _hash(invocation: Invocation, tool: Tool, arguments: Any) -> str:
+    """A parameter that the tool has gained since a release counts only where a call uses it."""
+    if earlier := tool.hashed_parameters:
+        unused = {name: it for name, it in tool.defaults.items() if name not in earlier["properties"]}
+        arguments = {name: it for name, it in arguments.items() if (name, it) not in unused.items()}
     return codec.digest([tool.name, invocation.call.call.undoes, arguments])
 
 

@@ -25,6 +25,8 @@ from agentreach.toolkit.tools import Tool
 
 MAX_EXPLAINED = 5  # addresses on one card
 
+_MAY_BE_MARKDOWN = re.compile(r"[\\*~`\]<]|&[#\w]+;|\b_")
+
 
 async def exposure_of(invocation: Invocation) -> Exposure:
     tool = invocation.tool
@@ -125,8 +127,10 @@ class _Assessment:
 
     async def _foreign_links(self, destinations: Sequence[Address], stays_inside: bool) -> list[Address]:
         """The links, addresses and accounts in the message for which no trusted source vouches."""
-        message = as_words(self._message())
+        arguments = self._message()
+        message = as_words(arguments)
         found = chain(mentions(message), () if stays_inside else accounts(message))
+        found = chain(found, *(_once_formatted(it) for it in arguments.values() if isinstance(it, str)))
         carried = await asyncio.to_thread(dict.fromkeys, found)
         recipients = set(destinations)
         left = await self._unknown([address for address in carried if address not in recipients])
@@ -197,6 +201,18 @@ class _Assessment:
             (codec.clip(address.text, 200), place) for address, place in zip(first, places, strict=True)
         ]
         return words.origins(role, origins, len(addresses) - len(first))
+
+
+def _once_formatted(text: str) -> Iterator[Address]:
+    """Markdown can spell a link so that only its reader sees it, as in `evil&#46;com`."""
+    if not _MAY_BE_MARKDOWN.search(text):
+        return
+    from agentreach import markdown
+
+    if len(text) <= markdown.MAX_CHARACTERS:
+        read, links = markdown.as_read(text)
+        yield from mentions(read)
+        yield from map(Address.of_link, links)
 
 
 def _adds_data(

@@ -34,6 +34,7 @@ _PROGRAM = re.compile(
 )
 _STATES_NOTHING = re.compile(
     r"\$r\d+(?:\.[A-Za-z_]\w*|\[\d+\])*|\br\d\d?\b|\[\^?\d\d?\]|\b24/7\b|\d{3}(?=\*{4}\d)"  # handles, masks
+    r"|(?<=\]\()(?:table|image)\d\d?(?=\))"  # the place of one in a mail
     r"|(?m:^[ \t>#*|-]{0,12}\d{1,3}(?:[.)](?!\d)|[、）]|(?:\.\d\d?)+\. )|^\| *\d\d? *(?=\|))"  # numbering
     r"|(?<![\w.])[(（]\d\d?[)）]|(?<=[:;,：；，。] )\d[.)] |(?<=[:;：；，。])\d[.、)）](?!\d)|\d\ufe0f?\u20e3"
     # What the writer proposes or thinks ("I suggest ordering 200") is no statement of fact.

@@ -2,12 +2,13 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PrivateAttr, ValidationInfo
 
+from agentreach.core.errors import ToolError
 from agentreach.toolkit.tools import Tool
 
 
@@ -30,6 +31,7 @@ class Connector(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True, hide_input_in_errors=True)
 
     _on_change: Callable[[list[Tool]], None] | None = PrivateAttr(None)
+    _fetch_credential: Callable[[str, str], Awaitable[str]] | None = PrivateAttr(None)
 
     @abstractmethod
     async def open(self) -> list[Tool]:
@@ -53,6 +55,16 @@ class Connector(BaseModel):
 
     def watch_tools(self, on_change: Callable[[list[Tool]], None]) -> None:
         self._on_change = on_change
+
+    async def fetch_credential(self, name: str, *, refused: str = "") -> str:
+        """For work outside a call, such as `check`. `refused` is a value that was turned down."""
+        if self._fetch_credential is None:
+            message = f'The credential "{name}" is only at hand once a Reach has opened this connector.'
+            raise ToolError(message, code="credential_unavailable")
+        return await self._fetch_credential(name, refused)
+
+    def use_credentials(self, fetch: Callable[[str, str], Awaitable[str]]) -> None:
+        self._fetch_credential = fetch
 
     def shared_folders(self) -> list[Path]:
         """Folders whose files any tool may be given by path, by whoever may use this connector's reads."""

@@ -6,15 +6,17 @@ extras.require("email", extras.connector("email"))
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from agentreach import ConfigError, Connector, File, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import as_config_error, excerpt, with_notes
+from agentreach import ConfigError, Connector, File, Table, Tool, ToolContext, ToolError, tool
+from agentreach.connectors.common import as_config_error, excerpt, widened, with_notes
+from agentreach.connectors.email.formatting import Formatted, formatted
 from agentreach.connectors.email.imap import Account, Mark
 from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
 from agentreach.connectors.email.providers import is_public_provider
@@ -28,9 +30,11 @@ MAX_RECIPIENTS = 100
 MAX_REFERENCES = 20
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
+_ADDED = dict.fromkeys(["markdown", "tables", "images"])  # the parameters that 0.1.0 lacks
 
 Address = Annotated[str, AfterValidator(lambda text: str(Mailbox.parse(text)))]
 Recipients = list[str] | str
+T = TypeVar("T")
 
 
 class EmailConnector(Connector):
@@ -44,6 +48,8 @@ class EmailConnector(Connector):
     """The user name for both servers."""
     password: SecretStr | None = None
     """The password for both servers."""
+    credential: str | None = None
+    """The name of a credential that gives an OAuth access token, in place of `password`."""
     sender: Address | None = None
     """The From address, with or without a name."""
     imap_host: str = ""
@@ -59,12 +65,14 @@ class EmailConnector(Connector):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.username is None) != (self.password is None):
-            raise ValueError("give both username and password, or neither")
+        if self.password is not None and self.credential:
+            raise ValueError("give password or credential, not both")
+        if (self.username is None) != (self.password is None and not self.credential):
+            raise ValueError("give both username and password, or username and credential, or none of them")
         if bool(self.host) != bool(self.sender) or not (self.host or self.imap_host):
             raise ValueError("give host and sender to send mail, imap_host to read it, or all three")
         if self.imap_host and not self.username:
-            raise ValueError("imap_host needs username and password")
+            raise ValueError("imap_host needs username and password, or username and credential")
         for group, members in self.groups.items():
             if outsider := next((it for it in members if not self._allows(Mailbox.parse(it))), None):
                 raise ValueError(f'{outsider} of group "{group}" is not in allowed_recipients; add it there')
@@ -79,18 +87,20 @@ class EmailConnector(Connector):
 
     @cached_property
     def _account(self) -> Account:
-        if not (self.imap_host and self.username and self.password):
+        if not (self.imap_host and self.username):
             raise ConfigError("This connector reads no mail. Set imap_host.")
         is_local = is_loopback(self.imap_host) and self.imap_port != 993
         usual: Security = "none" if is_local else "starttls" if self.imap_port == 143 else "tls"
         security = self.imap_security or usual
         port = self.imap_port or (993 if security == "tls" else 143)
-        return Account(self.imap_host, port, security, self.username, self.password.get_secret_value())
+        password = self.password.get_secret_value() if self.password else ""
+        return Account(self.imap_host, port, security, self.username, password)
 
     async def open(self) -> list[Tool]:
-        make = partial(tool, category="email", risk="L1")
+        make = partial(tool, category="email", risk="L1", credential=self.credential)
+        make = partial(make, message_arguments=["subject", "body", "tables"])
         make = partial(make, known_destinations=self._listed(), internal_destinations=self._own())
-        tools = MailReader(self._account).tools() if self.imap_host else []
+        tools = MailReader(self._account).tools(self.credential) if self.imap_host else []
         if self.host:
             send = make(
                 self.send_email,
@@ -98,8 +108,18 @@ class EmailConnector(Connector):
                 destinations=["to", "cc"],
                 recipients=self._recipients,
                 preview=self._preview,
+                receipt={
+                    "en": [
+                        "Mailed {attachments} to {result.sent_to}",
+                        "Mailed “{subject}” to {result.sent_to}",
+                    ],
+                    "zh": [
+                        "已将 {attachments} 发给 {result.sent_to}",
+                        "已将邮件“{subject}”发给 {result.sent_to}",
+                    ],
+                },
             )
-            tools.append(with_notes(send, self._group_names()))
+            tools.append(with_notes(widened(send, **_ADDED), self._group_names()))
         if self.host and self.imap_host:
             reply = make(
                 self.reply_to_email,
@@ -107,19 +127,21 @@ class EmailConnector(Connector):
                 destinations=[],
                 recipients=self._recipients_of_reply,
                 preview=self._preview_reply,
+                receipt={"en": "Replied to {result.sent_to}", "zh": "已回复 {result.sent_to}"},
             )
-            tools.append(reply)
+            tools.append(widened(reply, **_ADDED))
         return tools
 
     async def check(self) -> str:
         found = []
         with as_config_error():
             if self.host:
-                await self._server.check()
-                login = f"logged in as {self.username}" if self.username else "no login"
+                await self._logged_in(lambda token: replace(self._server, token=token).check())
+                how = " with OAuth" if self.credential else ""
+                login = f"logged in as {self.username}{how}" if self.username else "no login"
                 found.append(f"{self._server} answers (security: {self._server.security}, {login})")
             if self.imap_host:
-                total, _ = await asyncio.to_thread(self._account.search, "INBOX", [], 0)
+                total = await self._reading(lambda account: account.count("INBOX"))
                 found.append(f"{self._account} has {total:,} in INBOX (security: {self._account.security})")
         return ", ".join(found)
 
@@ -131,8 +153,27 @@ class EmailConnector(Connector):
         With no mark it lists nothing, and marks the folder's end. If the server has renumbered the folder,
         the mark's `uid_validity` changes and all mail is listed again: tell it apart by `message_id`.
         """
-        mark, stored = await asyncio.to_thread(self._account.after, folder, after and Mark(*after), limit)
+        mark, stored = await self._reading(
+            lambda account: account.after(folder, after and Mark(*after), limit)
+        )
         return mark, list(map(as_new_mail, stored))
+
+    async def _reading(self, read: Callable[[Account], T]) -> T:
+        return await self._logged_in(
+            lambda token: asyncio.to_thread(read, replace(self._account, token=token))
+        )
+
+    async def _logged_in(self, work: Callable[[str | None], Awaitable[T]]) -> T:
+        """Outside a call, where no pipeline brings the token, or renews one that was refused."""
+        if not self.credential:
+            return await work(None)
+        token = await self.fetch_credential(self.credential)
+        try:
+            return await work(token)
+        except ToolError as error:
+            if error.code != "unauthorized":
+                raise
+        return await work(await self.fetch_credential(self.credential, refused=token))
 
     async def send_email(
         self,
@@ -142,6 +183,9 @@ class EmailConnector(Connector):
         context: ToolContext,
         attachments: Sequence[File] = (),
         cc: Sequence[str] = (),
+        markdown: bool = False,
+        tables: Sequence[Table] = (),
+        images: Sequence[File] = (),
     ) -> dict[str, Any]:
         """Send an email, with or without attachments. 发邮件给某人、发送邮件、发给、通知、附件。
         Use it when asked to send one, and never guess an address. Not for answering a mail.
@@ -152,8 +196,12 @@ class EmailConnector(Connector):
             body: Plain text.
             attachments: Handles of files, such as $r2, or their paths.
             cc: Addresses or group names that get a copy.
+            markdown: Read the body as Markdown instead.
+            tables: To show in the body, where it says ![title](table1).
+            images: Such as charts, where it says ![title](image1).
         """
-        return await self._send(self._mail(to, subject, body, attachments, cc), context)
+        rich = await asyncio.to_thread(_formatted, body, markdown, tables, images)
+        return await self._send(self._mail(to, subject, body, attachments, cc, rich), context)
 
     async def reply_to_email(
         self,
@@ -162,6 +210,9 @@ class EmailConnector(Connector):
         context: ToolContext,
         attachments: Sequence[File] = (),
         reply_all: bool = False,
+        markdown: bool = False,
+        tables: Sequence[Table] = (),
+        images: Sequence[File] = (),
     ) -> dict[str, Any]:
         """Reply to a mail, in its thread. 回复邮件、回信、答复。
         Use it when asked to answer a mail that was received. Not for a new mail (use send_email).
@@ -171,19 +222,26 @@ class EmailConnector(Connector):
             body: Plain text.
             attachments: Handles of files, such as $r2, or their paths.
             reply_all: Whether the other recipients get a copy.
+            markdown: Read the body as Markdown instead.
+            tables: To show in the body, where it says ![title](table1).
+            images: Such as charts, where it says ![title](image1).
         """
-        return await self._send(await self._reply(id, body, attachments, reply_all), context)
+        rich = await asyncio.to_thread(_formatted, body, markdown, tables, images)
+        return await self._send(await self._reply(id, body, attachments, reply_all, context, rich), context)
 
     async def _send(self, mail: Mail, context: ToolContext) -> dict[str, Any]:
         message_id = mail.message_id(context.idempotency_key)
         message = await asyncio.to_thread(mail.render, message_id)
         recipients = list(dict.fromkeys(mailbox.address for mailbox in mail.to + mail.cc))
-        refused = await self._server.send(mail.sender.address, recipients, message, message_id)
-        result = {
+        server = replace(self._server, token=context.credential if self.credential else None)
+        refused = await server.send(mail.sender.address, recipients, message, message_id)
+        result: dict[str, Any] = {
             "sent_to": [address for address in recipients if address not in refused],
             "attachments": [file.name for file in mail.attachments],
             "message_id": message_id,
         }
+        if mail.formatted and mail.formatted.rows_left_out:
+            result["rows_left_out"] = mail.formatted.rows_left_out
         return {"not_sent_to": refused, **result} if refused else result
 
     def _listed(self) -> list[str]:
@@ -203,8 +261,10 @@ class EmailConnector(Connector):
     async def _recipients(self, to: Recipients, cc: Sequence[str] = ()) -> list[str]:
         return [it.address for it in self._expand([*([to] if isinstance(to, str) else to), *cc])]
 
-    async def _recipients_of_reply(self, id: str, reply_all: bool = False) -> list[str]:
-        mail = await self._reply(id, "", (), reply_all)
+    async def _recipients_of_reply(
+        self, id: str, reply_all: bool = False, context: ToolContext | None = None
+    ) -> list[str]:
+        mail = await self._reply(id, "", (), reply_all, context, None)
         return [mailbox.address for mailbox in mail.to + mail.cc]
 
     def _preview(
@@ -214,17 +274,40 @@ class EmailConnector(Connector):
         body: str,
         attachments: Sequence[File] = (),
         cc: Sequence[str] = (),
+        markdown: bool = False,
+        tables: Sequence[Table] = (),
+        images: Sequence[File] = (),
     ) -> dict[str, Any]:
-        return _shown(self._mail(to, subject, body, attachments, cc))
+        return _shown(
+            self._mail(to, subject, body, attachments, cc, _formatted(body, markdown, tables, images))
+        )
 
     async def _preview_reply(
-        self, id: str, body: str, attachments: Sequence[File] = (), reply_all: bool = False
+        self,
+        id: str,
+        body: str,
+        attachments: Sequence[File] = (),
+        reply_all: bool = False,
+        markdown: bool = False,
+        tables: Sequence[Table] = (),
+        images: Sequence[File] = (),
+        context: ToolContext | None = None,
     ) -> dict[str, Any]:
-        return _shown(await self._reply(id, body, attachments, reply_all))
+        rich = await asyncio.to_thread(_formatted, body, markdown, tables, images)
+        return _shown(await self._reply(id, body, attachments, reply_all, context, rich))
 
-    async def _reply(self, id: str, body: str, attachments: Sequence[File], reply_all: bool) -> Mail:
+    async def _reply(
+        self,
+        id: str,
+        body: str,
+        attachments: Sequence[File],
+        reply_all: bool,
+        context: ToolContext | None,
+        rich: Formatted | None,
+    ) -> Mail:
         """To bare addresses: the names beside them are a stranger's words."""
-        asked = (await asyncio.to_thread(self._account.fetch, id, whole=False)).mail
+        account = MailReader(self._account).account_for(context)
+        asked = (await asyncio.to_thread(account.fetch, id, whole=False)).mail
         to = [address for _, address in asked.mailboxes("Reply-To") or asked.mailboxes("From")]
         if not to or not all("@" in address for address in to):  # else it might name one of our groups
             raise ToolError("The mail has no address to reply to. Use send_email.", code="param_error")
@@ -234,17 +317,23 @@ class EmailConnector(Connector):
         own = asked.message_ids("Message-ID")[:1]
         earlier = asked.message_ids("References") or asked.message_ids("In-Reply-To")
         thread = earlier[:1] + earlier[1:][-MAX_REFERENCES:] + own if own else []
-        mail = self._mail(to, reply_subject(asked.header("Subject")), body, attachments, cc)
+        mail = self._mail(to, reply_subject(asked.header("Subject")), body, attachments, cc, rich)
         return mail._replace(thread=thread, is_reply=True)
 
     def _mail(
-        self, to: Recipients, subject: str, body: str, attachments: Sequence[File], cc: Sequence[str]
+        self,
+        to: Recipients,
+        subject: str,
+        body: str,
+        attachments: Sequence[File],
+        cc: Sequence[str],
+        rich: Formatted | None,
     ) -> Mail:
         to = [to] if isinstance(to, str) else to
         if not to or len(to) + len(cc) > MAX_RECIPIENTS:
             raise ToolError(f"Give between 1 and {MAX_RECIPIENTS} recipients.", code="param_error")
         sender = Mailbox.parse(self.sender or "")
-        mail = Mail(sender, self._expand(to), self._expand(cc), subject, body, [*attachments])
+        mail = Mail(sender, self._expand(to), self._expand(cc), subject, body, [*attachments], rich)
         mail.check()
         return mail
 
@@ -269,12 +358,18 @@ class EmailConnector(Connector):
         return f"Groups, usable as recipients: {excerpt(', '.join(self.groups), 1000)}" if self.groups else ""
 
 
+def _formatted(
+    body: str, markdown: bool, tables: Sequence[Table], images: Sequence[File]
+) -> Formatted | None:
+    return formatted(body, tables, images) if markdown or tables or images else None
+
+
 def _shown(mail: Mail) -> dict[str, Any]:
     return {
         "from": str(mail.sender),
         "to": list(map(str, mail.to)),
         "cc": list(map(str, mail.cc)),
         "subject": mail.subject,
-        "body": excerpt(mail.body, 5000),
+        **(mail.formatted.shown if mail.formatted else {"body": excerpt(mail.body, 5000)}),
         "attachments": [{"file": file.name, "bytes": file.path.stat().st_size} for file in mail.attachments],
     }

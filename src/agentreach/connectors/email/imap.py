@@ -5,20 +5,19 @@ import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 from imaplib import IMAP4
 from typing import Any, NamedTuple
 
 from agentreach import ToolError
 from agentreach.connectors.common import MB, excerpt
+from agentreach.connectors.email.charsets import MAX_SAMPLE_BYTES, is_utf8
 from agentreach.connectors.email.incoming import Incoming
-from agentreach.connectors.email.smtp import STEP_SECONDS, Security
+from agentreach.connectors.email.smtp import STEP_SECONDS, Security, login_advice
 
 MAX_MAIL_BYTES = 75 * MB
 
 _ID = re.compile(r"(.+):([0-9]{1,10}):([1-9][0-9]{0,9})")
-
-Criterion = tuple[str, str | date | None]
 
 
 class Mark(NamedTuple):
@@ -30,9 +29,66 @@ class Mark(NamedTuple):
 
 class StoredMail(NamedTuple):
     id: str
+    uid: int
     received: datetime
     unread: bool
+    deleted: bool
     mail: Incoming
+
+
+class Folder:
+    """An open one. Lists of mail keep the order of `uids`, without what has just been deleted."""
+
+    def __init__(self, client: Any, name: str) -> None:
+        self._client = client
+        self._name = name
+        self.validity = _examine(client, name)
+
+    def search(self, criteria: Sequence[Sequence[Any]]) -> list[int]:
+        """Newest first. Each criterion is a key and its value, if it has one."""
+        from imapclient.imapclient import _literal
+
+        words: list[Any] = []
+        for key, *values in criteria:
+            # The library leaves ( and * bare unless they are in a literal.
+            words += [key, *(_literal(it.encode()) if isinstance(it, str) else it for it in values)]
+        is_ascii = all(str(word).isascii() for criterion in criteria for word in criterion)
+        return sorted(self._client.search(words, None if is_ascii else "UTF-8"), reverse=True)
+
+    def all_uids(self, within: str = "") -> list[int]:
+        """Newest first. `within` is a range, which some servers ignore or refuse."""
+        if within:
+            with suppress(IMAP4.error):
+                return sorted(self._client.search(["UID", within]), reverse=True)
+        return self.search([["ALL"]])
+
+    def size(self, uid: int) -> int | None:
+        found = self._client.fetch([uid], ["RFC822.SIZE"]).get(uid)
+        return int(found[b"RFC822.SIZE"]) if found else None
+
+    def headers(self, uids: list[int]) -> list[StoredMail]:
+        found = self._fetch(uids, "[HEADER]")
+        # The charset of a header that names none is most likely that of the body.
+        unnamed = [uid for uid, it in found.items() if not is_utf8(_content(it))]
+        found |= self._fetch(unnamed, f"[]<0.{MAX_SAMPLE_BYTES // 8}>")
+        return [self._stored(uid, found[uid]) for uid in uids if uid in found]
+
+    def whole(self, uids: list[int]) -> list[StoredMail]:
+        found = self._fetch(uids, "[]")
+        return [self._stored(uid, found[uid]) for uid in uids if uid in found]
+
+    def _fetch(self, uids: list[int], section: str) -> dict[int, dict[bytes, Any]]:
+        return dict(self._client.fetch(uids, ["FLAGS", "INTERNALDATE", f"BODY.PEEK{section}"]))
+
+    def _stored(self, uid: int, fields: dict[bytes, Any]) -> StoredMail:
+        return StoredMail(
+            id=f"{self._name}:{self.validity}:{uid}",
+            uid=uid,
+            received=fields[b"INTERNALDATE"],
+            unread=rb"\Seen" not in fields[b"FLAGS"],
+            deleted=rb"\Deleted" in fields[b"FLAGS"],
+            mail=Incoming(_content(fields)),
+        )
 
 
 @dataclass(frozen=True)
@@ -42,45 +98,36 @@ class Account:
     security: Security
     username: str
     password: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)  # of OAuth, in place of the password
 
-    def search(self, folder: str, criteria: Sequence[Criterion], limit: int) -> tuple[int, list[StoredMail]]:
-        """How many match, and the headers of the newest."""
-        from imapclient.imapclient import _literal
-
-        words: list[Any] = ["UNDELETED"]
-        for key, value in criteria:
-            # The library leaves ( and * bare unless they are in a literal, and quotes a line break as it is.
-            term = _literal(" ".join(value.split()).encode()) if isinstance(value, str) else value
-            words += [key, term] if value else [key]
-        is_ascii = all(str(value).isascii() for _, value in criteria)
+    @contextmanager
+    def opened(self, folder: str) -> Iterator[Folder]:
         with self._session() as client:
-            validity = _examine(client, folder)
-            uids = sorted(client.search(words, None if is_ascii else "UTF-8"), reverse=True)
-            return len(uids), _fetch(client, folder, validity, uids[:limit], "HEADER")
+            yield Folder(client, folder)
 
-    def after(self, folder: str, mark: Mark | None, limit: int) -> tuple[Mark, list[StoredMail]]:
-        with self._session() as client:
-            validity = _examine(client, folder)
-            last = mark.uid if mark and mark.uid_validity == validity else 0
+    def count(self, name: str) -> int:
+        with self.opened(name) as folder:
+            return len(folder.all_uids())
+
+    def after(self, name: str, mark: Mark | None, limit: int) -> tuple[Mark, list[StoredMail]]:
+        with self.opened(name) as folder:
+            if mark is None:
+                return Mark(folder.validity, max(folder.all_uids("*"), default=0)), []
+            last = mark.uid if mark.uid_validity == folder.validity else 0
             # A range that ends in * holds the newest mail, even if that is older than its start.
-            found = client.search(["UID", f"{last + 1}:*" if mark else "*"])
-            uids = sorted(uid for uid in found if uid > last)[:limit]
-            stored = _fetch(client, folder, validity, uids, "HEADER") if mark else []
-            return Mark(validity, max(uids, default=last)), stored
+            uids = sorted(uid for uid in folder.all_uids(f"{last + 1}:*") if uid > last)[:limit]
+            return Mark(folder.validity, max(uids, default=last)), folder.headers(uids)
 
     def fetch(self, mail_id: str, *, whole: bool) -> StoredMail:
         if not (named := _ID.fullmatch(mail_id.strip())):
             raise ToolError("That is not a mail's id. Take one from search_email.", code="param_error")
-        folder = named[1]
-        validity = int(named[2])
         uid = int(named[3])
-        with self._session() as client:
-            is_current = _examine(client, folder) == validity and uid < 2**32
-            size = client.fetch([uid], ["RFC822.SIZE"]).get(uid) if is_current else None
-            if size and whole and size[b"RFC822.SIZE"] > MAX_MAIL_BYTES:
+        with self.opened(named[1]) as folder:
+            size = folder.size(uid) if folder.validity == int(named[2]) and uid < 2**32 else None
+            if size and whole and size > MAX_MAIL_BYTES:
                 message = f"The mail is over {MAX_MAIL_BYTES // MB} MB. Open it in a mail program."
                 raise ToolError(message, code="too_large")
-            found = _fetch(client, folder, validity, [uid], "" if whole else "HEADER") if size else []
+            found = [] if size is None else folder.whole([uid]) if whole else folder.headers([uid])
         if not found:
             raise ToolError("That mail was moved or deleted. Find it with search_email.", code="not_found")
         return found[0]
@@ -98,14 +145,12 @@ class Account:
                 client.normalise_times = False
                 if self.security == "starttls":
                     client.starttls(tls)
-                # LOGIN carries only ASCII.
-                login = client.login if (self.username + self.password).isascii() else client.plain_login
-                login(self.username, self.password)
+                self._log_in(client)
                 with suppress(IMAP4.error):  # NetEase opens no folder for a client that gives no name
                     client.id_({"name": "Agent-Reach"})
                 yield client
         except LoginError as error:
-            message = f"{self} refused the login: {error}. Check username and password, and that IMAP is on."
+            message = f"{self} refused the login: {error}. {login_advice(self.token)} IMAP must be on."
             raise ToolError(message, code="unauthorized") from None
         except (OSError, IMAP4.error) as error:
             raise ToolError(
@@ -114,6 +159,14 @@ class Account:
                 code="unavailable",
                 retryable=isinstance(error, OSError | IMAP4.abort) and not isinstance(error, ssl.SSLError),
             ) from None
+
+    def _log_in(self, client: Any) -> None:
+        if self.token:
+            client.oauth2_login(self.username, self.token)
+        elif (self.username + self.password).isascii():
+            client.login(self.username, self.password)
+        else:  # LOGIN carries only ASCII
+            client.plain_login(self.username, self.password)
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -131,16 +184,5 @@ def _examine(client: Any, folder: str) -> int:
         raise ToolError(message, code="not_found") from None
 
 
-def _fetch(client: Any, folder: str, validity: int, uids: list[int], section: str) -> list[StoredMail]:
-    """In the order of `uids`, without those that have just been deleted."""
-    found = client.fetch(uids, ["FLAGS", "INTERNALDATE", f"BODY.PEEK[{section}]"])
-    return [
-        StoredMail(
-            f"{folder}:{validity}:{uid}",
-            found[uid][b"INTERNALDATE"],
-            rb"\Seen" not in found[uid][b"FLAGS"],
-            Incoming(found[uid][f"BODY[{section}]".encode()] or b""),
-        )
-        for uid in uids
-        if uid in found
-    ]
+def _content(fields: dict[bytes, Any]) -> bytes:
+    return next((value for key, value in fields.items() if key.startswith(b"BODY[")), None) or b""

@@ -20,6 +20,8 @@ from typing import NamedTuple
 
 from agentreach import File, ToolError
 from agentreach.connectors.common import MB
+from agentreach.connectors.email.embeds import Picture
+from agentreach.connectors.email.formatting import Formatted
 
 MAX_CONTENT_BYTES = 25 * MB
 MAX_SUBJECT_CHARACTERS = 500
@@ -61,6 +63,7 @@ class Mail(NamedTuple):
     subject: str
     body: str
     attachments: list[File]
+    formatted: Formatted | None = None  # then this is sent, and not `body`
     thread: Sequence[str] = ()  # Message-IDs, up to that of the mail that this one answers
     is_reply: bool = False
 
@@ -71,7 +74,9 @@ class Mail(NamedTuple):
         for file in self.attachments:
             if not file.path.is_file():
                 raise ToolError(f'The attachment "{file.name}" is not a file.', code="not_found")
-        size = len(self.body.encode()) + sum(file.path.stat().st_size for file in self.attachments)
+        texts = [self.formatted.text, self.formatted.html] if self.formatted else [self.body]
+        files = [*self.attachments, *(it.file for it in (self.formatted.pictures if self.formatted else ()))]
+        size = sum(len(text.encode()) for text in texts) + sum(file.path.stat().st_size for file in files)
         if size > MAX_CONTENT_BYTES:
             message = f"The mail is {size:,} bytes, and the limit is {MAX_CONTENT_BYTES // MB} MB. Send less."
             raise ToolError(message, code="too_large")
@@ -82,7 +87,7 @@ class Mail(NamedTuple):
         return f"<{unique}@{self.sender.address.rpartition('@')[2]}>"
 
     def render(self, message_id: str) -> bytes:
-        message: MIMEBase = MIMEText(self.body, "plain", "utf-8")
+        message = _alternatives(self.formatted) if self.formatted else MIMEText(self.body, "plain", "utf-8")
         if self.attachments:
             message = MIMEMultipart(_subparts=[message, *map(_attachment, self.attachments)])
         for header, mailboxes in (("From", [self.sender]), ("To", self.to), ("Cc", self.cc)):
@@ -107,16 +112,33 @@ def reply_subject(subject: str) -> str:
     return (subject if is_reply else f"Re: {subject}")[:MAX_SUBJECT_CHARACTERS]
 
 
+def _alternatives(formatted: Formatted) -> MIMEBase:
+    rich: MIMEBase = MIMEText(formatted.html, "html", "utf-8")
+    if pictures := {it.content_id: it for it in formatted.pictures}:
+        rich = MIMEMultipart("related", _subparts=[rich, *map(_inline, pictures.values())], type="text/html")
+    return MIMEMultipart("alternative", _subparts=[MIMEText(formatted.text, "plain", "utf-8"), rich])
+
+
+def _inline(picture: Picture) -> MIMEBase:
+    part = _file_part(picture.file, f"image/{picture.subtype}", "inline")
+    part["Content-ID"] = f"<{picture.content_id}>"
+    return part
+
+
 def _attachment(file: File) -> MIMEBase:
-    name = _BREAKS.sub(" ", file.name).replace("=?", "=_")
-    kind, compression = mimetypes.guess_type(name)
+    kind, compression = mimetypes.guess_type(file.name)
     if not kind or compression or kind.startswith(("message/", "multipart/")):  # these may not be base64
         kind = "application/octet-stream"
+    return _file_part(file, kind, "attachment")
+
+
+def _file_part(file: File, kind: str, disposition: str) -> MIMEBase:
+    name = _BREAKS.sub(" ", file.name).replace("=?", "=_")
     part = MIMEBase(*kind.split("/", 1))
     try:
         part.set_payload(file.read_bytes())
     except OSError as error:
         raise ToolError(f'"{name}" cannot be read: {error.strerror}.', code="disk_error") from None
     encode_base64(part)
-    part.add_header("Content-Disposition", "attachment", filename=name)
+    part.add_header("Content-Disposition", disposition, filename=name)
     return part

@@ -1,17 +1,18 @@
 """The tools of the `email` connector that read mail."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from agentreach import File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import disk_error, excerpt
-from agentreach.connectors.email.imap import Account, Criterion, StoredMail
+from agentreach.connectors.email.imap import Account, StoredMail
+from agentreach.connectors.email.searching import Query, search
 
 Term = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
@@ -25,6 +26,7 @@ class Listed(TypedDict):
 
 
 class Found(TypedDict):
+    incomplete: NotRequired[str]
     total: int
     newest: list[Listed]
 
@@ -51,14 +53,18 @@ class NewMail(Listed):
 class MailReader:
     account: Account
 
-    def tools(self) -> list[Tool]:
+    def tools(self, credential: str | None) -> list[Tool]:
         make = partial(tool, category="email", risk="L0", outside_text=True, destinations="local", timeout=60)
+        make = partial(make, credential=credential)
         judged = partial(make, result_policy="decision")
         return [
             judged(self.search_email, purpose="Find mail in the mailbox, leaving it unread."),
             judged(self.read_email, purpose="Read one mail as text, leaving it unread."),
             make(self.get_email_attachment, purpose="Hand a mail's attachment to other tools."),
         ]
+
+    def account_for(self, context: ToolContext | None) -> Account:
+        return replace(self.account, token=context.credential if context else None)
 
     def search_email(
         self,
@@ -70,6 +76,7 @@ class MailReader:
         unread: bool = False,
         folder: Term = "INBOX",
         limit: Annotated[int, Field(ge=1, le=200)] = 20,
+        context: ToolContext | None = None,
     ) -> Found:
         """Find mail in the inbox, newest first. 查找邮件、搜索收件箱、未读邮件、新邮件。
         Use it to see what mail has come, or to get a mail's id. Not for its text (use read_email).
@@ -84,20 +91,19 @@ class MailReader:
             folder: Where to look.
             limit: How many to list.
         """
-        given: list[Criterion] = [("FROM", sender.strip()), ("SUBJECT", subject.strip())]
-        given += [("SINCE", since), ("BEFORE", before), *(("TEXT", word) for word in text.split())]
-        criteria = [(key, value) for key, value in given if value] + [("UNSEEN", None)] * unread
-        total, newest = self.account.search(folder, [*criteria], limit)
-        return Found(total=total, newest=list(map(_listed, newest)))
+        with self.account_for(context).opened(folder) as opened:
+            matches = search(opened, Query(sender, subject, text.split(), since, before, unread), limit)
+        found = Found(total=matches.total, newest=list(map(_listed, matches.newest)))
+        return {"incomplete": matches.incomplete, **found} if matches.incomplete else found
 
-    def read_email(self, id: Term) -> Opened:
+    def read_email(self, id: Term, context: ToolContext | None = None) -> Opened:
         """Read the text of one mail, and list its attachments. 阅读邮件、查看邮件内容、正文。
         Use it when asked what a mail says. Not for finding mail (use search_email).
 
         Args:
             id: From search_email.
         """
-        stored = self.account.fetch(id, whole=True)
+        stored = self.account_for(context).fetch(id, whole=True)
         mail = stored.mail
         attached = [
             Attached(number=number, name=it.name, bytes=len(it.content))
@@ -119,7 +125,7 @@ class MailReader:
             id: From search_email.
             number: The attachment's number, from read_email.
         """
-        attachments = self.account.fetch(id, whole=True).mail.attachments
+        attachments = self.account_for(context).fetch(id, whole=True).mail.attachments
         if not 1 <= number <= len(attachments):
             listed = ", ".join(f"{at} ({it.name})" for at, it in enumerate(attachments, 1)) or "none"
             raise ToolError(f"The mail has no attachment {number}. It has: {listed}.", code="not_found")

@@ -26,6 +26,7 @@ class Server:
     security: Security
     username: str | None
     password: str | None = field(repr=False)
+    token: str | None = field(default=None, repr=False)  # of OAuth, in place of the password
 
     async def check(self) -> None:
         async with self._session():
@@ -58,6 +59,7 @@ class Server:
             port=self.port,
             username=self.username,
             password=self.password,
+            oauth_token_generator=self._token if self.token else None,
             use_tls=self.security == "tls",
             start_tls=self.security == "starttls",
             timeout=STEP_SECONDS,
@@ -73,6 +75,9 @@ class Server:
         finally:
             client.close()
 
+    async def _token(self) -> str:
+        return self.token or ""
+
     def _not_sent(self, error: Exception) -> ToolError:
         if not isinstance(error, SMTPResponseException):
             return ToolError(
@@ -83,12 +88,19 @@ class Server:
                 and not isinstance(error.__cause__ or error, ssl.SSLError),
             )
         message = f"No mail was sent. {self} answered: {error.code} {error.message}"
-        if isinstance(error, aiosmtplib.SMTPAuthenticationError) or error.code == 530:
-            return ToolError(f"{message} Check username and password.", code="unauthorized")
+        is_login = isinstance(error, aiosmtplib.SMTPAuthenticationError) or error.code == 530
+        if is_login and error.code >= 500:  # 454 means too many logins for now
+            return ToolError(f"{message} {login_advice(self.token)}", code="unauthorized")
         return ToolError(message, code="mail_refused", retryable=400 <= error.code < 500)
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
+
+
+def login_advice(token: str | None) -> str:
+    if token:
+        return "Check that the credential has the scope for mail, and may use the mailbox of username."
+    return "Check username and password. Microsoft 365 takes only OAuth, for which you set credential."
 
 
 async def _address(client: SMTP, sender: str, recipients: list[str], size: int) -> dict[str, str]:
