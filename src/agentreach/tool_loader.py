@@ -23,7 +23,7 @@ from agentreach.toolkit.agents import Agent, AgentTool
 from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
 
-_HOOKS = {"summarise", "affects", "recipients", "preview", "reconcile", "undo"}
+_HOOKS = {"summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview"}
 _NOT_IN_CONFIG = {"name", "handler", "parameters", "returns", "arguments_model", *_HOOKS}
 _OVERRIDABLE: dict[str, Any] = {
     field.name: field.type for field in dataclasses.fields(Tool) if field.name not in _NOT_IN_CONFIG

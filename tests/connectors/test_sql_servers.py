@@ -365,7 +365,7 @@ async def test_mysqls_own_traps_change_nothing(shop, reach_on):
         "UPDATE orders SET amount = 1 /*! , id = 0 */",
     ):
         assert (await submit(reach, sql)).outcome.code == "sql_error"
-    task = await decide(reach, await submit(reach, "DELETE FROM old"), "approve")
+    task = await submit(reach, "DELETE FROM old")
     assert (task.outcome.code, shop.run("SELECT * FROM old")) == ("no_transactions", [(1,)])
     assert [len((await query(reach, sql)).data) for sql in ("SHOW TABLES", "DESCRIBE buyers")] == [3, 2]
 
@@ -381,9 +381,11 @@ async def test_a_preview_uses_up_no_id_and_a_refused_commit_is_an_error(shop, re
 
 @on_servers
 @pytest.mark.parametrize(
-    ("cut_at", "status", "shipped"), [(rb"\bCOMMIT", "unknown", 1), (b"'shipped' WHERE", "error", 0)]
+    ("cut_at", "status", "shipped"), [(rb"\bCOMMIT\b", "success", 1), (b"'shipped' WHERE", "error", 0)]
 )
-async def test_a_lost_connection_is_unknown_only_at_commit(shop, reach_on, cut_at, status, shipped):
+async def test_a_lost_connection_is_reconciled_at_commit_and_an_error_before(
+    shop, reach_on, cut_at, status, shipped
+):
     async def relay(reader, writer):
         """Loses the answer to one statement."""
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", shop.server.port)
@@ -406,4 +408,4 @@ async def test_a_lost_connection_is_unknown_only_at_commit(shop, reach_on, cut_a
         task = await submit(reach, "UPDATE orders SET status = 'shipped' WHERE id = 1")
         task = await decide(reach, task, "approve")
     assert (task.receipt[0].status, shop.shipped()) == (status, shipped)
-    assert [wait.kind for wait in task.waits] == ["outcome"] * shipped
+    assert (task.outcome.source == "reconcile", task.waits) == (bool(shipped), [])

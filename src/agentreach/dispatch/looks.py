@@ -110,9 +110,25 @@ def _data_of_arguments(invocation: Invocation) -> Iterator[tuple[str, Data]]:
 def _data_of_preview(preview: previews.Preview) -> Iterator[tuple[str, Data]]:
     found = dict(_long_values("preview", preview.whole, preview.whole))
     yield from found.items()
+    match found.get("preview.before"), found.get("preview.after"):
+        case Table() as old, Table() as new if old.columns == new.columns and len(old) == len(new):
+            yield "preview.changes", _side_by_side(old, new)
     is_cut = preview.whole is not None and preview.shown is not preview.whole
     if is_cut and not (isinstance(preview.shown, dict) and "rows_in_all" in preview.shown):
         yield "preview", _as_table(preview.whole)
+
+
+def _side_by_side(before: Table, after: Table) -> Table:
+    """A column in which any row changes becomes two."""
+    pairs = list(zip(before, after, strict=True))
+    sources: dict[str, tuple[int, str]] = {}
+    for name in before.columns:
+        if any(old.get(name) != new.get(name) for old, new in pairs):
+            sources |= {f"{name} (before)": (0, name), f"{name} (after)": (1, name)}
+        else:
+            sources[name] = 0, name
+    rows = [{label: pair[side].get(name) for label, (side, name) in sources.items()} for pair in pairs]
+    return Table(rows, list(sources))
 
 
 def _tables_and_files(name: str, value: Any) -> Iterator[tuple[str, Data]]:

@@ -14,6 +14,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, calls_in_order
 from agentreach.dispatch.intake import Intake, TaskOptions
+from agentreach.execution import kept
 from agentreach.i18n import phrase
 from agentreach.registry.registry import Registry
 from agentreach.store import journal, listing, undos
@@ -104,4 +105,6 @@ def _obstacle(registry: Registry, state: TaskState, call: CallState, undo: Undoi
         return phrase("undo.tool_gone")
     if call.contract and call.contract != tool.contract_hash:
         return phrase("undo.tool_changed")
-    return None if tool.undo else phrase("undo.no_hook")
+    if not tool.undo:
+        return phrase("undo.no_hook")
+    return kept.obstacle(state, call.id) if tool.undo_preview else None

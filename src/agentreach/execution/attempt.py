@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import threading
 import time
+import weakref
 from collections.abc import AsyncIterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -23,7 +24,7 @@ from agentreach.core.outcome import Outcome
 from agentreach.core.state import TaskState
 from agentreach.core.user_code import UserCode
 from agentreach.core.waits import open_wait
-from agentreach.execution import failures, threads
+from agentreach.execution import failures, kept, previews, threads
 from agentreach.execution.attempt_results import capture_for, from_captured, summarised
 from agentreach.execution.injection import Bound, Injection
 from agentreach.execution.invocation import AttemptResult, Invocation, StageResult
@@ -167,6 +168,10 @@ class Attempt:
         # Where the preview was checked, fewer records are the work of the turn's own earlier calls.
         context.records = (approval if approval and not approval.before else invocation.proposal).records
         context.link_to = partial(invocation.services.urls.link, context.task_id)
+        if invocation.tool.writes:
+            # Weakly, since a cycle would hold the call's data until a full collection.
+            context.keep = partial(kept.keep, weakref.proxy(invocation), self._loop)
+            context.is_as_approved = partial(previews.is_as_approved, weakref.proxy(invocation))
         if invocation.call.callback:
             context.callback_url = invocation.services.urls.callback_url(
                 context.task_id, invocation.call.callback

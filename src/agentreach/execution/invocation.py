@@ -89,6 +89,7 @@ class Invocation:
     proposal: ProposedCall = field(init=False)
     overrun: "asyncio.Future[Any] | None" = None  # the attempt, if it has outlived its timeout
     undone: Signature | None = None  # the tool's own handler, once its `undo` hook has taken that place
+    checked_before: str | None = None  # the fingerprint with which an approval was last found to hold
     on_start: Callable[[], None] | None = None  # called, and cleared, once the handler has started
 
     @property
@@ -131,7 +132,7 @@ class Invocation:
         bound = signature.bind(arguments, context)
         if signature.needs_injection or (self.undone or self.tool.signature).needs_injection:
             bound = (await self.injection(signature, arguments, context)).as_hook(signature.is_async)
-        return await threads.call(bound, signature.is_async, HOOK_SECONDS)
+        return await threads.call(bound, signature.is_async, self.tool.hook_timeout)
 
     async def injection(
         self, signature: Signature, arguments: Mapping[str, Any], context: ToolContext

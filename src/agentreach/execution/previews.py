@@ -36,18 +36,20 @@ class Preview:
     before: str = ""  # the fingerprint of the whole "before"
     unsteady: tuple[str, ...] = ()
     has_failed: bool = False
+    cannot_undo: str = ""  # the hook's own warning, for the approval's reason
 
 
 async def take(invocation: Invocation, unsteady: Collection[str] | None = None) -> Preview:
     """Raises ToolError if the hook refuses the call. With no `unsteady`, it finds out which places are."""
-    if undoes := invocation.call.call.undoes:  # the tool's hook would describe the write, and not its undoing
+    if (undoes := invocation.call.call.undoes) and not invocation.tool.undo_preview:
         done = (await invocation.services.store.load(undoes[0])).calls[undoes[1]]
         assert done.outcome is not None
         return Preview(shown={"takes back the call that gave": brief(done, done.outcome)})
     if not invocation.tool.preview:
         return Preview()
     try:
-        whole = await _from_hook(invocation)
+        given = await _from_hook(invocation)
+        whole = _as_stored(invocation, given)
         if unsteady is None:
             whole, unsteady = await _with_unsteady(invocation, whole)
     except ToolError:
@@ -56,10 +58,30 @@ async def take(invocation: Invocation, unsteady: Collection[str] | None = None) 
         return Preview(
             shown=phrase("policy.preview_failed", error=invocation.explain(error)), has_failed=True
         )
+    before = await asyncio.to_thread(_fingerprint, invocation, whole, unsteady)
+    warning = given.get("cannot_undo") if isinstance(given, dict) else None
+    return Preview(
+        whole,
+        _bounded(whole),
+        before,
+        tuple(sorted(unsteady)),
+        cannot_undo=invocation.services.scrubber.text(warning) if isinstance(warning, str) else "",
+    )
+
+
+def is_as_approved(invocation: Invocation, before: Any) -> bool:
+    """For a handler, whose own look comes after ours, and comes again with each retry."""
+    call = invocation.call
+    if not (call.approval and call.asked):
+        return True
+    approved = call.approval.before if invocation.checked_before is None else invocation.checked_before
+    now = _fingerprint(invocation, _as_stored(invocation, {"before": before}), call.asked.unsteady)
+    return not approved or befores.is_same(now, approved)
+
+
+def _fingerprint(invocation: Invocation, whole: Any, unsteady: Collection[str]) -> str:
     moments = (time.time(), invocation.services.store.clock())
-    zone = invocation.state.started.timezone
-    before = await asyncio.to_thread(befores.fingerprint, whole, unsteady, moments, zone)
-    return Preview(whole, _bounded(whole), before, tuple(sorted(unsteady)))
+    return befores.fingerprint(whole, unsteady, moments, invocation.state.started.timezone)
 
 
 def stored_before(state: TaskState, wait: Wait) -> str:
@@ -89,8 +111,10 @@ async def ask_again(invocation: Invocation) -> Wait | None:
     ]
     times = sum(wait.rule == PREVIEW_CHANGED for wait in earlier)
     if times >= MAX_ASKED_AGAIN:
+        invocation.checked_before = ""
         return None
     preview = await take(invocation, asked.unsteady)
+    invocation.checked_before = preview.before
     if befores.is_same(preview.before, approval.before):
         return None
     was_as_approved = call.before_at_start is None or befores.is_same(call.before_at_start, approval.before)
@@ -180,17 +204,22 @@ def _is_watched_write(call: CallState) -> bool:
 
 async def _from_hook(invocation: Invocation) -> Any:
     assert invocation.tool.preview is not None
-    return invocation.services.scrubber.json(codec.as_json(await invocation.hook(invocation.tool.preview)))
+    return await invocation.hook(invocation.tool.preview)
+
+
+def _as_stored(invocation: Invocation, preview: Any) -> Any:
+    return invocation.services.scrubber.json(codec.as_json(preview))
 
 
 async def _with_unsteady(invocation: Invocation, first: Any) -> tuple[Any, set[str]]:
     """The latest preview, and the places that differ at every look, such as a counter or a random id."""
     if not befores.has_before(first):
         return first, set()
-    second = await _from_hook(invocation)
+    second = _as_stored(invocation, await _from_hook(invocation))
     if not (places := befores.differing(first, second)):
         return second, places
-    third = await _from_hook(invocation)  # one difference may have been a real change
+    # One difference may have been a real change.
+    third = _as_stored(invocation, await _from_hook(invocation))
     return third, places & befores.differing(second, third)
 
 

@@ -12,7 +12,8 @@ from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.toolkit.tools import Tool
 
-_CODE = ("handler", "arguments_model", "summarise", "affects", "recipients", "preview", "reconcile", "undo")
+_HOOKS = ("summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview")
+_CODE = ("handler", "arguments_model", *_HOOKS)
 _DEFAULTS: dict[str, Any] = {
     field.name: None if field.default is MISSING else field.default
     for field in fields(Tool)

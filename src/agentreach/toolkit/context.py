@@ -16,6 +16,10 @@ def no_links(file: File) -> str:
     raise ToolError(message, code="no_public_url")
 
 
+def keep_nothing(content: bytes, cannot_undo: str = "") -> None:
+    """Outside a task, no hook will follow."""
+
+
 @dataclass(kw_only=True)
 class ToolContext:
     """Given to a handler or hook that has a parameter of this type. The model never sees it."""
@@ -38,6 +42,11 @@ class ToolContext:
     # A URL from which whoever has it can download a file, until it expires.
     link_to: Callable[[File], str] = no_links
     notes: dict[str, str] = field(default_factory=dict)  # what `note` has kept, in any call of this task
+    # Blocks to store bytes for this call's `undo` and `reconcile` hooks, and why it cannot be undone, if so.
+    keep: Callable[..., None] = keep_nothing
+    kept: Path | None = None  # the file that has those bytes
+    # Whether this is the approved preview's `before`. For a handler that has locked its records.
+    is_as_approved: Callable[[Any], bool] = lambda before: True
     scratch_root: Path = Path(".reach/scratch")
     restricted_to: set[tuple[str, ...]] = field(default_factory=set)  # what `restrict_to` was given
     remarks: list[str] = field(default_factory=list)  # what `remark` was given

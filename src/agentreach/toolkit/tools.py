@@ -77,6 +77,7 @@ class Tool:
 
     queue: str = DEFAULT_QUEUE  # in a cluster, only this queue's workers run it
     timeout: float | None = None
+    hook_timeout: float = 10
     landing_seconds: float = 300  # for this long, a write that gave no answer may still arrive
     retries: int = DEFAULT_RETRIES
     concurrency: int | None = None
@@ -97,6 +98,7 @@ class Tool:
     preview: Hook | None = None
     reconcile: Hook | None = None
     undo: Hook | None = None  # also takes `result`
+    undo_preview: Hook | None = None  # as `preview`, for an undo that works from what the write kept
 
     # Turns checked JSON into the types that the handler's hints name.
     arguments_model: type[BaseModel] | None = field(default=None, repr=False)
@@ -129,7 +131,7 @@ class Tool:
         if self.over_rate not in ("queue", "degrade"):
             return 'over_rate is "queue" or "degrade".'
         if (
-            self.timeout_seconds <= 0
+            min(self.timeout_seconds, self.hook_timeout) <= 0
             or self.retries < 0
             or (self.concurrency is not None and self.concurrency < 1)
         ):

@@ -3,9 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from operator import length_hint
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, PositiveInt, PrivateAttr, model_validator
 
@@ -13,16 +14,20 @@ from agentreach import ConfigError, Connector, Principal, Table, Tool, ToolConte
 from agentreach.connectors.common import MB, with_notes
 from agentreach.connectors.sql.access import NOBODY, Access, AccessSettings, by_dotted_name
 from agentreach.connectors.sql.address import Address, parse_address
-from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, SqlDatabase, Write, stopping_after
+from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, SqlDatabase, stopping_after
 from agentreach.connectors.sql.schema import advise, describe
 from agentreach.i18n import joined, phrase
 
 if TYPE_CHECKING:
+    from agentreach.connectors.sql.bulk import BulkChange
     from agentreach.connectors.sql.changes import Change
+    from agentreach.connectors.sql.undo import PastChange
 
 MAX_SQL_CHARACTERS = 100_000
 MAX_RESULT_CHARACTERS = 500 * MB
-LOOK_SECONDS = 9  # for the schema, a count or a preview: just inside the time that a hook has
+LOOK_SECONDS = 9  # for the schema
+PREVIEW_SECONDS = 120  # for a count or a preview
+CHANGE_SECONDS = 600
 
 Url = Annotated[Address, PlainValidator(parse_address)]
 Columns = Annotated[dict[str, Annotated[list[str], Field(min_length=1)]], BeforeValidator(by_dotted_name)]
@@ -37,7 +42,7 @@ class SqlConnector(Connector):
     max_rows: PositiveInt = 2_000_000
     """The maximum number of rows in a result."""
     allow_changes: bool = False
-    """Whether to add the tool `submit_db_change`."""
+    """Whether to add the tools `submit_db_change` and `write_db_rows`."""
     change_url: Url | None = None
     """The URL to use for changes, so that the account in `url` can be read-only."""
     tables: list[str] | None = None
@@ -94,18 +99,47 @@ class SqlConnector(Connector):
         )
         if not self.allow_changes:
             return [with_notes(query, *notes)]
-        change = tool(
-            self.submit_db_change,
-            purpose="Change rows of a database, once a person has seen which.",
+        changing = partial(
+            tool,
             category="sql",
             risk="L2",
             destinations="local",
+            timeout=CHANGE_SECONDS,
+            hook_timeout=PREVIEW_SECONDS + 1,
+            reconcile=self._has_happened,
+            undo=self._undo,
+            undo_preview=self._preview_undo,
+        )
+        change = changing(
+            self.submit_db_change,
+            purpose="Change rows of a database, once a person has seen which.",
+            receipt={
+                "en": ["Changed database rows: {result.rows_changed}"],
+                "zh": ["已更改数据库中的 {result.rows_changed} 行"],
+            },
             affects=self._count,
             preview=self._preview,
+        )
+        write_rows = changing(
+            self.write_db_rows,
+            purpose="Load a table of rows into a database, once a person has seen each change.",
+            receipt={
+                "en": [
+                    "Inserted rows into {table}: {result.rows_inserted}",
+                    "Updated rows of {table}: {result.rows_updated}",
+                ],
+                "zh": [
+                    "已向 {table} 插入 {result.rows_inserted} 行",
+                    "已更新 {table} 中的 {result.rows_updated} 行",
+                ],
+            },
+            affects=self._count_rows,
+            preview=self._preview_rows,
         )
         return [
             with_notes(query, "To change data, use submit_db_change.", *notes),
             with_notes(change, *notes),
+            write_rows,
         ]
 
     async def check(self) -> str:
@@ -131,8 +165,9 @@ class SqlConnector(Connector):
                     seen = self._as_seen_by(NOBODY, database, stopped)
                     with seen.select("SELECT 1", stopped):
                         pass
-                if self.allow_changes:  # it changes nothing, but passes the checks of a change
-                    seen.write(Write("SELECT WHERE false", ("", ""), 0, stopped))
+                if self.allow_changes:
+                    with seen.transaction(stopped, writes=True):  # which makes the checks of a change
+                        pass
         return phrase("sql.left_out", names=", ".join(left_out)) if left_out else ""
 
     def _inspect(self) -> str:
@@ -172,25 +207,110 @@ class SqlConnector(Connector):
         Args:
             sql: A single INSERT, UPDATE or DELETE on one table, with a WHERE that picks just the rows meant.
         """
-        with self._change(sql, context.principal, context.stopped) as change:
-            change.commit(context.records)
+        from agentreach.connectors.sql.recorded_changes import RecordedChange
+
+        with (
+            self._change(sql, context.principal, context.stopped) as (database, change),
+            database.transaction(context.stopped, writes=True) as session,
+        ):
+            RecordedChange(database, session, change, context.stopped).commit(context)
         return {"rows_changed": context.records}
 
     def _count(self, sql: str, context: ToolContext) -> int:
-        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, context.principal, stopped) as change:
+        with _previewing() as stopped, self._change(sql, context.principal, stopped) as (_, change):
             return change.count()
 
     def _preview(self, sql: str, context: ToolContext) -> dict[str, Any]:
-        with stopping_after(LOOK_SECONDS) as stopped, self._change(sql, context.principal, stopped) as change:
-            return change.preview()
+        from agentreach.connectors.sql.recorded_changes import RecordedChange
+        from agentreach.connectors.sql.records import about_undo
+
+        with _previewing() as stopped, self._change(sql, context.principal, stopped) as (database, change):
+            shown = change.preview()
+            count = change.count() if "limit" in shown else 0
+            with database.transaction(stopped, writes=False) as session:
+                recorded = RecordedChange(database, session, change, stopped)
+                return shown | about_undo(recorded.foreseen_obstacle(count))
 
     @contextmanager
-    def _change(self, sql: str, principal: Principal, stopped: threading.Event) -> Iterator["Change"]:
+    def _change(
+        self, sql: str, principal: Principal, stopped: threading.Event
+    ) -> Iterator[tuple[Queryable, "Change"]]:
         from agentreach.connectors.sql.confined_changes import change_of  # its SQL parser is slow to import
 
         database = self._as_seen_by(principal, self._writer, stopped)
         with _advising(database, sql):
-            yield change_of(database, sql, stopped)
+            yield database, change_of(database, sql, stopped)
+
+    def write_db_rows(
+        self,
+        table: str,
+        rows: Table,
+        mode: Literal["insert", "update"],
+        context: ToolContext,
+        key: list[str] | None = None,
+        skip_missing: bool = False,
+    ) -> dict[str, int]:
+        """Import or correct many database rows from a handle, all or none. 批量导入、批量更新数据库。
+
+        Args:
+            rows: Only the columns to write and the key, named as in the table.
+            key: For update, the columns that pick the row. By default the primary key.
+            skip_missing: Pass over keys that match no row.
+        """
+        with self._plan(context, context.stopped, table, rows, mode, key, skip_missing) as plan:
+            plan.commit(context)
+        return plan.counts()
+
+    def _count_rows(self, context: ToolContext, **arguments: Any) -> int:
+        with _previewing() as stopped, self._plan(context, stopped, **arguments) as plan:
+            return len(plan)
+
+    def _preview_rows(self, context: ToolContext, **arguments: Any) -> dict[str, Any]:
+        with _previewing() as stopped, self._plan(context, stopped, **arguments) as plan:
+            return plan.preview()
+
+    @contextmanager
+    def _plan(
+        self,
+        context: ToolContext,
+        stopped: threading.Event,
+        table: str,
+        rows: Table,
+        mode: str,
+        key: list[str] | None = None,
+        skip_missing: bool = False,
+    ) -> Iterator["BulkChange"]:
+        from agentreach.connectors.sql.bulk import BulkInsert, BulkUpdate, planning
+
+        make: Any = partial(BulkInsert, given=rows)
+        if mode == "update":
+            make = partial(BulkUpdate, given=rows, key=key or (), skip_missing=skip_missing)
+        database = self._as_seen_by(context.principal, self._writer, stopped)
+        with planning(database, table, make, stopped, context.writes) as plan:
+            for roles in plan.roles_behind_key():
+                context.restrict_to(*roles)
+            yield plan
+
+    def _undo(self, context: ToolContext) -> dict[str, int]:
+        with self._past_change(context, context.stopped) as change:
+            return {"rows_changed": change.undo()}
+
+    def _preview_undo(self, context: ToolContext) -> dict[str, Any]:
+        with _previewing() as stopped, self._past_change(context, stopped) as change:
+            return change.preview()
+
+    def _has_happened(self, context: ToolContext) -> bool | None:
+        if context.kept is None:  # it has not come to its commit, or else 0.1.0 made it, and kept nothing
+            return None
+        with _previewing() as stopped, self._past_change(context, stopped) as change:
+            return change.has_happened()
+
+    def _past_change(
+        self, context: ToolContext, stopped: threading.Event
+    ) -> AbstractContextManager["PastChange"]:
+        from agentreach.connectors.sql.undo import looking_back
+
+        return looking_back(self._as_seen_by(context.principal, self._writer, stopped), context, stopped)
 
     def _as_seen_by(self, principal: Principal, database: SqlDatabase, stopped: threading.Event) -> Queryable:
         if not self._access.restricts:
@@ -233,6 +353,10 @@ def _restrict(database: Queryable, sql: str, context: ToolContext) -> None:
     with _advising(database, sql):
         for roles in database.roles_behind(sql):
             context.restrict_to(*roles)
+
+
+def _previewing() -> AbstractContextManager[threading.Event]:
+    return stopping_after(PREVIEW_SECONDS)
 
 
 def _schema(database: Queryable) -> Schema:

@@ -4,19 +4,23 @@ Trying the statement and rolling back would fire triggers, use up ids and lock r
 """
 
 import threading
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from agentreach import ToolError
-from agentreach.connectors.sql.database import BadQuery, Queryable, Write
+from agentreach.connectors.sql.database import BadQuery, Queryable
+from agentreach.connectors.sql.layout import Action
 from agentreach.connectors.sql.schema import referring_to
 from agentreach.i18n import phrase
 
 MAX_PREVIEW_ROWS = 100_000
 
+_COMPUTED = object()
 _FILTERS = ("where", "order", "limit")
 # With any other clause, the rows that are read would not be just those that change.
 _CLAUSES: dict[type, set[str]] = {
@@ -24,6 +28,7 @@ _CLAUSES: dict[type, set[str]] = {
     exp.Update: {"this", "expressions", *_FILTERS},
     exp.Delete: {"this", *_FILTERS},
 }
+_ACTIONS: dict[type, Action] = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
 _PLAIN = (
     "send one plain INSERT, UPDATE or DELETE of one table, with no JOIN, FROM list, WITH, RETURNING, "
     "REPLACE, IGNORE or upsert. To use another table, write a subquery"
@@ -32,15 +37,40 @@ _PLAIN = (
 
 class Change:
     def __init__(self, database: Queryable, sql: str, stopped: threading.Event) -> None:
-        self._sql = sql
         self._database = database
         self._stopped = stopped
         self._statement = _parse(sql, database.grammar)
         target = self._statement.this
         self._table: exp.Table = target.this if isinstance(target, exp.Schema) else target
+        tokens = sqlglot.tokenize(sql, database.grammar)
+        last = next(it for it in reversed(tokens) if it.token_type != TokenType.SEMICOLON)
+        self.sql = sql[: last.end + 1]  # so that a clause can follow
+        self.action = _ACTIONS[type(self._statement)]
+        self.assigned = [it.left.name for it in self._statement.expressions]
 
-    def commit(self, rows: int) -> None:
-        self._database.write(Write(self._sql, (self._table.db, self._table.name), rows, self._stopped))
+    @property
+    def table_name(self) -> list[str]:
+        return [it.name for it in normalize_identifiers(self._table.copy(), self._database.grammar).parts]
+
+    @property
+    def source(self) -> str:
+        """What follows the columns in a query of the rows that an UPDATE or a DELETE picks."""
+        return self._text(self._matching(exp.Star())).removeprefix("SELECT * ")
+
+    def picks_same_rows(self, key: Sequence[str]) -> bool:
+        """Whether a query with its filters is sure to find the rows that it then changes."""
+        filters = [it for name in _FILTERS if (it := self._statement.args.get(name))]
+        order = self._statement.args.get("order")
+        ordered_by = {it.this.name.casefold() for it in order.expressions} if order else set()
+        if self._statement.args.get("limit") and not (key and {it.casefold() for it in key} <= ordered_by):
+            return False
+        return not any(it.find(exp.Rand, exp.Uuid) for it in filters)
+
+    def inserted_constants(self, names: Sequence[str]) -> list[list[Any]] | None:
+        """Of these columns, with null for a default. None if an expression gives any of them."""
+        rows = [{name.casefold(): it for name, it in row.items()} for row in self._inserted(_constant)]
+        given = [[row.get(it.casefold()) for it in names] for row in rows]
+        return None if any(it is _COMPUTED for row in given for it in row) else given
 
     def count(self) -> int:
         if not isinstance(self._statement, exp.Insert):
@@ -63,7 +93,7 @@ class Change:
     def _rows(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"table": self._table.name}
         if isinstance(self._statement, exp.Insert):
-            return shown | {"before": [], "after": self._inserted()}
+            return shown | {"before": [], "after": self._inserted(self._value)}
         if isinstance(self._statement, exp.Update):
             return shown | self._updated()
         names, rows = self._first(self._matching(exp.Star()))
@@ -101,7 +131,7 @@ class Change:
         ]
         return {"before": before, "after": after}
 
-    def _inserted(self) -> list[dict[str, Any]]:
+    def _inserted(self, value_of: Callable[[exp.Expr], Any]) -> list[dict[str, Any]]:
         target = self._statement.this
         source = self._statement.expression
         listed = target.expressions if isinstance(target, exp.Schema) else []
@@ -111,14 +141,12 @@ class Change:
             rows = self._first(inert(source.unnest()))[1]
         else:
             given = source.expressions[:MAX_PREVIEW_ROWS] if source else [exp.Tuple()]
-            rows = [[self._value(cell) for cell in row.expressions] for row in given]
+            rows = [[value_of(cell) for cell in row.expressions] for row in given]
         return _records(names, rows)
 
     def _value(self, cell: exp.Expr) -> Any:
         """A constant as itself, and an expression as its SQL."""
-        if cell.is_string or cell.is_number or isinstance(cell, exp.Null | exp.Boolean):
-            return cell.to_py()
-        return self._text(cell)
+        return cell.to_py() if _is_constant(cell) else self._text(cell)
 
     def _matching(self, *columns: exp.Expr) -> exp.Select:
         query = exp.select(*columns).from_(self._table.copy())
@@ -182,6 +210,14 @@ def inert(expression: exp.Expr) -> exp.Expr:
         return exp.Literal.string(node.sql()) if is_default or is_sequence else node
 
     return expression.transform(as_text)
+
+
+def _is_constant(cell: exp.Expr) -> bool:
+    return cell.is_string or cell.is_number or isinstance(cell, exp.Null | exp.Boolean)
+
+
+def _constant(cell: exp.Expr) -> Any:
+    return cell.to_py() if _is_constant(cell) else None if cell.sql().upper() == "DEFAULT" else _COMPUTED
 
 
 def _records(names: list[str], rows: list[Any]) -> list[dict[str, Any]]:

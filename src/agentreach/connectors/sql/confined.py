@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from sqlglot import exp
+
 from agentreach import Principal
-from agentreach.connectors.sql.access import Access, AccessSettings, without_masked
+from agentreach.connectors.sql.access import NOBODY, Access, AccessSettings, without_masked
 from agentreach.connectors.sql.confinement import Confinement
-from agentreach.connectors.sql.database import Schema, Selection, SqlDatabase, Write
+from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, Selection, SqlDatabase
+from agentreach.connectors.sql.layout import Sight
 from agentreach.connectors.sql.restricted_reads import query_may_read
+from agentreach.connectors.sql.session import Session
 from agentreach.connectors.sql.statement import Statement, Tables
 
 
@@ -60,5 +64,20 @@ class ConfinedDatabase:
         with self._database.select(statement.sql, stopped, replace(self._confinement, stand_ins=stand_ins)):
             pass
 
-    def write(self, write: Write) -> None:
-        self._database.write(replace(write, confinement=self._confinement))
+    def transaction(self, stopped: threading.Event, writes: bool) -> AbstractContextManager[Session]:
+        return self._database.transaction(stopped, writes, self._confinement)
+
+    def sight(self, table: Sequence[str]) -> Sight:
+        named = exp.table_(table[-1], *table[-2:-1])
+        own = self.tables.find(named)
+        public = self.tables_for(NOBODY).find(named)
+        if not (own and public):
+            raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
+        unmasked = (it for it in self.access.unmasked(self._principal) if it[0].table == own.table)
+        unmasked_by = {column: roles for one, roles in unmasked for column in one.masked}
+        return Sight(own.hidden, own.masked, public.restricted, unmasked_by)
+
+
+def sight_of(database: Queryable, table: Sequence[str]) -> Sight:
+    """Raises BadQuery if the table may not be used."""
+    return database.sight(table) if isinstance(database, ConfinedDatabase) else Sight()

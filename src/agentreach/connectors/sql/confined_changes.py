@@ -26,7 +26,7 @@ def change_of(database: Queryable, sql: str, stopped: threading.Event) -> Change
 class ConfinedChange(Change):
     def __init__(self, database: ConfinedDatabase, sql: str, stopped: threading.Event) -> None:
         super().__init__(database, sql, stopped)
-        self._sql = self._text(self._statement)  # what is checked is what runs
+        self.sql = self._text(self._statement)  # what is checked is what runs
         self._confined = database
         target = database.tables.find(self._table)
         if target is None:

@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentreach import ToolError, UnknownOutcome
 from agentreach.connectors.sql.confinement import Catalog, Confinement
 from agentreach.i18n import phrase
 from agentreach.net.databases import is_about_tls
+
+if TYPE_CHECKING:
+    from agentreach.connectors.sql.session import Session
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 5
@@ -27,28 +29,6 @@ class BadQuery(Exception):
         self.missing_table = missing_table
 
 
-@dataclass(frozen=True)
-class Write:
-    """One statement to commit, if it changes just the number of rows that was allowed."""
-
-    sql: str
-    table: tuple[str, str]  # its schema, which may be empty, and its name
-    rows: int
-    stopped: threading.Event
-    confinement: Confinement | None = None
-
-    def confirm(self, changed: int) -> None:
-        """Raises unless the transaction may be committed."""
-        if self.stopped.is_set():
-            raise was_stopped()
-        if changed != self.rows:
-            raise ToolError(
-                f"It would change {changed:,} rows, not the {self.rows:,} that were allowed, so it was "
-                "rolled back. Look at the data again, then submit it anew.",
-                code="count_changed",
-            )
-
-
 class Queryable(Protocol):
     """Methods block until `stopped` is set. They raise BadQuery, or ToolError for any other failure."""
 
@@ -61,8 +41,8 @@ class Queryable(Protocol):
     def select(self, sql: str, stopped: threading.Event) -> AbstractContextManager[Selection]:
         """Column names and streamed rows. The engine itself must refuse all but reading."""
 
-    def write(self, write: Write) -> None:
-        """Raises UnknownOutcome if it cannot tell whether the commit happened."""
+    def transaction(self, stopped: threading.Event, writes: bool) -> AbstractContextManager["Session"]:
+        """On the real tables. It is rolled back unless the session commits."""
 
 
 class SqlDatabase(Queryable, Protocol):
@@ -74,6 +54,11 @@ class SqlDatabase(Queryable, Protocol):
         self, sql: str, stopped: threading.Event, confinement: Confinement | None = None
     ) -> AbstractContextManager[Selection]:
         """With a confinement, the engine must also make sure that it reads only the stand-ins."""
+
+    def transaction(
+        self, stopped: threading.Event, writes: bool, confinement: Confinement | None = None
+    ) -> AbstractContextManager["Session"]:
+        """With a confinement, it runs as the caller, and its errors quote no row."""
 
     def safer_account(self, stopped: threading.Event) -> list[str]:
         """The statements that make a SELECT-only account, if this one can do more."""
@@ -90,6 +75,15 @@ def forbidden_function(name: str) -> ToolError:
 
 def was_stopped() -> ToolError:
     return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
+
+
+def confirm_count(changed: int, allowed: int) -> None:
+    if changed != allowed:
+        raise ToolError(
+            f"It would change {changed:,} rows, not the {allowed:,} that were allowed, so it was "
+            "rolled back. Look at the data again, then submit it anew.",
+            code="count_changed",
+        )
 
 
 def no_connection(reason: object, tls_advice: str = "") -> ToolError:

@@ -31,14 +31,13 @@ from agentreach.connectors.sql.database import (
     BadQuery,
     Schema,
     Selection,
-    Write,
     forbidden_function,
     interrupting,
-    lost_at_commit,
     no_connection,
     only_reads,
     was_stopped,
 )
+from agentreach.connectors.sql.mysql_session import MySQLSession
 from agentreach.connectors.sql.schema import about_column, quoted
 from agentreach.net.databases import MYSQL_ADVICE, is_local
 
@@ -71,9 +70,6 @@ _LINKS = """
 SELECT table_name, column_name, CONCAT(referenced_table_name, '.', referenced_column_name)
 FROM information_schema.key_column_usage
 WHERE table_schema = DATABASE() AND referenced_table_name IS NOT NULL"""
-_ENGINE_WITHOUT_ROLLBACK = """
-SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
-WHERE table_schema = COALESCE(NULLIF(%s, ''), DATABASE()) AND table_name = %s AND transactions != 'YES'"""
 
 
 class Server:
@@ -128,25 +124,26 @@ class Server:
             cursor.execute(sql)
             yield [column[0] for column in cursor.description or ()], iter(cursor.fetchone, None)
 
-    def write(self, write: Write) -> None:
-        _refuse_file_functions(write.sql)
-        with self._session(write.stopped, "READ WRITE") as cursor:
-            if found := _rows(cursor, _ENGINE_WITHOUT_ROLLBACK, write.table):
-                engine = found[0][0]
-                message = f"A {engine} table cannot roll back, so it is left alone. Convert it to InnoDB."
-                raise ToolError(message, code="no_transactions")
-            cursor.execute("START TRANSACTION")
+    @contextmanager
+    def transaction(
+        self, stopped: threading.Event, writes: bool, confinement: Confinement | None = None
+    ) -> Iterator[MySQLSession]:
+        def explain(error: pymysql.Error) -> Exception:
+            if confinement and error.args[0] in _DUPLICATE:  # which quotes the whole key
+                return BadQuery("another row has the same values in a unique key")
+            return was_stopped() if stopped.is_set() else _explain(error)
+
+        access = "READ WRITE" if writes else "READ ONLY"
+        with self._session(stopped, f"{access}, ISOLATION LEVEL REPEATABLE READ") as cursor:
+            cursor.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
             try:
-                write.confirm(cursor.execute(write.sql))
-            except (ToolError, pymysql.Error) as error:
+                yield MySQLSession(cursor, explain, _refuse_file_functions)
+            except (ToolError, BadQuery):
                 _roll_back(cursor)
-                if write.confinement and error.args[0] in _DUPLICATE:  # which quotes the whole key
-                    raise BadQuery("another row has the same values in a unique key") from None
                 raise
-            try:
-                cursor.execute("COMMIT")
-            except pymysql.Error:
-                raise lost_at_commit() from None
+            except pymysql.Error as error:
+                _roll_back(cursor)
+                raise explain(error) from None
 
     def safer_account(self, stopped: threading.Event) -> list[str]:
         with self._session(stopped) as cursor:

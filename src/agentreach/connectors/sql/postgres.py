@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -27,15 +28,14 @@ from agentreach.connectors.sql.database import (
     BadQuery,
     Schema,
     Selection,
-    Write,
     forbidden_function,
     interrupting,
-    lost_at_commit,
     no_connection,
     only_reads,
     was_stopped,
 )
 from agentreach.connectors.sql.postgres_confinement import Connection
+from agentreach.connectors.sql.postgres_session import PostgresSession
 from agentreach.connectors.sql.schema import about_column
 from agentreach.net.databases import POSTGRES_ADVICE, with_libpq_defaults
 
@@ -132,20 +132,18 @@ class Server:
             rest = iter(lambda: cursor.execute(_FETCH).fetchall(), [])
             yield names, chain(first, chain.from_iterable(rest))
 
-    def write(self, write: Write) -> None:
-        with self._transaction(write.stopped, read_only=False, details=not write.confinement) as connection:
-            _refuse_side_effects(connection, write.sql)
-            if write.confinement:
-                postgres_confinement.identify(connection, write.confinement.identity)
-                postgres_confinement.require_row_security(connection, write.confinement)
-            write.confirm(_one_statement(connection, write.sql).rowcount)
-            try:
-                connection.commit()
-            except psycopg.Error as error:
-                # A deferred constraint or a conflict is the server's word that it has rolled back.
-                if (error.sqlstate or "")[:2] in ("23", "P0") or error.sqlstate in ("40001", "40P01"):
-                    raise
-                raise lost_at_commit() from None
+    @contextmanager
+    def transaction(
+        self, stopped: threading.Event, writes: bool, confinement: Confinement | None = None
+    ) -> Iterator[PostgresSession]:
+        details = not confinement
+        with self._transaction(stopped, read_only=not writes, details=details, steady=True) as connection:
+            if confinement:
+                postgres_confinement.identify(connection, confinement.identity)
+                postgres_confinement.require_row_security(connection, confinement)
+            connection.execute("SET LOCAL extra_float_digits = 3")
+            explain = partial(_explain, details=details)
+            yield PostgresSession(connection, explain, partial(_refuse_side_effects, connection))
 
     def safer_account(self, stopped: threading.Event) -> list[str]:
         with self._transaction(stopped) as connection:
@@ -161,7 +159,7 @@ class Server:
 
     @contextmanager
     def _transaction(
-        self, stopped: threading.Event, *, read_only: bool = True, details: bool = True
+        self, stopped: threading.Event, *, read_only: bool = True, details: bool = True, steady: bool = False
     ) -> Iterator[Connection]:
         """On a connection of its own, which is closed without a commit. Error details may quote a row."""
         try:
@@ -171,6 +169,8 @@ class Server:
         try:
             with closing(connection), interrupting(stopped, lambda: connection.cancel_safe(timeout=2)):
                 connection.read_only = read_only
+                if steady:
+                    connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 for name in _AS_TEXT:
                     connection.adapters.register_loader(name, TextLoader)
                 for name in _TIMES:

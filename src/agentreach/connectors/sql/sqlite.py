@@ -3,7 +3,6 @@
 `mode=ro` alone lets VACUUM INTO and ATTACH write files, and a PRAGMA can switch `query_only` off.
 """
 
-import re
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -19,12 +18,11 @@ from agentreach.connectors.sql.database import (
     BadQuery,
     Schema,
     Selection,
-    Write,
-    lost_at_commit,
     only_reads,
     was_stopped,
 )
 from agentreach.connectors.sql.schema import about_column, quoted
+from agentreach.connectors.sql.sqlite_session import SQLiteSession, strict_names
 
 MAX_VALUE_BYTES = 10 * MB
 
@@ -32,10 +30,6 @@ _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
 # These only report. Full-text search asks for data_version by itself.
 _PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "index_list", "data_version"}
-# Every kind of quoting and comment, so that a double quote inside one is passed over.
-_QUOTED = re.compile(
-    r"""'[^']*'?|`[^`]*`?|\[[^\]]*\]?|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)"|".*""", re.DOTALL
-)
 
 
 class SQLite:
@@ -74,18 +68,14 @@ class SQLite:
                     raise BadQuery("there is no SELECT statement")
                 yield [column[0] for column in cursor.description], cursor
 
-    def write(self, write: Write) -> None:
-        with self._connection(write.stopped, "rw") as connection:
+    @contextmanager
+    def transaction(
+        self, stopped: threading.Event, writes: bool, confinement: Confinement | None = None
+    ) -> Iterator[SQLiteSession]:
+        with self._connection(stopped, "rw" if writes else "ro") as connection:
             connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("BEGIN IMMEDIATE")
-            connection.execute(strict_names(write.sql))
-            write.confirm(connection.execute("SELECT changes()").fetchone()[0])
-            try:
-                connection.commit()
-            except sqlite3.Error:
-                if connection.in_transaction:  # a reader's lock or a deferred key; closing rolls it back
-                    raise
-                raise lost_at_commit() from None
+            connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            yield SQLiteSession(connection, self._explain)
 
     def safer_account(self, stopped: threading.Event) -> list[str]:
         return []
@@ -134,18 +124,6 @@ class SQLite:
                     "Another program has locked the database.", code="unavailable", retryable=True
                 )
         return ToolError(f"{self.path} cannot be used: {error}. Check the file.", code="unavailable")
-
-
-def strict_names(sql: str) -> str:
-    """Rewrites "name" as `name`.
-
-    SQLite takes a double-quoted name that matches no column for text, so a mistyped SUM("amont") is 0.
-    """
-
-    def rewrite(token: re.Match[str]) -> str:
-        return token[0] if token[1] is None else "`" + token[1].replace('""', '"').replace("`", "``") + "`"
-
-    return _QUOTED.sub(rewrite, sql)
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:

@@ -182,7 +182,7 @@ async def _approval(invocation: Invocation, verdict: Verdict) -> Wait:
         rule=verdict.rule,
         reason=phrase("policy.undoes", call=undoes[1], task=undoes[0], reason=verdict.reason)
         if undoes
-        else verdict.reason,
+        else joined([verdict.reason, preview.cannot_undo]),
         requested_by=proposal.principal.id,
         settler="approver" if verdict.decision == "approve" else "requester",
         approver_role=verdict.approver_role,

@@ -13,6 +13,7 @@ from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound, ToolError
 from agentreach.core.schemas import Schema
 from agentreach.core.state import TaskState
+from agentreach.execution import kept
 from agentreach.execution.invocation import Arguments, Invocation, Proceed, Services, StageResult
 from agentreach.execution.stages.validate import refuse_if_early
 from agentreach.i18n import phrase
@@ -46,6 +47,9 @@ async def resolve(invocation: Invocation, proceed: Proceed) -> StageResult:
     if undoes := call.call.undoes:  # an undo gets the arguments of the call it undoes
         state = await invocation.services.store.load(undoes[0])
         call = state.calls[undoes[1]]
+        invocation.context.records = call.intent.records if call.intent else 0
+    if state.notes:
+        invocation.context.kept = await kept.path_of(invocation.services.store, state, call.id)
     try:
         invocation.arguments = await Resolver(invocation.services, state, call).arguments(invocation.tool)
     except ToolError:

@@ -5,14 +5,21 @@ from functools import lru_cache
 
 from agentreach.execution.invocation import Invocation, Proceed, StageResult, signature_of
 from agentreach.execution.stages.placeholders import refuse_scrubbed_result
+from agentreach.toolkit.context import ToolContext
 from agentreach.toolkit.tools import Tool
 
 
 @lru_cache(maxsize=1024)
 def undoing(tool: Tool) -> Tool:
     """Without what was promised of the handler alone."""
-    unset = dict.fromkeys(("returns", "fallback", "reconcile", "summarise", "preview", "callback_seconds"))
-    return replace(tool, idempotent=False, requires=(), **unset)  # type: ignore[arg-type]
+    unset = dict.fromkeys(("returns", "fallback", "reconcile", "summarise", "callback_seconds"))
+    hooks = {"preview": tool.undo_preview, "affects": _as_many if tool.undo_preview else tool.affects}
+    return replace(tool, idempotent=False, requires=(), **unset, **hooks)  # type: ignore[arg-type]
+
+
+def _as_many(context: ToolContext) -> int:
+    """As the write changed. Its own `affects` would count what a second such write would change."""
+    return context.records
 
 
 async def swap_in_undo(invocation: Invocation, proceed: Proceed) -> StageResult:
