@@ -128,6 +128,15 @@ async def test_a_link_is_judged_as_its_reader_would_get_it(shop, body, stops):
     assert [wait.rule for wait in task.waits] == ["outside_text"] * stops
 
 
+async def test_a_table_that_held_a_credential_is_not_sent(shop, smtp, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", HOSTILE[0])
+    credentials = {"shop": {"type": "env", "variable": "SHOP_KEY"}}
+    send = call("send_email", **TO, body="请查收", tables=["$r1"])
+    reach = await shop(call("orders", count=1), send, credentials=credentials)
+    task = await reach.run("发日报")
+    assert (task.receipt[-1].code, smtp.messages) == ("credential_in_arguments", [])
+
+
 def test_a_link_shows_its_real_site_and_an_image_on_the_web_is_not_fetched():
     mail = formatted("[https://bank.test](https://evil.test/a) ![logo](https://img.test/b)", [], [])
     assert page_of(mail.html).text_content().strip() == "https://bank.test (evil.test) logo (img.test)"
