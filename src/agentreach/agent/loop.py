@@ -149,7 +149,8 @@ class Loop:
         state = self._writer.state
         if all(wait.kind == "approval" for wait in state.waits.values()):
             for call in state.unfinished()[: state.started.limits.max_calls]:
-                await self._pipeline.ask_ahead(self._writer, call.id, self._message_check)
+                if not call.call.chained:
+                    await self._pipeline.ask_ahead(self._writer, call.id, self._message_check)
 
         def unless_settled(_: Transaction, state: TaskState) -> Sequence[Event]:
             return [TaskPaused()] if isinstance(next_action(state), Pause) else ()

@@ -3,15 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from agentreach.core.events import ApprovalAdded, Call, CallStarted, WaitSettled
 from agentreach.core.messages import RawCall, Reply
 from agentreach.core.outcome import Outcome, Stored
 from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.waits import Wait
 
 
-@dataclass(slots=True, eq=False)
-class CallState:
+class CallState(Struct, eq=False):  # a struct, since a long task's calls are copied at each load
     call: Call
     turn: "Turn"
     requested_at: float
@@ -19,10 +21,10 @@ class CallState:
     part_of: "CallState | None" = None
 
     # These start as the call has them. An edit, a split, a fallback or a takeover changes them.
-    tool: str = field(init=False)
-    contract: str = field(init=False)
-    arguments: Any = field(init=False)  # a dict, or the model's text
-    part: tuple[str, int, int] | None = field(init=False)
+    tool: str = ""
+    contract: str = ""
+    arguments: Any = None  # a dict, or the model's text
+    part: tuple[str, int, int] | None = None
 
     attempts: int = 0
     failures: int = 0  # attempts of the present tool that failed; a crash is not the tool's failure
@@ -44,6 +46,8 @@ class CallState:
     stored: Stored | None = None
     started_at: float | None = None
     finished_at: float | None = None
+    changed_by: int = 0  # the number of the last event about it
+    receipt: list[ReceiptEntry] = []  # its entry, once made. Copies share it until an event changes the call
 
     def __post_init__(self) -> None:
         self.tool = self.call.tool

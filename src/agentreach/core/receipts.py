@@ -39,7 +39,7 @@ class LineFacts(Struct, frozen=True):
     stored: Stored | None = None
     preview: Any = None  # of the arguments that ran
     records: int = 0
-    referred: Mapping[str, Stored] = {}  # by handle, for arguments that were never resolved
+    referred: Mapping[str, Stored | None] = {}  # by handle, for arguments that were never resolved
 
     def __repr__(self) -> str:
         return "…"

@@ -6,7 +6,7 @@ event about a call that has ended in the meantime changes nothing.
 
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from msgspec.structs import replace
 
@@ -159,6 +159,22 @@ class TaskState:
         state.apply(halt)
         return state
 
+    def fork(self) -> "TaskState":
+        """A copy that events can be applied to. It shares only the events, which nothing changes."""
+        state = copy(self)
+        for it in fields(self):
+            setattr(state, it.name, copy(getattr(self, it.name)))
+        calls = state.calls = {call_id: call.__copy__() for call_id, call in self.calls.items()}
+        state.handles = {handle: calls.get(call.call.id, call) for handle, call in self.handles.items()}
+        state.turns = [copy(turn) for turn in self.turns]
+        for turn in state.turns:
+            turn.notes = [*turn.notes]
+            turn.calls = [calls[call.call.id] for call in turn.calls]
+            for call in turn.calls:
+                call.turn = turn
+                call.part_of = call.part_of and calls[call.part_of.id]
+        return state
+
     def apply(self, event: Event) -> None:
         self.events.append(event)
         self.working_seconds += event.at - self.updated_at if self.status == "running" else 0
@@ -166,16 +182,16 @@ class TaskState:
         self.status = status_after(self.status, event)
         match event:
             case CallStarted():
-                self._start(self.calls[event.call_id], event)
+                self._start(self._to_change(event.call_id), event)
             case CallFinished():
-                self._finish(self.calls[event.call_id], event)
+                self._finish(self._to_change(event.call_id), event)
             case ModelReplied():
                 self._reply(event)
             case ModelFailed():
                 self.outage.failures += 1
                 self.outage.seconds += event.seconds
             case AttemptFailed() | CallDiverted():
-                self._fail(self.calls[event.call_id], event)
+                self._fail(self._to_change(event.call_id), event)
             case CallsAdded():
                 whole = self.calls[event.call_id]
                 root = whole.part_of or whole
@@ -183,7 +199,8 @@ class TaskState:
                 self._add(whole.turn, whole.turn.calls.index(whole) + 1, added)
             case WaitOpened(wait=wait):
                 self.waits[wait.id] = wait
-                if call := self.calls.get(wait.call_id or ""):
+                if wait.call_id in self.calls:
+                    call = self._to_change(wait.call_id)
                     call.wait = wait
                     call.asked = wait if wait.kind == "approval" else call.asked
                     call.child = wait.child
@@ -228,7 +245,15 @@ class TaskState:
 
     def _add(self, turn: Turn, position: int, calls: list[CallState]) -> None:
         turn.calls[position:position] = calls
-        self.calls.update((call.id, call) for call in calls)
+        for call in calls:
+            self.calls[call.id] = call
+            call.changed_by = self.seq
+
+    def _to_change(self, call_id: str) -> CallState:
+        call = self.calls[call_id]
+        call.changed_by = self.seq
+        call.receipt = []
+        return call
 
     def _receive(self, event: FilesReceived) -> None:
         for handle, stored in zip(event.handles, self.started.files, strict=True):
@@ -330,7 +355,7 @@ class TaskState:
                 self.spent.failed_rounds = 0
 
     def _add_approval(self, wait: Wait, event: ApprovalAdded) -> None:
-        call = self.calls[wait.call_id or ""]
+        call = self._to_change(wait.call_id or "")
         call.approvals += (event,)
         call.wait = call.asked = self.waits[wait.id] = replace(
             wait, approved_by=(*wait.approved_by, event.by)
@@ -338,7 +363,7 @@ class TaskState:
 
     def _settle(self, wait: Wait, event: WaitSettled) -> None:
         self.settled[wait.id] = event
-        call = self.calls[wait.call_id] if wait.call_id else None
+        call = self._to_change(wait.call_id) if wait.call_id else None
         if call:
             call.wait = None
             call.decided_by = event.by
@@ -375,8 +400,11 @@ class TaskState:
 def fold(task_id: str, events: Iterable[Event]) -> TaskState:
     started, *later = events
     assert isinstance(started, TaskStarted)
-    state = TaskState(task_id, started)
-    for event in later:
+    return fold_onto(TaskState(task_id, started), later)
+
+
+def fold_onto(state: TaskState, events: Iterable[Event]) -> TaskState:
+    for event in events:
         state.apply(event)
     return state
 

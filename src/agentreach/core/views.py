@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from datetime import UTC, datetime
 from typing import Any
 
@@ -67,7 +68,8 @@ def task_view(state: TaskState, *descendants: TaskState, undone: UndoneCalls | N
         receipt=[receipt_entry(task, call, undone) for task, call in calls_in_order(tree)],
         unverified=list(ended.unverified) if ended else [],
         sources=list(ended.sources) if ended else [],
-        waits=open_waits(tree),
+        # A caller may edit the arguments in place, to approve them so.
+        waits=[msgspec.structs.replace(it, arguments=deepcopy(it.arguments)) for it in open_waits(tree)],
         usage=sum((task.usage for task in descendants), state.usage),
         cost=total(map(cost_of_task, tree)),
         principal=started.principal.id,
@@ -131,6 +133,14 @@ def standing(call: CallState) -> tuple[str, Outcome | None]:
 
 
 def receipt_entry(state: TaskState, call: CallState, undone: UndoneCalls | None = None) -> ReceiptEntry:
+    entry = call.receipt[0] if call.receipt else _entry(state, call)
+    if not (call.receipt or entry.facts.referred):  # what a reference stands for may come later
+        call.receipt.append(entry)
+    undoing = undone.get((state.id, call.id)) if undone else None
+    return msgspec.structs.replace(entry, undone=undoing) if undoing else entry
+
+
+def _entry(state: TaskState, call: CallState) -> ReceiptEntry:
     status, outcome = standing(call)
     shown = outcome.data if outcome and call.rehearsed else {}
     resolved = resolved_arguments(call)
@@ -156,17 +166,15 @@ def receipt_entry(state: TaskState, call: CallState, undone: UndoneCalls | None 
         else None,
         edited_by=call.approval.by if call.approval and call.approval.value is not None else None,
         undoes=call.call.undoes,
-        undone=undone.get((state.id, call.id)) if undone else None,
         facts=_line_facts(state, call, resolved),
     )
 
 
 def _line_facts(state: TaskState, call: CallState, resolved: Any) -> LineFacts:
     if not (call.intent and call.outcome and call.outcome.succeeded):
-        handles = {} if resolved else state.handles
-        return LineFacts(
-            resolved=resolved, referred={at: it.stored for at, it in handles.items() if it.stored}
-        )
+        handles = () if resolved else re.findall(r"\$r\d+", str(call.arguments))
+        referred = {it: state.handles[it].stored if it in state.handles else None for it in handles}
+        return LineFacts(resolved=resolved, referred=referred)
     is_as_asked = call.asked and call.asked.binding == call.intent.binding
     preview = call.asked.preview if call.asked and is_as_asked else None
     return LineFacts(

@@ -112,9 +112,7 @@ class Pipeline:
         state = writer.state
         call = writer.state.calls[call_id]
         tool = self.tool_of(state, call)
-        depends = (
-            call.call.chained or not set(references.mentioned(str(call.arguments))) <= state.handles.keys()
-        )
+        depends = not set(references.mentioned(str(call.arguments))) <= state.handles.keys()
         if not (tool and tool.writes and self.services.store.serves(tool.queue)):
             return
         if not (depends or call.wait or call.attempts or has_changed(call, tool)):

@@ -27,10 +27,10 @@ from agentreach.core.events import (
     WaitSettled,
     status_after,
 )
-from agentreach.core.state import TaskState, fold, session_key
+from agentreach.core.state import TaskState, fold, fold_onto, session_key
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.i18n import phrase
-from agentreach.store import overview, restrictions, sessions, spending, totals
+from agentreach.store import overview, restrictions, sessions, snapshots, spending, totals
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.outbox import Delivery, Outbox
 from agentreach.store.pubsub import DEADLINES, halts_of
@@ -108,12 +108,16 @@ def first_event(tx: Transaction, task_id: str) -> TaskStarted:
 
 
 def load(tx: Transaction, task_id: str) -> TaskState:
-    if not (found := read(tx, task_id)):
+    state = snapshots.resumed(tx, task_id)
+    found = read(tx, task_id, after=state.seq if state else 0)
+    if not (state or found):
         raise no_such_task(task_id)
     try:
-        return fold(task_id, found)
+        state = fold_onto(state, found) if state else fold(task_id, found)
     except (LookupError, ValueError, AssertionError) as error:
         raise _damaged(task_id, f"its entries do not fit together: {error!r}") from error
+    snapshots.offer(tx, state, replayed=len(found))
+    return state
 
 
 def load_readable(tx: Transaction, task_ids: Iterable[str]) -> list[TaskState]:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from sqlalchemy import BigInteger, ColumnElement, Table, bindparam, case, cast, delete, func, insert, select
 
 from agentreach.core.calls import CallState
+from agentreach.core.events import TaskPaused
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
 from agentreach.core.views import standing
@@ -26,6 +27,9 @@ _EMPTY = {sha256(body).hexdigest()[:32] for body in (b"", b'""', b"[]", b"{}", b
 _NO_FAULT_OF_THE_PICK = ("prerequisite_missing", "skipped", "circuit_open", "rate_limited", "tool_busy")
 
 _DROP_CALLS = Query(delete(calls).where(calls.c.task == bindparam("task")))
+_DROP_CALL = Query(
+    delete(calls).where(calls.c.task == bindparam("task"), calls.c.position == bindparam("position"))
+)
 _ADD_CALL = Query(insert(calls))
 _ADD_TOTALS = Query(insert(task_totals))
 
@@ -55,15 +59,30 @@ def index(tx: Transaction, task: Row, state: TaskState) -> None:
         diverted_at[call.id] = event.at
     routed = [*state.offered, *state.found.get("", ())] or None
     doubts = dict(_doubts(state, routed)) if state.started.plan is None else {}
-    for call in state.calls.values():
-        rows.append(_row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(call.id, {}))
+    placed = dict(enumerate(rows))
+    # A task that pauses often keeps the rows that have not changed. Its end puts any doubts right.
+    since = _previous_pause(state) if state.is_open and not rows else 0
+    for position, call in enumerate(state.calls.values(), len(rows)):
+        if call.changed_by > since:
+            placed[position] = _row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(
+                call.id, {}
+            )
     whose = {"task": task["number"], "app": task["app"], "principal": task["principal"]}
-    tx.run(_DROP_CALLS, task=task["number"])
-    tx.run_many(_ADD_CALL, (row | whose | {"position": at} for at, row in enumerate(rows)))
+    if since:
+        tx.run_many(_DROP_CALL, ({"task": task["number"], "position": position} for position in placed))
+    else:
+        tx.run(_DROP_CALLS, task=task["number"])
+    tx.run_many(_ADD_CALL, (row | whose | {"position": position} for position, row in placed.items()))
     if not state.is_open and task["status"] != state.status:
         tokens = {"input_tokens": state.usage.input_tokens, "output_tokens": state.usage.output_tokens}
         times = {"at": state.started.at, "seconds": state.working_seconds}
         tx.run(_ADD_TOTALS, **whose, **tokens, **times, status=state.status)
+
+
+def _previous_pause(state: TaskState) -> int:
+    """The number of its event, or 0."""
+    earlier = range(state.seq - 1, 0, -1)
+    return next((seq for seq in earlier if type(state.events[seq - 1]) is TaskPaused), 0)
 
 
 def _row(call: CallState, began: float | None, ended: float | None) -> dict[str, Any]:

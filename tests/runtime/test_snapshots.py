@@ -1,0 +1,46 @@
+"""A long task is not replayed at each approval, and is the same as if it were."""
+
+import random
+
+from agentreach.core.state import TaskState, fold
+from agentreach.core.views import task_view
+from agentreach.store import journal
+from agentreach.store.database import Query
+from agentreach.store.schema import calls
+from tests.runtime.test_sequences import step
+from tests.support.tasks import decide, recorder
+
+
+async def test_approving_step_by_step_replays_each_event_a_bounded_number_of_times(open_reach, monkeypatch):
+    send, runs = recorder(risk="L2")
+    reach = await open_reach(tools=[send], policy={"max_records": 1000})
+    applied = []
+    apply = TaskState.apply
+    monkeypatch.setattr(TaskState, "apply", lambda state, event: applied.append(0) or apply(state, event))
+    task = await reach.run_sequence([step("send", n=n) for n in range(60)])
+    costs = []
+    while task.waits:
+        applied.clear()
+        task = await decide(reach, task, "approve")
+        costs.append(len(applied))
+    assert (task.status, runs) == ("success", [{"n": n} for n in range(60)])
+    assert sum(costs[45:55]) < 1.5 * sum(costs[15:25])
+
+
+async def test_a_long_task_shows_and_indexes_what_its_journal_says(open_reach):
+    chance = random.Random(1)
+    send, _ = recorder(risk="L2")
+    reach = await open_reach(tools=[send], policy={"max_records": 1000})
+    read = reach.runtime.store.db.read
+    statuses = Query(calls.select().with_only_columns(calls.c.status).order_by(calls.c.position))
+    task = await reach.run_sequence([step("send", n=n, after="$r1" if n % 3 == 2 else "") for n in range(30)])
+    while task.waits:
+        edited = task.waits[0].arguments
+        edited["n"] = -1  # in place, which must reach nothing that is kept
+        task = await decide(reach, task, "approve", chance.choice([None, edited]))
+        replayed = task_view(fold(task.id, await read(lambda tx, it=task: journal.read(tx, it.id))))
+        assert task == await reach.get(task.id) == replayed
+        assert [row[0] for row in await read(lambda tx: tx.all(statuses))] == [
+            it.status for it in task.receipt
+        ]
+    assert task.status == "success"
