@@ -164,7 +164,7 @@ class TaskState:
         state = copy(self)
         for it in fields(self):
             setattr(state, it.name, copy(getattr(self, it.name)))
-        calls = state.calls = {call_id: call.__copy__() for call_id, call in self.calls.items()}
+        calls = state.calls = {call_id: copy(call) for call_id, call in self.calls.items()}
         state.handles = {handle: calls.get(call.call.id, call) for handle, call in self.handles.items()}
         state.turns = [copy(turn) for turn in self.turns]
         for turn in state.turns:

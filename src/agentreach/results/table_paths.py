@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from jmespath.parser import ParsedResult
 
-Node = dict[str, Any]
+Node = Any  # of the tree that jmespath parses
 
 _BATCH_ROWS = 2000
 _SAME: Node = {"type": "identity", "children": []}

@@ -1,7 +1,7 @@
 """States of long, open tasks, kept in memory so that each approval does not replay the whole journal.
 
-A snapshot counts only while the journal has its last event's hash, which covers all the events before it. So a
-rollback, a restore or another store can never make it wrong. Nobody but this module holds one.
+A snapshot counts only while the journal has its last event's hash, which covers all the events before it.
+So a rollback, a restore or another store can never make it wrong. Only this module holds one.
 """
 
 import threading
