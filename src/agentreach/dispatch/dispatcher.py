@@ -88,9 +88,9 @@ class Dispatcher:
     async def wait(self, task_id: str) -> TaskState:
         """The task's state once it has ended or waits, whoever gets it there."""
 
-        def look(tx: Transaction) -> tuple[str, bool]:
+        def look(tx: Transaction) -> tuple[str, int, bool]:
             task = journal.head(tx, task_id)
-            return task["status"], self.is_free(tx, task)
+            return task["status"], task["seq"], self.is_free(tx, task)
 
         run = None
         while True:
@@ -101,8 +101,10 @@ class Dispatcher:
                 if run.writer.is_saved and not run.writer.state.is_open:
                     return run.writer.state
             with self._store.pubsub.waiter(halts_of(task_id)) as waiter:
-                status, is_free = await self._store.db.read(look)
+                status, seq, is_free = await self._store.db.read(look)
                 if status != "running" or self.is_closing:
+                    if run and run.writer.is_saved and run.writer.state.seq == seq:
+                        return run.writer.state
                     return await self._store.load(task_id)
                 run = await self.take(task_id) if is_free else None
                 if run is None:
