@@ -75,7 +75,12 @@ def test_text_stays_text_in_excel(export, text):
         ("decimal", "NaN", "NaN", "General"),
         ("date", "2026-03-01", datetime(2026, 3, 1), "yyyy-mm-dd"),
         ("date", "1899-01-01", "1899-01-01", "General"),
-        ("datetime", "2026-03-01T09:30:00+08:00", datetime(2026, 3, 1, 9, 30), 'yyyy-mm-dd hh:mm:ss "+0800"'),
+        ("datetime", "2026-03-01T09:30:00", datetime(2026, 3, 1, 9, 30), "yyyy-mm-dd hh:mm:ss"),
+        ("datetime", "2026-03-01T09:30:00+08:00", "2026-03-01T09:30:00+08:00", "General"),
+        ("datetime", "2026-03-01T09:30:00.000123", "2026-03-01T09:30:00.000123", "General"),
+        ("decimal", "12345.60", 12345.6, "#,##0.00"),
+        ("number", 1234.56, 1234.56, "#,##0.00"),
+        ("number", 0.1 + 0.2, 0.1 + 0.2, "General"),
         ("time", "09:30:00.250000", time(9, 30, 0, 250000), "hh:mm:ss.000"),
         ("text", "2026-03-01 09:30:00", datetime(2026, 3, 1, 9, 30), "yyyy-mm-dd hh:mm:ss"),
         ("text", "2026-13-45", "2026-13-45", "General"),
@@ -95,7 +100,7 @@ def test_any_text_reads_back_the_same_in_another_reader(export):
             st.text(st.characters(codec="utf-8") | st.sampled_from("&<{0}\r\n "), min_size=1), min_size=1
         )
     )
-    @example(["_x0041_", "_x005F_x0041_", "a\r\nb\0", "{1}", "]]>"])
+    @example(["_x0041_", "_x005F_x0041_", "_x0041_\r", "a\r\nb\0", "{1}", "]]>"])
     def check(texts):
         file = export.export_to_excel(column(texts, name="{}<"), ToolContext())
         sheet = CalamineWorkbook.from_path(file.path).get_sheet_by_index(0, load_merged_cells=False)
@@ -134,6 +139,8 @@ def test_what_excel_would_cut_is_refused(export, tmp_path, refused):
     for text in ("x" * 32_768, "😀" * 16_384):
         with refused("too_large", 'Row 2, column "值".*export_to_csv'):
             export.export_to_excel(column(["short", text]), ToolContext())
+    with refused("param_error", "Row 1.*control characters"):
+        export.export_to_excel(column(["_x0041\0"]), ToolContext())
     with refused("too_large", "columns"):
         export.export_to_excel(Table([], [f"c{n}" for n in range(16_385)]), ToolContext())
     assert exported(tmp_path) == []

@@ -1,5 +1,7 @@
 """Whole results, as the store has them."""
 
+import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from agentreach.api.app import App, Who
 from agentreach.context.rendering import render_turn
 from agentreach.core import codec
 from agentreach.core.calls import CallState
+from agentreach.core.errors import ReachError
 from agentreach.core.messages import ToolMessage
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
@@ -17,6 +20,15 @@ from agentreach.results.reading import StoredResult
 async def get(app: App, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
     """By a handle of the task or of its session."""
     return await app.runtime.results.find(await tasks.load(app, task_id, principal), handle)
+
+
+async def as_xlsx(result: StoredResult) -> Iterator[bytes]:
+    """A table as the bytes of a workbook, the same that `export_to_excel` makes."""
+    from agentreach.text.formats import xlsx_chunks
+
+    if result.stored.kind != "table":
+        raise ReachError(f"{result.handle} is no table, so it has no Excel form. Download it as it is.")
+    return await asyncio.to_thread(xlsx_chunks, result.table())
 
 
 async def of_call(app: App, task: TaskState, call: CallState) -> StoredResult:

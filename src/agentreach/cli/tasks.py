@@ -125,7 +125,8 @@ def result(
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Print a full result, or save it to a file."""
+    """Print a full result, or save it to a file. A table saved as FILE.xlsx is a workbook."""
+    from agentreach import api
 
     if not handle:
         raise ReachError("The handle is empty, as a shell makes of $r1. Write r1.")
@@ -133,7 +134,9 @@ def result(
 
     async def work(reach: "Reach") -> None:
         found = await reach.result(task_id, handle, principal=principal)
-        if found.stored.kind == "table":
+        if found.stored.kind == "table" and suffix == ".xlsx" and not (as_csv or as_json):
+            deliver(await api.results.as_xlsx(found), output)
+        elif found.stored.kind == "table":
             deliver(_table_bytes(found, as_csv or suffix == ".csv", as_json or suffix == ".json"), output)
         elif as_csv:
             raise ReachError(f"{found.handle} is no table, so it has no CSV form. Leave out --csv.")

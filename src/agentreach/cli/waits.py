@@ -87,7 +87,10 @@ def rows(
         if isinstance(found, File):
             with found.path.open("rb") as file:
                 return deliver(file, output)
-        some = Table(islice(found.raw(), offset, limit and offset + limit), found.columns)
+        rows = islice(found.raw(), offset, limit and offset + limit)
+        if suffix == ".xlsx" and not (as_csv or as_json):
+            return deliver(table_chunks(Table(list(rows), found.columns, found.types), "xlsx"), output)
+        some = Table(rows, found.columns)
         if as_csv or suffix == ".csv":
             return deliver(table_chunks(some, "csv"), output)
         return deliver(table_chunks(some, "json" if as_json or suffix == ".json" else "jsonl"), output)

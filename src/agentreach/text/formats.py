@@ -3,20 +3,27 @@
 import mimetypes
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
+from agentreach import extras
 from agentreach.connectors.export.csv import write_csv
+from agentreach.connectors.export.excel import Sheet, write_excel
 from agentreach.core import codec
+from agentreach.core.errors import ReachError, ToolError
+from agentreach.i18n import phrase
 from agentreach.toolkit.table import Table
 
 BYTES = "application/octet-stream"
+XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
-TableFormat = Literal["json", "jsonl", "csv"]
+TableFormat = Literal["json", "jsonl", "csv", "xlsx"]
 Rows = Iterable[Mapping[str, Any]]
 
 _ROWS_AT_A_TIME = 5000
+_CHUNK_BYTES = 1024**2
 
 
 def media_type(file_name: str) -> str:
@@ -40,8 +47,26 @@ def csv_chunks(columns: Sequence[str], rows: Rows) -> Iterator[bytes]:
         yield _csv(columns, batch).removeprefix(header)
 
 
-def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
+def xlsx_chunks(table: Table) -> Iterator[bytes]:
+    """As the export connector writes it. Blocks until the workbook is whole, so no error comes half way."""
+    extras.require("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
     table = table.raw()
+    rows = ([row.get(name) for name in table.columns] for row in table)
+    with ExitStack() as on_failure, tempfile.TemporaryDirectory() as scratch:
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        try:
+            write_excel(file, [Sheet("", table, rows)], Path(scratch))
+        except ToolError as error:
+            raise ReachError(str(error)) from None
+        on_failure.pop_all()
+    return _read_once(file)
+
+
+def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
+    """Blocks for xlsx."""
+    table = table.raw()
+    if form == "xlsx":
+        return xlsx_chunks(table)
     if form == "csv":
         return csv_chunks(table.columns, table)
     left = iter(table)
@@ -51,6 +76,13 @@ def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
 
 def rows_between(table: Table, start: int, stop: int | None) -> list[dict[str, Any]]:
     return list(islice(table.raw(), start, stop))
+
+
+def _read_once(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
 
 
 def _csv(columns: Sequence[str], rows: Rows) -> bytes:

@@ -1,4 +1,4 @@
-"""The `export` connector: tables as Excel and CSV files.
+"""The `export` connector: tables as Excel files, CSV files and charts.
 
 A file is built in a hidden scratch folder and then linked under the first free name. Just before that,
 a note is kept under the call's idempotency key, so a call run again after a crash finds its own file.
@@ -10,11 +10,13 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from agentreach import (
     ConfigError,
@@ -30,14 +32,18 @@ from agentreach import (
 )
 from agentreach.connectors.common import disk_error, saving
 from agentreach.connectors.export.csv import write_csv
-from agentreach.connectors.export.excel import write_excel
+from agentreach.connectors.export.excel import Sheet, write_excel
+from agentreach.connectors.export.excel_charts import NativeChart
+from agentreach.connectors.export.plot import refusal
 from agentreach.i18n import phrase
 
 NOTES = ".calls"
 MAX_STEM_BYTES = 200
+MAX_SHEETS = 100
+MAX_CHARTS = 50
 
-# Writes the rows, given in the order of the table's columns, and returns facts about the file.
-Writer = Callable[[Path, Table, Iterable[list[Any]]], dict[str, Any]]
+# Writes a file, in a scratch folder that is its own, and returns facts about it.
+Writer = Callable[[Path], dict[str, Any]]
 
 
 class ExportConnector(Connector):
@@ -58,9 +64,17 @@ class ExportConnector(Connector):
         )
         for_people = "Turn a result of any size into a workbook for people."
         for_programs = "Turn a result of any size into CSV for other programs."
+        for_reports = "Put several results, and charts of them, into one workbook."
+        exported = {"en": ["Exported {rows} to {result}"], "zh": ["已将 {rows}导出到 {result}"]}
+        saved = {"en": ["Saved the workbook {result}"], "zh": ["已保存工作簿 {result}"]}
         return [
-            make(self.export_to_excel, purpose=for_people, preview=partial(_preview, ".xlsx")),
-            make(self.export_to_csv, purpose=for_programs, preview=partial(_preview, ".csv")),
+            make(
+                self.export_to_excel, purpose=for_people, preview=partial(_preview, ".xlsx"), receipt=exported
+            ),
+            make(
+                self.export_to_csv, purpose=for_programs, preview=partial(_preview, ".csv"), receipt=exported
+            ),
+            make(self.export_workbook, purpose=for_reports, preview=_preview_workbook, receipt=saved),
         ]
 
     async def check(self) -> str:
@@ -68,7 +82,8 @@ class ExportConnector(Connector):
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise ConfigError(f"{nearest} is not a folder that can be written to. Correct folder.")
         report = f"{self.folder} is writable, with {shutil.disk_usage(nearest).free / 1e9:.1f} GB free"
-        return report if extras.is_installed("files") else f"{report}; Excel needs the extra `files`"
+        needs = {"files": "Excel needs the extra `files`"}
+        return "; ".join([report, *(text for extra, text in needs.items() if not extras.is_installed(extra))])
 
     def export_to_excel(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
         """Save a table as an Excel file. 导出 Excel、生成表格、报表。
@@ -79,10 +94,13 @@ class ExportConnector(Connector):
             rows: The handle of the table, such as $r1. Do not copy the rows.
             filename: A name for the file, with no folder.
         """
-        if not extras.is_installed("files"):
-            advice = extras.advice("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
-            raise ToolError(advice, code="missing_extra")
-        return self._export(write_excel, rows, file_name(filename, ".xlsx"), context)
+        _require("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
+
+        def write(path: Path) -> dict[str, Any]:
+            names = write_excel(path, [Sheet("", rows.raw(), _watched(rows, context))], path.parent)
+            return {"rows": len(rows), "sheets": len(names)}
+
+        return self._export(write, file_name(filename, ".xlsx"), context)
 
     def export_to_csv(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
         """Save a table as a CSV file. 导出 CSV、逗号分隔、数据文件。
@@ -92,10 +110,42 @@ class ExportConnector(Connector):
             rows: The handle of the table, such as $r1. Do not copy the rows.
             filename: A name for the file, with no folder.
         """
-        return self._export(write_csv, rows, file_name(filename, ".csv"), context)
 
-    def _export(self, write: Writer, table: Table, name: str, context: ToolContext) -> File:
-        table = table.raw()
+        def write(path: Path) -> dict[str, Any]:
+            return {"rows": len(rows)} | write_csv(path, rows, _watched(rows, context))
+
+        return self._export(write, file_name(filename, ".csv"), context)
+
+    def export_workbook(
+        self,
+        sheets: Annotated[dict[str, Table], Field(min_length=1, max_length=MAX_SHEETS)],
+        context: ToolContext,
+        charts: Annotated[Sequence[NativeChart], Field(max_length=MAX_CHARTS)] = (),
+        filename: str = "export",
+    ) -> File:
+        """Save several tables, or tables with charts, as one Excel file. 多个工作表、带图表的 Excel。
+        Use it for sheets or charts. It sends nothing. Not for one plain table (use export_to_excel).
+
+        Args:
+            sheets: Each sheet's name with the handle of its table, such as {"Sales": "$r1"}.
+            charts: Charts to put beside the tables.
+            filename: A name for the file, with no folder.
+        """
+        _require("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
+        if lost := [chart.sheet for chart in charts if chart.sheet not in sheets]:
+            raise refusal(f'A chart names the sheet "{lost[0]}". The sheets are {", ".join(sheets)}.')
+        parts = [
+            Sheet(name, rows.raw(), _watched(rows, context), [it for it in charts if it.sheet == name])
+            for name, rows in sheets.items()
+        ]
+
+        def write(path: Path) -> dict[str, Any]:
+            names = write_excel(path, parts, path.parent)
+            return {"rows": sum(map(len, sheets.values())), "sheet_names": names, "charts": len(charts)}
+
+        return self._export(write, file_name(filename, ".xlsx"), context)
+
+    def _export(self, write: Writer, name: str, context: ToolContext) -> File:
         key = hashlib.sha256((context.idempotency_key or secrets.token_hex()).encode()).hexdigest()[:32]
         note = self.folder / NOTES / key
         scratch = self.folder / f".{key}.partial"
@@ -105,7 +155,7 @@ class ExportConnector(Connector):
             shutil.rmtree(scratch, ignore_errors=True)
             try:
                 scratch.mkdir(parents=True)
-                facts = {"rows": len(table)} | write(scratch / name, table, _watched(table, context))
+                facts = write(scratch / name)
             except OSError as error:
                 raise disk_error(name, error) from None
             _check_running(context)
@@ -150,13 +200,18 @@ class ExportConnector(Connector):
 
 def file_name(wanted: str, suffix: str) -> str:
     """A name that every system takes, and that is neither hidden nor a path."""
-    stem = re.sub(r"\.(xlsx?|csv|zip)\Z", "", wanted.strip(), flags=re.IGNORECASE)
+    stem = re.sub(r"\.(xlsx?|csv|zip|png)\Z", "", wanted.strip(), flags=re.IGNORECASE)
     stem = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]+', "_", stem).strip("._ ")
     return (stem.encode()[:MAX_STEM_BYTES].decode(errors="ignore") or "export") + suffix
 
 
+def _require(extra: str, what: str, otherwise: str = "") -> None:
+    if not extras.is_installed(extra):
+        raise ToolError(extras.advice(extra, what, otherwise), code="missing_extra")
+
+
 def _watched(table: Table, context: ToolContext) -> Iterator[list[Any]]:
-    for number, row in enumerate(table, 1):
+    for number, row in enumerate(table.raw(), 1):
         if number % 1000 == 0:
             _check_running(context)
         if number % 50_000 == 0:
@@ -172,6 +227,11 @@ def _check_running(context: ToolContext) -> None:
 def _preview(suffix: str, rows: Table, filename: str = "export") -> dict[str, Any]:
     after = {"file": file_name(filename, suffix), "rows": len(rows), "columns": rows.columns}
     return {"before": None, "after": after}
+
+
+def _preview_workbook(sheets: dict[str, Table], filename: str = "export") -> dict[str, Any]:
+    rows = {name: len(table) for name, table in sheets.items()}
+    return {"before": None, "after": {"file": file_name(filename, ".xlsx"), "rows": rows}}
 
 
 def _sha256(path: Path) -> str:

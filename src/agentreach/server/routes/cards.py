@@ -62,7 +62,8 @@ async def download_data(
     if isinstance(found, File):
         return FileResponse(found.path, headers=INERT, media_type=BYTES, filename=found.name)
     disposition = {"Content-Disposition": f'attachment; filename="{wait_id}.{format}"'}
-    return StreamingResponse(table_chunks(found, format), 200, INERT | disposition, BYTES)
+    chunks = await asyncio.to_thread(table_chunks, found, format)
+    return StreamingResponse(chunks, 200, INERT | disposition, BYTES)
 
 
 @router.get("/agent/wait/{wait_id}/rows", responses=ok(shapes.Rows, "Some of the rows."))

@@ -7,19 +7,20 @@ from typing import Annotated, Any, Literal
 from fastapi import Path, Query, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
+from agentreach import api
 from agentreach.api.types import StoredResult
 from agentreach.core.errors import ReachError
 from agentreach.server import shapes
 from agentreach.server.dependencies import Reader, TheReach, json_router
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
-from agentreach.text.formats import BYTES, json_array
+from agentreach.text.formats import BYTES, XLSX, json_array
 
 router = json_router("Results")
 
 Handle = Annotated[str, Path(description="Such as `$r1` or `r1`, of this task or of its session.")]
 
-_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "file": BYTES}
+_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "xlsx": XLSX, "file": BYTES}
 INERT = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "sandbox; default-src 'none'",
@@ -40,18 +41,22 @@ async def download_result(
     reach: TheReach,
     who: Reader,
     format: Annotated[
-        Literal["json", "jsonl"], Query(description="`jsonl` gives a table a row a line.")
+        Literal["json", "jsonl", "xlsx"],
+        Query(description="For a table, `jsonl` gives a row a line, and `xlsx` a workbook."),
     ] = "json",
 ) -> Response:
     """A file as it is, and any other result as JSON."""
     result = await reach.result(task_id, handle, principal=who)
-    if format == "jsonl":
+    if format != "json":
         _require_table(result)
     if result.stored.kind == "file":
         file = result.file()
         return FileResponse(file.path, headers=INERT, media_type=BYTES, filename=file.name)
-    is_array = result.stored.kind == "table" and format == "json"
-    chunks = json_array(result.chunks()) if is_array else result.chunks()
+    if format == "xlsx":
+        chunks = await api.results.as_xlsx(result)
+    else:
+        is_array = result.stored.kind == "table" and format == "json"
+        chunks = json_array(result.chunks()) if is_array else result.chunks()
     disposition = f'attachment; filename="{result.handle.removeprefix("$")}.{format}"'
     return StreamingResponse(chunks, 200, INERT | {"Content-Disposition": disposition}, _MEDIA_TYPES[format])
 

@@ -49,10 +49,12 @@ async def show_call(page: PageRequest) -> Response:
 
 @pages.get("/tasks/{task_id}/results/{handle}")
 async def download(page: PageRequest) -> Response:
-    """A table as CSV if that is asked for, and all else as the API gives it."""
+    """A table as CSV or Excel if that is asked for, and all else as the API gives it."""
     task_id = page.given("task_id")
     handle = page.given("handle")
     result = await page.reach.result(task_id, handle, principal=page.who)
+    if page.given("format") == "xlsx":
+        return await download_result(task_id, handle, page.reach, page.who, "xlsx")
     if page.given("format") != "csv" or result.stored.kind != "table":
         return await download_result(task_id, handle, page.reach, page.who)
     name = f"{result.handle.removeprefix('$')}.csv"

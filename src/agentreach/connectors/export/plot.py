@@ -1,0 +1,166 @@
+"""The points of a chart, read from a table. What cannot be drawn truthfully is refused with its cause."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from agentreach import Table, ToolError
+
+MAX_POINTS = 500_000
+MAX_SERIES = 20
+MAX_BARS = 100  # in each series, where each has its own label
+MAX_DATED_BARS = 1000  # in each series
+MAX_MAGNITUDE = 1e100
+MAX_MARKED_POINTS = 60  # of a line
+COLOURS = (  # one for each series: Matplotlib's tab20, with the strong ones first
+    *("#1F77B4", "#FF7F0E", "#2CA02C", "#D62728", "#9467BD", "#8C564B", "#E377C2", "#7F7F7F", "#BCBD22"),
+    *("#17BECF", "#AEC7E8", "#FFBB78", "#98DF8A", "#FF9896", "#C5B0D5", "#C49C94", "#F7B6D2", "#C7C7C7"),
+    *("#DBDB8D", "#9EDAE5"),
+)
+
+Kind = Literal["bar", "line", "pie", "scatter"]
+Scale = Literal["text", "number", "time"]
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_MONTH = re.compile(r"\d{4}-\d\d", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+
+
+@dataclass
+class Plot:
+    """The label "" stands for a blank, and so does the value None."""
+
+    kind: Kind
+    x_name: str
+    y_name: str
+    scale: Scale
+    places: dict[str, Any]  # each label of x, in the order of the rows, with its place on the scale
+    series: dict[str, list[tuple[str, float | None]]]  # by name: labels of x with their values
+
+    @property
+    def blanks(self) -> int:
+        """Points that are not drawn, for want of a value or of a place."""
+        needs_place = self.kind in ("line", "scatter")
+        return sum(
+            value is None or (needs_place and self.places[label] is None)
+            for points in self.series.values()
+            for label, value in points
+        )
+
+
+def read_plot(table: Table, kind: Kind, x: str, y: Sequence[str], by: str = "") -> Plot:
+    y = list(dict.fromkeys(y))
+    _check_request(table, kind, x, y, by)
+    series: dict[str, list[tuple[str, float | None]]] = {}
+    labels: dict[str, None] = {}
+    for number, row in enumerate(table.raw(), 1):
+        labels[label := _label(row.get(x))] = None
+        for column in y:
+            points = series.setdefault(_label(row.get(by)) if by else column, [])
+            points.append((label, _value(row.get(column), column, number)))
+        if len(series) > MAX_SERIES:
+            raise refusal(f"There are more than {MAX_SERIES} series to tell apart. Chart the largest ones.")
+    plot = Plot(kind, x, y[0] if len(y) == 1 else "", *_placed(list(labels)), series)
+    if plot.blanks == len(table) * len(y):
+        raise refusal(f"There is nothing to draw: no row has a value in {_listed([x])} and in {_listed(y)}.")
+    _check_points(plot, by)
+    return plot
+
+
+def refusal(message: str) -> ToolError:
+    return ToolError(message, code="param_error")
+
+
+def _check_request(table: Table, kind: Kind, x: str, y: list[str], by: str) -> None:
+    if not len(table):
+        raise refusal("There is nothing to draw: the table has no rows.")
+    if unknown := [name for name in (x, *y, *filter(None, [by])) if name not in table.columns]:
+        raise refusal(f'There is no column "{unknown[0]}". The columns are {_listed(table.columns[:50])}.')
+    if not y:
+        raise refusal("Name at least one column of numbers in y.")
+    if kind == "pie" and (by or len(y) > 1):
+        raise refusal("A pie shows one series. Give one column in y and no `by`, or draw bars.")
+    if by and len(y) > 1:
+        raise refusal("With `by`, give one column in y. Draw a chart for each of the others.")
+    if len(table) * len(y) > MAX_POINTS:
+        message = f"A chart holds {MAX_POINTS:,} points at most. Group or filter the rows with query_result."
+        raise ToolError(message, code="too_large")
+
+
+def _check_points(plot: Plot, by: str) -> None:
+    if plot.kind == "scatter":
+        if plot.scale == "text":
+            raise refusal(f'A scatter chart needs only numbers or only dates in "{plot.x_name}". Draw bars.')
+        return
+    for name, points in plot.series.items():
+        if (label := _repeated(points)) is not None:
+            # Only the caller knows whether such values add up: prices and averages do not.
+            within = f' where "{by}" is "{name[:80]}"' if by else ""
+            raise refusal(
+                f'Several rows have "{label[:80]}" in "{plot.x_name}"{within}, and a {plot.kind} chart shows '
+                "one value for each. Use query_result to GROUP BY it with SUM or AVG, or chart the rows "
+                "as separate series."
+            )
+    most = MAX_DATED_BARS if plot.scale == "time" and "" not in plot.places else MAX_BARS
+    if plot.kind == "bar" and len(plot.places) > most:
+        raise refusal(
+            f'"{plot.x_name}" has {len(plot.places):,} values, and only {most:,} bars can be read. '
+            "Use query_result to group them or keep the largest, or draw a line."
+        )
+    if plot.kind == "pie":
+        [points] = plot.series.values()
+        if negative := [label for label, value in points if value and value < 0]:
+            raise refusal(f'"{negative[0][:80]}" is negative, which a pie cannot show. Draw bars.')
+        if not any(value for _, value in points):
+            raise refusal("Every value is zero, so there are no shares to show. Draw bars.")
+
+
+def _repeated(points: list[tuple[str, float | None]]) -> str | None:
+    seen = set()
+    for label, _ in points:
+        if label in seen:
+            return label
+        seen.add(label)
+    return None
+
+
+def _label(value: Any) -> str:
+    return "" if value is None else str(value)
+
+
+def _value(value: Any, column: str, row: int) -> float | None:
+    if value is None or value == "":
+        return None
+    if (number := _number(str(value))) is None:
+        raise refusal(
+            f'Row {row:,} has "{str(value)[:80]}" in "{column}", which is not a number that can be drawn. '
+            "y names the columns of numbers. Convert or filter this one with query_result."
+        )
+    return number
+
+
+def _placed(labels: list[str]) -> tuple[Scale, dict[str, Any]]:
+    """A blank has no place among numbers or times."""
+    readers: dict[Scale, Any] = {"number": _number, "time": _moment}
+    for scale, read in readers.items():
+        if any(labels) and all(read(label) is not None for label in labels if label):
+            return scale, {label: read(label) for label in labels}
+    return "text", {label: at for at, label in enumerate(labels)}
+
+
+def _number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) and abs(float(text)) < MAX_MAGNITUDE else None
+
+
+def _moment(text: str) -> datetime | None:
+    day = f"{text}-01" if _MONTH.fullmatch(text) else text
+    with suppress(ValueError):
+        return datetime.fromisoformat(day) if _DATE.match(day) else None
+    return None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
