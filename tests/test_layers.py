@@ -11,11 +11,23 @@ import pytest
 import agentreach
 
 SOURCE = Path(agentreach.__file__).parent
-OPEN_TO_INTERFACES = {"reach", "api", "text", "i18n", "core", "toolkit", "net", "config", "extras"}
-INTERFACES = {"cli", "server", "demo", "integrations"}
+OPEN_TO_INTERFACES = {
+    "chat_text",
+    "markdown",
+    "reach",
+    "api",
+    "text",
+    "i18n",
+    "core",
+    "toolkit",
+    "net",
+    "config",
+    "extras",
+}
+INTERFACES = {"chat", "cli", "server", "demo", "integrations"}
 
 
-@pytest.mark.parametrize("package", ["cli", "server"])
+@pytest.mark.parametrize("package", ["chat", "cli", "server"])
 def test_no_interface_reaches_into_the_runtime(package):
     found = [
         f"{file.relative_to(SOURCE)}:{node.lineno}"

@@ -30,7 +30,7 @@ from agentreach.search.settings import RoutingSettings
 FILE_NAME = "reach.toml"
 SCRIPTED_MODEL = "demo:scripted"
 MAX_DEPTH = 100
-_TABLES_OF_PARTS = ("connectors", "credentials")
+_TABLES_OF_PARTS = ("connectors", "credentials", "chat")
 # tomllib takes quadratic memory for a key of many parts, so one is refused before it gets there.
 _DEEP_KEY = r"""(?m)(?:^|[\[{,])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}"""
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -131,6 +131,7 @@ class Settings(BaseModel):
     triggers: dict[str, dict[str, Any]] = {}
     sources: dict[str, dict[str, Any]] = {}
     notify: dict[str, dict[str, Any]] = {}
+    chat: dict[str, dict[str, Any]] = {}
     server: dict[str, Any] = {}
 
     @cached_property

@@ -5,7 +5,7 @@ the operator, who may do anything.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -49,6 +49,7 @@ class Reach(App):
         named = {"folder": folder, "model": None if self._model else model, "tools": overrides or {}}
         super().__init__(validated(Settings, settings | named, folder=folder), clock)
         self._stack = AsyncExitStack()
+        self._runs_bots = False
         self.bridge = Bridge()  # for `run_sync` and the integrations
 
     @classmethod
@@ -71,6 +72,7 @@ class Reach(App):
             await self._stack.aclose()
         finally:
             self._runtime = None
+            self._runs_bots = False
 
     def run_sync(self, request: str, **options: Unpack[TaskOptions]) -> Task:
         """As `run`, from any thread. Reach is opened for the call, unless it is open."""
@@ -93,7 +95,15 @@ class Reach(App):
     decide = api.cards.decide
     receive_callback = api.waits.receive_callback
     resume = api.operations.resume
-    serve = api.operations.serve
+
+    def serve(self, concurrency: int = 64, queue_size: int = 10_000, queues: Sequence[str] = ()) -> None:
+        """From now on, work on this app's tasks in the background, start those that are due, and chat."""
+        if self.settings.chat and not self._runs_bots:
+            from agentreach.chat.bot import start_bots
+
+            self._stack.push_async_callback(start_bots(self))
+            self._runs_bots = True
+        api.operations.serve(self, concurrency, queue_size, queues)
 
     # Looking
     get = api.tasks.get

@@ -14,6 +14,7 @@ from decimal import Decimal
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from pkgutil import resolve_name
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
@@ -21,6 +22,8 @@ from pydantic import BaseModel, HttpUrl, ImportString, SecretStr, create_model
 
 from agentreach import Tool, tool_loader
 from agentreach.agent.budget_settings import BudgetSettings
+from agentreach.chat.platforms import TRANSPORTS
+from agentreach.chat.settings import UserSettings
 from agentreach.config import AgentSettings, LimitSettings, PrincipalSettings, Settings
 from agentreach.connectors import catalog as connectors
 from agentreach.connectors.sql.address import Address
@@ -123,6 +126,11 @@ def tables():
     for kind, model in sources._TYPES.items():
         yield of_type("source", kind, "../guides/triggers.md", model)
     yield Table("Notify", "`[notify.NAME]`", "../guides/notifications.md", [ChannelSettings])
+    for transport in dict.fromkeys(TRANSPORTS.values()):
+        kinds = [kind for kind in TRANSPORTS if TRANSPORTS[kind] == transport]
+        where = "`[chat.NAME]` with " + " or ".join(f'`type = "{kind}"`' for kind in kinds)
+        yield Table(f"Chat: {kinds[0]}", where, "../guides/chat.md", [resolve_name(transport).Settings])
+    yield Table("Chat: user", "`[chat.NAME.users.ID]`", "../guides/chat.md", [UserSettings])
 
 
 def of_type(part, kind, page, model):

@@ -1,9 +1,11 @@
 from . import audit as audit
 from . import cards as cards
+from . import chat as chat
 from . import costs as costs
 from . import doctor as doctor
 from . import grants as grants
 from . import hosted as hosted
+from . import inbox as inbox
 from . import keys as keys
 from . import maintenance as maintenance
 from . import operations as operations

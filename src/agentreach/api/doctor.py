@@ -40,6 +40,7 @@ _NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it
 
 
 Status = Literal["ok", "warning", "error"]
+CheckBot = Callable[[str, dict[str, Any], Scrubber], Awaitable[str]]
 
 
 class Diagnosis(Struct, frozen=True):
@@ -66,8 +67,10 @@ def _state_of_queue(name: str, workers: int, backlog: queues.Backlog | None) -> 
 
 
 class Doctor:
-    def __init__(self, config: Path | None) -> None:
+    def __init__(self, config: Path | None, check_bot: CheckBot | None = None) -> None:
+        """Chat is an interface above this layer, so its check is handed in."""
         self._config = config
+        self._check_bot = check_bot
         self._findings: list[Diagnosis] = []
         self._scrubber = Scrubber()
         self._sections: dict[str, Any] = {}  # those that are right
@@ -92,6 +95,9 @@ class Doctor:
             await self._check(f"connectors.{name}", partial(self._connector, name))
         for name in settings.sources:
             await self._check(f"sources.{name}", partial(self._source, name))
+        if self._check_bot:
+            for name, table in settings.chat.items():
+                await self._check(f"chat.{name}", partial(self._check_bot, name, table, self._scrubber))
         await self._check("tools", self._assembled)
         self._extras()
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())

@@ -121,10 +121,15 @@ async def wait(app: App, task_id: str, *, output: Any = None, principal: Who = O
 
 async def cancel(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
     """Returns once the task has stopped. One that had ended stays as it is."""
+    return await outcome(app, await request_cancel(app, task_id, principal))
+
+
+async def request_cancel(app: App, task_id: str, principal: Who) -> TaskState:
+    """As `cancel`, but it returns once the request is stored."""
     state = await load_to_control(app, task_id, principal, "cancel")
     requested = CancelRequested(app.principal(principal).id)
     await app.runtime.store.amend(task_id, lambda it: [requested] if it.is_open and not it.cancelling else [])
-    return await outcome(app, state)
+    return state
 
 
 # Looking

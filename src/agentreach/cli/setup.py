@@ -122,8 +122,10 @@ def init(config: opt.Config = None) -> None:
 @app.command()
 def doctor(config: opt.Config = None, as_json: opt.Json = False) -> None:
     """Check the set-up. That covers the config, store, model, connectors, tools and credentials."""
+    from agentreach.chat.platforms import check_bot
+
     with stdout_kept_clear():
-        findings = run(api.doctor.Doctor(config).examine())
+        findings = run(api.doctor.Doctor(config, check_bot).examine())
     if as_json:
         print_json(findings)
     else:

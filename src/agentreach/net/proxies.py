@@ -14,7 +14,7 @@ def proxy_for(url: URL) -> URL | None:
     """Never one for this machine: to a proxy, localhost is its own."""
     host = url.raw_host or ""
     proxies = getproxies()
-    named = proxies.get(url.scheme) or proxies.get("all")
+    named = proxies.get(scheme_of(url)) or proxies.get("all")
     if not named or is_loopback(host):
         return None
     if proxy_bypass(f"{host}:{url.port}") or _is_in_listed_network(host, proxies.get("no", "")):
@@ -25,8 +25,13 @@ def proxy_for(url: URL) -> URL | None:
             return proxy
     raise ConfigError(
         f"The proxy set for {host} is not an HTTP proxy. "
-        f"Set {url.scheme.upper()}_PROXY to an http:// address, or add {host} to NO_PROXY."
+        f"Set {scheme_of(url).upper()}_PROXY to an http:// address, or add {host} to NO_PROXY."
     )
+
+
+def scheme_of(url: URL) -> str:
+    """A WebSocket begins as an HTTP request, and takes the proxy of one."""
+    return {"ws": "http", "wss": "https"}.get(url.scheme, url.scheme)
 
 
 def _is_in_listed_network(host: str, no_proxy: str) -> bool:

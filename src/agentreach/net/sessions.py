@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from agentreach.core.errors import ConfigError
-from agentreach.net.proxies import proxy_for
+from agentreach.net.proxies import proxy_for, scheme_of
 
 
 class ProxyError(aiohttp.ClientConnectionError):
@@ -55,4 +55,4 @@ def open_session(
 
 
 def _advice(url: URL) -> str:
-    return f"Check {url.scheme.upper()}_PROXY, or add {url.host} to NO_PROXY."
+    return f"Check {scheme_of(url).upper()}_PROXY, or add {url.host} to NO_PROXY."

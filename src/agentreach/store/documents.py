@@ -31,6 +31,7 @@ class Kind(StrEnum):
     API_KEY = "api_key"
     BREAKER = "breaker"
     CONSOLE_FORM = "console_form"
+    CHAT = "chat"
     CONSOLE_INVITATION = "console_invitation"
     CONSOLE_SESSION = "console_session"
     GATEWAY_KEY = "gateway_key"

@@ -1,0 +1,93 @@
+"""One bot, on the one node that holds its lease: its connection, and the loops behind it."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from agentreach import api
+from agentreach.api.app import App
+from agentreach.api.bot_store import LeaseLost
+from agentreach.chat.cards import Cards
+from agentreach.chat.clicks import Clicks
+from agentreach.chat.desk import Desk
+from agentreach.chat.follower import Follower
+from agentreach.chat.inbox import Inbox
+from agentreach.chat.platforms import transport_for
+from agentreach.chat.queues import cause_of
+from agentreach.chat.transport import Click, ClickReply, Message
+from agentreach.core import codec
+
+log = logging.getLogger("agentreach")
+
+_SHORTEST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class Bot:
+    def __init__(self, app: App, name: str) -> None:
+        self._desk = Desk(app, name, transport_for(name, app.settings.chat[name], app.scrubber))
+        cards = Cards(self._desk)
+        self._clicks = Clicks(self._desk, cards)
+        self._follower = Follower(self._desk, cards)
+        self._inbox = Inbox(self._desk, self._follower.turn)
+
+    async def run(self) -> None:
+        """Waits for the lease, and raises when it is lost or the store fails."""
+        desk = self._desk
+        async with desk.store.leased():
+            try:
+                await self._inbox.recover()
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(desk.store.keep_checking())
+                    group.create_task(self._stay_connected())
+                    group.create_task(self._inbox.run())
+                    group.create_task(self._follower.run())
+                    group.create_task(self._clicks.keep_sending_data())
+                    group.create_task(desk.outbox.run())
+            except ExceptionGroup as failures:
+                raise _first_of(failures) from None
+            finally:
+                await desk.transport.close()
+
+    def connected(self) -> None:
+        log.info("%s is connected.", self._desk.where)
+        self._desk.outbox.wake()
+
+    async def message(self, message: Message) -> None:
+        await self._inbox.receive(message)
+
+    async def click(self, click: Click) -> ClickReply:
+        notice, is_refusal, card = await self._clicks.answer(click)
+        # As plain strings, like all that comes through the outbox.
+        return ClickReply(codec.to_builtins(notice), is_refusal, card and codec.read_back(card))
+
+    async def _stay_connected(self) -> None:
+        desk = self._desk
+        pause = _SHORTEST_PAUSE_SECONDS
+        while True:
+            began = time.monotonic()
+            cause = "The platform closed it."
+            try:
+                await desk.transport.listen(self)
+            except Exception as error:
+                if isinstance(first := _first_of(error), LeaseLost):
+                    raise
+                cause = desk.app.scrubber.text(cause_of(first))
+            if time.monotonic() - began > _LONGEST_PAUSE_SECONDS:
+                pause = _SHORTEST_PAUSE_SECONDS
+            log.warning("%s has no connection, and tries again within %g s. %s", desk.where, pause, cause)
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+
+def start_bots(app: App) -> Callable[[], Awaitable[None]]:
+    """Each `[chat.NAME]` of an app that is serving. Returns what stops them."""
+    jobs = api.chat.background(app, {f"chat.{name}": Bot(app, name).run for name in app.settings.chat})
+    jobs.start()
+    return jobs.stop
+
+
+def _first_of(error: Exception) -> Exception:
+    return _first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

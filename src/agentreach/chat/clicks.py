@@ -1,0 +1,108 @@
+"""A click. A button holds only ids, so all that it may do is checked as the person who clicked."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from agentreach import api
+from agentreach.chat import wording
+from agentreach.chat.cards import Cards
+from agentreach.chat.desk import Desk, Person
+from agentreach.chat.outbox import upload_of
+from agentreach.chat.queues import cause_of
+from agentreach.chat.transport import Click, ClickReply, Upload
+from agentreach.core import cards
+from agentreach.core.errors import AlreadySettled, ReachError, ToolError
+from agentreach.core.state import TaskState
+from agentreach.core.waits import task_of
+from agentreach.i18n import phrase
+from agentreach.text.formats import table_chunks
+from agentreach.toolkit.table import Table
+
+CANCEL = "cancel"  # the choice of a progress card's button
+
+
+class Clicks:
+    def __init__(self, desk: Desk, shown_cards: Cards) -> None:
+        self._desk = desk
+        self._app = desk.app
+        self._cards = shown_cards
+        self._wanted: asyncio.Queue[tuple[Person, cards.Card]] = asyncio.Queue()
+
+    async def answer(self, click: Click) -> ClickReply:
+        """The decision is in the journal when this returns."""
+        if (person := self._desk.people.get(click.user)) is None:
+            return ClickReply(self._desk.language.retell(self._desk.refusal_of(click.user)), is_refusal=True)
+        about, _, choice = click.button[:100].rpartition(".")
+        try:
+            if choice == CANCEL:
+                await api.tasks.request_cancel(self._app, about, person.principal)
+                return ClickReply(person.language.say("chat.cancelling", count=1))
+            return await self._on_card(person, about, choice)
+        except ReachError as error:
+            return ClickReply(person.language.retell(str(error)), is_refusal=True)
+
+    async def keep_sending_data(self) -> None:
+        """It is not stored: if it fails, the person clicks again."""
+        while True:
+            person, shown = await self._wanted.get()
+            name = f"{shown.id} in full {self._app.clock()}"
+            try:
+                async for upload in self._in_full(person, shown):
+                    if len(upload.content) > self._desk.transport.max_file_bytes:
+                        raise ToolError(phrase("chat.too_large_to_send", name=upload.name))
+                    await self._desk.outbox.send_now(f"{name} {upload.name}", person.in_private, upload)
+            except Exception as error:
+                known = isinstance(error, ReachError | ToolError)
+                reason = str(error) if known else self._app.scrubber.text(cause_of(error))
+                await self._say(person, name, phrase("card.no_rows", reason=reason))
+
+    async def _on_card(self, person: Person, card_id: str, choice: str) -> ClickReply:
+        first_wait = card_id.partition(".")[0]
+        found = await api.inbox.load(self._app, first_wait, person.principal, fresh=False)
+        task = found.state
+        record = await self._desk.store.read(lambda tx: self._desk.records.cards.get(tx, card_id, task.id))
+        wait_ids = list(record.seen) if record else [wait.id for wait in found.siblings]
+        still_open = [it for it in wait_ids if it in task.waits]
+        if still_open and not record:
+            raise ReachError(phrase("chat.unknown_card"))
+        if record and still_open and choice == wording.IN_FULL:
+            self._wanted.put_nowait((person, await self._cards.shown(task, still_open)))
+            return ClickReply(person.language.say("chat.sending_in_full"))
+        is_late = not still_open
+        if record and still_open:
+            is_late = not await self._decide(person, task, {it: record.seen[it] for it in still_open}, choice)
+            task = (await api.inbox.load(self._app, first_wait, person.principal, fresh=False)).state
+        card = await self._cards.card(task, card_id, wait_ids, person)
+        if any(it in task.waits for it in wait_ids):
+            notice = phrase("chat.card_changed") if is_late else phrase("chat.counted")
+        else:
+            notice = phrase("chat.settled_already", verdict=card.lines[0]) if is_late else card.lines[0]
+        return ClickReply(person.language.retell(notice), is_late, card)
+
+    async def _decide(self, person: Person, task: TaskState, seen: dict[str, str], choice: str) -> bool:
+        """False if someone else was first."""
+        wait_id = next(iter(seen))
+        try:
+            if task.waits[wait_id].kind == "approval":
+                await api.cards.decide(self._app, seen, choice, principal=person.principal)
+            else:
+                await api.waits.settle(self._app, wait_id, choice, principal=person.principal)
+        except AlreadySettled:
+            return False
+        return True
+
+    async def _in_full(self, person: Person, shown: cards.Card) -> AsyncIterator[Upload]:
+        text = "\n\n".join(wording.details(shown, person.language))
+        yield Upload(f"{task_of(shown.id)}.txt", text.encode("utf-8-sig"))
+        for call in shown.calls:
+            for listed in call.data:
+                data = await api.cards.data(self._app, call.wait.id, listed.name, principal=person.principal)
+                if isinstance(data, Table):
+                    content = await asyncio.to_thread(b"".join, table_chunks(data, "csv"))
+                    yield Upload(f"{call.wait.call_id}.{listed.name}.csv", content)
+                else:
+                    yield await upload_of(data)
+
+    async def _say(self, person: Person, name: str, text: str) -> None:
+        told = person.language.retell(text)
+        await self._desk.write(lambda tx: self._desk.outbox.say(tx, name, person.in_private, told))

@@ -1,0 +1,1 @@
+"""Feishu and Lark, over the long connection of a self-built app."""

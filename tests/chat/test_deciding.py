@@ -1,0 +1,156 @@
+"""Waits as cards, on every platform."""
+
+import asyncio
+
+from agentreach import Rule, Table, tool
+from agentreach.testing import call
+from tests.support.tasks import recorder, told, until
+
+
+def needing_approver(**contract):
+    return recorder("refund", "L2", needs_approver=True, **contract)
+
+
+async def test_a_card_goes_to_those_who_may_settle_it_and_a_click_counts_once_as_that_person(chat, serve):
+    refund, runs = needing_approver(preview=lambda **_: {"before": {"paid": 80}, "after": {"paid": 0}})
+    reach = await serve([call("refund", order=7), "Refunded."], [refund])
+    await chat.say("bob", "Refund order 7.", group="team")
+    card, chinese, own = [await chat.post_to(it, "refund") for it in ("lead", "mei", "bob")]
+    [wait] = await reach.waits()
+    for said in ("Asked by bob", "Refund order 7.", "order: 7", "paid: 80 → 0", wait.reason):
+        assert said in card.text
+    assert (list(chinese.buttons), list(own.buttons)) == (["批准", "拒绝"], ["Deny"])
+    assert not chat.to("ann") and not chat.to("team", "order")
+
+    approve, late = card.buttons["Approve"], chinese.buttons["拒绝"]
+    assert "approver" in await chat.click("bob", card, approve)
+    assert "no wait" in (await chat.click("ann", card, approve)).lower()
+    assert chat.id_of("stranger") in await chat.click("stranger", card, approve)
+    assert runs == []
+
+    await asyncio.gather(chat.click("lead", card, approve), chat.click("lead", card, approve))
+    assert "approved by lead" in (await chat.post_to("team", "Refunded.")).text
+    assert runs == [{"order": 7}] and "Approved · lead" in card.text and not card.buttons
+    await chat.post_to("mei", "已批准 · lead")
+    assert "已批准 · lead" in await chat.click("mei", chinese, late)
+    assert not chinese.buttons
+
+
+async def test_a_task_from_elsewhere_has_cards_which_follow_a_decision_made_elsewhere(chat, serve):
+    refund, _ = needing_approver()
+    reach = await serve(None, [refund], public_url="https://reach.test")
+    task = await reach.call("refund", {"order": 7}, principal="billing")
+    card = await chat.post_to("lead", "Asked by billing")
+    assert f"https://reach.test/inbox/{task.waits[0].id}" in [address for _, address in card.links]
+    await reach.settle(task.waits[0].id, "deny", principal="mei")
+    await chat.post_to("lead", "Denied · mei")
+    assert not (chat.updates_cards and card.buttons)
+
+
+async def test_a_rule_sends_the_card_to_its_role_and_counts_several_approvals(chat, serve):
+    pay, runs = recorder("pay")
+    rule = Rule(tool="pay", then="approve", approver_role="finance", approvals=2)
+    people = {"ann": ["finance"], "cfo": ["finance"], "lead": ["approver"]}
+    await serve([call("pay", amount=9), "Paid."], [pay], policy={"rules": [rule]}, principals=people)
+    await chat.say("bob", "Pay.")
+    first, second = [await chat.post_to(it, "pay") for it in ("ann", "cfo")]
+    approve = first.buttons["Approve"]
+    assert "More are needed" in await chat.click("ann", first, approve)
+    await chat.click("ann", first, approve)
+    assert runs == [] and not chat.to("lead")
+    await chat.press("cfo", second, "Approve")
+    await chat.post_to("bob", "Paid.")
+    assert len(runs) == 1 and "Approved · ann, cfo" in second.text
+
+
+async def test_a_turns_calls_are_one_card_and_what_does_not_fit_can_be_read_in_full(chat, serve):
+    refund, runs = needing_approver()
+    calls = [call("refund", order=number, note="长" * 2000 + "尾") for number in range(3)]
+    await serve([calls, "Done."], [refund])
+    await chat.say("bob", "Refund three.")
+    card = await chat.post_to("lead", "no room for all of it")
+    assert "尾" not in card.text
+    await chat.press("lead", card, "Send me all of it")
+    [whole] = await until(lambda: [it.file for it in chat.to("lead") if it.file])
+    assert whole[1].decode().count("长" * 2000 + "尾") == 3
+    await chat.press("lead", card, "Approve")
+    await chat.post_to("bob", "Done.")
+    assert sorted(it["order"] for it in runs) == [0, 1, 2] and len(chat.to("lead", "refund")) == 1
+
+
+async def test_the_rows_behind_a_call_are_sent_to_the_approver_who_asks(chat, serve):
+    @tool(risk="L0")
+    def orders() -> list[dict]:
+        """List the orders."""
+        return [{"id": number} for number in range(300)]
+
+    @tool(risk="L2", needs_approver=True)
+    def purge(rows: Table) -> str:
+        """Delete orders."""
+        return "ok"
+
+    await serve([call("orders"), call("purge", rows="$r1"), "Done."], [orders, purge])
+    await chat.say("bob", "Purge.")
+    await chat.press("lead", await chat.post_to("lead", "300 rows"), "Send me all of it")
+    await until(lambda: any(it.file and it.file[1].endswith(b"299\r\n") for it in chat.to("lead")))
+
+
+async def test_a_question_is_answered_by_the_next_message_of_its_asker_alone(chat, serve):
+    def first(asked):
+        return "Hi." if "Order 9" in str(asked.messages[-1]) else call("ask_user", question="哪个订单？")
+
+    reach = await serve([first, "Thanks."])
+    await chat.say("bob", "Refund my order.", group="team")
+    await chat.post_to("team", "哪个订单？")
+    await chat.say("ann", "Order 9", group="team")
+    await chat.post_to("team", "Hi.")
+    await chat.say("bob", "Order 7", group="team")
+    await chat.post_to("team", "Thanks.")
+    assert "Order 7" in str(told(reach)) and len(await reach.tasks()) == 2
+
+
+async def test_a_question_from_elsewhere_takes_a_reply_and_a_late_one_is_told_who_answered(chat, serve):
+    reach = await serve([call("ask_user", question="Which one?"), "Thanks."])
+    task = await reach.run("Refund my order.", principal="bob")
+    card = await chat.post_to("bob", "Which one?")
+    await chat.say("bob", "/answer the red one")
+    await until(lambda: len(reach.runtime.model().requests) == 2)
+    assert (await reach.wait(task.id)).result == "Thanks." and "the red one" in str(told(reach))
+    if chat.names_the_quoted_message:
+        await chat.post_to("bob", "Answered · bob")
+        await chat.say("bob", "No, the blue one", quoting=card)
+        await chat.post_to("bob", "already")
+        assert len(await reach.tasks()) == 1
+
+
+async def test_an_unknown_outcome_and_a_limit_are_cards(chat, serve):
+    @tool(risk="L1")
+    def charge() -> str:
+        """Charge a card."""
+        raise ConnectionResetError
+
+    await serve([call("charge"), "Charged."], [charge], limits={"max_rounds": 1})
+    await chat.say("bob", "Charge it.")
+    card = await chat.post_to("bob", "Unknown outcome")
+    assert list(card.buttons) == ["It happened", "It did not happen", "Send it again"]
+    await chat.press("bob", card, "It happened")
+    await chat.press("bob", await chat.post_to("bob", "The task has stopped for you"), "Continue")
+    await chat.post_to("bob", "Charged.")
+
+
+async def test_a_card_says_when_its_time_ran_out(chat, serve, clock):
+    refund, runs = needing_approver()
+    reach = await serve(None, [refund])
+    await reach.call("refund", principal="billing")
+    card = await chat.post_to("lead", "refund")
+    approve = card.buttons["Approve"]
+    clock.advance(2 * 86400)
+    assert "Time ran out" in await chat.click("lead", card, approve)
+    assert runs == [] and not card.buttons
+
+
+async def test_the_owner_of_a_held_schedule_is_told(chat, serve, clock):
+    refund, _ = needing_approver()
+    reach = await serve([call("refund"), "Done."], [refund])
+    await reach.schedules.create("nightly", cron="* * * * *", task="Refund.", principal="bob")
+    await until(lambda: clock.advance(31) or chat.to("bob", "nightly is held"))
