@@ -88,7 +88,8 @@ def fresh_table(engine: str, server, folder: str) -> str:
 def main() -> None:
     if sys.argv[1:2] == ["--one"]:
         engine, url, size, folder = sys.argv[2:]
-        return asyncio.run(measure(engine, url, int(size), Path(folder)))
+        asyncio.run(measure(engine, url, int(size), Path(folder)))
+        return
     print("| Engine | Rows | Insert: ask | write | undo | Update: ask | write | undo | Peak MB |")
     print("|---" + "|--:" * 8 + "|", flush=True)
     for engine in sys.argv[1:] or ("sqlite", "postgresql", "mariadb"):

@@ -15,6 +15,7 @@ from tests.connectors.test_sql_servers import (  # noqa: F401
     LEAD,
     mariadb,
     on_mariadb,
+    on_postgresql,
     postgresql,
     reach_on,
     shop,
@@ -68,8 +69,9 @@ def everything(shop, table):
 
 async def test_every_kind_of_value_is_written_as_shown_and_each_change_is_undone_exactly(shop, reach):
     shop.run(
-        f"CREATE TABLE 货品 (id {SERIAL[shop.engine]}, 编号 varchar(9) NOT NULL, 单价 decimal(12, 2), day date, "
-        f"state varchar(9) DEFAULT 'new', twice decimal(14, 2) GENERATED ALWAYS AS (单价 * 2) STORED, "
+        f"CREATE TABLE 货品 (id {SERIAL[shop.engine]}, 编号 varchar(9) NOT NULL, 单价 decimal(12, 2), "
+        f"day date, state varchar(9) DEFAULT 'new', "
+        f"twice decimal(14, 2) GENERATED ALWAYS AS (单价 * 2) STORED, "
         f"{OWN_TYPES[shop.engine]})"
     )
     full = {"编号": "00123", "单价": "19.90", "day": "2026-03-01", "doc": {"a": [1, "茶"]}, "pic": "AP8n"}
@@ -151,13 +153,14 @@ async def test_rows_at_fault_are_named_and_nothing_is_written(shop, reach):
         ("update", [good | {"数量": 1}], {}, "bad_rows", '"数量"'),
         ("update", [good, other | {"units": 1.5}], {}, "bad_rows", "Row 2 (site = 'b', sku = '007'): units"),
         ("update", [other | {"units": None}], {}, "bad_rows", "units needs a value"),
+        ("insert", [good | {"site": "c"}, other], {}, "key_taken", "row 2 (site = 'b'"),
         ("insert", [{"site": "c", "sku": "1"}], {}, "bad_rows", "units needs a value"),
     ]:
         outcome = (await write(reach, "stock", mode, rows, **more)).outcome
         assert (outcome.code, said in outcome.message) == (code, True), outcome.message
     new = [good | {"site": str(n)} for n in range(20)]
     for mode, rows, said in [
-        ("insert", [*new[:13], other, *new[13:]], "Row 14 (site = 'b'"),
+        ("insert", [*new[:13], good | {"site": "x", "units": -1}, *new[13:]], "Row 14 (site = 'x'"),
         ("update", [good, other | {"units": -1}], "Row 2 (site = 'b'"),
     ]:
         outcome = (await decide(reach, await write(reach, "stock", mode, rows), "approve")).outcome
@@ -214,6 +217,7 @@ async def test_restrictions_hold_and_no_masked_value_is_kept(shop, reach_on, tmp
     for table, rows, more, code in [
         ("buyers", [{"id": 7, "name": "x"}], {}, "sql_error"),
         ("orders", [{"id": 1, "地区": "x"}], {}, "bad_rows"),
+        ("orders", [{"id": 1, "status": "***"}], {}, "masked"),
         ("orders", [{"status": "guess", "amount": 1}], {"key": ["status"]}, "masked"),
     ]:
         assert (await write(reach, table, "update", rows, clerk, **more)).outcome.code == code
@@ -276,6 +280,29 @@ async def test_mysql_is_not_left_to_cut_values_or_to_half_write(shop, connect, r
     with refused("sql_error", "another value in c"):
         direct.write_db_rows("codes", Table([{"id": 1, "c": "AA=="}]), "insert", context)
     assert shop.run("SELECT * FROM codes") == []
+
+
+@on_mariadb
+async def test_an_account_that_cannot_see_every_foreign_key_does_not_promise_an_undo(shop, reach_on):
+    shop.run("DROP USER IF EXISTS narrow", "CREATE USER narrow", "GRANT ALL ON shop.orders TO narrow")
+    reach = await reach_on(shop.url.replace("root@", "narrow@"), allow_changes=True)
+    assert "SELECT on the whole" in (await submit(reach, "DELETE FROM orders WHERE id = 1")).waits[0].reason
+    await done(reach, undoing(reach, await done(reach, submit(reach, "UPDATE orders SET amount = 0"))))
+    assert shop.run("SELECT count(*) FROM orders WHERE amount = id") == [(150,)]
+
+
+@on_postgresql
+async def test_a_trigger_that_only_sets_the_time_of_an_update_allows_an_undo(shop, reach):
+    shop.run(
+        "ALTER TABLE buyers ADD updated_at timestamptz",
+        "CREATE FUNCTION touch() RETURNS trigger AS $$BEGIN NEW.updated_at = now(); RETURN NEW; END;$$ "
+        "LANGUAGE plpgsql",
+        "CREATE TRIGGER touch BEFORE UPDATE ON buyers FOR EACH ROW EXECUTE FUNCTION touch()",
+    )
+    tasks = [await done(reach, write(reach, "buyers", "update", [{"id": 7, "name": it}])) for it in "ab"]
+    for task in reversed(tasks):
+        await done(reach, undoing(reach, task))
+    assert shop.run("SELECT name FROM buyers") == [("buyer",)]
 
 
 @given(st.decimals(-(10**9), 10**9, places=4) | st.text(max_size=6))

@@ -208,7 +208,9 @@ class SqlConnector(Connector):
             sql: A single INSERT, UPDATE or DELETE on one table, with a WHERE that picks just the rows meant.
         """
         from agentreach.connectors.sql.recorded_changes import RecordedChange
+        from agentreach.connectors.sql.records import begin
 
+        begin(context)
         with (
             self._change(sql, context.principal, context.stopped) as (database, change),
             database.transaction(context.stopped, writes=True) as session,
@@ -257,6 +259,9 @@ class SqlConnector(Connector):
             key: For update, the columns that pick the row. By default the primary key.
             skip_missing: Pass over keys that match no row.
         """
+        from agentreach.connectors.sql.records import begin
+
+        begin(context)
         with self._plan(context, context.stopped, table, rows, mode, key, skip_missing) as plan:
             plan.commit(context)
         return plan.counts()
@@ -300,8 +305,10 @@ class SqlConnector(Connector):
             return change.preview()
 
     def _has_happened(self, context: ToolContext) -> bool | None:
-        if context.kept is None:  # it has not come to its commit, or else 0.1.0 made it, and kept nothing
+        if context.kept is None:  # as of a call that 0.1.0 made
             return None
+        if not context.kept.stat().st_size:
+            return False
         with _previewing() as stopped, self._past_change(context, stopped) as change:
             return change.has_happened()
 

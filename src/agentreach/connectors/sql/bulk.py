@@ -75,7 +75,7 @@ class BulkChange(ABC):
         layout = self._layout
         shown: dict[str, Any] = {"table": layout.table[-1], "before": self._before(), "after": self._after()}
         notes = [phrase("sql.rows.rounded", name=name, count=count) for name, count in self._rounded.items()]
-        if self.action in layout.triggers:
+        if self.action in layout.triggers or set(layout.touched) & set(self._names):
             notes.append(phrase("sql.rows.triggers"))
         shown |= self.counts() | records.about_undo(self._obstacle())
         return shown | {"note": joined(notes)} if notes else shown
@@ -117,6 +117,8 @@ class BulkChange(ABC):
     def _take(self, column: Column, given: dict[int, Any]) -> None:
         fitted = []
         for place, value in given.items():
+            if value == MASK and column.name in self._sight.restricted:
+                raise self._bad_row(place, phrase("sql.rows.is_mask", name=column.name), "masked")
             try:
                 fitted.append(fit(value, column))
             except Misfit as takes:
@@ -161,6 +163,16 @@ class BulkChange(ABC):
                 empty = (n for n, row in self._changes.items() if row.get(column.name, "") is None)
                 if (place := next(empty, None)) is not None:
                     raise self._bad_row(place, phrase("sql.rows.required", name=column.name), "bad_rows")
+
+    def _places_by(self, key: Sequence[str]) -> dict[Row, int]:
+        places: dict[Row, int] = {}
+        for place, row in enumerate(self._rows):
+            values = tuple(map(row.get, key))
+            if None in values:
+                raise self._bad_row(place, phrase("sql.rows.empty_key"), "bad_rows")
+            if (first := places.setdefault(values, place)) != place:
+                raise self._bad_row(place, phrase("sql.rows.key_repeats", row=first + 1), "key_repeats")
+        return places
 
     def _groups(self) -> Iterator[tuple[list[Column], list[int]]]:
         """The places of the rows that have the same columns."""
@@ -217,6 +229,18 @@ class BulkInsert(BulkChange):
         keys = records.usable_keys(layout, sight)
         known = (it for it in keys if in_all >= set(it) or session.tells_new_keys(layout.pick(it)))
         self._identity = next(known, ())
+        if not (lock or layout.triggers):  # the write leaves this to the database
+            for key in keys:
+                if in_all >= set(key):
+                    self._refuse_taken(key)
+
+    def _refuse_taken(self, key: Sequence[str]) -> None:
+        """So that nobody is asked to approve what must fail."""
+        places = self._places_by(key)
+        found = Watch(self._session, self._layout, key, ()).read(list(places))
+        if taken := [place for place, row in zip(places.values(), found, strict=True) if row]:
+            rows = "; ".join(map(self._row_name, taken[:_NAMED_ROWS]))
+            raise _refusal(phrase("sql.rows.key_taken", count=len(taken), rows=rows), "key_taken")
 
     def counts(self) -> dict[str, int]:
         return {"rows_inserted": len(self)}
@@ -282,7 +306,7 @@ class BulkUpdate(BulkChange):
 
     def _match(self, lock: bool) -> None:
         """A restricted column is not read, since to say that it would not change is to give its value."""
-        places = self._places_by_key()
+        places = self._places_by(self.key)
         compared = [
             it
             for it in self._layout.pick(self._assigned)
@@ -305,16 +329,6 @@ class BulkUpdate(BulkChange):
                 continue
             self._old[place] = old
             self._changes[place] = new
-
-    def _places_by_key(self) -> dict[Row, int]:
-        places: dict[Row, int] = {}
-        for place, row in enumerate(self._rows):
-            key = tuple(map(row.get, self.key))
-            if None in key:
-                raise self._bad_row(place, phrase("sql.rows.empty_key"), "bad_rows")
-            if (first := places.setdefault(key, place)) != place:
-                raise self._bad_row(place, phrase("sql.rows.key_repeats", row=first + 1), "key_repeats")
-        return places
 
     def counts(self) -> dict[str, int]:
         unchanged = len(self._rows) - len(self) - len(self._missing)

@@ -71,6 +71,9 @@ class Layout:
     links: Sequence[Link]
     triggers: Collection[str]  # the actions that fire one
     is_plain: bool = True  # and no view, virtual table or other kind whose rows are stored elsewhere
+    touched: Collection[str] = ()  # columns that a trigger sets to the time of an update, doing nothing else
+    shows_triggers: bool = True  # to this account
+    unseen_targets: Collection[str] = ()  # columns that a table may refer to, unknown to this account
 
     def pick(self, names: Iterable[str]) -> list[Column]:
         rowid = Column(ROWID, "integer", "integer")

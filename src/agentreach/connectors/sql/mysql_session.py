@@ -1,5 +1,6 @@
 """Rows by key on MySQL and MariaDB, many to a statement."""
 
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -9,6 +10,7 @@ import pymysql
 from pymysql.cursors import SSCursor
 
 from agentreach import ToolError
+from agentreach.connectors.sql.confinement import parts_of
 from agentreach.connectors.sql.database import BadQuery, lost_at_commit
 from agentreach.connectors.sql.layout import Column, Layout, Link, kind_of, sizes_of
 from agentreach.connectors.sql.session import BadRow, Columns, Row, Session, batches
@@ -26,8 +28,8 @@ SELECT column_name, column_type, is_nullable = 'NO', column_default IS NOT NULL,
   COALESCE(generation_expression, '') != '', privileges LIKE '%%select%%'
 FROM information_schema.columns WHERE {_OF_TABLE} ORDER BY ordinal_position"""
 _KEYS = f"""
-SELECT index_name, column_name FROM information_schema.statistics
-WHERE {_OF_TABLE} AND non_unique = 0 ORDER BY index_name != 'PRIMARY', index_name, seq_in_index"""
+SELECT index_name, column_name, non_unique FROM information_schema.statistics
+WHERE {_OF_TABLE} ORDER BY index_name != 'PRIMARY', index_name, seq_in_index"""
 # An account that can only read is not shown a foreign key's rules, so it must assume that they cascade.
 _LINKS = f"""
 SELECT k.table_schema, k.table_name, k.constraint_name, column_name, referenced_column_name,
@@ -43,6 +45,8 @@ WHERE {_HERE.format("event_object", "table")}"""
 _EXACT = (
     "SET SESSION sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')"
 )
+_GRANT = re.compile(r"GRANT (.+?) ON (.+?) TO ")
+_ALL = "ALL PRIVILEGES"
 _STAYS = ("NO ACTION", "RESTRICT")
 _SHAPES = ("geom", "point", "linestring", "polygon", "multi")
 
@@ -76,11 +80,39 @@ class MySQLSession(Session):
                 code="no_transactions",
             )
         columns = {it[0]: _column(*it) for it in self.rows(_COLUMNS, table)}
-        indexes = groupby(self.rows(_KEYS, table), lambda it: it[0])
-        unique = [[name for _, name in parts] for _, parts in indexes]
+        indexed = self.rows(_KEYS, table)
+        indexes = groupby((it for it in indexed if not it[2]), lambda it: it[0])
+        unique = [[it[1] for it in parts] for _, parts in indexes]
         keys = [key for key in unique if all(it in columns and columns[it].is_required for it in key)]
         triggers = {action for (action,) in self.rows(_TRIGGERS, table)}
-        return Layout(table, columns, keys, list(self._links(table)), triggers, bool(is_plain))
+        on_database, on_table = self._rights(table)
+        return Layout(
+            table,
+            columns,
+            keys,
+            list(self._links(table)),
+            triggers,
+            bool(is_plain),
+            shows_triggers=bool({_ALL, "TRIGGER"} & (on_database | on_table)) or self._shows_every_trigger(),
+            unseen_targets=() if {_ALL, "SELECT"} & on_database else {it[1] for it in indexed},
+        )
+
+    def _rights(self, table: Sequence[str]) -> tuple[set[str], set[str]]:
+        """On its whole database, and on the table alone. The catalogue omits what an account may not use."""
+        on_database: set[str] = set()
+        on_table: set[str] = set()
+        for (grant,) in self.rows("SHOW GRANTS"):
+            if found := _GRANT.match(grant):
+                place = parts_of(found[2].replace("\\", ""))
+                if place in (["*", "*"], [table[0], "*"]):
+                    on_database.update(found[1].split(", "))
+                elif place == list(table):
+                    on_table.update(found[1].split(", "))
+        return on_database, on_table
+
+    def _shows_every_trigger(self) -> bool:
+        version = re.match(r"(\d+)\.(\d+).*MariaDB", self.rows("SELECT VERSION()")[0][0])
+        return version is not None and (int(version[1]), int(version[2])) >= (10, 11)
 
     def _links(self, table: Sequence[str]) -> Iterator[Link]:
         for (*other, _), group in groupby(self.rows(_LINKS, table), lambda it: it[:3]):

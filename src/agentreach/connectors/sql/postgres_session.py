@@ -4,6 +4,7 @@ The transaction is REPEATABLE READ, so a row that someone else changes after it 
 Locking the rows would need the right to update them, which an account that only deletes lacks.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,9 +40,15 @@ SELECT ARRAY[nspname::text, relname::text], {_NAMES.format("con")}, {_NAMES.form
 FROM pg_constraint JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
 WHERE contype = 'f' AND confrelid IN {_WITH_PARTITIONS}"""
 _TRIGGERS = f"""
-SELECT DISTINCT action FROM pg_trigger,
+SELECT action, CASE WHEN tgtype = 19 THEN prosrc ELSE '' END FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid,
   (VALUES ('insert', 4), ('delete', 8), ('update', 16)) AS a(action, bit)
 WHERE tgrelid IN {_WITH_PARTITIONS} AND NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & bit > 0"""
+# The whole body of the usual trigger for `updated_at`. Type 19 is BEFORE UPDATE, for each row.
+_TOUCH = re.compile(
+    r'\s*BEGIN\s+NEW\.(?:(\w+)|"([^"]+)")\s*:?=\s*(?:now\(\)|clock_timestamp\(\)|current_timestamp)\s*;'
+    r"\s*RETURN\s+NEW\s*;\s*END\s*;?\s*",
+    re.IGNORECASE,
+)
 
 
 class PostgresSession(Session):
@@ -72,8 +79,10 @@ class PostgresSession(Session):
         }
         keys = [key for (key,) in self._run(_KEYS, oid)]
         links = [Link(*it) for it in self._run(_LINKS, oid)]
-        triggers = {action for (action,) in self._run(_TRIGGERS, oid)}
-        return Layout([schema, name], columns, keys, links, triggers, is_plain)
+        found_triggers = [(action, _TOUCH.fullmatch(body)) for action, body in self._run(_TRIGGERS, oid)]
+        triggers = {action for action, touch in found_triggers if not touch}
+        touched = {touch[2] or touch[1].lower() for _, touch in found_triggers if touch}
+        return Layout([schema, name], columns, keys, links, triggers, is_plain, touched)
 
     def rows(self, sql: str) -> list[Row]:
         cursor = self._run(sql)

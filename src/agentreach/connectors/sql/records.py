@@ -37,7 +37,8 @@ class Record(msgspec.Struct):
 
     @staticmethod
     def kept_in(context: ToolContext) -> "Record | None":
-        return msgspec.msgpack.decode(context.kept.read_bytes(), type=Record) if context.kept else None
+        content = context.kept.read_bytes() if context.kept else b""
+        return msgspec.msgpack.decode(content, type=Record) if content else None
 
 
 class Watch:
@@ -53,7 +54,9 @@ class Watch:
     @staticmethod
     def of(session: Session, layout: Layout, sight: Sight, action: Action, key: Sequence[str]) -> "Watch":
         """Undoing an insert deletes the whole row, so a change to any column of it must be seen."""
-        left_out = () if action == "insert" else sight.restricted
+        left_out = set() if action == "insert" else set(sight.restricted)
+        if action != "delete":
+            left_out.update(layout.touched)
         watched = [it for it in layout.stored if layout.columns[it].is_readable and it not in left_out]
         return Watch(session, layout, key, watched)
 
@@ -111,6 +114,8 @@ def obstacle(
         return phrase("sql.final.not_plain")
     if {action, _INVERSE[action]} & set(layout.triggers):
         return phrase("sql.final.trigger")
+    if not layout.shows_triggers:
+        return phrase("sql.final.unseen_triggers")
     overwritten = set(layout.stored if action == "delete" else assigned)
     if action == "update":
         overwritten |= {name for name, it in layout.columns.items() if it.is_stamped}
@@ -118,6 +123,8 @@ def obstacle(
         return phrase("sql.final.restricted")
     if not key and action != "delete":
         return phrase("sql.final.no_key")
+    if layout.unseen_targets and (action != "update" or overwritten & set(layout.unseen_targets)):
+        return phrase("sql.final.unseen_links")
     for link in layout.links:
         if action == "update" and link.follows_update and overwritten & set(link.targets):
             return phrase("sql.final.cascade")
@@ -129,6 +136,11 @@ def obstacle(
 def about_undo(reason: str) -> dict[str, str]:
     """For a preview."""
     return {"cannot_undo": phrase("sql.cannot_undo", reason=reason)} if reason else {}
+
+
+def begin(context: ToolContext) -> None:
+    """An empty record. After a crash, it proves that the change did not come to its commit."""
+    context.keep(b"")
 
 
 def commit(session: Session, context: ToolContext, record: Record, reason: str) -> None:

@@ -89,10 +89,11 @@ class SQLiteSession(Session):
         for place, value in enumerate(values):
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise BadRow(place, BadQuery("the number is too large for SQLite"))
+        sent = map(_number, values) if column.kind == "decimal" else values
         with closing(sqlite3.connect(":memory:")) as scratch:
             declared = self.name(column.declared) if column.declared else ""
             scratch.execute(f"CREATE TABLE t (value {declared})")
-            scratch.executemany("INSERT INTO t VALUES (?)", zip(values))
+            scratch.executemany("INSERT INTO t VALUES (?)", zip(sent))
             stored = [value for (value,) in scratch.execute("SELECT value FROM t ORDER BY rowid")]
         for place, (given, kept) in enumerate(zip(values, stored, strict=True)):
             if isinstance(given, str) and isinstance(kept, float) and Decimal(given) != Decimal(repr(kept)):
@@ -160,6 +161,14 @@ def _kind(declared: str) -> str:
     """SQLite has no type for dates, and keeps them as they are written."""
     kind = kind_of(declared)
     return "other" if kind in ("date", "datetime") else kind
+
+
+def _number(digits: str | None) -> int | float | None:
+    """SQLite's own reading of text may miss the nearest float."""
+    if digits is None:
+        return None
+    number = Decimal(digits)
+    return int(number) if abs(number) < 2**63 and number % 1 == 0 else float(number)
 
 
 def _marks(columns: Columns) -> str:
