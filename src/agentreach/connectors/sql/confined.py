@@ -68,7 +68,7 @@ class ConfinedDatabase:
         return self._database.transaction(stopped, writes, self._confinement)
 
     def sight(self, table: Sequence[str]) -> Sight:
-        named = exp.table_(table[-1], *table[-2:-1])
+        named = exp.table_(table[-1], db=table[-2] if len(table) > 1 else None)
         own = self.tables.find(named)
         public = self.tables_for(NOBODY).find(named)
         if not (own and public):

@@ -73,10 +73,7 @@ class PostgresSession(Session):
         if not (found := self._run(_TABLE, self.name(*table)).fetchone()):
             raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
         oid, schema, name, is_plain = found
-        columns = {
-            it[0]: Column(it[0], it[1], kind_of(it[1]), sizes_of(it[1]), *it[2:6], is_readable=it[6])
-            for it in self._run(_COLUMNS, oid)
-        }
+        columns = {it[0]: _column(*it) for it in self._run(_COLUMNS, oid)}
         keys = [key for (key,) in self._run(_KEYS, oid)]
         links = [Link(*it) for it in self._run(_LINKS, oid)]
         found_triggers = [(action, _TOUCH.fullmatch(body)) for action, body in self._run(_TRIGGERS, oid)]
@@ -143,6 +140,28 @@ class PostgresSession(Session):
             if (error.sqlstate or "")[:2] in ("23", "P0") or error.sqlstate in ("40001", "40P01"):
                 raise
             raise lost_at_commit() from None
+
+
+def _column(
+    name: str,
+    declared: str,
+    is_required: bool,
+    has_default: bool,
+    is_serial: bool,
+    is_computed: bool,
+    is_readable: bool,
+) -> Column:
+    return Column(
+        name,
+        declared,
+        kind_of(declared),
+        sizes_of(declared),
+        is_required=is_required,
+        has_default=has_default,
+        is_serial=is_serial,
+        is_computed=is_computed,
+        is_readable=is_readable,
+    )
 
 
 def _as_read(expression: str, column: Column) -> str:
