@@ -7,13 +7,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from tests.connectors.serving import serving_handler
-from tests.support import tasks
+from tests.support.tasks import until
 
 SECRET = "the-secret-of-the-bot-0123456789"
-
-
-def until(condition):
-    return tasks.until(condition, seconds=float(__import__("os").environ.get("W", 20)))
 
 
 @dataclass

@@ -28,7 +28,7 @@ def answer_of(tree: TaskTree, language: Language, transport: Transport, url: str
     task = task_view(*tree)
     files = list(_files(tree))
     fitting = [it for it, stored in files if 0 < stored.size_bytes <= transport.max_file_bytes][-MAX_FILES:]
-    notes = [*_ending(task), *_receipt(task, language)]
+    notes = [*_ending(task), *_receipt(_without_reading_the_quote(tree, task.receipt), task.id, language)]
     if left := [stored.name for it, stored in files if it not in fitting]:
         where = url or phrase("notice.to_see_it", id=task.id)
         notes.append(phrase("chat.files_left", names=codec.clip(", ".join(left), 300), where=where))
@@ -70,14 +70,19 @@ def _ending(task: Task) -> Iterator[str]:
         yield phrase("chat.unverified", figures=codec.clip(", ".join(task.unverified), 300))
 
 
-def _receipt(task: Task, language: Language) -> Iterator[str]:
+def _without_reading_the_quote(tree: TaskTree, receipt: list[ReceiptEntry]) -> list[ReceiptEntry]:
+    """That is the runtime's own first call."""
+    return receipt if tree.root.started.data is None else receipt[1:]
+
+
+def _receipt(receipt: list[ReceiptEntry], task_id: str, language: Language) -> Iterator[str]:
     """Writes first, so that a long list of reads cannot crowd one out."""
-    entries = sorted(task.receipt, key=lambda it: it.risk in ("L0", None))
+    entries = sorted(receipt, key=lambda it: it.risk in ("L0", None))
     counts = Counter(_line_of(it, language) for it in entries)
     for line, count in islice(counts.items(), _MAX_RECEIPT_LINES):
         yield f"{line} ({count})" if count > 1 else line
     if (left := len(counts) - _MAX_RECEIPT_LINES) > 0:
-        yield joined([phrase("chat.more_steps", count=left), phrase("notice.to_see_it", id=task.id)])
+        yield joined([phrase("chat.more_steps", count=left), phrase("notice.to_see_it", id=task_id)])
 
 
 def _line_of(entry: ReceiptEntry, language: Language) -> str:

@@ -1,6 +1,6 @@
 """Keeping each person's cards in step with a task's waits, wherever those were opened or settled."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,13 +11,14 @@ from agentreach.chat import wording
 from agentreach.chat.desk import Desk, Person
 from agentreach.chat.records import Mark, Question, Request, ShownCard
 from agentreach.chat.transport import Card, Place
-from agentreach.core import cards
 from agentreach.core.codec import digest
 from agentreach.core.events import WaitOpened
 from agentreach.core.principal import APPROVER
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, batches
 from agentreach.text import waits as wait_words
+
+_LOOK_SECONDS = 3
 
 
 class Cards:
@@ -32,23 +33,32 @@ class Cards:
             await self._bring_up_to_date(task, record)
         covered = {(record.place.user, wait_id) for record in shown for wait_id in record.seen}
         for batch in batches(_for_people(task)):
+            fresh = None
             for person in self._readers(batch[0], request):
                 if new := [wait for wait in batch if (person.user, wait.id) not in covered]:
-                    is_own = request and person.user == request.place.user
-                    await self._show(task, new, person, request if is_own else None, asked_at)
+                    # Only a fresh look finds the data. The preview stays the stored one, as on every update.
+                    fresh = fresh or await api.cards.of_waits(self._desk.app, task, batch, _LOOK_SECONDS)
+                    stored = await api.cards.of_waits(self._desk.app, task, new, seconds=0)
+                    data = {it.wait.id: it.data for it in fresh.calls if it.data}
+                    own = request if request and person.user == request.place.user else None
+                    card_id = f"{new[0].id}.{digest([person.user, list(stored.seen)])[:8]}"
+                    place = _place_of(new[0], person, asked_at if own else None)
+                    await self._show(task, ShownCard(card_id, place, stored.seen, data), person, own)
 
-    async def shown(self, task: TaskState, wait_ids: Sequence[str]) -> cards.Card:
-        """Those of the waits that are open, or all of them once none is."""
+    async def card(self, task: TaskState, record: ShownCard, person: Person) -> Card:
+        """Of those of its waits that are open, or of all of them once none is."""
         opened = {it.wait.id: it.wait for it in task.events if isinstance(it, WaitOpened)}
-        waits = [task.waits[it] for it in wait_ids if it in task.waits] or [opened[it] for it in wait_ids]
-        return await api.cards.of_waits(self._desk.app, task, waits, seconds=0)
-
-    async def card(self, task: TaskState, card_id: str, wait_ids: Sequence[str], person: Person) -> Card:
-        shown = await self.shown(task, wait_ids)
-        wait = shown.waits[0]
+        waits = [task.waits[it] for it in record.seen if it in task.waits] or [
+            opened[it] for it in record.seen
+        ]
+        shown = await api.cards.of_waits(self._desk.app, task, waits, seconds=0)
+        shown = replace(
+            shown, calls=[replace(it, data=record.data.get(it.wait.id, ())) for it in shown.calls]
+        )
+        wait = waits[0]
         room = self._desk.transport.card_characters
         may_agree = api.chat.may_agree(person.principal, wait)
-        card = wording.card_of(card_id, shown, task, person.language, room, may_agree=may_agree)
+        card = wording.card_of(record.id, shown, task, person.language, room, may_agree=may_agree)
         if not (may_agree or person.principal.id == wait.requested_by):  # they have given their approval
             card = replace(card, buttons=())
         return replace(card, link=self._desk.link(person.language, f"/inbox/{wait.id}"))
@@ -68,24 +78,15 @@ class Cards:
             yield from (it for it in people if it.principal.holds(APPROVER))
 
     async def _show(
-        self,
-        task: TaskState,
-        waits: list[Wait],
-        person: Person,
-        request: Request | None,
-        asked_at: Place | None,
+        self, task: TaskState, record: ShownCard, person: Person, request: Request | None
     ) -> None:
-        wait = waits[0]
-        wait_ids = [it.id for it in waits]
-        card_id = f"{wait.id}.{digest([person.user, wait_ids])[:8]}"
-        card = await self.card(task, card_id, wait_ids, person)
-        # A group may read a question, as it would the answer. Arguments and previews are not for it.
-        stays = request and asked_at and (wait.kind == "input" or not asked_at.is_group)
-        place = asked_at if stays and asked_at else person.in_private
-        record = ShownCard(card_id, place, (await self.shown(task, wait_ids)).seen, digest(card))
+        wait = task.waits[next(iter(record.seen))]
+        card_id = record.id
+        place = record.place
+        card = await self.card(task, record, person)
 
         def keep(tx: Transaction) -> None:
-            self._records.cards.put(tx, card_id, record, task.id)
+            self._records.cards.put(tx, card_id, replace(record, digest=digest(card)), task.id)
             self._desk.outbox.post(tx, card_id, place, card)
             if wait.kind == "input":
                 question = Question(wait.id, card_id, wait.opened_at, request.session if request else None)
@@ -99,7 +100,7 @@ class Cards:
     async def _bring_up_to_date(self, task: TaskState, record: ShownCard) -> None:
         is_open = any(wait_id in task.waits for wait_id in record.seen)
         person = self._desk.people.get(record.place.user)
-        card = await self.card(task, record.id, list(record.seen), person) if person else None
+        card = await self.card(task, record, person) if person else None
         if not is_open:
             await self._desk.write(partial(self._close, task, record, card))
         elif card and digest(card) != record.digest:
@@ -124,6 +125,11 @@ class Cards:
         is_news = self._desk.people[user].principal.id not in deciders
         if is_news and not self._desk.transport.updates_cards and posted:
             self._desk.outbox.say(tx, f"{record.id} settled", record.place, card.title, card.lines[0])
+
+
+def _place_of(wait: Wait, person: Person, asked_at: Place | None) -> Place:
+    """A group may read a question, as it would the answer. What is yet to be decided is not for it."""
+    return asked_at if asked_at and (wait.kind == "input" or not asked_at.is_group) else person.in_private
 
 
 def _for_people(task: TaskState) -> list[Wait]:

@@ -9,11 +9,10 @@ from agentreach.chat.cards import Cards
 from agentreach.chat.desk import Desk, Person
 from agentreach.chat.outbox import upload_of
 from agentreach.chat.queues import cause_of
+from agentreach.chat.records import ShownCard
 from agentreach.chat.transport import Click, ClickReply, Upload
-from agentreach.core import cards
 from agentreach.core.errors import AlreadySettled, ReachError, ToolError
 from agentreach.core.state import TaskState
-from agentreach.core.waits import task_of
 from agentreach.i18n import phrase
 from agentreach.text.formats import table_chunks
 from agentreach.toolkit.table import Table
@@ -26,7 +25,7 @@ class Clicks:
         self._desk = desk
         self._app = desk.app
         self._cards = shown_cards
-        self._wanted: asyncio.Queue[tuple[Person, cards.Card]] = asyncio.Queue()
+        self._wanted: asyncio.Queue[tuple[Person, TaskState, list[str]]] = asyncio.Queue()
 
     async def answer(self, click: Click) -> ClickReply:
         """The decision is in the journal when this returns."""
@@ -44,10 +43,10 @@ class Clicks:
     async def keep_sending_data(self) -> None:
         """It is not stored: if it fails, the person clicks again."""
         while True:
-            person, shown = await self._wanted.get()
-            name = f"{shown.id} in full {self._app.clock()}"
+            person, task, wait_ids = await self._wanted.get()
+            name = f"{wait_ids[0]} in full {self._app.clock()}"
             try:
-                async for upload in self._in_full(person, shown):
+                async for upload in self._in_full(person, task, wait_ids):
                     if len(upload.content) > self._desk.transport.max_file_bytes:
                         raise ToolError(phrase("chat.too_large_to_send", name=upload.name))
                     await self._desk.outbox.send_now(f"{name} {upload.name}", person.in_private, upload)
@@ -61,19 +60,18 @@ class Clicks:
         found = await api.inbox.load(self._app, first_wait, person.principal, fresh=False)
         task = found.state
         record = await self._desk.store.read(lambda tx: self._desk.records.cards.get(tx, card_id, task.id))
-        wait_ids = list(record.seen) if record else [wait.id for wait in found.siblings]
-        still_open = [it for it in wait_ids if it in task.waits]
-        if still_open and not record:
-            raise ReachError(phrase("chat.unknown_card"))
-        if record and still_open and choice == wording.IN_FULL:
-            self._wanted.put_nowait((person, await self._cards.shown(task, still_open)))
+        if record is None:  # all of its waits are settled, and the journal knows the rest
+            record = ShownCard(card_id, person.in_private, {wait.id: "" for wait in found.siblings}, {})
+            if record.seen.keys() & task.waits.keys():
+                raise ReachError(phrase("chat.unknown_card"))
+        still_open = {wait_id: seen for wait_id, seen in record.seen.items() if wait_id in task.waits}
+        if still_open and choice == wording.IN_FULL:
+            self._wanted.put_nowait((person, task, list(still_open)))
             return ClickReply(person.language.say("chat.sending_in_full"))
-        is_late = not still_open
-        if record and still_open:
-            is_late = not await self._decide(person, task, {it: record.seen[it] for it in still_open}, choice)
-            task = (await api.inbox.load(self._app, first_wait, person.principal, fresh=False)).state
-        card = await self._cards.card(task, card_id, wait_ids, person)
-        if any(it in task.waits for it in wait_ids):
+        is_late = not (still_open and await self._decide(person, task, still_open, choice))
+        task = (await api.inbox.load(self._app, first_wait, person.principal, fresh=False)).state
+        card = await self._cards.card(task, record, person)
+        if record.seen.keys() & task.waits.keys():
             notice = phrase("chat.card_changed") if is_late else phrase("chat.counted")
         else:
             notice = phrase("chat.settled_already", verdict=card.lines[0]) if is_late else card.lines[0]
@@ -91,9 +89,11 @@ class Clicks:
             return False
         return True
 
-    async def _in_full(self, person: Person, shown: cards.Card) -> AsyncIterator[Upload]:
+    async def _in_full(self, person: Person, task: TaskState, wait_ids: list[str]) -> AsyncIterator[Upload]:
+        waits = [task.waits[it] for it in wait_ids]
+        shown = await api.cards.of_waits(self._app, task, waits, api.cards.OPENING_SECONDS)
         text = "\n\n".join(wording.details(shown, person.language))
-        yield Upload(f"{task_of(shown.id)}.txt", text.encode("utf-8-sig"))
+        yield Upload(f"{task.id}.txt", text.encode("utf-8-sig"))
         for call in shown.calls:
             for listed in call.data:
                 data = await api.cards.data(self._app, call.wait.id, listed.name, principal=person.principal)

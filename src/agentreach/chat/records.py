@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from agentreach.api.bot_store import BotStore, Transaction
 from agentreach.chat.transport import Place
+from agentreach.core.cards import CardData
 
 _SEEN_SECONDS = 2 * 86400  # longer than any platform goes on redelivering
 _POSTED_SECONDS = 30 * 86400
@@ -37,6 +38,7 @@ class ShownCard(Struct, frozen=True):
     id: str
     place: Place
     seen: dict[str, str]  # what an approval quotes, by the id of each wait
+    data: dict[str, tuple[CardData, ...]]  # the rows and files behind each
     digest: str = ""  # of the card as it was last sent
 
 

@@ -96,12 +96,12 @@ def _decided(task: TaskState, wait: Wait, settled: WaitSettled | None, language:
 
 
 def _of_call(call: cards.CardCall, language: Language) -> Iterator[str]:
+    sizes = {it.name: it.file or language.say("count.rows", count=it.rows) for it in call.data}
     for label, value in wait_words.sections(call.wait):
         shown = [language.retell(it) for it in value] if value is call.wait.done else mask(value)
+        if value is call.wait.arguments and isinstance(shown, dict):  # in place of a handle and a hash
+            shown = {name: sizes.get(name, it) for name, it in shown.items()}
         yield "\n".join([f"{language.retell(label)}:", *(f"· {it}" for it in _listed(shown))])
-    if call.data:
-        sizes = (it.file or language.say("count.rows", count=it.rows) for it in call.data)
-        yield f"{language.say('card.all_data')} {_value(', '.join(sizes))}"
 
 
 def _listed(value: Any) -> Iterator[str]:
