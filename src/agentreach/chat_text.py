@@ -22,6 +22,11 @@ def literal(platform: str, text: str) -> str:
     return _MARKUP[platform].sub("\u200b", text) if platform in _MARKUP else text
 
 
+def is_image(content: bytes) -> bool:
+    """PNG or JPEG, which every platform shows in the chat itself."""
+    return content.startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"))
+
+
 def tells_of_a_throttle(refusal: str) -> bool:
     """Some codes have several meanings, so a platform's words are all there is to go by."""
     return bool(_TOO_FAST.search(refusal))

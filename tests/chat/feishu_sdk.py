@@ -63,7 +63,6 @@ def main(domain, app_id, secret, card):
         file = json.loads(quoted.body.content)
         fields = {"message_id": quoted.message_id, "file_key": file["file_key"], "type": "file"}
         got = im.message_resource.get(built(get_message_resource_request.GetMessageResourceRequest, **fields))
-        got.file.name = "file"
         fields = {"file_type": "stream", "file_name": file["file_name"], "file": got.file}
         body = built(create_file_request_body.CreateFileRequestBody, **fields)
         key = im.file.create(built(create_file_request.CreateFileRequest, request_body=body)).data.file_key

@@ -202,8 +202,9 @@ class FeishuStandIn(StandIn):
                 form = await request.post()
                 kind = kind.removesuffix("s")
                 assert form[f"{kind}_type"]
-                with form[kind].file as file:
-                    self._files[key := self.new_id(f"{kind}_")] = (form.get("file_name", ""), file.read())
+                part = form[kind]  # the SDK gives it no file name, so that aiohttp reads it as a field
+                content = part.encode() if isinstance(part, str) else part.file.read()
+                self._files[key := self.new_id(f"{kind}_")] = (form.get("file_name", ""), content)
                 return _ok(**{f"{kind}_key": key})
         return web.Response(status=404, text="404 page not found")
 

@@ -33,7 +33,11 @@ async def chat():
         yield stand_in
 
 
-@pytest.mark.skipif(not (CACHE / "lark-channel-sdk").exists(), reason="lark-channel-sdk: see .ci/run")
+@pytest.mark.timeout(300)  # the first run installs the SDK
+@pytest.mark.skipif(
+    not (os.environ.get("CI") or (CACHE / "lark-channel-sdk").exists()),
+    reason="It needs lark-channel-sdk. Run it once with CI=true, which installs that.",
+)
 async def test_the_official_sdk_works_against_the_stand_in(chat):
     card = json.dumps(contents.card_json(Card("TITLE", ("A line",), (Button("b.1", "Yes"),))))
     command = [feishu_sdk.python(), "-P", feishu_sdk.__file__, chat.url, APP_ID, SECRET, card]

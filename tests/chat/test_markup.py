@@ -22,7 +22,8 @@ def test_the_layout_carries_over_and_a_link_shows_its_address():
     markdown = "# 周报\n\n**注意：**249*3\n\n1. a_b\n   - `x`\n\n"
     markdown += "| 区 | 数 |\n|---|---|\n| 东 | 1 |\n\n[看](https://a.test)"
     assert list(messages_of(DIALECT, markdown, "✓ <done>")) == [
-        "**周报**\n\n**注意：**249&#42;3\n\n1. a&#95;b\n    - `x`\n\n| 区 | 数 |\n| --- | --- |\n| 东 | 1 |\n\n"
+        "**周报**\n\n**注意：**249&#42;3\n\n1. a&#95;b\n    - `x`\n\n"
+        "| 区 | 数 |\n| --- | --- |\n| 东 | 1 |\n\n"
         "看 ([https://a.test](https://a.test))\n\n✓ &#60;done&#62;"
     ]
     [listed] = messages_of(replace(DIALECT, max_tables=0), "| 区 | 数 |\n|---|---|\n| 东 | 1 |")

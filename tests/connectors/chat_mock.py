@@ -1,6 +1,7 @@
 """The four platforms' robots, with their published limits, signatures and refusals."""
 
 import base64
+import hashlib
 import hmac
 import json
 import time
@@ -69,6 +70,10 @@ class Robots:
     def wecom(self, request, body, size):
         if body["msgtype"] == "file":
             self.posted.append(self.uploads[int(body["file"]["media_id"])])
+        elif body["msgtype"] == "image":
+            content = base64.b64decode(body["image"]["base64"])
+            assert hashlib.md5(content).hexdigest() == body["image"]["md5"] and len(content) <= 2 * 1024**2
+            self.posted.append(content)
         elif len(body["text"]["content"].encode()) > 2048:
             return web.json_response({"errcode": 40058, "errmsg": "text.content exceed max length 2048"})
         else:

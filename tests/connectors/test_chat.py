@@ -219,6 +219,14 @@ async def test_a_file_that_cannot_be_attached_goes_as_a_link(
     ]
 
 
+async def test_wecom_shows_a_chart_as_a_picture_unless_it_is_too_large(robots, send, tmp_path):
+    small, large = (b"\x89PNG\r\n\x1a\n" + bytes(size) for size in (100, 2 * 1024**2))
+    (tmp_path / "a.png").write_bytes(small)
+    (tmp_path / "b.png").write_bytes(large)
+    await send("wecom", "", [File(tmp_path / "a.png"), File(tmp_path / "b.png")])
+    assert robots.posted == [small, ("b.png", large)]
+
+
 async def test_a_link_points_at_the_service(robots, open_group, tmp_path):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs/api.log").write_text("started")

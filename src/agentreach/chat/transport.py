@@ -14,6 +14,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from agentreach import chat_text
 from agentreach.chat.markup import Dialect
 from agentreach.chat.settings import BotSettings, LanguageCode
 from agentreach.core.errors import ToolError
@@ -80,7 +81,7 @@ class Upload(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        return self.content.startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"))
+        return chat_text.is_image(self.content)
 
 
 class ClickReply(NamedTuple):

@@ -1,10 +1,9 @@
 """The `chat` connector: the robot of one DingTalk, Feishu, WeCom or Slack group."""
 
 import asyncio
-import re
-from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_validator
@@ -12,6 +11,7 @@ from typing_extensions import TypedDict
 from yarl import URL
 
 from agentreach import Connector, File, Tool, ToolContext, ToolError, UnknownOutcome, tool
+from agentreach.chat_text import parts_of
 from agentreach.connectors.chat.platforms import PLATFORMS, Body, Platform, PlatformName
 from agentreach.connectors.chat.robot import Robot
 from agentreach.connectors.common import excerpt, with_notes
@@ -20,7 +20,6 @@ from agentreach.net.probing import probe
 MAX_PARTS = 10
 MAX_FILES = 10
 
-_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 _TIMEOUT_SECONDS = 180  # a minute of it may go on keeping to the rate
 
 
@@ -89,6 +88,10 @@ class ChatConnector(Connector):
             concurrency=1,
             rate=f"{count}/{'s' if seconds == 1 else 'min'}",
             preview=self._preview,
+            receipt={
+                "en": ["Posted {attachments} to the chat group", "Posted a message to the chat group"],
+                "zh": ["已把 {attachments} 发到群里", "已向群里发送消息"],
+            },
         )
         return [with_notes(send, f"The group: {self._title}")]
 
@@ -166,26 +169,11 @@ def messages_of(text: str, platform: Platform, keyword: str = "") -> list[str]:
     if len(text) <= platform.room and platform.size(worded(text)) <= platform.room:
         return [worded(text)]
     room = platform.room - platform.size(f"({MAX_PARTS}/{MAX_PARTS})\n\n{keyword}")
-    parts: list[str] = []
-    while text and len(parts) < MAX_PARTS:
-        end = _end_of_part(text[: room + 1], room, platform.size)
-        parts.append(text[:end])
-        text = text[end:]
-    if text:
+    parts = list(islice(parts_of(text, room, platform.size), MAX_PARTS + 1))
+    if len(parts) > MAX_PARTS:
         raise ToolError(
             f"The text would take over {MAX_PARTS} messages of {platform.title}, so nothing was posted. "
             "Post a summary, and attach the whole as a file.",
             code="too_large",
         )
     return [worded(f"({number}/{len(parts)})\n{part}") for number, part in enumerate(parts, 1)]
-
-
-def _end_of_part(text: str, room: int, size: Callable[[str], int]) -> int:
-    """After a line if that wastes little, else after a word, which keeps a link whole."""
-    most = bisect_right(range(1, len(text) + 1), room, key=lambda end: size(text[:end]))
-    if most == len(text):
-        return most
-    if line_end := text.rfind("\n", most // 2, most) + 1:
-        return line_end
-    space = _LAST_SPACE.match(text, most // 2, most)
-    return space.end() if space else most

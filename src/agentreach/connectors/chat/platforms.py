@@ -1,6 +1,7 @@
 """What differs between the platforms: bodies, signatures, limits and refusals. There is no I/O here."""
 
 import base64
+import hashlib
 import hmac
 import re
 from abc import ABC, abstractmethod
@@ -10,20 +11,18 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from yarl import URL
 
-from agentreach import ToolError, UnknownOutcome
+from agentreach import ToolError, UnknownOutcome, chat_text
 from agentreach.connectors.common import MB, excerpt
 
 PlatformName = Literal["dingtalk", "feishu", "wecom", "slack"]
 Body = dict[str, Any]
 
 _SIGNATURE_FIX = "Check secret and keyword, the robot's IP list, and this machine's clock."
-_TOO_FAST = re.compile(
-    r"too (fast|many (request|message))|frequen|rate.?limit|频繁|太快|过快|限流", re.IGNORECASE
-)
 _URL_FIX = "Copy the robot's URL again."
 
 
 class Platform(ABC):
+    name: ClassVar[PlatformName]
     title: ClassVar[str]
     path: ClassVar[str]  # a part of every robot's URL
     room: ClassVar[int]  # for the text of one message, as `size` counts it
@@ -34,7 +33,6 @@ class Platform(ABC):
     throttles: ClassVar[Mapping[int, int]] = {}
     fixes: ClassVar[Mapping[int, str]] = {}
     reply_keys: ClassVar[tuple[str, str]] = ("errcode", "errmsg")
-    markup: ClassVar[re.Pattern[str] | None] = None  # the places where plain text would turn into more
 
     @abstractmethod
     def body(self, text: str) -> Body:
@@ -44,8 +42,11 @@ class Platform(ABC):
         return url, body
 
     def literal(self, text: str) -> str:
-        """Where a platform has no escapes, a zero-width space breaks its markup."""
-        return self.markup.sub("\u200b", text) if self.markup else text
+        return chat_text.literal(self.name, text)
+
+    def picture(self, content: bytes) -> Body | None:
+        """A message that shows the file in the chat itself, if it is an image and a robot can."""
+        return None
 
     def size(self, text: str) -> int:
         return len(msgspec.json.encode(self.literal(text)))
@@ -69,7 +70,7 @@ class Platform(ABC):
 
     def as_throttle(self, refusal: ToolError, pause: int | None = None) -> ToolError:
         """Some codes have several meanings, and some come with HTTP 400. The words then tell a throttle."""
-        if pause is None and (refusal.retryable or not _TOO_FAST.search(str(refusal))):
+        if pause is None and (refusal.retryable or not chat_text.tells_of_a_throttle(str(refusal))):
             return refusal
         pause = pause or self.rates[0][1]
         message = f"{str(refusal).rstrip('.')}. Try again in {pause} s."
@@ -80,6 +81,7 @@ class Platform(ABC):
 
 
 class DingTalk(Platform):
+    name = "dingtalk"
     title = "DingTalk 钉钉"
     path = "/robot/send"
     signs = True
@@ -97,6 +99,7 @@ class DingTalk(Platform):
 
 
 class Feishu(Platform):
+    name = "feishu"
     title = "Feishu (Lark) 飞书"
     path = "/bot/v2/hook/"
     signs = True
@@ -105,7 +108,6 @@ class Feishu(Platform):
     throttles: ClassVar = {11232: 3}
     fixes: ClassVar = dict.fromkeys((19021, 19022, 19024), _SIGNATURE_FIX) | {19001: _URL_FIX}
     reply_keys = ("code", "msg")
-    markup = re.compile(r"(?<=<)(?=/?(?:at|[abisu])\b)|(?<=\])(?=\()", re.IGNORECASE)
 
     def body(self, text: str) -> Body:
         return {"msg_type": "text", "content": {"text": self.literal(text)}}
@@ -116,6 +118,7 @@ class Feishu(Platform):
 
 
 class WeCom(Platform):
+    name = "wecom"
     title = "WeCom 企业微信"
     path = "/webhook/send"
     room = 2048
@@ -123,16 +126,22 @@ class WeCom(Platform):
     file_bytes = range(6, 20 * MB - 4096)  # the form around the file counts too
     throttles: ClassVar = {45009: 60}
     fixes: ClassVar = {93000: _URL_FIX}
-    markup = re.compile(r"(?<=<)(?=@|/?a\b)", re.IGNORECASE)
 
     def body(self, text: str) -> Body:
         return {"msgtype": "text", "text": {"content": self.literal(text)}}
+
+    def picture(self, content: bytes) -> Body | None:
+        if not chat_text.is_image(content) or len(content) > 2 * MB:
+            return None
+        checksum = hashlib.md5(content, usedforsecurity=False).hexdigest()
+        return {"msgtype": "image", "image": {"base64": base64.b64encode(content).decode(), "md5": checksum}}
 
     def size(self, text: str) -> int:
         return len(self.literal(text).encode())
 
 
 class Slack(Platform):
+    name = "slack"
     title = "Slack"
     path = "/services/"
     room = 3000
@@ -141,9 +150,6 @@ class Slack(Platform):
     def body(self, text: str) -> Body:
         # Unfurling would make Slack fetch each link, and a download link is a secret.
         return {"text": self.literal(text), "mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
-
-    def literal(self, text: str) -> str:
-        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
     def size(self, text: str) -> int:
         return len(self.literal(text).encode("utf-16-le")) // 2
@@ -154,12 +160,7 @@ class Slack(Platform):
         return {}
 
 
-PLATFORMS: dict[PlatformName, Platform] = {
-    "dingtalk": DingTalk(),
-    "feishu": Feishu(),
-    "wecom": WeCom(),
-    "slack": Slack(),
-}
+PLATFORMS = {platform.name: platform for platform in (DingTalk(), Feishu(), WeCom(), Slack())}
 
 
 def _mac(key: str, message: str) -> str:

@@ -44,9 +44,12 @@ class Robot:
 
     async def upload(self, file: File) -> Body:
         """The message that shows a file on WeCom. Until it is posted, nobody sees the upload."""
+        content = await asyncio.to_thread(file.read_bytes)
+        if picture := self.platform.picture(content):
+            return picture
         form = aiohttp.FormData(quote_fields=False)
         name = re.sub(r"[\x00-\x1f\x7f]", " ", file.name)
-        form.add_field("media", await asyncio.to_thread(file.read_bytes), filename=name)
+        form.add_field("media", content, filename=name)
         payload = form()
         request = Request(
             method="POST",
