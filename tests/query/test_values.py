@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from agentreach import Table
+from agentreach.results.statistics import Column
 
 SHANGHAI = timezone(timedelta(hours=8))
 
@@ -119,6 +120,8 @@ async def test_numbers_in_a_text_column_are_not_ranked_by_their_letters_unasked(
         "SELECT arg_max(k, 金额) FROM r1",
         "SELECT rank() OVER (ORDER BY 金额) FROM r1",
         "FROM r1 WHERE 金额 >= '10'",
+        "FROM r1 ORDER BY replace(金额, '¥', '') DESC",
+        "SELECT 金额, k FROM r1 ORDER BY ALL",
     ):
         assert '"¥1,000" would rank below "¥9"' in await desk.refusal(sql, "bad_query")
     for sql, first in {
@@ -128,6 +131,42 @@ async def test_numbers_in_a_text_column_are_not_ranked_by_their_letters_unasked(
         f"SELECT {'+'.join('k' * 400)} AS k FROM r1": 0,
     }.items():
         assert (await desk.rows(sql))[0]["k"] == first
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["$9.00", "$100.00", "TBD", "ask", "none yet"],
+        ["USD 9", "USD 100", "TBD"],
+        ["９万", "１００万", "TBD"],
+        ["9"] * 10_000 + ["100", "TBD"],
+    ],
+)
+async def test_no_spelling_of_an_amount_is_ranked_by_letters(desk, texts):
+    await desk.store([{"v": it} for it in texts])
+    assert '"TBD", which is not a number' in await desk.refusal("SELECT max(v) FROM r1", "bad_query")
+
+
+def test_a_summary_gives_no_largest_amount_by_letters():
+    column = Column()
+    column.add(["$9.00", "$100.00", "#bad"], measure=True)
+    assert column.describe("v", 3) == {"type": "text"}
+
+
+async def test_decimals_that_span_over_38_digits_stay_numbers(desk):
+    await desk.store([{"v": Decimal(it)} for it in ("0.04", "3.2e-45", "0.9")])
+    assert await desk.rows("SELECT max(v) AS a, min(v) AS b FROM r1") == [{"a": 0.9, "b": 3.2e-45}]
+
+
+async def test_arithmetic_on_long_decimals_is_exact_where_it_fits_and_never_fails(desk):
+    long = Decimal("1234.1234567890123456")
+    await desk.store([{"v": Decimal("0.1")}] * 3000 + [{"v": long}])
+    assert await desk.rows("SELECT sum(v) AS s, sum(v) AS s FROM r1") == [
+        dict.fromkeys(("s", "s_2"), str(long + 300))
+    ]
+    for power in (2, 3):
+        rows = await desk.rows(f"SELECT max({' * '.join('v' * power)}) AS p FROM r1")
+        assert rows == [{"p": pytest.approx(float(long) ** power)}]
 
 
 async def test_odd_and_colliding_column_names_each_keep_their_values(desk):

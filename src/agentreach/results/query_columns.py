@@ -10,6 +10,9 @@ from typing import Any
 
 _MAX_DIGITS = 38
 _EXACT_DOUBLE_DIGITS = 15
+_DOUBLE_DIGITS = 17  # a program prints no more of a double
+_DOUBLE_EXPONENT = 300
+_MONEY_PLACES = 4
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d{1,4})?"
 _DATE = r"\d{4}-\d\d-\d\d"
@@ -39,6 +42,7 @@ _NUMBER_FACTS = {
     "integers": f"count_if({_IS_INTEGER})",
     "integer_digits": f"max(CASE WHEN {_IS_INTEGER} THEN length({_DIGITS}) END)",
     "bigints": f"count(TRY_CAST(CASE WHEN {_IS_INTEGER} THEN number END AS BIGINT))",
+    "significant": f"max(length(trim(replace({_DIGITS}, '.', ''), '0')))",
     "whole": f"max(length(split_part({_DIGITS}, '.', 1)) + {_EXPONENT})",
     "scale": f"max(length(split_part({_DIGITS}, '.', 2)) - {_EXPONENT})",
 }
@@ -95,7 +99,15 @@ def _number_type(declared: str, facts: dict[str, Any]) -> str:
             return "BIGINT"
         return "HUGEINT" if facts["integer_digits"] <= _MAX_DIGITS else "BIGNUM"
     scale = max(facts["scale"], 0)
-    return f"DECIMAL({_MAX_DIGITS}, {scale})" if max(facts["whole"], 0) + scale <= _MAX_DIGITS else "VARCHAR"
+    if max(facts["whole"], 0) + scale <= _MAX_DIGITS:
+        return f"DECIMAL({_MAX_DIGITS}, {scale})"
+    is_in_range = max(facts["whole"], scale) <= _DOUBLE_EXPONENT
+    return "DOUBLE" if is_in_range and facts["significant"] <= _DOUBLE_DIGITS else "VARCHAR"
+
+
+def is_long_decimal(sql_type: str) -> bool:
+    """A product has the places of all its factors, so a few of these would take all 38 digits."""
+    return sql_type.startswith("DECIMAL") and int(sql_type.rstrip(")").rpartition(",")[2]) > _MONEY_PLACES
 
 
 def offset_of(facts: dict[str, Any]) -> str | None:

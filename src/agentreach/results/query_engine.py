@@ -62,16 +62,22 @@ def _read_jobs(jobs: SimpleQueue[bytes]) -> None:
     os._exit(1)  # the parent has gone
 
 
-def _run(job: QueryJob) -> bool:
+class _OutOfDigitsError(Exception):
+    """Exact arithmetic needs more digits than a DECIMAL has."""
+
+
+def _run(job: QueryJob, *, is_exact: bool = True) -> bool:
     _limit_memory(2 * job.memory_bytes)  # the second half is for what DuckDB does not count
     tables: dict[str, dict[str, str]] = {}
     try:
         with _connect(":memory:", job) as db:  # a database of its own, so nothing is left of the last job
             offsets: set[str] = set()
             for number, source in enumerate(job.sources):
-                tables[source.name] = _add(db, f"source{number}", source, job, offsets)
+                tables[source.name] = _add(db, f"source{number}", source, job, offsets, is_exact)
             _lock(db, offsets, job.zone)
             _answer(db, job, tables)
+    except _OutOfDigitsError:
+        return _run(job, is_exact=False)
     except (duckdb.Error, MemoryError, OSError) as error:
         _send(QueryFailure(type(error).__name__, str(error), tables))
         return False
@@ -110,7 +116,9 @@ def _connect(path: str, job: QueryJob) -> Connection:
     )
 
 
-def _add(db: Connection, place: str, source: QueryInput, job: QueryJob, offsets: set[str]) -> dict[str, str]:
+def _add(
+    db: Connection, place: str, source: QueryInput, job: QueryJob, offsets: set[str], is_exact: bool
+) -> dict[str, str]:
     """Makes a view with the source's name, and gives its columns with their types."""
     if source.path:
         _attach_cache(db, place, source, job)
@@ -118,11 +126,13 @@ def _add(db: Connection, place: str, source: QueryInput, job: QueryJob, offsets:
         db.execute(f"ATTACH ':memory:' AS {place}")
         _load(db, f"{place}.", source)
     offsets.update(offset for (offset,) in db.execute(f"FROM {place}.offsets").fetchall())
-    columns = [
+    stored = [] if is_exact else db.execute(f"DESCRIBE {place}.data").fetchall()
+    doubles = {name: f"{name}::DOUBLE" for name, kind, *_ in stored if query_columns.is_long_decimal(kind)}
+    columns = []
+    for number, (name, declared) in enumerate(source.types.items(), 1):
         # An untyped NULL suits any function, so a sum over an empty table is no error.
-        f"{'NULL' if declared == 'null' else f'c{number}'} AS {quoted(job.aliases.get(name, name))}"
-        for number, (name, declared) in enumerate(source.types.items(), 1)
-    ]
+        value = "NULL" if declared == "null" else doubles.get(f"c{number}", f"c{number}")
+        columns.append(f"{value} AS {quoted(job.aliases.get(name, name))}")
     db.execute(
         f"CREATE VIEW {quoted(source.name)} AS SELECT {', '.join(columns) or 'NULL'} FROM {place}.data"
     )
@@ -184,6 +194,11 @@ def _answer(db: Connection, job: QueryJob, tables: dict[str, dict[str, str]]) ->
     if [statement.type for statement in db.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
         _send(QueryFailure("NotOneSelect", "Send exactly one SELECT statement."))
         return
+    if any(query_columns.is_long_decimal(kind) for own in tables.values() for kind in own.values()):
+        try:  # in full, since a row that has been sent cannot be taken back
+            db.execute("SELECT max(hash(COLUMNS(*))) FROM query($1)", [sql]).fetchall()
+        except (duckdb.OutOfRangeException, duckdb.ConversionException):
+            raise _OutOfDigitsError from None
     relation = db.sql(sql)
     in_sql = {
         table: {job.aliases.get(it, it): kind for it, kind in own.items()} for table, own in tables.items()

@@ -1,6 +1,7 @@
 """What a table's columns hold, gathered batch by batch as its rows go to the store."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
@@ -24,6 +25,8 @@ _TYPE_NAMES: dict[type, str] = {
     tuple: "json",
 }
 _MAX_CATEGORIES = 12
+# An amount in a text column. One with a leading zero is a code, which ranks well by its letters.
+_AMOUNT = re.compile(r"[^\w]{0,3}(?:[A-Z]{2,3}[ $])?(?!0\d)\d[\d.,]*[^\da-zA-Z]{0,3}")
 
 
 class Column:
@@ -31,6 +34,7 @@ class Column:
         self._types: set[str] = set()
         self._count = 0
         self._extremes: list[Any] = []
+        self._has_amounts_as_text = False  # by its letters, $9.00 would be the largest beside $100.00
         self._sums: list[Any] = []
         self._categories: Counter[Any] | None = Counter()
 
@@ -61,6 +65,9 @@ class Column:
         elif not types <= {str, bool, NoneType}:
             values = list(map(str, values))  # times with and without a zone do not compare
         self._extremes += (min(values), max(values))
+        if self.type == "text" and any(map(_AMOUNT.fullmatch, self._extremes[-2:])):
+            are_codes = set(map(len, values)) == {len(self._extremes[0])} and "".join(values).isdecimal()
+            self._has_amounts_as_text |= not are_codes
         if self._categories is not None and self.type in ("text", "boolean"):
             self._categories.update(values)
             if len(self._categories) > _MAX_CATEGORIES:
@@ -71,7 +78,7 @@ class Column:
         if self._extremes and self.type not in ("json", "mixed"):
             if self._categories and len(self._categories) < self._count:
                 facts["counts"] = {str(value): count for value, count in self._categories.most_common()}
-            else:
+            elif not self._has_amounts_as_text:
                 facts |= {"min": min(self._extremes), "max": max(self._extremes)}
             if self._sums and not (name.lower() == "id" or name.endswith(("_id", "Id", "ID", "号"))):
                 total = sum(self._sums)
