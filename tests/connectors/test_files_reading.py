@@ -99,6 +99,23 @@ def test_a_search_gives_the_same_wherever_its_chunks_end(files, tmp_path, monkey
     assert search(files, "a", lines_after=after, limit=3) == (len(wanted), wanted[-3:])
 
 
+def test_digits_that_word_sets_apart_do_not_run_together(files, tmp_path):
+    document = word(tmp_path / "t")
+    document.styles.add_style("Old", 2).font.double_strike = True
+    price = document.add_paragraph("Price: ")
+    price.add_run("1", "Old")
+    price.add_run("00").font.strike = True
+    price.add_run("7").font.hidden = True
+    price._p.append(parse_xml(f"<w:del {nsdecls('w')}><w:r><w:delText>90</w:delText></w:r></w:del>"))
+    price.add_run("80").font.strike = False
+    document.add_paragraph("10").add_run("6").font.superscript = True
+    half = "<m:f><m:num><m:r><m:t>1</m:t></m:r></m:num><m:den><m:r><m:t>2</m:t></m:r></m:den></m:f>"
+    document.add_paragraph("Fee = ")._p.append(parse_xml(f"<m:oMath {nsdecls('m')}>{half}</m:oMath>"))
+    document.save(tmp_path / "t")
+    text = files.read_file(File(tmp_path / "t"), ToolContext())
+    assert text == "Price: ~~100~~80\n\n10^6\n\nFee = (1)/(2)"
+
+
 def test_no_pattern_can_stall_a_search(files, tmp_path, refused):
     (tmp_path / "log").write_text("a" * 100_000 + "! found " + "b " * 9000)
     assert search(files, "(a+)+$", regex=True) == (0, [])

@@ -1,10 +1,12 @@
 import csv
 import io
+import random
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import get_args
 
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -115,6 +117,11 @@ def test_a_very_long_cell_is_read_whole(read):
         (["1,234.5", "(20)", "3-", "−4", "１２", "1.5E+03"], ["1234.5", "-20", "-3", "-4", "12", "1500"]),
         (["1\u00a0234,5", "0,25"], ["1234.5", "0.25"]),
         (["¥1,200.00", "-￥3", "5元"], ["1200.00", "-3", "5"]),
+        ([" $9.00 ", " $-   ", " $(20.00)", "($  1,000.50)", "USD 7"], ["9", "0", "-20", "-1000.5", "7"]),
+        (["1.234,50 €", "-   €", "(3,00) €"], ["1234.5", "0", "-3"]),
+        (["1.2万", "３亿元", "￥5千", "RMB 8"], ["12000", "300000000", "5000", "8"]),
+        (["3.2e-45", "1e5", "1.25E3", "6.02E+23"], ["3.2e-45", "100000", "1250", "6.02e23"]),
+        (["₩1,000", "2,000원", "5‰", "(5%)"], ["1000", "2000", "0.005", "-0.05"]),
         (["12.5%", "n/a", "#DIV/0!", ""], ["0.125", None, None, None]),
     ],
 )
@@ -156,6 +163,52 @@ def test_dates_in_any_usual_spelling(read, texts, values):
 )
 def test_what_would_lose_something_as_a_number_or_date_stays_as_written(read, texts):
     assert column(read, *texts) == texts
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [
+        (["$9.00", "TBD", "$100.00"], 'not a number: "TBD" (line 3)'),
+        (["$9.00", "$1", "€100.00"], 'another currency: "€100.00" (line 4)'),
+        (["1.5", "2,5", "3.5"], 'another decimal mark: "2,5" (line 3)'),
+    ],
+)
+def test_the_cell_that_keeps_numbers_text_is_named(read, texts, said):
+    assert column(read, *texts) == texts
+    assert 'Column "v" stays text' in read.said and said in read.said
+
+
+@pytest.mark.parametrize(
+    "comment", ["# from ERP, v2", "#ERP,v2", "// a, b, c", "# one\n# two, 2", "## a;b;c"]
+)
+def test_a_comment_is_not_the_header(read, comment):
+    assert read(f"{comment}\nitem,qty\na,1\n# the end\n") == [{"item": "a", "qty": 1}]
+    assert "above the header: line 1" in read.said and "# the end" in read.said
+
+
+@pytest.mark.parametrize("name", ["#", "#id", "# of items", "# id"])
+def test_a_header_may_start_like_a_comment(read, name):
+    assert read(f"{name},item\n1,a\n#2,b\n") == [{name: "1", "item": "a"}, {name: "#2", "item": "b"}]
+
+
+def test_one_column_whose_values_hold_a_separator_is_asked_about(read, refused):
+    with refused("ambiguous", r"\[1\] for one column"):
+        read("tags\nred|big\nblue|small\n")
+    assert read(header_lines=[1]) == [{"tags": "red|big"}, {"tags": "blue|small"}]
+
+
+def test_coordinates_beside_decimal_commas_are_not_taken_for_thousands(read, refused):
+    with refused("ambiguous", "48.137.*decimal_mark"):
+        read("lat;price\n48.137;1,5\n52.520;2,5\n")
+    assert read(decimal_mark=".")[0] == {"lat": Decimal("48.137"), "price": Decimal("1.5")}
+    assert read("n;price\n48.137;1.000,5\n52.520;2,5\n")[0]["n"] == 48137
+
+
+def test_json_and_unquoted_tabs_are_read(read, refused):
+    assert read('[{"a": 1}, {"a": 2}]') == read('{"a": 1}\n{"a": 2}\n') == [{"a": 1}, {"a": 2}]
+    with refused("not_table", "JSON"):
+        read('{"a": {"b": 1}}')
+    assert read('id\ttitle\n1\t"Blue" live\n') == [{"id": 1, "title": '"Blue" live'}]
 
 
 def test_a_doubt_names_the_line_the_value_and_the_option(read, refused):
@@ -266,6 +319,42 @@ def test_a_formula_that_was_never_calculated_does_not_pass_for_an_empty_cell(rea
         read()
 
 
+def test_a_formula_saved_as_zero_is_refused_only_on_its_own_sheet(read, tmp_path, refused):
+    with xlsxwriter.Workbook(tmp_path / "t") as book:
+        for name, result in (("stale", 0), ("calculated", 10)):
+            sheet = book.add_worksheet(name)
+            sheet.write_column(0, 0, ["a", 5])
+            sheet.write("B1", "b")
+            sheet.write_formula("B2", "=A2*2", value=result)
+    with refused("bad_file", "B2.*save it"):
+        read(sheet="stale")
+    assert read(sheet="calculated") == [{"a": 5, "b": 10}]
+
+
+def test_a_merged_amount_counts_once(read, tmp_path):
+    rows = [["order", "freight"], ["007", "100元"], ["", ""]]
+    book = workbook(tmp_path / "t", a=rows)
+    book.active.merge_cells("A2:A3")
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "t")
+    expected = [{"order": "007", "freight": 100}, {"order": "007", "freight": None}]
+    assert read() == expected and "merged" in read.said
+    document = word(tmp_path / "t", rows)
+    for cells in (it.cells for it in document.tables[0].columns):
+        cells[1].merge(cells[2])
+    document.save(tmp_path / "t")
+    assert read() == expected
+
+
+def test_a_price_that_is_struck_out_in_word_is_left_out(read, tmp_path):
+    document = word(tmp_path / "t", [["item", "price"], ["tea", "100"]])
+    price = document.tables[0].cell(1, 1).paragraphs[0]
+    price.runs[0].font.strike = True
+    price.add_run("80")
+    document.save(tmp_path / "t")
+    assert read() == [{"item": "tea", "price": 80}] and "Struck-out" in read.said
+
+
 def test_one_of_several_tables_must_be_named(read, tmp_path, refused):
     workbook(tmp_path / "t", 一月=[["a", "b"], [1, 2]], 二月=[["a", "b"], [3, 4]])
     with refused("ambiguous", "一月.*二月.*sheet"):
@@ -308,6 +397,17 @@ def test_any_content_gives_rows_or_a_message(read, content):
         assert len({tuple(row) for row in read(content)}) <= 1
     except ToolError as error:
         assert error.code in ("ambiguous", "bad_file", "not_text")
+
+
+def test_amounts_come_back_from_any_currency_format():
+    chance = random.Random(1)
+    forms = ["{s}{c}{n}", "{c}{s}{n}", "{s}{n} {c}", "{c} {o}{n}{x}", "{o}{c}{n}{x}", "{o}{n}{x} {c}"]
+    for _ in range(2000):
+        number = Decimal(chance.randint(-(10**9), 10**9)).scaleb(-2)
+        signs = dict(zip("sox", "-()" if number < 0 else [""] * 3, strict=True))
+        currency = chance.choice(["$", "HK$", "€", "₹", "CHF", "元", "zł"])
+        text = chance.choice(forms).format(n=f"{abs(number):,}", c=currency, **signs)
+        assert number_of(text, ".") == number, text
 
 
 @given(

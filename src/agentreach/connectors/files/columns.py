@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, get_args
 
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.dates import DateOrder, date_of
-from agentreach.connectors.files.numbers import DecimalMark, are_amounts, number_of
+from agentreach.connectors.files.numbers import DecimalMark, are_amounts, currency_of, number_of
 
 Cell = str | int | float  # a number comes from a workbook, and is never in doubt
+Number = int | Decimal
 Reading = dict[str, Any]  # the value of each text in a column
 
 _LONGEST_VALUE = 60
+_SAMPLE_TEXTS = 200
+_ONE_POINT = re.compile(r"-?\d{1,3}\.\d{3}")
+_GROUPED_BY_POINTS = re.compile(r"\.\d{3}[.,]")
 _TRUTH = {"true": True, "false": False}
 # These mean "no value" only among numbers, dates or truth values.
 _MISSING = {"n/a", "na", "nan", "null", "none", "-", "--", "–", "—", "/", "\\n"} | {
@@ -44,6 +49,15 @@ def value_of(cell: Cell) -> Any:
     text = _narrow(cell) if len(cell) <= _LONGEST_VALUE else ""
     values = (convention.read(text, way) for convention in (NUMBERS, DATES) for way in convention.ways)
     return next((value for value in values if value is not None), None)
+
+
+def number_in(cell: Cell, mark: str = ".") -> Number | None:
+    """With this decimal mark if that gives one, or else with the other."""
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, int) else Decimal(str(cell))
+    text = _narrow(cell) if len(cell) <= _LONGEST_VALUE else ""
+    numbers = (NUMBERS.read(text, way) for way in (mark, "," if mark == "." else "."))
+    return next((number for number in numbers if number is not None), None)
 
 
 def is_missing(cell: Cell) -> bool:
@@ -75,6 +89,8 @@ class Column:
         self._texts = [
             cell for cell in dict.fromkeys(cells) if isinstance(cell, str) and not is_missing(cell)
         ]
+        self._way = "."
+        self._as_text = as_text
         has_numbers = bool(set(map(type, cells)) - {str})
         if as_text or not (self._texts or has_numbers):
             return
@@ -102,6 +118,7 @@ class Column:
         left = {way: self.readings[way] for way in ways if way in self.readings} or self.readings
         first, *others = left.values()
         self.readings = {"": first}
+        self._way = next(iter(left))
         if not (other := next((it for it in others if it != first), None)):
             return None
         doubt = next(text for text in first if other[text] != first[text])
@@ -111,6 +128,50 @@ class Column:
             f'{place(self.cells.index(doubt))}, column "{self.name}": "{doubt}" can be read in more than '
             f"one way. Pass {self.convention.option} {meanings}, or list the column in text_columns."
         )
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Also where a few odd cells keep it text."""
+        if self.readings or self._as_text:
+            return self.convention is NUMBERS
+        filled = [cell for cell in self.cells if not is_missing(cell)]
+        sample = filled[:: len(filled) // _SAMPLE_TEXTS + 1]
+        return 2 * sum(number_in(cell) is not None for cell in sample) >= len(sample) > 0
+
+    def numbers(self, cells: Sequence[Cell]) -> list[Number]:
+        """Of these cells, which may be more than its own. What is no number counts as 0."""
+        known = self.readings.get("", {})
+        return [known.get(cell) or number_in(cell, self._way) or 0 for cell in cells]  # type: ignore[arg-type]
+
+    def oddity(self, place: Callable[[int], str]) -> str | None:
+        """Why a column of numbers stays text."""
+        if self.readings or not self.holds_numbers:
+            return None
+        odd = [text for text in self._texts if number_in(text) is None]
+        why = "is not a number"
+        if not odd:
+            currencies = {currency_of(_narrow(text)): text for text in reversed(self._texts)}
+            odd = sorted((text for it, text in currencies.items() if it), key=self._texts.index)[1:]
+            why = "is in another currency"
+        if not odd:
+            first = next(filter(NUMBERS.matters.search, self._texts), "")
+            mark = "." if NUMBERS.read(_narrow(first), ".") is not None else ","
+            odd = [text for text in self._texts if NUMBERS.read(_narrow(text), mark) is None]
+            why = "has another decimal mark"
+        if not odd or all(map(str.isdecimal, odd)):  # codes, such as 007
+            return None
+        named = ", ".join(f'"{excerpt(it, 30)}" ({place(self.cells.index(it)).lower()})' for it in odd[:3])
+        more = f" and {len(odd) - 3} more" if odd[3:] else ""
+        return f'Column "{self.name}" stays text, because of what {why}: {named}{more}.'
+
+    @property
+    def has_three_places(self) -> bool:
+        """Throughout, as coordinates and rates have them."""
+        return len(self._texts) > 1 and all(map(_ONE_POINT.fullmatch, self._texts))
+
+    @property
+    def groups_by_points(self) -> bool:
+        return any(map(_GROUPED_BY_POINTS.search, self._texts))
 
     def values(self) -> list[Any]:
         if not self.readings:
@@ -139,7 +200,14 @@ def settle(
     own = [column for column in columns if column.convention is convention]
     shown = [way for way in convention.ways if all(way in column.readings for column in own)]
     ways = [given] if given else [usual] if usual in shown and usual else shown
-    return one_doubt({column.name: column.settle(ways, place) for column in own})
+    # Decimal commas elsewhere do not show that 48.137 is grouped: a program may have written that column.
+    is_open = not given and ways == [","] and not any(column.groups_by_points for column in own)
+    return one_doubt(
+        {
+            it.name: it.settle(convention.ways if is_open and it.has_three_places else ways, place)
+            for it in own
+        }
+    )
 
 
 def one_doubt(by_column: Mapping[str, str | None]) -> list[str]:

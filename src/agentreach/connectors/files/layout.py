@@ -1,10 +1,9 @@
-"""Where the table is among a file's rows: under titles, with a header, perhaps above a total."""
+"""Where the table is among a file's rows: under titles or comments, with a header."""
 
 import re
 from collections.abc import Sequence
 from datetime import date
-from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.columns import Cell, is_missing, value_of
@@ -12,7 +11,7 @@ from agentreach.connectors.files.documents import Doubt
 
 SAMPLE_ROWS = 60
 
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|[合总總小共]\s*[计計][:：]?", re.IGNORECASE)
+COMMENT = re.compile(r"#+\s(?!of\b)\s*\w|##|//|--\s\w")
 
 
 class Row(NamedTuple):
@@ -36,9 +35,10 @@ class Row(NamedTuple):
         return f'line {self.line} ("{excerpt(text, 100)}")'
 
 
-def find_header(rows: Sequence[Row]) -> Row:
+def find_header(rows: Sequence[Row], *, is_delimited: bool) -> Row:
     """The first row that is about as wide as the table, unless something speaks against it."""
-    sample = rows[:SAMPLE_ROWS]
+    comments = next((at for at, row in enumerate(rows) if not _is_comment(row, rows[at + 1 : at + 3])), 0)
+    sample = rows[comments : comments + SAMPLE_ROWS]
     widest = max(len(row.filled) for row in sample)
     wide = [at for at, row in enumerate(sample) if len(row.filled) * 2 > widest]
     at = next((at for at in wide if not str(sample[at].cells[0]).endswith((":", "："))), wide[0])
@@ -47,6 +47,12 @@ def find_header(rows: Sequence[Row]) -> Row:
     below = sample[at + 1 :]
     if not _holds_names(header):
         raise _unclear(f"{header} holds values and not names", [])
+    if is_delimited and _may_be_one_column(above, header, below):
+        raise Doubt(
+            f"The header is unclear: {above[0]} is a title, or the name of the only column. "
+            f"Pass header_lines [{header.line}] for a title, or [{above[0].line}] for one column.",
+            [[header.line]],
+        )
     for row in above:
         if len(row.filled) > 1 and not row.values and _lacks_names(header, row):
             raise _unclear(f"{row} and {header} may both hold names", [row.line, header.line])
@@ -55,6 +61,26 @@ def find_header(rows: Sequence[Row]) -> Row:
         if (is_next and _holds_units(row, header, below[1:])) or _names_more(row, header, is_next):
             raise _unclear(f"{header} and {row} may both hold names", [header.line, row.line])
     return header
+
+
+def _is_comment(row: Row, following: Sequence[Row]) -> bool:
+    """A header may start with # too, as in `#,name` or `#id,name`, but then values follow it."""
+    first = str(row.cells[0])
+    if not following or not first.startswith(("#", "//", "-- ")):
+        return False
+    if str(following[0].cells[0]).startswith(first[0]):
+        return bool(COMMENT.match(first)) or not following[0].values
+    is_above_names = _holds_names(following[0])
+    if COMMENT.match(first) or len(row.filled) == 1 < len(following[0].filled):
+        return is_above_names or len(row.filled) != len(following[0].filled)
+    return first != "#" and is_above_names and any(it.values for it in following[1:])
+
+
+def _may_be_one_column(above: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:
+    """A name above values such as `red|big` looks like a title above a table of words."""
+    if len(above) != 1 or len(above[0].cells) > 1 or above[0].line + 1 != header.line:
+        return False
+    return not any(row.values for row in below)
 
 
 def _holds_names(row: Row) -> bool:
@@ -103,18 +129,3 @@ def column_names(header: Sequence[Row], width: int) -> dict[int, str]:
             spanning[first:] = own[first:]
             names[at] = " ".join(dict.fromkeys(filter(None, spanning)))
     return names
-
-
-def is_total(row: Row) -> bool:
-    first = next(cell for cell in row.cells if cell != "")
-    return isinstance(first, str) and bool(_TOTAL.fullmatch(first)) and bool(row.values)
-
-
-def adds_up(total: Row, columns: dict[int, list[Any]]) -> bool:
-    """Whether one of its numbers is the sum of the column above."""
-    for at in total.values & columns.keys():
-        numbers = [value for value in columns[at] if isinstance(value, int | Decimal)]
-        stated = value_of(total.cells[at])
-        if numbers and not isinstance(stated, date) and abs(sum(numbers) - Decimal(stated)) < 0.006:
-            return True
-    return False

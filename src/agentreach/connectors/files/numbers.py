@@ -8,13 +8,20 @@ DecimalMark = Literal[".", ","]
 
 DIGITS = 15  # a longer whole number is an id
 
-_CURRENCY = "[¥$€£元]"
+_CURRENCY = (
+    r"(?:(?:US|HK|NT|AU?|CA?|NZ|S|R|MX)?\$|[¢£¥฿\u20a0-\u20c0元円원]|人民币|[美港欧日]元|zł|Kč|kr\.?|руб\.?|Rs\.?"
+    r"|USD|EUR|GBP|CNY|RMB|JPY|KRW|HKD|TWD|SGD|AUD|CAD|CHF|INR|RUB|PLN|BRL|SEK|NOK|DKK)"
+)
+_SAME_CURRENCY = {"元": "¥", "人民币": "¥", "RMB": "¥", "CNY": "¥", "USD": "$", "US$": "$", "EUR": "€"}
+_POWERS = {"%": -2, "‰": -3, "千": 3, "万": 4, "萬": 4, "百万": 6, "千万": 7, "亿": 8, "億": 8, "万亿": 12}
 _FORM = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+])?(?:{_CURRENCY} ?)?(?P<inner_sign>-)?"
-    r"(?P<digits>[\d.,](?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]\d{1,3}|(?<=\.\d)[eE]\d{1,3})?"
-    rf"(?P<last_sign>-)?(?: ?(?:(?P<percent>%)|{_CURRENCY}))?(?(open)\))",
+    rf"(?P<sign>[-+])? *(?:{_CURRENCY} *)?(?P<open>\( *)?(?:{_CURRENCY} *)?(?P<inner_sign>[-+] *)?"
+    r"(?P<digits>[\d.,](?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]\d{1,3}|e\d{1,2}|E\d{1,3})?"
+    rf"(?P<last_sign>-)? *(?P<power>{'|'.join(_POWERS)})?(?: *{_CURRENCY})?"
+    rf"(?(open) *\)(?: *{_CURRENCY}|(?P<late>%))?)",
     re.ASCII,
 )
+_ZERO = re.compile(rf"{_CURRENCY} *[-–—]|[-–—] *{_CURRENCY}")  # as the Accounting format shows it
 _DIGITS = {
     mark: re.compile(
         rf"(0?|[1-9]\d*|[1-9]\d{{0,2}}([{other}' ])\d{{3}}(?:\2\d{{3}})*|[1-9]\d?(?:,\d\d)+,\d{{3}})"
@@ -23,31 +30,39 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = re.compile(rf"-?(?:0|[1-9][0-9]{{0,{DIGITS - 1}}})(\.[0-9]+)?")
-# A phone number, an IP address, an item of a list.
-_CODE = re.compile(r"\+[\d ]{8,}|\d{1,3}(\.\d{1,3}){3}|[1-9]\d\d \d{3} \d{3}")
+# A phone number, an IP address, an item of a list, a part such as 12E3, an id that Excel has cut short.
+_CODE = re.compile(
+    r"\+[\d ]{8,}|\d{1,3}(\.\d{1,3}){3}|[1-9]\d\d \d{3} \d{3}|\d+E\d+|\d\d+e\d+|\d[.,]\d{3,}E\+(1[5-9]|2[01])"
+)
 
 
 def number_of(text: str, mark: DecimalMark) -> int | Decimal | None:
     """None for what is no number, or would lose something as one: 007, or a long id."""
     if (plain := _PLAIN.fullmatch(text)) and (mark == "." or not plain[1]):
         return Decimal(text) if plain[1] else int(text)
-    form = _FORM.fullmatch(text.replace("−", "-").replace("’", "'"))
+    if _ZERO.fullmatch(text):
+        return 0
+    form = _FORM.fullmatch(text.replace("−", "-").replace("–", "-").replace("’", "'"))
     digits = _DIGITS[mark].fullmatch(form["digits"]) if form else None
     if not (form and digits) or _CODE.fullmatch(text):
         return None
-    signs = [sign for sign in form.group("open", "sign", "inner_sign", "last_sign") if sign]
+    signs = [sign.strip() for sign in form.group("open", "sign", "inner_sign", "last_sign") if sign]
     minus = "-" if signs and signs != ["+"] else ""
     whole = re.sub(r"\D", "", digits[1]) or "0"
     fraction = f".{digits[3]}" if digits[3] else ""
     number = Decimal(minus + whole + fraction + (form["exponent"] or ""))
-    if len(signs) > 1 or number.adjusted() >= DIGITS:
+    if len(signs) > 1 or (number.adjusted() >= DIGITS and not form["exponent"]):
         return None
-    if form["percent"]:
-        return number.scaleb(-2)
-    return int(number) if int(number.as_tuple().exponent) >= 0 else number
+    number = number.scaleb(_POWERS[power]) if (power := form["power"] or form["late"]) else number
+    return int(number) if int(number.as_tuple().exponent) >= 0 and number.adjusted() < DIGITS else number
+
+
+def currency_of(text: str) -> str | None:
+    return _SAME_CURRENCY.get(found[0], found[0]) if (found := re.search(_CURRENCY, text)) else None
 
 
 def are_amounts(texts: list[str]) -> bool:
     """Not so in mixed currencies, which cannot be added up, or as (1), (2), (3)."""
-    currencies = set(re.findall(_CURRENCY, "".join(texts).replace("元", "¥")))
+    marks = set(re.findall(r"[^\d\s.,()+-]+\.?", " ".join(texts)))
+    currencies = set(map(currency_of, marks)) - {None}
     return len(currencies) <= 1 and not (texts and all(re.fullmatch(r"\(\d+\)", text) for text in texts))

@@ -4,6 +4,7 @@ A small file can make these libraries take all memory, or never return. Here tha
 It prints JSON, and imports nothing of ours, so that it starts quickly.
 """
 
+import io
 import json
 import re
 import sys
@@ -12,23 +13,47 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, time, timedelta
 from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 MAX_MEMORY_BYTES = 2 * 1024**3
 MAX_CELLS = 10_000_000
 MAX_CHARACTERS = 20_000_000
 
-# Excel stores each formula's result. Libraries that write workbooks often leave it out.
-_UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
-_SHOWN = "[not(ancestor::w:moveFrom or ancestor::*[local-name()='Fallback'])]"  # both repeat other text
+# A formula, and the result that is stored with it, if any.
+_FORMULA = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^<>]*/>)\s*(?:<(?:\w+:)?v(?: [^<>/]*)?>([^<]*))?")
+_CELL = re.compile(rb"<(?:\w+:)?c( [^<>]*)?>\s*(?:<(?:\w+:)?f\b[^<]*)?$")
+_EXPORTED = b">Agent-Reach</dc:description>"
+# Deleted text, and what repeats other text.
+_SHOWN = "[not(ancestor::*[contains(' del moveFrom Fallback ', concat(' ', local-name(), ' '))])]"
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/")
+# How the parts of an equation are joined, so that its digits do not run together.
+_MATH = {
+    "num": "({})/",
+    "den": "({})",
+    "sup": "^({})",
+    "sub": "_({})",
+    "d": "({})",
+    "rad": "√({})",
+    "deg": "{};",
+}
+
+
+class Grid(NamedTuple):
+    rows: list[list[Any]]
+    merged: list[tuple[int, int, int, int]]  # top, left, bottom and right, from 0
+    remark: str = ""
+    texts: list[int] | None = None  # in a workbook that we exported: the columns that hold text
 
 
 class Refusal(Exception):
     """Its arguments are an error code, what follows the file's name in the message, and any choices."""
 
 
-def workbook_rows(path: str, wanted: str) -> list[list[Any]]:
+def workbook_rows(path: str, wanted: str) -> Grid:
     from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
     def load(name: str) -> Any:
@@ -48,35 +73,66 @@ def workbook_rows(path: str, wanted: str) -> list[list[Any]]:
     if wanted and wanted not in book.sheet_names:
         raise Refusal("not_found", f'has no sheet "{wanted}". Its sheets are: {", ".join(book.sheet_names)}.')
     sheets = {name: load(name) for name in ([wanted] if wanted else visible)}
-    sheet, merged = sheets[_only_table({name: (it.height, it.width) for name, (it, _) in sheets.items()})]
+    chosen = _only_table({name: (it.height, it.width) for name, (it, _) in sheets.items()})
+    sheet, merged = sheets[chosen]
     if (sheet.total_height + 1) * (sheet.total_width + 1) > MAX_CELLS:
         raise Refusal("too_large", f"spans over {MAX_CELLS:,} cells. Delete stray far cells, or split it.")
-    _check_calculated(path)
+    remark = ""
+    is_exported = False
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as archive:  # only xlsx has these
+        parts = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        remark = _check_calculated(archive, parts, chosen)
+        is_exported = _EXPORTED in archive.read(parts["docprops/core.xml"])
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    texts = None
+    if is_exported:
+        texts = [
+            at for at in range(len(rows[0]) if rows else 0) if all(isinstance(it[at], str) for it in rows)
+        ]
     for row in rows:
-        row[:] = map(_cell, row)
-    for (top, left), (bottom, _) in merged:
-        # A merged label holds for each of its rows. A merged amount would be counted again.
-        for row in rows[top + 1 : bottom + 1]:
-            if left < len(row) and isinstance(rows[top][left], str):
-                row[left] = rows[top][left]
-    return list(rows)
+        row[:] = (it if is_exported and isinstance(it, str) else _cell(it) for it in row)
+    return Grid(rows, [(*start, *end) for start, end in merged or ()], remark, texts)
 
 
-def _check_calculated(path: str) -> None:
-    """A formula with no result would read as an empty cell."""
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
-            with archive.open(name) as part:
-                xml = b""
-                for chunk in iter(partial(part.read, 1024**2), b""):
-                    xml = xml[-10_000:] + chunk
-                    for found in _UNCALCULATED.finditer(xml):
-                        start = xml.rfind(b"<c ", 0, found.start())
-                        cell = re.match(rb'<c r="(\w+)"(?![^>]*t="str")', xml[start : found.start()])
-                        if cell:
-                            problem = f"has a formula with no result in {cell[1].decode()}."
-                            raise Refusal("bad_file", f"{problem} Open it in Excel, and save it.")
+def _check_calculated(archive: zipfile.ZipFile, parts: dict[str, str], sheet: str) -> str:
+    """Excel stores each formula's result. Libraries store none, or 0 with a request to calculate."""
+    book = ElementTree.fromstring(archive.read(parts["xl/workbook.xml"]))
+    links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
+    entry = {it.get("name"): it for it in book.iterfind(".//{*}sheet")}[sheet]
+    link = next(value for key, value in entry.items() if key.endswith("}id"))
+    target = {it.get("Id"): it.get("Target", "") for it in links}[link].lower()
+    is_stale = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
+    zero = ""
+    has_results = False
+    for xml in _whole_rows(archive, parts[target[1:] if target.startswith("/") else f"xl/{target}"]):
+        for formula in _FORMULA.finditer(xml):
+            if formula[1] and (formula[1] != b"0" or zero):
+                has_results = has_results or formula[1] != b"0"
+                continue
+            two_tags_back = xml.rfind(b"<", 0, xml.rfind(b"<", 0, formula.start()))
+            cell = _CELL.search(xml, max(two_tags_back, 0), formula.start())
+            attributes = dict(re.findall(r'(\w+)="(\w*)"', (cell[1] or b"").decode() if cell else ""))
+            if formula[1]:
+                zero = attributes.get("r", "a cell")
+            elif cell and attributes.get("t") != "str":
+                raise _uncalculated(attributes.get("r", "a cell"))
+    if zero and is_stale and not has_results:
+        raise _uncalculated(zero)
+    if zero and (is_stale or not has_results):
+        return f"The formula in {zero} has 0 as its saved result. If that is wrong, recalculate it in Excel."
+    return ""
+
+
+def _uncalculated(cell: str) -> Refusal:
+    return Refusal("bad_file", f"has a formula with no result in {cell}. Open it in Excel, and save it.")
+
+
+def _whole_rows(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
+    with archive.open(name) as part:
+        rest = b""
+        for chunk in iter(partial(part.read, 1024**2), b""):
+            xml, _, rest = (rest + chunk).rpartition(b"row>" if b"row>" in chunk else b"<")
+            yield xml
 
 
 def _only_table(sizes: dict[str, tuple[int, int]]) -> str:
@@ -108,40 +164,55 @@ def _cell(value: Any) -> str | int | float:
     return str(value.value)  # an error, such as #N/A
 
 
-def word_rows(path: str, wanted: str) -> list[list[str]]:
+def _document(path: str) -> Any:
+    """Strict Open XML differs from the usual kind, for our purposes, only in its namespaces."""
     from docx import Document
 
-    found = Document(path).element.body.xpath(".//w:tbl[not(ancestor::w:tbl)]")
-    tables = {str(number): _table_rows(table) for number, table in enumerate(found, 1)}
+    usual = io.BytesIO()
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(usual, "w") as copy:
+        for name in archive.namelist():
+            xml = archive.read(name) if name.endswith((".xml", ".rels")) else b""  # pictures are not read
+            xml = _STRICT_NAMESPACE.sub(rb"http://schemas.openxmlformats.org/\1/2006/", xml)
+            copy.writestr(name.replace("\\", "/"), xml)
+    return Document(usual)
+
+
+def word_rows(path: str, wanted: str) -> Grid:
+    document = _document(path)
+    text = _WordText(document, shows_struck=False)
+    found = document.element.body.xpath(".//w:tbl[not(ancestor::w:tbl)]")
+    tables = {str(number): _table_grid(table, text) for number, table in enumerate(found, 1)}
     if wanted and wanted not in tables:
         raise Refusal("not_found", f'has no table "{wanted}". It has {len(tables)}, counted from 1.')
-    sizes = {name: (len(rows), max(map(len, rows), default=0)) for name, rows in tables.items()}
-    return tables[wanted or _only_table(sizes)]
+    sizes = {name: (len(it.rows), max(map(len, it.rows), default=0)) for name, it in tables.items()}
+    grid = tables[wanted or _only_table(sizes)]
+    return grid._replace(remark="Struck-out text is left out.") if text.has_struck else grid
 
 
 def word_lines(path: str) -> Iterator[tuple[int, str]]:
     """As Markdown. A table counts as one paragraph, and empty ones do not count."""
-    from docx import Document
-
-    document = Document(path)
+    document = _document(path)
+    text_of = _WordText(document, shows_struck=True)
     styles = {style.style_id: style.name or "" for style in document.styles}
     number = 0
     for block in document.element.body.xpath(
         ".//*[self::w:p or self::w:tbl][not(ancestor::w:p or ancestor::w:tbl)]"
     ):
         if block.tag.endswith("}tbl"):
-            lines = ["| " + " | ".join(row).replace("\n", " ") + " |" for row in _table_rows(block)]
-        elif text := _word_text(block):
+            lines = [
+                "| " + " | ".join(row).replace("\n", " ") + " |" for row in _table_grid(block, text_of).rows
+            ]
+        elif text := text_of(block):
             heading = re.fullmatch(r"Heading (\d)", styles.get(block.style, ""))
             lines = [f"{'#' * int(heading[1])} {text}" if heading else text]
         else:
             continue
         number += 1
         yield from ((number, line) for line in lines)
-    yield from enumerate(_word_notes(document), number + 1)
+    yield from enumerate(_word_notes(document, text_of), number + 1)
 
 
-def _word_notes(document: Any) -> Iterator[str]:
+def _word_notes(document: Any, text_of: "_WordText") -> Iterator[str]:
     """Footnotes and endnotes, which python-docx keeps as bare XML. Those with a type are only rules."""
     from docx.oxml import parse_xml
     from docx.oxml.ns import qn
@@ -150,25 +221,90 @@ def _word_notes(document: Any) -> Iterator[str]:
         if link.reltype.endswith(("/footnotes", "/endnotes")):
             for note in parse_xml(link.target_part.blob):
                 if note.get(qn("w:type"), "normal") == "normal":
-                    yield "Note: " + " ".join(map(_word_text, note.iter(qn("w:p"))))
+                    yield "Note: " + " ".join(map(text_of, note.iter(qn("w:p"))))
 
 
-def _table_rows(table: Any) -> list[list[str]]:
+def _table_grid(table: Any, text_of: "_WordText") -> Grid:
     rows: list[list[str]] = []
-    for row in table.tr_lst:
+    tops: dict[int, int] = {}  # by column, the row where its last cell began
+    merged = {}
+    for row in table.xpath("(./w:tr | ./w:sdt/w:sdtContent/w:tr)[not(w:trPr/w:del)]"):
         cells = [""] * row.grid_before
         for cell in row.xpath("./w:tc | ./w:sdt/w:sdtContent/w:tc"):
-            above = rows[-1][len(cells) : len(cells) + 1] if rows and cell.vMerge == "continue" else []
-            labels = [text for text in above if re.search(r"[^\W\d]", text)]
-            cells += (labels or [_word_text(cell)]) + [""] * (cell.grid_span - 1)
+            left = len(cells)
+            if is_covered := cell.vMerge == "continue" and left in tops:
+                merged[tops[left], left] = (tops[left], left, len(rows), left)
+            else:
+                tops[left] = len(rows)
+            cells += ["" if is_covered else text_of(cell)] + [""] * (cell.grid_span - 1)
         rows.append(cells)
-    return rows
+    if text_of.shows_struck:  # as prose, where a label is repeated and nothing is added up
+        for top, left, bottom, _ in merged.values():
+            for cells in rows[top + 1 : bottom + 1] if re.search(r"[^\W\d元万]", rows[top][left]) else ():
+                cells[left : left + 1] = [rows[top][left]]
+    return Grid(rows, list(merged.values()))
 
 
-def _word_text(element: Any) -> str:
-    """With tracked insertions, form fields and text boxes, which python-docx's own `text` leaves out."""
-    parts = element.xpath(f"(.//w:p | .//w:r){_SHOWN}")
-    return "".join(part.text if part.tag.endswith("}r") else "\n" for part in parts).strip()
+class _WordText:
+    """With tracked insertions, form fields, text boxes and equations, which python-docx leaves out."""
+
+    def __init__(self, document: Any, *, shows_struck: bool) -> None:
+        self.shows_struck = shows_struck
+        self.has_struck = False
+        self._styles = {style.style_id: style.element for style in document.styles}
+
+    def __call__(self, element: Any) -> str:
+        parts = element.xpath(f"(.//w:p | .//w:r | .//m:oMath){_SHOWN}[not(ancestor::m:oMath)]")
+        text = ""
+        for mark, run in groupby(parts, self._mark):
+            words = "".join(map(self._words, run))
+            if mark == "struck" and words.strip():
+                self.has_struck = True
+                text += f"~~{words}~~" if self.shows_struck else ""
+            elif mark == "superscript" and re.match(r"[-+−]?\d", words):
+                text += f"^{words}"
+            elif mark == "subscript" and text[-1:].isdigit():
+                text += f"_{words}"
+            elif mark != "hidden":
+                text += words
+        return text.strip()
+
+    def _words(self, part: Any) -> str:
+        if part.tag == f"{_W}p":
+            return "\n"
+        return str(part.text) if part.tag == f"{_W}r" else _equation(part)
+
+    def _mark(self, part: Any) -> str:
+        if part.tag != f"{_W}r":
+            return ""
+        settings: dict[str, str] = {}
+        for formats in self._formats(part):
+            for setting in formats:
+                settings.setdefault(str(setting.tag).removeprefix(_W), setting.get(f"{_W}val", "on"))
+        on = {name for name, value in settings.items() if value not in ("0", "false", "off")}
+        if "vanish" in on:
+            return "hidden"
+        return "struck" if on & {"strike", "dstrike"} else settings.get("vertAlign", "")
+
+    def _formats(self, run: Any) -> Iterator[Any]:
+        """The run's own, and then those of its style and its paragraph's, each with what it is based on."""
+        yield from run.iterfind(f"{_W}rPr")
+        for name in (run.style, getattr(next(run.iterancestors(f"{_W}p"), None), "style", None)):
+            seen = set()
+            while name in self._styles and name not in seen:
+                seen.add(name)
+                yield from self._styles[name].iterfind(f"{_W}rPr")
+                name = self._styles[name].basedOn_val
+
+
+def _equation(element: Any) -> str:
+    name = str(element.tag).rpartition("}")[2]
+    if name in ("t", "del"):
+        return element.text or ""
+    if name == "chr":  # such as the sign of a sum
+        return "".join(element.attrib.values())
+    inside = "".join(map(_equation, element))
+    return inside and _MATH.get(name, "{}").format(inside)
 
 
 def pdf_lines(path: str) -> Iterator[tuple[int, str]]:
@@ -201,7 +337,7 @@ def main(job: str, *arguments: str) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     try:
         found = globals()[job](*arguments)
-        answer: Any = found if isinstance(found, list) else list(_bounded(found))
+        answer: Any = found if isinstance(found, list | Grid) else list(_bounded(found))
     except Refusal as refusal:
         answer = {"code": refusal.args[0], "problem": refusal.args[1], "choices": refusal.args[2:]}
     except ImportError as error:

@@ -1,19 +1,16 @@
 """CSV files, sheets and Word tables as typed rows. Each doubt is told with the option that settles it."""
 
-import csv
-import io
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
-from typing import Any, Literal
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from agentreach import File, Table, ToolContext, ToolError
 from agentreach.connectors.common import excerpt
-from agentreach.connectors.files import layout
-from agentreach.connectors.files.columns import DATES, NUMBERS, Cell, Column, one_doubt, settle
+from agentreach.connectors.files import delimited, layout
+from agentreach.connectors.files.columns import DATES, NUMBERS, Column, number_in, one_doubt, settle
 from agentreach.connectors.files.dates import DateOrder, are_day_numbers, date_of_number
 from agentreach.connectors.files.documents import (
     MAX_DOCUMENT_BYTES,
@@ -25,7 +22,8 @@ from agentreach.connectors.files.documents import (
 )
 from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark
-from agentreach.connectors.files.parsers import MAX_CELLS
+from agentreach.connectors.files.parsers import MAX_CELLS, Grid
+from agentreach.connectors.files.totals import Totals, Verdict, find_totals, labels_of
 
 MAX_COLUMNS = 16_384
 MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
@@ -33,15 +31,13 @@ MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
 MAX_SHEETS_LOOKED_INTO = 12
 MAX_BYTES_LOOKED_INTO = 1024**2
 
-Totals = Literal["drop", "keep"]
-
-_SEPARATORS = "\t;,|"  # in a tie the comma loses, since it also occurs in numbers and names
 _BLANK = {"", "–", "—", *("-" * length for length in range(1, 100))}  # a row of dashes is a ruled line
-_SEPARATOR_LINE = re.compile(r'"?sep=([,;:|\t])"?(?=[\r\n])')
-_CODE_FENCE = re.compile(r"\A\s*```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
-_WEB_PAGE = re.compile(r"\s*<(!doctype|html|table|meta|\?xml)\b", re.IGNORECASE)
 
-csv.field_size_limit(MAX_DOCUMENT_BYTES)  # by default, a cell over 128 KB would make its file invalid
+
+class _Source(NamedTuple):
+    rows: list[Row]
+    separator: str = ""  # if the file is text
+    texts: Collection[int] | None = None  # if we exported it, and so know: the columns that hold text
 
 
 @dataclass(frozen=True)
@@ -68,18 +64,20 @@ class TableReader:
     def _read_noting(self, doubts: list[str]) -> Table | None:
         """Past a doubt it goes on with the likeliest answer, to find the doubts behind it."""
         try:
-            rows, separator = self._rows()
+            source = self._source()
         except Doubt as doubt:
             doubts.append(str(doubt))
             doubts += self._doubts_of_sheets(doubt.choices)
             return None
-        if not rows:
+        if isinstance(source, Table):
+            return source
+        if not source.rows:
             raise ToolError(f'"{self.file.name}" is empty. Get it again.', code="bad_file")
-        header, body = self._split(rows, doubts)
-        if separator and header and (doubt_of_width := _doubt_of_width(header[-1], body)):
+        header, body = self._split(source, doubts)
+        if source.separator and header and (doubt_of_width := _doubt_of_width(header[-1], body)):
             doubts.append(doubt_of_width)
             return None
-        return self._table(header, body, separator, doubts)
+        return self._table(header, body, source, doubts)
 
     def _doubts(self) -> list[str]:
         doubts: list[str] = []
@@ -97,65 +95,80 @@ class TableReader:
                 sheets[doubt].append(f'"{name}"')
         return [f"With sheet {' or '.join(named)}: {doubt}" for doubt, named in sheets.items()]
 
-    def _table(self, header: list[Row], body: list[Row], separator: str, doubts: list[str]) -> Table:
-        totals = [] if self.totals == "keep" else list(filter(layout.is_total, body))
-        left_out = {row.line for row in totals}
-        data = [row for row in body if row.line not in left_out]
-        columns = self._columns(header, data, is_guess=bool(doubts))
+    def _table(self, header: list[Row], body: list[Row], source: _Source, doubts: list[str]) -> Table:
+        def typed(data: list[Row]) -> tuple[dict[int, Column], list[str]]:
+            columns = self._columns(header, data, source.texts or (), is_guess=bool(doubts))
+            # Where the comma separates fields, the decimal mark is the point.
+            usual_mark = "." if source.separator == "," else None
+            found = settle([*columns.values()], NUMBERS, _places(data), self.decimal_mark, usual_mark)
+            return columns, found + settle([*columns.values()], DATES, _places(data), self.date_order)
 
-        def place(index: int) -> str:
-            return f"Line {data[index].line}"
-
-        # Where the comma separates fields, the decimal mark is the point.
-        usual_mark = "." if separator == "," else None
-        doubts_of_numbers = settle([*columns.values()], NUMBERS, place, self.decimal_mark, usual_mark)
-        doubts += doubts_of_numbers + settle([*columns.values()], DATES, place, self.date_order)
+        keeps_all = self.totals == "keep" or (source.texts is not None and not self.totals)
+        labels = {} if keeps_all else labels_of(body, (str(it) for row in header for it in row.cells))
+        data = _without(body, labels)  # a label among numbers would make their column text
+        columns, doubts_of_values = typed(data)
+        verdicts = {} if keeps_all else find_totals(body, labels, columns)
+        left_out = {index for index, verdict in verdicts.items() if verdict is not Verdict.SUSPECT}
+        if left_out != labels.keys():
+            data = _without(body, left_out)
+            columns.clear()
+            columns, doubts_of_values = typed(data)
+        doubts += doubts_of_values
+        place = _places(data)
         values = {at: column.values() for at, column in columns.items()}
         days = {at: column.name for at, column in columns.items() if are_day_numbers(column.name, values[at])}
         if self.date_order:
             values |= {at: [value and date_of_number(value) for value in values[at]] for at in days}
         else:
             doubts += one_doubt({name: _doubt_of_days(name, values[at], place) for at, name in days.items()})
-        # A row is left out unasked only where it is last, and provably the sum of the others.
-        is_proven = totals == body[-1:] and not doubts_of_numbers
-        if totals and not self.totals and not (is_proven and layout.adds_up(totals[0], values)):
-            doubts.append(_doubt_of_totals(totals))
+        # A sum of values that are in doubt proves nothing.
+        likely = [body[at] for at in sorted(left_out) if doubts_of_values or verdicts[at] is Verdict.LIKELY]
+        if likely and not self.totals:
+            doubts.append(_doubt_of_totals(likely))
+        self._remark_on(
+            "Left out as totals", [body[at] for at in sorted(left_out)], 'totals "keep" keeps them'
+        )
+        suspects = [body[index] for index in verdicts if index not in left_out]
+        self._remark_on("Kept, but possibly totals", suspects, "if so, leave them out of any sum")
+        for oddity in filter(None, (column.oddity(place) for column in columns.values())):
+            self.context.remark(oddity)
         names = [column.name for column in columns.values()]
         return Table(
             (dict(zip(names, row, strict=True)) for row in zip(*values.values(), strict=True)), names
         )
 
-    def _rows(self) -> tuple[list[Row], str]:
-        """Those that are not empty, and the separator if the file is text."""
+    def _remark_on(self, what: str, rows: Sequence[Row], advice: str = "") -> None:
+        if rows:
+            named = ", ".join(map(str, rows[:3])) + (f" and {len(rows) - 3:,} more" if rows[3:] else "")
+            self.context.remark(f"{what}: {named}{advice and '; '}{advice}.")
+
+    def _source(self) -> _Source | Table:
+        """JSON needs no cleaning, and comes as a table."""
         kind = kind_of(self.file)
         if kind == "pdf":
             raise ToolError(
                 f'"{self.file.name}" is a PDF, which has no cells. Use read_file.', code="not_table"
             )
         if kind == "text":
-            text, separator = _separated(
-                plain_text(self.file, self.encoding, self.context.remark, MAX_DOCUMENT_BYTES)
-            )
-            found = _csv_rows(text, separator)
-        else:
-            cells = parsed(self.file, f"{kind}_rows", self.context.stopped, self.sheet.replace("\0", ""))
-            found = (Row(*numbered) for numbered in enumerate(cells, 1))
-            separator = ""
-        rows = []
-        width = 0
-        for row in found:
-            if not _BLANK.issuperset(row.cells):
-                rows.append(row)
-                width = max(width, len(row.cells))
-                if width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:
-                    message = f"The table is over {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it."
-                    raise ToolError(message, code="too_large")
-        return rows, separator
+            text = plain_text(self.file, self.encoding, self.context.remark, MAX_DOCUMENT_BYTES)
+            if (records := delimited.json_rows(text)) is not None:
+                return Table(records)
+            text, separator = delimited.separated(text, self.header_lines)
+            return _Source(_bounded(delimited.csv_rows(text, separator, self.context.remark)), separator)
+        grid = Grid(*parsed(self.file, f"{kind}_rows", self.context.stopped, self.sheet.replace("\0", "")))
+        if grid.remark:
+            self.context.remark(grid.remark)
+        rows = [Row(*numbered) for numbered in enumerate(grid.rows, 1)]
+        self._remark_on("A merged number is only in its first row", _unmerge(rows, grid.merged))
+        return _Source(_bounded(rows, keeps_blank=grid.texts is not None), texts=grid.texts)
 
-    def _split(self, rows: list[Row], doubts: list[str]) -> tuple[list[Row], list[Row]]:
+    def _split(self, source: _Source, doubts: list[str]) -> tuple[list[Row], list[Row]]:
+        rows = source.rows
+        if self.header_lines is None and source.texts is not None:
+            return rows[:1], rows[1:]
         if self.header_lines is None:
             try:
-                header = [layout.find_header(rows)]
+                header = [layout.find_header(rows, is_delimited=source.separator not in ("", "\t"))]
             except Doubt as doubt:
                 doubts.append(str(doubt))
                 header = [row for row in rows if row.line in doubt.choices[0]]
@@ -165,9 +178,22 @@ class TableReader:
             if absent := wanted - {row.line for row in header}:
                 message = f"header_lines: line {min(absent)} is empty. The file starts at {rows[0]}."
                 raise ToolError(message, code="param_error")
-        return header, [row for row in rows if not header or row.line > header[-1].line]
+        body = [row for row in rows if not header or row.line > header[-1].line]
+        if header and len(header[-1].cells) > 1:
+            comments = {
+                at: row
+                for at, row in enumerate(body)
+                if len(row.cells) == 1 and layout.COMMENT.match(str(row.cells[0]))
+            }
+            self._remark_on("Left out as comments", [*comments.values()])
+            body = _without(body, comments)
+        if header and self.header_lines is None:
+            self._remark_on("Left out above the header", rows[: rows.index(header[0])])
+        return header, body
 
-    def _columns(self, header: list[Row], data: list[Row], *, is_guess: bool) -> dict[int, Column]:
+    def _columns(
+        self, header: list[Row], data: list[Row], texts: Collection[int], *, is_guess: bool
+    ) -> dict[int, Column]:
         """By their place in the file, without those that have neither a name nor a value."""
         width = max(len(row.cells) for row in header + data or [Row(0, [])])
         named = layout.column_names(header, width)
@@ -181,50 +207,49 @@ class TableReader:
         columns = {}
         for at, name in zip(kept, names, strict=True):
             check_running(self.context.stopped)
-            columns[at] = Column(name, cells[at], as_text=name in self.text_columns)
+            columns[at] = Column(name, cells[at], as_text=name in self.text_columns or at in texts)
         return columns
 
 
-def _separated(text: str) -> tuple[str, str]:
-    """The text with its line numbers unchanged, and the separator that splits most lines alike."""
-    if _WEB_PAGE.match(text):
-        raise ToolError("The file is HTML or XML. Open it in Excel, and save it as xlsx.", code="not_table")
-    if text.lstrip().startswith("```"):
-        text = _CODE_FENCE.sub("", text)
-    if declared := _SEPARATOR_LINE.match(text):
-        return text[declared.end() :], declared[1]
-
-    def lines_alike(separator: str) -> int:
-        rows = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
-        # A tab beside a comma is padding, with which exports keep Excel from rounding an id.
-        padded = re.compile(r"^,|,$" if separator == "\t" else "(?!)")
-        widths = Counter(len(row) for row in islice(rows, 200) if not any(map(padded.search, row)))
-        return max((lines for width, lines in widths.items() if width > 1), default=0)
-
-    best = max(_SEPARATORS, key=lines_alike)
-    return text, best if lines_alike(best) else ","
+def _bounded(found: Iterable[Row], *, keeps_blank: bool = False) -> list[Row]:
+    rows = []
+    width = 0
+    for row in found:
+        if keeps_blank or not _BLANK.issuperset(row.cells):
+            rows.append(row)
+            width = max(width, len(row.cells))
+            if width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:
+                message = f"The table is over {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it."
+                raise ToolError(message, code="too_large")
+    return rows
 
 
-def _csv_rows(text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    line = 1
-    clean = _field if "\0" in text or '="' in text else str.strip
-    try:
-        for fields in reader:
-            yield Row(line, list(map(clean, fields)))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ToolError(
-            f'Line {line} is not valid CSV ({error}). Close its quotes, and double each " inside a value.',
-            code="bad_file",
-        ) from None
+def _unmerge(rows: list[Row], merged: Iterable[Sequence[int]]) -> list[Row]:
+    """A merged label holds for each of its rows, but an amount would be counted again.
+
+    Gives the rows where a number spans those below.
+    """
+    spanning = {}
+    for top, left, bottom, right in merged:
+        if top >= len(rows) or left >= len(rows[top].cells):
+            continue
+        value = rows[top].cells[left]
+        is_number = number_in(value) is not None
+        for row in rows[top : bottom + 1]:
+            covered = len(row.cells[left : right + 1])  # LibreOffice keeps values under a merged cell
+            first = "" if is_number and row is not rows[top] else value
+            row.cells[left : right + 1] = [first, *[""] * (covered - 1)][:covered]
+        if is_number and bottom > top:
+            spanning[top] = rows[top]
+    return [spanning[top] for top in sorted(spanning)]
 
 
-def _field(text: str) -> Cell:
-    text = text.strip().strip("\0")
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text  # ="007" keeps Excel's zeros
+def _without(rows: list[Row], indexes: Collection[int]) -> list[Row]:
+    return [row for index, row in enumerate(rows) if index not in indexes] if indexes else rows
+
+
+def _places(rows: Sequence[Row]) -> Callable[[int], str]:
+    return lambda index: f"Line {rows[index].line}"
 
 
 def _doubt_of_width(header: Row, body: list[Row]) -> str | None:
@@ -250,4 +275,5 @@ def _doubt_of_days(name: str, values: list[Any], place: Callable[[int], str]) ->
 
 def _doubt_of_totals(totals: list[Row]) -> str:
     others = f" {len(totals) - 1} more rows are like it, up to {totals[-1]}." if totals[1:] else ""
-    return f'It is unclear whether {totals[0]} is data.{others} Pass totals "drop" or "keep" for such rows.'
+    advice = 'Pass totals "drop" or "keep" for such rows.'
+    return f"It is unclear whether {totals[0]} is data or a total.{others} {advice}"
