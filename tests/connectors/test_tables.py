@@ -121,7 +121,7 @@ def test_a_very_long_cell_is_read_whole(read):
         (["1.234,50 €", "-   €", "(3,00) €"], ["1234.5", "0", "-3"]),
         (["1.2万", "３亿元", "￥5千", "RMB 8"], ["12000", "300000000", "5000", "8"]),
         (["3.2e-45", "1e5", "1.25E3", "6.02E+23"], ["3.2e-45", "100000", "1250", "6.02e23"]),
-        (["₩1,000", "2,000원", "5‰", "(5%)"], ["1000", "2000", "0.005", "-0.05"]),
+        (["₩1,000", "2,000,000원", "5‰", "(5%)"], ["1000", "2e6", "0.005", "-0.05"]),
         (["12.5%", "n/a", "#DIV/0!", ""], ["0.125", None, None, None]),
     ],
 )
@@ -332,15 +332,15 @@ def test_a_formula_saved_as_zero_is_refused_only_on_its_own_sheet(read, tmp_path
 
 
 def test_a_merged_amount_counts_once(read, tmp_path):
-    rows = [["order", "freight"], ["007", "100元"], ["", ""]]
+    rows = [["order", "freight", "n"], ["007", "100元", "1"], ["", "", "5"]]
     book = workbook(tmp_path / "t", a=rows)
     book.active.merge_cells("A2:A3")
     book.active.merge_cells("B2:B3")
     book.save(tmp_path / "t")
-    expected = [{"order": "007", "freight": 100}, {"order": "007", "freight": None}]
+    expected = [{"order": "007", "freight": 100, "n": 1}, {"order": "007", "freight": None, "n": 5}]
     assert read() == expected and "merged" in read.said
     document = word(tmp_path / "t", rows)
-    for cells in (it.cells for it in document.tables[0].columns):
+    for cells in (it.cells for it in list(document.tables[0].columns)[:2]):
         cells[1].merge(cells[2])
     document.save(tmp_path / "t")
     assert read() == expected

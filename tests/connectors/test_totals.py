@@ -72,6 +72,10 @@ def test_an_honest_row_is_kept(read, table, totals):
     assert [str(row["v"]) for row in read(content, totals=totals)] == data
 
 
+def test_a_total_is_last_even_with_a_note_under_it(read):
+    assert [row["v"] for row in read("i,v\na,10\nb,20\n,30\n制表人：张三,\n")] == [10, 20, None]
+
+
 def test_a_row_that_only_equals_the_sum_is_kept_and_named(read):
     assert len(read("item,v\na,10\nb,20\nEverything,30\n")) == 3
     assert 'possibly totals: line 4 ("Everything | 30")' in read.said
@@ -83,6 +87,7 @@ def test_a_row_that_only_equals_the_sum_is_kept_and_named(read):
         "firm,v|Shell,10|BP,20|!Total Energies,30",
         "g,i,v|East,a,10|East,b,20|!East Total,,31",
         "g,i,v|A,a,10|A,b,20|!A,,30|B,c,5|B,d,7|!B,,12",
+        "g,i,v|A,a,10|A,b,20|!A,All,30|B,c,5|!B,All,5|!Both,All,35",
         "i,n,v|a,1,10|b,5,20|c,2,7|!Everything,8,37",
     ],
 )

@@ -12,7 +12,15 @@ _CURRENCY = (
     r"(?:(?:US|HK|NT|AU?|CA?|NZ|S|R|MX)?\$|[¢£¥฿\u20a0-\u20c0元円원]|人民币|[美港欧日]元|zł|Kč|kr\.?|руб\.?|Rs\.?"
     r"|USD|EUR|GBP|CNY|RMB|JPY|KRW|HKD|TWD|SGD|AUD|CAD|CHF|INR|RUB|PLN|BRL|SEK|NOK|DKK)"
 )
-_SAME_CURRENCY = {"元": "¥", "人民币": "¥", "RMB": "¥", "CNY": "¥", "USD": "$", "US$": "$", "EUR": "€"}
+_SIGNS = {
+    "¥": "元 円 人民币 RMB CNY JPY",
+    "$": "US$ USD",
+    "€": "EUR",
+    "£": "GBP",
+    "₩": "원 KRW",
+    "₽": "руб руб. RUB",
+}
+_SAME_CURRENCY = {name: sign for sign, names in _SIGNS.items() for name in names.split()}
 _POWERS = {"%": -2, "‰": -3, "千": 3, "万": 4, "萬": 4, "百万": 6, "千万": 7, "亿": 8, "億": 8, "万亿": 12}
 _FORM = re.compile(
     rf"(?P<sign>[-+])? *(?:{_CURRENCY} *)?(?P<open>\( *)?(?:{_CURRENCY} *)?(?P<inner_sign>[-+] *)?"

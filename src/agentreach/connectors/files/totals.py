@@ -96,13 +96,15 @@ def find_totals(
     rows: Sequence[Row], labels: Mapping[int, Label], columns: Mapping[int, Column]
 ) -> dict[int, Verdict]:
     """By the index of the row. Totals may stand below their rows or above them."""
-    if not rows:
-        return {}
     amounts = [
         column.numbers([row.cell(at) for row in rows])
         for at, column in columns.items()
         if column.holds_numbers and not _NOT_A_MEASURE.search(column.name)
     ]
+    numbered = (at for at in reversed(range(len(rows))) if at in labels or any(own[at] for own in amounts))
+    rows = rows[: next(numbered, -1) + 1]  # a total is last even with notes under it
+    if not rows:
+        return {}
     gaps = defaultdict(set)
     for at, column in columns.items():
         if column.cells.count("") * 2 <= len(column.cells):
@@ -116,7 +118,31 @@ def find_totals(
         simpler = _in_both_directions(replace(search, labels=plain))
         if Verdict.LIKELY not in simpler.values():
             return simpler
-    return verdicts
+    if set(verdicts.values()) <= {Verdict.SUSPECT}:
+        for own in amounts:
+            verdicts |= _unmarked_subtotals(rows, own[: len(rows)])
+    return dict(sorted(verdicts.items()))
+
+
+def _unmarked_subtotals(rows: Sequence[Row], amounts: Sequence[Number]) -> dict[int, Verdict]:
+    """Rows such as `East, All, 30`, which show only in that the whole table falls into runs and their sums."""
+    found: list[int] = []
+    run: Number = 0
+    for index, amount in enumerate(amounts):
+        if amount and amount == run:
+            found.append(index)
+            run = 0
+        else:
+            run += amount
+    if len(found) < 2 or len(found) * 2 > found[-1]:  # rows that merely come in pairs are no sums
+        return {}
+    rest = list(range(found[-1] + 1, len(rows)))
+    if rest and (rest[1:] or run != sum(amounts[index] for index in found)):
+        return {}
+    totals = {*found, *rest}
+    shared = set.intersection(*({it for it in rows[at].cells if value_of(it) is None} for at in found))
+    shared.difference_update(*(row.cells for index, row in enumerate(rows) if index not in totals))
+    return dict.fromkeys(totals, Verdict.LIKELY if shared else Verdict.SUSPECT)
 
 
 def _in_both_directions(search: "_Search") -> dict[int, Verdict]:
@@ -252,5 +278,5 @@ def _is_about(stated: Number, total: Number, rounded_rows: int) -> bool:
     """A sheet adds up exact values and shows rounded ones."""
     if stated == total:
         return True
-    unit = Decimal(1).scaleb(int(stated.as_tuple().exponent)) if isinstance(stated, Decimal) else 0
+    unit = Decimal(1).scaleb(int(stated.as_tuple().exponent)) if isinstance(stated, Decimal) else Decimal(0)
     return abs(stated - total) <= min(unit * rounded_rows, abs(Decimal(stated)) / 50) / 2
