@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agentreach import File, Table, ToolContext, ToolError
 from agentreach.connectors.common import excerpt
@@ -23,13 +23,15 @@ from agentreach.connectors.files.documents import (
 from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.parsers import MAX_CELLS, Grid
-from agentreach.connectors.files.totals import Totals, Verdict, find_totals, labels_of
+from agentreach.connectors.files.totals import Verdict, find_totals, labels_of
 
 MAX_COLUMNS = 16_384
 MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
 # Before a sheet is chosen, each is read for its doubts, which must not take long.
 MAX_SHEETS_LOOKED_INTO = 12
 MAX_BYTES_LOOKED_INTO = 1024**2
+
+Totals = Literal["drop", "keep"]
 
 _BLANK = {"", "–", "—", *("-" * length for length in range(1, 100))}  # a row of dashes is a ruled line
 

@@ -10,15 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, auto
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from agentreach.connectors.files.columns import Column, Number, value_of
 from agentreach.connectors.files.layout import Row
 
 MAX_LABEL_CHARACTERS = 60
 MAX_LEVELS = 8  # of subtotals within subtotals
-
-Totals = Literal["drop", "keep"]
 
 _CHINESE = "[合总總小共] ?[计計]"
 _WORD = (
@@ -125,7 +123,7 @@ def find_totals(
 
 
 def _unmarked_subtotals(rows: Sequence[Row], amounts: Sequence[Number]) -> dict[int, Verdict]:
-    """Rows such as `East, All, 30`, which show only in that the whole table falls into runs and their sums."""
+    """Rows such as `East, All, 30`, which show only where a whole table is runs and their sums."""
     found: list[int] = []
     run: Number = 0
     for index, amount in enumerate(amounts):
