@@ -69,8 +69,8 @@ async def test_handles_become_file_names_and_counts_of_rows(open_reach, shop):
         "Mailed orders.xlsx to 运营部",
     ]
     assert lines(task, "zh")[::2] == ["已执行 list orders：1,200 行", "已将 orders.xlsx 发给 运营部"]
-    told = task.to_json()["receipt"][2]
-    assert (told["line"], told["line_zh"]) == (task.receipt[2].line, "已将 orders.xlsx 发给 运营部")
+    for language in ("en", "zh"):
+        assert [it["line"] for it in task.to_json(language)["receipt"]] == lines(task, language)
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,6 @@ def test_undo_lists_what_it_cannot_undo(desk):
 def test_a_wait_and_an_error_are_told_in_the_locales_language_and_json_stays_english(desk, monkeypatch):
     monkeypatch.setenv("LANGUAGE", "zh_CN")
     shown = reach("call", "pay", "to=ops", code=3).stdout
-    assert "需要审批：pay" in shown and "L2 调用属于敏感操作" in shown and "下一步" in shown
-    assert reach_json("waits")[0]["reason"] == "L2 calls are sensitive, and need confirmation."
+    assert "需要审批：pay" in shown and "这是敏感操作" in shown and "下一步" in shown
+    assert reach_json("waits")[0]["reason"] == "This is a sensitive action, so it needs confirmation."
     assert "没有任务“0123”" in reach("show", "0123", code=2).stderr

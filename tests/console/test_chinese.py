@@ -19,12 +19,12 @@ async def reader(admin, monkeypatch):
 async def test_a_wait_and_its_denial_are_read_in_chinese_and_given_out_in_english(site, reader):
     task = await site.reach.run(plan(["set_stock", {"quantity": 1}], "Not done."))
     (wait,) = task.waits
-    assert "L2 调用属于敏感操作，需要确认。" in await reader.read(f"/inbox/{wait.id}")
+    assert "这是敏感操作，需要确认。" in await reader.read(f"/inbox/{wait.id}")
     await reader.send_form(f"/inbox/{wait.id}", decision="deny", deny="Too few.")
     ended = await site.reach.wait(task.id)
     assert "operator 拒绝了这次调用：Too few." in await reader.read(f"/tasks/{task.id}")
     given_out = msgspec.json.encode([task.to_json(), ended.to_json()]).decode()  # which takes no subclass
-    assert "L2 calls are sensitive" in given_out and "operator denied this call: Too few." in given_out
+    assert "This is a sensitive action" in given_out and "operator denied this call: Too few." in given_out
     assert given_out.isascii() and "wording" not in given_out
     assert "operator denied this call: Too few." in (await reader.get("/audit/export")).text
 

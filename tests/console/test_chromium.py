@@ -96,7 +96,7 @@ async def test_a_chat_link_leads_through_sign_in_to_an_unknown_outcome_on_a_phon
     await page.get_by_text("已生效…").tap()
     await page.get_by_label("操作结果").fill("单号 77")
     await page.get_by_role("button", name="记为已生效").tap()
-    await expect(page.get_by_text("确认已生效")).to_be_visible()
+    await expect(page.get_by_text("确认已生效", exact=True)).to_be_visible()
     assert (await site.reach.wait(task.id)).outcome.data == "单号 77"
     assert site.shop.writes == [("pay_supplier", 4800)]
 
@@ -137,10 +137,10 @@ async def test_steps_come_live_and_their_markup_loads_nothing(visit):
         answer = f"**Look** ![chart]({server.make_url('/markdown')}) {markup}"
         task_id = await site.reach.submit(plan(["echo", {"text": markup}], answer))
         await enter(site, page, f"/ask/{task_id}")
-        await expect(page.locator("#receipt .status")).to_have_text("Running")
+        await expect(page.locator("#receipt")).to_contain_text("Under way: echo")
         release.set()
         await expect(page.locator("#answer strong").first).to_have_text("Look")
-        for part in ("#answer", "#receipt .aside.mono", "#receipt .outcome"):
-            await expect(page.locator(part)).to_contain_text(markup)
+        for part in ("#answer", "#receipt"):
+            await expect(page.locator(part)).to_contain_text(markup[:70])
         assert await page.locator("main img, main script").count() == 0
         assert (await page.evaluate("window.ran"), fetched) == (None, [])

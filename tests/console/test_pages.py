@@ -81,19 +81,20 @@ async def test_an_answer_shows_its_sources_and_what_is_unverified(site, admin):
     )
     page = await admin.read(f"/ask/{task.id}")
     assert re.search(
-        r"98,765 \[unverified\] buyers.*Unverified .* 98,765 Sources 840 \$r1.*Receipt.*120 rows", page
+        r"98,765 \[unverified\] buyers.*Unverified .* 98,765 Sources 840 .*row 120.*120 rows",
+        page,
     )
 
 
 async def test_an_edit_changes_only_what_was_edited_and_a_bad_one_loses_nothing(site, admin):
     task, link = await asks_for_stock(site)
-    assert re.search("by operator .* Why L2 .* quantity 62 .* Before 12 After 62", await admin.read(link))
+    assert re.search(
+        "by operator .* Why This is a sensitive .* quantity 62 .* Before 12 After 62", await admin.read(link)
+    )
     form = {"decision": "edit", "argument.note": "a\r\nb ", "argument.tags": ""}
     refused = await admin.send_form(link, 400, **form, **{"argument.quantity": "1.5"})
     assert "still open" in words(refused) and 'value="1.5"' in refused.text
-    assert "Edited to quantity 70" in words(
-        await admin.send_form(link, **form, **{"argument.quantity": "７０"})
-    )
+    assert "quantity 70" in words(await admin.send_form(link, **form, **{"argument.quantity": "７０"}))
     await site.reach.wait(task.id)
     assert site.shop.writes == [("set_stock", 70, "a\r\nb ")]
 
@@ -110,9 +111,8 @@ async def test_a_second_decision_counts_only_if_it_is_the_same(site, admin):
 async def test_the_requester_of_an_automatic_task_may_only_withdraw(site):
     _, link = await asks_for_stock(site, principal="buyer", origin="automatic")
     buyer = await site.person("buyer", scopes=["read", "settle"])
-    assert (await buyer.read(link)).endswith(
-        "who is not the person who asked. Deny… Reason Optional. The model reads it. Deny"
-    )
+    page = await buyer.read(link)
+    assert "who is not the person who asked. Deny… Reason Optional. The model reads it. Deny Details" in page
     await buyer.send_form(link, 403, decision="approve")
 
 
@@ -135,7 +135,7 @@ async def test_questions_and_takeovers_are_settled_and_timers_stay_out(site, adm
     assert "Which shop?" in inbox and "Timer" not in inbox
     await admin.send_form(f"/inbox/{task.waits[0].id}", decision="answer", answer="East")
     [takeover] = (await site.reach.wait(task.id)).waits
-    assert "Done so far ask_user: East" in await admin.read("/inbox")
+    assert "Done so far Ran ask user (question: Which shop?): East" in await admin.read("/inbox")
     await admin.send_form(f"/inbox/{takeover.id}", decision="continue")
     assert (await site.reach.wait(task.id)).result == "Fine."
     assert "The task was cancelled" in words(await admin.send_form(f"/tasks/{timer}/cancel"))
@@ -182,11 +182,13 @@ async def test_undo_says_what_it_leaves(site, admin):
         ["set_stock", {"quantity": 5}], ["query_orders", {}], ["send_report", {"to": "ops"}], "Done."
     )
     task = await decide(site.reach, await site.reach.run(request), "approve")
-    assert "send_report Its tool has no undo hook" in words(await admin.send_form(f"/tasks/{task.id}/undo"))
+    assert "“send report” is left as it is. Its tool has no undo hook" in words(
+        await admin.send_form(f"/tasks/{task.id}/undo")
+    )
     [wait] = await site.reach.waits()
     assert wait.preview == {"takes back the call that gave": '{"before":12,"after":5}'}
     for path in ("/inbox", "/audit", f"/tasks/{wait.task_id}"):
-        assert "Undo set_stock" in await admin.read(path)
+        assert re.search("Undo set.stock", await admin.read(path))
     await admin.send_form(f"/inbox/{wait.id}", decision="approve")
     await site.reach.wait(wait.task_id)
     assert site.shop.stock == 12

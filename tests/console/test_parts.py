@@ -33,7 +33,7 @@ SCHEMAS = st.sampled_from(
 async def test_a_choice_of_language_and_theme_is_kept(site, admin):
     await site.reach.call("set_stock", {"quantity": 1})
     page = await admin.send_form("/preferences", language="zh", theme="dark", next="/inbox")
-    assert "L2 调用属于敏感操作" in page.text and re.search(r'dark\.css.*media="all"', page.text)
+    assert "这是敏感操作" in page.text and re.search(r'dark\.css.*media="all"', page.text)
     assert "登录" in await site.stranger(**{"accept-language": "zh-CN"}).read("/")
 
 

@@ -14,7 +14,7 @@ from agentreach.policy import access
 async def entries(
     app: App, *, after: str | None = None, principal: Who = OPERATOR, **filters: Any
 ) -> AsyncIterator[AuditEntry]:
-    """Filters: `task_id`, `tool`, `status`, `risk`, `asked_by`, `since` and `until`."""
+    """Filters: `task_id`, `tool`, `status`, `code`, `risk`, `asked_by`, `since` and `until`."""
     who = app.principal(principal)
     wanted = AuditFilter(reader=access.only_own(who), shown_to=who, **filters)
     async for entry in audit_entries(app.runtime.store, app.settings.app, wanted, after):

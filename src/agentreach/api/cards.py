@@ -21,6 +21,7 @@ from agentreach.core.waits import Wait, batch_key, task_of
 from agentreach.dispatch import looks
 from agentreach.dispatch.waits import Decision
 from agentreach.i18n import phrase
+from agentreach.policy.policy import barred
 from agentreach.store import journal
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
@@ -133,13 +134,21 @@ async def of_waits(app: App, task: TaskState, batch: Sequence[Wait], seconds: fl
     if seconds and (asking := [it for it in batch if it.kind == "approval" and it.id in task.waits]):
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(look_again, asking)), seconds)
-    calls = [_call_of(wait, found[wait.id]) for wait in batch]
+    await app.runtime.registry.refresh()
+    calls = [_call_of(wait, found[wait.id], _obstacle(app, task, wait)) for wait in batch]
     if task.root == task.id:
         return Card(calls, task.started.request)
     return Card(calls, (await app.runtime.store.load(task.root)).started.request, task.started.request)
 
 
-def _call_of(wait: Wait, look: looks.Look) -> CardCall:
+def _obstacle(app: App, task: TaskState, wait: Wait) -> str:
+    is_asking = wait.kind == "approval" and wait.id in task.waits
+    tool = app.runtime.registry.get(wait.tool or "", task) if is_asking else None
+    verdict = tool and barred(tool, task)
+    return verdict.reason if verdict else ""
+
+
+def _call_of(wait: Wait, look: looks.Look, obstacle: str) -> CardCall:
     listed = tuple(
         CardData(name, "table", rows=len(it))
         if isinstance(it, Table)
@@ -147,7 +156,7 @@ def _call_of(wait: Wait, look: looks.Look) -> CardCall:
         for name, it in look.data.items()
     )
     shown = replace(wait, preview=look.preview, records=look.records) if look.is_fresh else wait
-    return CardCall(shown, look.seen, look.is_fresh, look.problem, listed)
+    return CardCall(shown.masked(), look.seen, look.is_fresh, look.problem, listed, obstacle)
 
 
 async def _tasks_of(app: App, some: Sequence[Wait]) -> dict[str, TaskState]:

@@ -13,6 +13,7 @@ FAILURES_COUNTED = 1000
 
 class Failures(NamedTuple):
     tool: str
+    status: str
     code: str | None
     failures: int
 

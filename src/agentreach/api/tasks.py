@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Unpack, cast
 
@@ -14,14 +14,13 @@ from agentreach.core.errors import NotFound
 from agentreach.core.events import OPEN, CancelRequested, Limits, TaskStarted
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.core.progress import Progress
-from agentreach.core.receipts import Undone
 from agentreach.core.state import TaskState, session_key
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import Task, UndoneCalls, task_view
 from agentreach.dispatch.intake import Accepted, TaskOptions
-from agentreach.dispatch.undo import Undo, start_undo
+from agentreach.dispatch.undo import Undo, UndoOutlook, start_undo, undo_outlook
 from agentreach.policy import access
-from agentreach.store import journal, listing, restrictions, undos
+from agentreach.store import journal, listing, restrictions, standings, undos
 from agentreach.store.database import Transaction
 from agentreach.store.listing import TaskLine
 from agentreach.store.outbox import Delivery
@@ -91,6 +90,11 @@ async def undo(app: App, task_id: str, *, dry_run: bool = False, principal: Who 
     return Undo(await outcome(app, Accepted(undo_id, True)) if undo_id else None, left)
 
 
+async def outlook_for_undo(app: App, tasks: TaskTree) -> UndoOutlook:
+    """For a reader who may see the task."""
+    return await undo_outlook(app.runtime.store, app.runtime.registry, tasks)
+
+
 # Carrying on
 
 
@@ -138,9 +142,18 @@ async def request_cancel(app: App, task_id: str, principal: Who) -> TaskState:
 async def load(app: App, task_id: str, principal: Who) -> TaskState:
     """The one check of who may see a task. Its overdue waits have expired when this returns."""
     state = await app.runtime.store.load(task_id)
-    access.check_sees(app.principal(principal), state, app.settings.app)
+    await _check_sees(app, state, app.principal(principal))
     await check_cleared(app, state, principal)
     return await app.runtime.settler.expire(state, only_looking=True)
+
+
+async def _check_sees(app: App, state: TaskState, who: Principal) -> None:
+    """Whoever may see a task may also see its undo, which an admin may have asked for."""
+    started = state.started
+    if started.parent and state.root == state.id and started.principal.id != who.id:
+        with suppress(NotFound):
+            return access.check_sees(who, await app.runtime.store.load(started.parent), app.settings.app)
+    return access.check_sees(who, state, app.settings.app)
 
 
 async def check_cleared(app: App, state: TaskState, principal: Who) -> None:
@@ -177,12 +190,7 @@ async def undone_in(app: App, tasks: TaskTree) -> UndoneCalls:
     root = tasks.root
     if root.is_open or not any(call.writes for task in tasks for call in task.calls.values()):
         return {}
-    undoings = undos.calls_in(await app.runtime.store.db.read(lambda tx: undos.of_tree(tx, root.root)))
-    return {
-        write: Undone(task.id, task.started.principal.id, call.succeeded)
-        for write, (task, call) in undoings.items()
-        if call.succeeded or call.in_doubt
-    }
+    return await app.runtime.store.db.read(partial(undos.undone_in, root=root.root))
 
 
 async def get(app: App, task_id: str, *, principal: Who = OPERATOR) -> Task:
@@ -204,6 +212,7 @@ async def find(
     text: str | None = None,
     tool: str | None = None,
     requests_only: bool = False,
+    with_failed_call: bool = False,
 ) -> list[TaskLine]:
     """The principal's tasks, or everyone's for an auditor, newest first."""
     who = app.principal(principal)
@@ -211,7 +220,7 @@ async def find(
     if own and asked_by not in (None, own):
         return []
     lines = await app.runtime.store.db.scan(
-        lambda tx: listing.task_lines(
+        lambda tx: standings.task_lines(
             tx,
             app.settings.app,
             principal=own or asked_by,
@@ -220,6 +229,7 @@ async def find(
             text=text,
             tool=tool,
             requests_only=requests_only,
+            with_failed_call=with_failed_call,
             before=before,
             limit=limit,
         )

@@ -25,7 +25,7 @@ async def find(
     await app.runtime.settler.expire_overdue(only_looking=True)
     who = app.principal(principal)
     own = access.only_own(who, APPROVER)
-    return await app.runtime.store.db.scan(
+    found = await app.runtime.store.db.scan(
         lambda tx: listing.open_waits(
             tx,
             app.settings.app,
@@ -36,6 +36,7 @@ async def find(
             limit=limit,
         )
     )
+    return [wait.masked() for wait in found]
 
 
 async def load(app: App, wait_id: str, principal: Who) -> tuple[TaskState, Wait]:

@@ -60,6 +60,7 @@ class AuditFilter:
     asked_by: str | None = None
     tool: str | None = None
     status: str | None = None
+    code: str | None = None
     risk: str | None = None
     since: datetime | None = None
     until: datetime | None = None
@@ -71,6 +72,7 @@ class AuditFilter:
             self.asked_by in (None, entry.asked_by)
             and self.tool in (None, entry.tool)
             and self.status in (None, entry.status)
+            and self.code in (None, entry.code)
             and self.risk in (None, entry.risk)
             and (self.since is None or at >= self.since.timestamp())
             and (self.until is None or at < self.until.timestamp())
@@ -192,7 +194,11 @@ def _tasks_from(
         tx,
         app,
         wanted.reader or wanted.asked_by,
-        having={name: it for name in ("tool", "status", "risk") if (it := getattr(wanted, name)) is not None},
+        having={
+            name: it
+            for name in ("tool", "status", "code", "risk")
+            if (it := getattr(wanted, name)) is not None
+        },
         # An entry's time is rounded to microseconds.
         since=wanted.since.timestamp() - 0.001 if wanted.since else None,
         until=wanted.until.timestamp() + 0.001 if wanted.until else None,

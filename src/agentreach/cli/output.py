@@ -22,7 +22,7 @@ Piece = str | tuple[str, str]  # text, or text and its style
 
 _STATUS_STYLES = {
     **dict.fromkeys(("success", "active", "ok"), "green"),
-    **dict.fromkeys(("waiting", "running", "unknown", "denied", "warning"), "yellow"),
+    **dict.fromkeys(("waiting", "running", "unknown", "denied", "warning", "nothing_done"), "yellow"),
     **dict.fromkeys(("failed", "error", "timeout"), "red"),
 }
 
@@ -51,7 +51,7 @@ def local_time(moment: datetime | float) -> str:
 
 
 def styled_status(status: str) -> tuple[str, str]:
-    return status, _STATUS_STYLES.get(status, "dim")
+    return status.replace("_", " "), _STATUS_STYLES.get(status, "dim")
 
 
 @cache

@@ -26,6 +26,7 @@ from agentreach.core.codec import clip
 from agentreach.core.views import ReceiptEntry, Task
 from agentreach.core.waits import Wait, batches, is_for_host
 from agentreach.i18n import joined, language_of_locale, phrase
+from agentreach.text import receipts
 from agentreach.text import waits as wait_words
 
 # What follows a decision on the command line, for each kind of wait that takes a value.
@@ -83,7 +84,7 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False, cards: 
     cost += [f"cost {task.cost}"] if tokens else []
     say(
         ("\n" * bool(task.waits) + f"Task {task.id}: ", "dim"),
-        styled_status(task.status),
+        styled_status(task.standing),
         (f" ({', '.join(cost)})", "dim"),
     )
     if task.status == "running":
@@ -116,7 +117,8 @@ def _source(source: dict[str, Any]) -> str:
 
 def _print_receipt(task: Task, in_full: bool) -> None:
     say(("Receipt:", "bold"), "" if task.receipt else " no tool was called.")
-    print_table([], map(_receipt_row, task.receipt), indent=2)
+    for entry in task.receipt:
+        _print_entry(entry)
     for entry in task.receipt:
         if entry.code == "dry_run" or (in_full and entry.status != "waiting"):
             verb = "Would call" if entry.code == "dry_run" else "Call"
@@ -129,17 +131,22 @@ def _print_receipt(task: Task, in_full: bool) -> None:
                 say((f"  → {entry.code}: ", "yellow"), one_line(entry.summary))
 
 
-def _receipt_row(entry: ReceiptEntry) -> list[Any]:
-    rehearsed = entry.code == "dry_run"
-    remarks = [
+def _print_entry(entry: ReceiptEntry) -> None:
+    """Its line as every interface words it, and under that what a developer needs to look further."""
+    language = language_of_locale()
+    say((f"  {entry.call_id:<3} ", "dim"), receipts.line(entry, language))
+    if remark := receipts.remark(entry, language):
+        say("      ", (remark, "yellow"))
+    facts = [
+        clip(f"{entry.agent}/{entry.tool}" if entry.agent else entry.tool, 60),
+        entry.risk,
+        entry.handle,
         f"approved by {entry.approved_by}" if entry.approved_by else "",
         f"{entry.attempts} attempts" if entry.attempts > 1 else "",
         "from its fallback" if entry.degraded else "",
-        "" if rehearsed or entry.summary == "null" else entry.summary,
+        f"undone by task {entry.undone.task_id}" if entry.undone else "",
     ]
-    tool = f"{entry.agent}/{entry.tool}" if entry.agent else entry.tool
-    status = styled_status("dry run" if rehearsed else entry.status)
-    return [(entry.call_id, "dim"), clip(tool, 60), entry.risk, status, entry.handle, joined(remarks, "; ")]
+    say("      ", styled_status(entry.standing), (f"  {one_line(joined(facts, ', '))}", "dim"))
 
 
 def print_left(left: list[LeftAsIs]) -> None:
@@ -165,6 +172,8 @@ def print_card(card: Card, commands: Commands, stderr: bool = False) -> None:
     if first.tool and first.risk:
         title = wait_words.headline_of_all(batch) + " (" + wait_words.stakes(batch) + ")"
     say((one_line(title), "bold yellow"), stderr=stderr)
+    for obstacle in dict.fromkeys(call.obstacle for call in card.calls if call.obstacle):
+        say("  ", (one_line(wait_words.obstacle(obstacle)), "bold red"), stderr=stderr)
     if (reason := wait_words.shared_reason(batch)) is not None:
         print_fields(reason if first.kind == "input" else language_of_locale().retell(reason), stderr)
     if stderr and (needed := wait_words.needs(first)):  # else it comes with the next step
@@ -195,7 +204,7 @@ def _print_briefly(wait: Wait, with_reason: bool, stderr: bool) -> None:
 
 def _print_data(call: CardCall, commands: Commands, stderr: bool) -> None:
     wait = call.wait
-    if call.problem:
+    if call.problem and not call.obstacle:
         say("  ", (one_line(phrase("card.not_fresh", reason=call.problem)), "yellow"), stderr=stderr)
     for data in call.data:
         what = data.file or phrase("count.rows", count=data.rows)

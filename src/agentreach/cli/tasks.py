@@ -38,15 +38,23 @@ def tasks(
         Literal["running", "waiting", "success", "failed", "cancelled"] | None,
         typer.Option(help="Only those with this status."),
     ] = None,
+    with_failed_call: Annotated[
+        bool, typer.Option("--with-failed-call", help="Only those in which a call failed.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 100,
     principal: opt.As = OPERATOR,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
     """List the tasks, newest first."""
-    found = with_store(config, lambda reach: reach.tasks(status=status, limit=limit + 1, principal=principal))
+    found = with_store(
+        config,
+        lambda reach: reach.tasks(
+            status=status, with_failed_call=with_failed_call, limit=limit + 1, principal=principal
+        ),
+    )
     rows = (
-        (it.id, styled_status(it.status), local_time(it.created_at), it.principal, it.request[:300])
+        (it.id, styled_status(it.standing), local_time(it.created_at), it.principal, it.request[:300])
         for it in found[:limit]
     )
     print_list(

@@ -37,6 +37,7 @@ class CallState(Struct, eq=False):  # a struct, since a long task's calls are co
     charging_intents: tuple[CallStarted, ...] = ()  # those that added to running totals
     wait: Wait | None = None
     asked: Wait | None = None  # its latest approval, open or not
+    preview: Any = None  # the latest of its present arguments, if it needed approval
     before_at_start: str | None = None  # see BeforeChanged
     values_left: tuple[str, ...] | None = None  # see ChangeSeen
     child: str | None = None

@@ -24,6 +24,24 @@ class CardCall(Struct, frozen=True):
     is_fresh: bool = False
     problem: str = ""  # why the preview could not be taken again
     data: tuple[CardData, ...] = ()
+    obstacle: str = ""  # why it would be denied even if it were approved
+
+
+def splittable(wait: Wait) -> tuple[str, int] | None:
+    """The name and the length of the one list in a call's arguments of which a part can be approved."""
+    lists = {name: size for name, value in (wait.arguments or {}).items() if (size := _length(value))}
+    # Of several lists, the batch is the one that has an item for each record.
+    found = [
+        (name, size) for name, size in lists.items() if size > 1 and (len(lists) == 1 or size == wait.records)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _length(value: Any) -> int:
+    if isinstance(value, dict) and {"handle", "sha256"} <= value.keys():  # a large one is only described
+        size = value.get("rows", value.get("items"))
+        return size if type(size) is int else 0
+    return len(value) if isinstance(value, list) else 0
 
 
 class Card(Struct, frozen=True):
@@ -65,6 +83,7 @@ class Card(Struct, frozen=True):
             | {
                 "wait": wait_json(call.wait),
                 "problem": codec.to_builtins(call.problem),
+                "obstacle": codec.to_builtins(call.obstacle),
                 "data": list(map(structs.asdict, call.data)),
             }
             for call in self.calls

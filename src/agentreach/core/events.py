@@ -300,6 +300,13 @@ class WaitOpened(Entry):
             self.wait = replace(self.wait, reason=worded)
 
 
+class PreviewTaken(Entry):
+    """The preview of a call as it is approved, where that is not the one that its wait holds."""
+
+    call_id: str
+    preview: Any = None
+
+
 class BeforeChanged(Entry):
     """The "before" of a call's preview had changed by the time that its turn's first approved write began."""
 
@@ -364,6 +371,7 @@ Event = (
     | CallDiverted
     | CallFinished
     | WaitOpened
+    | PreviewTaken
     | BeforeChanged
     | ChangeSeen
     | ApprovalAdded

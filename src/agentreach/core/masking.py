@@ -43,6 +43,7 @@ _SECRET_KEY = re.compile(
     r"|(password|secret|(access|refresh|auth)token)$|密码|密钥|口令|令牌",
     re.IGNORECASE,
 )
+_JSON_FIELD = re.compile(r'("(?:[^"\\]|\\.)*+"?)(?::(?:"(?:[^"\\]|\\.)*+"?|[\d.-]+))?')
 
 
 def mask(value: Any) -> Any:
@@ -50,6 +51,41 @@ def mask(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: HIDDEN if _SECRET_KEY.search(key) else mask(item) for key, item in value.items()}
     return [mask(item) for item in value] if isinstance(value, list) else value
+
+
+def unmask(edited: Any, original: Any) -> Any:
+    """An edit of a masked value, with its hidden secrets put back. Raises KeyError for any other."""
+    if isinstance(edited, list):
+        items = original if isinstance(original, list) else []
+        return [unmask(item, _counterpart(edited, place, items)) for place, item in enumerate(edited)]
+    if not isinstance(edited, dict):
+        return edited
+    fields = original if isinstance(original, dict) else {}
+    return {
+        key: fields[key] if item == HIDDEN and _SECRET_KEY.search(key) else unmask(item, fields.get(key))
+        for key, item in edited.items()
+    }
+
+
+def _counterpart(edited: list[Any], place: int, originals: list[Any]) -> Any:
+    """An item that was changed or moved could get the secret of another, so only an untouched one has one."""
+    item = edited[place]
+    if HIDDEN not in codec.to_text(item):
+        return None
+    if len(edited) == len(originals) and mask(originals[place]) == item:
+        return originals[place]
+    alike = [it for it in originals if mask(it) == item]
+    return alike[0] if len(alike) == 1 else None
+
+
+def mask_json(text: str) -> str:
+    """As `mask`, for the plain values in JSON that is cut off."""
+
+    def masked(field: re.Match[str]) -> str:
+        is_secret = field[0] != field[1] and _SECRET_KEY.search(field[1][1:-1])
+        return f'{field[1]}:"{HIDDEN}"' if is_secret else field[0]
+
+    return _JSON_FIELD.sub(masked, text)
 
 
 class _Index:

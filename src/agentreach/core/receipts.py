@@ -39,6 +39,7 @@ class LineFacts(Struct, frozen=True):
     stored: Stored | None = None
     preview: Any = None  # of the arguments that ran
     records: int = 0
+    note: str = ""  # the message of a success
     referred: Mapping[str, Stored | None] = {}  # by handle, for arguments that were never resolved
 
     def __repr__(self) -> str:
@@ -87,10 +88,10 @@ class ReceiptEntry(Struct, frozen=True):
             return self.code
         return self.status
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, language: str = "en") -> dict[str, Any]:
         fields = {name: it for name, it in msgspec.structs.asdict(self).items() if name != "facts"}
-        plain: dict[str, Any] = codec.decode(codec.encode(fields))
-        return plain | {"line": self.line, "line_zh": self.line_in("zh")}
+        plain: dict[str, Any] = codec.decode(codec.encode(fields | {"line": self.line_in(language)}))
+        return plain
 
 
 def spelt_out(name: str) -> str:

@@ -67,10 +67,12 @@ class Schema:
             return f"{clip(field_path([*path, details['unexpected'][0]]), 100)}: is not a known field{known}"
         if error.kind.name == "enum":
             return phrase(
-                "field.not_an_option", field=field_path(path), options=clip(to_text(details["options"]), 400)
+                "field.not_an_option",
+                field=field_path(path) or "value",
+                options=clip(to_text(details["options"]), 400),
             )
         reason = error.message
-        return f"{field_path(path)}: {reason if len(reason) < 240 else f'{reason[:100]}…{reason[-120:]}'}"
+        return at_field(path, reason if len(reason) < 240 else f"{reason[:100]}…{reason[-120:]}")
 
 
 def schema_of(given: Any, subject: str) -> dict[str, Any] | None:
@@ -86,4 +88,9 @@ def schema_of(given: Any, subject: str) -> dict[str, Any] | None:
 
 def field_path(path: list[str | int]) -> str:
     joined = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    return joined.removeprefix(".") or "(top level)"
+    return joined.removeprefix(".")
+
+
+def at_field(path: list[str | int], problem: str) -> str:
+    """A problem of the whole value names no field."""
+    return f"{field_path(path)}: " + problem if path else problem

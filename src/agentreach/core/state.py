@@ -33,6 +33,7 @@ from agentreach.core.events import (
     ModelReplied,
     NoteKept,
     OutsideTextSeen,
+    PreviewTaken,
     PrincipalChanged,
     Status,
     TaskEnded,
@@ -202,7 +203,9 @@ class TaskState:
                 if wait.call_id in self.calls:
                     call = self._to_change(wait.call_id)
                     call.wait = wait
-                    call.asked = wait if wait.kind == "approval" else call.asked
+                    if wait.kind == "approval":
+                        call.asked = wait
+                        call.preview = wait.preview
                     call.child = wait.child
                     call.running = False
                     if wait.rule == PREVIEW_CHANGED:
@@ -215,6 +218,8 @@ class TaskState:
                 self._settle(self.waits.pop(event.wait_id), event)
             case TaskPaused():
                 self.pauses += 1
+            case PreviewTaken():
+                self.calls[event.call_id].preview = event.preview
             case BeforeChanged():
                 self.calls[event.call_id].before_at_start = event.before
             case ChangeSeen():
@@ -311,6 +316,7 @@ class TaskState:
             call.contract = ""
             call.failures = 0
             call.intent = None
+            call.preview = None
             call.approval = None
             call.approvals = ()
 
@@ -387,6 +393,7 @@ class TaskState:
         elif call and event.decision in ("approve", "approve_part"):
             call.approval = event
             if event.part or event.value is not None:  # the earlier ones were for other arguments
+                call.preview = None
                 call.approvals = ()
             if event.roles or event.by_approver:
                 call.approvals += (event,)

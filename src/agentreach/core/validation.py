@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from agentreach.core.errors import ConfigError, did_you_mean
-from agentreach.core.schemas import field_path
+from agentreach.core.schemas import at_field, field_path
 from agentreach.i18n import joined, phrase
 
 M = TypeVar("M", bound=BaseModel)
@@ -33,8 +33,8 @@ def _explained(model: type[BaseModel], where: tuple[str, ...], problem: Mapping[
     if problem["type"] == "missing":
         return phrase("setting.required", key=key)
     if problem["type"] == "value_error" and "error" in problem.get("ctx", {}):  # a validator's own words
-        return f"{key}: " + str(problem["ctx"]["error"])
-    return f"{key}: {problem['msg'].replace('Input should', 'it should')}"
+        return at_field([*where, *place], str(problem["ctx"]["error"]))
+    return at_field([*where, *place], problem["msg"].replace("Input should", "it should"))
 
 
 def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:

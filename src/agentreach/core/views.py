@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
-from agentreach.core.events import CancelRequested, ModelReplied, Status
+from agentreach.core.events import OPEN, CancelRequested, ModelReplied, Status
 from agentreach.core.masking import mask
 from agentreach.core.messages import Usage
 from agentreach.core.money import UNKNOWN, Cost, total
@@ -43,11 +43,28 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
     created_at: datetime
     updated_at: datetime
     outcome: Outcome | None  # of the last call, if the task has no model
+    dry_run: bool = False
 
-    def to_json(self) -> dict[str, Any]:
+    @property
+    def standing(self) -> str:
+        """Its status, unless that alone would suggest that its work was done."""
+        if self.status in OPEN or self.status == "cancelled":
+            return self.status
+        if self.dry_run and self.status == "success":
+            return "dry_run"
+        writes = [it.standing for it in self.receipt if it.risk != "L0" and it.status == "success"]
+        if "undone" in writes:
+            return "undone" if set(writes) == {"undone"} else "partly_undone"
+        if self.status == "success" and self.receipt and all(it.status != "success" for it in self.receipt):
+            return "nothing_done"
+        return self.status
+
+    def to_json(self, language: str = "en") -> dict[str, Any]:
+        """`language` is that of the receipt's lines. All else is in English."""
         plain: dict[str, Any] = codec.decode(codec.encode(msgspec.structs.replace(self, receipt=[])))
         return plain | {
-            "receipt": [entry.to_json() for entry in self.receipt],
+            "standing": self.standing,
+            "receipt": [entry.to_json(language) for entry in self.receipt],
             "waits": [wait_json(wait) for wait in self.waits],
             "usage": msgspec.structs.asdict(self.usage),
             "cost": self.cost.to_json(),
@@ -78,6 +95,7 @@ def task_view(state: TaskState, *descendants: TaskState, undone: UndoneCalls | N
         created_at=moment(started.at),
         updated_at=moment(state.updated_at),
         outcome=plan_outcome(state) if started.plan else None,
+        dry_run=started.dry_run,
     )
 
 
@@ -102,7 +120,7 @@ def _calls_under(task: TaskState, by_id: dict[str, TaskState]) -> Iterator[tuple
 def open_waits(tree: TaskTree) -> list[Wait]:
     """In place of a wait for a child, whatever the child waits for."""
     ids = {task.id for task in tree}
-    return [wait for task in tree for wait in task.waits.values() if wait.child not in ids]
+    return [wait.masked() for task in tree for wait in task.waits.values() if wait.child not in ids]
 
 
 def plan_outcome(state: TaskState) -> Outcome | None:
@@ -155,9 +173,9 @@ def _entry(state: TaskState, call: CallState) -> ReceiptEntry:
         code=outcome.code if outcome else None,
         risk=call.risk,
         arguments=mask(resolved if call.intent or (call.part and resolved) else stated),
-        preview=shown.get("preview"),
+        preview=mask(shown.get("preview")),
         handle=call.handle,
-        summary=brief(call, outcome) if outcome else "",
+        summary=phrase("receipt.dry_run") if call.rehearsed else brief(call, outcome) if outcome else "",
         approved_by=", ".join(call.approvers()) or (call.approval.by if call.approval else granted or None),
         attempts=call.attempts,
         degraded=call.degraded,
@@ -171,15 +189,14 @@ def _entry(state: TaskState, call: CallState) -> ReceiptEntry:
 
 
 def _line_facts(state: TaskState, call: CallState, resolved: Any) -> LineFacts:
-    if not (call.intent and call.outcome and call.outcome.succeeded):
-        handles = () if resolved else re.findall(r"\$r\d+", str(call.arguments))
-        referred = {it: state.handles[it].stored if it in state.handles else None for it in handles}
-        return LineFacts(resolved=resolved, referred=referred)
-    is_as_asked = call.asked and call.asked.binding == call.intent.binding
-    preview = call.asked.preview if call.asked and is_as_asked else None
-    return LineFacts(
-        call.intent.receipt, resolved, call.outcome.data, call.stored, preview, call.intent.records
-    )
+    outcome = call.outcome
+    if not (outcome and outcome.succeeded):
+        handles = {} if resolved else state.handles
+        return LineFacts(
+            resolved=resolved, referred={at: it.stored for at, it in handles.items() if it.stored}
+        )
+    templates, records = (call.intent.receipt, call.intent.records) if call.intent else (None, 0)
+    return LineFacts(templates, resolved, outcome.data, call.stored, call.preview, records, outcome.message)
 
 
 def resolved_arguments(call: CallState) -> Any:
@@ -255,7 +272,8 @@ def takeover(state: TaskState, now: float, rule: str, reason: str, call: CallSta
 
 
 def wait_json(wait: Wait) -> dict[str, Any]:
-    fields = {name: it for name, it in msgspec.structs.asdict(wait).items() if name not in INTERNAL_FIELDS}
+    shown = msgspec.structs.asdict(wait.masked())
+    fields = {name: it for name, it in shown.items() if name not in INTERNAL_FIELDS}
     return fields | {
         "reason": codec.to_builtins(wait.reason),
         "task_id": wait.task_id,

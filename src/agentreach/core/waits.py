@@ -4,7 +4,9 @@ import secrets
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from agentreach.core.masking import mask
 
 WaitKind = Literal["approval", "outcome", "takeover", "input", "timer", "callback", "child"]
 SettledBy = Literal["requester", "approver"]
@@ -52,6 +54,10 @@ class Wait(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def task_id(self) -> str:
         return task_of(self.id)
+
+    def masked(self) -> "Wait":
+        """As it is shown. The journal keeps the values, and the call runs with them."""
+        return structs.replace(self, arguments=mask(self.arguments), preview=mask(self.preview))
 
 
 INTERNAL_FIELDS = ("binding", "before", "unsteady")

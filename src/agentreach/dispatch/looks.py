@@ -58,7 +58,7 @@ async def fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:
     return await pipeline.services.callers.start(state, _fresh(pipeline, state, wait))
 
 
-async def before_of_edit(state: TaskState, wait: Wait, trial: CallTrial) -> str | None:
+async def preview_of_edit(state: TaskState, wait: Wait, trial: CallTrial) -> previews.Preview | None:
     """Raises ReachError if the preview refuses the edited call. None if this node cannot take it."""
     invocation = trial.invocation
     if invocation is None or not invocation.services.store.serves(invocation.tool.queue):
@@ -69,7 +69,7 @@ async def before_of_edit(state: TaskState, wait: Wait, trial: CallTrial) -> str 
         raise ReachError(phrase("approval.refused", reason=invocation.explain(error))) from None
     if preview.has_failed and preview.shown != wait.preview:  # else the hook is broken, whatever the edit
         raise ReachError(phrase("approval.refused", reason=preview.shown))
-    return preview.before
+    return preview
 
 
 async def _fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:

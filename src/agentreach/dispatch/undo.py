@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,6 +36,22 @@ class Undo:
 
     task: Task | None = None
     left: list[LeftAsIs] = field(default_factory=list)
+
+
+class UndoOutlook(NamedTuple):
+    can_undo: bool  # whether an undo would take anything back
+    left: list[LeftAsIs]
+    undos: list[TaskState]  # those that have taken something back, may have, or are under way
+
+
+async def undo_outlook(store: Store, registry: Registry, tree: TaskTree) -> UndoOutlook:
+    if tree.root.is_open:
+        return UndoOutlook(False, [], [])
+    undoings = undos.calls_in(await store.db.read(partial(undos.of_tree, task_id=tree.root.root)))
+    plan, left = _plan(registry, tree, undoings)
+    ours = {task.id for task in tree}
+    tasks = dict.fromkeys(it.task for (task_id, _), it in undoings.items() if task_id in ours)
+    return UndoOutlook(bool(plan), left, list(tasks))
 
 
 async def start_undo(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from agentreach.core import codec
 from agentreach.core.calls import CallState
+from agentreach.core.cards import splittable
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.errors import AlreadySettled, Conflict, NotFound, ReachError
 from agentreach.core.events import (
@@ -19,15 +20,16 @@ from agentreach.core.events import (
     CallsAdded,
     CancelRequested,
     Event,
+    PreviewTaken,
     WaitOpened,
     WaitSettled,
 )
-from agentreach.core.masking import Scrubber
+from agentreach.core.masking import Scrubber, unmask
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
-from agentreach.core.views import timestamp
+from agentreach.core.views import own_arguments, timestamp
 from agentreach.core.waits import DECISIONS, Wait, new_wait_id, task_of
 from agentreach.core.zones import local_time
 from agentreach.dispatch import looks
@@ -38,14 +40,14 @@ from agentreach.execution.invocation import AttemptResult
 from agentreach.execution.late_results import life_of_attempt
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stages.resolve import parse_arguments
-from agentreach.i18n import phrase
+from agentreach.i18n import phrase, value_in
 from agentreach.policy import access, approvers
 from agentreach.policy.rights import shown_by
 from agentreach.results import references
 from agentreach.store import listing
 from agentreach.store.nodes import LIVING
 from agentreach.store.store import Amendment, Store
-from agentreach.toolkit.table import Table
+from agentreach.text import waits as wait_words
 
 
 class Decision(NamedTuple):
@@ -98,7 +100,10 @@ class Settler:
         if decision in ("deny", "continue", "stop") and value is not None:
             settled.value = codec.clip(codec.as_text(value), 4000)
         approves = decision.startswith("approve")
-        rest = await _approve(self._pipeline, state, wait, settled, value, seen) if approves else None
+        rest, preview = (
+            await _approve(self._pipeline, state, wait, settled, value, seen) if approves else (None, None)
+        )
+        approved: list[Event] = [settled, preview] if preview else [settled]
 
         def decide(state: TaskState) -> Sequence[Event]:
             self._check_open(state, wait)
@@ -107,8 +112,8 @@ class Settler:
             if call and ending:
                 return [settled, finished(call, ending)]
             if call and rest:
-                return [settled, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
-            return [settled, CancelRequested(by.id)] if decision == "stop" else [settled]
+                return [*approved, CallsAdded(call.id, (replace(rest, id=state.next_call_id()),))]
+            return [settled, CancelRequested(by.id)] if decision == "stop" else approved
 
         return decide, bodies(call.id, ending) if call and ending else None
 
@@ -221,7 +226,7 @@ def _already_settled(state: TaskState, wait_id: str) -> ReachError:
         return AlreadySettled(phrase("settle.checked_again"))
     if settled.decision == "expired":
         return AlreadySettled(phrase("settle.expired"))
-    return AlreadySettled(phrase("settle.already", decision=settled.decision, who=settled.by))
+    return AlreadySettled(wait_words.already_settled(state, settled))
 
 
 def _one_of_several(state: TaskState, wait: Wait, settled: WaitSettled, by: Principal) -> Event:
@@ -235,8 +240,11 @@ def _one_of_several(state: TaskState, wait: Wait, settled: WaitSettled, by: Prin
 
 async def _approve(
     pipeline: Pipeline, state: TaskState, wait: Wait, settled: WaitSettled, value: Any, seen: str | None
-) -> Call | None:
-    """Writes into `settled` what it binds, and returns the rest of a batch. It changes `state`, a copy."""
+) -> tuple[Call | None, PreviewTaken | None]:
+    """Writes into `settled` what it binds, and changes `state`, a copy.
+
+    Returns the rest of a batch, and the preview of a call that was edited or split.
+    """
     assert wait.call_id is not None
     call = state.calls[wait.call_id]
     rest = None
@@ -244,21 +252,22 @@ async def _approve(
     settled.before, settled.records = looks.read_seen(seen or looks.stored(state, wait).seen)
     if settled.decision == "approve" and value is None:
         settled.binding = wait.binding
-        return None
+        return None, None
     was_current = not settled.before or befores.is_same(
         settled.before, (await looks.fresh(pipeline, state, wait)).before
     )
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
             raise ReachError(phrase("approval.edit_shape"))
-        call.arguments = value
+        call.arguments = settled.value = _with_secrets(value, call)
         call.part = None
-        settled.value = value
     else:
         whole = await _checked(pipeline, state, call.id)
         if whole.binding != wait.binding:
             raise ReachError(phrase("approval.referents_changed"))
-        name, size = _batch_of(whole)
+        if (batch := splittable(replace(wait, records=whole.records))) is None:
+            raise ReachError(phrase("approval.no_list"))
+        name, size = batch
         if type(value) is not int or not 0 < value < size:
             raise ReachError(phrase("approval.part_size", size=size, name=name, most=size - 1))
         if _is_counted_on(state, call):
@@ -271,17 +280,27 @@ async def _approve(
     trial = await _checked(pipeline, state, call.id)
     settled.binding = trial.binding
     settled.records = trial.records
-    before = await looks.before_of_edit(state, wait, trial)
-    if was_current and before is not None:  # or else what the person saw stands, and the call asks again
-        settled.before = before
-    return rest
+    preview = await looks.preview_of_edit(state, wait, trial)
+    if was_current and preview:  # or else what the person saw stands, and the call asks again
+        settled.before = preview.before
+    return rest, PreviewTaken(call.id, preview.shown) if preview and preview.shown is not None else None
+
+
+def _with_secrets(edited: dict[str, Any], call: CallState) -> Any:
+    """An edit starts from a card, which masks them."""
+    try:
+        return unmask(edited, own_arguments(call))
+    except KeyError as hidden:
+        raise ReachError(phrase("approval.still_masked", name=hidden.args[0])) from None
 
 
 async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:
     """The tool's hooks run as they would for the requester, and not with the approver's context variables."""
     trial = await pipeline.services.callers.start(state, try_call(pipeline, state, call_id))
     if trial.verdict.decision == "deny":
-        raise ReachError(phrase("approval.refused", reason=trial.verdict.reason))
+        raise ReachError(
+            phrase("approval.refused", reason=value_in(trial.verdict.reason, "arguments.correct", "problems"))
+        )
     return trial
 
 
@@ -291,14 +310,3 @@ def _is_counted_on(state: TaskState, call: CallState) -> bool:
     later = [set(references.mentioned(str(other.arguments))) for other in calls[calls.index(call) + 1 :]]
     numbered = set[str]().union(*later) - {references.PREVIOUS}
     return bool(numbered - state.handles.keys() or (later and references.PREVIOUS in later[0]))
-
-
-def _batch_of(trial: CallTrial) -> tuple[str, int]:
-    lists = {name: len(value) for name, value in trial.values.items() if isinstance(value, list | Table)}
-    # Of several lists, the batch is the one that has an item for each record.
-    batches = [
-        item for item in lists.items() if item[1] > 1 and (len(lists) == 1 or item[1] == trial.records)
-    ]
-    if len(batches) != 1:
-        raise ReachError(phrase("approval.no_list"))
-    return batches[0]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ToolError
-from agentreach.core.events import BeforeChanged, ChangeSeen, WaitOpened
+from agentreach.core.events import BeforeChanged, ChangeSeen, PreviewTaken, WaitOpened
 from agentreach.core.state import TaskState
 from agentreach.core.views import brief
 from agentreach.core.waits import PREVIEW_CHANGED, Wait, new_wait_id
@@ -112,14 +112,16 @@ async def ask_again(invocation: Invocation) -> Wait | None:
     times = sum(wait.rule == PREVIEW_CHANGED for wait in earlier)
     if times >= MAX_ASKED_AGAIN:
         invocation.checked_before = ""
+        invocation.writer.record(PreviewTaken(call.id))  # nobody knows what its "before" is by now
         return None
     preview = await take(invocation, asked.unsteady)
     invocation.checked_before = preview.before
-    if befores.is_same(preview.before, approval.before):
-        return None
     was_as_approved = call.before_at_start is None or befores.is_same(call.before_at_start, approval.before)
     has_grown = invocation.proposal.records > approval.records
-    if was_as_approved and not has_grown and _is_own_doing(call, asked, preview):
+    is_unchanged = befores.is_same(preview.before, approval.before)
+    if is_unchanged or (was_as_approved and not has_grown and _is_own_doing(call, asked, preview)):
+        if preview.shown != call.preview:  # the receipt tells the change as it is made
+            invocation.writer.record(PreviewTaken(call.id, preview.shown))
         return None
     preview = await take(invocation)
     first = next(wait for wait in reversed(earlier) if wait.rule != PREVIEW_CHANGED)

@@ -4,7 +4,17 @@
 any other text, and an interface for people has a `Language` retell it.
 """
 
-from agentreach.i18n.language import Language, language_for, language_of_locale
+from agentreach.i18n.language import Language, language_for, language_of_locale, parts, value_in
 from agentreach.i18n.phrases import Phrase, Wording, joined, phrase
 
-__all__ = ["Language", "Phrase", "Wording", "joined", "language_for", "language_of_locale", "phrase"]
+__all__ = [
+    "Language",
+    "Phrase",
+    "Wording",
+    "joined",
+    "language_for",
+    "language_of_locale",
+    "parts",
+    "phrase",
+    "value_in",
+]

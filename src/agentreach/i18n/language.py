@@ -32,11 +32,11 @@ class Language:
         if self.code == "en":
             return text
         try:
-            return self._told(text.wording if isinstance(text, Phrase) else [text])
+            return self.told(text.wording if isinstance(text, Phrase) else [text])
         except (LookupError, TypeError, ValueError):  # stored by a version with other keys or values
             return text
 
-    def _told(self, wording: Wording, is_value: bool = False) -> str:
+    def told(self, wording: Wording, is_value: bool = False) -> str:
         told = ""
         for part in wording:
             if isinstance(part, str):
@@ -48,7 +48,7 @@ class Language:
         return told
 
     def _value(self, value: Any) -> Any:
-        return self._told(value, is_value=True) if isinstance(value, list) else value
+        return self.told(value, is_value=True) if isinstance(value, list) else value
 
     def _matched(self, text: str) -> str:
         """Journals of 0.1.0 hold no keys, so their sentences are known by their text."""
@@ -74,6 +74,27 @@ def language_of_locale() -> Language:
     """From the variables that gettext reads, in its order."""
     wanted = (os.environ.get(name) for name in ("LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))
     return language_for(next(filter(None, wanted), ""))
+
+
+def parts(message: str) -> list[tuple[str, str]]:
+    """The phrases that were joined into a message, each with its key. Other text has an empty one."""
+    try:
+        return [_part(it) for it in message.wording] if isinstance(message, Phrase) else [("", message)]
+    except (LookupError, TypeError, ValueError):  # stored by a version with other keys or values
+        return [("", message)]
+
+
+def value_in(message: str, key: str, name: str) -> str:
+    """One value of a message that is the phrase `key`. Any other message stays whole."""
+    match message.wording if isinstance(message, Phrase) else []:
+        case [[found, values]] if found == key:
+            wording = values[name] if isinstance(values[name], list) else [str(values[name])]
+            return Phrase.of(ENGLISH.told(wording, is_value=True), wording)
+    return message
+
+
+def _part(part: Any) -> tuple[str, str]:
+    return ("", part) if isinstance(part, str) else (part[0], Phrase.of(ENGLISH.told([part]), [part]))
 
 
 @cache

@@ -145,9 +145,7 @@ def burst(case: Case) -> Verdict | None:
 def risk(case: Case) -> Verdict | None:
     call = case.call
     if call.origin == "automatic":
-        return _unless_granted(
-            case, Verdict("approve", "risk", phrase("policy.automatic", risk=call.tool.risk))
-        )
+        return _unless_granted(case, Verdict("approve", "risk", phrase("policy.automatic")))
     if call.tool.risk == "L2":
         return _unless_granted(case, Verdict("confirm", "risk", phrase("policy.sensitive")))
     return None

@@ -157,7 +157,7 @@ class Capture:
         schema = self._tool.returns or {}
         count = self._statistics.rows
         if not schema.get("minItems", 0) <= count <= schema.get("maxItems", count):
-            self._mismatch = self._mismatch or f"(top level): {count} rows is outside minItems and maxItems"
+            self._mismatch = self._mismatch or f"{count} rows is outside minItems and maxItems"
         return self._shown(
             "table",
             whole,

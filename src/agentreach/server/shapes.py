@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from agentreach.api import types
-from agentreach.core import cards, grants, money, outcome, views, waits
+from agentreach.core import cards, grants, money, outcome, receipts, views, waits
 from agentreach.core.events import Status
 
 T = TypeVar("T")
@@ -52,7 +52,15 @@ CardCall = _reshaped(cards.CardCall, wait=Wait)
 Card = _reshaped(cards.Card, id=str, calls=list[CardCall])  # type: ignore[valid-type]
 Cost = _reshaped(money.Cost, amount=str | None, currency=str | None, amounts=dict[str, str])
 CostTotal = msgspec.defstruct("CostTotal", [("name", str), ("cost", Cost)])
-Task = _reshaped(views.Task, cost=Cost, waits=list[Wait], outcome=Outcome | None)  # type: ignore[valid-type]
+ReceiptEntry = _reshaped(receipts.ReceiptEntry, "facts", line=str)
+Task = _reshaped(
+    views.Task,
+    standing=str,
+    receipt=list[ReceiptEntry],  # type: ignore[valid-type]
+    cost=Cost,
+    waits=list[Wait],  # type: ignore[valid-type]
+    outcome=Outcome | None,
+)
 Grant = _reshaped(
     grants.Grant,
     "edition",

@@ -16,7 +16,7 @@ from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
 from agentreach.core.waits import Wait, batches
 from agentreach.store.database import Query, Row, Transaction
-from agentreach.store.overview import belongs
+from agentreach.store.overview import belongs, has_failed
 from agentreach.store.schema import calls, tasks, waits
 
 _stored_waits = StoredJson[Wait](Wait)
@@ -77,6 +77,7 @@ class TaskLine(Struct, frozen=True, rename={"id": "task_id", "request": "task"})
     origin: str
     created_at: datetime
     updated_at: datetime
+    standing: str = ""  # as `Task.standing`
 
 
 def of_app_in_order(app: str) -> ColumnElement[bool]:
@@ -105,6 +106,7 @@ def task_lines(
     text: str | None = None,
     tool: str | None = None,
     requests_only: bool = False,
+    with_failed_call: bool = False,
     before: int | None = None,
     limit: int,
 ) -> list[TaskLine]:
@@ -119,6 +121,10 @@ def task_lines(
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
         statement = statement.where(tasks.c.number.in_(select(calls.c.task).where(calls.c.tool == tool)))
+    if with_failed_call:
+        statement = statement.where(
+            tasks.c.number.in_(select(calls.c.task).where(has_failed, ~calls.c.diverted))
+        )
     if before is not None:
         statement = statement.where(tasks.c.number < before)
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))

@@ -33,7 +33,8 @@ _DROP_CALL = Query(
 _ADD_CALL = Query(insert(calls))
 _ADD_TOTALS = Query(insert(task_totals))
 
-has_failed = (calls.c.status == "error") | (calls.c.status == "timeout") | (calls.c.status == "unknown")
+_ended_badly = (calls.c.status == "error") | (calls.c.status == "timeout") | (calls.c.status == "unknown")
+has_failed = _ended_badly & calls.c.code.is_distinct_from("cancelled")
 has_ended = (calls.c.status == "success") | (calls.c.status == "denied") | has_failed
 
 
@@ -157,9 +158,9 @@ def periods(tx: Transaction, app: str, principal: str | None, edges: Sequence[fl
 
 
 def failing_tools(tx: Transaction, app: str, principal: str | None, since: float, among: int) -> list[Row]:
-    """Each `tool` and `code` with its number of `failures`, among the latest so many. The most come first."""
+    """The `failures` of each `tool`, `status` and `code`, among the latest so many. The most come first."""
     latest = (
-        select(calls.c.tool, calls.c.code)
+        select(calls.c.tool, calls.c.status, calls.c.code)
         .where(has_failed, calls.c.at >= since, belongs(calls, app, principal))
         .order_by(calls.c.task.desc())
         .limit(among)

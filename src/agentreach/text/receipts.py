@@ -1,7 +1,7 @@
 """A receipt in words. The console, the command line and chat only lay them out."""
 
 from agentreach.core.receipts import ReceiptEntry
-from agentreach.i18n import Language
+from agentreach.i18n import Language, value_in
 from agentreach.text.printable import printable
 
 
@@ -11,7 +11,10 @@ def line(entry: ReceiptEntry, language: Language) -> str:
 
 
 def remark(entry: ReceiptEntry, language: Language) -> str:
-    """Why a call did not succeed, or what a success left undone. Most calls have none."""
-    if entry.standing in ("dry_run", "cancelled") or (entry.status, entry.code) == ("success", "ok"):
+    """Why a call did not succeed, or what there is to know about its success. Most calls have none."""
+    if entry.standing in ("dry_run", "cancelled") or (entry.status == "success" and not entry.facts.note):
         return ""
-    return printable(" ".join(language.retell(entry.summary).split()))
+    if entry.code == "approval_expired":
+        return language.say("receipt.expired")
+    message = value_in(entry.summary, "arguments.correct", "problems")  # without its advice to the model
+    return printable(" ".join(language.retell(message).split()))

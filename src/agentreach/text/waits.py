@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
+from agentreach.core import codec
+from agentreach.core.events import WaitOpened, WaitSettled
+from agentreach.core.masking import mask
 from agentreach.core.principal import APPROVER
+from agentreach.core.state import TaskState
 from agentreach.core.views import timestamp
 from agentreach.core.waits import Wait
 from agentreach.core.zones import local_time
@@ -55,6 +59,7 @@ def shared_reason(batch: Sequence[Wait]) -> str | None:
 
 def sections(wait: Wait) -> list[Section]:
     """What a person decides on, beside the reason."""
+    wait = wait.masked()
     arguments = wait.arguments if wait.arguments and wait.kind != "input" else None
     every = [
         Section(phrase("wait.arguments"), arguments),
@@ -104,6 +109,35 @@ def confirmation(wait: Wait) -> str:
 
 def in_doubt(tool: str | None) -> str:
     return phrase("wait.in_doubt", tool=tool)
+
+
+def value_given(state: TaskState, settled: WaitSettled) -> Any:
+    """What came with a decision: an answer, a result, a reason, new arguments, or the size of a part."""
+    if settled.part:
+        return settled.part[2] - settled.part[1]
+    if settled.decision not in ("answer", "done"):
+        return mask(settled.value)
+    wait = next(
+        it.wait for it in state.events if isinstance(it, WaitOpened) and it.wait.id == settled.wait_id
+    )
+    outcome = state.calls[wait.call_id or ""].outcome
+    if not (outcome and outcome.source == "person"):  # a tool's own result is not for the readers of a wait
+        return None
+    return mask(outcome.data if outcome.summary is None else outcome.summary)
+
+
+def already_settled(state: TaskState, settled: WaitSettled) -> str:
+    """For whoever comes second: what counted, and whose decision that was."""
+    value = value_given(state, settled)
+    decision = phrase(f"word.decision.{settled.decision}")
+    if value is None:
+        return phrase("settle.already", decision=decision, who=settled.by)
+    counted = codec.clip(codec.as_text(value), 300)
+    return phrase("settle.already_with", decision=decision, who=settled.by, value=counted)
+
+
+def obstacle(reason: str) -> str:
+    return phrase("card.obstacle", reason=reason)
 
 
 def for_a_peer(batch: Sequence[Wait]) -> str:

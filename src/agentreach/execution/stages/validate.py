@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentreach.core.errors import ToolError
-from agentreach.core.schemas import field_path
+from agentreach.core.schemas import at_field
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Invocation, Proceed, StageResult
 from agentreach.i18n import joined, phrase
@@ -69,7 +69,7 @@ def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
         with UserCode():
             model = tool.arguments_model.model_validate(values)
     except ValidationError as error:
-        _refuse([f"{field_path(list(problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5]])
+        _refuse([at_field(list(problem["loc"]), problem["msg"]) for problem in error.errors()[:5]])
         raise
     except ToolError:
         raise

@@ -6,7 +6,7 @@ A page needs a session unless it names no scope. A GET never changes anything.
 import hmac
 import logging
 from contextlib import ExitStack
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
@@ -87,7 +87,7 @@ class Console:
             while_open.enter_context(self._allowances.request(page.who.id))
         route = _route_for(page)
         if route.scope and not page.session:
-            return self._to_sign_in(page)
+            return self._to_sign_in(page, route)
         if route.method == "POST":
             page.values = await self._form(page) | page.path_values
         if route.scope and page.session:
@@ -104,10 +104,11 @@ class Console:
             _note(page, error)
             return await route.form(page)  # again, with what was typed
 
-    def _to_sign_in(self, page: PageRequest) -> Response:
-        if url := self._service.settings.login_url:
-            back = urlencode({"next": page.prefix + page.here})
-            return RedirectResponse(f"{url}{'&' if '?' in url else '?'}{back}", 303)
+    def _to_sign_in(self, page: PageRequest, route: Route) -> Response:
+        if route.method == "POST" or (route.is_download and page.came_from):
+            return page.redirect("/sign-in", next=page.came_from or page.here, not_done=1)
+        if url := page.login_url(page.here):
+            return RedirectResponse(url, 303)
         return page.redirect("/sign-in", next=page.here)
 
     async def _form(self, page: PageRequest) -> dict[str, str]:

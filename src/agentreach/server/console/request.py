@@ -39,6 +39,7 @@ class Route:
     scope: Scope | None  # None if it is open to all
     answer: PageAnswer
     form: PageAnswer | None  # the page to show again if a form is refused
+    is_download: bool = False
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -48,6 +49,15 @@ class Route:
 class Pages(list[Route]):
     def get(self, path: str, scope: Scope | None = "read") -> Callable[[PageAnswer], PageAnswer]:
         return partial(self._add, "GET", path, scope, None)
+
+    def download(self, path: str) -> Callable[[PageAnswer], PageAnswer]:
+        """For a file. Link to it without the `download` attribute, which would save an error page too."""
+
+        def add(answer: PageAnswer) -> PageAnswer:
+            self.append(Route("GET", path, "read", answer, None, is_download=True))
+            return answer
+
+        return add
 
     def post(
         self, path: str, scope: Scope | None, form: PageAnswer | None = None
@@ -188,20 +198,37 @@ class PageRequest:
         return self.url_with().removeprefix(self.prefix)
 
     @property
+    def came_from(self) -> str | None:
+        """The page of ours that held the form or the link, without the prefix."""
+        own = f"://{self.request.headers.get('host')}{self.prefix}/"
+        _, is_ours, rest = self.request.headers.get("referer", "").partition(own)
+        return f"/{rest}" if is_ours else None
+
+    @property
     def section(self) -> str:
         name: str = self.path.split("/")[1]
         return name or "ask"
+
+    def login_url(self, back: str) -> str | None:
+        """The application's own, if it has one."""
+        url = self.service.settings.login_url
+        return url and f"{url}{'&' if '?' in url else '?'}{urlencode({'next': self.prefix + back})}"
 
     def redirect(self, path: str, **query: Any) -> Response:
         return RedirectResponse(self.url(path, **query), 303)
 
     def go_on(self, otherwise: str = "/") -> Response:
         """To the page that `next` names, if it is one of ours."""
+        target = self.next
+        return RedirectResponse(self.prefix + target, 303) if target else self.redirect(otherwise)
+
+    @property
+    def next(self) -> str:
         target = self.given("next")
         is_ours = re.fullmatch(r"/(?:[a-z][!-\[\]-~]*|\?[!-~]*)?", target) and ".." not in unquote(
             target.partition("?")[0]
         )
-        return RedirectResponse(self.prefix + target, 303) if is_ours else self.redirect(otherwise)
+        return target if is_ours else ""
 
     async def render(self, template: str, **context: Any) -> Response:
         waiting = await inbox.count(self.reach, self.who) if self.can("read") and self.status < 500 else 0

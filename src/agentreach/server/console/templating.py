@@ -13,13 +13,16 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from agentreach.core import codec
+from agentreach.core.cards import splittable
 from agentreach.core.masking import mask
+from agentreach.core.receipts import spelt_out
 from agentreach.core.views import moment, readable
+from agentreach.server.console import wording
 from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
-from agentreach.text import quantities
+from agentreach.text import quantities, receipts
 from agentreach.text.printable import printable
-from agentreach.text.waits import needs, shared_reason
+from agentreach.text.waits import needs, obstacle
 
 _MAX_CELLS = 2000
 
@@ -101,9 +104,13 @@ templates.filters |= {
     for it in (text, pretty, with_code, masked, columns, all_keys, percent, duration, quantities.size, local)
 }
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
+templates.filters |= {"mask": mask, "spelt_out": spelt_out, "in_words": wording.in_words}
 templates.globals |= {
     "fields_of": fields_of,
-    "shared_reason": shared_reason,
+    "receipts": receipts,
+    "wording": wording,
+    "splittable": splittable,
+    "obstacle": obstacle,
     "needs": needs,
     "assets_version": assets_version,
 }

@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from agentreach.core import events as e
 from agentreach.core.calls import CallState
+from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.views import ReceiptEntry, receipt_entry
+from agentreach.core.views import UndoneCalls, receipt_entry
 from agentreach.core.waits import Wait
 
 
@@ -26,23 +26,24 @@ class TimelineStep:
     wait: Wait | None = None
     event: e.Event | None = None
     asides: list[e.Event] = field(default_factory=list)  # a call's failed attempts and reports of progress
+    receipt: ReceiptEntry | None = None  # of a call
 
     @property
     def kind(self) -> str:
         return "call" if self.call else "wait" if self.wait else type(self.event).__name__
 
     @property
+    def is_asking(self) -> bool:
+        return bool(self.call and self.call.wait and self.call.wait.kind == "approval")
+
+    @property
     def seconds(self) -> float | None:
         return self.end - self.start if self.start and self.end else None
 
-    @cached_property
-    def receipt(self) -> ReceiptEntry:
-        assert self.call is not None
-        return receipt_entry(self.task, self.call)
-
 
 class Timeline:
-    def __init__(self, tree: TaskTree) -> None:
+    def __init__(self, tree: TaskTree, undone: UndoneCalls | None = None) -> None:
+        self._undone = undone
         self._by_id = {task.id: task for task in tree}
         self.steps = list(self._steps(tree.root, 0))
         self._began = tree.root.started.at
@@ -83,7 +84,12 @@ class Timeline:
                     asides[event.call_id].append(event)
         for call in task.calls.values():
             start = call.started_at or call.finished_at
-            steps.append(TimelineStep(task, depth, start, call.finished_at, call, asides=asides[call.id]))
+            receipt = receipt_entry(task, call, self._undone)
+            steps.append(
+                TimelineStep(
+                    task, depth, start, call.finished_at, call, asides=asides[call.id], receipt=receipt
+                )
+            )
         for step in sorted(steps, key=lambda step: step.start or math.inf):
             yield step
             if step.call and step.call.child in self._by_id:

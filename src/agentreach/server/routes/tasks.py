@@ -1,6 +1,6 @@
 """Starting tasks, looking at them, stopping them and undoing them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import Request
 from msgspec import Meta
@@ -39,16 +39,28 @@ async def submit_task(body: NewTask, request: Request, who: Runner) -> Json:
 
 @router.get("/agent/tasks", responses=ok(shapes.Page[TaskLine], "Newest first."))
 async def list_tasks(
-    reach: TheReach, who: Reader, status: Status | None = None, cursor: Cursor = None, limit: Limit = 100
+    reach: TheReach,
+    who: Reader,
+    status: Status | None = None,
+    with_failed_call: bool = False,
+    cursor: Cursor = None,
+    limit: Limit = 100,
 ) -> Json:
     """Your tasks, or everyone's for an auditor."""
-    found = await reach.tasks(status=status, before=place_of(cursor, _Number), limit=limit + 1, principal=who)
+    found = await reach.tasks(
+        status=status,
+        with_failed_call=with_failed_call,
+        before=place_of(cursor, _Number),
+        limit=limit + 1,
+        principal=who,
+    )
     return page(found, limit, lambda line: line.number)
 
 
 @router.get("/agent/task/{task_id}", responses=ok(shapes.Task, "The task as it is now."))
-async def get_task(task_id: str, reach: TheReach, who: Reader) -> Json:
-    return Json((await reach.get(task_id, principal=who)).to_json())
+async def get_task(task_id: str, reach: TheReach, who: Reader, language: Literal["en", "zh"] = "en") -> Json:
+    """`language` is that of the receipt's lines."""
+    return Json((await reach.get(task_id, principal=who)).to_json(language))
 
 
 @router.post("/agent/task/{task_id}/cancel", responses=ok(shapes.Task, "The task, once it has stopped."))

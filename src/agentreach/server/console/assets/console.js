@@ -38,6 +38,23 @@ addEventListener("keydown", (event) => {
   }
 });
 
+// Cards that are on the page stay where they are, so the inbox only offers to load the new ones.
+function showWaiting(number) {
+  const badge = byId("waiting");
+  if (number > Number(badge.dataset.number) && byId("arrived")) byId("arrived").hidden = false;
+  badge.dataset.number = number;
+  badge.textContent = number > 99 ? "99+" : number || "";
+}
+
+async function keepCount() {
+  while (byId("waiting")) {
+    await sleep(5000);
+    if (document.hidden || byId("live")?.dataset.refresh) continue;
+    const response = await fetch(byId("waiting").dataset.address, { redirect: "manual" }).catch(() => null);
+    if (response?.ok) showWaiting(Number(await response.text()));
+  }
+}
+
 // The server renders the page again, and its live region takes the place of ours.
 async function refresh() {
   const response = await fetch(location.href);
@@ -45,7 +62,7 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const [old, fresh] = [byId("live"), page.getElementById("live")];
   if (!fresh) return location.reload(); // signed out, or the task is gone
-  byId("waiting").textContent = page.getElementById("waiting").textContent;
+  showWaiting(Number(page.getElementById("waiting").dataset.number));
   if (fresh.dataset.version === old.dataset.version) return;
   const focused = document.activeElement;
   const arrived = [...fresh.querySelectorAll(".wait")].find((card) => !byId(card.id));
@@ -87,3 +104,4 @@ async function stayLive() {
 }
 
 stayLive();
+keepCount();

@@ -32,7 +32,7 @@ async def audit(page: PageRequest) -> Response:
     return await page.render("audit.html", entries=entries, more=more, asked=asked)
 
 
-@pages.get("/audit/export")
+@pages.download("/audit/export")
 async def export(page: PageRequest) -> Response:
     """Oldest first, as `reach audit` writes it."""
     batches = _batches(page.reach.audit(principal=page.who, **_filters(page)))
@@ -43,7 +43,9 @@ async def export(page: PageRequest) -> Response:
 
 def _filters(page: PageRequest) -> dict[str, Any]:
     last_day = page.day("until")
-    named = {name: page.given(name) or None for name in ("task_id", "tool", "status", "risk", "asked_by")}
+    named = {
+        name: page.given(name) or None for name in ("task_id", "tool", "status", "code", "risk", "asked_by")
+    }
     return named | {"since": page.day("since"), "until": last_day and last_day + timedelta(days=1)}
 
 

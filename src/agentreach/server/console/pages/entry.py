@@ -20,6 +20,8 @@ _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg
 async def sign_in_form(page: PageRequest) -> Response:
     if page.can("read"):
         return page.go_on()
+    if page.given("not_done"):
+        page.error = phrase("console.sign_in.not_done")
     return await page.render("sign_in.html")
 
 

@@ -1,17 +1,20 @@
 """What waits for a person, and settling it."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from agentreach.api import inbox
 from agentreach.core import codec
-from agentreach.core.errors import AlreadySettled, ReachError
-from agentreach.i18n import phrase
+from agentreach.core.errors import AlreadySettled, Conflict, ReachError
+from agentreach.core.masking import mask
+from agentreach.i18n import joined, phrase
 from agentreach.server.console.fields import arguments_from, fields_of, read_json, read_number
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.routes.cards import download_data
+from agentreach.text import waits as wait_words
 from agentreach.text.formats import TableFormat, rows_between
 from agentreach.toolkit.files import File
 
@@ -26,6 +29,11 @@ async def list_waits(page: PageRequest) -> Response:
     cards, has_more = await inbox.page(page.reach, after, CARDS_ON_A_PAGE, page.who)
     more = has_more and page.url_with(at=cards[-1].shown.place[0], id=cards[-1].shown.place[1])
     return await page.render("inbox.html", cards=cards, more=more)
+
+
+@pages.get("/inbox/-/count")
+async def count_waits(page: PageRequest) -> Response:
+    return PlainTextResponse(str(await inbox.count(page.reach, page.who)))
 
 
 @pages.get("/inbox/{wait_id}")
@@ -48,13 +56,13 @@ async def show_rows(page: PageRequest) -> Response:
         wait_id=wait_id,
         name=name or "",
         table=table,
-        rows=rows,
+        rows=mask(rows),
         offset=offset,
         most_rows=ROWS_ON_A_PAGE,
     )
 
 
-@pages.get("/inbox/{wait_id}/download")
+@pages.download("/inbox/{wait_id}/download")
 async def download(page: PageRequest) -> Response:
     form: TableFormat = "csv" if page.given("format") == "csv" else "json"
     return await download_data(page.given("wait_id"), page.reach, page.who, page.values.get("name"), form)
@@ -66,6 +74,8 @@ async def decide_all(page: PageRequest) -> Response:
     seen = {name.removeprefix("seen."): it for name, it in page.values.items() if name.startswith("seen.")}
     decision = page.given("decision")
     denied = [it for it in seen if decision == "deny" or not page.given(f"run.{it}")]
+    if len(denied) < len(seen):
+        _check_can_run(await _find(page))
     try:
         await page.reach.decide(
             seen, decision, leave_out=denied, reason=page.given("deny") or None, principal=page.who
@@ -74,7 +84,14 @@ async def decide_all(page: PageRequest) -> Response:
         settled = (await _find(page)).state.settled
         given = {it: (settled[it].by, settled[it].decision) for it in seen if it in settled}
         if given != {it: (page.who.id, "deny" if it in denied else "approve") for it in seen}:
-            raise  # else it was a double click
+            raise
+        page.did_nothing(phrase("did.settle_again"))
+    else:
+        still_open = (await _find(page)).state.waits
+        needed = next((wait_words.needs(still_open[it]) for it in seen if it in still_open), "")
+        page.did(
+            joined([phrase("did.decide_all", approved=len(seen) - len(denied), denied=len(denied)), needed])
+        )
     return page.go_on(f"/inbox/{page.given('wait_id')}")
 
 
@@ -84,20 +101,41 @@ async def settle(page: PageRequest) -> Response:
     decision = page.given("decision")
     value = _value(page, card, decision)
     decision = "approve" if decision == "edit" else decision
+    if decision.startswith("approve"):
+        _check_can_run(card)
     try:
         await page.reach.settle(
             card.wait.id, decision, value, seen=page.given("seen") or None, principal=page.who
         )
     except AlreadySettled:
-        settled = (await _find(page)).state.settled[card.wait.id]
-        is_the_same = (settled.by, settled.decision) == (page.who.id, decision)
-        if not is_the_same or (decision == "approve" and settled.value != value):
-            raise  # else it was a double click
+        first = await _find(page)
+        counted = first.settled and (first.settled.by, first.settled.decision, first.value_given)
+        if counted != (page.who.id, decision, mask(value)):
+            raise
+        page.did_nothing(phrase("did.settle_again"))
+    else:
+        page.did(_what_was_done(await _find(page), decision, value))
     return page.go_on(f"/inbox/{card.wait.id}")
 
 
 async def _find(page: PageRequest) -> inbox.WaitCard:
     return await inbox.load(page.reach, page.given("wait_id"), page.who, alone=True, fresh=False)
+
+
+def _check_can_run(card: inbox.WaitCard) -> None:
+    """The page was loaded before its tool was disabled, or it would not have offered this."""
+    if card.obstacle:
+        raise Conflict(phrase("approval.refused", reason=card.obstacle))
+
+
+def _what_was_done(card: inbox.WaitCard, decision: str, value: Any) -> str:
+    if card.settled is None:
+        return joined([phrase("did.approval_added"), wait_words.needs(card.wait)])
+    if card.split:
+        return phrase("did.approve_part", approved=card.split.approved, left=card.split.left)
+    if decision == "approve" and value is not None:
+        return phrase("did.edit")
+    return phrase(f"did.settle.{decision}")
 
 
 def _value(page: PageRequest, card: inbox.WaitCard, decision: str) -> Any:
@@ -108,8 +146,9 @@ def _value(page: PageRequest, card: inbox.WaitCard, decision: str) -> Any:
             raise ReachError(phrase("approval.nothing_to_edit"))
         edited = arguments_from(page.values, fields, card.written)
         return None if codec.digest(edited) == codec.digest(card.written) else edited
-    if decision == "approve_part":
-        return page.number(decision)
+    if decision == "approve_part":  # the refusal of anything else gives the range
+        return int(typed) if typed.isdecimal() and len(typed) < 16 else typed
     if decision == "done" and typed.startswith(("{", "[")):
-        return read_json(typed, "result")
+        with suppress(ReachError):  # then it is text, such as "[bank] sent on Monday"
+            return read_json(typed, "result")
     return typed or None if decision in ("deny", "continue", "answer", "done") else None

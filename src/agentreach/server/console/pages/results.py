@@ -9,6 +9,8 @@ from starlette.responses import Response
 from agentreach import api
 from agentreach.api.types import StoredResult
 from agentreach.core.errors import NotFound
+from agentreach.core.masking import mask, mask_json
+from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import receipt_entry
 from agentreach.i18n import phrase
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages, attachment
@@ -37,8 +39,8 @@ async def show_call(page: PageRequest) -> Response:
         "call.html",
         state=state,
         call=call,
-        receipt=receipt_entry(state, call),
-        shown=api.results.shown_to_the_model(state, call),
+        receipt=receipt_entry(state, call, await api.tasks.undone_in(page.reach, TaskTree(state))),
+        shown=mask(api.results.shown_to_the_model(state, call)),
         result=result,
         content=result and await asyncio.to_thread(_content, result, offset),
         offset=offset,
@@ -47,7 +49,7 @@ async def show_call(page: PageRequest) -> Response:
     )
 
 
-@pages.get("/tasks/{task_id}/results/{handle}")
+@pages.download("/tasks/{task_id}/results/{handle}")
 async def download(page: PageRequest) -> Response:
     """A table as CSV or Excel if that is asked for, and all else as the API gives it."""
     task_id = page.given("task_id")
@@ -64,9 +66,9 @@ async def download(page: PageRequest) -> Response:
 def _content(result: StoredResult, offset: int) -> Any:
     """Some rows of a table, or the start of a text or of JSON, with whether that is all of it."""
     if result.stored.kind == "table":
-        return list(islice(result.rows(offset), ROWS_ON_A_PAGE))
+        return mask(list(islice(result.rows(offset), ROWS_ON_A_PAGE)))
     if result.stored.kind == "file":
         return None
     if result.stored.size_bytes > _MAX_BYTES_SHOWN:
-        return next(result.chunks())[:_MAX_BYTES_SHOWN].decode(errors="ignore"), False
-    return result.value() if result.stored.kind == "text" else pretty(result.value()), True
+        return mask_json(next(result.chunks())[:_MAX_BYTES_SHOWN].decode(errors="ignore")), False
+    return result.value() if result.stored.kind == "text" else pretty(mask(result.value())), True

@@ -2,19 +2,24 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from itertools import dropwhile
 from typing import Any
 
 from sse_starlette import EventSourceResponse
 from starlette.responses import Response
 
 from agentreach import api
+from agentreach.api import sources
 from agentreach.api.inbox import cards_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
+from agentreach.core.events import CallFinished, CancelRequested
+from agentreach.core.receipts import ReceiptEntry, spelt_out
 from agentreach.core.state import TaskState
-from agentreach.core.views import calls_in_order, task_view
+from agentreach.core.task_tree import TaskTree
+from agentreach.core.views import calls_in_order, canceller, receipt_entry, task_view
 from agentreach.core.waits import batches
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.sessions import Sessions
@@ -23,9 +28,11 @@ from agentreach.server.responses import Refusal
 
 pages = Pages()
 
+_LATE_SECONDS = 3600  # for this long after its task has ended, a page looks out for a write's result
 _RECENT = 8
 _EARLIER = 5  # of a conversation's tasks
 _STEPS_ON_A_PAGE = 200
+_LEFT_NAMED = 10  # of the writes that an undo leaves
 _MAX_SEARCH_CHARACTERS = 200
 
 
@@ -33,22 +40,39 @@ async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
     """What the templates need to show how a task stands."""
     tree = await api.tasks.tree(page.reach, state)
     await api.tasks.check_cleared(page.reach, state, page.who)  # its children were read later
-    task = task_view(*tree)
+    undone = await api.tasks.undone_in(page.reach, tree)
+    task = task_view(*tree, undone=undone)
     by_id = {it.id: it for it in tree}
     calls = list(calls_in_order(tree))
     open_cards = [(by_id[it[0].task_id], it) for it in batches(task.waits)[:CARDS_ON_A_PAGE]]
     # The page's script keeps the cards that it has, so its polling need not take their previews again.
     is_polled = page.request.headers.get("sec-fetch-dest") == "empty"
+    undo = await api.tasks.outlook_for_undo(page.reach, tree)
+    is_late = any(call.in_doubt for _, call in calls) and page.now < state.updated_at + _LATE_SECONDS
     return {
         "state": state,
         "task": task,
-        "timeline": Timeline(tree),
+        "timeline": Timeline(tree, undone),
         "cards": await cards_of(page.reach, open_cards, page.who, fresh=not is_polled),
         "files": [(owner, call) for owner, call in calls if call.stored and call.stored.kind == "file"],
-        "by_handle": {call.handle: (owner, call) for owner, call in calls if call.handle},
-        "has_written": any(call.writes and (call.succeeded or call.in_doubt) for _, call in calls),
-        "version": sum(task.seq for task in tree),
+        "sources": await sources.traced(page.reach, tree),
+        "undo": undo,
+        "too_late": _too_late(tree),
+        "may_change": state.is_open or is_late or any(it.is_open for it in undo.undos),
+        "version": sum(task.seq for task in (*tree, *undo.undos)),
     }
+
+
+def _too_late(tree: TaskTree) -> list[ReceiptEntry]:
+    """The writes that were under way when the task was cancelled, and did happen or may have."""
+    found = []
+    for task in tree:
+        later = dropwhile(lambda event: not isinstance(event, CancelRequested), task.events)
+        ended = (
+            task.calls[it] for it in dict.fromkeys(it.call_id for it in later if isinstance(it, CallFinished))
+        )
+        found += [receipt_entry(task, it) for it in ended if it.writes and (it.succeeded or it.in_doubt)]
+    return found
 
 
 @pages.get("/tasks")
@@ -56,6 +80,8 @@ async def list_tasks(page: PageRequest) -> Response:
     asked_by = page.given("by") or None
     filters: dict[str, Any] = {name: page.given(name) or None for name in ("status", "origin", "tool")}
     filters |= {"text": page.given("q")[:_MAX_SEARCH_CHARACTERS], "before": page.number("before") or None}
+    if filters["status"] == "failed_call":
+        filters |= {"status": None, "with_failed_call": True}
     lines = await page.reach.tasks(principal=page.who, asked_by=asked_by, limit=ROWS_ON_A_PAGE + 1, **filters)
     shown = lines[:ROWS_ON_A_PAGE]
     more = page.url_with(before=shown[-1].number) if len(lines) > len(shown) else None
@@ -89,16 +115,36 @@ async def follow_task(page: PageRequest) -> Response:
 
 @pages.post("/tasks/{task_id}/cancel", "run", show_task)
 async def cancel_task(page: PageRequest) -> Response:
+    earlier = canceller(
+        await api.tasks.load_to_control(page.reach, page.given("task_id"), page.who, "cancel")
+    )
     task = await page.reach.cancel(page.given("task_id"), principal=page.who)
+    if task.status != "cancelled":
+        page.did_nothing(phrase("did.cancel_too_late"))
+    elif earlier:
+        page.did_nothing(phrase("did.cancel_again", who=earlier))
+    else:
+        page.did(phrase("did.cancel"))
     return page.go_on(f"/tasks/{task.id}")
 
 
 @pages.post("/tasks/{task_id}/undo", "run", show_task)
 async def undo_task(page: PageRequest) -> Response:
-    undo = await page.reach.undo(page.given("task_id"), principal=page.who)
-    if undo.task and not undo.left:
-        return page.redirect(f"/tasks/{undo.task.id}")
-    return await page.render("undo.html", undo=undo)
+    task_id = page.given("task_id")
+    earlier = await api.tasks.outlook_for_undo(
+        page.reach, await api.tasks.tree(page.reach, await page.task())
+    )
+    undo = await page.reach.undo(task_id, principal=page.who)
+    left = [
+        phrase("did.undo_left", action=spelt_out(it.tool), reason=it.reason) for it in undo.left[:_LEFT_NAMED]
+    ]
+    if undo.task is None:
+        page.did_nothing(joined([phrase("did.undo_nothing"), *left]))
+    elif undo.task.id in (it.id for it in earlier.undos):
+        page.did_nothing(phrase("did.undo_again"))
+    else:
+        page.did(joined([phrase("did.undo"), *left]))
+    return page.redirect(f"/tasks/{undo.task.id if undo.task else task_id}")
 
 
 @pages.post("/tasks/{task_id}/correct", "run", show_task)
