@@ -255,6 +255,7 @@ def test_the_rest_of_a_file_settles_a_doubt(read):
         ("姓名,成绩,\n,语文,数学\n甲,90,80\n", [1, 2], {"姓名": "甲", "成绩 语文": 90, "成绩 数学": 80}),
         ("North,,South,\nQ1,Q2,Q1,Q2\n1,2,3,4\n", [1, 2], {"North Q1": 1, "North Q2": 2, "South Q1": 3}),
         ("item,weight\n,kg\ntea,1\nrice,2\n", [1, 2], {"item": "tea", "weight kg": 1}),
+        ("Made by ERP, v2\nitem,n\ntea,1\n", [2], {"item": "tea", "n": 1}),
         ("tea,1\nrice,2\n", [], {"column_1": "tea", "column_2": 1}),
         ("Exported,2026-04-01\nitem,n\ntea,1\n", [2], {"item": "tea", "n": 1}),
     ],

@@ -79,6 +79,8 @@ def test_a_total_is_last_even_with_a_note_under_it(read):
 def test_a_row_that_only_equals_the_sum_is_kept_and_named(read):
     assert len(read("item,v\na,10\nb,20\nEverything,30\n")) == 3
     assert 'possibly totals: line 4 ("Everything | 30")' in read.said
+    assert len(read("item,v\na,10\nb,20\nTotal,30\nAverage,15\n")) == 3
+    assert 'possibly totals: line 5 ("Average | 15")' in read.said
 
 
 @pytest.mark.parametrize(

@@ -26,4 +26,4 @@ def encoding_of(content: bytes, given: str | None = None) -> str:
 
 
 def remark_on(encoding: str) -> str:
-    return f"Decoded as {encoding}. If the text is garbled, pass encoding, such as gb18030."
+    return f"Decoded as {encoding}. If the text is garbled, pass encoding."

@@ -53,6 +53,12 @@ def find_header(rows: Sequence[Row], *, is_delimited: bool) -> Row:
             f"Pass header_lines [{header.line}] for a title, or [{above[0].line}] for one column.",
             [[header.line]],
         )
+    if below and _is_prose_above_names(header, below[0], below[1:]):
+        raise Doubt(
+            f"The header is unclear: {header} may be a comment above {below[0]}. "
+            f"Pass header_lines [{below[0].line}] if so, or else [{header.line}].",
+            [[below[0].line]],
+        )
     for row in above:
         if len(row.filled) > 1 and not row.values and _lacks_names(header, row):
             raise _unclear(f"{row} and {header} may both hold names", [row.line, header.line])
@@ -74,6 +80,14 @@ def _is_comment(row: Row, following: Sequence[Row]) -> bool:
     if COMMENT.match(first) or len(row.filled) == 1 < len(following[0].filled):
         return is_above_names or len(row.filled) != len(following[0].filled)
     return first != "#" and is_above_names and any(it.values for it in following[1:])
+
+
+def _is_prose_above_names(header: Row, row: Row, rest: Sequence[Row]) -> bool:
+    """A sentence with a comma is as wide as a narrow table."""
+    is_prose = len(str(header.cells[0]).split()) > 2 and len(row.filled) >= len(header.filled)
+    if not (is_prose and rest) or row.values:
+        return False
+    return any(not is_missing(row.cell(at)) for at in set.intersection(*(it.values for it in rest)))
 
 
 def _may_be_one_column(above: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:

@@ -90,7 +90,7 @@ def workbook_rows(path: str, wanted: str) -> Grid:
             at for at in range(len(rows[0]) if rows else 0) if all(isinstance(it[at], str) for it in rows)
         ]
     for row in rows:
-        row[:] = (it if is_exported and isinstance(it, str) else _cell(it) for it in row)
+        row[:] = map(_exact_cell if is_exported else _cell, row)
     return Grid(rows, [(*start, *end) for start, end in merged or ()], remark, texts)
 
 
@@ -145,6 +145,13 @@ def _only_table(sizes: dict[str, tuple[int, int]]) -> str:
         listed = ", ".join(f'"{name}" ({sizes[name][0]:,} rows)' for name in tables)
         raise Refusal("ambiguous", f"holds {len(tables)} tables: {listed}. Pass one name as sheet.", *tables)
     return tables[0]
+
+
+def _exact_cell(value: Any) -> str | int | float:
+    """What we exported has no stray spaces, and no noise in its last digits."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    return value if isinstance(value, str) else _cell(value)
 
 
 def _cell(value: Any) -> str | int | float:

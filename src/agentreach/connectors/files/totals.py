@@ -40,6 +40,7 @@ _MEASURES = {
     "general",
     "général",
 }
+_STATISTIC = re.compile("(average|avg|mean|count|平均[值数]?|均值|计数)[:：]?", re.IGNORECASE)
 _NOT_A_MEASURE = re.compile(r"(?:^|[\W_])(?:id|no\.?|#|year)$|[号號]$|^年份?$", re.IGNORECASE)
 
 
@@ -105,9 +106,10 @@ def find_totals(
         return {}
     gaps = defaultdict(set)
     for at, column in columns.items():
-        if column.cells.count("") * 2 <= len(column.cells):
-            for index in (index for index, row in enumerate(rows) if row.cell(at) == ""):
-                gaps[index].add(at)
+        if (empty := column.cells.count("")) * 2 <= len(column.cells):
+            for index in range(len(rows)) if empty else labels:
+                if rows[index].cell(at) == "":
+                    gaps[index].add(at)
     search = _Search(rows, labels, amounts, dict(gaps), min(columns, default=0))
     verdicts = _in_both_directions(search)
     plain = {index: label for index, label in labels.items() if label.is_plain}
@@ -119,7 +121,8 @@ def find_totals(
     if set(verdicts.values()) <= {Verdict.SUSPECT}:
         for own in amounts:
             verdicts |= _unmarked_subtotals(rows, own[: len(rows)])
-    return dict(sorted(verdicts.items()))
+    averages = (at for at in range(len(rows))[-3:] if _STATISTIC.fullmatch(str(rows[at].cells[0])))
+    return dict(sorted((dict.fromkeys(averages, Verdict.SUSPECT) | verdicts).items()))
 
 
 def _unmarked_subtotals(rows: Sequence[Row], amounts: Sequence[Number]) -> dict[int, Verdict]:
