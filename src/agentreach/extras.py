@@ -19,11 +19,12 @@ DISTRIBUTION = "agent-reach-runtime"
 _MODULES = {
     "a2a": "[server] a2a httpx",
     "bedrock": "aws_bedrock_token_generator botocore",
-    "browser": "playwright",
+    "browser": "[images] playwright",
     "demo": "[email] [files] [sql] aiosmtpd",
     "email": "[web] aiosmtplib chardet imapclient",
     "embeddings": "[search] huggingface_hub onnx onnxruntime safetensors tokenizers",
-    "files": "chardet docx pypdfium2 python_calamine re2 xlsxwriter",
+    "files": "[images] chardet docx python_calamine re2 xlsxwriter",
+    "images": "PIL pi_heif pypdfium2",
     "langchain": "langchain langchain_core langgraph",
     "local": "gguf huggingface_hub xllamacpp",
     "mcp": "httpx2 mcp mcp_types",
@@ -34,7 +35,10 @@ _MODULES = {
     "pydantic-ai": "pydantic_ai",
     "redis": "redis",
     "search": "bm25s numpy Stemmer",
-    "server": "[mcp] [vault] fastapi fastapi_swagger jinja2 jwt prometheus_client sse_starlette uvicorn",
+    "server": (
+        "[mcp] [vault] fastapi fastapi_swagger jinja2 jwt prometheus_client python_multipart "
+        "sse_starlette uvicorn"
+    ),
     "sql": "sqlglot",
     "vault": "cryptography",
     "vertex": "google.auth requests",

@@ -16,6 +16,7 @@ from agentreach.builtins.people import access_tool, ask_user, memory_tools
 from agentreach.builtins.planning import reach_call_tool, search_tool, sequence_tool
 from agentreach.builtins.query import query_tool
 from agentreach.builtins.results import result_tools
+from agentreach.builtins.uploads import file_reader
 from agentreach.config import Settings
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ConfigError, ReachError
@@ -173,6 +174,7 @@ class Runtime:
         ]
         self.jobs = BackgroundJobs(self.sources.jobs() | {it.where: it.run for it in self.channels}, scrubber)
         self.registry.add_builtins(self._builtin_tools())
+        self.registry.file_reader = file_reader
 
     def _builtin_tools(self) -> list[TaskTool]:
         agent = self.settings.agent

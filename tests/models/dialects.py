@@ -340,7 +340,8 @@ class Messages(Dialect):
             require(block["thinking"] == "Let me see. 想一想。", "`thinking` blocks cannot be modified")
         if block["type"] == "tool_result" and isinstance(block["content"], list):
             deferred = {tool["name"] for tool in body["tools"] if tool.get("defer_loading")}
-            require({it["tool_name"] for it in block["content"]} <= deferred, "a reference to no tool")
+            named = {it["tool_name"] for it in block["content"] if it["type"] == "tool_reference"}
+            require(named <= deferred, "a reference to no tool")
         if block["type"] == "tool_use":
             self.check_name(block["name"])
             require(re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]), "bad tool_use id")

@@ -17,6 +17,7 @@ from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS, compaction_for
 from agentreach.context.conversation import Conversation, Sources
 from agentreach.context.history import History, load_history
 from agentreach.context.memory import Memories, Memory
+from agentreach.context.pictures import room_for_pictures
 from agentreach.context.prompt import system_text
 from agentreach.core import codec
 from agentreach.core.events import (
@@ -168,7 +169,9 @@ class ModelSession:
             system = self._deps.services.scrubber.json(system_text(self._deps.instructions, state.started))
             tools = tool_selection.listed_specs(registry, state)
             specs_of = partial(tool_selection.specs_of, registry)
-            sources = Sources(system, tools, self._history, self._memories, specs_of)
+            sees = getattr(self._deps.model(state.started), "vision", False)
+            room = room_for_pictures(sees, self._deps.window_tokens(state.started))
+            sources = Sources(system, tools, self._history, self._memories, specs_of, room)
             self._conversation = Conversation(sources, state.compaction)
             self._made_for = shaped_by
         return self._conversation.catch_up(state)
@@ -176,6 +179,8 @@ class ModelSession:
     async def _ask_once(self, model: Model, window: int, on_text: OnText | None) -> ModelReplied:
         conversation = self._current()
         started = self._writer.state.started
+        if conversation.pictures:
+            await conversation.load_pictures(self._deps.services.store.files)
         request = conversation.request()
         stream = ScrubbedStream(self._deps.services.scrubber, on_text) if on_text else None
         request.on_text = stream.feed if stream else None
@@ -205,6 +210,8 @@ class ModelSession:
             )
         estimate = conversation.estimated_tokens
         turn = ModelReplied(scrubbed, calls, seconds, conversation.prefix, estimate, window)
+        if conversation.pictures and not reply.is_blind:
+            turn.pictures = tuple(dict.fromkeys(image.handle for image in conversation.pictures.images))
         return self._deps.budgets.charge(turn, model, started)
 
     def _scrubbed(self, reply: Reply) -> Reply:

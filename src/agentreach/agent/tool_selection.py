@@ -28,6 +28,24 @@ _FOUND_FOR_A_FOLLOW_UP = 3  # by its own words, and as many by the conversation'
 async def first_tools(
     registry: Registry, finder: ToolFinder, state: TaskState, history: History, window_tokens: int
 ) -> list[ToolsOffered | ToolsFound]:
+    chosen = await _chosen(registry, finder, state, history, window_tokens)
+    has_files = state.started.files or any(task.started.files for task in history.tasks)
+    if not has_files or state.started.tools is not None:
+        return chosen
+    listed, *found = chosen
+    readers = tuple(name for name in registry.file_readers() if name not in listed.names)
+    earlier = [task.offered for task in history.tasks if task.offered]
+    if not earlier or set(readers) <= set(earlier[-1]):
+        return [ToolsOffered((*listed.names, *readers)), *found]
+    return [
+        listed,
+        ToolsFound(tuple(dict.fromkeys([*readers, *(name for it in found for name in it.names)]))),
+    ]
+
+
+async def _chosen(
+    registry: Registry, finder: ToolFinder, state: TaskState, history: History, window_tokens: int
+) -> list[ToolsOffered | ToolsFound]:
     started = state.started
     usable = registry.usable(started.principal)
     if started.tools is not None:

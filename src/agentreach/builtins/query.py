@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentreach.core.errors import NotFound
+from agentreach.builtins.uploads import as_table
+from agentreach.core.errors import NotFound, ToolError
 from agentreach.execution.threads import start_thread
 from agentreach.registry.task_tools import TaskContext, TaskTool, always, task_tool
 from agentreach.results import references
@@ -23,8 +24,14 @@ def query_tool(results: Results) -> TaskTool:
             before = state.calls[context.call_id].before()
             handle = (before.handle if before else next(reversed(state.handles), None)) or handle
         try:
-            return await results.find(state, handle)
-        except NotFound as error:  # which matters only if the query uses it as a table
+            task_id, call = await results.call_with(state, handle)
+            result = await results.of_call(task_id, call)
+            if call.intent or result.stored.kind != "file":  # only an upload is the requester's to read
+                return result
+            return await asyncio.wrap_future(
+                start_thread(lambda: as_table(result, context, context.scrubber))
+            )
+        except (NotFound, ToolError) as error:  # which matters only if the query uses it as a table
             return str(error)
 
     @task_tool(always, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)

@@ -7,6 +7,7 @@ from typing import Any
 from agentreach.context.digests import render_digest
 from agentreach.context.history import History
 from agentreach.context.memory import Memory
+from agentreach.context.pictures import PicturesInView, images_of
 from agentreach.context.prompt import answer_form, background
 from agentreach.context.rendering import closing, direct_calls, render_turn, uploaded
 from agentreach.core import codec
@@ -16,6 +17,7 @@ from agentreach.core.messages import Message, Reply, ToolMessage, ToolSpec, User
 from agentreach.core.state import TaskState
 from agentreach.models.base import ModelRequest
 from agentreach.registry.task_tools import CALL_TOOL, FIND_TOOLS
+from agentreach.store.files import Files
 
 
 def estimate_tokens(text: str) -> int:
@@ -42,6 +44,7 @@ class Sources:
     history: History
     memories: Sequence[Memory]
     specs_of: Callable[[TaskState, Iterable[str]], tuple[ToolSpec, ...]]
+    room_for_pictures: int = 0
 
 
 @dataclass(slots=True)
@@ -58,6 +61,8 @@ class Conversation:
     _described: set[str] = field(default_factory=set)  # the tools that the model has seen
     _turns: int | None = None  # of the task, rendered so far
     _memo: dict[Any, Any] = field(default_factory=dict)
+    pictures: PicturesInView | None = None  # once there has been one
+    _picture_tokens: int = 0
 
     def catch_up(self, state: TaskState) -> "Conversation":
         if self._turns is None:
@@ -65,6 +70,10 @@ class Conversation:
         self._add_turns(state, self._turns, self.compaction.folded if self.compaction else 0)
         self._turns = len(state.turns)
         return self
+
+    async def load_pictures(self, files: Files) -> None:
+        if self.pictures:
+            self._recount(await self.pictures.load(files))
 
     def request(self) -> ModelRequest:
         system = self.sources.system
@@ -110,6 +119,8 @@ class Conversation:
             )
 
     def _add_request(self, task: TaskState, is_folded: bool) -> None:
+        if self.pictures:
+            self._recount(self.pictures.begin_request())
         if task.started.plan is not None:
             self._add([direct_calls(task)])
             return
@@ -123,7 +134,8 @@ class Conversation:
         self._previous = task.started
         self._extend_prefix(*notes)
         parts = [*notes, uploaded(task), task.started.request, answer_form(task.started)]
-        self._add([UserMessage("\n\n".join(filter(None, parts)))])
+        images = images_of(task.id, task.uploads) if task.uploads and not is_folded else ()
+        self._add([UserMessage("\n\n".join(filter(None, parts)), images)])
 
     def _add_turns(self, task: TaskState, start: int, folded: int) -> None:
         for index, turn in enumerate(task.turns[start:], start):
@@ -143,6 +155,22 @@ class Conversation:
         self.prefix = codec.digest([self.prefix, parts])[:12]
 
     def _add(self, messages: Iterable[Message]) -> None:
+        start = len(self.messages)
+        has_images = False
         for message in messages:
             self.messages.append(message)
             self.estimated_tokens += _tokens_of(message)
+            has_images = has_images or bool(getattr(message, "images", None))
+        if has_images:
+            self.pictures = self.pictures or PicturesInView(self.messages, self.sources.room_for_pictures)
+            self._recount(self.pictures.admit(start))
+
+    def _recount(self, has_history_changed: bool) -> None:
+        assert self.pictures is not None
+        tokens = sum(image.tokens for image in self.pictures.images)
+        self.estimated_tokens += tokens - self._picture_tokens
+        self._picture_tokens = tokens
+        if has_history_changed:
+            self._extend_prefix("pictures", len(self.messages))
+            self._prefix_changed_at = len(self.messages)
+            self._memo = {}

@@ -26,6 +26,7 @@ def digest_of(earlier: Digest | None, tasks: Sequence[TaskState], dropped: int, 
             (said if message.role == "user" else noted).append(message.content)
         if not is_current and task.started.plan is None:
             said.append(task.started.request)
+            calls += task.uploads
         start = task.compaction.dropped if task.compaction else 0
         for turn in task.turns[start : dropped if is_current else None]:
             said += _said_in(turn)

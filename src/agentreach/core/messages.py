@@ -4,6 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from agentreach.core.codec import decode, to_text
+
+CANNOT_SEE = "These are images or scanned pages, and you cannot see them. Tell the user so, and do not guess"
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -40,8 +45,23 @@ class RawCall(Struct, frozen=True):
     arguments: str
 
 
-class UserMessage(Struct, frozen=True, tag="user"):
+class Image(Struct):
+    """A picture in a message. `data` is filled in before a model is asked, and is never journalled."""
+
+    label: str  # its handle, its file's name and any page number
+    media_type: str
+    data: bytes = b""
+    tokens: int = 0  # an estimate
+    place: tuple[str, str] = ("", "")  # its task and its file in the store
+
+    @property
+    def handle(self) -> str:
+        return self.label.partition(" ")[0]
+
+
+class UserMessage(Struct, frozen=True, omit_defaults=True, tag="user"):
     text: str
+    images: tuple[Image, ...] = ()
 
 
 class Reply(Struct, frozen=True, omit_defaults=True, tag="assistant"):
@@ -55,6 +75,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, tag="assistant"):
     # The provider's own message, sent back unchanged by the adapter that knows `wire_format`.
     wire_format: str = ""
     wire: Any = None
+    is_blind: bool = False  # the request's images were left out, since the provider does not take them
 
 
 class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool"):
@@ -65,6 +86,19 @@ class ToolMessage(Struct, frozen=True, omit_defaults=True, tag="tool"):
     is_error: bool = False
     # Tools that the call has found. `content` describes them; an adapter may load them in its place.
     tools: tuple[ToolSpec, ...] = ()
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | Reply | ToolMessage
+
+
+def without_images(message: Message, why: str, keep: int = 0) -> Message:
+    """With words in place of all but its first `keep` images."""
+    if isinstance(message, Reply) or not message.images[keep:]:
+        return message
+    note = f"{why}: {', '.join(image.label for image in message.images[keep:])}."
+    if isinstance(message, UserMessage):
+        return UserMessage(f"{message.text}\n\n({note})", message.images[:keep])
+    result = decode(message.content)
+    result["unshown"] = f"{result.get('unshown', '')} {note}".strip()
+    return replace(message, content=to_text(result), images=message.images[:keep])

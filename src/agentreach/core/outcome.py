@@ -9,6 +9,8 @@ OutcomeStatus = Literal["success", "error", "timeout", "denied", "unknown"]
 # Who says so: the handler, the pipeline, policy, the cache, a `reconcile` hook or a person.
 OutcomeSource = Literal["tool", "runtime", "policy", "cache", "reconcile", "person"]
 
+MAX_PICTURES = 20  # with one request or result, and in a prompt
+
 
 class Outcome(Struct, frozen=True, omit_defaults=True):
     """What the caller is told. A result is whole in `data`, or described by `summary`."""
@@ -45,7 +47,6 @@ class Picture(Struct, frozen=True, omit_defaults=True):
     media_type: str
     width: int
     height: int
-    size_bytes: int
     page: int = 0  # if that file has pages
 
 

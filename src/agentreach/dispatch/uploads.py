@@ -13,6 +13,7 @@ from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Stored
 from agentreach.i18n import phrase
 from agentreach.results.capture import ON_DEFAULTS, Capture
+from agentreach.results.pictures import PictureMaker
 from agentreach.results.spool import ResultError, Spool
 from agentreach.store.files import Files
 from agentreach.text.printable import printable
@@ -44,10 +45,12 @@ def store_uploads(
         sources = [_opened(upload, stack) for upload in uploads]
         check_upload_limits(len(sources), sum(source.seek(0, os.SEEK_END) for _, source in sources))
         try:
-            return tuple(
+            stored = [
                 _stored(name, source, Spool(files, task_id, f"f{number}"), scrubber)
                 for number, (name, source) in enumerate(sources, 1)
-            )
+            ]
+            pictures = PictureMaker(files, task_id)
+            return tuple(pictures.add_own(file, scans=True) for file in stored)
         except BaseException:
             files.discard(task_id)
             raise

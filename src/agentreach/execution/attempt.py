@@ -25,7 +25,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.user_code import UserCode
 from agentreach.core.waits import open_wait
 from agentreach.execution import failures, kept, previews, threads
-from agentreach.execution.attempt_results import capture_for, from_captured, summarised
+from agentreach.execution.attempt_results import capture_for, from_captured, summarised, with_pictures
 from agentreach.execution.injection import Bound, Injection
 from agentreach.execution.invocation import AttemptResult, Invocation, StageResult
 from agentreach.execution.late_results import follow_straggler
@@ -75,6 +75,9 @@ async def attempt(invocation: Invocation) -> StageResult:
         )
     if groups := invocation.context.restricted_to:  # also of an error, which may quote a value
         ending.outcome = replace(ending.outcome, restricted_to=tuple(sorted(groups)))
+    context = invocation.context
+    if (captured := ending.captured) and (captured.is_shown or context.shown) and context.can_show:
+        ending.captured = await with_pictures(invocation, captured)
     return await summarised(invocation, ending) if invocation.tool.summarise else ending
 
 

@@ -1,5 +1,7 @@
 """From a handler's value to the event that ends its call."""
 
+import asyncio
+import dataclasses
 import threading
 from typing import Any
 
@@ -13,15 +15,14 @@ from agentreach.core.outcome import Outcome
 from agentreach.execution.invocation import AttemptResult, Invocation
 from agentreach.i18n import joined, phrase
 from agentreach.results import summaries
-from agentreach.results.capture import Capture, Captured
+from agentreach.results.capture import ON_DEFAULTS, Capture, Captured
 from agentreach.results.reading import StoredResult
 from agentreach.results.spool import Spool
 from agentreach.store.store import Store
-from agentreach.toolkit.tools import Tool
+from agentreach.toolkit.files import File
 
 MAX_REMARK_CHARACTERS = 1500
 
-_ON_DEFAULTS = Tool(name="given", handler=print, risk="L0")
 _SCRUBBED = phrase("credential.in_result", hidden=HIDDEN)
 
 
@@ -39,7 +40,7 @@ async def given_value(
 ) -> AttemptResult:
     """An ending whose result comes from a person, a callback or a child, and not from a handler."""
     spool = Spool(store.files, task_id, call_id)
-    captured = await Capture(_ON_DEFAULTS, scrubber, spool, threading.Event()).take_async(value)
+    captured = await Capture(ON_DEFAULTS, scrubber, spool, threading.Event()).take_async(value)
     return AttemptResult(_with_result(outcome, captured), captured)
 
 
@@ -67,6 +68,22 @@ def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:
             replace(outcome, code="invalid_result", message=joined([message, outcome.message])), captured
         )
     return AttemptResult(Outcome("error", "invalid_result", message))
+
+
+async def with_pictures(invocation: Invocation, captured: Captured) -> Captured:
+    """With those of the image that it is, and of the files that its handler showed."""
+    from agentreach.results.pictures import PictureMaker
+
+    services = invocation.services
+    maker = PictureMaker(services.store.files, invocation.state.id)
+
+    def add_all() -> Captured:
+        stored = maker.add_own(captured.stored) if captured.is_shown else captured.stored
+        for file, first_page in invocation.context.shown:
+            stored = maker.add(stored, File(file.path, services.scrubber.json(file.name)), first_page)
+        return dataclasses.replace(captured, stored=stored)
+
+    return await asyncio.to_thread(add_all)
 
 
 async def summarised(invocation: Invocation, ending: AttemptResult) -> AttemptResult:

@@ -115,6 +115,7 @@ class Invocation:
             session=state.started.session,
             deps=None if state.started.deps is None else codec.as_json(state.started.deps),  # a copy
             writes=self.tool.writes,
+            can_show=state.started.plan is None or state.started.host is not None,
             scratch_root=self.services.store.scratch_root,
         )
 

@@ -39,7 +39,7 @@ class Source:
 
     @property
     def is_outside_text(self) -> bool:
-        return self.call.intent is not None and self.call.intent.outside_text
+        return self.call.intent.outside_text if self.call.intent else True  # an upload has no intent
 
     @property
     def is_copy(self) -> bool:
@@ -92,7 +92,7 @@ class Source:
 
     @property
     def _name(self) -> str:
-        arguments = self.call.intent.arguments if self.call.intent else {}
+        arguments = self.call.intent.arguments if self.call.intent else self.result and self.result.data
         given = dict(leaves(arguments))
         named = (given[key] for key in ("file", "path", "url") if isinstance(given.get(key), str))
         return next(filter(None, named), None) or words.result_of(self.call.tool, self.call.handle)
@@ -128,8 +128,7 @@ class Provenance:
             self._sources = [
                 await self._source(task, call)
                 for task in await self.tasks()
-                for call in task.calls.values()
-                if call.intent and call.outcome
+                for call in (*task.uploads, *(it for it in task.calls.values() if it.intent and it.outcome))
             ]
         return self._sources
 
@@ -186,7 +185,7 @@ class Provenance:
         result = None
         with suppress(NotFound):
             result = await self._services.results.of_call(task.id, call)
-        return Source(call, self._services.registry.get(call.tool, task), result)
+        return Source(call, self._services.registry.get(call.tool, task) if call.intent else None, result)
 
     async def _own_tree(self) -> list[TaskState]:
         if self._tree is None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from agentreach.core.calls import CallState
-from agentreach.core.events import Digest
+from agentreach.core.events import Digest, ModelReplied
 from agentreach.core.state import TaskState
 from agentreach.core.views import readable
 
@@ -58,10 +58,17 @@ class Record:
         ]
 
     @cached_property
+    def pictures(self) -> tuple[str, ...]:
+        """The handles of those that a model had before it, in the task being checked or one of its agents."""
+        events = (event for task in (self.tasks[-1], *self.children) for event in task.events)
+        return tuple(dict.fromkeys(it for e in events if type(e) is ModelReplied for it in e.pictures))
+
+    @cached_property
     def evidence(self) -> list[Evidence]:
         found = [piece for deed in self.deeds for piece in _evidence_of(deed)]
         for task in reversed(self.tasks):
             found += [Evidence(ANSWER, answer)] if (answer := verified_answer(task)) else []
+            found += [Evidence(it.id, it.stored.file_facts) for it in task.uploads if it.stored]
             advice = [note for turn in task.turns if not turn.returned for note in turn.notes]
             found.append(Evidence(REQUEST, "\n".join([task.started.request, *advice])))
         given = list(self.given)

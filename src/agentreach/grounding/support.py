@@ -54,6 +54,8 @@ class Tracer:
         for label, chunks in self._record.unseen.items():
             if sought := {it: text for it, text in mentions.items() if it not in found}:
                 found |= dict.fromkeys(scan(chunks(), sought, ids), ((label,), "exact"))
+        if len(found) < len(mentions) and (pictures := self._record.pictures):  # which we cannot read
+            found |= {it: (pictures, "picture") for it in mentions if it not in found}
         sources = (Source(text, *found[it]) for it, text in mentions.items() if found.get(it, _UNCHECKED)[0])
         missing = [Unverified(text, "value", *it[:2]) for it, text in mentions.items() if it not in found]
         return list(dict.fromkeys(sources)), missing

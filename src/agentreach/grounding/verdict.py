@@ -9,7 +9,7 @@ from agentreach.core.codec import clip
 
 
 class Source(Struct, frozen=True):
-    """Where a figure or id comes from. `how` is "exact", "rounded", "converted" or the arithmetic."""
+    """Of a figure or id. `how` is "exact", "rounded", "converted", "picture" or the arithmetic."""
 
     text: str
     labels: tuple[str, ...]

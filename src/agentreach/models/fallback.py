@@ -18,6 +18,7 @@ class FallbackModel:
         self._models = (first, second)
         self.secrets: list[str] = [value for model in self._models for value in getattr(model, "secrets", ())]
         self.context_tokens: int | None = getattr(first, "context_tokens", None)
+        self.vision = any(getattr(model, "vision", False) for model in self._models)
         self.sellers = {**sellers_of(second), **sellers_of(first)}
         self._first_rests_until = 0.0
 

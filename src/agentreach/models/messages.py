@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from agentreach.core.messages import Reply, ToolMessage, ToolSpec
+from agentreach.core.messages import Image, Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.transcript import Json, found_tools, kept_parts
+from agentreach.models.transcript import Json, base64_of, found_tools, kept_parts
 
 # The API demands a limit, which thinking counts against. These are for models that we do not know.
 _ANSWER_TOKENS = 8192
@@ -68,12 +68,16 @@ class MessagesModel(RemoteModel):
                 "type": "tool_result",
                 "tool_use_id": call_id,
                 "content": [{"type": "tool_reference", "tool_name": it.name} for it in result.tools]
-                or result.content,
+                or self.content(result.content, result.images),
                 "is_error": result.is_error,
             }
             for call_id, result in results
         ]
         return [{"role": "user", "content": blocks}]
+
+    def image_part(self, image: Image) -> Json:
+        source = {"type": "base64", "media_type": image.media_type, "data": base64_of(image)}
+        return {"type": "image", "source": source}
 
     def reader(self, watcher: TextRelay) -> "MessagesReader":
         return MessagesReader(watcher)

@@ -36,6 +36,7 @@ class Profile:
     is_self_hosted: bool = False  # then a model's name does not tell its window
     context_tokens: int | None = None
     output_tokens: int | None = None  # the most that the model can write, for an API that demands a limit
+    vision: bool | None = None  # whether it takes images; if that is not known, they are tried
     can_force: bool = True  # False where `tool_choice` is ignored
     loads_tools: bool = False  # whether its usual API can load a tool in the middle of a conversation
     binds_thinking: bool = False  # whether thinking is valid only after the very same prompt
@@ -249,6 +250,11 @@ _TRAITS = {
     "claude": {"binds_thinking": True},
     "deepseek|kimi|glm|qwen|minimax": {"loads_tools": False},  # their copies of Messages lack it
 }
+_VISION = {
+    r"vision|[-_.\d]vl|glm-[\d.]+v|claude|gemini|gpt-(4o|4\.1|[5-9])": True,
+    r"deepseek-(chat|reasoner|r1|v3|v4-pro)|gpt-(3\.5|oss)|\bo[13]-mini|moonshot-v1|kimi-k2(?!\.)": False,
+    r"glm-(4|5(\.[12])?$)|qwen-(plus|turbo|flash|max|long)|qwen3-(max|coder)": False,
+}
 _OUTPUT_TOKENS = {
     r"claude-[a-z]+-4[-.]5": 64_000,
     r"claude-[a-z]+-(4[-.][6-9]|[5-9])": 128_000,
@@ -272,6 +278,7 @@ def for_model(profile: Profile, model: str) -> Profile:
     return replace(
         profile,
         schema_rules=(*profile.schema_rules, *(known(_SCHEMA_RULES) or ())),
+        vision=known(_VISION),
         output_tokens=known(_OUTPUT_TOKENS),
         context_tokens=profile.context_tokens if profile.is_self_hosted else known(_CONTEXT_TOKENS),
     )

@@ -136,7 +136,8 @@ class RemoteModel(Dialect):
                 continue
             watcher.settle(reply.text)
             calls = tuple(map(self._with_real_names, reply.calls))
-            reply = structs.replace(reply, calls=calls, usage=reply.usage + wasted)
+            is_blind = transcript.has_images and not transcript.sees
+            reply = structs.replace(reply, calls=calls, usage=reply.usage + wasted, is_blind=is_blind)
             # The order that stands in for a forced tool is no part of later prompts.
             ordered = request.force_tool and not transcript.can_force
             if reply.wire is None or (ordered and self.profile.binds_thinking):

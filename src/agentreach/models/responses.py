@@ -11,18 +11,19 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from agentreach.core.messages import RawCall, Reply, ToolMessage, ToolSpec
+from agentreach.core.messages import Image, RawCall, Reply, ToolMessage, ToolSpec
 from agentreach.models.base import ModelRequest
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.transcript import Json, kept_parts
+from agentreach.models.transcript import Json, data_url, kept_parts
 
 _CALL_FIELDS = ("call_id", "name", "arguments")
 
 
 class ResponsesModel(RemoteModel):
     history_field = "input"
+    text_type = "input_text"
 
     def path(self, streaming: bool) -> str:
         return "/responses"
@@ -64,9 +65,13 @@ class ResponsesModel(RemoteModel):
 
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
         for call_id, result in results:
-            yield {"type": "function_call_output", "call_id": call_id, "output": result.content}
+            output = self.content(result.content, result.images)
+            yield {"type": "function_call_output", "call_id": call_id, "output": output}
         if found := [tool for _, result in results for tool in result.tools]:
             yield {"type": "additional_tools", "role": "developer", "tools": self._functions(found)}
+
+    def image_part(self, image: Image) -> Json:
+        return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
 
     def reader(self, watcher: TextRelay) -> "ResponsesReader":
         return ResponsesReader(watcher)

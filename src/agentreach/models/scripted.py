@@ -30,6 +30,7 @@ class ScriptedModel:
     """
 
     name = "scripted"
+    vision = True
 
     def __init__(self, *turns: ScriptedTurn) -> None:
         self.turns = turns

@@ -56,6 +56,8 @@ class ModelSettings(BaseModel):
     """The default is the provider's, or 0 for `local:`. It is not sent to Anthropic, whose API has none."""
     context_tokens: int | None = Field(default=None, gt=0)
     """The context window. By default, [known or assumed](../guides/models.md#windows-and-output-limits)."""
+    vision: bool | None = None
+    """Whether the model is sent images. By default, [known or tried](../guides/files.md#which-models-see)."""
     extra: dict[str, Any] = Field(default_factory=dict)
     """Fields added to each request, such as `thinking`, `reasoning` or `enable_thinking`."""
     omit: list[str] = Field(default_factory=list)

@@ -50,6 +50,7 @@ class TextProtocol:
         self._calls_per_turn = calls_per_turn
         self.inner = inner
         self.name = inner.name
+        self.vision: bool = getattr(inner, "vision", False)
         self.sellers = sellers_of(inner)
         self.secrets: list[str] = getattr(inner, "secrets", [])
         self.context_tokens: int | None = getattr(inner, "context_tokens", None)
@@ -71,7 +72,7 @@ class TextProtocol:
         watcher.settle(reading.text)
         written = [(None, *call) for call in reading.calls[: self._calls_per_turn]]
         calls = reply.calls or settle_calls(written, reply.stop)
-        told = Reply(reading.text, calls, reply.stop, reply.usage, reply.model)
+        told = Reply(reading.text, calls, reply.stop, reply.usage, reply.model, is_blind=reply.is_blind)
         held_back = [name for name, _ in reading.calls[len(written) :] if name in tools]
         return structs.replace(told, wire_format=_WIRE_FORMAT, wire=held_back[0]) if held_back else told
 
@@ -92,7 +93,9 @@ class TextProtocol:
         *earlier, last = retold.messages
         order = f"Call the tool {request.force_tool} now."
         if isinstance(last, UserMessage):
-            return replace(asked, messages=[*earlier, UserMessage(f"{last.text}\n{order}")], memo={})
+            return replace(
+                asked, messages=[*earlier, UserMessage(f"{last.text}\n{order}", last.images)], memo={}
+            )
         return replace(asked, messages=[*earlier, last, UserMessage(order)], memo={})
 
 
@@ -128,7 +131,8 @@ def _as_text(messages: Sequence[Message], start: int) -> Iterator[Message]:
     for are_results, group in groupby(messages[start:], lambda message: isinstance(message, ToolMessage)):
         run = list(group)
         if are_results:
-            yield UserMessage(_results([each for each in run if isinstance(each, ToolMessage)], before))
+            results = [each for each in run if isinstance(each, ToolMessage)]
+            yield UserMessage(_results(results, before), tuple(it for each in results for it in each.images))
         else:
             yield from (Reply(_written(each)) if isinstance(each, Reply) else each for each in run)
         before = run[-1]

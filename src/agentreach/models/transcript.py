@@ -1,5 +1,7 @@
 """A conversation in a provider's form. It is encoded once, and again only if the provider objects to it."""
 
+import base64
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +12,16 @@ from typing import Any, ClassVar
 from msgspec import structs
 
 from agentreach.core.codec import encode
-from agentreach.core.messages import Message, RawCall, Reply, ToolMessage, UserMessage
+from agentreach.core.messages import (
+    CANNOT_SEE,
+    Image,
+    Message,
+    RawCall,
+    Reply,
+    ToolMessage,
+    UserMessage,
+    without_images,
+)
 from agentreach.models.aliases import renamed, with_aliases
 from agentreach.models.base import ModelRequest, ToolSpec
 from agentreach.models.endpoint import Endpoint
@@ -28,6 +39,7 @@ _ABOUT_FORCING = re.compile(r"tool.choice", re.I)
 _ABOUT_STREAMING = re.compile(r"\bstream", re.I)
 _ABOUT_THINKING = re.compile(r"thinking.{0,2} block|encrypted.content", re.I)
 _ABOUT_LOADING = re.compile("defer_loading|tool_reference|additional_tools")
+_ABOUT_IMAGES = re.compile(r"image|vision|multi.?modal|modalit|图片|图像", re.I)
 # Fields that we send unasked, and how a server that cannot take one says so.
 _OPTIONAL_FIELDS = {
     "cache_control": re.compile("cache_control"),
@@ -50,6 +62,8 @@ class Transcript:
     optional: Collection[str] = ()  # the fields of the head that could be left out
     can_force: bool = True
     streaming: bool | None = None  # set once the provider has shown which way it needs
+    sees: bool = True  # if not, words stand in for images
+    has_images: bool = False  # whether the conversation has any, sent or not
 
     def add(self, items: Iterable[Json]) -> None:
         for item in items:
@@ -60,6 +74,7 @@ class Dialect(ABC):
     """How one API spells a request. Each adapter fills in the abstract methods."""
 
     history_field: ClassVar[str] = "messages"
+    text_type: ClassVar[str] = "text"  # of a part of a message
 
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         self.name = settings.name
@@ -68,6 +83,8 @@ class Dialect(ABC):
         self.profile = endpoint.profile
         self.wire_format = f"{endpoint.api}:{self.profile.name}"
         self.loads_tools = self.profile.loads_tools and endpoint.api == self.profile.api
+        self._known_vision = self.profile.vision if settings.vision is None else settings.vision
+        self.vision = self._known_vision is not False
         self._omitted = set(settings.omit)
         self._schemas: dict[str, tuple[Json, Json]] = {}  # by tool: its own, and as it is sent
         self._aliases: dict[str, dict[str, str]] = {}  # by tool and parameter
@@ -86,6 +103,16 @@ class Dialect(ABC):
     @abstractmethod
     def result_items(self, results: Sequence[tuple[str, ToolMessage]]) -> Iterable[Json]:
         """The results of one reply's calls, each with the id that its call went by, and tools to load."""
+
+    @abstractmethod
+    def image_part(self, image: Image) -> Json: ...
+
+    def content(self, text: str, images: Iterable[Image]) -> str | list[Json]:
+        """The text alone, or with each image after its label."""
+        parts = []
+        for image in images:
+            parts += [{"type": self.text_type, "text": f"{image.label}:"}, self.image_part(image)]
+        return [{"type": self.text_type, "text": text}, *parts] if parts else text
 
     def opening_items(self, request: ModelRequest) -> Iterable[Json]:
         return ()
@@ -119,6 +146,9 @@ class Dialect(ABC):
             self._begin_again(request, request.memo[self], request.memo[self].bound_from)  # to declare them
         transcript: Transcript = request.memo[self]
         fresh = request.messages[transcript.count :]
+        if any(getattr(message, "images", None) for message in fresh):
+            transcript.has_images = True
+            fresh = fresh if transcript.sees else [without_images(it, CANNOT_SEE) for it in fresh]
         for are_results, run in groupby(fresh, lambda message: isinstance(message, ToolMessage)):
             if are_results:
                 self._add_results(request, transcript, [it for it in run if isinstance(it, ToolMessage)])
@@ -136,13 +166,15 @@ class Dialect(ABC):
             bound_from=bound_from,
             optional=(fields.keys() & _OPTIONAL_FIELDS.keys()) - self.settings.extra.keys(),
             can_force=self.profile.can_force,
+            sees=self.vision,
         )
         transcript.add(self.opening_items(request))
         return transcript
 
     def _add_turn(self, transcript: Transcript, message: Message) -> None:
         if isinstance(message, UserMessage):
-            transcript.add([_user_item(message.text)])
+            text = message.text if message.text.strip() else "(empty)"
+            transcript.add([_user_item(self.content(text, message.images))])
         # Providers refuse an empty reply in the history, so one is left out.
         elif isinstance(message, Reply) and (message.calls or message.text.strip()):
             calls = tuple(self._sendable(call, transcript.used_ids) for call in message.calls)
@@ -161,7 +193,7 @@ class Dialect(ABC):
 
     def _shown(self, result: ToolMessage, request: ModelRequest, transcript: Transcript) -> ToolMessage:
         if not (result.tools and self.loads_tools):
-            return ToolMessage(result.call, terse(result), result.is_error)
+            return ToolMessage(result.call, terse(result), result.is_error, images=result.images)
         known = transcript.loaded | {tool.name for tool in request.tools}
         new = tuple(tool for tool in result.tools if tool.name not in known)
         transcript.loaded.update(tool.name for tool in new)
@@ -205,14 +237,29 @@ class Dialect(ABC):
             transcript.streaming = request.on_text is None  # some models can only stream, and some cannot
         elif _ABOUT_THINKING.search(objection) and transcript.bound_from < transcript.count:
             self._begin_again(request, transcript, transcript.count)
+        elif transcript.has_images and transcript.sees and self._may_refuse_images(failure, objection):
+            logging.getLogger("agentreach").warning(
+                "%s refused images, so it is asked without them.", self.name
+            )
+            transcript.sees = False
+            self._begin_again(request, transcript, transcript.count if self.profile.binds_thinking else 0)
         else:
             return False
         return True
+
+    def _may_refuse_images(self, failure: Failure, objection: str) -> bool:
+        """Servers for text alone answer with 400, 404 or 500, and some only say that they want a string."""
+        if failure.code == "overflow" or failure.status == 429 or failure.is_about_key:
+            return False
+        if self._known_vision is None:
+            return bool(objection or _ABOUT_IMAGES.search(str(failure)))
+        return failure.code == "rejected" and _ABOUT_IMAGES.search(str(failure)) is not None
 
     def _begin_again(self, request: ModelRequest, old: Transcript, bound_from: int) -> None:
         new = self._begin(request, bound_from)
         new.can_force = old.can_force
         new.streaming = old.streaming
+        new.sees = old.sees
 
 
 def found_tools(request: ModelRequest, start: int = 0) -> list[ToolSpec]:
@@ -232,5 +279,13 @@ def kept_parts(parts: list[Json], call_type: str, call_fields: Collection[str]) 
     return [without(part, call_fields if part["type"] == call_type else ()) for part in parts if part["type"]]
 
 
-def _user_item(text: str) -> Json:
-    return {"role": "user", "content": text if text.strip() else "(empty)"}
+def _user_item(content: str | list[Json]) -> Json:
+    return {"role": "user", "content": content}
+
+
+def base64_of(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64_of(image)}"

@@ -6,7 +6,7 @@ Every change at run time raises the stored revision, so one look-up tells whethe
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agentreach")
 
+# Each with the name that it takes if another tool has its own.
+_FILE_READERS = {"read_file": "read_attached_file", "read_table": "read_attached_table"}
+
 
 class Registry:
     def __init__(
@@ -52,6 +55,7 @@ class Registry:
         self.stored_revision = 0
         self.builtins: list[TaskTool] = []
         self.loans = Loans()
+        self.file_reader: Callable[[str], Tool] | None = None  # makes one of ours, by its usual name
         self.managed: dict[str, ToolVersions] = {}  # of the names that have a record
         self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
@@ -114,7 +118,21 @@ class Registry:
         tool = self._by_name.get(name)
         if tool and state and (managed := self.managed.get(tool.name)):
             return managed.for_task(state, self._store.clock())
+        if tool is None and state and self.file_reader and (usual := self.file_readers().get(name)):
+            is_lent = name in state.offered or name in state.found.get("", ())
+            return _named(self.file_reader(usual), name) if is_lent else None
         return tool
+
+    def file_readers(self) -> dict[str, str]:
+        """The tools that read a file by its handle, each with its usual name.
+
+        Where the app has none, a task with attached files is lent ours.
+        """
+        names = {}
+        for usual, spare in _FILE_READERS.items():
+            own = self._by_name.get(usual)
+            names[spare if own and not own.signature.files else usual] = usual
+        return names
 
     def versions_of(self, name: str) -> ToolVersions:
         tool = self._by_name.get(name)
@@ -211,6 +229,11 @@ class Registry:
 def written_for(tool: Tool | None, call: Call) -> Call:
     """The call, noting the contract that it was written for."""
     return replace(call, tool=tool.name, contract=tool.contract_hash, risk=tool.risk) if tool else call
+
+
+@cache
+def _named(tool: Tool, name: str) -> Tool:
+    return dataclasses.replace(tool, name=name)
 
 
 def _no_such_tool(name: str, known: Iterable[str]) -> str:

@@ -50,6 +50,12 @@ class ToolContext:
     scratch_root: Path = Path(".reach/scratch")
     restricted_to: set[tuple[str, ...]] = field(default_factory=set)  # what `restrict_to` was given
     remarks: list[str] = field(default_factory=list)  # what `remark` was given
+    can_show: bool = False  # whether the result goes to a model that we can hand pictures to
+    shown: list[tuple[File, int]] = field(default_factory=list)  # what `show` was given
+
+    def show(self, file: File, first_page: int = 1) -> None:
+        """Let the model look at an image, or at the scanned pages of a PDF, along with the result."""
+        self.shown.append((file, first_page))
 
     def remark(self, text: str) -> None:
         """Say something about the result, such as what was left out of it, in the outcome's message."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,11 @@ from typing import Any
 from pydantic_core import CoreSchema, core_schema
 
 from agentreach.core.errors import ToolError
+
+# How JPEG, PNG, GIF, WebP, BMP, TIFF, HEIC and AVIF files begin.
+_IMAGE = re.compile(
+    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftyp(?:hei|mif1|avif)"
+)
 
 
 @dataclass
@@ -38,6 +44,17 @@ class File:
         if self.sha256 and hashlib.sha256(content).hexdigest() != self.sha256:
             raise ToolError(f'"{self.name}" changed after this call was allowed.', code="file_changed")
         return content
+
+    def is_image(self) -> bool:
+        """By its content, since a name can lie."""
+        return _IMAGE.match(self._start()) is not None
+
+    def is_pdf(self) -> bool:
+        return self._start().startswith(b"%PDF-")
+
+    def _start(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(16)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:

@@ -12,16 +12,17 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import msgspec
 
-from agentreach import File, ToolError
+from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.common import MB
 from agentreach.connectors.files.encodings import encoding_of, remark_on
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
 MAX_UNPACKED_BYTES = 1024 * MB
+MAX_SCAN_CHARACTERS = 100  # a page with more text than this is no scan
 PARSE_SECONDS = 100
 
-Kind = Literal["text", "pdf", "word", "workbook"]
+Kind = Literal["text", "pdf", "word", "workbook", "image"]
 Remark = Callable[[str], None]  # tells the caller something about the result
 
 _UNITS = {"pdf": "page", "word": "paragraph"}
@@ -72,7 +73,7 @@ def kind_of(file: File) -> Kind:
         if start.startswith(b"\xd0\xcf\x11\xe0"):  # Office 97, or any Office file with a password
             return "workbook"
         if not start.startswith(b"PK\x03\x04"):
-            return "text"
+            return "image" if file.is_image() else "text"
         try:
             with zipfile.ZipFile(stream) as archive:
                 parts = {part.filename.replace("\\", "/"): part.file_size for part in archive.infolist()}
@@ -110,7 +111,26 @@ def plain_text(file: File, encoding: str | None, remark: Remark, most_bytes: int
 def text_of(file: File, encoding: str | None, stopped: threading.Event, remark: Remark) -> str:
     if (kind := kind_of(file)) == "text":
         return plain_text(file, encoding, remark)
-    unit, numbered = _document_lines(file, kind, stopped)
+    return _as_text(*_document_lines(file, kind, stopped))
+
+
+def text_with_scans(file: File, first_page: int, context: ToolContext) -> str:
+    """The text of a PDF. Its pages that have little or none are shown to the model."""
+    try:
+        unit, numbered = _document_lines(file, "pdf", context.stopped)
+    except ToolError as error:
+        if error.code != "not_text":
+            raise
+        context.show(file, first_page)
+        return f'"{file.name}" is a scan: its pages hold no text.'
+    wanted = [line for line in numbered if line[0] >= first_page]
+    pages = groupby(wanted, key=lambda line: line[0])
+    if any(sum(len(text) for _, text in lines) <= MAX_SCAN_CHARACTERS for _, lines in pages):
+        context.show(file, first_page)
+    return _as_text(unit, wanted)
+
+
+def _as_text(unit: str, numbered: list[tuple[int, str]]) -> str:
     return "\n\n".join(
         f"[page {number}]\n" * (unit == "page") + "\n".join(text for _, text in lines)
         for number, lines in groupby(numbered, key=lambda line: line[0])
@@ -125,10 +145,18 @@ def lines_of(file: File, stopped: threading.Event) -> Lines:
 
 
 def _document_lines(file: File, kind: Kind, stopped: threading.Event) -> Lines:
+    if kind == "image":
+        raise not_readable(file)
     if kind == "workbook":
         message = f'"{file.name}" is a workbook: use read_table. If it is an old .doc, save it as .docx.'
         raise ToolError(message, code="not_text")
     return Lines(_UNITS[kind], [(number, text) for number, text in parsed(file, f"{kind}_lines", stopped)])
+
+
+def not_readable(image: File) -> ToolError:
+    return ToolError(
+        f'"{image.name}" is an image. Only a model can read it, with read_file.', code="not_text"
+    )
 
 
 def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> list[Any]:

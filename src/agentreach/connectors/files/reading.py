@@ -16,7 +16,7 @@ from agentreach.connectors.common import MB, disk_error, widened
 from agentreach.connectors.export import file_name
 from agentreach.connectors.files import logs
 from agentreach.connectors.files.dates import DateOrder
-from agentreach.connectors.files.documents import check_running, opened, text_of
+from agentreach.connectors.files.documents import check_running, kind_of, opened, text_of, text_with_scans
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.tables import TableReader, Totals
@@ -35,23 +35,33 @@ class Reading:
         make = partial(local, outside_text=outside_text)
         judged = partial(make, result_policy="decision")
         readers = [
-            make(self.read_file, purpose="Read text, PDF and Word files, shared or attached."),
+            make(self.read_file, purpose="Read text, PDF, Word and image files, shared or attached."),
             make(self.read_table, purpose="Turn a spreadsheet into typed rows.", timeout=300),
             judged(self.search_file, purpose="Find lines in a log of any size."),
             judged(self.read_file_tail, purpose="Show the end of a log of any size.", timeout=10),
         ]
         archive = local(self.create_archive, purpose="Pack files for another tool to send.", timeout=600)
-        return [*map(_with_any_encoding, readers), archive]
+        return [*map(_as_released, readers), archive]
 
-    def read_file(self, path: File, context: ToolContext, encoding: str | None = None) -> str:
-        """Read a text, PDF or Word file as text. 读取文件、查看文档内容、合同。
+    def read_file(
+        self, path: File, context: ToolContext, encoding: str | None = None, first_page: int = 1
+    ) -> str:
+        """Read a text, PDF, Word or image file. 读取文件、查看文档内容、合同、图片。
         Use it when asked what a file says. Not for Excel or CSV (use read_table), or to attach a file.
 
         Args:
             path: The file's path, or its handle, such as $r2.
             encoding: Leave it out, unless the text comes out garbled.
+            first_page: Of a long scan.
         """
-        return text_of(self.folders.admit(path), encoding, context.stopped, context.remark)
+        file = self.folders.admit(path)
+        kind = kind_of(file)
+        if kind == "image" and context.can_show:
+            context.show(file, first_page)
+            return f'"{file.name}" is an image.'
+        if kind == "pdf" and context.can_show:
+            return text_with_scans(file, first_page, context)
+        return text_of(file, encoding, context.stopped, context.remark)
 
     def read_table(
         self,
@@ -141,10 +151,10 @@ class Reading:
         return File(target, file_name(filename, ".zip"), {"path": None, "files": names})
 
 
-def _with_any_encoding(reader: Tool) -> Tool:
+def _as_released(reader: Tool) -> Tool:
     encoding = reader.parameters["properties"]["encoding"]
     choices = [{"enum": _RELEASED_ENCODINGS, "type": "string"}, {"type": "null"}]
-    return widened(reader, encoding=encoding | {"anyOf": choices})
+    return widened(reader, encoding=encoding | {"anyOf": choices}, first_page=None)
 
 
 def write_archive(target: Path, files: Sequence[File], stopped: threading.Event) -> list[str]:

@@ -17,6 +17,7 @@ from agentreach.connectors.files.documents import (
     Doubt,
     check_running,
     kind_of,
+    not_readable,
     parsed,
     plain_text,
 )
@@ -147,6 +148,8 @@ class TableReader:
     def _source(self) -> _Source | Table:
         """JSON needs no cleaning, and comes as a table."""
         kind = kind_of(self.file)
+        if kind == "image":
+            raise not_readable(self.file)
         if kind == "pdf":
             raise ToolError(
                 f'"{self.file.name}" is a PDF, which has no cells. Use read_file.', code="not_table"

@@ -67,7 +67,7 @@ class Cache:
         if not (row and seconds_left(row["expires_at"], store.clock(), invocation.tool.cache_seconds or 0)):
             return None
         entry = msgspec.json.decode(row["body"], type=_Entry)
-        if name := entry.stored.file:
+        for name in filter(None, [entry.stored.file, *(it.file for it in entry.stored.pictures)]):
             source = await store.files.fetch(row["task_id"], name)
             target = store.results_folder(invocation.state.id) / name
             if source is None or not await asyncio.to_thread(self._linked, source, target):
