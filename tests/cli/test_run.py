@@ -22,7 +22,7 @@ def test_the_answer_comes_with_its_sources_and_receipt_and_progress_goes_to_stde
     result = reach("run", "还有", "多少")
     assert result.stdout.startswith("库存有 742 件。")
     assert "742 from $r1" in result.stdout
-    assert "c1  stock  L0  success  $r1" in result.stdout
+    assert "c1  Ran stock (sku: 甲): count: 742\n      success  stock, L0, $r1" in result.stdout
     assert "stock sku=甲" in result.stderr
     assert reach_json("tasks")[0]["task"] == "还有 多少"
 
@@ -133,7 +133,7 @@ async def test_ctrl_c_lets_the_write_finish_and_says_how_to_resume(desk, folder)
     (folder / "go").touch()
     out, _ = process.communicate()
     assert process.returncode == 130
-    assert "notify  L1  success" in out
+    assert "success  notify, L1" in out
     assert Forked(*printed_command(out, "resume")).communicate()[0].startswith("The notice went out.")
     assert desk.effects == ["notify slow"]
 

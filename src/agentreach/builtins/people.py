@@ -21,7 +21,14 @@ from agentreach.store import sessions
 from agentreach.toolkit.tools import Tool
 
 
-@task_tool(lambda state: state.started.origin == "user", gives_handle=True)
+@task_tool(
+    lambda state: state.started.origin == "user",
+    gives_handle=True,
+    receipt={
+        "en": ["Asked “{question}”, and was told “{result}”"],
+        "zh": ["已询问“{question}”，得到的回答是“{result}”"],
+    },
+)
 async def ask_user(question: Annotated[str, Field(min_length=1, max_length=2000)]) -> Any:
     """Ask the user for a missing fact."""
     return Pending("input", question)
@@ -52,6 +59,7 @@ def access_tool(registry: Registry) -> TaskTool:
         needs_approver=True,
         preview=preview,
         affects=lambda: 0,
+        receipt={"en": "Got access to {tool} for this task", "zh": "已获准在本任务中使用 {tool}"},
     )
     async def request_access(
         tool: Annotated[str, Field(max_length=200)], reason: str, context: TaskContext
@@ -69,7 +77,13 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
     def is_of_use(state: TaskState) -> bool:
         return state.started.origin == "user"
 
-    @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="remember(fact): a lasting preference")
+    @task_tool(
+        is_of_use,
+        risk="L1",
+        idempotent=True,
+        synopsis="remember(fact): a lasting preference",
+        receipt={"en": "Remembered “{fact}”", "zh": "已记住“{fact}”"},
+    )
     async def remember(fact: Annotated[str, Field(max_length=500)], context: TaskContext) -> str:
         """Save a lasting need or preference of the user for later tasks. Not for this task's data."""
         state = context.writer.state
@@ -77,7 +91,13 @@ def memory_tools(memories: Memories) -> list[TaskTool]:
         with as_tool_error():
             return f"Saved as {(await memories.add(context.principal.id, fact, outside_text=marked)).id}."
 
-    @task_tool(is_of_use, risk="L1", idempotent=True, synopsis="forget(memory_id)")
+    @task_tool(
+        is_of_use,
+        risk="L1",
+        idempotent=True,
+        synopsis="forget(memory_id)",
+        receipt={"en": "Forgot a remembered fact", "zh": "已删除一条记忆"},
+    )
     async def forget(memory_id: Annotated[str, Field(min_length=1)], context: TaskContext) -> str:
         """Delete a remembered fact, by the id in its brackets."""
         with as_tool_error():

@@ -39,7 +39,12 @@ async def reach_call_tool(**_: Any) -> None:
 
 
 def search_tool(registry: Registry, finder: ToolFinder) -> TaskTool:
-    @task_tool(lambda state: FIND_TOOLS in state.offered, result_policy="decision", timeout=600)
+    @task_tool(
+        lambda state: FIND_TOOLS in state.offered,
+        result_policy="decision",
+        timeout=600,
+        receipt={"en": "Looked for a tool: “{query}”", "zh": "已查找工具：“{query}”"},
+    )
     async def find_tools(query: Annotated[str, Field(min_length=1)], context: TaskContext) -> Any:
         """Search for more tools, when none that you have fits. Say in a few words what it must do."""
         found = (await finder.explain(query, context.principal)).tools

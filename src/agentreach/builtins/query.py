@@ -34,7 +34,13 @@ def query_tool(results: Results) -> TaskTool:
         except (NotFound, ToolError) as error:  # which matters only if the query uses it as a table
             return str(error)
 
-    @task_tool(always, gives_handle=True, timeout=SECONDS, concurrency=_AT_ONCE)
+    @task_tool(
+        always,
+        gives_handle=True,
+        timeout=SECONDS,
+        concurrency=_AT_ONCE,
+        receipt={"en": "Worked on earlier results: {result}", "zh": "已对前面的结果做计算：{result}"},
+    )
     async def query_result(sql: Annotated[str, Field(max_length=100_000)], context: TaskContext) -> Table:
         """Run DuckDB SQL on results: FROM r1, or FROM r1.items."""
         from agentreach.results.query import run_query

@@ -17,7 +17,12 @@ _LISTED = 20
 
 
 def result_tools(results: Results) -> list[TaskTool]:
-    @task_tool(always, result_policy="decision", timeout=30)
+    @task_tool(
+        always,
+        result_policy="decision",
+        timeout=30,
+        receipt={"en": "Read more of an earlier result", "zh": "已继续读取前面的结果"},
+    )
     async def fetch_more(
         handle: str,
         context: TaskContext,

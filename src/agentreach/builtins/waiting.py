@@ -14,7 +14,14 @@ from agentreach.registry.task_tools import Pending, TaskContext, always, task_to
 MAX_SECONDS = 366 * 86400
 
 
-@task_tool(always, synopsis="wait(seconds or until: ISO time)")
+@task_tool(
+    always,
+    synopsis="wait(seconds or until: ISO time)",
+    receipt={
+        "en": ["Waited until {until}", "Waited {seconds} s"],
+        "zh": ["已等待至 {until}", "已等待 {seconds} 秒"],
+    },
+)
 async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0, until: str = "") -> Any:
     """Pause for some seconds, or until a time such as 2027-03-01T09:00+08:00."""
     now = context.writer.store.clock()

@@ -219,7 +219,7 @@ class TaskState:
             case TaskPaused():
                 self.pauses += 1
             case PreviewTaken():
-                self.calls[event.call_id].preview = event.preview
+                self._to_change(event.call_id).preview = event.preview
             case BeforeChanged():
                 self.calls[event.call_id].before_at_start = event.before
             case ChangeSeen():

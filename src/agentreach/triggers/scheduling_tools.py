@@ -73,6 +73,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
         hashed_parameters=_FIRST_PARAMETERS,
         preview=preview,
         makes_grants=makes_grants,
+        receipt={"en": "Created the schedule “{name}”", "zh": "已创建定时任务“{name}”"},
         synopsis="create_schedule(name, task, cron or at: ISO time, writes: {tool:{to:…}})",
     )
     async def create_schedule(context: TaskContext, **arguments: Any) -> Any:
@@ -111,7 +112,12 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
             for it in await schedules.list(principal=context.principal)
         ]
 
-    @task_tool(is_of_use, risk="L2", synopsis="delete_schedule(name)")
+    @task_tool(
+        is_of_use,
+        risk="L2",
+        synopsis="delete_schedule(name)",
+        receipt={"en": "Deleted the schedule “{name}”", "zh": "已删除定时任务“{name}”"},
+    )
     async def delete_schedule(name: str, context: TaskContext) -> None:
         """Delete a schedule."""
         with as_tool_error():

@@ -72,6 +72,7 @@ class A2aConnector(Connector):
             delegation.ask_agent,
             description=f"Hand a request to another agent, and get its answer.\n{description}",
             purpose=f"Hand work to the agent at {URL(self.url).host}.",
+            receipt={"en": "Asked another agent: “{message}”", "zh": "已请另一个智能体处理：“{message}”"},
             # Grants and approvals are bound to the version, so they lapse when the agent is another.
             version=hashlib.sha256(f"{self.url} {description}".encode()).hexdigest()[:16],
             risk="L2",
@@ -81,7 +82,16 @@ class A2aConnector(Connector):
             **shared,
         )
         purpose = "Fetch an answer that was not ready."
-        return [ask, tool(delegation.check_agent_task, purpose=purpose, risk="L0", **shared)]
+        return [
+            ask,
+            tool(
+                delegation.check_agent_task,
+                purpose=purpose,
+                receipt={"en": "Checked on another agent's work", "zh": "已查询另一个智能体的进展"},
+                risk="L0",
+                **shared,
+            ),
+        ]
 
     async def check(self) -> str:
         return (await self._described()).partition("\n")[0]

@@ -44,13 +44,35 @@ class BrowserConnector(Connector):
         make = partial(make, destinations=[], known_destinations=self._hosts.patterns)
         look = partial(make, risk="L0", retries=1)
         act = partial(make, preview=self._preview)
-        opening = look(self.open_in_browser, purpose="Reach sites that have no API.")
+        opening = look(
+            self.open_in_browser,
+            purpose="Reach sites that have no API.",
+            receipt={"en": "Opened {url} in the browser", "zh": "已在浏览器中打开 {url}"},
+        )
         return [
             with_notes(opening, f"Hosts: {self._hosts}", self.notes),
-            look(self.read_browser_page, purpose="See what the open page shows now."),
-            look(self.take_screenshot, purpose="Show people how a page looks."),
-            act(self.fill_in_browser, risk="L1", purpose="Fill in forms on sites that have no API."),
-            act(self.click_in_browser, risk="L2", purpose="Act on sites that have no API."),
+            look(
+                self.read_browser_page,
+                purpose="See what the open page shows now.",
+                receipt={"en": "Read the open page", "zh": "已读取打开的页面"},
+            ),
+            look(
+                self.take_screenshot,
+                purpose="Show people how a page looks.",
+                receipt={"en": "Took the screenshot {result}", "zh": "已截图 {result}"},
+            ),
+            act(
+                self.fill_in_browser,
+                risk="L1",
+                purpose="Fill in forms on sites that have no API.",
+                receipt={"en": "Filled in a field on the open page", "zh": "已在打开的页面中填写一项"},
+            ),
+            act(
+                self.click_in_browser,
+                risk="L2",
+                purpose="Act on sites that have no API.",
+                receipt={"en": "Clicked on the open page", "zh": "已在打开的页面中点击"},
+            ),
         ]
 
     async def check(self) -> str:

@@ -58,9 +58,27 @@ class MailReader:
         make = partial(make, credential=credential)
         judged = partial(make, result_policy="decision")
         return [
-            judged(self.search_email, purpose="Find mail in the mailbox, leaving it unread."),
-            judged(self.read_email, purpose="Read one mail as text, leaving it unread."),
-            make(self.get_email_attachment, purpose="Hand a mail's attachment to other tools."),
+            judged(
+                self.search_email,
+                purpose="Find mail in the mailbox, leaving it unread.",
+                receipt={
+                    "en": ["Searched the mailbox for “{text}”", "Searched the mailbox"],
+                    "zh": ["已在邮箱中查找“{text}”", "已查找邮箱"],
+                },
+            ),
+            judged(
+                self.read_email,
+                purpose="Read one mail as text, leaving it unread.",
+                receipt={
+                    "en": ["Read the mail “{result.subject}”", "Read a mail"],
+                    "zh": ["已阅读邮件“{result.subject}”", "已阅读一封邮件"],
+                },
+            ),
+            make(
+                self.get_email_attachment,
+                purpose="Hand a mail's attachment to other tools.",
+                receipt={"en": "Fetched the attachment {result}", "zh": "已取得附件 {result}"},
+            ),
         ]
 
     def account_for(self, context: ToolContext | None) -> Account:

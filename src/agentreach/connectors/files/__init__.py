@@ -51,12 +51,17 @@ class FilesConnector(Connector):
             make(
                 self.list_files,
                 purpose="Let the agent find files in the shared folders.",
+                receipt={
+                    "en": ["Listed the files in {path}: {result}", "Listed the shared files: {result}"],
+                    "zh": ["已列出 {path} 中的文件：{result}", "已列出共享文件：{result}"],
+                },
                 risk="L0",
                 outside_text=not self.trusted,
             ),
             make(
                 self.write_file,
                 purpose="Create a text file; never touches an existing one.",
+                receipt={"en": "Created the file {path}", "zh": "已创建文件 {path}"},
                 risk="L1",
                 preview=self._preview_new,
                 reconcile=self._reconcile_new,
@@ -66,6 +71,7 @@ class FilesConnector(Connector):
             make(
                 self.overwrite_file,
                 purpose="Replace a text file after confirmation, keeping the old version.",
+                receipt={"en": "Replaced the file {path}", "zh": "已覆盖文件 {path}"},
                 risk="L2",
                 preview=self._preview_change,
                 reconcile=self._reconcile_change,

@@ -35,10 +35,28 @@ class Reading:
         make = partial(local, outside_text=outside_text)
         judged = partial(make, result_policy="decision")
         readers = [
-            make(self.read_file, purpose="Read text, PDF, Word and image files, shared or attached."),
-            make(self.read_table, purpose="Turn a spreadsheet into typed rows.", timeout=300),
-            judged(self.search_file, purpose="Find lines in a log of any size."),
-            judged(self.read_file_tail, purpose="Show the end of a log of any size.", timeout=10),
+            make(
+                self.read_file,
+                purpose="Read text, PDF, Word and image files, shared or attached.",
+                receipt={"en": "Read {path}", "zh": "已读取 {path}"},
+            ),
+            make(
+                self.read_table,
+                purpose="Turn a spreadsheet into typed rows.",
+                receipt={"en": "Read {path}: {result}", "zh": "已读取 {path}：{result}"},
+                timeout=300,
+            ),
+            judged(
+                self.search_file,
+                purpose="Find lines in a log of any size.",
+                receipt={"en": "Searched {path} for “{text}”", "zh": "已在 {path} 中查找“{text}”"},
+            ),
+            judged(
+                self.read_file_tail,
+                purpose="Show the end of a log of any size.",
+                receipt={"en": "Read the end of {path}", "zh": "已读取 {path} 的末尾"},
+                timeout=10,
+            ),
         ]
         archive = local(self.create_archive, purpose="Pack files for another tool to send.", timeout=600)
         return [*map(_as_released, readers), archive]

@@ -67,6 +67,7 @@ class HttpConnector(Connector):
             make(
                 self.http_request,
                 purpose="Read from HTTP APIs on the allowed hosts.",
+                receipt={"en": "Read {url}", "zh": "已读取 {url}"},
                 risk="L0",
                 timeout=5,
                 returns={"anyOf": [_ROWS, _REPLY]},
@@ -74,6 +75,7 @@ class HttpConnector(Connector):
             make(
                 self.http_write,
                 purpose="Change data through HTTP APIs on the allowed hosts.",
+                receipt={"en": "Sent a {method} request to {url}", "zh": "已向 {url} 发送 {method} 请求"},
                 risk="L2",
                 idempotent=self.idempotency_header is not None,
                 preview=self._preview,

@@ -72,6 +72,10 @@ class KnowledgeConnector(Connector):
         search = tool(
             self.search_knowledge,
             purpose="Answer from the team's own documents, with sources.",
+            receipt={
+                "en": "Searched the knowledge base for “{question}”",
+                "zh": "已在知识库中查找“{question}”",
+            },
             category="knowledge",
             risk="L0",
             outside_text=not self.trusted,

@@ -91,6 +91,7 @@ class SqlConnector(Connector):
         query = tool(
             self.run_sql_query,
             purpose=purpose,
+            receipt={"en": "Queried the database: {result}", "zh": "已查询数据库：{result}"},
             category="sql",
             risk="L0",
             destinations="local",

@@ -39,6 +39,7 @@ class WebConnector(Connector):
         read = tool(
             self.read_web_page,
             purpose="Read pages of the allowed websites, without a browser.",
+            receipt={"en": "Read the page {url}", "zh": "已读取网页 {url}"},
             category="web",
             risk="L0",
             outside_text=True,
