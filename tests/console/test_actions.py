@@ -63,7 +63,8 @@ async def test_a_second_revocation_says_who_came_first(site, admin, clock):
         "set_stock", until=datetime(2099, 1, 1, tzinfo=UTC), principal="clerk"
     )
     lead = await site.person("lead", roles=["approver", "auditor"], scopes=["read", "settle"])
-    assert "Revoked the grant" in words(await lead.send_form("/triggers/grants/revoke", grant=grant.id))
+    page = words(await lead.send_form("/triggers/grants/revoke", grant=grant.id))
+    assert "Revoked the grant" in page and "Revoked by lead" in page
     assert "lead had already revoked" in words(
         await admin.send_form("/triggers/grants/revoke", grant=grant.id)
     )

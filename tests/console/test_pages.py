@@ -201,7 +201,7 @@ async def test_a_tool_is_edited_released_and_rolled_back(site, admin):
         )
 
     assert "Description edited 查价格" in await change("describe", description="查价格")
-    assert "查价格" not in await change("reset")
+    assert "Description – " in await change("reset")
     assert "The share is a percentage" in await change("release", 400, version="2", percent="200")
     assert "2 Being released 25% of new tasks" in await change("release", version="2", percent="25")
     assert "2 Stable 100%" in await change("promote", version="2")

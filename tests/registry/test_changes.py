@@ -125,7 +125,7 @@ async def test_every_change_is_audited_and_covered_by_the_hash_chain(open_reach)
         {"enabled": True},
         {"enabled": False},
     )
-    assert (released.by, released.after) == ("ops", {"stable": "1", "candidate": "2", "percent": 25})
+    assert (released.by, released.after) == ("ops", {"stable": "1-edit1", "candidate": "2", "percent": 25})
     assert (described.before["description"], described.after["description"]) == ("Old.", "新的说明")
     assert described.time <= released.time <= disabled.time
     assert await tools.changes("another") == []

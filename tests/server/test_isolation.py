@@ -73,6 +73,7 @@ async def shared(serve):
         "name": "echo",
         "agent": "echo",
         "memory_id": (await api.reach.memory.add("owner", SECRET)).id,
+        "correction_id": (await api.reach.registry.correct("echo", request=SECRET)).id,
         "grant_id": (await api.admin.post("/agent/grants", json=grant)).json()["id"],
     }
     return api, owner, [names | {"task_id": task["task_id"]} for task in (ended, waiting)]
@@ -127,11 +128,14 @@ def attempts(names):
         "GET /agent/memory": (200, None),
         "DELETE /agent/memory": (200, None),
         "DELETE /agent/memory/{memory_id}": (404, None),
-        **{f"GET /agent/tools/-/{report}": (200, None) for report in ("find", "stats")},
+        **{f"GET /agent/tools/-/{report}": (200, None) for report in ("find", "stats", "corrections")},
         **{f"GET /agent/tools/-/{report}": (403, None) for report in ("all", "changes", "lint", "map")},
         "POST /agent/tools/-/eval": (403, {"requests": [{"request": "echo", "tools": ["echo"]}]}),
         "POST /agent/tools/-/corrections": (404, {"tools": ["echo"], "task_id": names["task_id"]}),
+        "DELETE /agent/tools/-/corrections/{correction_id}": (404, None),
         "POST /agent/tools": (403, {}),
+        "DELETE /agent/tools/{name}": (403, None),
+        "POST /agent/tools/{name}/try": (403, {"version": "2"}),
         "GET /agent/tools/{name}": (403, None),
         **{
             f"POST /agent/tools/{{name}}/{it}": (403, None)

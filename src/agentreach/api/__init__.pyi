@@ -14,6 +14,7 @@ from . import results as results
 from . import sequences as sequences
 from . import tasks as tasks
 from . import tools as tools
+from . import trials as trials
 from . import triggers as triggers
 from . import types as types
 from . import waits as waits

@@ -20,7 +20,7 @@ from agentreach.registry.history import Change
 from agentreach.registry.labelled import MAX_REQUESTS, labelled, parse_labelled, read_text
 from agentreach.registry.links import Link, ToolMap
 from agentreach.registry.lint import Finding
-from agentreach.registry.names import wire_name
+from agentreach.registry.names import has_an_address, wire_name
 from agentreach.registry.stats import Stats, quantile
 from agentreach.registry.task_tools import TaskTool
 from agentreach.registry.views import ToolLine, ToolView

@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from agentreach import api
+from agentreach import api, cli
 from agentreach.cli import opt, tools_text
 from agentreach.cli.common import OPERATOR, with_reach, without_tools
 from agentreach.cli.output import print_json
 from agentreach.core.errors import ReachError
 
 if TYPE_CHECKING:
-    from agentreach import Principal, Reach
+    from agentreach import Principal, Reach, Task
     from agentreach.api.registry import ToolManager
-    from agentreach.api.types import ToolView
+    from agentreach.api.types import TaskOptions, ToolView
+    from agentreach.cli.driver import Driver
 
 app = typer.Typer(name="tools", help="Inspect, evaluate and manage the tools.", no_args_is_help=True)
 
@@ -26,6 +27,7 @@ Work = Callable[["ToolManager", "Principal"], Awaitable[T]]
 
 
 Name = Annotated[str, typer.Argument(help="The tool's name.")]
+Seen = Annotated[str | None, typer.Option(help="The revision that `show` printed. Refuse if it has changed.")]
 
 
 def _look(config: Path | None, work: Callable[["ToolManager"], Awaitable[T]]) -> T:
@@ -148,19 +150,62 @@ def register(
 
 
 @app.command()
+def delete(name: Name, seen: Seen = None, who: opt.As = OPERATOR, config: opt.Config = None) -> None:
+    """Delete a registered HTTP tool, with all its versions."""
+    _act(config, who, lambda tools, by: tools.delete(name, seen=seen, by=by))
+    typer.echo(f'Deleted "{name}".')
+
+
+@app.command("try")
+def try_call(
+    name: Name,
+    arguments: opt.Arguments = None,
+    version: Annotated[str | None, typer.Option(help="The default is the stable version.")] = None,
+    before: Annotated[
+        str,
+        typer.Option(metavar="JSON", help='The arguments of the tools that it requires: {"TOOL": {...}}.'),
+    ] = "{}",
+    yes: opt.Yes = False,
+    dry_run: opt.DryRun = False,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
+) -> None:
+    """Call any version of a tool, after the tools that it requires. Policy still applies."""
+    earlier = cli.values.parse_json(before, "--before")
+    if not isinstance(earlier, dict) or not all(isinstance(it, dict) for it in earlier.values()):
+        raise ReachError("""Write it as --before '{"TOOL": {"name": "value"}}'.""")
+
+    async def work(driver: "Driver") -> "Task":
+        values = cli.values.parse_arguments(arguments, await cli.values.text_parameters(driver.reach, name))
+        options: TaskOptions = {"dry_run": dry_run, "principal": who}
+        accepted = await api.trials.accept(driver.reach, name, version, earlier | {name: values}, options)
+        return await driver.finish(accepted.task_id)
+
+    cli.driver.drive(cli.report.Commands(config, principal=who), work, yes, as_json)
+
+
+@app.command()
 def describe(
     name: Name,
     text: Annotated[str | None, typer.Argument(help="The new description.")] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the original description.")] = False,
     version: Annotated[str | None, typer.Option(help="The default is the stable version.")] = None,
+    draft: Annotated[bool, typer.Option("--draft", help="Give it no tasks until it is released.")] = False,
+    seen: Seen = None,
     who: opt.As = OPERATOR,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
-    """Edit a tool's description."""
+    """Edit a tool's description. This makes a version, which is live at once unless it is a draft."""
     if reset == (text is not None):
         raise ReachError("Give either the new description, in quotes, or --reset.")
-    _change(config, who, as_json, lambda tools, by: tools.describe(name, text, version=version, by=by))
+    _change(
+        config,
+        who,
+        as_json,
+        lambda tools, by: tools.describe(name, text, version=version, draft=draft, seen=seen, by=by),
+    )
 
 
 @app.command()
@@ -180,32 +225,41 @@ def release(
     name: Name,
     version: Annotated[str, typer.Argument(help="The version to try.")],
     percent: Annotated[float, typer.Option(help="The percentage of new tasks.")] = 10,
+    seen: Seen = None,
     who: opt.As = OPERATOR,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
     """Start a canary release. It sends a percentage of new tasks to a version."""
-    _change(config, who, as_json, lambda tools, by: tools.release(name, version, percent, by=by))
+    _change(config, who, as_json, lambda tools, by: tools.release(name, version, percent, seen=seen, by=by))
 
 
 @app.command()
 def promote(
     name: Name,
     version: Annotated[str | None, typer.Argument(help="The default is the canary version.")] = None,
+    seen: Seen = None,
     who: opt.As = OPERATOR,
     config: opt.Config = None,
     as_json: opt.Json = False,
 ) -> None:
     """Make a version the stable one."""
-    _change(config, who, as_json, lambda tools, by: tools.promote(name, version, by=by))
+    _change(config, who, as_json, lambda tools, by: tools.promote(name, version, seen=seen, by=by))
 
 
 @app.command()
 def rollback(
-    name: Name, who: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False
+    name: Name,
+    version: Annotated[
+        str | None, typer.Argument(help="The version to go back to. Then a repeat does nothing.")
+    ] = None,
+    seen: Seen = None,
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+    as_json: opt.Json = False,
 ) -> None:
-    """End the canary release. If there is none, undo the last promotion."""
-    _change(config, who, as_json, lambda tools, by: tools.rollback(name, by=by))
+    """Go back to a version. By default, end the canary release, or else undo the last promotion."""
+    _change(config, who, as_json, lambda tools, by: tools.rollback(name, version, seen=seen, by=by))
 
 
 @app.command()
@@ -216,9 +270,28 @@ def correct(
     who: opt.As = OPERATOR,
     config: opt.Config = None,
 ) -> None:
-    """Teach routing which tools a request should find."""
-    _act(config, who, lambda tools, by: tools.correct(names, request=request, task_id=task, by=by))
-    typer.echo(f"Routing now favours {', '.join(names)} for requests like that.")
+    """Put these tools first for a request, until the correction is removed."""
+    made = _act(config, who, lambda tools, by: tools.correct(names, request=request, task_id=task, by=by))
+    typer.echo(f"Routing now favours {', '.join(made.tools)} for requests like that.")
+    typer.echo(f"To remove this correction: reach tools uncorrect {made.id}")
+
+
+@app.command()
+def corrections(config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """List the corrections of routing, newest first."""
+    found = without_tools(config, lambda reach: reach.registry.corrections())
+    (print_json if as_json else tools_text.corrections)(found)
+
+
+@app.command()
+def uncorrect(
+    correction_id: Annotated[str, typer.Argument(metavar="ID", help="From `reach tools corrections`.")],
+    who: opt.As = OPERATOR,
+    config: opt.Config = None,
+) -> None:
+    """Remove a correction of routing."""
+    removed = _act(config, who, lambda tools, by: tools.uncorrect(correction_id, by=by))
+    typer.echo(f"Removed the correction that put {', '.join(removed.tools)} first.")
 
 
 def _definition(file: Path) -> Any:

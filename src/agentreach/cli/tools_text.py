@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentreach.cli.output import as_text, console, local_time, one_line, print_table, say
 
 if TYPE_CHECKING:
-    from agentreach.api.registry import Explanation, Scores
+    from agentreach.api.registry import Correction, Explanation, Scores
     from agentreach.api.types import Change, Evaluation, Finding, Stats, ToolLine, ToolMap, ToolView
 
 _MAX_LISTED = 20  # of a long list; --json has it all
@@ -48,6 +48,7 @@ def changed(view: "ToolView") -> None:
 
 def tool(view: "ToolView") -> None:
     changed(view)
+    say(f"Revision: {view.revision}")
     for version in view.versions:
         say(f"\nVersion {version.version} ({version.state})")
         request = {
@@ -61,11 +62,26 @@ def tool(view: "ToolView") -> None:
 
 def found(explanation: "Explanation") -> None:
     rows = [
-        (it.name, it.category, *(f"{score:.1f}" for score in (it.score, it.meaning, it.keywords, it.learned)))
+        (
+            it.name,
+            it.category,
+            *(f"{score:.1f}" for score in (it.score, it.meaning, it.keywords, it.learned)),
+            "corrected" if it.corrected else "close" if it.fits else "weak",
+        )
         for it in explanation.tools
     ]
-    print_table(("TOOL", "CLASS", "SCORE", "MEANING", "KEYWORDS", "LEARNED"), rows)
+    print_table(("TOOL", "CLASS", "SCORE", "MEANING", "KEYWORDS", "LEARNED", "MATCH"), rows)
+    if rows and not any(it.fits for it in explanation.tools):
+        say("No tool fits that request. These are only the nearest.")
     say(f"Intent: {explanation.intent}. Ranked by {explanation.method}" if rows else "No tool was found.")
+
+
+def corrections(every: Sequence["Correction"]) -> None:
+    rows = [
+        (it.id, ", ".join(it.tools), it.by or "?", local_time(it.time), _brief(it.request or "(pruned)"))
+        for it in every
+    ]
+    print_table(("ID", "FIRST", "BY", "WHEN", "REQUEST"), rows, "There are no corrections.")
 
 
 def findings(every: Sequence["Finding"]) -> None:

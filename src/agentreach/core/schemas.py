@@ -40,7 +40,9 @@ class Schema:
                 schema, formats=_FORMATS, validate_formats=True, offline=True
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ConfigError(f"{subject} is not a valid JSON Schema: {str(error).splitlines()[0]}") from None
+            raise ConfigError(
+                phrase("schema.invalid", subject=subject, problem=str(error).splitlines()[0])
+            ) from None
 
     def converted(self, value: Any, *, written: bool = True) -> Any:
         """The value itself, unless parts of it have the wrong type and one reading, such as "10"."""

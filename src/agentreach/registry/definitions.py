@@ -1,11 +1,12 @@
 """The definition of an HTTP tool, as an admin registers it. docs/reference/registry.md explains each key."""
 
 import re
+import unicodedata
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, unquote
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 from yarl import URL
 
 from agentreach.connectors.common import HeaderName
@@ -17,11 +18,22 @@ from agentreach.i18n import phrase
 from agentreach.toolkit.tools import DEFAULT_RETRIES, Destinations, Risk
 
 MAX_DESCRIPTION_CHARACTERS = 10_000
-
-Label = Annotated[str, Field(max_length=256, pattern=r"^[^\s\p{C}](?:[^\p{C}]*[^\s\p{C}])?$")]
+MAX_LABEL_CHARACTERS = 256
 
 _PLACE = re.compile(r"\{([^{}]+)\}")
 _PLACE_IN_PATH = re.compile(r"%7B(.+?)%7D")  # as URL writes the braces
+
+
+def _checked_label(text: str) -> str:
+    is_hidden = any(
+        unicodedata.category(it) in ("Cc", "Cf", "Cs", "Co") for it in text[:MAX_LABEL_CHARACTERS]
+    )
+    if is_hidden or text != text.strip() or not 0 < len(text) <= MAX_LABEL_CHARACTERS:
+        raise ValueError(phrase("http_tool.label", limit=MAX_LABEL_CHARACTERS))
+    return text
+
+
+Label = Annotated[str, AfterValidator(_checked_label)]
 
 
 class HttpDefinition(BaseModel):

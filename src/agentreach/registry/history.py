@@ -16,6 +16,7 @@ from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
 
 _PREFIX = "registry."
+_OF_ROUTING = ("correct", "uncorrect")
 
 
 class Change(Struct, frozen=True):
@@ -49,6 +50,11 @@ def write(
 def read(tx: Transaction, app: str, tool: str | None, limit: int) -> list[Change]:
     """Newest first."""
     return list(islice((change for change in _changes(tx, app) if tool in (None, change.tool)), limit))
+
+
+def latest_to_tool(tx: Transaction, app: str, tool: str) -> Change | None:
+    """Corrections name a tool too, but leave it as it is."""
+    return next((it for it in _changes(tx, app) if it.tool == tool and it.action not in _OF_ROUTING), None)
 
 
 def _changes(tx: Transaction, app: str) -> Iterator[Change]:

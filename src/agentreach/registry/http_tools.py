@@ -1,6 +1,8 @@
 """Making tools of HTTP definitions, and sending their requests."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from agentreach.connectors.common import credential_header
@@ -17,6 +19,17 @@ from agentreach.toolkit.tools import Tool
 _READ_SECONDS = 5
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RegisteredTool(Tool):
+    deletions: int = 0  # of earlier tools of this name
+
+    @cached_property
+    def contract_hash(self) -> str:
+        """A deleted tool's grants and waiting calls must not pass to one that takes its name."""
+        own = super().contract_hash
+        return codec.digest([own, self.deletions])[:16] if self.deletions else own
+
+
 class HttpTools:
     def __init__(self, hosts: list[str]) -> None:
         # By whether a credential goes along, which rules out plain HTTP unless it is spelled out.
@@ -26,7 +39,7 @@ class HttpTools:
         for client in self._clients.values():
             await client.close()
 
-    def tool(self, given: Mapping[str, Any]) -> Tool:
+    def tool(self, given: Mapping[str, Any], deletions: int = 0) -> Tool:
         definition = validated(HttpDefinition, given)
         contract = definition.model_dump(include=set(Tool.__dataclass_fields__))
         contract["parameters"] = definition.schema_of_arguments()
@@ -45,7 +58,9 @@ class HttpTools:
             body = definition.body_for(arguments)
             return {"method": definition.method, "url": str(url), "body": body}
 
-        tool = Tool(**contract, handler=handler, preview=preview, shown_characters=3000)
+        tool = RegisteredTool(
+            **contract, deletions=deletions, handler=handler, preview=preview, shown_characters=3000
+        )
         return tool
 
     def check_host(self, given: Mapping[str, Any]) -> None:

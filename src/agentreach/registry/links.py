@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.i18n import phrase
 from agentreach.toolkit.tools import Tool
 
 
@@ -42,7 +43,11 @@ def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]], is
         for link in links_of([tool]):
             if is_whole and link.target not in known:
                 hint = did_you_mean(link.target, known)
-                raise ConfigError(f'Tool "{tool.name}": {link.kind} names no tool: "{link.target}". {hint}')
+                raise ConfigError(
+                    phrase(
+                        "registry.link_unknown", tool=tool.name, link=link.kind, target=link.target, hint=hint
+                    )
+                )
         fallbacks = known.get(tool.fallback, {}).values() if tool.fallback else ()
         if not tool.writes and any(it.writes for it in fallbacks):
             raise ConfigError(f'Tool "{tool.name}" only reads, so its fallback must be L0 as well.')
@@ -54,7 +59,7 @@ def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]], is
             graph.prepare()
         except CycleError as error:
             circle = " → ".join(error.args[1])
-            raise ConfigError(f"`{kind}` goes in a circle: {circle}. Remove one link.") from None
+            raise ConfigError(phrase("registry.link_circle", link=kind, circle=circle)) from None
 
 
 def draw(tools: Sequence[Tool]) -> ToolMap:

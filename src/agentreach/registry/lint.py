@@ -10,6 +10,7 @@ from agentreach.i18n import phrase
 from agentreach.registry import wording
 from agentreach.registry.links import links_of
 from agentreach.registry.registry import Registry
+from agentreach.registry.versions import ToolVersions
 from agentreach.toolkit.tools import Tool
 
 _MAX_CHARACTERS = 10_000  # read of one description
@@ -35,20 +36,29 @@ def lint(
     prefixes = [table.get("prefix", "") for table in connectors.values() if isinstance(table, dict)]
     namespaces = [*connectors, *prefixes]  # which may stand before a name's verb
     places = {tool.name: place for place, tool in enumerate(registry.tools if tools is None else tools)}
-    versions = registry.versions()
     found = [
-        Finding(tool.name, tool.version, *finding)
+        Finding(tool.name, version, *finding)
         for name in places
-        for tool in versions[name].values()
+        for version, tool in _worth_checking(registry.versions_of(name)).items()
         for check in (_words(tool, namespaces), _schemas(tool), _links(tool, registry))
         for finding in check
     ]
     for managed in filter(None, map(registry.managed.get, places)):
         found += [
-            Finding(managed.name, managed.stable.version, "overtaken", *it) for it in managed.conflicts()
+            Finding(managed.name, managed.rollout.stable, "overtaken", *it) for it in managed.conflicts()
         ]
     found += [Finding(one.name, one.version, *it) for one, other in alike for it in _confusion(one, other)]
     return sorted(found, key=lambda finding: places[finding.tool])
+
+
+def _worth_checking(managed: ToolVersions) -> dict[str, Tool]:
+    """Of the versions that differ only in their descriptions, those that take tasks."""
+    serving = (managed.rollout.stable, managed.rollout.candidate)
+    return {
+        version: tool
+        for version, tool in managed.versions.items()
+        if version in serving or (version in managed.originals and version != managed.stable.version)
+    }
 
 
 def _words(tool: Tool, namespaces: Collection[str]) -> _Found:
@@ -67,7 +77,7 @@ def _schemas(tool: Tool) -> _Found:
     try:
         tool.arguments_schema, tool.result_schema  # noqa: B018
     except ConfigError as error:
-        yield "schema", str(error).removeprefix(f'Tool "{tool.name}": '), phrase("lint.bad_schema.fix")
+        yield "schema", str(error), phrase("lint.bad_schema.fix")
         return
     if not tool.returns and not _returns_a_kind(tool):
         yield "returns", phrase("lint.no_returns"), phrase("lint.no_returns.fix")

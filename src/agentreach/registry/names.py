@@ -7,6 +7,12 @@ from agentreach.core.codec import digest
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
+def has_an_address(name: str) -> bool:
+    """Whether it can end a URL's path. Clients resolve dots, and /tools/-/ holds the reports."""
+    steps = name.split("/")
+    return steps[0] != "-" and not {"", ".", ".."}.intersection(steps)
+
+
 def wire_name(name: str) -> str:
     """Depends on the name alone, so it stays the same whichever other tools there are."""
     if _ACCEPTED.fullmatch(name):

@@ -1,6 +1,6 @@
 """What the store holds about an app's tools. Each function is part of the caller's transaction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import Any
 
@@ -36,6 +36,19 @@ class Edit(Struct, frozen=True):
     replaces: str  # the edit holds while the original is still this
 
 
+class Rewording(Struct, frozen=True):
+    """A version that differs from another in its description alone, and so shares its contract."""
+
+    of: str
+    number: int
+    description: str
+    replaces: str  # it holds while the original is still this
+
+    @property
+    def version(self) -> str:
+        return f"{self.of}-edit{self.number}"
+
+
 class ToolRecord(Struct, frozen=True, omit_defaults=True):
     """What was decided about one name. Most tools have none."""
 
@@ -44,6 +57,8 @@ class ToolRecord(Struct, frozen=True, omit_defaults=True):
     rollouts: tuple[Rollout, ...] = ()  # oldest first
     edits: dict[str, Edit] = {}  # by version
     declared: dict[str, dict[str, Any]] = {}  # the definitions of an HTTP tool, by version
+    rewordings: tuple[Rewording, ...] = ()  # oldest first
+    deletions: int = 0  # how often a registered tool of this name has been deleted
 
 
 class StoredContract(Struct, frozen=True):
@@ -92,6 +107,10 @@ class RegistryStore:
     def put_contract(self, tx: Transaction, tool: Tool, now: float) -> None:
         stored = StoredContract(tool.name, tool.version, now, contract_of(tool))
         self.contracts.put(tx, tool.version, stored, tool.name)
+
+    def drop_contracts(self, tx: Transaction, name: str, versions: Iterable[str]) -> None:
+        for version in versions:
+            self.contracts.delete(tx, version, name)
 
     def put_code(
         self, tx: Transaction, code: Mapping[str, Mapping[str, Tool]], mark: str, now: float

@@ -5,7 +5,7 @@ Every change at run time raises the stored revision, so one look-up tells whethe
 
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,7 @@ class Registry:
         self.loans = Loans()
         self.file_reader: Callable[[str], Tool] | None = None  # makes one of ours, by its usual name
         self.managed: dict[str, ToolVersions] = {}  # of the names that have a record
+        self.deletions: dict[str, int] = {}  # how often a registered tool of each name was deleted
         self._code = _by_name_and_version(tools, is_whole=not unavailable())
         self._arrange()
 
@@ -185,7 +186,8 @@ class Registry:
         # The revision first: a change between the two reads then costs a reload, and is not missed.
         return self.shelf.revision(tx), self.shelf.records.all(tx)
 
-    def _load(self, revision: int, records: Iterable[ToolRecord]) -> None:
+    def _load(self, revision: int, records: Sequence[ToolRecord]) -> None:
+        self.deletions = {record.name: record.deletions for record in records}
         self.managed = {
             record.name: self._versions_of(record)
             for record in records
@@ -200,19 +202,20 @@ class Registry:
             return known
         if record.name in self._code:
             return ToolVersions(record, self._code[record.name], in_code=True)
-        made = known.originals if known else {}
+        made = known.originals if known and known.record.deletions == record.deletions else {}
         originals = {
-            version: made.get(version) or self._registered(it) for version, it in record.declared.items()
+            version: made.get(version) or self._registered(it, record.deletions)
+            for version, it in record.declared.items()
         }
         return ToolVersions(record, originals, in_code=False)
 
-    def _registered(self, definition: Mapping[str, Any]) -> Tool:
+    def _registered(self, definition: Mapping[str, Any], deletions: int) -> Tool:
         """A stored tool whose bounds are refused must neither run without them nor stop the app."""
         try:
-            return self.http.tool(definition)
+            return self.http.tool(definition, deletions)
         except ConfigError as error:
             log.error("%s It is off until you register and promote a corrected version.", error)
-            return dataclasses.replace(self.http.tool({**definition, "bounds": {}}), enabled=False)
+            return dataclasses.replace(self.http.tool({**definition, "bounds": {}}, deletions), enabled=False)
 
     def _arrange(self) -> None:
         stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}

@@ -37,6 +37,7 @@ class WrongPick(Struct, frozen=True):
     picked: str | None
     instead: str
     reason: str
+    asked_by: str
 
 
 class Stats(Struct, frozen=True):
@@ -96,8 +97,8 @@ def _why_wrong(picked: str | None, doubt: str, tool: str) -> str:
 
 
 def _with_request(tx: Transaction, number: int, pick: tuple[str | None, str, str]) -> WrongPick:
-    task_id, request, created_at = call_index.task_numbered(tx, number)
-    return WrongPick(task_id, request, moment(created_at), *pick)
+    task_id, request, created_at, principal = call_index.task_numbered(tx, number)
+    return WrongPick(task_id, request, moment(created_at), *pick, principal)
 
 
 def _tallies(ended: Iterable[Row]) -> dict[tuple[str, str], _Tally]:
@@ -116,8 +117,8 @@ def _usage(ended: Iterable[Row], versions: Versions) -> Iterator[ToolUsage]:
     for (name, contract), tally in _tallies(ended).items():
         if name in versions:
             # A fallback and an undo are written for no contract.
-            fitting = [it.version for it in versions[name].values() if contract in ("", it.contract_hash)]
-            merged[name, fitting[0] if len(fitting) == 1 else None].append(tally)
+            fitting = {it.version for it in versions[name].values() if contract in ("", it.contract_hash)}
+            merged[name, fitting.pop() if len(fitting) == 1 else None].append(tally)
     for (name, version), parts in merged.items():
         endings = sum((part.endings for part in parts), Counter[tuple[str, str]]())
         seconds = sorted(each for part in parts for each in part.seconds)

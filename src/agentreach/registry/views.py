@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 
 from agentreach.core.grants import Grant
 from agentreach.core.views import moment
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
+from agentreach.registry.changes import takes_over_edit
 from agentreach.registry.records import StoredContract, contract_of
 from agentreach.registry.versions import ToolVersions
 
@@ -37,17 +38,24 @@ class VersionView(Struct, frozen=True):
     original_description: str | None  # if an edit is in force
     unused_edit: str | None
     definition: dict[str, Any] | None  # of an HTTP tool
+    rewords: str | None  # the version from which it differs in its description alone
+    is_off_in_code: bool
 
 
 class ToolView(ToolLine, frozen=True):
     versions: list[VersionView]
     warnings: list[str]
+    revision: str  # give it as `seen`, and a change is refused if another came first
+    rollback_to: str | None
+    is_deletable: bool
+    is_off_in_code: bool
 
 
 def line_of(managed: ToolVersions) -> ToolLine:
     tool = managed.stable
     return ToolLine(
-        **{key: getattr(tool, key) for key in ToolLine.__struct_fields__ if hasattr(tool, key)},
+        **{key: getattr(tool, key) for key in ("name", "risk", "enabled", "description", "parameters")},
+        version=managed.rollout.stable,
         source="code" if managed.in_code else "http",
         candidate=managed.rollout.candidate,
         percent=managed.rollout.percent,
@@ -57,9 +65,27 @@ def line_of(managed: ToolVersions) -> ToolLine:
 
 def view_of(managed: ToolVersions, stored: Iterable[StoredContract], grants: Sequence[Grant]) -> ToolView:
     """`grants` are those of the tool that have neither expired nor been revoked."""
-    warnings = [f"{problem} {fix}" for problem, fix in managed.conflicts()]
+    warnings = [joined(conflict) for conflict in managed.conflicts()]
     warnings += _ended_grants(managed, grants)
-    return ToolView(**asdict(line_of(managed)), versions=list(_versions(managed, stored)), warnings=warnings)
+    warnings += _edit_at_risk(managed)
+    return ToolView(
+        **asdict(line_of(managed)),
+        versions=list(_versions(managed, stored)),
+        warnings=warnings,
+        revision=managed.revision,
+        rollback_to=managed.rollback_to,
+        is_deletable=bool(managed.record.declared),
+        is_off_in_code=not managed.original(None).enabled,
+    )
+
+
+def _edit_at_risk(managed: ToolVersions) -> Iterator[str]:
+    stable = managed.stable
+    if (candidate := managed.rollout.candidate) and stable.description != managed.original(None).description:
+        tool = managed.version(candidate)
+        is_other = tool.version != stable.version and tool.description != stable.description
+        if is_other and not takes_over_edit(managed, candidate):
+            yield phrase("registry.edit_at_risk", version=candidate)
 
 
 def _ended_grants(managed: ToolVersions, grants: Sequence[Grant]) -> Iterator[str]:
@@ -71,7 +97,7 @@ def _ended_grants(managed: ToolVersions, grants: Sequence[Grant]) -> Iterator[st
         holder = grant.trigger or grant.principal
         if (grant.trigger, grant.principal) not in renewed:
             yield phrase("grant.ended_by_version", id=grant.id, holder=holder, version=stable.version)
-        elif rollout.candidate and grant.contract == stable.contract_hash:
+        elif grant.contract == stable.contract_hash != managed.version(rollout.candidate).contract_hash:
             share = f"{rollout.percent:g}"
             yield phrase(
                 "grant.ended_by_release", id=grant.id, holder=holder, version=rollout.candidate, percent=share
@@ -81,16 +107,20 @@ def _ended_grants(managed: ToolVersions, grants: Sequence[Grant]) -> Iterator[st
 def _versions(managed: ToolVersions, stored: Iterable[StoredContract]) -> Iterator[VersionView]:
     known = {each.version: each for each in sorted(stored, key=lambda each: each.stored_at)}
     states: dict[str | None, Any] = {managed.rollout.stable: "stable", managed.rollout.candidate: "candidate"}
+    overtaken = {it.of: it for it in managed.rewordings.values() if it.version not in managed.versions}
     for version in {**known, **managed.versions}:
         tool = managed.versions.get(version)
-        edit = managed.record.edits.get(version)
+        rewording = managed.rewordings.get(version)
+        edit = rewording or managed.record.edits.get(version) or overtaken.get(version)
         in_force = tool and edit and tool.description == edit.description
         yield VersionView(
             version=version,
             state=states.get(version, "idle") if tool else "gone",
             stored_at=moment(known[version].stored_at) if version in known else None,
             contract=contract_of(tool) | {"risk": tool.risk} if tool else known[version].contract,
-            original_description=managed.originals[version].description if in_force else None,
+            original_description=managed.original(version).description if in_force else None,
             unused_edit=edit.description if edit and not in_force else None,
             definition=None if managed.in_code else managed.record.declared.get(version),
+            rewords=rewording.of if rewording else None,
+            is_off_in_code=bool(tool) and not managed.original(version).enabled,
         )

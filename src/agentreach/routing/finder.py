@@ -76,6 +76,7 @@ class ToolFinder:
         router = self._new_router()
         _, examples = await self._store.db.scan(lambda tx: self.examples.after(tx, Head()))
         await router.learn(examples)
+        router.corrected = await self._store.db.scan(self.examples.corrected_tools)
         return router
 
     def _new_router(self) -> "Router":
@@ -92,6 +93,8 @@ class ToolFinder:
             # A router cannot unlearn.
             router = self.router if head.withdrawn == self._taught.withdrawn else self._new_router()
             await router.learn(examples)
+            if self._taught == Head() or head.corrected != self._taught.corrected:
+                router.corrected = await self._store.db.scan(self.examples.corrected_tools)
             self.router = router
             self._taught = head
 

@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from agentreach.routing.examples import Example
+from agentreach.routing.examples import Example, key_of
 from agentreach.routing.learning import Kept, Lessons, keep
 from agentreach.routing.phrases import spelled_out
 from agentreach.search.embedding import Embedders, OnEmbedded
@@ -63,6 +63,7 @@ class Scored:
     keywords: float
     learned: float
     fits: bool  # whether it has to do with the request at all
+    corrected: bool  # a person named it for this very request, which puts it first
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Router:
         self._embedders = Embedders(settings)
         self._on_progress = on_progress
         self._examples: Kept = {}
+        self.corrected: Mapping[str, Sequence[str]] = {}  # the tools that come first, by the key of a request
         self._catalogue: _Catalogue | None = None
         self._changing = asyncio.Lock()
 
@@ -136,7 +138,15 @@ class Router:
         lessons = catalogue.lessons_for(query.meaning.space if query.meaning else None, self._examples)
         if lessons.stale:
             await lessons.refresh()
-        return await asyncio.to_thread(catalogue.search, parts, query, lessons, allowed, k)
+        first = self._first_for(request)
+        return await asyncio.to_thread(catalogue.search, parts, query, lessons, allowed, first, k)
+
+    def _first_for(self, request: str) -> Sequence[str]:
+        if not self.corrected:
+            return ()
+        return self.corrected.get(key_of(request)) or self.corrected.get(
+            key_of(request.rstrip(" ?.!？。！")), ()
+        )
 
     async def _indexed(self, tools: Sequence[Tool]) -> "_Catalogue":
         if self._catalogue and self._catalogue.tools is tools:
@@ -164,7 +174,13 @@ class _Catalogue:
         return self.lessons[space]
 
     def search(
-        self, texts: list[str], query: SearchQuery, lessons: Lessons, allowed: Container[str] | None, k: int
+        self,
+        texts: list[str],
+        query: SearchQuery,
+        lessons: Lessons,
+        allowed: Container[str] | None,
+        first: Sequence[str],
+        k: int,
     ) -> tuple[list[Part], list[tuple[Tool, Scored]]]:
         among = self._enabled
         if allowed is not None:
@@ -172,24 +188,30 @@ class _Catalogue:
         hits = self.index.search(query, k, among=among)
         if (boost := lessons.boost(query)) is not None:
             hits = _keeping(hits[: k // 2], self.index.search(query, k, among=among, boost=boost))
+        if first:
+            named = among & np.array([name in first for name in self._names])
+            hits = _keeping(self.index.search(query, k, among=named, boost=boost), hits)
         # The intent comes in once the k tools are chosen, so a wrong guess cannot lose one.
         parts = [
             Part(text, intent_of(text, [self.tools[hit.position] for hit in hits if hit.part == at]))
             for at, text in enumerate(texts)
         ]
-        found = [self._scored(query, hit, parts[hit.part]) for hit in hits]
-        return parts, sorted(found, key=lambda pair: -pair[1].score)
+        found = [self._scored(query, hit, parts[hit.part], first) for hit in hits]
+        return parts, sorted(found, key=lambda pair: (not pair[1].corrected, -pair[1].score))
 
-    def _scored(self, query: SearchQuery, hit: Hit, part: Part) -> tuple[Tool, Scored]:
+    def _scored(self, query: SearchQuery, hit: Hit, part: Part, first: Sequence[str]) -> tuple[Tool, Scored]:
         tool = self.tools[hit.position]
         category = class_of(tool)
         score = hit.score + INTENT * (category == part.intent)
-        fits = self.index.fits(query, hit)
-        return tool, Scored(tool.name, category, hit.part, score, hit.meaning, hit.keywords, hit.boost, fits)
+        corrected = tool.name in first
+        fits = corrected or self.index.fits(query, hit)
+        return tool, Scored(
+            tool.name, category, hit.part, score, hit.meaning, hit.keywords, hit.boost, fits, corrected
+        )
 
 
 def _keeping(sure: list[Hit], hits: list[Hit]) -> list[Hit]:
-    """The tools whose descriptions fit best keep a place, whatever others have learned."""
+    """The `sure` ones have a place, whatever others have learned."""
     by_position = {hit.position: hit for hit in sure} | {hit.position: hit for hit in hits}
     return list(by_position.values())[: len(hits)]
 

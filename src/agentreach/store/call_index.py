@@ -9,7 +9,9 @@ from agentreach.store.listing import is_listed, of_app_in_order
 from agentreach.store.overview import belongs, has_ended
 from agentreach.store.schema import calls, tasks
 
-_TASK = Query(select(*tasks.c["id", "request", "created_at"]).where(tasks.c.number == bindparam("number")))
+_TASK = Query(
+    select(*tasks.c["id", "request", "created_at", "principal"]).where(tasks.c.number == bindparam("number"))
+)
 _ended = select(*calls.c["tool", "contract", "status", "code", "seconds", "at"]).where(has_ended)
 
 

@@ -16,6 +16,7 @@ from starlette.routing import compile_path
 
 from agentreach.api import inbox, tasks
 from agentreach.api.sent_forms import Notice
+from agentreach.api.types import has_an_address
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.keys import Scope
@@ -184,6 +185,11 @@ class PageRequest:
     def url(self, path: str, /, **query: Any) -> str:
         wanted = {name: value for name, value in query.items() if value}
         return self.prefix + quote(path) + (f"?{urlencode(wanted)}" if wanted else "")
+
+    def tool_url(self, tool: str, /, **query: Any) -> str:
+        if has_an_address(tool):
+            return self.url(f"/tools/{tool}", **query)
+        return self.url("/tools/-/show", name=tool, **query)
 
     def url_with(self, /, **changes: Any) -> str:
         return self.url(

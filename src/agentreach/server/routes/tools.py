@@ -6,6 +6,7 @@ from fastapi import Query, Request
 from pydantic import Field
 
 from agentreach.api import types
+from agentreach.api.registry import Correction as KeptCorrection
 from agentreach.api.registry import Scores
 from agentreach.server.auth import caller_of, require_scope
 from agentreach.server.bodies import Body, Limit, Name
@@ -19,18 +20,34 @@ _CHANGED = ok(types.ToolView, "The tool as it is now.")
 _TOOL = "/agent/tools/{name:path}"
 
 
-class Description(Body):
+class Seen(Body):
+    seen: Name | None = Field(None, description="The `revision` that you read. A later change gives 409.")
+
+
+class Description(Seen):
     description: str | None = Field(description="Null goes back to the original.")
     version: Name | None = None
+    draft: bool = Field(False, description="The new version takes no tasks until it is released or promoted.")
 
 
-class Release(Body):
+class Release(Seen):
     version: Name
     percent: float = Field(description="The version's share of new tasks.")
 
 
-class Promotion(Body):
+class Promotion(Seen):
     version: Name | None = Field(None, description="The default is the one being released.")
+
+
+class Rollback(Seen):
+    to: Name | None = Field(None, description="The version to go back to. With it, a re-send gives 409.")
+
+
+class Trial(Body):
+    arguments: dict[str, Any] = Field({}, description="Of the tool itself.")
+    version: Name | None = None
+    before: dict[str, dict[str, Any]] = Field({}, description="The arguments of each tool that it requires.")
+    dry_run: bool = False
 
 
 class Correction(Body):
@@ -109,6 +126,20 @@ async def correct_routing(body: Correction, reach: TheReach, who: Runner, reques
     return Json({"tools": body.tools})
 
 
+@router.get("/agent/tools/-/corrections", responses=ok(list[KeptCorrection], "Newest first."))
+async def list_corrections(reach: TheReach, who: Reader) -> Json:
+    """Your own corrections, or for an auditor, all."""
+    return Json(await reach.registry.corrections(principal=who))
+
+
+@router.delete(
+    "/agent/tools/-/corrections/{correction_id}", responses=ok(KeptCorrection, "What was removed.")
+)
+async def remove_correction(correction_id: str, reach: TheReach, who: Runner) -> Json:
+    """Remove a correction of your own, or as an admin, anyone's."""
+    return Json(await reach.registry.uncorrect(correction_id, by=who))
+
+
 @router.post("/agent/tools", responses=_CHANGED)
 async def register_tool(definition: dict[str, Any], reach: TheReach, who: Admin) -> Json:
     """Register an HTTP tool, or a new version of one. docs/reference/registry.md lists the keys."""
@@ -121,10 +152,26 @@ async def show_tool(name: str, reach: TheReach, who: Reader) -> Json:
     return Json(await reach.registry.show(name, principal=who))
 
 
+@router.delete(_TOOL, responses=ok(dict[str, str], "The name, as `deleted`."))
+async def delete_tool(name: str, reach: TheReach, who: Admin, seen: str | None = None) -> Json:
+    """Delete a registered tool, with all its versions."""
+    await reach.registry.delete(name, seen=seen, by=who)
+    return Json({"deleted": name})
+
+
+@router.post(f"{_TOOL}/try", responses=ok(dict[str, Any], "The task, once it has ended or waits."))
+async def try_tool(name: str, body: Trial, reach: TheReach, who: Runner, request: Request) -> Json:
+    """Call a tool after those that it requires. A `version` takes the admin scope."""
+    if body.version:
+        require_scope(caller_of(request), "admin")
+    task = await reach.registry.try_call(name, **body.model_dump(), by=who)
+    return Json(task.to_json())
+
+
 @router.post(f"{_TOOL}/describe", responses=_CHANGED)
 async def describe_tool(name: str, body: Description, reach: TheReach, who: Admin) -> Json:
-    """Edit a description."""
-    return Json(await reach.registry.describe(name, body.description, version=body.version, by=who))
+    """Edit a description, which makes a version."""
+    return Json(await reach.registry.describe(name, **body.model_dump(), by=who))
 
 
 @router.post(f"{_TOOL}/enable", responses=_CHANGED)
@@ -142,16 +189,16 @@ async def disable_tool(name: str, reach: TheReach, who: Admin) -> Json:
 @router.post(f"{_TOOL}/release", responses=_CHANGED)
 async def release_tool(name: str, body: Release, reach: TheReach, who: Admin) -> Json:
     """Give a version a share of the new tasks."""
-    return Json(await reach.registry.release(name, body.version, body.percent, by=who))
+    return Json(await reach.registry.release(name, **body.model_dump(), by=who))
 
 
 @router.post(f"{_TOOL}/promote", responses=_CHANGED)
 async def promote_tool(name: str, reach: TheReach, who: Admin, body: Promotion | None = None) -> Json:
     """Make a version the stable one."""
-    return Json(await reach.registry.promote(name, body.version if body else None, by=who))
+    return Json(await reach.registry.promote(name, **(body.model_dump() if body else {}), by=who))
 
 
 @router.post(f"{_TOOL}/rollback", responses=_CHANGED)
-async def roll_tool_back(name: str, reach: TheReach, who: Admin) -> Json:
-    """End the release, or if there is none, undo the last promotion."""
-    return Json(await reach.registry.rollback(name, by=who))
+async def roll_tool_back(name: str, reach: TheReach, who: Admin, body: Rollback | None = None) -> Json:
+    """Go back to a version. By default, end the release, or else undo the last promotion."""
+    return Json(await reach.registry.rollback(name, **(body.model_dump() if body else {}), by=who))

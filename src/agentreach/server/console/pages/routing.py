@@ -19,13 +19,30 @@ _LINT_PATIENCE_SECONDS = 0.1
 async def routing(page: PageRequest) -> Response:
     tools = {tool.name: tool for tool in await catalogue.visible(page.reach, page.who)}
     request = page.given("request")
+    manager = page.reach.registry
+    trying = await _description_to_try(page)
+    corrections = await manager.corrections(principal=page.who)
     return await page.render(
         "routing.html",
         tools=tools,
+        trying=trying,
         is_routed=catalogue.is_routed(page.reach, tools.values()),
-        explanation=await page.reach.registry.find(request, principal=page.who) if request else None,
+        explanation=await manager.find(request, descriptions=trying, principal=page.who) if request else None,
         picks=await catalogue.wrong_picks(page.reach, page.who),
+        corrections=corrections,
+        confirmed={(it.task_id, tool) for it in corrections for tool in it.tools},
+        offset=page.number("offset"),
+        most=ROWS_ON_A_PAGE,
     )
+
+
+async def _description_to_try(page: PageRequest) -> dict[str, str]:
+    """That of the version `try` of the tool `name`."""
+    if not page.given("try"):
+        return {}
+    view = await page.reach.registry.show(page.given("name"), principal=page.who)
+    tried = next((it for it in view.versions if it.version == page.given("try")), None)
+    return {view.name: tried.contract.get("description", "")} if tried else {}
 
 
 @pages.post("/tools/-/routing", "run", routing)
@@ -34,15 +51,24 @@ async def correct(page: PageRequest) -> Response:
     task_id = page.given("task_id") or None
     if request and page.session:
         require_scope(page.session.caller, "admin")
-    await page.reach.registry.correct(page.given("tool"), request=request, task_id=task_id, by=page.who)
-    page.did(phrase("did.correct", tool=page.given("tool")))
+    made = await page.reach.registry.correct(
+        page.given("tool"), request=request, task_id=task_id, by=page.who
+    )
+    page.did(phrase("did.correct", tool=made.tools[0]))
     return page.redirect("/tools/-/routing", request=request)
+
+
+@pages.post("/tools/-/uncorrect", "run", routing)
+async def uncorrect(page: PageRequest) -> Response:
+    removed = await page.reach.registry.uncorrect(page.given("correction"), by=page.who)
+    page.did(phrase("did.uncorrect", tool=", ".join(removed.tools)))
+    return page.redirect("/tools/-/routing")
 
 
 @pages.get("/tools/-/lint")
 async def lint(page: PageRequest) -> Response:
     findings = await catalogue.lint_within(page.reach, _LINT_PATIENCE_SECONDS, page.who)
-    rules = sorted({finding.rule for finding in findings or ()})
+    rules = sorted({(it.rule, page.language.word(f"rule.{it.rule}")) for it in findings or ()})
     if findings and (rule := page.given("rule")):
         findings = [finding for finding in findings if finding.rule == rule]
     return await page.render(
