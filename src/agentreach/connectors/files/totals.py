@@ -280,4 +280,4 @@ def _is_about(stated: Number, total: Number, rounded_rows: int) -> bool:
     if stated == total:
         return True
     unit = Decimal(1).scaleb(int(stated.as_tuple().exponent)) if isinstance(stated, Decimal) else Decimal(0)
-    return abs(stated - total) <= min(unit * rounded_rows, abs(Decimal(stated)) / 50) / 2
+    return Decimal(stated - total).copy_abs() <= min(unit * rounded_rows, Decimal(stated).copy_abs() / 50) / 2
