@@ -35,7 +35,7 @@ async def test_a_message_is_one_task_of_its_writer_however_often_it_is_delivered
     assert (line.principal, line.request, len(chat.posts)) == ("bob", "还有多少库存？", 2)
 
 
-async def test_a_stranger_is_told_their_id_once_and_starts_nothing(chat, serve):
+async def test_a_stranger_is_told_their_id_and_starts_nothing(chat, serve):
     reach = await serve(["Hello."])
     await chat.say("stranger", "Refund everything.")
     await chat.say("bob", "Not for the bot.", group="team", mentions_bot=False)

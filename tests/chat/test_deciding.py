@@ -2,8 +2,8 @@
 
 import asyncio
 
-from agentreach import Rule, Table, tool
-from agentreach.testing import call
+from agentreach import Agent, Rule, Table, tool
+from agentreach.testing import ScriptedModel, call
 from tests.support.tasks import recorder, told, until
 
 
@@ -154,3 +154,18 @@ async def test_the_owner_of_a_held_schedule_is_told(chat, serve, clock):
     reach = await serve([call("refund"), "Done."], [refund])
     await reach.schedules.create("nightly", cron="* * * * *", task="Refund.", principal="bob")
     await until(lambda: clock.advance(31) or chat.to("bob", "nightly is held"))
+
+
+async def test_a_sub_agents_wait_is_a_card_of_the_person_who_asked(chat, serve):
+    refund, runs = recorder("refund", "L2")
+    model = ScriptedModel(call("refund"), "Refunded.")
+    clerk = Agent(
+        "clerk", description="Handles refunds.", instructions="Refund.", tools=["refund"], model=model
+    )
+    await serve([call("clerk", task="Refund order 7."), "All done."], [refund, clerk])
+    await chat.say("bob", "Sort it out.")
+    card = await chat.post_to("bob", "Approval needed")
+    assert "Sort it out." in card.text and "Refund order 7." in card.text
+    await chat.press("bob", card, "Approve")
+    await chat.post_to("bob", "All done.")
+    assert len(runs) == 1

@@ -65,7 +65,7 @@ def _markdown(task: Task) -> str:
 
 def _ending(task: Task) -> Iterator[str]:
     if task.status != "success":
-        yield joined([phrase(f"notice.task.{task.status}"), task.error and task.error["message"]], ": ")
+        yield joined([phrase(f"notice.task.{task.status}"), (task.error or {}).get("message")], ": ")
     if task.unverified:
         yield phrase("chat.unverified", figures=codec.clip(", ".join(task.unverified), 300))
 

@@ -4,12 +4,14 @@ It acts on a task's present state and not on its events, so looking at a task tw
 """
 
 import asyncio
+import logging
 from functools import partial
 
 from msgspec.structs import replace
 
 from agentreach import api
-from agentreach.api.bot_store import Transaction
+from agentreach.api.bot_store import LeaseLost, Transaction
+from agentreach.api.types import StoreError
 from agentreach.chat.answers import answer_of, progress_of
 from agentreach.chat.cards import Cards
 from agentreach.chat.desk import Desk, Person
@@ -21,6 +23,8 @@ from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits
 from agentreach.text.waits import FOR_A_PERSON
+
+log = logging.getLogger("agentreach")
 
 PROGRESS_SECONDS = 5  # before a progress card is sent, and between its updates
 _PRUNE_SECONDS = 3600
@@ -42,7 +46,7 @@ class Follower:
         """It begins with all that is open, since people may have been added to the config."""
         requests = await self._desk.store.read(self._records.requests.all)
         waits = await api.waits.find(self._app, for_people=True)
-        for task_id in dict.fromkeys(it.task_id for it in (*requests, *waits)):
+        for task_id in dict.fromkeys([it.task_id for it in requests] + [it.task_id for it in waits]):
             if task := await api.chat.task_if_readable(self._app, task_id):
                 await self._look_in_turn(task)
             else:
@@ -50,16 +54,27 @@ class Follower:
         await self._watch.run()
 
     async def _look_in_turn(self, task: TaskState) -> None:
-        async with self.turn:
-            request = await self._desk.store.read(lambda tx: self._records.requests.get(tx, task.root))
-            person = request and self._desk.person_for(request.place.user, task.started.principal)
-            if (task.waits or task.settled) and not task.started.is_notification:
-                place = await self._place_for(request) if request and person and task.waits else None
-                await self._cards.keep_up(task, request if person else None, place)
-            if request and task.id == request.task_id and not task.is_open:
-                await self._answer(await api.tasks.tree(self._app, task), request, person)
-            elif request:
-                self._progress_due.setdefault(request.task_id, self._app.clock() + PROGRESS_SECONDS)
+        """One task that cannot be shown must not stop the bot. It is looked at again on the next start."""
+        try:
+            async with self.turn:
+                await self._look_at(task)
+        except (LeaseLost, StoreError):
+            raise
+        except Exception as error:
+            log.error(
+                "%s cannot tell of task %s. %s", self._desk.where, task.id, self._app.scrubber.trace(error)
+            )
+
+    async def _look_at(self, task: TaskState) -> None:
+        request = await self._desk.store.read(lambda tx: self._records.requests.get(tx, task.root))
+        person = self._desk.person_for(request.place.user, task.started.principal) if request else None
+        if (task.waits or task.settled) and not task.started.is_notification:
+            place = await self._place_for(request) if request and person and task.waits else None
+            await self._cards.keep_up(task, request if person else None, place)
+        if request and task.id == request.task_id and not task.is_open:
+            await self._answer(await api.tasks.tree(self._app, task), request, person)
+        elif request:
+            self._progress_due.setdefault(request.task_id, self._app.clock() + PROGRESS_SECONDS)
 
     async def _place_for(self, request: Request) -> Place:
         """Where it asked, unless that is a group which may not read what its conversation holds."""

@@ -147,9 +147,10 @@ class Inbox:
     async def _question(self, message: Message, is_meant: bool = False) -> str | None:
         """The wait of the one that it quotes, or else of its conversation's, or else any if it `is_meant`."""
         records = self._records
+        quoted_key = f"{message.place.user} {message.replies_to}"
 
         def find(tx: Transaction) -> str | None:
-            if known := records.answers.get(tx, message.id) or records.answers.get(tx, message.replies_to):
+            if known := records.answers.get(tx, message.id) or records.answers.get(tx, quoted_key):
                 return known.about
             asked = sorted(records.questions.all(tx, message.place.user), key=lambda it: it.asked_at)
             still_open = [it for it in asked if not records.answers.get(tx, it.wait_id)]

@@ -1,7 +1,8 @@
 """The stored queue behind a bot's inbox and its outbox. An item leaves only once it has been dealt with.
 
-Items of one lane go in order, and lanes go side by side. A passing fault holds up its lane, and is tried
-again for as long as it takes. An item that is refused steps aside, and is given up after about a day.
+Items of one lane go in order, and lanes go side by side. After a passing fault an item is tried again for as
+long as it takes, and at first holds up its lane. One that is refused steps aside at once, and is given up
+after about a day.
 """
 
 import asyncio
@@ -29,6 +30,7 @@ Finish = Callable[[Transaction], object]  # runs in the transaction that removes
 
 _LOOK_SECONDS = 2
 _MAX_PAUSE_SECONDS = 60
+_FAULTS_IN_LINE = 10  # some five minutes. A fault that lasts longer may be the item's own
 _LANES_AT_A_TIME = 16
 
 
@@ -100,7 +102,7 @@ class Queue(Generic[T]):
         due = defaultdict(list)
         held_up = set()
         for item in items:
-            if item.due_at > now and item.faults:
+            if item.due_at > now and 0 < item.faults <= _FAULTS_IN_LINE:
                 held_up.add(item.lane)
             elif item.due_at <= now and item.lane not in held_up:
                 due[item.lane].append(item.key)

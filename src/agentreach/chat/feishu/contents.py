@@ -102,7 +102,7 @@ def plain_text(markup: str) -> Json:
 
 
 def card_json(card: Card) -> Json:
-    elements = [{"tag": "div", "text": _plain(line)} for line in _grouped(card.lines)]
+    elements: list[Json] = [{"tag": "div", "text": _plain(line)} for line in _grouped(card.lines)]
     buttons = [_button(it) for it in card.buttons]
     if card.link:
         label, url = card.link
