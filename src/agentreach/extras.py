@@ -20,6 +20,7 @@ _MODULES = {
     "a2a": "[server] a2a httpx",
     "bedrock": "aws_bedrock_token_generator botocore",
     "browser": "[images] playwright",
+    "charts": "matplotlib noto_cjk_sans_otc",
     "demo": "[email] [files] [sql] aiosmtpd",
     "email": "[web] aiosmtplib chardet imapclient",
     "embeddings": "[search] huggingface_hub onnx onnxruntime safetensors tokenizers",

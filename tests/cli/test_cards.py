@@ -1,5 +1,7 @@
 import json
 
+import openpyxl
+
 from agentreach.testing import call
 from tests.cli.desk import printed_command, reach, reach_json
 
@@ -45,6 +47,8 @@ def test_the_rows_behind_a_handle_are_paged_and_saved(desk, folder):
     assert [json.loads(line)["id"] for line in lines] == [290, 291, 292]
     reach(*command, "-o", "all.csv")
     assert (folder / "all.csv").read_text("utf-8").count("'=1+1") == 300
+    reach(*command, "--offset", "299", "-o", "last.xlsx")
+    assert list(openpyxl.load_workbook(folder / "last.xlsx").active.values)[1:] == [(299, "=1+1", "华东")]
 
 
 def test_commands_that_load_no_tools_work_under_a_rule_that_names_one(desk, folder):

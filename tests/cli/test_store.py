@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import openpyxl
 import pytest
 
 from tests.cli.desk import printed_command, reach, reach_json
@@ -53,6 +54,11 @@ def test_a_result_comes_whole_in_each_form(desk, folder):
     saved = (folder / "rows.csv").read_text(encoding="utf-8-sig")
     assert saved.endswith("29999,'=1+1,华东\n")
     assert "exists" in reach("result", task_id, "r1", "-o", "rows.csv", code=2).stderr
+
+
+def test_a_table_is_saved_as_a_workbook(desk, folder):
+    reach("result", reach_json("call", "rows", "count=2")["task_id"], "r1", "-o", "rows.xlsx")
+    assert list(openpyxl.load_workbook(folder / "rows.xlsx").active.values)[2] == (1, "=1+1", "华东")
 
 
 def test_a_text_result_is_piped_as_it_is(desk):

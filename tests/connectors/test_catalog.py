@@ -32,6 +32,7 @@ REQUESTS = {
     "export_to_excel": ("Export the orders to Excel", "把订单导出到 Excel"),
     "export_to_csv": ("Export it as CSV", "导出成 CSV"),
     "export_workbook": ("Make a workbook with three sheets", "把几张表放进一个工作簿的多个工作表"),
+    "draw_chart": ("Plot sales by month as a line chart", "画一张各地区销售额的柱状图"),
     "search_email": ("Is there unread mail in my inbox?", "有没有未读邮件"),
     "read_email": ("What does that email say?", "这封邮件的内容是什么"),
     "get_email_attachment": ("Download the attachment", "下载邮件里的附件"),

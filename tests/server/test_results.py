@@ -1,6 +1,8 @@
+import io
 import json
 from urllib.parse import unquote
 
+import openpyxl
 import pytest
 
 from agentreach import File, Tool
@@ -14,6 +16,14 @@ async def stored(serve, value, **options):
     api = await serve(tools=[Tool(name="give", handler=lambda: value, risk="L0")], **options)
     outcome = await api.admin.call("give")
     return api.admin, f"/agent/task/{outcome['task_id']}/results/{outcome['handle']}"
+
+
+async def test_a_table_comes_as_a_workbook(serve):
+    client, path = await stored(serve, [{"id": 2**70, "区域": "=1+1"}])
+    reply = await client.get(path, params={"format": "xlsx"})
+    assert reply.headers["content-disposition"] == 'attachment; filename="r1.xlsx"'
+    sheet = openpyxl.load_workbook(io.BytesIO(reply.content)).active
+    assert list(sheet.values) == [("id", "区域"), (str(2**70), "=1+1")]
 
 
 @pytest.mark.parametrize("count", [1, 300, 25_000])  # in the event, in a row, in a file of several chunks

@@ -11,6 +11,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -34,7 +35,7 @@ from agentreach.connectors.common import disk_error, saving
 from agentreach.connectors.export.csv import write_csv
 from agentreach.connectors.export.excel import Sheet, write_excel
 from agentreach.connectors.export.excel_charts import NativeChart
-from agentreach.connectors.export.plot import refusal
+from agentreach.connectors.export.plot import Kind, read_plot, refusal
 from agentreach.i18n import phrase
 
 NOTES = ".calls"
@@ -65,8 +66,10 @@ class ExportConnector(Connector):
         for_people = "Turn a result of any size into a workbook for people."
         for_programs = "Turn a result of any size into CSV for other programs."
         for_reports = "Put several results, and charts of them, into one workbook."
+        for_a_glance = "Show a result as a picture, for mail, chat or the console."
         exported = {"en": ["Exported {rows} to {result}"], "zh": ["已将 {rows}导出到 {result}"]}
         saved = {"en": ["Saved the workbook {result}"], "zh": ["已保存工作簿 {result}"]}
+        drawn = {"en": ["Drew the chart {result}"], "zh": ["已绘制图表 {result}"]}
         return [
             make(
                 self.export_to_excel, purpose=for_people, preview=partial(_preview, ".xlsx"), receipt=exported
@@ -75,6 +78,7 @@ class ExportConnector(Connector):
                 self.export_to_csv, purpose=for_programs, preview=partial(_preview, ".csv"), receipt=exported
             ),
             make(self.export_workbook, purpose=for_reports, preview=_preview_workbook, receipt=saved),
+            make(self.draw_chart, purpose=for_a_glance, preview=_preview_chart, receipt=drawn),
         ]
 
     async def check(self) -> str:
@@ -82,7 +86,7 @@ class ExportConnector(Connector):
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise ConfigError(f"{nearest} is not a folder that can be written to. Correct folder.")
         report = f"{self.folder} is writable, with {shutil.disk_usage(nearest).free / 1e9:.1f} GB free"
-        needs = {"files": "Excel needs the extra `files`"}
+        needs = {"files": "Excel needs the extra `files`", "charts": "pictures need the extra `charts`"}
         return "; ".join([report, *(text for extra, text in needs.items() if not extras.is_installed(extra))])
 
     def export_to_excel(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
@@ -144,6 +148,36 @@ class ExportConnector(Connector):
             return {"rows": sum(map(len, sheets.values())), "sheet_names": names, "charts": len(charts)}
 
         return self._export(write, file_name(filename, ".xlsx"), context)
+
+    def draw_chart(
+        self,
+        rows: Table,
+        kind: Kind,
+        x: str,
+        y: list[str] | str,
+        context: ToolContext,
+        by: str = "",
+        title: str = "",
+    ) -> File:
+        """Draw a table as a chart, in a PNG picture. 画图、图表、柱状图、折线图、饼图、散点图。
+        Use it to plot or graph rows. It sends nothing: attach its handle. Not for adding up: group first.
+
+        Args:
+            rows: The handle of the table, such as $r1. Do not copy the rows.
+            kind: The kind of chart.
+            x: The column of labels, dates or x values.
+            y: The columns of numbers, each a series.
+            by: A column whose values split y into series, such as region.
+            title: The heading, which also names the file.
+        """
+        _require("charts", "`draw_chart`")
+        from agentreach.connectors.export.picture import write_picture
+
+        def write(path: Path) -> dict[str, Any]:
+            return {"rows": len(rows)} | write_picture(path, read_plot(rows, kind, x, y, by), title)
+
+        # The model has the rows, so it gains nothing by paying for a look at the picture.
+        return replace(self._export(write, file_name(title or "chart", ".png"), context), shown=False)
 
     def _export(self, write: Writer, name: str, context: ToolContext) -> File:
         key = hashlib.sha256((context.idempotency_key or secrets.token_hex()).encode()).hexdigest()[:32]
@@ -232,6 +266,10 @@ def _preview(suffix: str, rows: Table, filename: str = "export") -> dict[str, An
 def _preview_workbook(sheets: dict[str, Table], filename: str = "export") -> dict[str, Any]:
     rows = {name: len(table) for name, table in sheets.items()}
     return {"before": None, "after": {"file": file_name(filename, ".xlsx"), "rows": rows}}
+
+
+def _preview_chart(rows: Table, title: str = "") -> dict[str, Any]:
+    return _preview(".png", rows, title or "chart")
 
 
 def _sha256(path: Path) -> str:

@@ -46,7 +46,14 @@ def write_excel(target: Path | IO[bytes], sheets: Sequence[Sheet], scratch: Path
         raise ToolError(
             f"Excel holds {MAX_COLUMNS:,} columns at most. Use CSV (export_to_csv).", code="too_large"
         )
-    book = Workbook(target, {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True})
+    try:
+        with Workbook(target, {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}) as book:
+            return _fill(book, sheets)
+    except FileCreateError as error:
+        raise error.args[0] from None  # the OSError
+
+
+def _fill(book: Any, sheets: Sequence[Sheet]) -> list[str]:
     book.set_properties({"comments": MARK})
     header = book.add_format(_HEADER)
     style = cache(lambda code: book.add_format({"num_format": code} if code else {}))
@@ -64,10 +71,6 @@ def write_excel(target: Path | IO[bytes], sheets: Sequence[Sheet], scratch: Path
                 page.write_rows([list(map(to_cell, values)) for to_cell, values in by_column])
             page.lay_out()
             add_charts(book, page.worksheet, sheet.table, sheet.charts)
-    try:
-        book.close()
-    except FileCreateError as error:
-        raise error.args[0] from None  # the OSError
     return names
 
 

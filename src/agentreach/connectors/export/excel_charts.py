@@ -21,7 +21,7 @@ class NativeChart(BaseModel):
     sheet: str = Field(description="A name in sheets.")
     kind: Kind = Field(description="The kind of chart.")
     x: str = Field(description="The column of labels, dates or x values.")
-    y: list[str] = Field(description="The columns of numbers, each a series.")
+    y: list[str] | str = Field(description="The columns of numbers, each a series.")
     title: str = Field("", description="The heading.")
 
 

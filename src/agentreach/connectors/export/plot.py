@@ -24,6 +24,7 @@ COLOURS = (  # one for each series: Matplotlib's tab20, with the strong ones fir
 Kind = Literal["bar", "line", "pie", "scatter"]
 Scale = Literal["text", "number", "time"]
 
+_YEARS = range(1000, 9000)  # others stand for "unknown" or "never", and an axis cannot reach them
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _MONTH = re.compile(r"\d{4}-\d\d", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
@@ -51,8 +52,8 @@ class Plot:
         )
 
 
-def read_plot(table: Table, kind: Kind, x: str, y: Sequence[str], by: str = "") -> Plot:
-    y = list(dict.fromkeys(y))
+def read_plot(table: Table, kind: Kind, x: str, y: list[str] | str, by: str = "") -> Plot:
+    y = [y] if isinstance(y, str) else list(dict.fromkeys(y))
     _check_request(table, kind, x, y, by)
     series: dict[str, list[tuple[str, float | None]]] = {}
     labels: dict[str, None] = {}
@@ -91,6 +92,8 @@ def _check_request(table: Table, kind: Kind, x: str, y: list[str], by: str) -> N
 
 
 def _check_points(plot: Plot, by: str) -> None:
+    if plot.scale == "time" and plot.kind in ("line", "scatter"):
+        _check_years(plot)
     if plot.kind == "scatter":
         if plot.scale == "text":
             raise refusal(f'A scatter chart needs only numbers or only dates in "{plot.x_name}". Draw bars.')
@@ -101,8 +104,8 @@ def _check_points(plot: Plot, by: str) -> None:
             within = f' where "{by}" is "{name[:80]}"' if by else ""
             raise refusal(
                 f'Several rows have "{label[:80]}" in "{plot.x_name}"{within}, and a {plot.kind} chart shows '
-                "one value for each. Use query_result to GROUP BY it with SUM or AVG, or chart the rows "
-                "as separate series."
+                "one value for each. Use query_result to GROUP BY it with SUM or AVG, or give draw_chart "
+                "the column that tells them apart as `by`."
             )
     most = MAX_DATED_BARS if plot.scale == "time" and "" not in plot.places else MAX_BARS
     if plot.kind == "bar" and len(plot.places) > most:
@@ -116,6 +119,13 @@ def _check_points(plot: Plot, by: str) -> None:
             raise refusal(f'"{negative[0][:80]}" is negative, which a pie cannot show. Draw bars.')
         if not any(value for _, value in points):
             raise refusal("Every value is zero, so there are no shares to show. Draw bars.")
+
+
+def _check_years(plot: Plot) -> None:
+    if far := [label for label, moment in plot.places.items() if moment and moment.year not in _YEARS]:
+        raise refusal(
+            f'"{far[0]}" in "{plot.x_name}" is too far off to draw. Filter it out with query_result.'
+        )
 
 
 def _repeated(points: list[tuple[str, float | None]]) -> str | None:
