@@ -254,9 +254,12 @@ class SqlConnector(Connector):
         skip_missing: bool = False,
     ) -> dict[str, int]:
         """Import or correct many database rows from a handle, all or none. 批量导入、批量更新数据库。
+        Use it when the rows are in a result. Not for deleting (use submit_db_change).
 
         Args:
+            table: Its name.
             rows: Only the columns to write and the key, named as in the table.
+            mode: Add new rows, or change existing ones.
             key: For update, the columns that pick the row. By default the primary key.
             skip_missing: Pass over keys that match no row.
         """
