@@ -84,3 +84,28 @@ async def test_a_user_sees_and_corrects_their_own_wrong_picks_alone(api):
     found = await seller.fetch("/agent/tools/-/find", request="打印机着了", k=1)
     assert [tool["name"] for tool in found["tools"]] == ["send_mail"]
     assert "火" not in str(found)
+
+
+async def test_a_change_that_is_stale_or_repeated_gives_409(api):
+    admin = api.admin
+    seen = (await admin.fetch("/agent/tools/get_price"))["revision"]
+    assert (await post(admin, "/get_price/describe", description="A.", draft=True, seen=seen))[
+        "version"
+    ] == "1"
+    await post(admin, "/get_price/describe", 409, description="B.", seen=seen)
+    await post(admin, "/get_price/promote", version="1-edit1")
+    await post(admin, "/get_price/rollback", to="1")
+    await post(admin, "/get_price/rollback", 409, to="1")
+
+
+async def test_a_tool_is_tried_and_deleted_and_a_correction_is_removed(api):
+    admin = api.admin
+    assert [it["tool"] for it in (await post(admin, "/map/try", dry_run=False))["receipt"]] == [
+        "get_stock",
+        "map",
+    ]
+    await post(admin, "", **ORDER)
+    await post(admin, "/-/corrections", tools=["map"], request="where")
+    [correction] = await admin.fetch("/agent/tools/-/corrections")
+    for path in (ORDER["name"], f"-/corrections/{correction['id']}"):
+        assert [(await admin.delete(f"/agent/tools/{path}")).status_code for _ in range(2)] == [200, 404]

@@ -270,7 +270,7 @@ def correct(
     who: opt.As = OPERATOR,
     config: opt.Config = None,
 ) -> None:
-    """Put these tools first for a request, until the correction is removed."""
+    """Put these tools first for a request, until `uncorrect`."""
     made = _act(config, who, lambda tools, by: tools.correct(names, request=request, task_id=task, by=by))
     typer.echo(f"Routing now favours {', '.join(made.tools)} for requests like that.")
     typer.echo(f"To remove this correction: reach tools uncorrect {made.id}")
