@@ -61,7 +61,7 @@ class Clicks:
         task = found.state
         record = await self._desk.store.read(lambda tx: self._desk.records.cards.get(tx, card_id, task.id))
         if record is None:  # all of its waits are settled, and the journal knows the rest
-            record = ShownCard(card_id, person.in_private, {wait.id: "" for wait in found.siblings}, {})
+            record = ShownCard(card_id, person.in_private, found.shown.seen, {})
             if record.seen.keys() & task.waits.keys():
                 raise ReachError(phrase("chat.unknown_card"))
         still_open = {wait_id: seen for wait_id, seen in record.seen.items() if wait_id in task.waits}

@@ -69,7 +69,8 @@ def details(shown: cards.Card, language: Language, request_characters: int | Non
         (language.say("card.agent_request"), shown.agent_request),
     ):
         if request and request != wait.tool:
-            lines.append(f"{label}: {_value(codec.clip(request, request_characters or len(request)))}")
+            text = _value(codec.clip(request, request_characters or len(request)))
+            lines.append(language.say("chat.labelled", label=label, text=text))
     for number, call in enumerate(shown.calls, 1):
         own = list(_of_call(call, language))
         if wait_words.shared_reason(waits) is None:
@@ -101,7 +102,8 @@ def _of_call(call: cards.CardCall, language: Language) -> Iterator[str]:
         shown = [language.retell(it) for it in value] if value is call.wait.done else mask(value)
         if value is call.wait.arguments and isinstance(shown, dict):  # in place of a handle and a hash
             shown = {name: sizes.get(name, it) for name, it in shown.items()}
-        yield "\n".join([f"{language.retell(label)}:", *(f"· {it}" for it in _listed(shown))])
+        heading = language.say("chat.labelled", label=label, text="").rstrip()
+        yield "\n".join([heading, *(f"· {it}" for it in _listed(shown))])
 
 
 def _listed(value: Any) -> Iterator[str]:
