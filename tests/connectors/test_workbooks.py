@@ -77,3 +77,8 @@ async def test_a_result_downloads_as_a_workbook_or_says_why_not(reach):
     assert list(book.active.values) == [("号", "n"), ("007", 1.5)]
     with pytest.raises(ReachError, match=r'Row 1, column "t".*CSV'):
         await download("SELECT repeat('x y', 20000) AS t")
+
+
+async def test_approvals_and_grants_for_the_released_exports_still_hold(reach):
+    released = {"export_to_excel": "b546d1c65729b47f", "export_to_csv": "641c7c4e2aba0a06"}
+    assert {it.name: it.contract_hash for it in reach.tools()}.items() >= released.items()

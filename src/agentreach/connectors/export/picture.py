@@ -209,11 +209,11 @@ class _Picture:
 
     def _mark_times(self) -> None:
         zone = next(it for it in self.plot.places.values() if it).tzinfo or UTC
-        locator = dates.AutoDateLocator(zone, minticks=3, maxticks=9)
+        locator = dates.AutoDateLocator(zone, minticks=3, maxticks=9)  # type: ignore[no-untyped-call]
         above = ["", "", "", "%Y", "%Y-%m-%d", "%Y-%m-%d"]
         if zone is not UTC:
             above = [f"{it} %Z" for it in above]
-        formatter = dates.ConciseDateFormatter(
+        formatter = dates.ConciseDateFormatter(  # type: ignore[no-untyped-call]
             locator, zone, _DATE_FORMATS, offset_formats=above, zero_formats=_DATE_FORMATS, usetex=False
         )
         self.axes.xaxis.set_major_locator(locator)
@@ -281,7 +281,9 @@ def _dated_places(plot: Plot) -> dict[str, float]:
 
 
 def _position(place: float | datetime) -> float:
-    return float(dates.date2num(place)) if isinstance(place, datetime) else place
+    if isinstance(place, datetime):
+        return float(dates.date2num(place))  # type: ignore[no-untyped-call]
+    return place
 
 
 def _figure(value: float) -> str:
