@@ -54,7 +54,7 @@ async def notice_for(page: PageRequest) -> Notice | None:
         return None
     form = await SentForms(page.reach).get(form_id, page.who.id)
     if form and page.given("again"):
-        told = [page.language.say("form.sent_before"), form.notice and form.notice.text]
+        told = [page.language.say("form.sent_before"), form.notice.text if form.notice else None]
         return Notice(joined(told), changed=False)
     return form.notice if form and page.now < form.sent_at + _NOTICE_SECONDS else None
 
