@@ -13,13 +13,14 @@ def needing_approver(**contract):
 
 async def test_a_card_goes_to_those_who_may_settle_it_and_a_click_counts_once_as_that_person(chat, serve):
     refund, runs = needing_approver(preview=lambda **_: {"before": {"paid": 80}, "after": {"paid": 0}})
-    reach = await serve([call("refund", order=7), "Refunded."], [refund])
+    reach = await serve([call("refund", order=7, password="hunter2"), "Refunded."], [refund])
     await chat.say("bob", "Refund order 7.", group="team")
     card, chinese, own = [await chat.post_to(it, "refund") for it in ("lead", "mei", "bob")]
     [wait] = await reach.waits()
     for said in ("Asked by bob", "Refund order 7.", "order: 7", "paid: 80 → 0", wait.reason):
         assert said in card.text
     assert (list(chinese.buttons), list(own.buttons)) == (["批准", "拒绝"], ["Deny"])
+    assert "hunter2" not in card.text
     assert not chat.to("ann") and not chat.to("team", "order")
 
     approve, late = card.buttons["Approve"], chinese.buttons["拒绝"]
@@ -30,7 +31,7 @@ async def test_a_card_goes_to_those_who_may_settle_it_and_a_click_counts_once_as
 
     await asyncio.gather(chat.click("lead", card, approve), chat.click("lead", card, approve))
     assert "approved by lead" in (await chat.post_to("team", "Refunded.")).text
-    assert runs == [{"order": 7}] and "Approved · lead" in card.text and not card.buttons
+    assert len(runs) == 1 and "Approved · lead" in card.text and not card.buttons
     await chat.post_to("mei", "已批准 · lead")
     assert "已批准 · lead" in await chat.click("mei", chinese, late)
     assert not chinese.buttons

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from agentreach.chat.transport import Button, Card
 from agentreach.core import cards, codec
 from agentreach.core.events import WaitSettled
-from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import Language, joined, phrase
@@ -98,10 +97,10 @@ def _decided(task: TaskState, wait: Wait, settled: WaitSettled | None, language:
 
 def _of_call(call: cards.CardCall, language: Language) -> Iterator[str]:
     sizes = {it.name: it.file or language.say("count.rows", count=it.rows) for it in call.data}
-    for label, value in wait_words.sections(call.wait):
-        shown = [language.retell(it) for it in value] if value is call.wait.done else mask(value)
-        if value is call.wait.arguments and isinstance(shown, dict):  # in place of a handle and a hash
-            shown = {name: sizes.get(name, it) for name, it in shown.items()}
+    wait = replace(call.wait, done=tuple(map(language.retell, call.wait.done)))
+    if isinstance(wait.arguments, dict):  # a name or a size, in place of a handle and a hash
+        wait = replace(wait, arguments={name: sizes.get(name, it) for name, it in wait.arguments.items()})
+    for label, shown in wait_words.sections(wait):
         heading = language.say("chat.labelled", label=label, text="").rstrip()
         yield "\n".join([heading, *(f"· {it}" for it in _listed(shown))])
 
@@ -113,7 +112,7 @@ def _listed(value: Any) -> Iterator[str]:
     elif isinstance(value, dict):
         yield from (f"{_value(name)}: {_value(it)}" for name, it in value.items())
     else:
-        yield from map(_value, value if isinstance(value, list) else [value])
+        yield from map(_value, value if isinstance(value, list | tuple) else [value])
 
 
 def _changes(before: Any, after: Any) -> Iterator[str]:
