@@ -419,7 +419,10 @@ async def test_outside_text_cannot_choose_a_destination_that_nobody_named(shop, 
 @pytest.mark.parametrize(
     ("task", "tools"),
     [
-        ("把日报发到运营群", {"ops_send_chat_message", "export_to_csv", "export_to_excel"}),
+        (
+            "把日报发到运营群",
+            {"ops_send_chat_message", "export_to_csv", "export_to_excel", "export_workbook", "draw_chart"},
+        ),
         ("把提醒发到运营群和采购群", {"ops_send_chat_message", "buy_send_chat_message"}),
         ("把提醒发到采购群", {"buy_send_chat_message"}),
     ],

@@ -198,7 +198,8 @@ def _is_of_kind(tool: Tool, kind: str) -> bool:
 
 
 def _is_local_export(tool: Tool) -> bool:
-    return tool.risk == "L1" and tool.destinations == "local" and "export" in _words(tool.name)
+    is_export = tool.category == "export" or "export" in _words(tool.name)
+    return tool.risk == "L1" and tool.destinations == "local" and is_export
 
 
 def _posts_to_one_of(tool: Tool, places: list[str]) -> bool:
