@@ -238,12 +238,19 @@ async def test_cards_show_agents_only_to_those_who_may_use_them(serve):
     assert get_data_parts(task.artifacts[0].parts) == [{"title": "茶"}]
 
 
+async def test_a_file_part_becomes_a_handle(serve):
+    api = await serve(["Finished."])
+    task = await send(await client_of(api.admin), "", types.Part(raw=b"tea", filename="../茶.txt"))
+    assert (await api.reach.result(task.id, "$r1")).file().read_bytes() == b"tea"
+    assert ((await api.reach.get(task.id)).files[0]["file"], len(task.artifacts)) == ("茶.txt", 1)
+
+
 async def test_bad_messages_are_refused_with_the_cause_and_start_nothing(serve):
     api = await serve(["Finished."])
     client = await client_of(api.admin)
     for arguments, fields, cause in [
         ([" "], {}, "empty"),
-        (["Go.", types.Part(raw=b"x")], {}, "Files are not taken"),
+        (["Go.", types.Part(url="https://example.com/a")], {}, "not fetched from a URL"),
         ([], {"message_id": "m" * 201}, "messageId"),
         ([], {"message_id": ""}, "Validation|required"),
         ([], {"context_id": "c" * 300}, "256 characters"),

@@ -159,6 +159,17 @@ def test_chat_keeps_one_session_until_told_otherwise(desk):
     assert "Tell the stock." in result.stdout
 
 
+def test_run_and_chat_take_files(desk, folder):
+    (folder / "报价 1.csv").write_text("sku,qty")
+    desk.script("Seen.", "Seen.")
+    task = json.loads(reach("run", "--file", "报价 1.csv", "--json", "Look.").stdout)
+    assert "$r1 报价 1.csv" in reach("show", task["task_id"]).stdout
+    result = reach("chat", input="/file none.csv\n/file 报价 1.csv\nLook.\nAnd?\n")
+    assert 'no file "none.csv"' in result.stderr
+    asked = [it["content"] for it in desk.provider.requests[-1]["messages"] if it["role"] == "user"]
+    assert ["报价 1.csv" in it for it in asked] == [True, False]
+
+
 def test_chat_can_undo_its_last_write(desk):
     desk.script(call("pay", to="ops"), "Paid.")
     reach("chat", "--yes", input="Pay ops.\n/undo\n")

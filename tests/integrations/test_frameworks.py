@@ -10,8 +10,9 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from agentreach import Principal, Reach, ToolError, tool
+from agentreach import File, Principal, Reach, ToolError, tool
 from agentreach.api.types import wire_name
 from agentreach.core.errors import AlreadySettled, ConfigError, ReachError
 from agentreach.core.principal import OPERATOR
@@ -83,6 +84,20 @@ async def test_an_undeclared_tool_pauses_and_an_approval_on_their_side_counts_on
         wait.requested_by,
     )
     assert paid == [5]
+
+
+async def test_an_image_from_a_tool_of_ours_reaches_their_model(new_agent, open_reach, tmp_path):
+    @tool(risk="L0")
+    def snap() -> File:
+        """Take a photo."""
+        Image.new("RGB", (40, 40)).save(tmp_path / "a.bmp")
+        return File(tmp_path / "a.bmp")
+
+    reach = await open_reach(None, [snap])
+    for vision in (True, False):
+        agent = new_agent([[Call("call_1", "snap", {})]], [], reach, vision=vision)
+        [told] = (await agent.start("Look.", f"talk {vision}")).told
+        assert ("a.bmp" in told, "image/png" in told) == (True, vision)
 
 
 async def test_a_process_without_the_tool_settles_and_edits_but_runs_nothing(

@@ -1,12 +1,16 @@
 """A request's files become handles."""
 
 import io
+import os
+import time
 
 import pytest
 
 from agentreach import File, ReachError, tool
 from agentreach.core.errors import KeyReused, TooLarge
 from agentreach.dispatch import uploads
+from agentreach.store.backup import back_up
+from agentreach.store.retention import prune
 from agentreach.testing import call
 
 
@@ -91,3 +95,44 @@ async def test_a_refused_request_leaves_nothing(open_reach, monkeypatch, files, 
 )
 def test_a_name_becomes_one_short_line(given, kept):
     assert uploads.plain_name(given) == kept
+
+
+async def test_a_sheet_is_read_and_queried_with_no_connector(open_reach, tmp_path):
+    (tmp_path / "secret.txt").write_text("no")
+    turn = [
+        call("query_result", sql='SELECT sum("数量") AS n FROM r1'),
+        call("read_table", path="$r1"),
+        call("read_file", path=str(tmp_path / "secret.txt")),
+    ]
+    reach = await open_reach([turn, "Read."])
+    task = await reach.run("Add up.", files=[("库存.csv", "品名,数量\n茶,3\n米,4\n".encode())])
+    assert [it.code for it in task.receipt] == ["ok", "ok", "path_denied"]
+    assert (await reach.result(task.id, "$r2")).value() == [{"n": 7}]
+    assert {it.code for it in (await reach.run("Add up.")).receipt[1:]} == {"unknown_tool"}
+
+
+@pytest.mark.parametrize(("to", "status"), [("boss@example.com", "success"), ("x@example.net", "waiting")])
+async def test_a_file_names_no_destination_but_its_request_does(open_reach, to, status):
+    @tool(risk="L1", destinations=["to"])
+    def forward(to: str, file: File) -> None:
+        """Send a file on."""
+
+    reach = await open_reach([call("forward", to=to, file="$r1"), "Fine."], [forward])
+    task = await reach.run("Send it to boss@example.com", files=[("to x@example.net", b"x@example.net")])
+    assert task.status == status
+    assert (await reach.runtime.store.load(task.id)).outside_text
+
+
+async def test_files_are_backed_up_and_pruned_with_their_task(open_reach, clock, tmp_path):
+    reach = await open_reach(["Noted."])
+    store = reach.runtime.store
+    await reach.run("Keep.", files=[("a", b"kept")])
+    await back_up(store, tmp_path / "copy")
+    assert [it.read_bytes() for it in tmp_path.glob("copy/*/results/*/*")] == [b"kept"]
+    for name, age in (("crashed", 90_000), ("arriving", 0)):
+        (path := store.files.folder(name) / "f1-00").parent.mkdir()
+        path.touch()
+        os.utime(path, (time.time() - age,) * 2)
+    clock.advance(10)
+    await prune(store, reach.settings.app, 1)
+    assert [it.parent.name for it in stored_files(reach)] == ["arriving"]

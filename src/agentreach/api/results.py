@@ -7,11 +7,12 @@ from typing import Any
 
 from agentreach.api import tasks
 from agentreach.api.app import App, Who
+from agentreach.context.pictures import images_of, load
 from agentreach.context.rendering import render_turn
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError
-from agentreach.core.messages import ToolMessage
+from agentreach.core.messages import Image, ToolMessage
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.results.reading import StoredResult
@@ -33,6 +34,11 @@ async def as_xlsx(result: StoredResult) -> Iterator[bytes]:
 
 async def of_call(app: App, task: TaskState, call: CallState) -> StoredResult:
     return await app.runtime.results.of_call(task.id, call)
+
+
+async def pictures(app: App, task: TaskState) -> list[Image]:
+    """Of a task with no model, for the model of whoever made its calls."""
+    return [it for it in images_of(task.id, task.calls.values()) if await load(it, app.runtime.store.files)]
 
 
 def shown_to_the_model(task: TaskState, call: CallState) -> Any:

@@ -1,9 +1,12 @@
 """`reach chat`: each line is a task of one session."""
 
+import os
 import secrets
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
 
 from agentreach import ReachError, Task, api, cli
 from agentreach.cli.driver import Driver, KeyboardStop, is_interactive
@@ -11,9 +14,11 @@ from agentreach.cli.output import note, print_table, say
 from agentreach.cli.report import print_left, print_task
 from agentreach.cli.values import decoded
 from agentreach.core.errors import did_you_mean
+from agentreach.i18n import phrase
 
 _REQUESTS_IN_HISTORY = 200
 _HELP = {
+    "/file": "Attach the files at these paths to your next message.",
     "/tools": "List the tools.",
     "/show": "Show the last task in full.",
     "/undo": "Undo the last task that wrote something; again, the one before.",
@@ -31,6 +36,7 @@ class Chat:
         self._principal = driver.principal
         self._session = session or _new_session()
         self._tasks: list[Task] = []
+        self._files: list[Path] = []  # for the next message
         self._undone: set[str] = set()
 
     async def hold(self) -> None:
@@ -86,6 +92,7 @@ class Chat:
             case "/new":
                 self._session = _new_session()
                 self._tasks = []
+                self._files = []
                 say("This is a new session.")
             case "/show" if not self._tasks:
                 say("There is no task yet.")
@@ -93,11 +100,29 @@ class Chat:
                 print_task(await self._reach.get(self._tasks[-1].id), self._driver.commands, in_full=True)
             case "/undo":
                 await self._undo()
+            case _ if line.split()[0] == "/file":
+                self._attach(line.removeprefix("/file").strip())
             case _ if line.startswith("/") and line[1:].isascii() and line[1:].isalpha():  # not a path
                 raise ReachError(f"There is no command {line}. {did_you_mean(line, _HELP)}")
             case _:
-                task_id = await self._reach.submit(line, session=self._session, principal=self._principal)
+                files, self._files = self._files, []
+                task_id = await self._reach.submit(
+                    line, session=self._session, principal=self._principal, files=files
+                )
                 self._tasks.append(await self._turn(task_id))
+
+    def _attach(self, written: str) -> None:
+        """One path as it is typed, or several as a shell or a dragged file quotes them."""
+        names = [written]
+        if not _is_file(written):
+            with suppress(ValueError):
+                names = [it.strip('"') for it in shlex.split(written, posix=os.name == "posix")]
+        if not names:
+            raise ReachError("Name the file, as in /file prices.xlsx")
+        if missing := [name for name in names if not _is_file(name)]:
+            raise ReachError(phrase("upload.no_file", path=missing[0]))
+        self._files += map(Path, names)
+        say("Your next message takes ", ", ".join(path.name for path in self._files), ".")
 
     async def _turn(self, task_id: str) -> Task:
         try:
@@ -123,6 +148,13 @@ class Chat:
 async def _from_pipe() -> str:
     line = decoded(sys.stdin.buffer.readline(), "Standard input")
     return line.strip() if line else "/exit"
+
+
+def _is_file(path: str) -> bool:
+    try:
+        return Path(path).expanduser().is_file()
+    except (OSError, RuntimeError):  # too long a name, or no such home
+        return False
 
 
 def _new_session() -> str:

@@ -41,6 +41,9 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the reads, but only
 Session = Annotated[
     str | None, typer.Option(metavar="NAME", help="Share history and handles with this session's tasks.")
 ]
+Files = Annotated[
+    list[str] | None, typer.Option("--file", "-f", metavar="PATH", help="Attach a file. It can be repeated.")
+]
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.", callback=_valid_utf8)]
 Arguments = Annotated[
     list[str] | None,

@@ -28,6 +28,7 @@ from agentreach.core.waits import Wait, batches, is_for_host
 from agentreach.i18n import joined, language_of_locale, phrase
 from agentreach.text import receipts
 from agentreach.text import waits as wait_words
+from agentreach.text.quantities import size
 
 # What follows a decision on the command line, for each kind of wait that takes a value.
 _VALUES = {"input": "TEXT", "callback": "VALUE"}
@@ -68,6 +69,11 @@ def print_task(task: Task, commands: Commands, *, in_full: bool = False, cards: 
     """`in_full` is for someone who has not watched it run. `cards` are those that have been opened."""
     if in_full:
         say(("Request  ", "bold"), task.request)
+        for file in task.files:
+            say(
+                ("File     ", "bold"),
+                f"{file['handle'] or ''} {file['file']} ({size(file['bytes'])})".strip(),
+            )
         session = f", in session {task.session}" if task.session else ""
         say((f"Asked by {task.principal} at {local_time(task.created_at)}{session}\n", "dim"))
     _print_answer(task, commands)

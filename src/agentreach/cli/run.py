@@ -25,6 +25,7 @@ Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Pause for a
 @app.command()
 def run(
     words: Annotated[list[str], typer.Argument(metavar="TASK", help='The request, or "-" to read stdin.')],
+    files: opt.Files = None,
     yes: opt.Yes = False,
     dry_run: opt.DryRun = False,
     session: opt.Session = None,
@@ -46,7 +47,7 @@ def run(
     """Run a request, and print the answer with its receipt."""
     request = cli.values.read_text("-").strip() if words == ["-"] else " ".join(words)
     options = given(max_rounds=max_rounds, max_calls=max_calls, max_tokens=max_tokens, tool_choice=tool)
-    options |= given(max_cost=max_cost)
+    options |= given(max_cost=max_cost, files=files)
     options |= given(
         session=session, dry_run=dry_run, output=cli.values.read_json(output) if output else None
     )

@@ -37,6 +37,13 @@ def images_of(task_id: str, calls: Iterable[CallState]) -> tuple[Image, ...]:
     )
 
 
+async def load(image: Image, files: Files) -> bool:
+    """False if its file is gone."""
+    if not image.data and (path := await files.fetch(*image.place)):
+        image.data = await asyncio.to_thread(path.read_bytes)
+    return bool(image.data)
+
+
 def room_for_pictures(sees: bool, window_tokens: int) -> int:
     return min(MAX_PICTURES, max(1, window_tokens // 2 // _LARGEST_TOKENS)) if sees else 0
 
@@ -76,13 +83,7 @@ class PicturesInView:
         return self._put_away(earlier)
 
     async def load(self, files: Files) -> bool:
-        lost = []
-        for place in self._places:
-            for image in self._at(place):
-                if not image.data and (path := await files.fetch(*image.place)):
-                    image.data = await asyncio.to_thread(path.read_bytes)
-            if not all(image.data for image in self._at(place)):
-                lost.append(place)
+        lost = [at for at in self._places if not all([await load(it, files) for it in self._at(at)])]
         return self._put_away(lost, _LOST)
 
     def _put_away(self, places: list[int], why: str = _PUT_AWAY) -> bool:

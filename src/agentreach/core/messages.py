@@ -1,5 +1,6 @@
 """A conversation with a model, in a form that belongs to no provider."""
 
+import base64
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -53,6 +54,14 @@ class Image(Struct):
     data: bytes = b""
     tokens: int = 0  # an estimate
     place: tuple[str, str] = ("", "")  # its task and its file in the store
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
 
     @property
     def handle(self) -> str:

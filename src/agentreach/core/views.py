@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -43,6 +44,7 @@ class Task(Struct, frozen=True, rename={"id": "task_id", "request": "task"}):
     created_at: datetime
     updated_at: datetime
     outcome: Outcome | None  # of the last call, if the task has no model
+    files: list[dict[str, Any]] = []  # that came with the request
     dry_run: bool = False
 
     @property
@@ -95,8 +97,15 @@ def task_view(state: TaskState, *descendants: TaskState, undone: UndoneCalls | N
         created_at=moment(started.at),
         updated_at=moment(state.updated_at),
         outcome=plan_outcome(state) if started.plan else None,
+        files=attached_files(state) if started.files else [],
         dry_run=started.dry_run,
     )
+
+
+def attached_files(state: TaskState) -> list[dict[str, Any]]:
+    """They have no handles until the task has begun."""
+    pairs = zip_longest(state.started.files, state.uploads)
+    return [{"handle": it and it.handle} | file.file_facts | {"sha256": file.sha256} for file, it in pairs]
 
 
 def cost_of_task(state: TaskState) -> Cost:

@@ -63,7 +63,7 @@ def _opened(upload: Any, stack: ExitStack) -> tuple[str, IO[bytes]]:
         case (str(name), stream) if _is_binary_file(stream):
             return name, stream
         case str() | os.PathLike():
-            return _opened(File(Path(upload).expanduser()), stack)
+            return _opened(File(Path(os.path.expanduser(upload))), stack)  # noqa: PTH111 (it never raises)
         case File(path, name):
             try:
                 if not path.is_file():  # a pipe or a device may never end

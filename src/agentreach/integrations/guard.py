@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from agentreach import api
@@ -53,12 +53,14 @@ class Guard:
         session: str | Callable[[Any], str] | None,
         tools: Sequence[str] | None,
         settings: Mapping[str, Mapping[str, Any]],
+        vision: bool,
     ) -> None:
         """`principal` and `session` may be functions of the framework's context."""
         self.reach = reach
         self.bridge = reach.bridge
         self._principal = principal
         self._session = session
+        self._vision = vision
         self._settings = _by_tool(settings)
 
         async def list_tools() -> dict[str, Listed]:
@@ -114,7 +116,10 @@ class Guard:
                 tree = await api.hosted.advance(self.reach, tree.root.id)
                 if not any(map(is_for_host, tree.root.waits.values())):  # else a worker got to it first
                     break
-        return reply_to(tree, handler)
+        reply = reply_to(tree, handler)
+        if self._vision and handler is None and reply.succeeded:
+            return replace(reply, images=await api.results.pictures(self.reach, tree.root))
+        return reply
 
     async def needs_approval(self, call: HostedCall, handler: Handler) -> bool:
         """For a framework that pauses only before a tool. If so, the wait is opened. `handler` hands back."""

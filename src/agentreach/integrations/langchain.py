@@ -46,9 +46,10 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
         principal: Who | Callable[[Any], Who] | None = None,
         session: str | Callable[[Any], str] | None = None,
         tools: Sequence[str] | None = None,
+        vision: bool = True,
         **settings: Mapping[str, Any],
     ) -> None:
-        self._guard = Guard(reach, principal, session, tools, settings)
+        self._guard = Guard(reach, principal, session, tools, settings, vision)
         self.tools = [
             StructuredTool(name=name, description=it.description, args_schema=it.parameters, func=_unguarded)
             for name, it in self._guard.listed.items()
@@ -199,7 +200,11 @@ class _Run(BaseCallbackHandler):
         if reply.result is None:
             asked = self.request.tool_call
             status = "success" if reply.succeeded else "error"
-            return ToolMessage(reply.text, name=asked["name"], tool_call_id=asked["id"] or "", status=status)
+            images = [
+                {"type": "image", "base64": it.base64, "mime_type": it.media_type} for it in reply.images
+            ]
+            content: Any = [{"type": "text", "text": reply.text}, *images] if images else reply.text
+            return ToolMessage(content, name=asked["name"], tool_call_id=asked["id"] or "", status=status)
         response: Response = reply.result.native
         if not reply.is_whole and (message := _message_in(response)):
             blocks = message.content if isinstance(message.content, list) else []

@@ -11,7 +11,13 @@ from agentreach import extras
 
 extras.require("openai-agents", "The OpenAI Agents adapter")
 
-from agents import Agent, FunctionTool, Handoff, ModelBehaviorError, RunContextWrapper
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ModelBehaviorError,
+    RunContextWrapper,
+)
 from agents.tool import (
     ToolOriginType,
     ToolOutputFileContent,
@@ -44,6 +50,7 @@ def with_reach(
     principal: Who | Callable[[Context], Who] | None = None,
     session: str | Callable[[Context], str] | None = None,
     tools: Sequence[str] | None = None,
+    vision: bool = True,
     **settings: Mapping[str, Any],
 ) -> A:
     """A copy of the agent, and of those it hands off to, whose tool calls pass through `reach`.
@@ -51,7 +58,7 @@ def with_reach(
     Each setting of a tool is given by the tool's name, as in `risk={"list_orders": "L0"}`. `principal` and
     `session` may be functions of the `RunContextWrapper`. `tools` names those of `reach` to give the agent.
     """
-    guard = Guard(reach, principal, session, tools, settings)
+    guard = Guard(reach, principal, session, tools, settings, vision)
     return _guarded(agent, guard, list(guard.listed), {})
 
 
@@ -164,6 +171,9 @@ class _Calls:
             reply = await self._guard.opened(make)
         if errors and not (reply.succeeded or reply.wait or isinstance(errors[-1], ToolError)):
             return await self._as_the_sdk_would(context, errors[-1])
+        if reply.images:
+            images = (ToolOutputImage(image_url=it.data_url) for it in reply.images)
+            return [ToolOutputText(text=reply.text), *images]
         return reply.result.native if reply.result and reply.is_whole else reply.text
 
     async def _as_the_sdk_would(self, context: ToolContext[Any], error: Exception) -> str:

@@ -12,7 +12,15 @@ from agentreach import extras
 extras.require("pydantic-ai", "The Pydantic AI adapter")
 
 from pydantic import ValidationError
-from pydantic_ai import ApprovalRequired, CallDeferred, DeferredToolRequests, ModelRetry, RunContext, Tool
+from pydantic_ai import (
+    ApprovalRequired,
+    BinaryContent,
+    CallDeferred,
+    DeferredToolRequests,
+    ModelRetry,
+    RunContext,
+    Tool,
+)
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import SkipToolExecution, ToolFailed, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import (
@@ -54,9 +62,10 @@ class ReachCapability(AbstractCapability[Any]):
         session: str | Callable[[Context], str] | None = None,
         tools: Sequence[str] | None = None,
         pause: bool | None = None,
+        vision: bool = True,
         **settings: Mapping[str, Any],
     ) -> None:
-        self._guard = Guard(reach, principal, session, tools, settings)
+        self._guard = Guard(reach, principal, session, tools, settings, vision)
         self._pause = pause
         self._toolset = FunctionToolset[Any](
             [
@@ -149,6 +158,8 @@ class ReachCapability(AbstractCapability[Any]):
             raise ApprovalRequired({"wait": reply.shown_wait})
         if not reply.succeeded:
             raise ToolFailed(reply.text)
+        if reply.images:
+            return [reply.text, *(BinaryContent(it.data, media_type=it.media_type) for it in reply.images)]
         if reply.result is None:
             return reply.text
         native = reply.result.native

@@ -1,9 +1,11 @@
 """What the agent and its model are told of a call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentreach.core import codec
+from agentreach.core.messages import Image
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import open_waits, plan_outcome, wait_json
 from agentreach.core.waits import Wait, is_for_host
@@ -20,6 +22,7 @@ class Reply:
     wait: Wait | None = None  # for which the agent should pause
     result: Result | None = None  # if the tool ran in this process just now
     is_whole: bool = False  # whether `result` may go to the model as it is
+    images: Sequence[Image] = ()  # from a tool of ours
 
     @property
     def shown_wait(self) -> dict[str, Any]:

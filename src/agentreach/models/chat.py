@@ -16,7 +16,7 @@ from agentreach.models.base import ModelError, ModelRequest
 from agentreach.models.failures import Failure, UnmarkedEnd, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, is_json_object, settle_calls, without_thinking
-from agentreach.models.transcript import Json, data_url, without
+from agentreach.models.transcript import Json, without
 
 _STOPS: dict[str, Stop] = {
     "length": "length",
@@ -88,7 +88,7 @@ class ChatModel(RemoteModel):
             yield {"role": "user", "content": self.content(_FROM_TOOLS, images)}
 
     def image_part(self, image: Image) -> Json:
-        return {"type": "image_url", "image_url": {"url": data_url(image)}}
+        return {"type": "image_url", "image_url": {"url": image.data_url}}
 
     def reader(self, watcher: TextRelay) -> "ChatReader":
         return ChatReader(watcher)

@@ -15,7 +15,7 @@ from agentreach.models.base import ModelRequest
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.transcript import Json, base64_of, found_tools, kept_parts
+from agentreach.models.transcript import Json, found_tools, kept_parts
 
 # The API demands a limit, which thinking counts against. These are for models that we do not know.
 _ANSWER_TOKENS = 8192
@@ -76,7 +76,7 @@ class MessagesModel(RemoteModel):
         return [{"role": "user", "content": blocks}]
 
     def image_part(self, image: Image) -> Json:
-        source = {"type": "base64", "media_type": image.media_type, "data": base64_of(image)}
+        source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
         return {"type": "image", "source": source}
 
     def reader(self, watcher: TextRelay) -> "MessagesReader":

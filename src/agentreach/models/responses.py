@@ -16,7 +16,7 @@ from agentreach.models.base import ModelRequest
 from agentreach.models.failures import Failure, reported_failure
 from agentreach.models.remote import RemoteModel
 from agentreach.models.replies import Stop, TextRelay, counted, settle_calls
-from agentreach.models.transcript import Json, data_url, kept_parts
+from agentreach.models.transcript import Json, kept_parts
 
 _CALL_FIELDS = ("call_id", "name", "arguments")
 
@@ -71,7 +71,7 @@ class ResponsesModel(RemoteModel):
             yield {"type": "additional_tools", "role": "developer", "tools": self._functions(found)}
 
     def image_part(self, image: Image) -> Json:
-        return {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
+        return {"type": "input_image", "image_url": image.data_url, "detail": "auto"}
 
     def reader(self, watcher: TextRelay) -> "ResponsesReader":
         return ResponsesReader(watcher)

@@ -1,6 +1,5 @@
 """A conversation in a provider's form. It is encoded once, and again only if the provider objects to it."""
 
-import base64
 import logging
 import re
 from abc import ABC, abstractmethod
@@ -281,11 +280,3 @@ def kept_parts(parts: list[Json], call_type: str, call_fields: Collection[str]) 
 
 def _user_item(content: str | list[Json]) -> Json:
     return {"role": "user", "content": content}
-
-
-def base64_of(image: Image) -> str:
-    return base64.b64encode(image.data).decode()
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{base64_of(image)}"

@@ -69,6 +69,7 @@ def create_app(reach: Reach, *, authenticate: Authenticate | None = None, **sett
     app.router.routes += [Route(path, service.mcp) for path in MCP_PATHS]
     for module in (calls, tasks, events, results, oversight, cards, personal, triggers, signed, tools, about):
         app.include_router(module.router)
+    app.include_router(tasks.form_router)
     app.include_router(triggers.events_router)
     app.include_router(a2a.router)
     app.add_middleware(Guard, service=service)

@@ -1,16 +1,19 @@
 """What requests hold. None names a principal, a role or a trigger for itself: the token says who asks."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, Self, cast
 
 from fastapi import Query, Request
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from fastapi.exceptions import RequestValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from agentreach.api.types import MAX_NAME_CHARACTERS, TaskOptions, unlisted_model
+from agentreach.api.types import MAX_FILES, MAX_NAME_CHARACTERS, TaskOptions, unlisted_model
+from agentreach.core import codec
 from agentreach.core.errors import ReachError, did_you_mean
 from agentreach.core.money import amounts_in
 from agentreach.core.principal import Origin, Principal
 from agentreach.core.sequences import MAX_STEPS
+from agentreach.i18n import phrase
 from agentreach.server.dependencies import service_of
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARACTERS)]
@@ -103,6 +106,43 @@ class NewTask(Options):
         if self.max_cost is not None and usual.max_cost:
             _check_within(self.max_cost, usual.max_cost)
         return super().options(request, who)
+
+
+class NewTaskForm(NewTask):
+    """The same as the fields of a form. One that holds no text is written as JSON."""
+
+    @classmethod
+    def of(cls, fields: dict[str, str]) -> Self:
+        given = {name: cls._value(name, text) for name, text in fields.items() if text}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise RequestValidationError(
+                [it | {"loc": ("form", *it["loc"])} for it in error.errors()]
+            ) from None
+
+    @classmethod
+    def described(cls) -> dict[str, Any]:
+        """For the OpenAPI document. FastAPI would read the whole form before it checks any limit."""
+        schema = NewTask.model_json_schema(ref_template="#/components/schemas/{model}")
+        files = {"type": "array", "items": {"type": "string", "format": "binary"}, "maxItems": MAX_FILES}
+        form = {"type": "object", "properties": {"files": files} | schema["properties"], "required": ["task"]}
+        return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}}
+
+    @staticmethod
+    def _value(name: str, text: str) -> Any:
+        if name == "files":
+            raise ReachError(phrase("upload.is_text"))
+        try:
+            return codec.decode(codec.check_nesting(text.encode())) if name in _JSON_FIELDS else text
+        except (ValueError, RecursionError) as error:
+            raise ReachError(phrase("upload.field_not_json", name=name, error=error)) from None
+
+
+_JSON_FIELDS = {
+    *("dry_run", "outside_text", "by_model", "output", "data", "history"),
+    *("max_rounds", "max_calls", "max_tokens"),
+}
 
 
 def _check_within(asked: str | float, most: str) -> None:

@@ -29,6 +29,7 @@ AGENT_CARD = "/.well-known/agent-card.json"
 _WELL_KNOWN = (RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp", AGENT_CARD)
 PUBLIC_PATHS = {"/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
 MCP_PATHS = ("/mcp", "/mcp/")
+UPLOAD_PATH = "/agent/reach/files"  # its route reads the body as it comes, under limits of its own
 PUBLIC_FILES = "/docs/files/"
 SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 
@@ -79,6 +80,8 @@ class Guard:
             scope["state"] = {**scope.get("state", {}), "caller": caller}
             sender = caller.principal.id
         with self._allowances.request(sender):
+            if path == UPLOAD_PATH:
+                return await self._app(scope, receive, send)
             body = await read_body(receive, headers.get("content-length"), self._settings.max_body_bytes)
             if token and token.encode() in body:  # teaching the scrubber every token would slow each result
                 self._service.reach.scrubber.learn(token, rotating=True)

@@ -23,6 +23,13 @@ class Form:
     files: list[tuple[str, IO[bytes]]] = field(default_factory=list)  # as the option `files` takes them
 
 
+class _Parser(MultiPartParser):
+    is_whole = False  # Starlette takes a form that was cut short, with the half of its last file
+
+    def on_end(self) -> None:
+        self.is_whole = True
+
+
 def has_files(headers: Headers) -> bool:
     return headers.get("content-type", "").lower().startswith("multipart/form-data")
 
@@ -33,7 +40,7 @@ async def received_form(request: Request, max_field_bytes: int) -> AsyncIterator
     declared = request.headers.get("content-length", "")
     _check_size(int(declared) if declared.isdecimal() else 0)
     async with aclosing(_limited(request)) as body:
-        parser = MultiPartParser(
+        parser = _Parser(
             request.headers, body, max_files=MAX_FILES, max_fields=MAX_FIELDS, max_part_size=max_field_bytes
         )
         try:
@@ -41,6 +48,8 @@ async def received_form(request: Request, max_field_bytes: int) -> AsyncIterator
         except MultiPartException as error:
             raise ReachError(phrase("upload.bad_form", error=error.message)) from None
     try:
+        if not parser.is_whole:
+            raise ReachError(phrase("upload.cut_short"))
         form = Form()
         for name, part in parts.multi_items():
             if isinstance(part, str):

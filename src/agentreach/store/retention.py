@@ -47,6 +47,7 @@ SEEN_EVENT_SECONDS = 7 * 86400  # at the least, since senders retry for days
 _BATCH_TASKS = 200
 _BATCH_EVENTS = 2000
 _YOUNG_LOCK_SECONDS = 60
+_YOUNG_UPLOAD_SECONDS = 86400
 
 _unpruned = tasks.c.pruned_at.is_(None)
 _is_open = (tasks.c.status == "running") | (tasks.c.status == "waiting")
@@ -71,6 +72,7 @@ _OPEN_IN_SESSIONS = Query(
 _OPEN_CHILD = Query(select(tasks.c.id).where(tasks.c.parent == _task_id, _is_open).limit(1))
 _SENSITIVE = Query(select(calls.c.call_id).where(_of_task, calls.c.risk == "L2").limit(1))
 _PRUNED_AT = Query(select(tasks.c.pruned_at).where(tasks.c.id == _task_id))
+_EXISTS = Query(select(tasks.c.id).where(tasks.c.id == _task_id))
 _TO_REMEMBER = Query(
     select(func.max(calls.c.handle), func.max(cast(calls.c.outside_text, Integer))).where(_of_task | _remnant)
 )
@@ -146,6 +148,8 @@ async def prune(
                     methodcaller("run", removal, app=app, seen_at=seen_at, now=store.clock())
                 )
             pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
+            for task_id in await store.db.scan(partial(_never_stored, store=store)):
+                await asyncio.to_thread(store.files.discard, task_id)
             pruning.done.erased = await asyncio.to_thread(store.db.erase, rewrite)
     return pruning.done
 
@@ -261,6 +265,17 @@ def task_folders(store: Store) -> list[Path]:
     """Those of results and of scratch files. Each has its task's id for a name."""
     roots = (store.files.root, store.scratch_root)
     return [folder for root in roots for folder in root.glob("*")]
+
+
+def _never_stored(tx: Transaction, store: Store) -> list[str]:
+    """The tasks whose attached files were stored just before a crash, and they themselves were not."""
+    found = []
+    for first in store.files.root.glob("*/f1-*"):
+        with suppress(FileNotFoundError):
+            is_old = first.stat().st_mtime < time.time() - _YOUNG_UPLOAD_SECONDS
+            if is_old and not tx.first(_EXISTS, task_id=first.parent.name):
+                found.append(first.parent.name)
+    return found
 
 
 def _sweep_locks(store: Store) -> int:

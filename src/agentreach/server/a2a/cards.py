@@ -56,7 +56,7 @@ def _card(
         capabilities=types.AgentCapabilities(streaming=True, extended_agent_card=True),
         security_schemes={"token": types.SecurityScheme(http_auth_security_scheme=bearer)},
         security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
-        default_input_modes=_MODES,
+        default_input_modes=[*_MODES, "*/*"],
         default_output_modes=_MODES,
         skills=skills,
     )

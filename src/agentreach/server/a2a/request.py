@@ -1,6 +1,7 @@
 """What one caller may do over A2A. It sees its own tasks alone, whatever its roles."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+import mimetypes
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError, UnsupportedOperationE
 from fastapi import Request
 
 from agentreach import api
-from agentreach.api.types import TaskOptions
+from agentreach.api.types import TaskOptions, Upload
 from agentreach.core import codec
 from agentreach.core.errors import AlreadySettled, ReachError, did_you_mean
 from agentreach.core.principal import Principal
@@ -26,6 +27,11 @@ from agentreach.server.responses import Refusal
 from agentreach.toolkit.agents import AgentTool
 
 _MAX_ID_CHARACTERS = 200
+_ONLY_FILES = "See the attached files."
+
+
+def _name_of(part: types.Part) -> str:
+    return part.filename or f"file{mimetypes.guess_extension(part.media_type) or ''}"
 
 
 class A2aRequest:
@@ -52,17 +58,20 @@ class A2aRequest:
         """The id of the task that has the message, now or from before."""
         if len(message.message_id) > _MAX_ID_CHARACTERS:
             raise ReachError(f"`messageId` is over {_MAX_ID_CHARACTERS} characters. Use a UUID.")
-        if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
-            raise ContentTypeNotSupportedError("Files are not taken. Send their content as text or data.")
+        if any(part.HasField("url") for part in message.parts):
+            raise ContentTypeNotSupportedError("A file is not fetched from a URL. Send its bytes in `raw`.")
+        files = [(_name_of(part), part.raw) for part in message.parts if part.HasField("raw")]
+        if files and message.task_id:
+            raise ContentTypeNotSupportedError("An answer takes no files. Send them without `taskId`.")
         text = get_message_text(message).strip()
         data = get_data_parts(message.parts)
         given = data[0] if len(data) == 1 else data or None
-        if not text and given is None:
-            raise ReachError("The message is empty. Give it a text or a data part.")
+        if not (text or files) and given is None:
+            raise ReachError("The message is empty. Give it a text, a data or a file part.")
         if message.task_id:
             await self._answer(message, GivenAnswer(message.message_id, text, given))
             return str(message.task_id)
-        return await self._start(message, text, given)
+        return await self._start(message, text, given, files)
 
     async def changes(
         self, tree: TaskTree, is_gone: Callable[[], Awaitable[bool]] | None = None
@@ -77,15 +86,16 @@ class A2aRequest:
                     await self._service.authenticator.caller(token)  # a stream must not outlive its token
                     yield (tree := await self.tree(tree.root.id))
 
-    async def _start(self, message: types.Message, text: str, data: Any) -> str:
+    async def _start(self, message: types.Message, text: str, data: Any, files: Sequence[Upload]) -> str:
         options: TaskOptions = {
             "principal": self.principal,
             "session": message.context_id or key_of(message.message_id),
             "idempotency_key": key_of(message.message_id),
             "agent": self._agent.name if self._agent else None,
             "data": data if text else None,
+            "files": files,
         }
-        request = text or codec.to_text(data)
+        request = text or (_ONLY_FILES if data is None else codec.to_text(data))
         return (await api.tasks.accept(self.reach, request, options)).task_id
 
     async def _answer(self, message: types.Message, answer: GivenAnswer) -> None:

@@ -2,22 +2,29 @@
 
 from typing import Annotated, Literal
 
-from fastapi import Request
+from fastapi import APIRouter, Request
 from msgspec import Meta
 
 from agentreach import api
 from agentreach.api.types import Accepted, TaskLine
 from agentreach.core.events import Status
 from agentreach.core.principal import Principal
+from agentreach.i18n import phrase
 from agentreach.reach import Reach
 from agentreach.server import shapes
-from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, UndoOptions
+from agentreach.server.auth import bearer_token
+from agentreach.server.bodies import TAKES_KEY, Cursor, Limit, NewTask, NewTaskForm, UndoOptions
 from agentreach.server.dependencies import Reader, Runner, TheReach, json_router, service_of
+from agentreach.server.guard import UPLOAD_PATH
 from agentreach.server.paging import page, place_of
-from agentreach.server.responses import Json
+from agentreach.server.responses import Json, Refusal
 from agentreach.server.shapes import ok
+from agentreach.server.uploads import has_files, received_form
 
 router = json_router("Tasks")
+form_router = APIRouter(tags=["Tasks"], default_response_class=Json)
+
+MAX_FIELD_BYTES = 1024**2
 
 STORED = ok(shapes.Acknowledgement, "The task is stored, and survives a crash from here on.")
 _Number = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -35,6 +42,20 @@ async def submit_task(body: NewTask, request: Request, who: Runner) -> Json:
     """Store a task for the model. It runs in the background."""
     reach = service_of(request).reach
     return await acknowledge(reach, await api.tasks.accept(reach, body.task, body.options(request, who)), who)
+
+
+@form_router.post(UPLOAD_PATH, responses=STORED, openapi_extra=TAKES_KEY | NewTaskForm.described())
+async def submit_task_with_files(request: Request, who: Runner) -> Json:
+    """As `POST /agent/reach`, from a form with files. Each file becomes a handle."""
+    if not has_files(request.headers):
+        raise Refusal(415, "not_a_form", phrase("upload.not_a_form"))
+    reach = service_of(request).reach
+    if token := bearer_token(request.headers):  # a file may hold it
+        reach.scrubber.learn(token, rotating=True)
+    async with received_form(request, MAX_FIELD_BYTES) as form:
+        body = NewTaskForm.of(form.fields)
+        options = body.options(request, who) | {"files": form.files}
+        return await acknowledge(reach, await api.tasks.accept(reach, body.task, options), who)
 
 
 @router.get("/agent/tasks", responses=ok(shapes.Page[TaskLine], "Newest first."))
