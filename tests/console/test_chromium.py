@@ -101,6 +101,19 @@ async def test_a_chat_link_leads_through_sign_in_to_an_unknown_outcome_on_a_phon
     assert site.shop.writes == [("pay_supplier", 4800)]
 
 
+async def test_the_count_goes_up_and_the_cards_stay_where_they_are(visit):
+    site, page = await visit()
+    await site.reach.call("set_stock", {"quantity": 1})
+    await page.clock.install()
+    await enter(site, page, "/inbox")
+    await site.reach.call("set_stock", {"quantity": 2})
+    await page.clock.run_for(5000)
+    await expect(page.locator("#waiting")).to_have_text("2")
+    assert await page.locator(".wait").count() == 1
+    await page.get_by_text("Something new is waiting").click()
+    await expect(page.locator(".wait")).to_have_count(2)
+
+
 async def test_the_reply_shows_as_it_is_written(visit, monkeypatch):
     site, page = await visit([])
     model, release = site.reach.runtime.model(), asyncio.Event()

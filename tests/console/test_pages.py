@@ -135,7 +135,7 @@ async def test_questions_and_takeovers_are_settled_and_timers_stay_out(site, adm
     assert "Which shop?" in inbox and "Timer" not in inbox
     await admin.send_form(f"/inbox/{task.waits[0].id}", decision="answer", answer="East")
     [takeover] = (await site.reach.wait(task.id)).waits
-    assert "Done so far Ran ask user (question: Which shop?): East" in await admin.read("/inbox")
+    assert "Done so far Asked “Which shop?”, and was told “East”" in await admin.read("/inbox")
     await admin.send_form(f"/inbox/{takeover.id}", decision="continue")
     assert (await site.reach.wait(task.id)).result == "Fine."
     assert "The task was cancelled" in words(await admin.send_form(f"/tasks/{timer}/cancel"))

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from agentreach import ReachError, Tool, tool
+from agentreach.core.masking import mask_json
 from agentreach.testing import ScriptedModel, call
 from tests.console.conftest import words
 from tests.console.shop import plan
@@ -225,6 +226,21 @@ async def test_secrets_are_masked_everywhere_and_outlive_an_edit(open_site):
     shown += [(await admin.get(it)).text for it in (link, f"/tasks/{task.id}", f"/tasks/{task.id}/calls/c1")]
     assert "k-123" not in str(shown) and "t-456" not in str(shown)
     assert runs == [("k-123", "b")]
+
+
+async def test_the_rows_behind_a_card_are_masked(open_reach):
+    reach = await open_reach([], [recorder("add", "L2")[0]])
+    task = await reach.call("add", {"users": [{"id": n, "login": {"password": "p"}} for n in range(20)]})
+    rows = await reach.wait_data(task.waits[0].id)
+    assert [row["login"] for row in rows] == [{"password": "[redacted]"}] * 20
+
+
+def test_json_that_is_cut_off_is_masked_too():
+    cut = '{"a":"token","b":[{"token":"x\\"y","n":1}],"密码":123,"api_key":"k-1'
+    assert (
+        mask_json(cut)
+        == '{"a":"token","b":[{"token":"[redacted]","n":1}],"密码":"[redacted]","api_key":"[redacted]"'
+    )
 
 
 async def test_a_changed_item_of_a_list_cannot_take_a_hidden_secret_along(open_reach):

@@ -15,6 +15,7 @@ from agentreach.api.tasks import check_cleared
 from agentreach.core.cards import Card, CardCall, CardData
 from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.core.inputs import to_unaltered_json
+from agentreach.core.masking import mask
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, batch_key, task_of
@@ -86,7 +87,8 @@ async def data(app: App, wait_id: str, name: str | None = None, *, principal: Wh
     if name in look.data:
         if name not in look.previewed:
             await check_cleared(app, task, principal)
-        return look.data[name]
+        found = look.data[name]
+        return await asyncio.to_thread(_masked, found) if isinstance(found, Table) else found
     if look.problem:
         raise Conflict(phrase("card.no_rows", reason=look.problem))
     if not look.data:
@@ -139,6 +141,13 @@ async def of_waits(app: App, task: TaskState, batch: Sequence[Wait], seconds: fl
     if task.root == task.id:
         return Card(calls, task.started.request)
     return Card(calls, (await app.runtime.store.load(task.root)).started.request, task.started.request)
+
+
+def _masked(table: Table) -> Table:
+    """As the card is. Most tables hold no secret, and are not copied."""
+    names = dict.fromkeys(table.columns)
+    is_flat = bool(table.types) and not {"json", "mixed"} & set(table.types.values())
+    return table if is_flat and mask(names) == names else Table(mask(list(table.raw())), table.columns)
 
 
 def _obstacle(app: App, task: TaskState, wait: Wait) -> str:

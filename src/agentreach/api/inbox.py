@@ -41,6 +41,11 @@ class WaitCard:
     undone: UndoneCalls = field(default_factory=dict)
 
     @property
+    def siblings(self) -> list[Wait]:
+        """All the waits that have been on this card, open or settled."""
+        return _siblings(self.state, self.wait.id)
+
+    @property
     def settled(self) -> WaitSettled | None:
         return self.state.settled.get(self.wait.id)
 
@@ -122,16 +127,17 @@ async def load(
 
 async def _settled_card(app: App, task: TaskState, wait: Wait, principal: Principal, alone: bool) -> WaitCard:
     """It shows what was decided of each call that was on the card."""
-    batch = [as_decided(task, it) for it in ([wait] if alone else _siblings(task, wait))]
+    batch = [as_decided(task, it) for it in ([wait] if alone else _siblings(task, wait.id))]
     card = await _card_of(app, task, batch, principal, 0)
     asked_for = next(it for it in card.shown.waits if it.id == wait.id)
     return replace(card, wait=asked_for, undone=await tasks.undone_in(app, TaskTree(task)))
 
 
-def _siblings(task: TaskState, wait: Wait) -> list[Wait]:
-    """All that have been on one card, open or settled. `wait` is as it opened, before any approval."""
-    opened = (it.wait for it in task.events if isinstance(it, WaitOpened))
-    return [it for it in opened if batch_key(it) == batch_key(wait)] if wait.batch else [wait]
+def _siblings(task: TaskState, wait_id: str) -> list[Wait]:
+    """Each as it opened, before any approval."""
+    opened = {it.wait.id: it.wait for it in task.events if isinstance(it, WaitOpened)}
+    wait = opened[wait_id]
+    return [it for it in opened.values() if batch_key(it) == batch_key(wait)] if wait.batch else [wait]
 
 
 async def count(app: App, principal: Principal) -> int:

@@ -23,7 +23,8 @@ from agentreach.cli.output import (
 )
 from agentreach.core.cards import Card, CardCall
 from agentreach.core.codec import clip
-from agentreach.core.views import ReceiptEntry, Task
+from agentreach.core.receipts import ReceiptEntry
+from agentreach.core.views import Task
 from agentreach.core.waits import Wait, batches, is_for_host
 from agentreach.i18n import joined, language_of_locale, phrase
 from agentreach.text import receipts

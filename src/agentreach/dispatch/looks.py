@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentreach.core.errors import ReachError, ToolError
+from agentreach.core.masking import mask
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.execution import previews
@@ -157,7 +158,7 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
 def _as_table(value: Any) -> Table:
     """A text by its lines, and an object by its fields."""
     if isinstance(value, dict):
-        rows = [{"field": key, "value": item} for key, item in value.items()]
+        rows = [{"field": key, "value": item} for key, item in mask(value).items()]
     elif isinstance(value, list):
         are_rows = all(isinstance(item, dict) for item in value)
         rows = value if are_rows else [{"value": item} for item in value]

@@ -1,1 +1,1 @@
-"""Waits, times and sizes in words, for the people who read them."""
+"""Receipts, waits, times and sizes in words, for the people who read them."""

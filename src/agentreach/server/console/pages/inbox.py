@@ -56,7 +56,7 @@ async def show_rows(page: PageRequest) -> Response:
         wait_id=wait_id,
         name=name or "",
         table=table,
-        rows=mask(rows),
+        rows=rows,
         offset=offset,
         most_rows=ROWS_ON_A_PAGE,
     )
