@@ -40,7 +40,7 @@ from agentreach.execution.invocation import AttemptResult
 from agentreach.execution.late_results import life_of_attempt
 from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stages.resolve import parse_arguments
-from agentreach.i18n import phrase, value_in
+from agentreach.i18n import phrase
 from agentreach.policy import access, approvers
 from agentreach.policy.rights import shown_by
 from agentreach.results import references
@@ -48,6 +48,7 @@ from agentreach.store import listing
 from agentreach.store.nodes import LIVING
 from agentreach.store.store import Amendment, Store
 from agentreach.text import waits as wait_words
+from agentreach.text.receipts import without_advice
 
 
 class Decision(NamedTuple):
@@ -298,9 +299,7 @@ async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTr
     """The tool's hooks run as they would for the requester, and not with the approver's context variables."""
     trial = await pipeline.services.callers.start(state, try_call(pipeline, state, call_id))
     if trial.verdict.decision == "deny":
-        raise ReachError(
-            phrase("approval.refused", reason=value_in(trial.verdict.reason, "arguments.correct", "problems"))
-        )
+        raise ReachError(phrase("approval.refused", reason=without_advice(trial.verdict.reason)))
     return trial
 
 

@@ -16,5 +16,9 @@ def remark(entry: ReceiptEntry, language: Language) -> str:
         return ""
     if entry.code == "approval_expired":
         return language.say("receipt.expired")
-    message = value_in(entry.summary, "arguments.correct", "problems")  # without its advice to the model
-    return printable(" ".join(language.retell(message).split()))
+    return printable(" ".join(language.retell(without_advice(entry.summary)).split()))
+
+
+def without_advice(message: str) -> str:
+    """What was wrong with a call's arguments, without telling a person to call again."""
+    return value_in(message, "arguments.correct", "problems")
