@@ -86,6 +86,7 @@ async def test_an_undeclared_tool_pauses_and_an_approval_on_their_side_counts_on
     assert paid == [5]
 
 
+@pytest.mark.parametrize("framework", [it for it in MODULES if it != "langchain"])  # which has its own
 async def test_an_image_from_a_tool_of_ours_reaches_their_model(new_agent, open_reach, tmp_path):
     @tool(risk="L0")
     def snap() -> File:

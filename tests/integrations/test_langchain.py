@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
+from PIL import Image
 
+import agentreach
 from agentreach.core.errors import ConfigError
 from benchmarks.frameworks.langchain_agent import Scripted
 from benchmarks.frameworks.script import Call
@@ -55,6 +57,18 @@ def graph_with(reach, script, tools, handle_tool_errors=True, **settings):
 
 def told(result):
     return [message.text for message in result["messages"] if isinstance(message, ToolMessage)]
+
+
+async def test_an_image_from_a_tool_of_ours_reaches_the_model(open_reach, tmp_path):
+    @agentreach.tool(risk="L0")
+    def snap() -> agentreach.File:
+        """Take a photo."""
+        Image.new("RGB", (40, 40)).save(tmp_path / "a.bmp")
+        return agentreach.File(tmp_path / "a.bmp")
+
+    agent = agent_with(await open_reach(None, [snap]), [[Call("call_1", "snap", {})]], [])
+    text, image = (await agent.ainvoke(ASKED, THREAD))["messages"][2].content_blocks
+    assert ("a.bmp" in text["text"], image["type"], image["mime_type"]) == (True, "image", "image/png")
 
 
 def test_a_sync_agent_keeps_its_context_with_a_reach_that_is_not_open(new_reach):
