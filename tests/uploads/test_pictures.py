@@ -149,6 +149,18 @@ async def test_a_long_scan_comes_ten_pages_at_a_time(open_reach):
     assert labels(model.requests[1]) == [f'$r{1 + (n > 10)} "合同.pdf" page {n}' for n in range(1, 13)]
 
 
+async def test_another_machine_has_the_file_and_its_picture(new_reach, open_reach, postgresql, tmp_path):
+    turns = [call("ask_user", question="Which?"), call("read_file", path="$r1"), "Seen."]
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    async with new_reach(turns, store=postgresql, folder=tmp_path / "first") as first:
+        task = await first.run("Look.", files=[("a.png", image())])
+    second = await open_reach(model := ScriptedModel(*turns), store=postgresql, folder=tmp_path / "second")
+    await second.settle(task.waits[0].id, "answer", "That one.")
+    assert (await second.wait(task.id)).status == "success"
+    assert [it.images[0].data[:4] for it in model.requests[-1].messages[::4]] == [b"\x89PNG"] * 2
+
+
 async def test_a_bomb_or_a_damaged_image_ends_in_its_own_process(open_reach):
     model = ScriptedModel("No.")
     files = [("bomb.png", image((12_000, 11_000), mode="1", colour=0)), ("cut.png", image()[:20])]

@@ -178,7 +178,10 @@ def _each_mapped(steps: list[Step], change: Callable[[Any], Any]) -> list[Step]:
 def _renumbered(value: Any, renamed: Mapping[str, str]) -> Any:
     reference = references.parse(value) if isinstance(value, str) else None
     if reference and reference.handle not in renamed:
-        raise ReachError(f"The task uses {reference.handle} of an earlier task, so it cannot run on its own.")
+        raise ReachError(
+            f"The task uses {reference.handle} of an earlier task or an attached file, "
+            "so it cannot run on its own."
+        )
     return renamed[reference.handle] + reference.path if reference else value
 
 

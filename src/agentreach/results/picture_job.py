@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_SIDE = 1568  # providers scale a larger picture down themselves
 MIN_SIDE = 32  # and some refuse a smaller one
@@ -50,7 +50,7 @@ def scanned_pages(path: Path, first: int) -> Pages:
 
 
 def image_pages(path: Path, first: int) -> Pages:
-    from pi_heif import register_heif_opener
+    from pi_heif import register_heif_opener  # type: ignore[import-untyped]
 
     register_heif_opener()
     Image.MAX_IMAGE_PIXELS = None  # checked below, once a JPEG is set to decode at a smaller size
@@ -89,7 +89,7 @@ def _fitted(image: Image.Image) -> Image.Image:
 
 def _encoded(image: Image.Image) -> tuple[str, bytes]:
     """A drawing or a screen has few colours, and stays exact."""
-    lossless = [("png", {})] if image.getcolors(4096) else []
+    lossless: list[tuple[str, dict[str, int]]] = [("png", {})] if image.getcolors(4096) else []
     for kind, options in [*lossless, *(("jpeg", {"quality": it}) for it in (85, 60, 30, 10))]:
         image.save(content := io.BytesIO(), kind, **options)
         if content.tell() <= MAX_PICTURE_BYTES:
@@ -117,7 +117,7 @@ def main(path: str, first: str, most: str, folder: str) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     try:
         answer = made(Path(path), int(first), int(most), Path(folder))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         answer = {"problem": "it is damaged"}
     except Exception as error:
         answer = {"problem": str(error)[:200].rstrip(".") or type(error).__name__}

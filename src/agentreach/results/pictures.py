@@ -65,7 +65,7 @@ class PictureMaker:
 def _made(file: File, first_page: int, most: int, folder: str) -> _Made:
     if not extras.is_installed("images"):
         return _Made(problem=extras.advice("images", phrase("extra.for_pictures")))
-    job = [sys.executable, "-P", Path(__file__).with_name("picture_job.py")]
+    job = [sys.executable, "-P", str(Path(__file__).with_name("picture_job.py"))]
     try:
         output = subprocess.check_output(
             [*job, file.path, str(max(first_page, 1)), str(most), folder],
