@@ -74,6 +74,7 @@ async def list_audit_entries(
     task_id: str | None = None,
     tool: str | None = None,
     status: str | None = None,
+    code: str | None = None,
     risk: Risk | None = None,
     asked_by: str | None = None,
     since: AwareDatetime | None = None,
@@ -84,7 +85,14 @@ async def list_audit_entries(
     """One entry for each call of your tasks, or of everyone's for an auditor."""
     filters = {"task_id": task_id, "tool": tool, "status": status, "risk": risk, "asked_by": asked_by}
     found = await api.audit.first(
-        reach, limit, principal=who, after=place_of(cursor, str), since=since, until=until, **filters
+        reach,
+        limit,
+        principal=who,
+        after=place_of(cursor, str),
+        code=code,
+        since=since,
+        until=until,
+        **filters,
     )
     return page(found, limit, lambda entry: entry.cursor)
 
