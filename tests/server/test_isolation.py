@@ -92,6 +92,7 @@ def attempts(names):
     return {
         "POST /execute_tool": (200, call),
         "POST /agent/explain": (200, call),
+        "POST /agent/reach/files": (415, {}),  # test_uploads.py sends it a form
         "POST /agent/reach": (200, {"task": "What was said before?", "session": "shared-name"}),
         "POST /agent/sequence": (200, {"steps": steps, "session": "shared-name"}),
         "GET /agent/tools": (200, None),
