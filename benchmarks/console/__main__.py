@@ -25,7 +25,8 @@ async def pages_of(reach: Reach) -> list[str]:
     return [
         *("/", f"/ask/{long.id}", "/inbox", f"/inbox/{wait.id}"),
         *("/tasks", "/tasks?q=门店+77777", "/tasks?q=nothing+like+it", "/tasks?status=failed&by=buyer-7"),
-        *("/tasks?tool=get_order_0", "/tasks?origin=automatic"),
+        *("/tasks?q=门店销售额", "/tasks?q=华东订单", "/tasks?tool=get_order_0", "/tasks?origin=automatic"),
+        f"/tasks/{table.id}/calls/c1?sort=amount&order=desc&page=200",
         *(f"/tasks/{long.id}", f"/tasks/{table.id}/calls/c1?offset=19950"),
         *(
             "/tools",
@@ -37,7 +38,13 @@ async def pages_of(reach: Reach) -> list[str]:
         *("/tools/-/routing", "/tools/-/routing?request=refund+an+order", "/tools/-/lint", "/tools/-/map"),
         *("/triggers", "/audit", "/audit?tool=get_order_0&status=error", "/audit?status=timeout"),
         *("/audit?asked_by=nobody", "/audit?until=2020-01-01", f"/audit?task_id={long.id}"),
-        *("/overview?span=24h", "/overview", "/overview?span=30d"),
+        *(
+            "/audit?page=100",
+            "/overview?span=24h",
+            "/overview",
+            "/overview?span=30d",
+            "/overview?origin=chat",
+        ),
     ]
 
 

@@ -144,7 +144,7 @@ async def test_a_pasted_key_is_not_stored(site):
 @pytest.mark.parametrize(
     "path",
     [
-        *("/tasks?before=x", "/tools?offset=-1", "/tools?offset=" + "9" * 30, "/audit?after=x"),
+        *("/tasks?before=x", "/tools?offset=-1", "/tools?offset=" + "9" * 30, "/audit?page=x"),
         *("/audit?since=0001-01-01", "/audit/export?until=9999-12-31", "/inbox?at=x&path=1&self=2"),
     ],
 )

@@ -1,3 +1,5 @@
+import re
+
 from benchmarks.frameworks.pydantic_agent import Agent
 from benchmarks.frameworks.script import Call
 
@@ -24,3 +26,10 @@ async def test_another_frameworks_conversation_is_shown_as_one(site, admin, tmp_
     places = [page.index(it) for it in ("7 号订单到哪了？", "look_up", "Refund it.", "pay back")]
     assert places == sorted(places)
     assert "composer" not in (await admin.get(f"/ask/{wait.task_id}")).text
+    listed = await admin.get("/tasks", params={"origin": "hosted"})
+    assert re.findall(r'class="plain" href="(.*?)">(.*?)<', listed.text) == [
+        (f"/ask/{wait.task_id}", "Refund it.")
+    ]
+    assert "Calls in this conversation: 2" in listed.text
+    assert "look_up: 7 号订单到哪了？" in await admin.read("/tasks", q="订单")
+    assert "Conversations Another framework 1" in await admin.read("/overview")

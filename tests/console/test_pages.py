@@ -157,7 +157,8 @@ async def test_tasks_are_searched_filtered_and_paged(site, admin):
     for path in ("/tasks", "/audit"):
         first = await admin.get(path)
         second = await admin.read(re.search('rel="next" href="(.*?)"', first.text)[1])
-        assert "query_orders" not in words(first) and "query_orders" in second and "echo" not in second
+        first, second = (it.partition(" Filter ")[2] for it in (words(first), second))
+        assert "query_orders" not in first and "query_orders" in second and "echo" not in second
 
 
 async def test_a_task_shows_its_children_and_each_result_beside_what_the_model_saw(site, admin):
@@ -171,7 +172,7 @@ async def test_a_task_shows_its_children_and_each_result_beside_what_the_model_s
     child = f"/tasks/{task.receipt[1].task_id}"
     page = await admin.read(f"{child}/calls/c1", offset=100)
     assert re.search(
-        r'wrote it {"region":"South"}.*was shown.*"rows": 120.*amount 101 South 707.*101–120 / 120', page
+        r'amount 101 101 South 707.*101–120 / 120.*wrote it {"region":"South"}.*was shown.*"rows": 120', page
     )
     saved = await admin.get(f"{child}/results/{task.receipt[1].handle[1:]}", params={"format": "csv"})
     assert saved.content.decode("utf-8-sig").splitlines()[::120] == ["id,region,amount", "120,South,840"]
@@ -188,7 +189,7 @@ async def test_undo_says_what_it_leaves(site, admin):
     [wait] = await site.reach.waits()
     assert wait.preview == {"takes back the call that gave": '{"before":12,"after":5}'}
     for path in ("/inbox", "/audit", f"/tasks/{wait.task_id}"):
-        assert re.search("Undo set.stock", await admin.read(path))
+        assert re.search("(?i)Undo (of )?set.stock", await admin.read(path))
     await admin.send_form(f"/inbox/{wait.id}", decision="approve")
     await site.reach.wait(wait.task_id)
     assert site.shop.stock == 12
@@ -300,7 +301,7 @@ async def test_the_overview_leaves_out_waits_and_pruned_tasks(site, admin, clock
     clock.advance(7200)
     await decide(site.reach, task, "approve")
     page = await admin.read("/overview", span="24h")
-    assert "Volume 2 " in page and "Success rate 50%" in page and "read_catalogue tool_error 1" in page
+    assert "Volume 2 " in page and "Success rate 50%" in page and "read catalogue Error 1" in page
     assert re.search(r"Latency <?[\d.]+ m?s ", page)
     assert "Volume 1 " in await (await site.person("buyer")).read("/overview")
     await prune(site.reach.runtime.store, site.reach.settings.app, 3600)

@@ -134,7 +134,7 @@ async def test_a_task_whose_call_failed_is_marked_and_found(site, admin):
     task = await site.reach.run(plan(["read_catalogue", {}], "Sorry."))
     await site.reach.run(plan(["query_orders", {}], "Fine."))
     page = await admin.read("/tasks", status="failed_call")
-    assert "No call succeeded" in page and "query_orders" not in page
+    assert "No call succeeded" in page and "query_orders" not in page.partition(" Filter ")[2]
     [line] = await site.reach.tasks(with_failed_call=True)
     assert (line.id, line.standing, task.standing) == (task.id, "nothing_done", "nothing_done")
 
@@ -145,7 +145,7 @@ async def test_a_cancel_is_no_failure_and_a_failure_links_to_its_own_entries(sit
     await site.reach.call("query_orders")
     await site.reach.call("query_orders", {"count": "many"})
     link = re.search(r'href="(/audit\?tool[^"]*)"', (await admin.get("/overview")).text)[1]
-    assert (await admin.read(html.unescape(link))).count("query_orders") == 1
+    assert "Entries: 1," in await admin.read(html.unescape(link))
 
 
 async def test_a_cancel_says_when_it_came_too_late(open_site, monkeypatch):

@@ -1,6 +1,7 @@
 """Whole results, as the store has them."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,39 @@ from agentreach.core.errors import ReachError
 from agentreach.core.messages import Image, ToolMessage
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
+from agentreach.results import sorting
 from agentreach.results.reading import StoredResult
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
+
+# These hold no script, as SVG may.
+_IMAGES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 async def get(app: App, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
     """By a handle of the task or of its session."""
     return await app.runtime.results.find(await tasks.load(app, task_id, principal), handle)
+
+
+async def rows(app: App, table: StoredResult | Table, window: sorting.Window) -> sorting.NumberedRows:
+    """A page of a result, or of the data behind a wait. Sorting covers the whole table."""
+    return await sorting.rows_in(app.runtime.results.engines, table, window)
+
+
+async def image_type(file: File) -> str | None:
+    """Its media type if a page may show it. Its first bytes decide, and never its name."""
+
+    def read_start() -> bytes:
+        with file.path.open("rb") as content:
+            return content.read(12)
+
+    start = await asyncio.to_thread(read_start)
+    return next((name for name, form in _IMAGES.items() if re.match(form, start)), None)
 
 
 async def as_xlsx(result: StoredResult) -> Iterator[bytes]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any, Unpack, cast
 
@@ -20,7 +21,7 @@ from agentreach.core.views import Task, UndoneCalls, task_view
 from agentreach.dispatch.intake import Accepted, TaskOptions
 from agentreach.dispatch.undo import Undo, UndoOutlook, start_undo, undo_outlook
 from agentreach.policy import access
-from agentreach.store import journal, listing, restrictions, standings, undos
+from agentreach.store import journal, listing, restrictions, standings, task_search, undos
 from agentreach.store.database import Transaction
 from agentreach.store.listing import TaskLine
 from agentreach.store.outbox import Delivery
@@ -213,12 +214,17 @@ async def find(
     tool: str | None = None,
     requests_only: bool = False,
     with_failed_call: bool = False,
+    channel: str | None = None,
+    since: datetime | None = None,
+    by_conversation: bool = False,
 ) -> list[TaskLine]:
     """The principal's tasks, or everyone's for an auditor, newest first."""
     who = app.principal(principal)
     own = access.only_own(who)
     if own and asked_by not in (None, own):
         return []
+    if text:
+        await task_search.catch_up(app.runtime.store.db, app.settings.app)
     lines = await app.runtime.store.db.scan(
         lambda tx: standings.task_lines(
             tx,
@@ -230,6 +236,9 @@ async def find(
             tool=tool,
             requests_only=requests_only,
             with_failed_call=with_failed_call,
+            channel=channel,
+            since=since.timestamp() if since else None,
+            by_conversation=by_conversation,
             before=before,
             limit=limit,
         )

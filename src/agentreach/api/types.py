@@ -25,9 +25,11 @@ from agentreach.registry.stats import Stats, quantile
 from agentreach.registry.task_tools import TaskTool
 from agentreach.registry.views import ToolLine, ToolView
 from agentreach.results.reading import StoredResult
+from agentreach.results.sorting import NumberedRows, Window
 from agentreach.results.summaries import WHOLE_BYTES
 from agentreach.routing.evaluation import Evaluation
 from agentreach.routing.finder import FEW_TOOLS
+from agentreach.store.channels import CHANNELS
 from agentreach.store.database import StoreError
 from agentreach.store.listing import TaskLine
 from agentreach.store.overview import SAMPLE, Period

@@ -58,6 +58,7 @@ class AuditFilter:
     reader: str | None = None  # a principal who may see only its own tasks
     shown_to: Principal = OPERATOR  # what its roles do not allow is masked
     asked_by: str | None = None
+    channel: str | None = None  # as in a list of tasks
     tool: str | None = None
     status: str | None = None
     code: str | None = None
@@ -65,6 +66,13 @@ class AuditFilter:
     since: datetime | None = None
     until: datetime | None = None
     newest_first: bool = False
+
+    def search(self, app: str) -> audit.CallSearch:
+        """For the index. An entry's time is rounded to microseconds, and so are the bounds."""
+        names = ("tool", "status", "code", "risk")
+        having = {name: it for name in names if (it := getattr(self, name)) is not None}
+        since, until = (it.timestamp() - 5e-7 if it else None for it in (self.since, self.until))
+        return audit.CallSearch(app, self.reader or self.asked_by, self.channel, having, since, until)
 
     def passes(self, entry: AuditEntry) -> bool:
         at = entry.time.timestamp()
@@ -104,16 +112,20 @@ async def audit_entries(
                 yield found.entry
             continue
         number, state, positions = found
-        masked_since = await _masked_since(store, state, wanted.shown_to)
+        since = await masked_since(store, state, wanted.shown_to)
         for position, call in positions[::step]:
             if place and number == place[0] and (position - place[1]) * step <= 0:
                 continue
-            cursor = f"{number}.{position}"
-            if wanted.passes(entry := _entry(state, call, cursor) if call else _cancel_entry(state, cursor)):
-                yield _masked(entry, call, masked_since) if call and masked_since is not None else entry
+            if wanted.passes(entry := entry_at(found, position, call)):
+                yield masked(entry, call, since) if call and since is not None else entry
 
 
-async def _masked_since(store: Store, state: TaskState, reader: Principal) -> float | None:
+def entry_at(task: AuditedTask, position: int, call: CallState | None) -> AuditEntry:
+    cursor = f"{task.number}.{position}"
+    return _entry(task.state, call, cursor) if call else _cancel_entry(task.state, cursor)
+
+
+async def masked_since(store: Store, state: TaskState, reader: Principal) -> float | None:
     """When the task's session first got values that this reader may not see."""
     if reader.id == state.started.principal.id or reader.holds(ADMIN):
         return None
@@ -121,7 +133,7 @@ async def _masked_since(store: Store, state: TaskState, reader: Principal) -> fl
     return min((it.since for it in found if not reader.holds(*it.roles)), default=None)
 
 
-def _masked(entry: AuditEntry, call: CallState, since: float) -> AuditEntry:
+def masked(entry: AuditEntry, call: CallState, since: float) -> AuditEntry:
     """Who called what, when, and how it ended stay. So does the query that brought the values in."""
     if call.started_at is None or call.started_at >= since:
         entry = replace(entry, raw_arguments=MASK, arguments=MASK if entry.arguments else entry.arguments)
@@ -135,8 +147,8 @@ async def _tasks(
 ) -> AsyncIterator[AuditedTask | Unreadable]:
     step = -1 if wanted.newest_first else 1
     if wanted.task_id is not None:
-        tree = await store.db.scan(partial(_tree, app=app, reader=wanted.reader, task_id=wanted.task_id))
-        for found in tree[::step]:
+        whole = await store.db.scan(partial(tree, app=app, reader=wanted.reader, task_id=wanted.task_id))
+        for found in whole[::step]:
             if number is None or (found.number - number) * step >= 0:
                 yield found
         return
@@ -146,7 +158,7 @@ async def _tasks(
         number = batch[-1].number + step
 
 
-def _read(tx: Transaction, task_id: str, number: int) -> AuditedTask | Unreadable:
+def read(tx: Transaction, task_id: str, number: int) -> AuditedTask | Unreadable:
     try:
         state = journal.load(tx, task_id)
     except Damaged as error:
@@ -156,7 +168,7 @@ def _read(tx: Transaction, task_id: str, number: int) -> AuditedTask | Unreadabl
     return AuditedTask(number, state, list(enumerate(state.calls.values(), 1)))
 
 
-def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[AuditedTask | Unreadable]:
+def tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[AuditedTask | Unreadable]:
     """Whoever may see a task may see what was done for it, and to its writes."""
     try:
         task = audit.task_row(tx, task_id)
@@ -170,12 +182,12 @@ def _tree(tx: Transaction, app: str, reader: str | None, task_id: str) -> list[A
     rows = own | {it["id"]: it for it in above if it["root"] == it["id"]}
     found = []
     for row in rows.values():
-        read = _read(tx, row["id"], row["number"])
-        if isinstance(read, AuditedTask) and row["id"] not in own:
-            read.positions[:] = [
-                (at, it) for at, it in read.positions if it and it.call.undoes and it.call.undoes[0] in own
+        one = read(tx, row["id"], row["number"])
+        if isinstance(one, AuditedTask) and row["id"] not in own:
+            one.positions[:] = [
+                (at, it) for at, it in one.positions if it and it.call.undoes and it.call.undoes[0] in own
             ]
-        found.append(read)
+        found.append(one)
     return sorted(found, key=lambda it: it.number)
 
 
@@ -190,22 +202,8 @@ def _tasks_from(
     tx: Transaction, app: str, wanted: AuditFilter, number: int | None
 ) -> list[AuditedTask | Unreadable]:
     """The next tasks that may have such calls: those that the index names, and the running ones."""
-    places = audit.next_tasks(
-        tx,
-        app,
-        wanted.reader or wanted.asked_by,
-        having={
-            name: it
-            for name in ("tool", "status", "code", "risk")
-            if (it := getattr(wanted, name)) is not None
-        },
-        # An entry's time is rounded to microseconds.
-        since=wanted.since.timestamp() - 0.001 if wanted.since else None,
-        until=wanted.until.timestamp() + 0.001 if wanted.until else None,
-        start=number,
-        newest_first=wanted.newest_first,
-    )
-    return [_read(tx, task_id, place) for task_id, place in places.items()]
+    places = audit.next_tasks(tx, wanted.search(app), number, wanted.newest_first)
+    return [read(tx, task_id, place) for task_id, place in places.items()]
 
 
 def _entry(state: TaskState, call: CallState, cursor: str) -> AuditEntry:

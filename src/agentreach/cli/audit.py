@@ -1,7 +1,7 @@
 """`reach audit`."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -19,6 +19,9 @@ from agentreach.cli.output import (
     styled_status,
 )
 from agentreach.core.errors import ReachError
+
+if TYPE_CHECKING:
+    from agentreach.reach import Reach
 
 app = typer.Typer(name="audit")
 
@@ -60,16 +63,20 @@ def audit(
     filters |= given(since=cli.values.parse_time(since, "--since") if since else None)
     filters |= given(until=cli.values.parse_time(until, "--until", day_end=True) if until else None)
     most = limit or (_ROWS_IN_A_TABLE if chosen == "table" else None)
-    found = with_store(
-        config, lambda it: api.audit.first(it, most, principal=principal, newest_first=True, **filters)
-    )
-    entries = found[:most][::-1]
+
+    async def read(reach: "Reach") -> "tuple[list[api.types.AuditEntry], int]":
+        if most is None:
+            return await api.audit.first(reach, None, principal=principal, **filters), 0
+        lines, total = await api.audit.latest(reach, most, principal=principal, **filters)
+        return [line.entry for line in reversed(lines)], total
+
+    entries, total = with_store(config, read)
     if chosen == "table":
         columns = ["time", "task", "by", "tool", "status", "decided", "arguments"]
         print_table(columns, map(_row, entries), "No call matches.")
     else:
         deliver(_exported(entries, chosen), output)
-    if len(found) > len(entries):
+    if most and total > most:
         note((f"These are the last {len(entries):,}. Raise --limit to see more.", "dim"))
 
 

@@ -41,6 +41,9 @@ def tasks(
     with_failed_call: Annotated[
         bool, typer.Option("--with-failed-call", help="Only those in which a call failed.")
     ] = False,
+    search: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Only those whose request has these words.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="List at most this many.")] = 100,
     principal: opt.As = OPERATOR,
     config: opt.Config = None,
@@ -50,7 +53,11 @@ def tasks(
     found = with_store(
         config,
         lambda reach: reach.tasks(
-            status=status, with_failed_call=with_failed_call, limit=limit + 1, principal=principal
+            status=status,
+            text=search,
+            with_failed_call=with_failed_call,
+            limit=limit + 1,
+            principal=principal,
         ),
     )
     rows = (

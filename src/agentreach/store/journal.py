@@ -147,6 +147,11 @@ def result_body(tx: Transaction, task_id: str, call_id: str) -> bytes | None:
     return body
 
 
+def title_of(started: TaskStarted) -> str:
+    """The calls that another framework's agent makes for one message all have it as their request."""
+    return f"{started.plan[0].tool}: {started.request}" if started.host and started.plan else started.request
+
+
 def create(
     tx: Transaction,
     task_id: str,
@@ -159,8 +164,6 @@ def create(
         started.history_until = sessions.ended_after(tx, session, started.at)
     body = codec.encode(started)
     first_hash = link(task_id, body)
-    # The calls that another framework's agent makes for one message all have it as their request.
-    title = f"{started.plan[0].tool}: {started.request}" if started.host and started.plan else started.request
     tx.run(_COUNT_TASK)
     tx.run(
         _ADD_TASK,
@@ -171,7 +174,7 @@ def create(
         session=session_key(started),
         root=started.root or task_id,
         parent=started.parent,
-        request=codec.clip(title, 200),
+        request=codec.clip(title_of(started), 200),
         status="running",
         owner=owner,
         queue=DEFAULT_QUEUE,

@@ -1,20 +1,21 @@
 """Finding tasks and waits without reading their journals."""
 
 import math
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, bindparam, func, or_, select, tuple_
 
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.codec import to_text
-from agentreach.core.events import DEFAULT_QUEUE, Status
+from agentreach.core.events import DEFAULT_QUEUE, HOSTED, Status
 from agentreach.core.stored_json import Damaged, StoredJson
 from agentreach.core.views import moment
 from agentreach.core.waits import Wait, batches
+from agentreach.store import channels, task_search
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.overview import belongs, has_failed
 from agentreach.store.schema import calls, tasks, waits
@@ -26,6 +27,19 @@ _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
 _is_not_apart = tasks.c.owner.is_not(None) | (tasks.c.queue == DEFAULT_QUEUE)
 
+_later = tasks.alias("later")
+_has_later_call = (
+    select(_later.c.number)
+    .where(_later.c.session == tasks.c.session, _later.c.number > tasks.c.number)
+    .where(_later.c.call_key.startswith(HOSTED))
+    .exists()
+)
+
+_HOSTED_BY_STATUS = Query(
+    select(tasks.c.status, func.count())
+    .where(tasks.c.session == bindparam("session"), channels.is_hosted)
+    .group_by(tasks.c.status)
+)
 _RUNNING = Query(select(*tasks.c["id", "owner", "queue"]).where(_running).order_by(tasks.c.number))
 _OWNERS = Query(select(tasks.c.owner, func.count()).where(_running, _is_not_apart).group_by(tasks.c.owner))
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
@@ -78,6 +92,8 @@ class TaskLine(Struct, frozen=True, rename={"id": "task_id", "request": "task"})
     created_at: datetime
     updated_at: datetime
     standing: str = ""  # as `Task.standing`
+    channel: str = ""  # "chat", "hosted" for another framework's agent, or else its origin
+    conversation_calls: int = 0  # if it stands for a whole conversation of another framework's agent
 
 
 def of_app_in_order(app: str) -> ColumnElement[bool]:
@@ -107,16 +123,26 @@ def task_lines(
     tool: str | None = None,
     requests_only: bool = False,
     with_failed_call: bool = False,
+    channel: str | None = None,
+    since: float | None = None,
+    by_conversation: bool = False,
     before: int | None = None,
     limit: int,
 ) -> list[TaskLine]:
-    """Newest first. Each word of `text` is in the start of the request, or begins the id."""
+    """Newest first. With `by_conversation`, the latest hosted call of a session stands for them all."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
-    statement = select(*columns).where(of_app, is_listed(app))
+    statement = select(*columns, channels.channel, tasks.c.session).where(of_app, is_listed(app))
     equal = {"principal": principal, "status": status, "origin": origin, "session": session}
     statement = statement.where(*(tasks.c[name] == it for name, it in equal.items() if it is not None))
-    statement = statement.where(*map(_mentions, (text or "").split()))
+    if text:
+        statement = statement.where(task_search.matches(app, text))
+    if channel is not None:
+        statement = statement.where(channels.channel == channel)
+    if since is not None:
+        statement = statement.where(tasks.c.created_at >= since)
+    if by_conversation:
+        statement = statement.where(tasks.c.call_key.is_(None) | ~channels.is_hosted | ~_has_later_call)
     if requests_only:  # no child, undo or direct write
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
@@ -128,15 +154,20 @@ def task_lines(
     if before is not None:
         statement = statement.where(tasks.c.number < before)
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
-    return [TaskLine(*row[:-2], *map(moment, row[-2:])) for row in rows]
+    lines = []
+    for row in rows:
+        line = replace(TaskLine(*row[:6], *map(moment, row[6:8])), channel=row[8])
+        is_grouped = by_conversation and line.channel == "hosted"
+        lines.append(_as_conversation(tx, line, row["session"]) if is_grouped else line)
+    return lines
 
 
-def _mentions(word: str) -> ColumnElement[bool]:
-    """Every row may be read, so it folds case and looks at the id only where that can matter."""
-    request = tasks.c.request
-    has_case = word.lower() != word.upper()
-    found = (request.icontains if has_case else request.contains)(word, autoescape=True)
-    return found | tasks.c.id.startswith(word) if re.fullmatch("[0-9a-f]{6,}", word) else found
+def _as_conversation(tx: Transaction, line: TaskLine, session: str) -> TaskLine:
+    """It is open while any of its calls is. A hosted call's request begins with its tool's name."""
+    counts: dict[Status, int] = {row[0]: row[1] for row in tx.all(_HOSTED_BY_STATUS, session=session)}
+    status: Status = "waiting" if "waiting" in counts else "running" if "running" in counts else line.status
+    said = line.request.partition(": ")[2] or line.request
+    return replace(line, request=said, status=status, conversation_calls=sum(counts.values()))
 
 
 def roots_by_change(

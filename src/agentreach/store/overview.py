@@ -17,6 +17,7 @@ from agentreach.core.events import TaskPaused
 from agentreach.core.outcome import Stored
 from agentreach.core.state import TaskState
 from agentreach.core.views import standing
+from agentreach.store.channels import came_by
 from agentreach.store.database import Query, Row, Transaction
 from agentreach.store.schema import calls, task_totals
 
@@ -134,15 +135,20 @@ def _sign(call: CallState) -> str | None:
     return None
 
 
-def belongs(table: Table, app: str, principal: str | None) -> ColumnElement[bool]:
+def belongs(table: Table, app: str, principal: str | None, channel: str | None = None) -> ColumnElement[bool]:
     of_app = table.c.app == app
+    if channel is not None:
+        of_app &= came_by(table.c.task, channel)
     return of_app if principal is None else of_app & (table.c.principal == principal)
 
 
-def periods(tx: Transaction, app: str, principal: str | None, edges: Sequence[float]) -> list[Period]:
+def periods(
+    tx: Transaction, app: str, principal: str | None, edges: Sequence[float], channel: str | None = None
+) -> list[Period]:
     """One between each two edges. A range each is quicker than a GROUP BY, which sorts."""
     it = task_totals.c
-    within = belongs(task_totals, app, principal) & (it.at >= bindparam("start")) & (it.at < bindparam("end"))
+    in_period = (it.at >= bindparam("start")) & (it.at < bindparam("end"))
+    within = belongs(task_totals, app, principal, channel) & in_period
     counts = (func.count(case((it.status == status, 1))) for status in ("success", "failed"))
     tokens = (
         cast(func.coalesce(func.sum(column), 0), BigInteger) for column in (it.input_tokens, it.output_tokens)
@@ -157,11 +163,13 @@ def periods(tx: Transaction, app: str, principal: str | None, edges: Sequence[fl
     return found
 
 
-def failing_tools(tx: Transaction, app: str, principal: str | None, since: float, among: int) -> list[Row]:
+def failing_tools(
+    tx: Transaction, app: str, principal: str | None, since: float, among: int, channel: str | None = None
+) -> list[Row]:
     """The `failures` of each `tool`, `status` and `code`, among the latest so many. The most come first."""
     latest = (
         select(calls.c.tool, calls.c.status, calls.c.code)
-        .where(has_failed, calls.c.at >= since, belongs(calls, app, principal))
+        .where(has_failed, calls.c.at >= since, belongs(calls, app, principal, channel))
         .order_by(calls.c.task.desc())
         .limit(among)
         .subquery()

@@ -97,7 +97,14 @@ _its_totals = (
     & (task_totals.c.at == bindparam("created_at"))
     & (task_totals.c.task == bindparam("number"))
 )
+_its_folded_request = (
+    (documents.c.app == bindparam("app"))
+    & (documents.c.kind == Kind.FOLDED_REQUEST)
+    & (documents.c.owner == "")
+    & (documents.c.key == _task_id)
+)
 _REMOVALS = [
+    Query(delete(documents).where(_its_folded_request)),
     Query(delete(call_index).where(call_index.c.task == bindparam("number"))),
     Query(delete(task_totals).where(_its_totals)),
     Query(delete(events).where(events.c.task_id == _task_id)),

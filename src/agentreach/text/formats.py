@@ -74,10 +74,6 @@ def table_chunks(table: Table, form: TableFormat) -> Iterator[bytes]:
     return json_array(lines) if form == "json" else lines
 
 
-def rows_between(table: Table, start: int, stop: int | None) -> list[dict[str, Any]]:
-    return list(islice(table.raw(), start, stop))
-
-
 def _read_once(file: IO[bytes]) -> Iterator[bytes]:
     with file:
         file.seek(0)

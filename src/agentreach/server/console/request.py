@@ -143,10 +143,16 @@ class PageRequest:
             raise ReachError(phrase("form.not_whole", field=name))
         return int(text) if text else default
 
+    def offset(self, size: int, total: int | None = None) -> int:
+        """From `page`, which counts from 1, or else from `offset`. Past the end is the last page."""
+        offset = max(0, self.number("page") - 1) * size if self.given("page") else self.number("offset")
+        return offset if total is None or offset < total else max(0, total - 1) // size * size
+
     def day(self, name: str) -> datetime | None:
-        """When the day in a date field begins, in the browser's time zone."""
+        """When the day in a date field begins, in the browser's time zone. The field may hold a time too."""
+        form = "%Y-%m-%dT%H:%M" if "T" in self.given(name) else "%Y-%m-%d"
         try:
-            day = datetime.strptime(self.given(name), "%Y-%m-%d") if self.given(name) else None
+            day = datetime.strptime(self.given(name), form) if self.given(name) else None
         except ValueError:
             day = datetime.min
         if day and not 1970 < day.year < 9999:

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
+from agentreach.api.types import CHANNELS
 from agentreach.core import codec
 from agentreach.core.cards import splittable
 from agentreach.core.masking import mask
@@ -106,7 +107,9 @@ templates.filters |= {
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
 templates.filters |= {"mask": mask, "spelt_out": spelt_out, "in_words": wording.in_words}
 templates.globals |= {
+    "channels": list(CHANNELS),
     "fields_of": fields_of,
+    "zip": zip,
     "receipts": receipts,
     "wording": wording,
     "splittable": splittable,

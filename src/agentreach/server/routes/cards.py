@@ -6,6 +6,8 @@ from typing import Annotated
 from fastapi import Query, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
+from agentreach import api
+from agentreach.api.types import Window
 from agentreach.core.cards import Card
 from agentreach.core.errors import ReachError
 from agentreach.core.waits import task_of
@@ -15,9 +17,9 @@ from agentreach.server.bodies import CardDecision, Cursor, Limit
 from agentreach.server.dependencies import Reader, SettlingCaller, TheReach, json_router
 from agentreach.server.paging import page, place_of
 from agentreach.server.responses import Json
-from agentreach.server.routes.results import INERT
+from agentreach.server.routes.results import INERT, Sort
 from agentreach.server.shapes import ok
-from agentreach.text.formats import BYTES, TableFormat, rows_between, table_chunks
+from agentreach.text.formats import BYTES, TableFormat, table_chunks
 from agentreach.toolkit.files import File
 
 router = json_router("Oversight")
@@ -74,12 +76,14 @@ async def read_data_rows(
     name: DataName = None,
     offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    sort: Sort = None,
+    descending: bool = False,
 ) -> Json:
     """The rows behind a call that waits, a page at a time."""
     found = await reach.wait_data(wait_id, name, principal=who)
     if isinstance(found, File):
         raise ReachError(phrase("card.is_a_file", file=found.name))
-    rows = await asyncio.to_thread(rows_between, found, offset, offset + limit)
+    rows = list((await api.results.rows(reach, found, Window(offset, limit, sort, descending))).values())
     columns = {column: found.types.get(column, "mixed") for column in found.columns}
     return Json(
         shapes.Rows(columns, len(found), rows, offset + limit if offset + limit < len(found) else None)

@@ -1,26 +1,33 @@
 """Whole results, by handle. They are streamed from the store, and never shown by a browser."""
 
 import asyncio
-from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import Path, Query, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
 from agentreach import api
-from agentreach.api.types import StoredResult
+from agentreach.api.types import StoredResult, Window
 from agentreach.core.errors import ReachError
 from agentreach.server import shapes
 from agentreach.server.dependencies import Reader, TheReach, json_router
 from agentreach.server.responses import Json
 from agentreach.server.shapes import ok
-from agentreach.text.formats import BYTES, XLSX, json_array
+from agentreach.text.formats import BYTES, XLSX, csv_chunks, json_array
 
 router = json_router("Results")
 
 Handle = Annotated[str, Path(description="Such as `$r1` or `r1`, of this task or of its session.")]
+Sort = Annotated[str | None, Query(description="A column to sort all the rows by. Empty cells come last.")]
 
-_MEDIA_TYPES = {"json": "application/json", "jsonl": "application/jsonl", "xlsx": XLSX, "file": BYTES}
+_MEDIA_TYPES = {
+    "json": "application/json",
+    "jsonl": "application/jsonl",
+    "csv": "text/csv",
+    "xlsx": XLSX,
+    "txt": "text/plain",
+    "file": BYTES,
+}
 INERT = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "sandbox; default-src 'none'",
@@ -41,19 +48,25 @@ async def download_result(
     reach: TheReach,
     who: Reader,
     format: Annotated[
-        Literal["json", "jsonl", "xlsx"],
-        Query(description="For a table, `jsonl` gives a row a line, and `xlsx` a workbook."),
+        Literal["json", "jsonl", "csv", "xlsx", "txt"],
+        Query(description="A table may also be `jsonl`, `csv` or `xlsx`, and a text `txt`."),
     ] = "json",
 ) -> Response:
     """A file as it is, and any other result as JSON."""
     result = await reach.result(task_id, handle, principal=who)
-    if format != "json":
+    if format == "txt" and result.stored.kind != "text":
+        raise ReachError(f"{result.handle} is {result.stored.kind}, not text. Leave out `format`.")
+    if format not in ("json", "txt"):
         _require_table(result)
     if result.stored.kind == "file":
         file = result.file()
         return FileResponse(file.path, headers=INERT, media_type=BYTES, filename=file.name)
     if format == "xlsx":
         chunks = await api.results.as_xlsx(result)
+    elif format == "csv":
+        chunks = csv_chunks(list(result.stored.columns), result)
+    elif format == "txt":
+        chunks = iter([await asyncio.to_thread(lambda: result.value().encode())])
     else:
         is_array = result.stored.kind == "table" and format == "json"
         chunks = json_array(result.chunks()) if is_array else result.chunks()
@@ -69,13 +82,15 @@ async def read_rows(
     who: Reader,
     offset: Annotated[int, Query(ge=0, lt=2**53)] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    sort: Sort = None,
+    descending: bool = False,
 ) -> Json:
     """A table, a page at a time."""
     result = await reach.result(task_id, handle, principal=who)
     _require_table(result)
-    rows: list[dict[str, Any]] = await asyncio.to_thread(lambda: list(islice(result.rows(offset), limit)))
+    rows = await api.results.rows(reach, result, Window(offset, limit, sort, descending))
     following = offset + limit if offset + limit < len(result) else None
-    return Json(shapes.Rows(result.stored.columns, len(result), rows, following))
+    return Json(shapes.Rows(result.stored.columns, len(result), list(rows.values()), following))
 
 
 def _require_table(result: StoredResult) -> None:

@@ -64,12 +64,14 @@ async def list_tasks(
     who: Reader,
     status: Status | None = None,
     with_failed_call: bool = False,
+    search: str | None = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Json:
-    """Your tasks, or everyone's for an auditor."""
+    """Your tasks, or everyone's for an auditor. `search` takes words of the request."""
     found = await reach.tasks(
         status=status,
+        text=search,
         with_failed_call=with_failed_call,
         before=place_of(cursor, _Number),
         limit=limit + 1,

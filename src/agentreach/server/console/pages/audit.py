@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import timedelta
+from datetime import timedelta, tzinfo
+from functools import partial
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from agentreach import api
@@ -17,25 +19,38 @@ from agentreach.text.formats import csv_chunks
 pages = Pages()
 
 _EXPORTED_AT_A_TIME = 500
+_MAX_CHOICES = 500  # past these, a filter is a field to type in, with suggestions
 
 
 @pages.get("/audit")
 async def audit(page: PageRequest) -> Response:
     filters = _filters(page)
-    after = page.given("after") or None
-    found = await api.audit.first(
-        page.reach, ROWS_ON_A_PAGE, principal=page.who, after=after, newest_first=True, **filters
+    offset = page.offset(ROWS_ON_A_PAGE)
+    latest = partial(api.audit.latest, page.reach, ROWS_ON_A_PAGE, principal=page.who, **filters)
+    (lines, total), choices = await asyncio.gather(latest(offset=offset), filter_choices(page))
+    if offset >= total > 0:
+        offset = page.offset(ROWS_ON_A_PAGE, total)
+        lines, total = await latest(offset=offset)
+    return await page.render(
+        "audit.html",
+        lines=lines,
+        total=total,
+        offset=offset,
+        most=ROWS_ON_A_PAGE,
+        filtered=any(filters.values()),
+        **choices,
     )
-    entries = found[:ROWS_ON_A_PAGE]
-    more = page.url_with(after=entries[-1].cursor) if len(found) > len(entries) else None
-    asked = {name: page.given(name) for name, value in filters.items() if value}
-    return await page.render("audit.html", entries=entries, more=more, asked=asked)
+
+
+async def filter_choices(page: PageRequest) -> dict[str, Any]:
+    """What `ui.choice` needs."""
+    return {"most_choices": _MAX_CHOICES} | await api.audit.choices(page.reach, _MAX_CHOICES + 1, page.who)
 
 
 @pages.download("/audit/export")
 async def export(page: PageRequest) -> Response:
-    """Oldest first, as `reach audit` writes it."""
-    batches = _batches(page.reach.audit(principal=page.who, **_filters(page)))
+    """Oldest first, as `reach audit` writes it, with times in the browser's zone."""
+    batches = _batches(page.reach.audit(principal=page.who, **_filters(page)), page.zone)
     if page.given("format") == "jsonl":
         return attachment("audit.jsonl", (codec.encode_lines(batch) async for batch in batches))
     return attachment("audit.csv", _as_csv(batches))
@@ -46,13 +61,14 @@ def _filters(page: PageRequest) -> dict[str, Any]:
     named = {
         name: page.given(name) or None for name in ("task_id", "tool", "status", "code", "risk", "asked_by")
     }
+    named["channel"] = page.given("origin") or None
     return named | {"since": page.day("since"), "until": last_day and last_day + timedelta(days=1)}
 
 
-async def _batches(entries: AsyncIterator[AuditEntry]) -> AsyncIterator[list[Any]]:
+async def _batches(entries: AsyncIterator[AuditEntry], zone: tzinfo) -> AsyncIterator[list[Any]]:
     batch = []
     async for entry in entries:
-        batch.append(codec.to_builtins(entry))
+        batch.append(codec.to_builtins(replace(entry, time=entry.time.astimezone(zone))))
         if len(batch) == _EXPORTED_AT_A_TIME:
             yield batch
             batch = []

@@ -1,6 +1,5 @@
 """What waits for a person, and settling it."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +11,8 @@ from agentreach.core.errors import AlreadySettled, Conflict, ReachError
 from agentreach.core.masking import mask
 from agentreach.i18n import joined, phrase
 from agentreach.server.console.fields import arguments_from, fields_of, read_json, read_number
-from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
-from agentreach.server.routes.cards import download_data
+from agentreach.server.console.request import PageRequest, Pages
 from agentreach.text import waits as wait_words
-from agentreach.text.formats import TableFormat, rows_between
-from agentreach.toolkit.files import File
 
 pages = Pages()
 
@@ -40,32 +36,6 @@ async def count_waits(page: PageRequest) -> Response:
 async def one_wait(page: PageRequest) -> Response:
     card = await inbox.load(page.reach, page.given("wait_id"), page.who, alone=bool(page.given("alone")))
     return await page.render("wait.html", card=card)
-
-
-@pages.get("/inbox/{wait_id}/rows")
-async def show_rows(page: PageRequest) -> Response:
-    wait_id = page.given("wait_id")
-    name = page.values.get("name")
-    table = await page.reach.wait_data(wait_id, name, principal=page.who)
-    if isinstance(table, File):
-        return await download(page)
-    offset = page.number("offset")
-    rows = await asyncio.to_thread(rows_between, table, offset, offset + ROWS_ON_A_PAGE)
-    return await page.render(
-        "data.html",
-        wait_id=wait_id,
-        name=name or "",
-        table=table,
-        rows=rows,
-        offset=offset,
-        most_rows=ROWS_ON_A_PAGE,
-    )
-
-
-@pages.download("/inbox/{wait_id}/download")
-async def download(page: PageRequest) -> Response:
-    form: TableFormat = "csv" if page.given("format") == "csv" else "json"
-    return await download_data(page.given("wait_id"), page.reach, page.who, page.values.get("name"), form)
 
 
 @pages.post("/inbox/{wait_id}/all", "settle", one_wait)

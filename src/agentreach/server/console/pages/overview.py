@@ -23,10 +23,12 @@ SPANS = {"24h": (24, timedelta(hours=1)), "7d": (7, timedelta(days=1)), "30d": (
 async def show_overview(page: PageRequest) -> Response:
     span = page.given("span") if page.given("span") in SPANS else "7d"
     edges = _edges(page, *SPANS[span])
-    periods = await overview.periods(page.reach, edges, page.who)
-    failing = await overview.failing_tools(page.reach, edges[0], page.who)
+    channel = page.given("origin") or None
+    periods = await overview.periods(page.reach, edges, page.who, channel)
+    failing = await overview.failing_tools(page.reach, edges[0], page.who, channel)
     is_own = not page.who.holds(AUDITOR)
-    since = datetime.fromtimestamp(edges[0], page.zone).date()
+    start = datetime.fromtimestamp(edges[0], page.zone)
+    since = start.date()
     costs = {
         by: await page.reach.costs(by, since=since, principal=page.who)
         for by in (["principal"] if is_own else ["principal", "trigger"])
@@ -44,6 +46,8 @@ async def show_overview(page: PageRequest) -> Response:
         is_own=is_own,
         costs=costs,
         costs_since=since.isoformat(),
+        conversations=await overview.conversations(page.reach, edges[0], page.who),
+        kept={"since": start.strftime("%Y-%m-%dT%H:%M").removesuffix("T00:00"), "origin": channel},
     )
 
 

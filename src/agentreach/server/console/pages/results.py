@@ -1,10 +1,9 @@
-"""One call: what the model wrote, what it was shown, and the whole result."""
+"""Whole results, and the data behind a call that waits: to read, to look at and to download."""
 
 import asyncio
-from itertools import islice
 from typing import Any
 
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 
 from agentreach import api
 from agentreach.api.types import StoredResult
@@ -13,21 +12,23 @@ from agentreach.core.masking import mask, mask_json
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import receipt_entry
 from agentreach.i18n import phrase
-from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages, attachment
-from agentreach.server.console.templating import pretty
-from agentreach.server.routes.results import download_result
-from agentreach.text.formats import csv_chunks
+from agentreach.server.console.request import PageRequest, Pages
+from agentreach.server.console.tables import table_page
+from agentreach.server.routes.cards import download_data
+from agentreach.server.routes.results import INERT, download_result
+from agentreach.text.formats import TableFormat
+from agentreach.toolkit.files import File
+from agentreach.toolkit.table import Table
 
 pages = Pages()
 
-_MAX_COLUMNS = 100
 _MAX_BYTES_SHOWN = 200_000
+_TABLE_FORMATS: dict[str, TableFormat] = {"csv": "csv", "xlsx": "xlsx"}
 
 
 @pages.get("/tasks/{task_id}/calls/{call_id}")
 async def show_call(page: PageRequest) -> Response:
     state = await page.task()
-    offset = page.number("offset")
     if (call := state.calls.get(page.given("call_id"))) is None:
         raise NotFound(phrase("task.no_such_call"))
     try:
@@ -35,6 +36,7 @@ async def show_call(page: PageRequest) -> Response:
     except NotFound as gone:
         result = None
         page.error = str(gone)
+    content = await _content(page, result) if result else {}
     return await page.render(
         "call.html",
         state=state,
@@ -42,33 +44,79 @@ async def show_call(page: PageRequest) -> Response:
         receipt=receipt_entry(state, call, await api.tasks.undone_in(page.reach, TaskTree(state))),
         shown=mask(api.results.shown_to_the_model(state, call)),
         result=result,
-        content=result and await asyncio.to_thread(_content, result, offset),
-        offset=offset,
-        most_rows=ROWS_ON_A_PAGE,
-        most_columns=_MAX_COLUMNS,
+        **{"table": None, "start": None} | content,
     )
 
 
 @pages.download("/tasks/{task_id}/results/{handle}")
 async def download(page: PageRequest) -> Response:
-    """A table as CSV or Excel if that is asked for, and all else as the API gives it."""
-    task_id = page.given("task_id")
-    handle = page.given("handle")
-    result = await page.reach.result(task_id, handle, principal=page.who)
-    if page.given("format") == "xlsx":
-        return await download_result(task_id, handle, page.reach, page.who, "xlsx")
-    if page.given("format") != "csv" or result.stored.kind != "table":
-        return await download_result(task_id, handle, page.reach, page.who)
-    name = f"{result.handle.removeprefix('$')}.csv"
-    return attachment(name, csv_chunks(list(result.stored.columns), result))
+    """A table in the format that is asked for, a text as text, and all else as the API gives it."""
+    kind = (await _result(page)).stored.kind
+    place = page.given("task_id"), page.given("handle"), page.reach, page.who
+    if kind == "text" and page.given("format") != "json":
+        return await download_result(*place, "txt")
+    return await download_result(*place, _table_format(page) if kind == "table" else "json")
 
 
-def _content(result: StoredResult, offset: int) -> Any:
-    """Some rows of a table, or the start of a text or of JSON, with whether that is all of it."""
+@pages.get("/tasks/{task_id}/results/{handle}/image")
+async def show_image(page: PageRequest) -> Response:
+    result = await _result(page)
+    return await _image(result.file() if result.stored.kind == "file" else None)
+
+
+@pages.get("/inbox/{wait_id}/rows")
+async def show_data(page: PageRequest) -> Response:
+    data = await _data(page)
+    about = {"wait_id": page.given("wait_id"), "name": page.values.get("name", "")}
+    if isinstance(data, Table):
+        return await page.render("data.html", table=await table_page(page, data), file=None, **about)
+    if await api.results.image_type(data):
+        return await page.render("data.html", file=data, **about)
+    return await download_wait_data(page)
+
+
+@pages.download("/inbox/{wait_id}/download")
+async def download_wait_data(page: PageRequest) -> Response:
+    name = page.values.get("name")
+    return await download_data(page.given("wait_id"), page.reach, page.who, name, _table_format(page))
+
+
+@pages.get("/inbox/{wait_id}/image")
+async def show_wait_image(page: PageRequest) -> Response:
+    data = await _data(page)
+    return await _image(data if isinstance(data, File) else None)
+
+
+async def _result(page: PageRequest) -> StoredResult:
+    return await page.reach.result(page.given("task_id"), page.given("handle"), principal=page.who)
+
+
+async def _data(page: PageRequest) -> Table | File:
+    return await page.reach.wait_data(page.given("wait_id"), page.values.get("name"), principal=page.who)
+
+
+def _table_format(page: PageRequest) -> TableFormat:
+    return _TABLE_FORMATS.get(page.given("format"), "json")
+
+
+async def _image(file: File | None) -> Response:
+    media_type = await api.results.image_type(file) if file else None
+    if not (file and media_type):
+        raise NotFound(phrase("result.no_image"))
+    return FileResponse(file.path, headers=INERT, media_type=media_type)
+
+
+async def _content(page: PageRequest, result: StoredResult) -> dict[str, Any]:
     if result.stored.kind == "table":
-        return mask(list(islice(result.rows(offset), ROWS_ON_A_PAGE)))
+        return {"table": await table_page(page, result)}
     if result.stored.kind == "file":
-        return None
+        return {"is_image": await api.results.image_type(result.file())}
     if result.stored.size_bytes > _MAX_BYTES_SHOWN:
-        return mask_json(next(result.chunks())[:_MAX_BYTES_SHOWN].decode(errors="ignore")), False
-    return result.value() if result.stored.kind == "text" else pretty(mask(result.value())), True
+        return {"start": await asyncio.to_thread(_start_of, result)}
+    return {"value": await asyncio.to_thread(result.value)}
+
+
+def _start_of(result: StoredResult) -> str:
+    if result.stored.kind == "text":
+        return str(result.value()).encode()[:_MAX_BYTES_SHOWN].decode(errors="ignore")
+    return mask_json(next(result.chunks())[:_MAX_BYTES_SHOWN].decode(errors="ignore"))

@@ -20,6 +20,7 @@ from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, canceller, receipt_entry, task_view
 from agentreach.core.waits import batches
 from agentreach.i18n import joined, phrase
+from agentreach.server.console.pages.audit import filter_choices
 from agentreach.server.console.pages.inbox import CARDS_ON_A_PAGE
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.sessions import Sessions
@@ -33,7 +34,6 @@ _RECENT = 8
 _EARLIER = 5  # of a conversation's tasks
 _STEPS_ON_A_PAGE = 200
 _LEFT_NAMED = 10  # of the writes that an undo leaves
-_MAX_SEARCH_CHARACTERS = 200
 
 
 async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
@@ -77,15 +77,27 @@ def _too_late(tree: TaskTree) -> list[ReceiptEntry]:
 
 @pages.get("/tasks")
 async def list_tasks(page: PageRequest) -> Response:
-    asked_by = page.given("by") or None
-    filters: dict[str, Any] = {name: page.given(name) or None for name in ("status", "origin", "tool")}
-    filters |= {"text": page.given("q")[:_MAX_SEARCH_CHARACTERS], "before": page.number("before") or None}
+    names = {"status": "status", "channel": "origin", "tool": "tool", "asked_by": "by", "text": "q"}
+    filters: dict[str, Any] = {name: page.given(field) or None for name, field in names.items()}
+    filters |= {"since": page.day("since"), "before": page.number("before") or None}
+    filtered = any(filters.values())
+    # Those three pick out single calls of a conversation.
+    filters["by_conversation"] = not (filters["status"] or filters["tool"] or filters["text"])
     if filters["status"] == "failed_call":
         filters |= {"status": None, "with_failed_call": True}
-    lines = await page.reach.tasks(principal=page.who, asked_by=asked_by, limit=ROWS_ON_A_PAGE + 1, **filters)
+    lines = await page.reach.tasks(principal=page.who, limit=ROWS_ON_A_PAGE + 1, **filters)
     shown = lines[:ROWS_ON_A_PAGE]
-    more = page.url_with(before=shown[-1].number) if len(lines) > len(shown) else None
-    return await page.render("tasks.html", lines=shown, more=more, filtered=asked_by or any(filters.values()))
+    payer = filters["asked_by"]
+    costs = await page.reach.costs(since=filters["since"], principal=page.who) if payer else {}
+    return await page.render(
+        "tasks.html",
+        lines=shown,
+        more=page.url_with(before=shown[-1].number) if len(lines) > len(shown) else None,
+        filtered=filtered,
+        payer=payer,
+        cost=costs.get(payer),
+        **await filter_choices(page),
+    )
 
 
 @pages.get("/tasks/{task_id}")
