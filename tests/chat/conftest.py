@@ -1,12 +1,21 @@
+import os
+import socket
+import ssl
 from contextlib import AsyncExitStack
 
+import aiohttp
 import pytest
+from yarl import URL
 
+from tests.chat.dingtalk_stand_in import DingTalkStandIn
 from tests.chat.feishu_stand_in import FeishuStandIn
 from tests.chat.office import settings_for
+from tests.support.proxy import Proxy
+from tests.support.tls import server_context
 
 STAND_INS = [
     FeishuStandIn,
+    DingTalkStandIn,
 ]
 
 
@@ -22,6 +31,22 @@ async def chat(request):
     """A platform, with the people of tests/chat/office.py."""
     async with request.param().serving() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+async def proxy(chat, monkeypatch, tmp_path):
+    """HTTPS_PROXY, which leads every name to the stand-in."""
+    proxy = Proxy()
+    proxy.port_behind, proxy.tls_behind = URL(chat.url).port, server_context(tmp_path / "cert.pem")
+    trusting = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trusting)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    resolve = socket.getaddrinfo  # so that no name could lead off this machine
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more))
+    async with proxy.serving():
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        yield proxy
 
 
 @pytest.fixture

@@ -3,15 +3,11 @@
 import asyncio
 import json
 import os
-import socket
-import ssl
 from contextlib import suppress
 
-import aiohttp
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from yarl import URL
 
 from agentreach import ConfigError
 from agentreach.chat.feishu import contents, frames
@@ -22,9 +18,7 @@ from benchmarks.environments import CACHE
 from tests.chat import feishu_sdk
 from tests.chat.feishu_stand_in import APP_ID, BOT, FeishuStandIn, Frame
 from tests.chat.stand_in import SECRET
-from tests.support.proxy import Proxy
 from tests.support.tasks import recorder, told, until
-from tests.support.tls import server_context
 
 
 @pytest.fixture
@@ -75,21 +69,11 @@ def test_frames_agree_with_protobuf(number, service, headers, payload):
         frames.Frame.parse(payload)
 
 
-async def test_http_and_the_long_connection_go_through_the_proxy(chat, serve, monkeypatch, tmp_path):
-    proxy = Proxy()
-    proxy.port_behind, proxy.tls_behind = URL(chat.url).port, server_context(tmp_path / "cert.pem")
-    trusting = ssl.create_default_context(cafile=tmp_path / "cert.pem")
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trusting)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    resolve = socket.getaddrinfo  # so that no name could lead off this machine
-    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: resolve("127.0.0.1", *rest, **more))
+async def test_http_and_the_long_connection_go_through_the_proxy(chat, proxy, serve):
     chat.socket_url = "wss://socket.corp.test"
-    async with proxy.serving():
-        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
-        await serve(["Hello."], bot={"domain": "https://open.corp.test"})
-        await chat.say("bob", "Hi.")
-        await chat.post_to("bob", "Hello.")
+    await serve(["Hello."], bot={"domain": "https://open.corp.test"})
+    await chat.say("bob", "Hi.")
+    await chat.post_to("bob", "Hello.")
     assert set(proxy.asked) == {"CONNECT open.corp.test:443", "CONNECT socket.corp.test:443"}
 
 

@@ -9,6 +9,7 @@ from agentreach.api.doctor import Doctor
 from agentreach.chat.platforms import check_bot
 from agentreach.core.codec import to_text
 from agentreach.testing import ScriptedModel, call
+from tests.chat.conftest import STAND_INS
 from tests.chat.office import settings_for
 from tests.chat.stand_in import SECRET
 from tests.support import processes
@@ -31,7 +32,12 @@ async def node(folder, settings, dies_at):
         await asyncio.Future()
 
 
-@pytest.mark.parametrize("dies_at", ["stored", "accepted", "sending"])
+@pytest.mark.parametrize(
+    ("chat", "dies_at"),  # only while sending does the platform matter
+    [(STAND_INS[0], "stored"), (STAND_INS[0], "accepted"), *((it, "sending") for it in STAND_INS)],
+    indirect=["chat"],
+    ids=lambda it: getattr(it, "name", it),
+)
 async def test_after_kill_9_another_node_takes_over_and_the_answer_arrives_once(
     chat, serve, tmp_path, dies_at
 ):

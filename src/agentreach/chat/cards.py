@@ -116,7 +116,8 @@ class Cards:
         self._records.cards.delete(tx, record.id, task.id)
         posted = self._records.posted.get(tx, record.id)
         if self._records.questions.delete(tx, record.id, user) and posted:  # for a reply that comes too late
-            asked = Mark(f"{user} {posted.about}", self._desk.app.clock(), next(iter(record.seen)))
+            quoted = self._desk.transport.quoted_as(posted.about)
+            asked = Mark(f"{user} {quoted}", self._desk.app.clock(), next(iter(record.seen)))
             self._records.answers.put(tx, asked.key, asked)
         if card is None:
             return

@@ -158,7 +158,8 @@ class Inbox:
             quoted = (
                 it
                 for it in asked
-                if (posted := records.posted.get(tx, it.card_id)) and posted.about == message.replies_to
+                if (posted := records.posted.get(tx, it.card_id))
+                and self._desk.transport.quoted_as(posted.about) == message.replies_to
             )
             own = (it for it in still_open if it.session == session)
             return next((it.wait_id for it in [*quoted, *own, *(still_open if is_meant else ())]), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from agentreach.api.bot_store import BotStore, Transaction
 from agentreach.chat.markup import messages_of
 from agentreach.chat.queues import Finish, Item, Queue
 from agentreach.chat.records import Mark, Records
-from agentreach.chat.transport import Card, Place, Text, Transport, Upload
+from agentreach.chat.transport import Card, Place, SpentKey, Text, Transport, Upload
 from agentreach.core.codec import digest
 from agentreach.core.errors import ToolError
 from agentreach.toolkit.files import File
@@ -36,6 +37,7 @@ class Outgoing(Struct, frozen=True):
     place: Place
     content: Content
     is_update: bool = False  # of the card that was sent under that name
+    spent_keys: int = 0
 
 
 class Outbox:
@@ -88,10 +90,21 @@ class Outbox:
             if posted := await self._store.read(lambda tx: self._records.posted.get(tx, name)):
                 await self._transport.update(outgoing.place, posted.about, content)
             return None
-        message_id = await self.send_now(name, outgoing.place, await self._loaded(content))
+        keyed = f"{name} try {outgoing.spent_keys}" if outgoing.spent_keys else name
+        try:
+            message_id = await self.send_now(keyed, outgoing.place, await self._loaded(content))
+        except SpentKey:
+            await self._store.write(partial(self._renew_key, name))
+            raise
         if not isinstance(content, Card):
             return None
         return lambda tx: self._records.posted.put(tx, name, Mark(name, self._app.clock(), message_id))
+
+    def _renew_key(self, name: str, tx: Transaction) -> None:
+        for item in self._queue.items(tx):
+            if item.body.name == name:
+                renewed = replace(item.body, spent_keys=item.body.spent_keys + 1)
+                self._queue.put(tx, replace(item, body=renewed))
 
     async def _loaded(self, content: Content) -> Text | Card | Upload:
         if isinstance(content, TextFile):

@@ -16,6 +16,7 @@ from agentreach.text.quantities import counted
 TRANSPORTS = {
     "feishu": "agentreach.chat.feishu.transport:Feishu",
     "lark": "agentreach.chat.feishu.transport:Feishu",
+    "dingtalk": "agentreach.chat.dingtalk.transport:DingTalk",
 }
 
 

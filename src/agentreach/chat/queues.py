@@ -7,6 +7,7 @@ after about a day.
 
 import asyncio
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -49,6 +50,8 @@ def cause_of(error: BaseException) -> str:
         return f"HTTP {error.status}"
     if isinstance(error, aiohttp.ConnectionTimeoutError | aiohttp.InvalidURL):
         return type(error).__name__
+    if isinstance(error, aiohttp.ClientError):
+        return re.sub(r"\?\S+", "", f"{type(error).__name__}: {error}")
     return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
 
 

@@ -90,6 +90,10 @@ class ClickReply(NamedTuple):
     card: Card | None = None  # what the clicked card should turn into
 
 
+class SpentKey(ToolError):
+    """The platform took the message's key and did not show the message, so the next try needs another."""
+
+
 class Receiver(Protocol):
     """Acknowledge only after `message` or `click` has returned. If it raises, nothing was stored."""
 
@@ -137,6 +141,10 @@ class Transport(ABC):
 
     async def update(self, place: Place, message_id: str, card: Card) -> None:
         raise NotImplementedError
+
+    def quoted_as(self, message_id: str) -> str:
+        """What `Message.replies_to` holds when someone quotes the message that `send` gave this id."""
+        return message_id
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""DingTalk, over the Stream connection of an internal app."""
