@@ -40,6 +40,7 @@ _MODULES = {
         "[mcp] [vault] fastapi fastapi_swagger jinja2 jwt prometheus_client python_multipart "
         "sse_starlette uvicorn"
     ),
+    "slack": "slack_sdk",
     "sql": "sqlglot",
     "vault": "cryptography",
     "vertex": "google.auth requests",
