@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentreach.api import audit
 from agentreach.i18n import language_for
 from tests.support import stores
 from tests.support.tasks import decide, endings, until
@@ -42,6 +43,15 @@ async def old(request, release):
         yield SimpleNamespace(
             reach=reach, writes=shop.writes, tasks=tasks, contracts=contracts, folder=folder
         )
+
+
+async def test_its_tasks_are_found_and_its_audit_is_counted(old):
+    for line in await old.reach.tasks():
+        assert line.id in [it.id for it in await old.reach.tasks(text=line.request[:100].upper())]
+    entries = [it async for it in old.reach.audit()]
+    lines, total = await audit.latest(old.reach, 1000, principal="operator")
+    assert total == len(entries)
+    assert {it.entry.cursor: it.entry for it in lines} == {it.cursor: it for it in entries}
 
 
 async def test_all_that_was_stored_is_there(old):
