@@ -1,7 +1,5 @@
 """DingTalk's two HTTP APIs, as one app."""
 
-import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +7,11 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from agentreach.chat.api_client import ApiClient
 from agentreach.chat.dingtalk.contents import CLICKS, MESSAGES, Json
 from agentreach.chat_text import tells_of_a_throttle
 from agentreach.core.errors import ToolError
-from agentreach.net.sessions import open_session
 
-_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=60)
-_TOKEN_MARGIN_SECONDS = 300
 _THROTTLES = {
     *("Forbidden.AccessDenied.QpsLimitForApi", "Forbidden.AccessDenied.QpsLimitForAppkeyAndApi"),
     *("Forbidden.AccessDenied.ApiCountLimitForOrg", "send.too.fast", "send.byToken.tooFast"),
@@ -48,26 +44,13 @@ class Refusal(ToolError):
         self.name = name
 
 
-class Client:
+class Client(ApiClient):
     def __init__(self, domain: str, oapi_domain: str, client_id: str, client_secret: str) -> None:
+        super().__init__()
         self._domain = domain.rstrip("/")
         self._oapi_domain = oapi_domain.rstrip("/")
         self._client_id = client_id
         self._client_secret = client_secret
-        self._session: aiohttp.ClientSession | None = None
-        self._token = ""
-        self._token_until = 0.0
-        self._fetching = asyncio.Lock()
-
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        self._session = self._session or open_session(_TIMEOUT)
-        return self._session
-
-    async def close(self) -> None:
-        if session := self._session:
-            self._session = None
-            await session.close()
 
     async def endpoint(self) -> URL:
         """The address of a new connection. Its ticket is good for one use, within 90 seconds."""
@@ -102,14 +85,10 @@ class Client:
             async for chunk in response.content.iter_any():
                 write(chunk)
 
-    async def _fresh_token(self) -> str:
-        async with self._fetching:
-            if time.monotonic() >= self._token_until:
-                body = {"appKey": self._client_id, "appSecret": self._client_secret}
-                given = await self._request("POST", f"{self._domain}/v1.0/oauth2/accessToken", json=body)
-                self._token = given["accessToken"]
-                self._token_until = time.monotonic() + given["expireIn"] - _TOKEN_MARGIN_SECONDS
-            return self._token
+    async def _new_token(self) -> tuple[str, float]:
+        body = {"appKey": self._client_id, "appSecret": self._client_secret}
+        given = await self._request("POST", f"{self._domain}/v1.0/oauth2/accessToken", json=body)
+        return given["accessToken"], given["expireIn"]
 
     async def _request(self, method: str, url: str, token: str = "", **request: Any) -> Json:
         """The new API refuses with an HTTP status and `code`, and the old one with `errcode`."""
@@ -127,5 +106,5 @@ class Client:
             return reply
         name = str(reply.get("errcode") or reply.get("code") or response.status)
         if name in _STALE_TOKEN:
-            self._token_until = 0
+            self._forget_token()
         raise Refusal(name, str(reply.get("errmsg") or reply.get("message") or ""), response.status)

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from agentreach.chat.markup import Dialect
+from agentreach.chat.quotes import words_in
 from agentreach.chat.transport import Attachment, Card, Click, ClickReply, Message, Place, Text, Upload
 from agentreach.core.codec import clip, to_text
 
@@ -28,6 +29,7 @@ _MARKUP = re.compile(r"[\\`*_~\[\]<>#]|!\Z|&(?=#?\w+;)|^[ \t]*[-+=]", re.MULTILI
 _TAG_OR_LINK = re.compile(r"(?<=<)(?=/?(?:a|img|font)\b)|(?<=\])(?=\()", re.IGNORECASE)
 _COLOURS = {"primary": "blue", "danger": "red", "default": "gray"}
 _FILE_TYPES = {"xlsx", "pdf", "zip", "rar", "doc", "docx"}
+_TEXT_KEYS = ("title", "text", "content", "summary", "chatRecord", "recognition")
 _UNNAMED = {"audio": "voice.amr", "video": "video.mp4"}
 
 
@@ -59,7 +61,8 @@ def message_of(data: Json) -> Message | None:
     body = data["text"] if kind == "text" else data.get("content") or {}
     replied = body.get("repliedMsg") or {}
     own = _own_words(kind, body)
-    quoted = [*_words_in({} if own is not None else body), *_words_in(replied.get("content"), "content")]
+    quoted = [*words_in(body, _TEXT_KEYS)] if own is None else []
+    quoted += words_in(replied, _TEXT_KEYS)
     files = [*_files_in(kind, {} if own and kind == "audio" else body)]
     files += _files_in(replied.get("msgType", ""), replied.get("content"))
     webhook = f"{data.get('sessionWebhookExpiredTime', 0)} {data.get('sessionWebhook', '')}"
@@ -175,25 +178,6 @@ def _own_words(kind: str, body: Json) -> str | None:
         case "audio":
             return str(body.get("recognition") or "")
     return None
-
-
-def _words_in(value: Any, key: str = "") -> Iterator[str]:
-    """Of a quoted message, a forwarded chat record, a shared document and the like."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _words_in(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words_in(item, key)
-    elif isinstance(value, str) and key in (
-        "title",
-        "text",
-        "content",
-        "summary",
-        "chatRecord",
-        "recognition",
-    ):
-        yield value
 
 
 def _files_in(kind: str, body: Any) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,5 @@
 """Feishu's HTTP API, as one app."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -9,13 +7,11 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from agentreach.chat.api_client import ApiClient
 from agentreach.chat.feishu.contents import Json
 from agentreach.chat_text import tells_of_a_throttle
 from agentreach.core.errors import ToolError
-from agentreach.net.sessions import open_session
 
-_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=60)
-_TOKEN_MARGIN_SECONDS = 300
 _THROTTLES = {99991400, 230020, 11232, 11233}
 _STALE_TOKEN = {99991661, 99991663, 99991664, 99991665}
 _PASSING = {1, 1000040343, 230049}  # busy, an internal error, and "this message is being sent"
@@ -39,25 +35,12 @@ class Refusal(ToolError):
         self.number = number
 
 
-class Client:
+class Client(ApiClient):
     def __init__(self, domain: str, app_id: str, app_secret: str) -> None:
+        super().__init__()
         self._domain = domain.rstrip("/")
         self._app_id = app_id
         self._app_secret = app_secret
-        self._session: aiohttp.ClientSession | None = None
-        self._token = ""
-        self._token_until = 0.0
-        self._fetching = asyncio.Lock()
-
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        self._session = self._session or open_session(_TIMEOUT)
-        return self._session
-
-    async def close(self) -> None:
-        if session := self._session:
-            self._session = None
-            await session.close()
 
     async def endpoint(self) -> Json:
         """The address of a new long connection, with its settings."""
@@ -86,14 +69,10 @@ class Client:
         async with self.session.request(method, url, headers=headers, **request) as response:
             yield response
 
-    async def _fresh_token(self) -> str:
-        async with self._fetching:
-            if time.monotonic() >= self._token_until:
-                credentials = {"app_id": self._app_id, "app_secret": self._app_secret}
-                given = await self._sign_in("/open-apis/auth/v3/tenant_access_token/internal", credentials)
-                self._token = given["tenant_access_token"]
-                self._token_until = time.monotonic() + given["expire"] - _TOKEN_MARGIN_SECONDS
-            return self._token
+    async def _new_token(self) -> tuple[str, float]:
+        credentials = {"app_id": self._app_id, "app_secret": self._app_secret}
+        given = await self._sign_in("/open-apis/auth/v3/tenant_access_token/internal", credentials)
+        return given["tenant_access_token"], given["expire"]
 
     async def _sign_in(self, path: str, credentials: Json) -> Json:
         async with self.session.post(
@@ -112,5 +91,5 @@ class Client:
         if number == 0 and response.ok:
             return reply
         if number in _STALE_TOKEN:
-            self._token_until = 0
+            self._forget_token()
         raise Refusal(number, str(reply.get("msg", "")), response)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from agentreach.chat.markup import Dialect
+from agentreach.chat.quotes import words_in
 from agentreach.chat.transport import Attachment, Button, Card, ClickReply, Message, Place
 from agentreach.chat_text import literal
 
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 _MARKUP = re.compile(r"[<>&*_~\[\]`#|\\$!]|:(?=\w+:)|^[ \t]*[-+=]", re.MULTILINE)
 _COLOURS = {"asking": "orange", "good": "green", "bad": "red", "neutral": "grey"}
 _FILE_TYPES = {".pdf": "pdf", ".doc": "doc", ".xls": "xls", ".ppt": "ppt"}
+_TEXT_KEYS = ("title", "text", "content", "summary", "name", "href")
 _TYPED = ("text", "post")  # the kinds of message that a person writes
 
 
@@ -85,7 +87,7 @@ def read(
     elif kind == "text":
         text = body["text"]
     else:
-        text = "\n".join(_words_in(body))
+        text = "\n".join(words_in(body, _TEXT_KEYS))
     names = {it["key"]: "" if _id_in(it) == bot_id else f"@{it.get('name', '')}" for it in mentions}
     text = re.sub(r"@_user_\d+", lambda it: names.get(it[0], it[0]), text)
     has_files = kind in ("post", "file", "image", "media", "audio")
@@ -156,18 +158,6 @@ def _text_of(piece: Json) -> str:
         return str(piece.get("user_id", ""))
     text = str(piece.get("text", ""))
     return f"{text} ({piece['href']})" if piece.get("href") not in (None, text) else text
-
-
-def _words_in(value: Any, key: str = "") -> Iterator[str]:
-    """Of a card, a shared event and the like."""
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _words_in(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _words_in(item, key)
-    elif isinstance(value, str) and key in ("title", "text", "content", "summary", "name", "href"):
-        yield value
 
 
 def _attachments(message_id: str, kind: str, pieces: list[Json]) -> Iterator[Attachment]:
