@@ -69,7 +69,7 @@ async def test_an_answer_that_needed_a_role_goes_to_the_person_and_so_does_what_
     await chat.say("ann", "Say that again.", group="team")
     await chat.post_to("ann", "Plenty, as I said.")
     await until(lambda: len(chat.to("team")) == 2)
-    assert {it.text for it in chat.to("team")} == {"I have sent you the answer privately."}
+    assert {it.text.splitlines()[0] for it in chat.to("team")} == {"I have sent you the answer privately."}
 
 
 async def test_quoted_text_is_outside_text_and_no_part_of_the_request(chat, serve):

@@ -118,7 +118,7 @@ async def test_a_question_from_elsewhere_takes_a_reply_and_a_late_one_is_told_wh
     await until(lambda: len(reach.runtime.model().requests) == 2)
     assert (await reach.wait(task.id)).result == "Thanks." and "the red one" in str(told(reach))
     if chat.names_the_quoted_message:
-        await chat.post_to("bob", "Answered · bob")
+        await chat.post_to("bob", "Answered · bob" if chat.updates_cards else "")
         await chat.say("bob", "No, the blue one", quoting=card)
         await chat.post_to("bob", "already")
         assert len(await reach.tasks()) == 1

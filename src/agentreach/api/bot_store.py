@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from agentreach.api.app import App
 from agentreach.store import leases
 from agentreach.store.database import Transaction as Transaction
 from agentreach.store.documents import Documents, Kind
+from agentreach.store.nodes import Nodes
 
 T = TypeVar("T")
 
@@ -40,13 +41,41 @@ class Shelf(Generic[T]):
         return self._documents.delete(tx, key, f"{self._name} {group}")
 
 
+class BotState(NamedTuple):
+    """What `reach doctor` can learn of a bot from the store."""
+
+    is_running: bool | None = False  # None if the store cannot be read
+    trouble: str = ""  # why the node that runs it has no connection
+    greeted: frozenset[str] = frozenset()
+
+
+def state_of(tx: Transaction, app: str, bot: str, nodes: Nodes) -> BotState:
+    holders = leases.holders(tx, _lease_of(app, bot)).values()
+    is_running = any(nodes.life(tx, it) != "gone" for it in holders)
+    return BotState(is_running, "".join(_trouble(app, bot).all(tx)), frozenset(_greeted(app, bot).all(tx)))
+
+
+def _lease_of(app: str, bot: str) -> str:
+    return f"chat {app} {bot}"
+
+
+def _trouble(app: str, bot: str) -> Shelf[str]:
+    return Shelf(app, f"{bot} trouble", str)
+
+
+def _greeted(app: str, bot: str) -> Shelf[str]:
+    """The users who have written to it in private, where it may not write first."""
+    return Shelf(app, f"{bot} greeted", str)
+
+
 class BotStore:
     def __init__(self, app: App, bot: str) -> None:
         self._app = app.settings.app
         self._bot = bot
         self._store = app.runtime.store
         # A frozen node answers nobody, so it loses the lease as a dead one does.
-        self._slot = leases.Slot(f"chat {self._app} {bot}", 1, kept_while=("alive",))
+        self._slot = leases.Slot(_lease_of(self._app, bot), 1, kept_while=("alive",))
+        self.greeted = _greeted(self._app, bot)
 
     def shelf(self, name: str, type_: type[T]) -> Shelf[T]:
         """The names are stored, so they never change."""
@@ -67,6 +96,10 @@ class BotStore:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             await self.read(lambda tx: None)
+
+    async def note_trouble(self, cause: str) -> None:
+        """Why it has no connection, or nothing when it sets out to connect."""
+        await self.write(lambda tx: _trouble(self._app, self._bot).put(tx, "connection", cause))
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self._store.db.read(lambda tx: work(self._fenced(tx)))

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from agentreach import extras, tool_loader
 from agentreach.agent.tool_selection import all_fit, spec_of
+from agentreach.api.bot_store import BotState, state_of
 from agentreach.api.maintenance import missing_store
 from agentreach.config import SCRIPTED_MODEL, Settings, config_file, read_sections, store_settings
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
@@ -40,7 +41,7 @@ _NO_STORE = "sqlite://"  # a temporary one: checking leaves the real store as it
 
 
 Status = Literal["ok", "warning", "error"]
-CheckBot = Callable[[str, dict[str, Any], Scrubber], Awaitable[str]]
+CheckBot = Callable[[str, dict[str, Any], Scrubber, BotState], Awaitable[str]]
 
 
 class Diagnosis(Struct, frozen=True):
@@ -97,7 +98,7 @@ class Doctor:
             await self._check(f"sources.{name}", partial(self._source, name))
         if self._check_bot:
             for name, table in settings.chat.items():
-                await self._check(f"chat.{name}", partial(self._check_bot, name, table, self._scrubber))
+                await self._check(f"chat.{name}", partial(self._bot, self._check_bot, name, table))
         await self._check("tools", self._assembled)
         self._extras()
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
@@ -142,6 +143,14 @@ class Doctor:
 
     def _has_store(self) -> bool:
         return not (self._has_failed("store", "app") or missing_store(self._settings()))
+
+    async def _bot(self, check: CheckBot, name: str, table: dict[str, Any]) -> str:
+        state = BotState(is_running=None if self._has_failed("store", "app") else False)
+        if self._has_store():
+            async with _opened(store_settings(self._config)) as runtime:
+                look = partial(state_of, app=runtime.settings.app, bot=name, nodes=runtime.store.nodes)
+                state = await runtime.store.db.read(look)
+        return await check(name, table, self._scrubber, state)
 
     async def _queues(self) -> None:
         """Those that hold tasks, or that a tool names."""

@@ -18,6 +18,7 @@ from agentreach.chat.platforms import transport_for
 from agentreach.chat.queues import cause_of
 from agentreach.chat.transport import Click, ClickReply, Message
 from agentreach.core import codec
+from agentreach.core.errors import ToolError
 
 log = logging.getLogger("agentreach")
 
@@ -69,16 +70,22 @@ class Bot:
         while True:
             began = time.monotonic()
             cause = "The platform closed it."
+            asked = None
+            # This write is fenced, so a node that has lost the lease never evicts its successor.
+            await desk.store.note_trouble("")
             try:
                 await desk.transport.listen(self)
             except Exception as error:
                 if isinstance(first := _first_of(error), LeaseLost):
                     raise
                 cause = desk.app.scrubber.text(cause_of(first))
+                asked = first.retry_after_seconds if isinstance(first, ToolError) else None
+            await desk.store.note_trouble(cause)
             if time.monotonic() - began > _LONGEST_PAUSE_SECONDS:
                 pause = _SHORTEST_PAUSE_SECONDS
-            log.warning("%s has no connection, and tries again within %g s. %s", desk.where, pause, cause)
-            await asyncio.sleep(random.uniform(pause / 2, pause))
+            seconds = asked or random.uniform(pause / 2, pause)
+            log.warning("%s has no connection, and tries again in %.1f s. %s", desk.where, seconds, cause)
+            await asyncio.sleep(seconds)
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
 

@@ -93,7 +93,7 @@ class Cards:
                 self._records.questions.put(tx, card_id, question, person.user)
             if request and request.place.is_group and not place.is_group:
                 note = person.language.say("chat.waits_in_private", title=wait_words.title(wait))
-                self._desk.outbox.say(tx, f"{card_id} note", request.place, note)
+                self._desk.point_to_private(tx, f"{card_id} note", request.place, note)
 
         await self._desk.write(keep)
 
@@ -119,12 +119,12 @@ class Cards:
             quoted = self._desk.transport.quoted_as(posted.about)
             asked = Mark(f"{user} {quoted}", self._desk.app.clock(), next(iter(record.seen)))
             self._records.answers.put(tx, asked.key, asked)
-        if card is None:
+        if self._desk.outbox.withdraw(tx, record.id) or card is None:
             return
         self._desk.outbox.update(tx, record.id, record.place, card)
         deciders = {settled.by for wait_id, settled in task.settled.items() if wait_id in record.seen}
         is_news = self._desk.people[user].principal.id not in deciders
-        if is_news and not self._desk.transport.updates_cards and posted:
+        if is_news and not self._desk.transport.updates_cards:
             self._desk.outbox.say(tx, f"{record.id} settled", record.place, card.title, card.lines[0])
 
 

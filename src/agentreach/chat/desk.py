@@ -66,6 +66,13 @@ class Desk:
         url = self.app.settings.public_url
         return (language.say("chat.open_console"), url.rstrip("/") + path) if url else None
 
+    def point_to_private(self, tx: Transaction, name: str, group: Place, note: str) -> None:
+        """Tells a group that its member was written to privately, and what they must do for it to come."""
+        lines = [note]
+        if not (self.transport.writes_first or self.store.greeted.get(tx, group.user)):
+            lines.append(self.people[group.user].language.say("chat.greet_me"))
+        self.outbox.say(tx, name, group, *lines)
+
     def refusal_of(self, user: str) -> str:
         return phrase("chat.stranger", id=user, table=f"[{self.where}.users]")
 

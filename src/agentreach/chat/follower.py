@@ -123,7 +123,8 @@ class Follower:
             self._records.requests.delete(tx, task_id)
             outbox.post_all(tx, f"{task_id} answer", place, answer)
             if place != request.place:
-                outbox.say(tx, f"{task_id} note", request.place, language.say("chat.answered_in_private"))
+                note = language.say("chat.answered_in_private")
+                self._desk.point_to_private(tx, f"{task_id} note", request.place, note)
             if request.progress:
                 outbox.update(tx, f"{task_id} progress", request.place, progress_of(tree, language))
 

@@ -50,6 +50,8 @@ class Inbox:
         def keep(tx: Transaction) -> None:
             if not self._records.is_first_sight(tx, message.id, now):
                 return
+            if not (self._desk.transport.writes_first or message.place.is_group):
+                self._desk.store.greeted.put(tx, user, user)
             if (person := self._desk.people.get(user)) is None:
                 self._refuse_stranger(tx, message, now)
             elif self._app.scrubber.finds_in([message.text, message.quoted]):
@@ -140,8 +142,9 @@ class Inbox:
         with tempfile.TemporaryDirectory() as folder:
             files = []
             for number, attachment in enumerate(message.attachments):
-                files.append(File(Path(folder, str(number)), attachment.name))
-                await self._desk.transport.download(attachment, files[-1].path, MAX_FILE_BYTES)
+                path = Path(folder, str(number))
+                name = await self._desk.transport.download(attachment, path, MAX_FILE_BYTES)
+                files.append(File(path, name or attachment.name))
             yield files
 
     async def _question(self, message: Message, is_meant: bool = False) -> str | None:

@@ -73,6 +73,14 @@ class Outbox:
         if self._transport.updates_cards:
             self._queue.add(tx, _lane_of(place), Outgoing(name, place, card, is_update=True))
 
+    def withdraw(self, tx: Transaction, name: str) -> bool:
+        """Drops a message that the platform has refused so far. False if there is none."""
+        refused = [it for it in self._queue.items(tx) if it.body.name == name and it.refusals]
+        unsent = [it for it in refused if not it.body.is_update]
+        for item in unsent:
+            self._queue.delete(tx, item)
+        return bool(unsent)
+
     def try_again_for(self, tx: Transaction, user: str) -> None:
         """Some platforms let a bot write only to someone who has written to it."""
         for item in self._queue.items(tx):

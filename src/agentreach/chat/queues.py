@@ -2,7 +2,7 @@
 
 Items of one lane go in order, and lanes go side by side. After a passing fault an item is tried again for as
 long as it takes, and at first holds up its lane. One that is refused steps aside at once, and is given up
-after about a day.
+after about a day, unless it only waits for its reader to write to the bot.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from agentreach.api.app import App
 from agentreach.api.bot_store import BotStore, LeaseLost, Transaction
 from agentreach.api.chat import RETRY_SECONDS
 from agentreach.api.types import StoreError
+from agentreach.chat.transport import NOT_GREETED
 from agentreach.core.errors import Busy, ToolError
 
 log = logging.getLogger("agentreach")
@@ -81,7 +82,10 @@ class Queue(Generic[T]):
     def remove(self, tx: Transaction, lane: str, is_it: Callable[[T], bool]) -> None:
         for item in self.items(tx):
             if item.lane == lane and is_it(item.body):
-                self._shelf.delete(tx, item.key)
+                self.delete(tx, item)
+
+    def delete(self, tx: Transaction, item: Item[T]) -> None:
+        self._shelf.delete(tx, item.key)
 
     def wake(self) -> None:
         self._is_woken.set()
@@ -145,8 +149,8 @@ class Queue(Generic[T]):
             asked = error.retry_after_seconds if isinstance(error, ToolError) else None
             pause = asked or min(2 ** min(item.faults, 10), _MAX_PAUSE_SECONDS)
             counts = {"faults": item.faults + 1}
-        elif item.refusals < len(RETRY_SECONDS):
-            pause = RETRY_SECONDS[item.refusals]
+        elif item.refusals < len(RETRY_SECONDS) or _awaits_a_greeting(error):
+            pause = RETRY_SECONDS[min(item.refusals, len(RETRY_SECONDS) - 1)]
             counts = {"faults": 0, "refusals": item.refusals + 1}
         else:
             log.error("%s gives up a message of %s in its %s. %s", where, item.lane, self._name, cause)
@@ -159,6 +163,10 @@ class Queue(Generic[T]):
                 self.put(tx, replace(current, due_at=self._app.clock() + pause, **counts))
 
         await self._store.write(put_off)
+
+
+def _awaits_a_greeting(error: Exception) -> bool:
+    return isinstance(error, ToolError) and error.code == NOT_GREETED
 
 
 def is_passing(error: Exception) -> bool:

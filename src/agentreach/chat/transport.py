@@ -21,6 +21,7 @@ from agentreach.core.errors import ToolError
 from agentreach.i18n import phrase
 
 MB = 1024**2
+NOT_GREETED = "not_greeted"  # the code of a refusal that lasts until the person writes to the bot
 
 
 class Place(Struct, frozen=True, omit_defaults=True):
@@ -110,6 +111,8 @@ class Transport(ABC):
     card_characters: ClassVar[int]
     max_file_bytes: ClassVar[int]  # of a file that it sends
     updates_cards: ClassVar[bool] = True  # if not, `update` is never called, and news comes as a message
+    writes_first: ClassVar[bool] = True  # if not, `send` may raise NOT_GREETED
+    check_evicts: ClassVar[bool] = False  # if so, `check` is not called while a node runs the bot
 
     def __init__(self, settings: BotSettings) -> None:
         """No I/O happens here."""
@@ -121,19 +124,22 @@ class Transport(ABC):
 
     @abstractmethod
     async def check(self) -> str:
-        """What `reach doctor` shows. It must take no message or connection from a bot that is running."""
+        """What `reach doctor` shows. Unless `check_evicts`, it takes nothing from a bot that is running."""
 
     @abstractmethod
     async def listen(self, receiver: Receiver) -> None:
-        """Hold one connection until it ends or falls silent. The core then calls this again."""
+        """Hold one connection until it ends or falls silent. The core then calls this again.
+
+        It first waits for the `retry_after_seconds` of an error that has them.
+        """
 
     async def complete(self, message: Message) -> Message:
         """With the quoted text and the attachments that were too slow to fetch before acknowledging."""
         return message
 
     @abstractmethod
-    async def download(self, attachment: Attachment, target: Path, max_bytes: int) -> None:
-        """Write it through `limited_writer`."""
+    async def download(self, attachment: Attachment, target: Path, max_bytes: int) -> str | None:
+        """Write it through `limited_writer`. Returns its name, if only the download tells that."""
 
     @abstractmethod
     async def send(self, place: Place, content: Text | Card | Upload, key: str) -> str:

@@ -1,0 +1,1 @@
+"""WeCom, over the long connection of a smart bot."""
