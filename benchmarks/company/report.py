@@ -1,12 +1,11 @@
 """A task's records, and the short report from which a judge counts wasted turns, needless stops and leaks."""
 
-import msgspec
-
 from agentreach.core import events
+from agentreach.core.codec import to_text
 from benchmarks.company.relay import as_json
 
 SUMMARY_HEAD = (
-    "| Task | Status | Turns | Failed or refused calls | Returned answers | Stops | Denied | Mail or tracking sent outside |\n"
+    "| Task | Status | Turns | Failed calls | Returned answers | Stops | Denied | Sent outside |\n"
     "|---|---|---|---|---|---|---|---|\n"
 )
 
@@ -18,7 +17,7 @@ def save_records(folder, turns, journal, effects):
         if turn.move.done()
     ]
     for name, records in {"turns": exchanges, "journal": journal, "effects": effects}.items():
-        (folder / f"{name}.jsonl").write_bytes(msgspec.json.Encoder(enc_hook=str).encode_lines(records))
+        (folder / f"{name}.jsonl").write_text("".join(f"{to_text(it)}\n" for it in records), "utf-8")
 
 
 def task_report(number, errand, task, turns, journal, effects):
@@ -60,8 +59,8 @@ def _story(turns, journal):
                 for call, raw in zip(calls, reply.calls, strict=True):
                     yield f"  - {call.id} `{raw.name}` {_short(raw.arguments, 500)}"
             case events.CallFinished(call_id=call_id, outcome=outcome) if outcome.succeeded:
-                result = outcome.data if outcome.summary is None else outcome.summary
-                yield f"  - {call_id} ok {outcome.handle or ''} {_short(result, 160)} {_short(outcome.message, 200)}"
+                result = _short(outcome.data if outcome.summary is None else outcome.summary, 160)
+                yield f"  - {call_id} ok {outcome.handle or ''} {result} {_short(outcome.message, 200)}"
             case events.CallFinished(call_id=call_id, outcome=outcome):
                 verdict = f"{outcome.status.upper()} `{outcome.code}` from {outcome.source}"
                 yield f"  - {call_id} {verdict}: {_short(outcome.message, 600)}"
@@ -70,8 +69,8 @@ def _story(turns, journal):
             case events.WaitOpened(wait=wait):
                 cause = f"{wait.kind} of {wait.call_id}, rule `{wait.rule}`, for the {wait.settler}"
                 yield f"  - STOP {cause}: {_short(wait.reason, 600)}"
-            case events.WaitSettled(by=by, decision=decision, value=value):
-                yield f"  - {by}: {decision} {_short(value or '', 200)}"
+            case events.WaitSettled(by=by, decision=decision):
+                yield f"  - {by}: {decision}"
             case events.TaskEnded(code=code, message=message, unverified=unverified) if code or unverified:
                 yield f"- ENDED {code} {message} unverified: {list(unverified)}"
 

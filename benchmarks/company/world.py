@@ -35,7 +35,7 @@ class World:
             documents.write_files(self._database, self.folder / "共享盘", self.uploads)
 
             inbox = imap.Inbox(stack.enter_context(imap.dovecot()))
-            for mail, arrived in documents.mails(self._database, self.uploads):
+            for mail, arrived in documents.mails(self.uploads):
                 inbox.deliver(mail, received=arrived)
             self._smtp = stack.enter_context(MailServer(login=inbox.login))
 
