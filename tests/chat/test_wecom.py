@@ -2,12 +2,14 @@
 
 import asyncio
 import html
+import io
 import json
 import os
 import random
 import re
 import shutil
 import subprocess
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from agentreach import File, tool
 from agentreach.api.doctor import Doctor
 from agentreach.chat.markup import messages_of
 from agentreach.chat.platforms import check_bot, transport_for
-from agentreach.chat.transport import Button, Card, Place, Text
+from agentreach.chat.transport import Button, Card, Place, Text, Upload
 from agentreach.chat.wecom import contents
 from agentreach.core.codec import to_text
 from agentreach.core.masking import Scrubber
@@ -220,6 +222,29 @@ async def test_a_click_counts_though_it_is_too_late_to_change_the_card(chat, ser
     assert "Approved · bob" in await chat.press("bob", await chat.post_to("bob", "refund"), "Approve")
     await chat.post_to("bob", "Done.")
     assert (len(runs), chat.refused) == (1, [846604])
+
+
+async def test_the_cancel_button_of_a_finished_task_says_how_it_ended(chat, serve, clock):
+    finish = asyncio.Event()
+
+    @tool(risk="L0", timeout=600)
+    async def crawl() -> bool:
+        """Take long."""
+        return await finish.wait()
+
+    await serve([call("crawl"), "Done."], [crawl])
+    await chat.say("bob", "Crawl.")
+    [card] = await until(lambda: clock.advance(1) or chat.to("bob", "Working on it"))
+    finish.set()
+    await chat.post_to("bob", "Done.")
+    assert "cancel" not in (await chat.press("bob", card, "Cancel")).lower()
+    assert not card.buttons and "Working on it" not in card.text
+
+
+async def test_a_file_too_small_for_wecom_is_zipped(chat, transport):
+    await transport.send(Place("wo_bob"), Upload("数.txt", b"42"), "a" * 32)
+    name, content = chat.posts[0].file
+    assert (name, zipfile.ZipFile(io.BytesIO(content)).read("数.txt")) == ("数.txt.zip", b"42")
 
 
 async def test_a_large_file_goes_both_ways_and_a_lapsed_or_damaged_one_starts_nothing(chat, serve, tmp_path):

@@ -12,12 +12,9 @@ _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=60)
 _TOKEN_MARGIN_SECONDS = 300
 
 
-class ApiClient(ABC):
+class SessionHolder:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
-        self._token = ""
-        self._token_until = 0.0
-        self._fetching = asyncio.Lock()
 
     @property
     def session(self) -> aiohttp.ClientSession:
@@ -28,6 +25,14 @@ class ApiClient(ABC):
         if session := self._session:
             self._session = None
             await session.close()
+
+
+class ApiClient(SessionHolder, ABC):
+    def __init__(self) -> None:
+        super().__init__()
+        self._token = ""
+        self._token_until = 0.0
+        self._fetching = asyncio.Lock()
 
     @abstractmethod
     async def _new_token(self) -> tuple[str, float]:

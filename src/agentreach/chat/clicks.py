@@ -10,7 +10,7 @@ from agentreach.chat.desk import Desk, Person
 from agentreach.chat.outbox import upload_of
 from agentreach.chat.queues import cause_of
 from agentreach.chat.records import ShownCard
-from agentreach.chat.transport import Click, ClickReply, Upload
+from agentreach.chat.transport import Card, Click, ClickReply, Upload
 from agentreach.core.errors import AlreadySettled, ReachError, ToolError
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
@@ -34,8 +34,7 @@ class Clicks:
         about, _, choice = click.button[:100].rpartition(".")
         try:
             if choice == CANCEL:
-                await api.tasks.request_cancel(self._app, about, person.principal)
-                return ClickReply(person.language.say("chat.cancelling", count=1))
+                return await self._cancel(person, about)
             return await self._on_card(person, about, choice)
         except ReachError as error:
             return ClickReply(person.language.retell(str(error)), is_refusal=True)
@@ -54,6 +53,14 @@ class Clicks:
                 known = isinstance(error, ReachError | ToolError)
                 reason = str(error) if known else self._app.scrubber.text(cause_of(error))
                 await self._say(person, name, phrase("card.no_rows", reason=reason))
+
+    async def _cancel(self, person: Person, task_id: str) -> ClickReply:
+        """Where cards are not updated, the button outlasts its task."""
+        task = await api.tasks.request_cancel(self._app, task_id, person.principal)
+        if task.is_open:
+            return ClickReply(person.language.say("chat.cancelling", count=1))
+        ending = person.language.say(f"notice.task.{task.status}")
+        return ClickReply(ending, is_refusal=True, card=Card(ending))
 
     async def _on_card(self, person: Person, card_id: str, choice: str) -> ClickReply:
         first_wait = card_id.partition(".")[0]

@@ -1,8 +1,6 @@
 """DingTalk's messages, cards and files, to and from the core's. There is no I/O here."""
 
-import io
 import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -12,6 +10,7 @@ import msgspec
 from agentreach.chat.markup import Dialect
 from agentreach.chat.quotes import words_in
 from agentreach.chat.transport import Attachment, Card, Click, ClickReply, Message, Place, Text, Upload
+from agentreach.chat.zipping import zipped
 from agentreach.core.codec import clip, to_text
 
 Json = dict[str, Any]
@@ -152,12 +151,7 @@ def file_type(name: str) -> str:
 
 def as_accepted(upload: Upload) -> Upload:
     """A file of a type that DingTalk does not send goes inside a zip file."""
-    if file_type(upload.name) in _FILE_TYPES:
-        return upload
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(re.sub(r"[/\\]", "_", upload.name), upload.content)
-    return Upload(f"{upload.name}.zip", packed.getvalue())
+    return upload if file_type(upload.name) in _FILE_TYPES else zipped(upload)
 
 
 def _sender_of(data: Json) -> str:

@@ -74,7 +74,7 @@ def texts_of(card: Card, key: str) -> list[str]:
         return []
     link = [": ".join(card.link)] if card.link else []
     texts = list(messages_of(DIALECT, "", *card.lines, *link)) or [""]
-    texts[0] = f"#{reference_of(key)} **{_escape(card.title)}**\n\n{texts[0]}"
+    texts[0] = f"`#{reference_of(key)}` **{_escape(card.title)}**\n\n{texts[0]}"
     texts[-1] += "\n\n↓" if card.buttons else ""
     return texts
 

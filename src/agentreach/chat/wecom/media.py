@@ -12,10 +12,12 @@ from yarl import URL
 
 from agentreach.chat.transport import MB, Attachment, Upload, limited_writer
 from agentreach.chat.wecom.connection import Connection, Json
+from agentreach.chat.zipping import zipped
 from agentreach.core.errors import ToolError
 from agentreach.i18n import phrase
 
 _CHUNK_BYTES = 512 * 1024
+_MIN_FILE_BYTES = 5
 _MAX_IMAGE_BYTES = 10 * MB
 _PADDING_BITS = 256  # twice the block of AES
 
@@ -43,6 +45,8 @@ async def download(
 
 async def upload(connection: Connection, file: Upload) -> Json:
     """Returns the message that shows it."""
+    if len(file.content) < _MIN_FILE_BYTES:
+        file = zipped(file)
     content = file.content
     kind = "image" if file.is_image and len(content) <= _MAX_IMAGE_BYTES else "file"
     starts = range(0, len(content), _CHUNK_BYTES)

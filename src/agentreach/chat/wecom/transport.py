@@ -11,11 +11,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import aiohttp
 from pydantic import Field, SecretStr
 from yarl import URL
 
 from agentreach import extras
+from agentreach.chat.api_client import SessionHolder
 from agentreach.chat.markup import messages_of
 from agentreach.chat.settings import BotSettings
 from agentreach.chat.transport import (
@@ -35,11 +35,9 @@ from agentreach.chat.wecom import contents, media
 from agentreach.chat.wecom.connection import CARD_EXISTS, TOO_FAST_OR_NOT_GREETED, Connection, Json, Refusal
 from agentreach.core.codec import digest
 from agentreach.core.errors import ToolError
-from agentreach.net.sessions import open_session
 
 log = logging.getLogger("agentreach")
 
-_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=60)
 _PING_SECONDS = 30
 _CONNECTING_SECONDS = 10  # for which a message waits for a connection
 
@@ -73,21 +71,14 @@ class WeCom(Transport):
     def __init__(self, settings: WeComSettings) -> None:
         extras.require("vault", "WeCom")  # for the cipher of its files
         super().__init__(settings)
-        self._opened: aiohttp.ClientSession | None = None
+        self._http = SessionHolder()
         self._connection: Connection | None = None
         self._is_connected = asyncio.Event()
         self._reachable: set[str] = set()  # the users who are known to have greeted the bot
         self._half_sent: dict[str, set[str]] = {}  # the texts that went out, of each card that has not
 
-    @property
-    def _session(self) -> aiohttp.ClientSession:
-        self._opened = self._opened or open_session(_TIMEOUT)
-        return self._opened
-
     async def close(self) -> None:
-        if session := self._opened:
-            self._opened = None
-            await session.close()
+        await self._http.close()
 
     async def check(self) -> str:
         async with self._connect() as connection:
@@ -123,7 +114,7 @@ class WeCom(Transport):
             )
 
     async def download(self, attachment: Attachment, target: Path, max_bytes: int) -> str:
-        return await media.download(self._session, attachment, target, max_bytes)
+        return await media.download(self._http.session, attachment, target, max_bytes)
 
     async def send(self, place: Place, content: Text | Card | Upload, key: str) -> str:
         if isinstance(content, Upload):
@@ -136,7 +127,7 @@ class WeCom(Transport):
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Connection]:
-        async with self._session.ws_connect(self.settings.url) as socket:
+        async with self._http.session.ws_connect(self.settings.url) as socket:
             connection = Connection(socket)
             try:
                 yield connection
