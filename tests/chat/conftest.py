@@ -10,6 +10,7 @@ from yarl import URL
 from tests.chat.dingtalk_stand_in import DingTalkStandIn
 from tests.chat.feishu_stand_in import FeishuStandIn
 from tests.chat.office import settings_for
+from tests.chat.slack_stand_in import SlackStandIn
 from tests.chat.wecom_stand_in import WeComStandIn
 from tests.support.proxy import Proxy
 from tests.support.tls import server_context
@@ -18,6 +19,7 @@ STAND_INS = [
     FeishuStandIn,
     DingTalkStandIn,
     WeComStandIn,
+    SlackStandIn,
 ]
 
 

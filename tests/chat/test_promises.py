@@ -55,7 +55,7 @@ async def test_after_kill_9_another_node_takes_over_and_the_answer_arrives_once(
     await until(lambda: chat.sockets and socket not in chat.sockets)
     await chat.post_to("bob", "The answer.")
     await chat.say("bob", "/help")
-    await chat.post_to("bob", "/new")  # which stands behind whatever was still to be sent
+    await chat.post_to("bob", "You act as")  # which stands behind whatever was still to be sent
     copies = 2 if dies_at == "sending" and not chat.takes_a_key_once else 1
     assert (len(chat.to("bob", "The answer.")), len(await reach.tasks())) == (copies, 1)
 
@@ -82,7 +82,7 @@ async def test_a_throttled_card_is_sent_later_and_in_order(chat, serve, clock):
     await chat.say("bob", "/help")
     await chat.say("bob", "Refund.")
     await until(lambda: clock.advance(1) or chat.to("bob", "Approval needed"))
-    assert chat.throttles == 0 and "/new" in chat.posts[0].text
+    assert chat.throttles == 0 and "You act as" in chat.posts[0].text
 
 
 async def test_it_connects_again_when_the_platform_hangs_up(chat, serve):

@@ -14,6 +14,7 @@ from agentreach.chat.clicks import Clicks
 from agentreach.chat.desk import Desk
 from agentreach.chat.follower import Follower
 from agentreach.chat.inbox import Inbox
+from agentreach.chat.locales import learn_languages
 from agentreach.chat.platforms import transport_for
 from agentreach.chat.queues import cause_of
 from agentreach.chat.transport import Click, ClickReply, Message
@@ -24,6 +25,7 @@ log = logging.getLogger("agentreach")
 
 _SHORTEST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 60
+_LANGUAGES_SECONDS = 5  # for which the first messages wait to be in their readers' languages
 
 
 class Bot:
@@ -43,6 +45,7 @@ class Bot:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(desk.store.keep_checking())
                     group.create_task(self._stay_connected())
+                    await asyncio.wait([group.create_task(learn_languages(desk))], timeout=_LANGUAGES_SECONDS)
                     group.create_task(self._inbox.run())
                     group.create_task(self._follower.run())
                     group.create_task(self._clicks.keep_sending_data())

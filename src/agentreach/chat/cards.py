@@ -56,9 +56,10 @@ class Cards:
             shown, calls=[replace(it, data=record.data.get(it.wait.id, ())) for it in shown.calls]
         )
         wait = waits[0]
-        room = self._desk.transport.card_characters
         may_agree = api.chat.may_agree(person.principal, wait)
-        card = wording.card_of(record.id, shown, task, person.language, room, may_agree=may_agree)
+        card = wording.card_of(
+            record.id, shown, task, person.language, self._desk.transport, may_agree=may_agree
+        )
         if not (may_agree or person.principal.id == wait.requested_by):  # they have given their approval
             card = replace(card, buttons=())
         return replace(card, link=self._desk.link(person.language, f"/inbox/{wait.id}"))
@@ -89,7 +90,8 @@ class Cards:
             self._records.cards.put(tx, card_id, replace(record, digest=digest(card)), task.id)
             self._desk.outbox.post(tx, card_id, place, card)
             if wait.kind == "input":
-                question = Question(wait.id, card_id, wait.opened_at, request.session if request else None)
+                session = request.session if request else None
+                question = Question(wait.id, card_id, wait.opened_at, session, place.is_group)
                 self._records.questions.put(tx, card_id, question, person.user)
             if request and request.place.is_group and not place.is_group:
                 note = person.language.say("chat.waits_in_private", title=wait_words.title(wait))

@@ -82,7 +82,8 @@ class Follower:
         rule = self._desk.transport.settings.group_answers
         if not place.is_group or rule == "always":
             return place
-        return Place(place.user) if rule == "never" or await self._is_restricted(request) else place
+        is_private = rule == "never" or place.has_outsiders or await self._is_restricted(request)
+        return Place(place.user) if is_private else place
 
     async def _is_restricted(self, request: Request) -> bool:
         """A model can retell any result of its session, so one restricted call marks the conversation."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import tempfile
+import unicodedata
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -26,10 +27,10 @@ MAX_FILE_BYTES = 50 * MB
 
 _REFUSAL_SECONDS = 60  # between two refusals of one stranger
 _COMMANDS = {
-    **dict.fromkeys(("/new", "/新对话"), "new"),
-    **dict.fromkeys(("/cancel", "/取消"), "cancel"),
-    **dict.fromkeys(("/answer", "/回答"), "answer"),
-    **dict.fromkeys(("/help", "/帮助"), "help"),
+    **dict.fromkeys(("new", "新对话"), "new"),
+    **dict.fromkeys(("cancel", "取消"), "cancel"),
+    **dict.fromkeys(("answer", "回答"), "answer"),
+    **dict.fromkeys(("help", "帮助"), "help"),
 }
 
 
@@ -45,6 +46,8 @@ class Inbox:
     async def receive(self, message: Message) -> None:
         """Returns once it is stored. Nothing is kept of a stranger's message, or of one with a credential."""
         user = message.place.user
+        if message.is_overheard and not (user in self._desk.people and await self._question(message)):
+            return
         now = self._app.clock()
 
         def keep(tx: Transaction) -> None:
@@ -93,7 +96,7 @@ class Inbox:
 
     async def _act(self, message: Message, person: Person) -> Finish | None:
         word, *rest = message.text.split(maxsplit=1) or [""]
-        command = _COMMANDS.get(word.lower())
+        command = self._command(word)
         if command == "answer" and rest:
             return await self._answer(message, person, await self._question(message, is_meant=True), rest[0])
         if command == "cancel" and not rest:
@@ -104,7 +107,13 @@ class Inbox:
             return self._saying(message, person, self._help(person))
         if message.text and not message.attachments and (question := await self._question(message)):
             return await self._answer(message, person, question, message.text)
+        if message.is_overheard:
+            return None
         return await self._start(await self._desk.transport.complete(message), person)
+
+    def _command(self, word: str) -> str | None:
+        plain = unicodedata.normalize("NFKC", word).lower()  # a Chinese keyboard gives full-width signs
+        return _COMMANDS.get(plain[1:]) if plain[:1] in ("/", self._desk.transport.command_sign) else None
 
     async def _start(self, message: Message, person: Person) -> Finish | None:
         if not (message.text or message.quoted or message.attachments):
@@ -164,7 +173,8 @@ class Inbox:
                 if (posted := records.posted.get(tx, it.card_id))
                 and self._desk.transport.quoted_as(posted.about) == message.replies_to
             )
-            own = (it for it in still_open if it.session == session)
+            in_sight = (it for it in still_open if it.is_in_group or not message.is_overheard)
+            own = (it for it in in_sight if it.session == session)
             return next((it.wait_id for it in [*quoted, *own, *(still_open if is_meant else ())]), None)
 
         return await self._desk.store.read(find)
@@ -205,7 +215,8 @@ class Inbox:
         return begin
 
     def _help(self, person: Person) -> str:
-        return phrase("chat.help", principal=person.principal.id, id=person.user)
+        sign = self._desk.transport.command_sign
+        return phrase("chat.help", sign=sign, principal=person.principal.id, id=person.user)
 
     def _saying(self, message: Message, person: Person, text: str) -> Finish:
         told = person.language.retell(text)

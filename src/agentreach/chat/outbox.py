@@ -1,6 +1,7 @@
 """All that a bot says. It is stored together with its cause, and sent at least once under one key."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from functools import partial
 
@@ -38,6 +39,7 @@ class Outgoing(Struct, frozen=True):
     content: Content
     is_update: bool = False  # of the card that was sent under that name
     spent_keys: int = 0
+    queued_at: float = 0
 
 
 class Outbox:
@@ -49,12 +51,17 @@ class Outbox:
         self._transport = transport
         self._queue = Queue(app, store, "outbox", Item[Outgoing])
         self.wake = self._queue.wake
+        self._untried: set[str] = set()  # any other message may have been shown, here or by another node
 
     async def run(self) -> None:
-        await self._queue.run(f"chat.{self._bot}", self._send)
+        try:
+            await self._queue.run(f"chat.{self._bot}", self._send)
+        finally:
+            self._untried.clear()
 
     def post(self, tx: Transaction, name: str, place: Place, content: Content) -> None:
-        self._queue.add(tx, _lane_of(place), Outgoing(name, place, content))
+        self._queue.add(tx, _lane_of(place), Outgoing(name, place, content, queued_at=time.time()))
+        self._untried.add(name)
 
     def post_all(self, tx: Transaction, name: str, place: Place, contents: Iterable[Content]) -> None:
         for number, content in enumerate(contents):
@@ -89,7 +96,7 @@ class Outbox:
 
     async def send_now(self, name: str, place: Place, content: Text | Card | Upload) -> str:
         """Past the queue, so a failure is the caller's."""
-        return await self._transport.send(place, content, digest([self._bot, name, place.user])[:32])
+        return await self._transport.send(place, content, self._key_of(name, place))
 
     async def _send(self, outgoing: Outgoing) -> Finish | None:
         name = outgoing.name
@@ -100,13 +107,24 @@ class Outbox:
             return None
         keyed = f"{name} try {outgoing.spent_keys}" if outgoing.spent_keys else name
         try:
-            message_id = await self.send_now(keyed, outgoing.place, await self._loaded(content))
+            message_id = await self._send_once(keyed, outgoing)
         except SpentKey:
             await self._store.write(partial(self._renew_key, name))
             raise
         if not isinstance(content, Card):
             return None
         return lambda tx: self._records.posted.put(tx, name, Mark(name, self._app.clock(), message_id))
+
+    async def _send_once(self, name: str, outgoing: Outgoing) -> str:
+        place = outgoing.place
+        if name in self._untried:
+            self._untried.remove(name)
+        elif sent := await self._transport.find_sent(place, self._key_of(name, place), outgoing.queued_at):
+            return sent
+        return await self.send_now(name, place, await self._loaded(outgoing.content))
+
+    def _key_of(self, name: str, place: Place) -> str:
+        return digest([self._bot, name, place.user])[:32]
 
     def _renew_key(self, name: str, tx: Transaction) -> None:
         for item in self._queue.items(tx):

@@ -20,6 +20,7 @@ TRANSPORTS = {
     "lark": "agentreach.chat.feishu.transport:Feishu",
     "dingtalk": "agentreach.chat.dingtalk.transport:DingTalk",
     "wecom": "agentreach.chat.wecom.transport:WeCom",
+    "slack": "agentreach.chat.slack.transport:Slack",
 }
 
 _UNKNOWN = BotState(is_running=None)

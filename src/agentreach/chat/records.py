@@ -47,6 +47,7 @@ class Question(Struct, frozen=True):
     card_id: str
     asked_at: float
     session: str | None  # if the next message of that conversation is the answer
+    is_in_group: bool = False
 
 
 class ShownHold(Struct, frozen=True):

@@ -16,7 +16,7 @@ class UserSettings(BaseModel):
     principal: str = Field(min_length=1)
     """The principal that the person acts as. `[principals]` gives its roles."""
     language: LanguageCode | None = None
-    """The language in which the bot writes to the person. The default is the bot's."""
+    """The language in which the bot writes to the person. The default is the bot's `language`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -31,6 +31,6 @@ class BotSettings(BaseModel):
     users: dict[str, UserSettings] = {}
     """Who may use the bot: each person's id on the platform, with a principal's name or a table."""
     language: LanguageCode | None = None
-    """The language of the bot's own words. The default is `zh`, except on Lark and Slack."""
+    """The language of the bot's own words. The default is `zh`; `en` on Lark; each reader's on Slack."""
     group_answers: Literal["unless_restricted", "never", "always"] = "unless_restricted"
     """Whether an answer is posted in the group that asked. If not, it goes to the person privately."""

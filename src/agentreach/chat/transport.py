@@ -32,6 +32,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
     is_group: bool = False
     thread: str = ""  # each thread of a chat is a conversation of its own
     reply_to: str = ""  # whatever the transport needs to reply to that message. It may have lapsed
+    has_outsiders: bool = False  # people of another organisation read this group
 
 
 class Attachment(Struct, frozen=True):
@@ -40,7 +41,7 @@ class Attachment(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
-    """A person's private message, or their mention of the bot. A transport passes on no other."""
+    """A person's private message, or their mention of the bot. Any other must be `is_overheard`."""
 
     id: str  # the same when it is redelivered
     place: Place
@@ -49,6 +50,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
     quoted: str = ""  # quoted or forwarded text
     attachments: tuple[Attachment, ...] = ()
     more: str = ""  # whatever `Transport.complete` needs
+    is_overheard: bool = False  # it mentions no bot, so it counts only as the answer to a question there
 
 
 class Click(NamedTuple):
@@ -111,6 +113,7 @@ class Transport(ABC):
     card_characters: ClassVar[int]
     max_file_bytes: ClassVar[int]  # of a file that it sends
     updates_cards: ClassVar[bool] = True  # if not, `update` is never called, and news comes as a message
+    command_sign: ClassVar[str] = "/"  # what people are told to begin a command with
     writes_first: ClassVar[bool] = True  # if not, `send` may raise NOT_GREETED
     check_evicts: ClassVar[bool] = False  # if so, `check` is not called while a node runs the bot
 
@@ -133,6 +136,10 @@ class Transport(ABC):
         It first waits for the `retry_after_seconds` of an error that has them.
         """
 
+    async def locale_of(self, user: str) -> str:
+        """The one that the person has chosen on the platform, if it tells."""
+        return ""
+
     async def complete(self, message: Message) -> Message:
         """With the quoted text and the attachments that were too slow to fetch before acknowledging."""
         return message
@@ -144,6 +151,10 @@ class Transport(ABC):
     @abstractmethod
     async def send(self, place: Place, content: Text | Card | Upload, key: str) -> str:
         """Returns the message's id. `key` is 32 hex digits, and the same on every try of this message."""
+
+    async def find_sent(self, place: Place, key: str, since: float) -> str | None:
+        """The id of the message, if an earlier try showed it. For a platform that takes no key."""
+        return None
 
     async def update(self, place: Place, message_id: str, card: Card) -> None:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from agentreach.chat.transport import Button, Card
+from agentreach.chat.transport import Button, Card, Transport
 from agentreach.core import cards, codec
 from agentreach.core.events import WaitSettled
 from agentreach.core.state import TaskState
@@ -27,19 +27,26 @@ _STYLES: dict[str, Literal["primary", "danger"]] = {
 
 
 def card_of(
-    card_id: str, shown: cards.Card, task: TaskState, language: Language, room: int, *, may_agree: bool
+    card_id: str,
+    shown: cards.Card,
+    task: TaskState,
+    language: Language,
+    transport: Transport,
+    *,
+    may_agree: bool,
 ) -> Card:
     """`shown` holds the waits that are open, or all of them once none is."""
     waits = shown.waits
     wait = waits[0]
     title = language.retell(wait_words.headline_of_all(waits))
     if wait.id in task.waits:
-        ending = [language.retell(it) for it in _next_steps(wait, task, may_agree) if it]
+        steps = _next_steps(wait, task, may_agree, transport.command_sign)
+        ending = [language.retell(it) for it in steps if it]
     else:
         ending = [language.retell(verdict(task, waits, language))]
     cut = language.say("chat.cut")
     whole = details(shown, language, _MAX_REQUEST_CHARACTERS)
-    lines = _within(whole, room - len(cut) - sum(map(len, ending)))
+    lines = _within(whole, transport.card_characters - len(cut) - sum(map(len, ending)))
     is_cut = lines != whole
     if wait.id not in task.waits:
         settled = [task.settled.get(it.id) for it in waits]
@@ -134,10 +141,10 @@ def _value(value: Any) -> str:
     return codec.as_text(value).replace("\n", "\n  │ ")
 
 
-def _next_steps(wait: Wait, task: TaskState, may_agree: bool) -> list[str]:
+def _next_steps(wait: Wait, task: TaskState, may_agree: bool, command_sign: str) -> list[str]:
     return [
         phrase("chat.check_outcome", tool=wait.tool) if wait.kind == "outcome" else "",
-        phrase("chat.how_to_answer") if wait.kind == "input" else "",
+        phrase("chat.how_to_answer", sign=command_sign) if wait.kind == "input" else "",
         "" if may_agree else phrase("chat.for_an_approver"),
         wait_words.needs(wait),
         wait_words.open_until(wait.deadline, task.started.timezone) if wait.deadline else "",

@@ -1,0 +1,5 @@
+"""Slack, over Socket Mode."""
+
+from agentreach import extras
+
+extras.require("slack", "Slack")
