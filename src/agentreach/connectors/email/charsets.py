@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from functools import cached_property
 
+from agentreach.connectors.charsets import detected
+
 MAX_SAMPLE_BYTES = 64 * 1024
 
 _LABEL = re.compile(rb"""(?:charset\s{0,9}=\s{0,9}["']?|=\?)([\w-]{1,40})""", re.IGNORECASE)
@@ -29,7 +31,7 @@ class Charsets:
             text = _decoded(content, codec)
             if _is_sound(text) if codec == named else "\ufffd" not in text:
                 return text
-        return _decoded(content, self._detected(content))
+        return _decoded(content, detected(content[:MAX_SAMPLE_BYTES] + b"\n" + self._undecoded_lines))
 
     def _is_utf8_by_design(self, content: bytes, named: str) -> bool:
         """Pairs of GBK bytes may be UTF-8 by chance, as those of 学校 are. Triples hardly ever are."""
@@ -47,12 +49,6 @@ class Charsets:
     @cached_property
     def _undecoded_lines(self) -> bytes:
         return b"\n".join(it for it in self._start.splitlines() if not is_utf8(it))
-
-    def _detected(self, content: bytes) -> str:
-        from chardet import EncodingEra, detect
-
-        sample = content[:MAX_SAMPLE_BYTES] + b"\n" + self._undecoded_lines
-        return _codec(detect(sample, encoding_era=EncodingEra.MODERN_WEB)["encoding"]) or "utf-8"
 
 
 def is_utf8(content: bytes) -> bool:
