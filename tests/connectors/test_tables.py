@@ -1,6 +1,7 @@
 import csv
 import io
 import random
+import zipfile
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import get_args
@@ -58,6 +59,10 @@ SAVED = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "padded with tabs": CLEAN.replace(",", "\t,"),
     "zeros kept for excel": CLEAN.replace("007", '="007"'),
+    "signed": CLEAN + "制表人：张三,,审核：李四,\n",
+    "alipay": CLEAN + "-----\n共2笔记录\n已收入:1笔,9.00元\n导出时间:[2026-03-31]\n",
+    "wechat pay": CLEAN.replace(",", ",`").replace(",`", ",", 3).replace("\n", "\n`", 2)
+    + "总交易单数,退款,总金额\n`2,`0,`1229.25\n",
     "total": CLEAN + "合计,,1229.25,\n",
 }
 
@@ -78,6 +83,7 @@ def test_chinese_that_comes_only_late_in_a_file_is_read(read, encoding):
     [
         ("cp949", "김철수", "서울"),
         ("cp1251", "Иван", "Москва"),
+        ("koi8-r", "Иван", "Москва"),
         ("cp1250", "Paweł", "Łódź"),
         ("cp932", "佐藤太郎", "東京"),
         ("gb18030", "张伟", "北京"),
@@ -89,6 +95,15 @@ def test_the_encoding_is_found_and_reported(read, encoding, name, city):
     rows = read(f"name,city,note\n{name},{city},{'leave it at the front desk ' * 9}\n".encode(encoding))
     assert (rows[0]["name"], rows[0]["city"]) == (name, city)
     assert f"Decoded as {encoding}." in read.said
+
+
+@pytest.mark.parametrize("text", ["张伟", "订单确认", "李娜", "对账单"])
+def test_one_word_of_gbk_is_read(read, text):
+    assert read(f"name,qty\n{text},7\n".encode("gbk")) == [{"name": text, "qty": 7}]
+
+
+def test_a_title_above_names_and_codes_is_no_column(read):
+    assert read("商品清单\n编号,品名\n007,龙井\n") == [{"编号": "007", "品名": "龙井"}]
 
 
 def test_any_codec_can_be_named(read, refused):
@@ -345,6 +360,58 @@ def test_a_merged_amount_counts_once(read, tmp_path):
         cells[1].merge(cells[2])
     document.save(tmp_path / "t")
     assert read() == expected
+
+
+def test_a_last_row_that_only_starts_like_a_note_is_kept(read):
+    assert read("item,v,by\ntea,1,x\nNote: rice,2,\n")[-1]["v"] == 2
+    assert len(read("item,v\ntea,1\nrice,\n")) == 2
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_a_price_that_is_struck_out_in_a_workbook_is_left_out(read, tmp_path, is_inline):
+    with xlsxwriter.Workbook(tmp_path / "t", {"constant_memory": is_inline}) as book:
+        sheet = book.add_worksheet()
+        struck = book.add_format({"font_strikeout": True})
+        sheet.write_row("AA1", ["item", "price"])
+        sheet.write("AA2", "tea")
+        sheet.write_rich_string("AB2", struck, "100", "80")
+        sheet.write("AA3", "rice")
+        sheet.write_rich_string("AB3", "9", book.add_format({"bold": True}), "7", struck)  # as Excel saves it
+        sheet.write_row("AA4", ["oil", 5], struck)
+    assert [row["price"] for row in read()] == [80, 7, 5]
+    assert "left out: line 2, 3." in read.said and "whole are kept: line 4." in read.said
+
+
+def test_merged_and_struck_out_cells_of_an_ods_file(read, tmp_path):
+    def cell(text, more=""):
+        return (
+            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+        )
+
+    def table(name, *rows):
+        inside = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        return f'<table:table table:name="{name}">{inside}</table:table>'
+
+    spaces = ("office", "table", "text", "style")
+    content = (
+        "<office:document-content "
+        + " ".join(f'xmlns:{it}="urn:oasis:names:tc:opendocument:xmlns:{it}:1.0"' for it in spaces)
+        + '><style:style style:name="T1"><style:text-properties style:text-line-through-type="single"/>'
+        + "</style:style><office:body><office:spreadsheet>"
+        + table("notes", cell("x", 'table:number-rows-spanned="2"'))
+        + table(
+            "prices",
+            cell("kind") + cell("price"),
+            cell("茶", 'table:number-rows-spanned="2"') + cell("120"),
+            "<table:covered-table-cell/>" + cell('<text:span text:style-name="T1">100</text:span>80'),
+        )
+        + "</office:spreadsheet></office:body></office:document-content>"
+    )
+    with zipfile.ZipFile(tmp_path / "t", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", content)
+    assert read() == [{"kind": "茶", "price": 120}, {"kind": "茶", "price": 80}]
 
 
 def test_a_price_that_is_struck_out_in_word_is_left_out(read, tmp_path):

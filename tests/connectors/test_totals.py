@@ -31,6 +31,9 @@ PROVEN = [
     "firm,v|Shell,10|BP,20|Total Energies,30|!Total,60",
     "i,v|a,10|b,20|!Fruit total,30|c,5|d,7|!Veg total,12",
     "i,v|a,10|b,-10|!Total,0",
+    "品名,v|a,10|b,20|!合计（大写）：叁拾元整,30",
+    "行标签,v|!华东,100|上海,41|杭州,59|!华北,36|北京,36|天津,0|!总计,136",
+    "Row Labels,v|!Grand Total,42|!Asia,30|!China,25|a,20|b,5|!Japan,5|c,5|!Europe,12|!France,12|d,12",
 ]
 HONEST = [
     "firm,v|Shell,10|Total Energies,25|BP,20",
@@ -47,6 +50,7 @@ HONEST = [
     "品名,v|温度计,10|会计,20|综合计划,30|数据汇总,7",
     "claim,loss,v|a,partial,10|b,total,50|c,partial,20",
     "item,v|tea,10|rice,20|Dim sum,7",
+    "entry,v|debit,10|credit,10|debit,5|credit,5|debit,7|credit,7",
 ]
 
 
@@ -73,7 +77,7 @@ def test_an_honest_row_is_kept(read, table, totals):
 
 
 def test_a_total_is_last_even_with_a_note_under_it(read):
-    assert [row["v"] for row in read("i,v\na,10\nb,20\n,30\n制表人：张三,\n")] == [10, 20, None]
+    assert [row["v"] for row in read("i,v\na,10\nb,20\n,30\n制表人：张三,\n")] == [10, 20]
 
 
 def test_a_row_that_only_equals_the_sum_is_kept_and_named(read):
@@ -96,6 +100,16 @@ def test_a_row_that_only_equals_the_sum_is_kept_and_named(read):
 def test_what_may_be_either_is_asked_about(read, refused, table):
     content, data = content_and_data(table)
     with refused("ambiguous", "line [45].*totals"):
+        read(content)
+    assert [str(row["v"]) for row in read(totals="drop")] == data
+
+
+@pytest.mark.parametrize(
+    "table", ["i,n,v|!A,3,30|a,1,10|b,2,20|!B,9,12|c,4,5|d,5,7", "i,v|!A,10|a,10|!B,5|b,5|!Total,15"]
+)
+def test_groups_under_their_sums_are_asked_about_if_nothing_proves_them(read, refused, table):
+    content, data = content_and_data(table)
+    with refused("ambiguous", "line 2.*totals"):
         read(content)
     assert [str(row["v"]) for row in read(totals="drop")] == data
 

@@ -134,7 +134,8 @@ class Column:
         """Also where a few odd cells keep it text."""
         if self.readings or self._as_text:
             return self.convention is NUMBERS
-        filled = [cell for cell in self.cells if not is_missing(cell)]
+        missing = set(filter(is_missing, set(self.cells)))
+        filled = [cell for cell in self.cells if cell not in missing]
         sample = filled[:: len(filled) // _SAMPLE_TEXTS + 1]
         return 2 * sum(number_in(cell) is not None for cell in sample) >= len(sample) > 0
 

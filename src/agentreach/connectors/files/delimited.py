@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -21,6 +21,7 @@ _NO_SEPARATOR = "\x1f"
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;:|\t])"?(?=[\r\n])')
 _CODE_FENCE = re.compile(r"\A\s*```\w*(?=[\r\n])|(?<=[\r\n])```\s*\Z")
 _WEB_PAGE = re.compile(r"\s*<(!doctype|html|table|meta|\?xml)\b", re.IGNORECASE)
+_BACKTICKED = re.compile(r"\n`[^`\n]*,`[^`\n]*,`")  # WeChat Pay puts one before every value
 _JSON = re.compile(r'\s*(\[\s*[\[{]|\{\s*")')
 
 csv.field_size_limit(MAX_DOCUMENT_BYTES)  # by default, a cell over 128 KB would make its file invalid
@@ -76,7 +77,9 @@ def csv_rows(text: str, separator: str, remark: Remark) -> Iterator[Row]:
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
     )
     line = 1
-    clean = _field if "\0" in text or '="' in text or "'" in text else str.strip
+    clean: Callable[[str], str] = _field if "\0" in text or '="' in text or "'" in text else str.strip
+    if _BACKTICKED.search(text, 0, 100_000):
+        clean = _without_backtick
     try:
         for fields in reader:
             yield Row(line, list(map(clean, fields)))
@@ -97,6 +100,10 @@ def _has_valid_quotes(text: str) -> bool:
         except csv.Error:
             return False
     return True
+
+
+def _without_backtick(text: str) -> str:
+    return text.strip().removeprefix("`")
 
 
 def _field(text: str) -> str:

@@ -10,8 +10,15 @@ from agentreach.connectors.files.columns import Cell, is_missing, value_of
 from agentreach.connectors.files.documents import Doubt
 
 SAMPLE_ROWS = 60
+MAX_NOTE_ROWS = 20
 
 COMMENT = re.compile(r"#+\s(?!of\b)\s*\w|##|//|--\s\w")
+_NOTE = re.compile(
+    r"(?:[备附]?注|说明|数据来源|(?:制表|填表|制单|审核|复核|经办|负责|打印|导出)(?:人|时间|日期)?"
+    r"|notes?|source|(?:prepared|checked|approved|printed|exported|generated)(?: by| on| at)?) ?[:：]"
+    r"|共 ?\d+ ?[笔条]|总交易单数",
+    re.IGNORECASE,
+)
 
 
 class Row(NamedTuple):
@@ -69,6 +76,19 @@ def find_header(rows: Sequence[Row], *, is_delimited: bool) -> Row:
     return header
 
 
+def notes_under(header: Row, body: Sequence[Row]) -> Sequence[Row]:
+    """Signatures and remarks. From the first of them on, no row may have a value where the table has one."""
+    for at in range(max(len(body) - MAX_NOTE_ROWS, 1), len(body)):
+        if _NOTE.match(str(body[at].cell(min(body[at].filled)))) and (valued := body[at - 1].values):
+            width = len(body[at - 1].cells)
+            if all(
+                len(row.filled) < len(header.filled) and (len(row.cells) < width or not row.values & valued)
+                for row in body[at:]
+            ):
+                return body[at:]
+    return []
+
+
 def _is_comment(row: Row, following: Sequence[Row]) -> bool:
     """A header may start with # too, as in `#,name` or `#id,name`, but then values follow it."""
     first = str(row.cells[0])
@@ -94,7 +114,7 @@ def _may_be_one_column(above: Sequence[Row], header: Row, below: Sequence[Row]) 
     """A name above values such as `red|big` looks like a title above a table of words."""
     if len(above) != 1 or len(above[0].cells) > 1 or above[0].line + 1 != header.line:
         return False
-    return not any(row.values for row in below)
+    return not any(row.values or any(str(it).isdecimal() for it in row.cells) for row in below)
 
 
 def _holds_names(row: Row) -> bool:

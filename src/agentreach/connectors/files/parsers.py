@@ -12,8 +12,8 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, time, timedelta
-from functools import partial
-from itertools import groupby
+from functools import partial, reduce
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -26,6 +26,9 @@ MAX_CHARACTERS = 20_000_000
 _FORMULA = re.compile(rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^<>]*/>)\s*(?:<(?:\w+:)?v(?: [^<>/]*)?>([^<]*))?")
 _CELL = re.compile(rb"<(?:\w+:)?c( [^<>]*)?>\s*(?:<(?:\w+:)?f\b[^<]*)?$")
 _EXPORTED = b">Agent-Reach</dc:description>"
+_STRIKE = re.compile(rb'strike(?: ?/?>| val="(?:1|true)")')
+_ODS_MARKS = re.compile(rb'rows-spanned="(?!1")|line-through-(?:style|type)="(?!none)')
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:%s:1.0}%s"
 # Deleted text, and what repeats other text.
 _SHOWN = "[not(ancestor::*[contains(' del moveFrom Fallback ', concat(' ', local-name(), ' '))])]"
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -47,6 +50,10 @@ class Grid(NamedTuple):
     merged: list[tuple[int, int, int, int]]  # top, left, bottom and right, from 0
     remark: str = ""
     texts: list[int] | None = None  # in a workbook that we exported: the columns that hold text
+
+
+# By row and column from 0: the text that a cell has beside what is struck out in it.
+Struck = dict[tuple[int, int], str]
 
 
 class Refusal(Exception):
@@ -77,13 +84,21 @@ def workbook_rows(path: str, wanted: str) -> Grid:
     sheet, merged = sheets[chosen]
     if (sheet.total_height + 1) * (sheet.total_width + 1) > MAX_CELLS:
         raise Refusal("too_large", f"spans over {MAX_CELLS:,} cells. Delete stray far cells, or split it.")
+    merged = [(*start, *end) for start, end in merged or ()]
     remark = ""
+    struck: Struck = {}
     is_exported = False
-    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as archive:  # only xlsx has these
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as archive:  # xls and xlsb lack these
         parts = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
-        remark = _check_calculated(archive, parts, chosen)
-        is_exported = _EXPORTED in archive.read(parts["docprops/core.xml"])
+        if "content.xml" in parts:
+            merged, struck = _ods_marks(archive, chosen)
+        else:
+            part, is_stale = _sheet_part(archive, parts, chosen)
+            remark = _check_calculated(archive, part, is_stale)
+            struck = _xlsx_struck(archive, parts, part)
+            is_exported = _EXPORTED in archive.read(parts["docprops/core.xml"])
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    remark = f"{remark} {_strike_out(rows, struck)}".strip()
     texts = None
     if is_exported:
         texts = [
@@ -91,20 +106,129 @@ def workbook_rows(path: str, wanted: str) -> Grid:
         ]
     for row in rows:
         row[:] = map(_exact_cell if is_exported else _cell, row)
-    return Grid(rows, [(*start, *end) for start, end in merged or ()], remark, texts)
+    return Grid(rows, merged, remark, texts)
 
 
-def _check_calculated(archive: zipfile.ZipFile, parts: dict[str, str], sheet: str) -> str:
-    """Excel stores each formula's result. Libraries store none, or 0 with a request to calculate."""
+def _strike_out(rows: list[list[Any]], struck: Struck) -> str:
+    """A cell that is struck out whole is kept, as that may mean "done" as well as "void". Gives a remark."""
+    lines: dict[str, dict[int, None]] = {}
+    for (row, column), rest in struck.items():
+        if row < len(rows) and column < len(rows[row]) and rows[row][column] != "":
+            rows[row][column] = rest.strip() or rows[row][column]
+            what = (
+                "Struck-out text is left out" if rest.strip() else "Cells that are struck out whole are kept"
+            )
+            lines.setdefault(what, {})[row + 1] = None
+    return " ".join(
+        f"{what}: line {', '.join(map(str, islice(own, 20)))}{' and more' * (len(own) > 20)}."
+        for what, own in lines.items()
+    )
+
+
+def _xlsx_struck(archive: zipfile.ZipFile, parts: dict[str, str], sheet: str) -> Struck:
+    def is_struck(font: ElementTree.Element) -> bool:
+        return any(it.get("val") not in ("0", "false") for it in font.iterfind("{*}strike"))
+
+    strings = parts.get("xl/sharedstrings.xml")
+    styles = parts["xl/styles.xml"]
+    if not any(_holds(archive, name, _STRIKE) for name in (styles, strings, sheet) if name):
+        return {}
+    looks = ElementTree.fromstring(archive.read(styles))
+    fonts = {str(at) for at, font in enumerate(looks.iterfind("{*}fonts/*")) if is_struck(font)}
+    formats = {str(at) for at, it in enumerate(looks.iterfind("{*}cellXfs/*")) if it.get("fontId") in fonts}
+    shared = ElementTree.fromstring(archive.read(strings)) if strings else ()
+    rich = {str(at): text for at, text in enumerate(shared) if text.find("{*}r") is not None}
+    struck = {}
+    number = 0
+    for row in _elements(archive, sheet, "row"):
+        number = int(row.get("r", number + 1))
+        for at, cell in enumerate(row):
+            is_whole = cell.get("s", "0") in formats
+            text = rich.get(cell.findtext("{*}v", "")) if cell.get("t") == "s" else cell.find("{*}is")
+            runs = [] if text is None else text.findall("{*}r")
+            # A run with no font of its own has the cell's.
+            left = [it for it in runs if not any(map(is_struck, it.findall("{*}rPr")))]
+            left = [it for it in left if not is_whole or it.find("{*}rPr") is not None]
+            if len(left) < len(runs) or (is_whole and not runs):
+                letters = cell.get("r", "").rstrip("0123456789")
+                column = reduce(lambda before, it: before * 26 + ord(it) - 64, letters, 0) or at + 1
+                struck[number - 1, column - 1] = "".join(it.findtext("{*}t", "") for it in left)
+    return struck
+
+
+def _ods_marks(archive: zipfile.ZipFile, sheet: str) -> tuple[list[tuple[int, int, int, int]], Struck]:
+    """The merged and the struck-out cells, neither of which calamine tells."""
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return int(element.get(_ODS % ("table", f"number-{what}"), 1))
+
+    def pieces(element: ElementTree.Element, is_struck: bool) -> Iterator[tuple[str, bool]]:
+        is_struck = styles.get(element.get(_ODS % ("text", "style-name")), is_struck)
+        yield " " if element.tag == _ODS % ("text", "s") else element.text or "", is_struck
+        for child in element:
+            yield from pieces(child, is_struck)
+            yield child.tail or "", is_struck
+
+    merged = []
+    struck = {}
+    styles: dict[str | None, bool] = {}
+    is_marked = _holds(archive, "content.xml", _ODS_MARKS)
+    top = 0
+    for element in _elements(archive, "content.xml", "style", "table-row", "table") if is_marked else ():
+        if element.tag.endswith("}table"):  # its rows came first
+            if element.get(_ODS % ("table", "name")) == sheet:
+                break
+            merged.clear()
+            struck.clear()
+            top = 0
+        elif element.tag.endswith("}style"):
+            settings = (it for font in element for it in font.items())
+            if strokes := [it for key, it in settings if key.endswith(("through-style", "through-type"))]:
+                styles[element.get(_ODS % ("style", "name"))] = "none" not in strokes
+        else:
+            left = 0
+            for cell in element:
+                if (height := count(cell, "rows-spanned")) > 1:
+                    merged.append((top, left, top + height - 1, left + count(cell, "columns-spanned") - 1))
+                is_whole = styles.get(cell.get(_ODS % ("table", "style-name")), False)
+                lines = [list(pieces(line, is_whole)) for line in cell.iterfind("{*}p")]
+                if any(text and is_struck for line in lines for text, is_struck in line):
+                    kept = ("".join(text for text, is_struck in line if not is_struck) for line in lines)
+                    struck[top, left] = "\n".join(kept)
+                left += count(cell, "columns-repeated")
+            top += count(element, "rows-repeated")
+    return merged, struck
+
+
+def _holds(archive: zipfile.ZipFile, name: str, pattern: re.Pattern[bytes]) -> bool:
+    return any(map(pattern.search, _whole_rows(archive, name)))
+
+
+def _elements(archive: zipfile.ZipFile, name: str, *tags: str) -> Iterator[ElementTree.Element]:
+    """Each as it ends. It is emptied afterwards, so that a large sheet is never in memory whole."""
+    with archive.open(name) as part:
+        for _, element in ElementTree.iterparse(part):
+            if element.tag.rpartition("}")[2] in tags:
+                yield element
+                element.clear()
+
+
+def _sheet_part(archive: zipfile.ZipFile, parts: dict[str, str], sheet: str) -> tuple[str, bool]:
+    """Its name in the archive, and whether the workbook asks to be calculated when it is opened."""
     book = ElementTree.fromstring(archive.read(parts["xl/workbook.xml"]))
     links = ElementTree.fromstring(archive.read(parts["xl/_rels/workbook.xml.rels"]))
     entry = {it.get("name"): it for it in book.iterfind(".//{*}sheet")}[sheet]
     link = next(value for key, value in entry.items() if key.endswith("}id"))
     target = {it.get("Id"): it.get("Target", "") for it in links}[link].lower()
     is_stale = any(it.get("fullCalcOnLoad") in ("1", "true") for it in book.iterfind("{*}calcPr"))
+    return parts[target[1:] if target.startswith("/") else f"xl/{target}"], is_stale
+
+
+def _check_calculated(archive: zipfile.ZipFile, part: str, is_stale: bool) -> str:
+    """Excel stores each formula's result. Libraries store none, or 0 with a request to calculate."""
     zero = ""
     has_results = False
-    for xml in _whole_rows(archive, parts[target[1:] if target.startswith("/") else f"xl/{target}"]):
+    for xml in _whole_rows(archive, part):
         for formula in _FORMULA.finditer(xml):
             if formula[1] and (formula[1] != b"0" or zero):
                 has_results = has_results or formula[1] != b"0"
@@ -133,6 +257,7 @@ def _whole_rows(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
         for chunk in iter(partial(part.read, 1024**2), b""):
             xml, _, rest = (rest + chunk).rpartition(b"row>" if b"row>" in chunk else b"<")
             yield xml
+        yield rest
 
 
 def _only_table(sizes: dict[str, tuple[int, int]]) -> str:

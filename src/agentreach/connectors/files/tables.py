@@ -192,6 +192,13 @@ class TableReader:
             }
             self._remark_on("Left out as comments", [*comments.values()])
             body = _without(body, comments)
+            if (
+                source.texts is None
+                and self.totals != "keep"
+                and (notes := layout.notes_under(header[-1], body))
+            ):
+                self._remark_on("Left out as notes", notes)
+                body = body[: -len(notes)]
         if header and self.header_lines is None:
             self._remark_on("Left out above the header", rows[: rows.index(header[0])])
         return header, body

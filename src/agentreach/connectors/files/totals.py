@@ -5,8 +5,8 @@ and 3 follows 1 and 2. A row is left out unasked only where it adds up and somet
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, auto
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from agentreach.connectors.files.columns import Column, Number, value_of
 from agentreach.connectors.files.layout import Row
+from agentreach.connectors.files.outlines import group_rows
 
 MAX_LABEL_CHARACTERS = 60
 MAX_LEVELS = 8  # of subtotals within subtotals
@@ -26,7 +27,9 @@ _WORD = (
 _HINT = re.compile("total|totaal|sum|gesamt|ergebnis|razem|итог|всего|[计計总總계]")
 _UNIT = re.compile(r"[(（\[][^()（）\[\]]*[)）\]]$")
 _WORDED = re.compile(rf"(?:{_WORD})(?![a-z])(?P<after>.*)|(?P<before>.*?)(?<![a-z])(?:{_WORD})")
-_NEVER_A_NAME = re.compile(rf"sub[ -]?total|grand total|{_CHINESE}$|^{_CHINESE}(?:[ :：]|金[额額]|数量)")
+_NEVER_A_NAME = re.compile(
+    rf"sub[ -]?total|grand total|{_CHINESE}$|^{_CHINESE}(?:[ :：(（]|金[额額]|数量|人民币|大写)"
+)
 _MEASURES = {
     "",
     "all",
@@ -118,11 +121,33 @@ def find_totals(
         simpler = _in_both_directions(replace(search, labels=plain))
         if Verdict.LIKELY not in simpler.values():
             return simpler
+    if Verdict.PROVEN not in verdicts.values():
+        verdicts |= _outline(len(rows), amounts, plain.keys())
     if set(verdicts.values()) <= {Verdict.SUSPECT}:
         for own in amounts:
             verdicts |= _unmarked_subtotals(rows, own[: len(rows)])
     averages = (at for at in range(len(rows))[-3:] if _STATISTIC.fullmatch(str(rows[at].cells[0])))
     return dict(sorted((dict.fromkeys(averages, Verdict.SUSPECT) | verdicts).items()))
+
+
+def _outline(count: int, amounts: Sequence[list[Number]], worded: Collection[int]) -> dict[int, Verdict]:
+    """Groups under their sums. A grand total that is the sum of just those rows proves them."""
+    grand = [at for at in (count - 1, 0) if at in worded][:1]
+    first = int(grand == [0])
+    end = count - (grand == [count - 1])
+    readings = Counter(tuple(group_rows(own[first:end], own[grand[0]] if grand else None)) for own in amounts)
+    del readings[()]
+    if not readings:
+        return {}
+    ((leaders, agreeing),) = readings.most_common(1)
+    spare = end - first - 2 * len(leaders)  # rows that merely come in pairs leave none
+    if grand:
+        verdict = Verdict.PROVEN if spare else Verdict.LIKELY
+    elif len(leaders) > 1 and spare > 1:
+        verdict = Verdict.LIKELY if agreeing > 1 or len(leaders) > 2 else Verdict.SUSPECT
+    else:
+        return {}
+    return dict.fromkeys([*grand, *(first + at for at in leaders)], verdict)
 
 
 def _unmarked_subtotals(rows: Sequence[Row], amounts: Sequence[Number]) -> dict[int, Verdict]:
