@@ -133,6 +133,16 @@ async def test_a_reply_in_a_thread_needs_no_mention_only_while_a_question_is_ope
     assert "The red one" in str(told(reach)) and (len(await reach.tasks()), len(chat.posts)) == (1, 3)
 
 
+async def test_talk_in_a_thread_does_not_answer_a_question_that_was_asked_privately(chat, serve):
+    reach = await serve([call("ask_user", question="Which one?"), "Thanks."], bot={"group_answers": "never"})
+    await chat.say("bob", "Refund.", group="team")
+    card = await chat.post_to("bob", "Which one?")
+    await chat.say("bob", "Lunch, anyone?", group="team", mentions_bot=False)
+    await chat.say("bob", "The red one", quoting=card)
+    await chat.post_to("bob", "Thanks.")
+    assert "The red one" in str(told(reach)) and len(await reach.tasks()) == 1
+
+
 async def test_in_a_channel_shared_with_another_company_the_answer_goes_privately(chat, serve):
     reach = await serve(["Margins are 40%."] * 2)
     shared = {"is_ext_shared_channel": True}

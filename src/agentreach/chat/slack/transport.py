@@ -247,10 +247,11 @@ class Slack(Transport):
 def _event_of(envelope: Json, bot_id: str) -> Message | Click | None:
     """One that cannot be read is passed over, since it would be no better the next time."""
     try:
-        match envelope.get("payload"):
-            case {"type": "event_callback"} as payload:
+        payload: Json = envelope["payload"]
+        match payload:
+            case {"type": "event_callback"}:
                 return events.message_of(payload, bot_id)
-            case {"type": "block_actions", "container": {"channel_id": _, "message_ts": _}} as payload:
+            case {"type": "block_actions", "container": {"channel_id": _, "message_ts": _}}:
                 return Click(str(payload["user"]["id"]), str(payload["actions"][0]["action_id"]))
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
         log.warning("Slack sent an event that cannot be read (%s).", type(error).__name__)
