@@ -29,6 +29,9 @@ from agentreach.search.settings import RoutingSettings
 
 FILE_NAME = "reach.toml"
 SCRIPTED_MODEL = "demo:scripted"
+SCRIPTED_REQUEST = (
+    "Export all orders to Excel and mail them to ops. Then add 50 to the product that is lowest in stock."
+)
 MAX_DEPTH = 100
 _TABLES_OF_PARTS = ("connectors", "credentials", "chat")
 # tomllib takes quadratic memory for a key of many parts, so one is refused before it gets there.

@@ -15,7 +15,7 @@ from agentreach.api.app import App
 from agentreach.api.grants import GrantManager
 from agentreach.api.schedules import ScheduleManager
 from agentreach.blocking import Bridge
-from agentreach.config import Settings, read_config
+from agentreach.config import Settings, config_file, read_config
 from agentreach.context.memory import Memories
 from agentreach.core.errors import ReachError
 from agentreach.core.validation import validated
@@ -57,7 +57,9 @@ class Reach(App):
         """From reach.toml and `REACH_*` variables. `arguments` are those of `Reach`, and win over both."""
         given = read_config(path)
         given["overrides"] = given.pop("tools", {})
-        return cls(**given | arguments)
+        reach = cls(**given | arguments)
+        reach.config_file = config_file(path)
+        return reach
 
     async def __aenter__(self) -> Self:
         if self.is_open:

@@ -51,6 +51,7 @@ from agentreach.policy.folders import AllowedFolders
 from agentreach.policy.grants import Grants
 from agentreach.policy.policy import Policy
 from agentreach.policy.rights import Rights
+from agentreach.policy.rule_book import RuleBook
 from agentreach.policy.rule_checks import check_rules
 from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
@@ -87,6 +88,7 @@ class Runtime:
         self.scrubber = scrubber
         self.connectors = opened.connectors
         self._models: dict[str | None, Model] = {None: model} if model else {}
+        self.model_name: str | None = getattr(model or settings.model, "name", None)
         self._chosen_models: dict[str, Model] = {}
         app = settings.app
         store.queue_size = int(settings.server.get("queue_size") or store.queue_size)
@@ -100,7 +102,9 @@ class Runtime:
         tools = tool_loader.described_safely(tools, scrubber)  # which knows the credentials by now
         self.registry = Registry(tools, store, app, settings.registry, opened.unavailable)
         self.finder = ToolFinder(self.registry, settings.routing, store, app)
-        self.grants = Grants(store, app, settings.policy.written_rules)
+        zone = settings.timezone or host_zone()
+        rule_book = RuleBook(settings.policy.written_rules, self.registry, app, zone, store.clock)
+        self.grants = Grants(store, app, rule_book)
         self.rights = Rights(store, app, settings.named_principals, principals_of(settings.triggers))
 
         # Making a call.
@@ -110,7 +114,7 @@ class Runtime:
             app=app,
             store=store,
             registry=self.registry,
-            policy=Policy(settings.policy, self.grants, store, app, settings.timezone or host_zone()),
+            policy=Policy(settings.policy, self.grants, store),
             rights=self.rights,
             results=self.results,
             vault=self.vault,

@@ -23,7 +23,9 @@ async def test_another_frameworks_conversation_is_shown_as_one(site, admin, tmp_
     assert "when the agent that called it is resumed" in await admin.read(f"/tasks/{wait.task_id}")
     await agent.resume(second.saved)
     page = await admin.read(f"/ask/{wait.task_id}")
-    places = [page.index(it) for it in ("7 号订单到哪了？", "look_up", "Refund it.", "pay back")]
+    places = [
+        page.lower().index(it.lower()) for it in ("7 号订单到哪了？", "look up", "Refund it.", "pay back")
+    ]
     assert places == sorted(places)
     assert "composer" not in (await admin.get(f"/ask/{wait.task_id}")).text
     listed = await admin.get("/tasks", params={"origin": "hosted"})

@@ -278,9 +278,9 @@ async def test_schedules_and_grants_are_made_and_removed(site, admin):
     assert "restock stock.low Suggest a restock order. Runs as trigger:restock" in page
     grant = {"tool": "send_report", "trigger": "operator/daily", "until": "2099-01-31"}
     page = words(await admin.send_form("/triggers/grants", **grant, bounds='{"to": {"allow": ["ops"]}}'))
-    assert "send_report Active" in page and "2099-02-01 00:00" in page
+    assert "send report Active" in page and "2099-02-01 00:00" in page
     [made] = await site.reach.grants.list()
-    assert "send_report Revoked" in words(await admin.send_form("/triggers/grants/revoke", grant=made.id))
+    assert "send report Revoked" in words(await admin.send_form("/triggers/grants/revoke", grant=made.id))
     await admin.send_form("/triggers/schedules/delete", schedule="operator/daily")
     assert await site.reach.schedules.list() == []
 

@@ -12,7 +12,7 @@ def test_a_schedule_is_previewed_made_listed_and_deleted(desk):
     runs = reach_json("schedules", "preview", *NINE)
     assert reach("schedules", "preview", *NINE, "--count", "2").stdout.count("09:00:00 +0800") == 2
     assert reach_json("schedules", "create", "日报", "发日报", *NINE, "--as", "buyer")["next_runs"] == runs
-    assert "buyer/日报  0 9 * * * Asia/Shanghai" in reach("schedules", "list").stdout
+    assert "buyer/日报  Every day at 09:00 (Asia/Shanghai)" in reach("schedules", "list").stdout
     assert "Bad hour" in reach("schedules", "create", "b", "Go.", "--cron", "0 25 * * *", code=2).stderr
     reach("schedules", "delete", "buyer/日报")
     assert reach_json("schedules", "list") == []

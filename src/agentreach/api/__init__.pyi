@@ -1,6 +1,7 @@
 from . import audit as audit
 from . import cards as cards
 from . import chat as chat
+from . import conversations as conversations
 from . import costs as costs
 from . import doctor as doctor
 from . import grants as grants
@@ -11,6 +12,7 @@ from . import maintenance as maintenance
 from . import operations as operations
 from . import registry as registry
 from . import results as results
+from . import rules as rules
 from . import sequences as sequences
 from . import tasks as tasks
 from . import tools as tools

@@ -1,5 +1,7 @@
 """What every function of the application layer takes first."""
 
+from pathlib import Path
+
 from agentreach.config import Settings
 from agentreach.core.errors import ReachError
 from agentreach.core.masking import Scrubber
@@ -17,6 +19,7 @@ class App:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings = settings
         self.clock = clock
+        self.config_file: Path | None = None  # that the settings were read from
         self._runtime: Runtime | None = None
 
     @property

@@ -78,7 +78,7 @@ async def needed_a_role(app: App, tree: TaskTree) -> bool:
     """Whether it has called a tool that only some roles may, or its session holds values that are masked."""
     if await app.runtime.store.db.read(lambda tx: journal.restrictions_on(tx, tree.root)):
         return True
-    by_rule = [it for rule in app.settings.policy.written_rules if rule.principal_roles for it in rule.tools]
+    by_rule = [it for rule in app.runtime.grants.rule_book.rules if rule.principal_roles for it in rule.tools]
     return any(_needs_a_role(app, task, name, by_rule) for task in tree for name in _tools_reached(task))
 
 

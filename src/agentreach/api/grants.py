@@ -65,7 +65,9 @@ class GrantManager:
             holder = await self._known_principal(principal)
         await check_grants_to(self._app.runtime.rights, by, holder.id if holder else principal)
         checked = checked_bounds(found, bounds or {}, holder)
-        rules_over(found, checked, self._grants.rules, holder.id if holder else principal, bool(trigger))
+        rules_over(
+            found, checked, self._grants.rule_book.rules, holder.id if holder else principal, bool(trigger)
+        )
         grant = await self._app.runtime.store.db.write(
             lambda tx: self._grants.add(
                 tx,

@@ -1,15 +1,25 @@
 """`reach policy` and `reach grants`."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agentreach import cli
+from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, with_reach, with_store
-from agentreach.cli.output import local_time, print_json, print_table, say, stdout_kept_clear, styled_status
+from agentreach.cli.output import (
+    local_time,
+    print_json,
+    print_table,
+    retold,
+    say,
+    stdout_kept_clear,
+    styled_status,
+)
+from agentreach.i18n import phrase
+from agentreach.text import conditions
 from agentreach.text import waits as wait_words
 
 if TYPE_CHECKING:
@@ -18,7 +28,9 @@ if TYPE_CHECKING:
     from agentreach.api.types import Verdict
 
 app = typer.Typer()
-policy = typer.Typer(name="policy", help="Check what policy would decide for a call.", no_args_is_help=True)
+policy = typer.Typer(
+    name="policy", help="See the rules, and what they would decide for a call.", no_args_is_help=True
+)
 grants = typer.Typer(name="grants", help="Approve calls in advance, within limits.", no_args_is_help=True)
 app.add_typer(policy)
 app.add_typer(grants)
@@ -29,12 +41,7 @@ AllowOption = Annotated[
     typer.Option(metavar="ARGUMENT=VALUE", help="An allowed value; * is a wildcard. Repeatable."),
 ]
 
-_DECISIONS = {
-    "run": ("It would run.", "bold green"),
-    "confirm": ("It would wait for the requester to confirm.", "bold yellow"),
-    "approve": ("It would wait for an approver.", "bold yellow"),
-    "deny": ("It would be denied.", "bold red"),
-}
+_STYLES = {"run": "bold green", "confirm": "bold yellow", "approve": "bold yellow", "deny": "bold red"}
 
 
 @policy.command()
@@ -72,11 +79,40 @@ def explain(
     if as_json:
         print_json(verdict)
     else:
-        headline, style = _DECISIONS[verdict.decision]
-        if verdict.approver_role or verdict.approvals > 1:
-            headline = f"It would wait for {wait_words.people(verdict.approver_role, verdict.approvals)}."
-        place = f" ({verdict.place})" if verdict.place else ""
-        say((headline, style), f'\nRule "{verdict.rule}"{place}: ', verdict.reason)
+        headline = wait_words.outlook(verdict.decision, verdict.approver_role, verdict.approvals)
+        # The reason of one of the app's own rules names it.
+        why = (
+            verdict.reason
+            if verdict.place
+            else phrase("verdict.by", rule=verdict.rule, reason=verdict.reason)
+        )
+        say((retold(headline), _STYLES[verdict.decision]), "\n", retold(why))
+
+
+@policy.command("rules")
+def list_rules(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
+    """List your own rules in plain words: those of the config, then those made in the console."""
+    with stdout_kept_clear():
+        found = with_reach(config, lambda reach: api.rules.every(reach, principal=principal))
+    if as_json:
+        print_json(found)
+        return
+    for it in found:
+        place = phrase("rule.stored_as", id=it.stored.id, who=it.stored.created_by) if it.stored else it.place
+        say((retold(it.name), "bold"), "  ", (retold(place), "dim"), "\n  ", retold(it.sentence))
+    if not found:
+        say(retold(phrase("rule.none")))
+
+
+@policy.command()
+def delete_rule(
+    rule_id: Annotated[str, typer.Argument(metavar="ID", help="As `reach policy rules` shows it.")],
+    principal: opt.As = OPERATOR,
+    config: opt.Config = None,
+) -> None:
+    """Delete a rule that was made in the console."""
+    deleted = with_reach(config, lambda reach: api.rules.delete(reach, rule_id, by=principal))
+    say(retold(phrase("did.delete_rule", name=deleted.name)))
 
 
 @grants.command()
@@ -145,7 +181,7 @@ def _print_one(grant: "GrantView", as_json: bool) -> None:
         _print_grants([grant])
 
 
-def _print_grants(found: Iterable["GrantView"]) -> None:
+def _print_grants(found: Sequence["GrantView"]) -> None:
     rows = [
         (
             it.id,
@@ -153,8 +189,11 @@ def _print_grants(found: Iterable["GrantView"]) -> None:
             it.tool,
             ", ".join(filter(None, [it.trigger and f"trigger {it.trigger}", it.principal])),
             local_time(it.expires_at),
-            it.bounds or "any arguments",
+            retold(conditions.bounds(it.bounds)),
         )
         for it in found
     ]
     print_table(["id", "status", "tool", "for", "until", "bounds"], rows, "There are no grants.")
+    for it in found:
+        if it.revoked_by:
+            say(f"{it.id}: ", retold(phrase("console.triggers.revoked_by", who=it.revoked_by)))

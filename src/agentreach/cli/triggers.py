@@ -12,7 +12,6 @@ from agentreach import api, cli
 from agentreach.cli import opt
 from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
 from agentreach.cli.output import (
-    as_text,
     print_json,
     print_list,
     print_table,
@@ -21,6 +20,9 @@ from agentreach.cli.output import (
     stdout_kept_clear,
     styled_status,
 )
+from agentreach.i18n import language_of_locale
+from agentreach.text import conditions
+from agentreach.text import schedules as schedule_words
 
 if TYPE_CHECKING:
     from agentreach import Reach, Task
@@ -105,6 +107,7 @@ def create(
     elif made.approval:
         say(f"An approver must agree. {made.name} is made after `reach approve {made.approval}`.")
     else:
+        say(_cause(made.timing))
         say(f"Made {made.name}. While `reach serve` or `reach worker` runs, it starts at:")
         print_table([""], [[_time(run)] for run in made.next_runs], indent=2)
         if made.grants:
@@ -120,7 +123,7 @@ def _print_needs(needs: "Needs") -> None:
         say("  ", (it.tool, "bold"), f", until {_time(it.until)}")
         for argument, bound in it.bounds.items():
             if argument not in it.any_value:
-                say(f"    {argument}: {as_text(bound)}")
+                say("    ", retold(conditions.bound(argument, bound)))
         if it.any_value:
             say(f"    any value of: {', '.join(it.any_value)}")
     for reason in needs.not_granted:
@@ -255,7 +258,7 @@ def _cause(keys: dict[str, Any]) -> str:
     if "event" in keys:
         source = f" from {keys['source']}" if keys["source"] != "*" else ""
         return f"{keys['event']}{source}" + (f" if {keys['filter']}" if "filter" in keys else "")
-    return f"{keys.get('cron') or keys['at']} {keys['timezone']}"
+    return schedule_words.timing(keys, language_of_locale())
 
 
 def _work(keys: dict[str, Any]) -> str:

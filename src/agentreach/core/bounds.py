@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import did_you_mean
+from agentreach.i18n import phrase
 
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 Node = Mapping[str, Any]
@@ -120,17 +121,17 @@ class Bound(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             return next(filter(None, map(self.objection, value)), None)
         shown = clip(to_text(value), 100)
         if self.allow is not None and not any(_matches(allowed, value) for allowed in self.allow):
-            return f"{shown} is not among those allowed: {clip(to_text(self.allow), 300)}"
+            return phrase("bound.not_allowed", value=shown, allowed=clip(to_text(self.allow), 300))
         if self.min is None and self.max is None:
             return None
         # A `Decimal` parameter takes its number as text too, which is how a result holds one.
         if type(value) not in (int, float) and not (isinstance(value, str) and _DECIMAL.fullmatch(value)):
-            return f"{shown} is not a number"
+            return phrase("bound.not_a_number", value=shown)
         number = Decimal(str(value))
         if self.min is not None and number < Decimal(str(self.min)):
-            return f"{shown} is below the minimum of {self.min:g}"
+            return phrase("bound.below", value=shown, limit=f"{self.min:g}")
         if self.max is not None and number > Decimal(str(self.max)):
-            return f"{shown} is above the maximum of {self.max:g}"
+            return phrase("bound.above", value=shown, limit=f"{self.max:g}")
         return None
 
 
@@ -157,11 +158,11 @@ def first_objection(
             is_declared = step in fields.names
             fields = fields.below(step)
             if not all(isinstance(it, Mapping) and (is_declared or step in it) for it in values):
-                return f'{path}: there is no field "{step}" to hold to this bound'
+                return phrase("bound.no_field", path=path, field=step)
             default = fields.default
             values = _items([it.get(step, default) for it in values])
         if problem := bound.objection(values):
-            return f"{path}: {problem}"
+            return f"{path}: " + problem
     return None
 
 

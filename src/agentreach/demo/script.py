@@ -1,28 +1,36 @@
 """The prepared turns of `reach demo --scripted`. Every figure in them is read from a real result."""
 
+from dataclasses import replace
 from typing import Any
 
+from agentreach.config import SCRIPTED_MODEL, SCRIPTED_REQUEST
 from agentreach.core.codec import decode
-from agentreach.core.messages import RawCall, ToolMessage, UserMessage
+from agentreach.core.messages import RawCall, Reply, ToolMessage, UserMessage
+from agentreach.i18n import phrase
 from agentreach.models.base import ModelError, ModelRequest
 from agentreach.testing import ScriptedModel, call
 
-REQUEST = (
-    "Export all orders to Excel and mail them to ops. Then add 50 to the product that is lowest in stock."
-)
+REQUEST = SCRIPTED_REQUEST
 
-_MAX_TURNS = 7  # five calls and the answer, which may be sent back once
+_TURNS = 6  # five calls and the answer
+
+
+class _DemoModel(ScriptedModel):
+    name = SCRIPTED_MODEL
+
+    async def reply(self, request: ModelRequest) -> Reply:
+        """It plays from the latest request on, so the earlier turns of a conversation do not count."""
+        place, asked = [(at, it) for at, it in enumerate(request.messages) if isinstance(it, UserMessage)][-1]
+        if not asked.text.endswith(REQUEST):
+            raise ModelError(phrase("demo.one_request", request=REQUEST), "rejected")
+        return await super().reply(replace(request, messages=request.messages[place:]))
 
 
 def scripted_model() -> ScriptedModel:
-    return ScriptedModel(*[_next_turn] * _MAX_TURNS)
+    return _DemoModel(*[_next_turn] * _TURNS)
 
 
 def _next_turn(request: ModelRequest) -> RawCall | str:
-    if not (isinstance(first := request.messages[0], UserMessage) and first.text.endswith(REQUEST)):
-        raise ModelError(
-            "The demo's script knows one request alone. Give --model, or run `reach demo TASK`.", "rejected"
-        )
     results = [decode(message.content) for message in request.messages if isinstance(message, ToolMessage)]
     match results:
         case [_, _, _, _, _]:

@@ -96,6 +96,8 @@ async def record_intent(invocation: Invocation, also: Decider | None = None) -> 
             return ()
         if not invocation.services.registry.is_current(tx, tool):  # it may have been disabled
             return ()
+        if proposal.stored_rules != invocation.services.registry.rules:
+            return ()
         if changed := invocation.services.rights.change_in(tx, state):
             return [changed]
         if proposal.principal != state.started.principal or barred(tool, state):  # a call beside it found out

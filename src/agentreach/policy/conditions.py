@@ -132,7 +132,7 @@ class Condition:
         return _leave_no_value((*self.limits, *other.limits))
 
     def describe(self, subject: str) -> str:
-        """In signs, which read the same in every language."""
+        """In signs. Running totals are stored under a digest of this text, so it must not change."""
         parts = [f"{COMPARISONS[it.key][0]} {it.value:f}" for it in self.limits]
         if self.one_of is not None:
             parts.append("= " + " | ".join(map(to_text, self.one_of)))

@@ -6,24 +6,26 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from agentreach.core.bounds import Bound, first_objection, uses_unnamed_field
-from agentreach.core.codec import clip, to_text
 from agentreach.core.errors import NotFound
 from agentreach.core.grants import Grant
 from agentreach.core.state import TaskState
 from agentreach.core.views import timestamp
 from agentreach.i18n import phrase
 from agentreach.policy.proposal import ProposedCall
-from agentreach.policy.rules import Rule
+from agentreach.policy.rule_book import RuleBook
 from agentreach.store import sessions
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
+from agentreach.text import conditions
 from agentreach.toolkit.tools import Tool
+
+_VALUES_NAMED = 10  # of those that a bound allows, on a card
 
 
 class Grants:
-    def __init__(self, store: Store, app: str, rules: Sequence[Rule]) -> None:
-        self.rules = rules  # of the app, which no grant waives
+    def __init__(self, store: Store, app: str, rule_book: RuleBook) -> None:
+        self.rule_book = rule_book  # the app's rules, which no grant waives
         self._store = store
         self._documents = Documents(app, Kind.GRANT, Grant)
 
@@ -131,10 +133,21 @@ def _objection(grant: Grant, call: ProposedCall, now: float) -> str | None:
         return phrase("grant.is_outdated", id=grant.id, tool=grant.tool)
     for path, bound in grant.bounds.items():
         if first_objection({path: bound}, call.arguments, call.tool.parameters):
-            return phrase("grant.out_of_bounds", id=grant.id, argument=path, bound=clip(to_text(bound), 300))
+            return phrase(
+                "grant.out_of_bounds",
+                id=grant.id,
+                argument=path,
+                bound=conditions.bound(path, _shortened(bound)),
+            )
     if name := _unnamed_argument(grant, call):
         return phrase("grant.unnamed_argument", id=grant.id, argument=name)
     return None
+
+
+def _shortened(bound: Bound) -> Bound:
+    if bound.allow is None or len(bound.allow) <= _VALUES_NAMED:
+        return bound
+    return msgspec.structs.replace(bound, allow=(*bound.allow[:_VALUES_NAMED], "…"))
 
 
 def _unnamed_argument(grant: Grant, call: ProposedCall) -> str | None:

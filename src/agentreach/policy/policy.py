@@ -15,7 +15,6 @@ from agentreach.policy.destinations import is_named_by, rows_sent
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.repeats import Repeats
-from agentreach.policy.rule_book import RuleBook
 from agentreach.policy.settings import PolicySettings
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store import sessions
@@ -23,8 +22,8 @@ from agentreach.store.database import Transaction
 from agentreach.store.store import Store
 from agentreach.toolkit.tools import Tool
 
-READ = Verdict("run", "risk", "L0 calls only read, and run unasked.")
-_ORDINARY = Verdict("run", "risk", "L1 calls that a user asked for run unasked.")
+READ = Verdict("run", "risk", phrase("policy.only_reads"))
+_ORDINARY = Verdict("run", "risk", phrase("policy.ordinary_change"))
 
 
 def barred(tool: Tool, state: TaskState) -> Verdict | None:
@@ -51,7 +50,7 @@ def barred(tool: Tool, state: TaskState) -> Verdict | None:
 
 def out_of_bounds(call: ProposedCall) -> Verdict | None:
     objection = first_objection(call.tool.checked_bounds, call.arguments, call.tool.parameters)
-    return Verdict("deny", "bounds", f"{objection}.") if objection else None
+    return Verdict("deny", "bounds", objection + ".") if objection else None
 
 
 @dataclass(slots=True)
@@ -170,14 +169,12 @@ DESPITE_RUN: list[Check] = [outside_text]
 
 
 class Policy:
-    def __init__(
-        self, settings: PolicySettings, grants: Grants, store: Store, app: str, zone: str | None
-    ) -> None:
+    def __init__(self, settings: PolicySettings, grants: Grants, store: Store) -> None:
         self.settings = settings
         self.grants = grants
         self.clock = store.clock
         self.repeats = Repeats(store)
-        self.rule_book = RuleBook(settings.written_rules, app, zone, store.clock)
+        self.rule_book = grants.rule_book
 
     def looks_at(self, call: ProposedCall) -> bool:
         """False for an ordinary read, which runs without a look at the store."""
@@ -192,10 +189,11 @@ class Policy:
         if decided := _first(EARLIER_DECISIONS, case):
             return decided
         guard = None if known.intent else _first(GUARDS, case)  # a retry has been counted already
-        ruled = self.rule_book.verdict(tx, call, known)
-        if ruled and ruled.decision == "deny":
-            return ruled
-        needs = [it for it in (ruled, guard) if it and it.decision != "run"] or [_by_default(case, ruled)]
+        ruled = self.rule_book.verdicts(tx, call, known)
+        if denials := [it for it in ruled if it.decision == "deny"]:
+            return denials[0]
+        needs = [it for it in (*ruled, guard) if it and it.decision != "run"]
+        needs = needs or [_by_default(case, ruled[0] if ruled else None)]
         return needs[0] if needs[0].decision == "run" else _still_needed(case, needs)
 
 
@@ -230,7 +228,7 @@ def _first(checks: list[Check], case: Case) -> Verdict | None:
 
 def _unless_granted(case: Case, needed: Verdict) -> Verdict:
     if grant := case.policy.grants.covering(case.tx, case.call, case.state):
-        return Verdict("run", "grant", f"Standing grant {grant.id} covers this call.", grant.id)
+        return Verdict("run", "grant", phrase("policy.granted", id=grant.id), grant.id)
     return needed
 
 

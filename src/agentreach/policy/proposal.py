@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from agentreach.core.principal import Origin, Principal
 from agentreach.policy.destinations import NO_EXPOSURE, Exposure
+from agentreach.registry.records import StoredRule
 from agentreach.toolkit.tools import Tool
 
 
@@ -37,6 +38,7 @@ class ProposedCall:
     makes_grants: bool = False
     is_notification: bool = False
     exposure: Exposure = NO_EXPOSURE
+    stored_rules: Sequence[StoredRule] = ()  # those that `arguments` were gathered for
 
 
 class Verdict(Struct, frozen=True):

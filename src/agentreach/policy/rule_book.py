@@ -1,4 +1,8 @@
-"""Applying the app's own rules to a call. The first that applies decides."""
+"""Applying the app's own rules to a call.
+
+Of the config's rules, the first that applies decides. Each stored rule that applies must be met as well, so
+none of them can weaken the config's.
+"""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -11,13 +15,17 @@ from agentreach.core.bounds import Fields
 from agentreach.core.calls import CallState
 from agentreach.core.events import Charge
 from agentreach.i18n import joined, phrase
+from agentreach.policy import wording
 from agentreach.policy.conditions import all_hold, number
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.rules import Rule, Total
+from agentreach.registry.records import StoredRule
+from agentreach.registry.registry import Registry
 from agentreach.registry.task_tools import TaskTool
 from agentreach.store import totals
 from agentreach.store.database import Transaction
 from agentreach.store.store import Clock
+from agentreach.text import conditions as words
 from agentreach.toolkit.tools import Tool
 
 _BY_STRICTNESS = ("run", "confirm", "approve", "deny")
@@ -38,22 +46,59 @@ def is_about(rule: Rule, tool: Tool) -> bool:
     return is_named and (not rule.risks or tool.risk in rule.risks)
 
 
+def parsed(stored: StoredRule) -> Rule:
+    rule = Rule.from_table({**stored.keys, "place": phrase("rule.in_console")}, "")
+    rule.is_stored = True
+    return rule
+
+
+def says_what_runs(rule: Rule, tool: Tool) -> bool:
+    """Whether the config draws the line for this tool's unasked calls, which no stored rule may then move."""
+    return not rule.is_stored and rule.then == "run" and is_about(rule, tool)
+
+
 class RuleBook:
-    def __init__(self, rules: Sequence[Rule], app: str, zone: str | None, clock: Clock) -> None:
-        self.rules = rules
+    def __init__(
+        self, written: Sequence[Rule], registry: Registry, app: str, zone: str | None, clock: Clock
+    ) -> None:
+        self._written = written
+        self._registry = registry
+        self._stored: Sequence[StoredRule] = ()
+        self._rules = written
         self._app = app
         self._zone = zone
         self._clock = clock
 
+    @property
+    def rules(self) -> Sequence[Rule]:
+        """The stored ones that stop a call, then the config's, then the stored ones that let it run."""
+        if self._stored is not self._registry.rules:
+            stored = self._registry.rules
+            made = list(map(parsed, stored))
+            stopping = [it for it in made if it.then != "run"]
+            self._rules = [*stopping, *self._written, *(it for it in made if it.then == "run")]
+            self._stored = stored
+        return self._rules
+
     def about(self, tool: Tool) -> list[Rule]:
         return [rule for rule in self.rules if is_about(rule, tool)]
 
-    def verdict(self, tx: Transaction, call: ProposedCall, known: CallState) -> Verdict | None:
-        """In doubt, the call gets the strictest of the rules that may apply, and never runs by one."""
+    def verdicts(self, tx: Transaction, call: ProposedCall, known: CallState) -> list[Verdict]:
+        """That of the config's rules, and that of each stored rule that applies."""
         if not self.rules:
-            return None
+            return []
+        about = self.about(call.tool)
+        may_run = not any(says_what_runs(it, call.tool) for it in about)
+        books = [[it for it in about if not it.is_stored]]
+        books += [[it] for it in about if it.is_stored and (it.then != "run" or may_run)]
+        return [verdict for book in books if (verdict := self._first(tx, book, call, known))]
+
+    def _first(
+        self, tx: Transaction, rules: Sequence[Rule], call: ProposedCall, known: CallState
+    ) -> Verdict | None:
+        """In doubt, the call gets the strictest of the rules that may apply, and never runs by one."""
         possible = []
-        for rule in self.about(call.tool):
+        for rule in rules:
             match = self._match(tx, rule, call, known)
             if match and not (match.doubted and rule.then == "run"):
                 possible.append(match)
@@ -104,16 +149,20 @@ class RuleBook:
 
     def _verdict_of(self, match: _Match) -> Verdict:
         rule = match.rule
-        name = rule.name or f"rule {self.rules.index(rule) + 1}"
-        facts = [condition.describe(path) for path, condition in rule.conditions.items()]
+        name = rule.name or f"rule {self._written.index(rule) + 1}"
+        facts = wording.on_arguments(rule)
         if rule.running_total and match.total is not None:
-            reached = rule.running_total.condition.describe(f"{match.total:f}")
-            facts.append(phrase("rule.total_reached", period=rule.running_total.period, total=reached))
+            total = rule.running_total
+            limits = words.all_of(wording.demands(total.condition))
+            reached = f"{match.total:,f}"
+            facts.append(
+                phrase("rule.total_comes_to", total=wording.total_of(total), sum=reached, limits=limits)
+            )
         said = phrase(f"ruled.{rule.then}", name=name, place=rule.place)
         if match.doubted:
             why = phrase("rule.in_doubt", arguments=", ".join(dict.fromkeys(match.doubted)))
         else:
-            why = phrase("rule.because", facts=joined(facts, "; ")) if facts else ""
+            why = phrase("rule.because", facts=joined(facts, phrase("condition.semicolon"))) if facts else ""
         reason = joined([rule.reason, said, why])
         return Verdict(rule.then, name, reason, None, rule.place, rule.approver_role, rule.approvals)
 

@@ -1,4 +1,4 @@
-"""Refusing at start-up a rule that does not fit the tools, or that could never decide."""
+"""Refusing a rule that does not fit the tools, or that could never decide."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from agentreach.core.codec import to_text
 from agentreach.core.errors import did_you_mean
 from agentreach.i18n import phrase
 from agentreach.policy.conditions import KEYS, Condition, matches
-from agentreach.policy.rule_book import is_about
+from agentreach.policy.rule_book import is_about, says_what_runs
 from agentreach.policy.rules import Rule
 from agentreach.toolkit.tools import Tool
 
@@ -36,6 +36,22 @@ def check_rules(rules: Sequence[Rule], tools: Sequence[Tool], is_whole: bool) ->
         for other in earlier:
             if _lets_small_calls_past(other, rule) and about[other] & about[rule]:
                 raise rule.refused(phrase("rule.total_hidden", other=other.place))
+
+
+def check_stored(rule: Rule, tool: Tool, others: Sequence[Rule]) -> None:
+    """For one that an admin is about to add."""
+    check_fit(rule, tool)
+    if not is_about(rule, tool):
+        raise rule.refused(phrase("rule.no_tool_of_risk"))
+    for other in others:
+        if other.name == rule.name:
+            raise rule.refused(phrase("rule.same_name", name=rule.name, other=other.place))
+        if rule.then != "run" or not is_about(other, tool):
+            continue
+        if says_what_runs(other, tool):
+            raise rule.refused(phrase("rule.config_says_what_runs", other=other.place))
+        if other.then != "run" and _hides(other, rule):
+            raise rule.refused(phrase("rule.overruled", other=other.name or other.place))
 
 
 def check_fit(rule: Rule, tool: Tool) -> None:

@@ -81,6 +81,7 @@ class Rule:
     place: str = ""  # its file and line
 
     def __post_init__(self) -> None:
+        self.is_stored = False  # an admin made it at run time
         if not self.place:
             caller = inspect.stack(0)[2]  # above the dataclass's `__init__`
             self.place = f"{Path(caller.filename).name}:{caller.lineno}"

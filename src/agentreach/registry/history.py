@@ -16,7 +16,7 @@ from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
 
 _PREFIX = "registry."
-_OF_ROUTING = ("correct", "uncorrect")
+_BESIDE_THE_TOOL = ("correct", "uncorrect", "add_rule", "delete_rule")
 
 
 class Change(Struct, frozen=True):
@@ -53,8 +53,10 @@ def read(tx: Transaction, app: str, tool: str | None, limit: int) -> list[Change
 
 
 def latest_to_tool(tx: Transaction, app: str, tool: str) -> Change | None:
-    """Corrections name a tool too, but leave it as it is."""
-    return next((it for it in _changes(tx, app) if it.tool == tool and it.action not in _OF_ROUTING), None)
+    """Corrections and rules name a tool too, but leave it as it is."""
+    return next(
+        (it for it in _changes(tx, app) if it.tool == tool and it.action not in _BESIDE_THE_TOOL), None
+    )
 
 
 def _changes(tx: Transaction, app: str) -> Iterator[Change]:

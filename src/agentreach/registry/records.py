@@ -85,15 +85,25 @@ def _encoded(tool: Tool) -> bytes:
         raise ConfigError(f'Tool "{tool.name}": its contract cannot be stored as JSON: {error}') from None
 
 
+class StoredRule(Struct, frozen=True):
+    """A rule that an admin made at run time. Policy reads its keys."""
+
+    id: str
+    keys: dict[str, Any]
+    created_by: str
+    created_at: float
+
+
 class RegistryStore:
     def __init__(self, app: str) -> None:
         self.records = Documents(app, Kind.TOOL_RECORD, ToolRecord)
         self.contracts = Documents(app, Kind.TOOL_CONTRACT, StoredContract)
+        self.rules = Documents(app, Kind.RULE, StoredRule)
         self._revision = Documents(app, Kind.TOOL_REVISION, int)
         self._fingerprint = Documents(app, Kind.TOOL_FINGERPRINT, str)
 
     def revision(self, tx: Transaction) -> int:
-        """Counts the changes of records."""
+        """Counts the changes of records and rules. Each intent checks it, so they hold on all nodes."""
         return self._revision.get(tx, "") or 0
 
     def fingerprint(self, tx: Transaction) -> str | None:
@@ -102,6 +112,17 @@ class RegistryStore:
 
     def put_record(self, tx: Transaction, record: ToolRecord) -> None:
         self.records.put(tx, record.name, record)
+        self._count_change(tx)
+
+    def put_rule(self, tx: Transaction, rule: StoredRule) -> None:
+        self.rules.put(tx, rule.id, rule)
+        self._count_change(tx)
+
+    def drop_rule(self, tx: Transaction, rule: StoredRule) -> None:
+        self.rules.delete(tx, rule.id)
+        self._count_change(tx)
+
+    def _count_change(self, tx: Transaction) -> None:
         self._revision.put(tx, "", self.revision(tx) + 1)
 
     def put_contract(self, tx: Transaction, tool: Tool, now: float) -> None:

@@ -19,7 +19,7 @@ from agentreach.i18n import joined, phrase
 from agentreach.registry.hosted import Loans
 from agentreach.registry.links import check_links
 from agentreach.registry.names import wire_name
-from agentreach.registry.records import RegistryStore, ToolRecord, fingerprint
+from agentreach.registry.records import RegistryStore, StoredRule, ToolRecord, fingerprint
 from agentreach.registry.settings import RegistrySettings
 from agentreach.registry.task_tools import TaskTool
 from agentreach.registry.versions import ToolVersions
@@ -53,6 +53,7 @@ class Registry:
         self.tools: tuple[Tool, ...] = ()  # the stable version of each; a new tuple after each change
         self.revision = 0  # grows with each change
         self.stored_revision = 0
+        self.rules: tuple[StoredRule, ...] = ()  # oldest first; a new tuple after each change
         self.builtins: list[TaskTool] = []
         self.loans = Loans()
         self.file_reader: Callable[[str], Tool] | None = None  # makes one of ours, by its usual name
@@ -82,10 +83,10 @@ class Registry:
     async def replace_code(self, tools: Iterable[Tool]) -> None:
         """These take the place of all the tools given at the start, as when a connector's have changed."""
         code = _by_name_and_version(tools, is_whole=False)
-        revision, records = await self._store.db.read(self._stored)
+        stored = await self._store.db.read(self._stored)
         self._code = code
         self.managed = {}
-        self._load(revision, records)
+        self._load(*stored)
         await self.open()
 
     async def refresh(self) -> bool:
@@ -182,11 +183,12 @@ class Registry:
                 stack += reversed(needed)
         return [name for name in ordered if name in self._by_name]
 
-    def _stored(self, tx: Transaction) -> tuple[int, list[ToolRecord]]:
-        # The revision first: a change between the two reads then costs a reload, and is not missed.
-        return self.shelf.revision(tx), self.shelf.records.all(tx)
+    def _stored(self, tx: Transaction) -> tuple[int, list[ToolRecord], list[StoredRule]]:
+        # The revision first: a change between the reads then costs a reload, and is not missed.
+        return self.shelf.revision(tx), self.shelf.records.all(tx), self.shelf.rules.all(tx)
 
-    def _load(self, revision: int, records: Sequence[ToolRecord]) -> None:
+    def _load(self, revision: int, records: Sequence[ToolRecord], rules: Sequence[StoredRule]) -> None:
+        self.rules = tuple(sorted(rules, key=lambda it: it.created_at))
         self.deletions = {record.name: record.deletions for record in records}
         self.managed = {
             record.name: self._versions_of(record)

@@ -35,13 +35,15 @@ def has_files(headers: Headers) -> bool:
 
 
 @asynccontextmanager
-async def received_form(request: Request, max_field_bytes: int) -> AsyncIterator[Form]:
+async def received_form(
+    request: Request, max_field_bytes: int, max_files: int = MAX_FILES
+) -> AsyncIterator[Form]:
     """For a request that `has_files` and whose body is unread. The files are gone when the block ends."""
     declared = request.headers.get("content-length", "")
     _check_size(int(declared) if declared.isdecimal() else 0)
     async with aclosing(_limited(request)) as body:
         parser = _Parser(
-            request.headers, body, max_files=MAX_FILES, max_fields=MAX_FIELDS, max_part_size=max_field_bytes
+            request.headers, body, max_files=max_files, max_fields=MAX_FIELDS, max_part_size=max_field_bytes
         )
         try:
             parts = await parser.parse()

@@ -43,6 +43,7 @@ class Kind(StrEnum):
     OIDC_ROLES = "oidc roles"
     RESTRICTION = "restriction"
     PRINCIPAL_COST = "principal cost"
+    RULE = "rule"
     SCHEDULE = "schedule"
     SCHEDULES_REVISION = "schedules revision"
     SCHEDULE_HOLD = "schedule hold"

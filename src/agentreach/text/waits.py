@@ -73,6 +73,13 @@ def people(role: str | None, count: int) -> str:
     return phrase("wait.needs_people", role=role or APPROVER, count=count)
 
 
+def outlook(decision: str, role: str | None, approvals: int) -> str:
+    """What a call would meet with, by policy's verdict."""
+    if role or approvals > 1:
+        return phrase("verdict.people", people=people(role, approvals))
+    return phrase(f"verdict.would.{decision}")
+
+
 def needs(wait: Wait) -> str:
     """Who must approve and who has, where that is more than any one approver."""
     if not (wait.approver_role or wait.approvals > 1):

@@ -139,7 +139,12 @@ class Schedules:
             wanted = of_words(work.task or "", tools)
         end = _end(until, draft.next_runs[0], work.timezone)
         return needs_of(
-            wanted, principal, draft.next_runs, end, self._grants.rules, is_stated=writes is not None
+            wanted,
+            principal,
+            draft.next_runs,
+            end,
+            self._grants.rule_book.rules,
+            is_stated=writes is not None,
         )
 
     async def create(

@@ -77,7 +77,7 @@ async def judge(invocation: Invocation) -> Verdict:
     if refused := out_of_bounds(proposal) or await _count_records(invocation) or await _own_rules(invocation):
         return refused
     services = invocation.services
-    if invocation.state.started.host and (refused := _misfit(invocation)):
+    if (invocation.state.started.host or proposal.stored_rules) and (refused := _misfit(invocation)):
         return refused
     if invocation.tool.destinations is not None:
         proposal.exposure = await exposure_of(invocation)
@@ -106,6 +106,7 @@ def _proposal(invocation: Invocation) -> ProposedCall:
         is_notification=started.is_notification,
         task_id=invocation.state.id,
         call_id=invocation.call_id,
+        stored_rules=invocation.services.registry.rules,
     )
     rules = invocation.services.policy.rule_book.about(tool)
     for name in tool.signature.tables:
@@ -124,10 +125,14 @@ def _proposal(invocation: Invocation) -> ProposedCall:
 
 
 def _misfit(invocation: Invocation) -> Verdict | None:
-    """Start-up has not seen the tool of another framework's agent. A rule with a typo must not pass it."""
+    """A rule that does not fit its tool must not pass a call.
+
+    Start-up has not seen the tool of another framework's agent, and a stored rule may outlive an argument.
+    """
     try:
         for rule in invocation.services.policy.rule_book.about(invocation.tool):
-            check_fit(rule, invocation.tool)
+            if rule.is_stored or invocation.state.started.host:
+                check_fit(rule, invocation.tool)
     except ConfigError as error:
         return Verdict("deny", "rule_failed", error.args[0])
     return None

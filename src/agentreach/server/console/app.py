@@ -5,7 +5,7 @@ A page needs a session unless it names no scope. A GET never changes anything.
 
 import hmac
 import logging
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, Request
@@ -17,12 +17,14 @@ from agentreach.i18n import phrase
 from agentreach.server.auth import require_scope
 from agentreach.server.console.actions import act_once, notice_for
 from agentreach.server.console.pages import (
+    ask,
     audit,
     entry,
     inbox,
     overview,
     results,
     routing,
+    rules,
     tasks,
     tools,
     triggers,
@@ -32,14 +34,16 @@ from agentreach.server.console.sessions import Sessions
 from agentreach.server.limits import Allowances, read_body
 from agentreach.server.responses import Refusal, as_refusal
 from agentreach.server.service import Service
+from agentreach.server.uploads import has_files, received_form
 
 log = logging.getLogger("agentreach")
 
-_MODULES = (entry, inbox, tasks, results, routing, tools, triggers, audit, overview)
+_MODULES = (entry, ask, inbox, tasks, results, routing, tools, triggers, rules, audit, overview)
 PAGES: list[Route] = [route for module in _MODULES for route in module.pages]
 _SECTIONS = {route.path.split("/")[1] for route in PAGES}
 
 _MAX_FIELDS = 2000
+_MAX_FILES_READ = 200  # more than a request may have, so that its refusal can keep what was typed
 _MAX_BYTES_OF_A_STRANGER = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": (
@@ -64,7 +68,7 @@ class Console:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         page = PageRequest(Request(scope, receive), self._service)
-        with ExitStack() as while_open:
+        async with AsyncExitStack() as while_open:
             try:
                 response = await self._answer(page, while_open)
             except ClientDisconnect:
@@ -78,7 +82,7 @@ class Console:
                 response.headers.setdefault(name, value)
             await response(scope, receive, send)
 
-    async def _answer(self, page: PageRequest, while_open: ExitStack) -> Response:
+    async def _answer(self, page: PageRequest, while_open: AsyncExitStack) -> Response:
         sessions = Sessions(self._service)
         page.session = await sessions.of_application(page.request.scope) or await sessions.find(
             page.cookie("session")
@@ -89,7 +93,7 @@ class Console:
         if route.scope and not page.session:
             return self._to_sign_in(page, route)
         if route.method == "POST":
-            page.values = await self._form(page) | page.path_values
+            page.values = await self._form(page, route, while_open) | page.path_values
         if route.scope and page.session:
             require_scope(page.session.caller, route.scope)
         try:
@@ -111,16 +115,19 @@ class Console:
             return RedirectResponse(url, 303)
         return page.redirect("/sign-in", next=page.here)
 
-    async def _form(self, page: PageRequest) -> dict[str, str]:
+    async def _form(self, page: PageRequest, route: Route, while_open: AsyncExitStack) -> dict[str, str]:
         """Without a session, the guard's check of the Origin is what refuses another site's form."""
         request = page.request
         session = page.session
         most = self._service.settings.max_body_bytes if session else _MAX_BYTES_OF_A_STRANGER
-        body = await read_body(request.receive, request.headers.get("content-length"), most)
-        try:
-            pairs = parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
-        except ValueError:
-            raise ReachError(phrase("form.unreadable")) from None
+        if route.takes_files and route.scope and session and has_files(request.headers):
+            require_scope(session.caller, route.scope)  # before any file is stored
+            received = await while_open.enter_async_context(received_form(request, most, _MAX_FILES_READ))
+            page.files = received.files
+            # With other files, the same form is another action.
+            pairs = [*received.fields.items(), ("files", "/".join(name for name, _ in page.files))]
+        else:
+            pairs = _pairs(await read_body(request.receive, request.headers.get("content-length"), most))
         form = {name: value.replace("\r\n", "\n") for name, value in pairs}
         if session is None or page.path == "/sign-in":
             return form
@@ -129,6 +136,13 @@ class Console:
         if session.token and any(session.token in value for value in form.values()):
             self._service.reach.scrubber.learn(session.token, rotating=True)
         return form
+
+
+def _pairs(body: bytes) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(body.decode(), True, errors="strict", max_num_fields=_MAX_FIELDS)
+    except ValueError:
+        raise ReachError(phrase("form.unreadable")) from None
 
 
 def _route_for(page: PageRequest) -> Route:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -41,6 +41,7 @@ class Route:
     answer: PageAnswer
     form: PageAnswer | None  # the page to show again if a form is refused
     is_download: bool = False
+    takes_files: bool = False
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -61,14 +62,20 @@ class Pages(list[Route]):
         return add
 
     def post(
-        self, path: str, scope: Scope | None, form: PageAnswer | None = None
+        self, path: str, scope: Scope | None, form: PageAnswer | None = None, *, takes_files: bool = False
     ) -> Callable[[PageAnswer], PageAnswer]:
-        return partial(self._add, "POST", path, scope, form)
+        return partial(self._add, "POST", path, scope, form, takes_files=takes_files)
 
     def _add(
-        self, method: str, path: str, scope: Scope | None, form: PageAnswer | None, answer: PageAnswer
+        self,
+        method: str,
+        path: str,
+        scope: Scope | None,
+        form: PageAnswer | None,
+        answer: PageAnswer,
+        takes_files: bool = False,
     ) -> PageAnswer:
-        self.append(Route(method, path, scope, answer, form))
+        self.append(Route(method, path, scope, answer, form, takes_files=takes_files))
         return answer
 
 
@@ -87,6 +94,7 @@ class PageRequest:
         self.path = request.scope["path"].removeprefix(root) or "/"
         self.values = dict(request.query_params) if request.method != "POST" else {}
         self.path_values: dict[str, str] = {}
+        self.files: list[tuple[str, IO[bytes]]] = []  # of a form, by name
         self.session: Session | None = None
         self.status = 200
         self.error = ""

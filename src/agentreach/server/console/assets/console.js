@@ -38,6 +38,18 @@ addEventListener("keydown", (event) => {
   }
 });
 
+// Files that the server would refuse are not sent, so what was typed stays.
+addEventListener("change", ({ target }) => {
+  if (!target.dataset.limits) return;
+  const bytes = [...target.files].reduce((sum, file) => sum + file.size, 0);
+  const fits = target.files.length <= Number(target.dataset.mostFiles) && bytes <= Number(target.dataset.mostBytes);
+  target.setCustomValidity(fits ? "" : target.dataset.limits);
+  target.reportValidity();
+});
+
+// A conversation opens at the turn that its address names.
+if (!document.querySelector("[role=alert], main > [role=status]")) document.querySelector("[data-shown]")?.scrollIntoView();
+
 // Cards that are on the page stay where they are, so the inbox only offers to load the new ones.
 function showWaiting(number) {
   const badge = byId("waiting");
@@ -57,7 +69,7 @@ async function keepCount() {
 
 // The server renders the page again, and its live region takes the place of ours.
 async function refresh() {
-  const response = await fetch(location.href);
+  const response = await fetch(byId("live").dataset.address ?? location.href);
   if (response.status >= 429) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const [old, fresh] = [byId("live"), page.getElementById("live")];

@@ -1,6 +1,7 @@
 """Signing in and out, language and theme, and the files that pages load."""
 
-from pathlib import PurePath
+import shlex
+from pathlib import Path, PurePath
 
 from starlette.responses import Response
 
@@ -22,7 +23,20 @@ async def sign_in_form(page: PageRequest) -> Response:
         return page.go_on()
     if page.given("not_done"):
         page.error = phrase("console.sign_in.not_done")
-    return await page.render("sign_in.html")
+    token_file = page.service.authenticator.admin_token_file
+    config = page.reach.config_file
+    return await page.render(
+        "sign_in.html",
+        token_file=_for_strangers(token_file) if token_file else "$REACH_ADMIN_TOKEN",
+        config_option=f" --config {_for_strangers(config)}" if config else "",
+    )
+
+
+def _for_strangers(file: Path) -> str:
+    """From the folder that the server was started in. The page is public, so it names nothing above that."""
+    here = Path.cwd()
+    shown = file.relative_to(here) if file.is_relative_to(here) else Path("PATH_TO", file.name)
+    return shlex.quote(str(shown))
 
 
 @pages.post("/sign-in", None, sign_in_form)

@@ -1,4 +1,4 @@
-"""Asking for a task, finding and following it, and cancelling or undoing it."""
+"""Finding and following a task, and cancelling or undoing it."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
@@ -30,8 +30,6 @@ from agentreach.server.responses import Refusal
 pages = Pages()
 
 _LATE_SECONDS = 3600  # for this long after its task has ended, a page looks out for a write's result
-_RECENT = 8
-_EARLIER = 5  # of a conversation's tasks
 _STEPS_ON_A_PAGE = 200
 _LEFT_NAMED = 10  # of the writes that an undo leaves
 
@@ -165,33 +163,3 @@ async def correct_task(page: PageRequest) -> Response:
     await page.reach.registry.correct(page.given("tool"), task_id=task_id, by=page.who)
     page.did(phrase("did.correct", tool=page.given("tool")))
     return page.redirect(f"/tasks/{task_id}")
-
-
-@pages.get("/")
-@pages.get("/ask")
-async def ask_form(page: PageRequest) -> Response:
-    if not page.can("run"):
-        return page.redirect("/inbox")
-    recent = await page.reach.tasks(
-        principal=page.who, asked_by=page.who.id, requests_only=True, limit=_RECENT
-    )
-    return await page.render("ask.html", recent=recent)
-
-
-@pages.post("/ask", "run", ask_form)
-async def ask(page: PageRequest) -> Response:
-    task_id = await page.reach.submit(
-        page.given("request"),
-        principal=page.who,
-        session=page.given("session") or None,
-        dry_run=bool(page.given("dry_run")),
-        idempotency_key=page.idempotency_key(),
-    )
-    return page.redirect(f"/ask/{task_id}")
-
-
-@pages.get("/ask/{task_id}")
-async def conversation(page: PageRequest) -> Response:
-    state = await page.task()
-    earlier = await api.tasks.earlier_in_session(page.reach, state, _EARLIER)
-    return await page.render("conversation.html", earlier=earlier, **await progress_of(page, state))

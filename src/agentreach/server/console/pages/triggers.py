@@ -5,11 +5,16 @@ from typing import Any
 
 from starlette.responses import Response
 
+from agentreach import api
+from agentreach.api import catalogue
 from agentreach.api.types import Needs
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
+from agentreach.server.console.conditions import bounds_from, subjects_of
 from agentreach.server.console.fields import read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
+from agentreach.server.console.timing import timing_from
+from agentreach.text import conditions, schedules
 
 pages = Pages()
 
@@ -29,6 +34,9 @@ async def _render(page: PageRequest, needs: Needs | None) -> Response:
         needs=needs,
         may_grant=needs and page.can("settle") and await page.reach.schedules.may_grant(principal=page.who),
         sequences=[(it.name, it.name) for it in await page.reach.sequences(principal=page.who)],
+        tools=[it for it in await catalogue.visible(page.reach, page.who) if it.writes],
+        when_in_words=schedules.with_next_run,
+        bounds_in_words=conditions.bounds,
         offset=page.number("offset"),
         most=ROWS_ON_A_PAGE,
     )
@@ -39,8 +47,9 @@ async def create_schedule(page: PageRequest) -> Response:
     """If it needs grants, the form comes back with them, and `step` is the answer."""
     name = page.given("name")
     keys: dict[str, Any] = {
-        key: page.given(key) for key in ("task", "sequence", "cron", "timezone", "until") if page.given(key)
+        key: page.given(key) for key in ("task", "sequence", "timezone", "until") if page.given(key)
     }
+    keys |= timing_from(page)
     if page.given("writes"):
         keys["writes"] = read_object(page.given("writes"), "writes")
     needs = await page.reach.schedules.needs(name, principal=page.who, **keys)
@@ -52,7 +61,8 @@ async def create_schedule(page: PageRequest) -> Response:
     )
     if made.approval:
         return page.redirect(f"/inbox/{made.approval}")
-    page.did(phrase("did.create_schedule", name=name))
+    when = schedules.with_next_run(made.timing, next(iter(made.next_runs), None), page.language)
+    page.did(phrase("did.create_schedule", name=name, when=when))
     return page.redirect("/triggers")
 
 
@@ -63,16 +73,30 @@ async def delete_schedule(page: PageRequest) -> Response:
     return page.redirect("/triggers")
 
 
-@pages.post("/triggers/grants", "settle", triggers)
+@pages.get("/triggers/grants/new")
+async def grant_form(page: PageRequest) -> Response:
+    if not (page.given("tool") and page.can("settle", "approver")):
+        return await triggers(page)
+    tool = await catalogue.get(page.reach, page.given("tool"), page.who)
+    known = await page.reach.triggers(principal=page.who)
+    return await page.render("grant.html", tool=tool, subjects=subjects_of(tool.parameters), triggers=known)
+
+
+@pages.post("/triggers/grants", "settle", grant_form)
 async def create_grant(page: PageRequest) -> Response:
     if (last_day := page.day("until")) is None:
         raise ReachError(phrase("grant.needs_last_day"))
+    parameters = (await api.tools.current(page.reach)).parameters(page.given("tool"))
+    bounds = bounds_from(page.values, subjects_of(parameters or {}))
+    more = read_object(page.given("bounds"), "bounds")
+    if twice := min(bounds.keys() & more.keys(), default=None):
+        raise ReachError(phrase("form.given_twice", name=twice))
     grant = await page.reach.grants.create(
         page.given("tool"),
         until=last_day + timedelta(days=1),
         trigger=page.given("trigger"),
         principal=page.given("principal"),
-        bounds=read_object(page.given("bounds"), "bounds"),
+        bounds=bounds | more,
         by=page.who,
     )
     page.did(phrase("did.grant", tool=grant.tool, holder=grant.trigger or grant.principal))

@@ -1,0 +1,85 @@
+"""When a schedule runs, in plain words."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from agentreach import extras
+from agentreach.i18n import Language
+
+_AT_A_TIME = re.compile(r"(\d\d?) (\d\d?) (\*|\d\d?|L) \* (\*|[0-7](?:[,-][0-7])*)", re.ASCII)
+_EACH_HOUR = re.compile(r"(\d\d?) \* \* \* \*", re.ASCII)
+_LOCALES = {"en": "en_US", "zh": "zh_CN"}
+
+
+def timing(keys: Mapping[str, Any], language: Language) -> str:
+    """Such as "Every weekday at 09:00 (Asia/Shanghai)"."""
+    zone = keys["timezone"]
+    if cron := keys.get("cron"):
+        cron = " ".join(cron.split())
+        when = _usual(cron, language) or _unusual(cron, language)
+    else:
+        at = datetime.fromisoformat(keys["at"])
+        at = at.astimezone(ZoneInfo(zone)) if at.tzinfo else at
+        when = language.say("timing.once", day=day(at, language), year=at.year, time=f"{at:%H:%M}")
+    return language.say("timing.in_zone", when=when, zone=zone)
+
+
+def with_next_run(keys: Mapping[str, Any], run: datetime | None, language: Language) -> str:
+    when = timing(keys, language)
+    if run is None or "cron" not in keys:
+        return when
+    return language.say(
+        "timing.next", when=when, day=day(run.astimezone(ZoneInfo(keys["timezone"])), language)
+    )
+
+
+def day(at: datetime, language: Language) -> str:
+    weekday = language.word(f"weekday.{at.isoweekday()}")
+    return language.say("timing.day", weekday=weekday, day=at.day, month=language.word(f"month.{at.month}"))
+
+
+def _usual(cron: str, language: Language) -> str | None:
+    """What the console's form can make. The library words these stiffly, above all in Chinese."""
+    if hourly := _EACH_HOUR.fullmatch(cron):
+        return language.say("timing.hourly", minute=hourly[1].zfill(2))
+    if not (match := _AT_A_TIME.fullmatch(cron)):
+        return None
+    minute, hour, of_month, of_week = match.groups()
+    time = f"{hour:0>2}:{minute:0>2}"
+    if of_month != "*":
+        if of_week != "*":
+            return None
+        if of_month == "L":
+            return language.say("timing.month_end", time=time)
+        return language.say("timing.monthly", day=int(of_month), time=time)
+    weekdays = _weekdays("1-7" if of_week == "*" else of_week)
+    if len(weekdays) == 7:
+        return language.say("timing.daily", time=time)
+    if weekdays == [1, 2, 3, 4, 5]:
+        return language.say("timing.weekdays", time=time)
+    names = language.say("condition.comma").join(language.word(f"weekday.{it}") for it in weekdays)
+    return language.say("timing.weekly", days=names, time=time)
+
+
+def _weekdays(field: str) -> list[int]:
+    """From Monday as 1. Cron writes Sunday as 0 or 7."""
+    return sorted({it or 7 for span in field.split(",") for it in range(int(span[0]), int(span[-1]) + 1)})
+
+
+def _unusual(cron: str, language: Language) -> str:
+    *_, of_month, _, of_week = cron.split()
+    # With a step such as */2 in one of these, cron asks for both, where the library says "or".
+    needs_both = "*" not in (of_month, of_week) and "*" in of_month[0] + of_week[0]
+    as_written = language.say("timing.cron", cron=cron)
+    if needs_both or not extras.is_installed("server"):
+        return as_written
+    from cron_descriptor import ExpressionDescriptor, FormatError, Options
+
+    options = Options(locale_code=_LOCALES[language.code], use_24hour_time_format=True)
+    try:
+        return str(ExpressionDescriptor(cron, options).get_description())
+    except FormatError:
+        return as_written
