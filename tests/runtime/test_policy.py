@@ -137,6 +137,19 @@ async def test_marking_all_orders_shipped_is_stopped_as_one_call_or_as_many(open
     assert sum(len(run["ids"]) for run in runs) == changed
 
 
+@pytest.mark.parametrize("session", [None, "s"])
+@pytest.mark.parametrize("rule", ["record_cap", "rows_out"])
+async def test_what_an_approver_has_seen_uses_up_no_cap_and_lifts_none(open_reach, rule, session):
+    contract = {"affects": lambda rows: len(rows)} if rule == "record_cap" else {"destinations": []}
+    ship, runs = recorder("ship", **contract)
+    calls = [call("ship", rows=[{"id": n} for n in range(size)]) for size in (150, 60, 40, 2)]
+    reach = await open_reach([*calls, "Done."], [ship])
+    task = await reach.run("Ship them.", principal=BUYER, session=session)
+    task = await decide(reach, task, "approve", principal=LEAD)
+    assert [len(run["rows"]) for run in runs] == [150, 60, 40]
+    assert (task.waits[0].rule, task.waits[0].settler) == (rule, "approver")
+
+
 async def test_a_burst_of_sensitive_calls_puts_the_session_in_manual_mode_for_a_while(open_reach, clock):
     reach = await open_reach(tools=[recorder("drop", "L2")[0], recorder()[0]])
     for n in range(3):

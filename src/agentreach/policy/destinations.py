@@ -1,14 +1,9 @@
 """What a call would send where, and what the rules make of that."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
-from agentreach.core.errors import NotFound
 from agentreach.core.grants import Grant
-from agentreach.core.state import TaskState
-from agentreach.store import journal
-from agentreach.store.database import Transaction
 from agentreach.toolkit.tools import Tool
 
 
@@ -34,19 +29,4 @@ def is_named_by(grant: Grant, exposure: Exposure, tool: Tool) -> bool:
     allowed = [path for path, bound in grant.bounds.items() if bound.allow is not None]
     return (
         grant.edition == 1 or not tool.destination_paths or all(it in allowed for it in exposure.unknown_in)
-    )
-
-
-def rows_sent(tx: Transaction, state: TaskState) -> int:
-    """To outside destinations, by the task and the rest of its tree."""
-    tasks = [state if state.root == state.id else journal.load(tx, state.root)]
-    for task in tasks:
-        for child in filter(None, (call.child for call in task.calls.values())):
-            with suppress(NotFound):
-                tasks.append(state if child == state.id else journal.load(tx, child))
-    return sum(
-        call.intent.rows_out
-        for task in tasks
-        for call in task.calls.values()
-        if call.intent and (call.outcome is None or call.succeeded or call.in_doubt)
     )

@@ -10,8 +10,9 @@ from agentreach.core.calls import CallState
 from agentreach.core.principal import APPROVER, revoked_message
 from agentreach.core.state import TaskState
 from agentreach.i18n import joined, phrase
+from agentreach.policy.caps import approved_intents, intents, tree_calls
 from agentreach.policy.copied import stale_figures
-from agentreach.policy.destinations import is_named_by, rows_sent
+from agentreach.policy.destinations import is_named_by
 from agentreach.policy.grants import Grants
 from agentreach.policy.proposal import ProposedCall, Verdict
 from agentreach.policy.repeats import Repeats
@@ -82,20 +83,25 @@ def retry(case: Case) -> Verdict | None:
 
 def record_cap(case: Case) -> Verdict | None:
     limit = case.policy.settings.max_records
-    if (
-        case.call.records
-        and (total := sessions.records_changed(case.tx, case.state) + case.call.records) > limit
-    ):
-        return Verdict("approve", "record_cap", phrase("policy.bulk", total=total, limit=limit))
-    return None
+    if not case.call.records:
+        return None
+    total = sessions.records_changed(case.tx, case.state) + case.call.records
+    if total <= limit:  # as is usual, so the calls need not be read
+        return None
+    if total - sum(it.records for it in approved_intents(tree_calls(case.tx, case.state))) <= limit:
+        return None
+    return Verdict("approve", "record_cap", phrase("policy.bulk", total=total, limit=limit))
 
 
 def rows_out(case: Case) -> Verdict | None:
     limit = case.policy.settings.max_rows_out
-    rows = case.call.exposure.rows
-    if rows and (total := rows_sent(case.tx, case.state) + rows) > limit:
-        return Verdict("approve", "rows_out", phrase("policy.rows_out", total=total, limit=limit))
-    return None
+    if not case.call.exposure.rows:
+        return None
+    calls = tree_calls(case.tx, case.state)
+    total = sum(it.rows_out for it in intents(calls)) + case.call.exposure.rows
+    if total - sum(it.rows_out for it in approved_intents(calls)) <= limit:
+        return None
+    return Verdict("approve", "rows_out", phrase("policy.rows_out", total=total, limit=limit))
 
 
 def needs_approver(case: Case) -> Verdict | None:
