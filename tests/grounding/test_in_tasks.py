@@ -51,7 +51,7 @@ async def test_the_second_time_a_person_decides_and_the_figure_is_still_no_evide
 
 async def test_a_person_who_is_asked_anyway_is_asked_once_and_told_both_reasons(open_reach):
     reach, task, sent = await run(open_reach, post(WRONG), post(WRONG), "好的。", risk="L2")
-    assert "918,273.64" in task.waits[0].reason and "L2" in task.waits[0].reason
+    assert "918,273.64" in task.waits[0].reason and "sensitive" in task.waits[0].reason
     assert ((await decide(reach, task, "approve")).status, len(sent)) == ("success", 1)
 
 

@@ -81,7 +81,8 @@ async def test_an_unknown_outcome_waits_for_a_person_and_gives_the_model_no_turn
         await reach.settle(task.waits[0].id, "approve")
     ended = await decide(reach, task, decision)
     assert (told(reach)[0]["status"], len(keys), ended.status) == (status, attempts, "success")
-    with pytest.raises(AlreadySettled, match=decision):
+    said = {"done": "It happened", "not_done": "It did not happen", "retry": "Sent again"}[decision]
+    with pytest.raises(AlreadySettled, match=said):
         await reach.settle(task.waits[0].id, "retry")
 
 

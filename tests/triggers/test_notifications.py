@@ -209,4 +209,4 @@ async def test_a_channel_is_told_in_its_language(open_reach, robots, group):
     await reach.run("Go.")
     await send_due(reach)
     assert headlines(robots) == ["需要审批：pay"]
-    assert "截止时间" in robots.posted[0] and "理由: L2 调用属于敏感操作，需要确认。" in robots.posted[0]
+    assert "截止时间" in robots.posted[0] and "理由: 这是敏感操作，需要确认。" in robots.posted[0]
