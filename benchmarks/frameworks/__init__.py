@@ -1,1 +1,1 @@
-"""How often an agent repeats a write: alone, with DBOS, and with Agent-Reach."""
+"""How often an agent repeats a write: alone, with DBOS, and with Agent-Reach. Also what each costs."""

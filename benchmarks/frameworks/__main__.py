@@ -5,16 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.environments import python_with
+from benchmarks.frameworks.setups import python_for
 from benchmarks.frameworks.trials import CASES, MODULES
 
-DBOS = ["dbos==3.9.0", "pydantic-ai-slim==2.85.0", "openai-agents==0.30.0", "dbos-openai-agents==0.3.0"]
 SETUPS = {"alone": "alone", "dbos": "with DBOS", "reach": "with Agent-Reach"}
 
 
 def measure(framework, setup, times):
-    python = python_with("frameworks-dbos", DBOS) if setup == "dbos" else sys.executable
-    command = [python, "-m", "benchmarks.frameworks.trials", framework, setup, times]
+    command = [python_for(setup), "-m", "benchmarks.frameworks.trials", framework, setup, times]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)

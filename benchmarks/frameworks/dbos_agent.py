@@ -22,8 +22,8 @@ class Agent:
             agent = openai_agent.Agent(folder, script, steps, asks=asks, run=DBOSRunner.run)
 
         @DBOS.workflow(name="start")
-        async def start(text):
-            return await agent.start(text)
+        async def start(text, conversation="talk"):
+            return await agent.start(text, conversation)
 
         @DBOS.workflow(name="resume")
         async def resume(saved):

@@ -43,6 +43,7 @@ class Agent:
     def __init__(self, folder, script, tools, /, reach=None, asks=False, **settings):
         self._checkpoints = str(Path(folder, "checkpoints.db"))
         self._model = Scripted(script=script)
+        self._model.script = script  # the very list, which Pydantic would have copied
         self._tools = tools
         if reach:
             from agentreach.integrations.langchain import ReachMiddleware
