@@ -14,7 +14,7 @@ from pydantic import Field, PrivateAttr, TypeAdapter, ValidationInfo, field_vali
 
 from agentreach import ConfigError, ConfigPath, Connector, Tool, ToolContext, ToolError
 from agentreach.connectors.mcp.contracts import contract_of, flaw_of, version_of
-from agentreach.connectors.mcp.results import value_of
+from agentreach.connectors.mcp.results import is_small, value_of
 from agentreach.connectors.mcp.server import Server
 from agentreach.connectors.mcp.settings import ServerSettings, servers_in, settings_of
 
@@ -129,6 +129,8 @@ class McpConnector(Connector, ServerSettings):
         async def call(_context_: ToolContext, **arguments: Any) -> Any:
             writes = _context_.writes if _context_.call_id else tool.writes
             result = await server.call(listed, arguments, _context_, writes)
+            if is_small(result):  # starting a thread would cost far more than the work
+                return value_of(result, _context_)
             return await asyncio.to_thread(value_of, result, _context_)
 
         tool = Tool(

@@ -12,6 +12,14 @@ from agentreach import Table, ToolContext
 from agentreach.connectors.common import file_name, packed
 
 _TELLING_KEY = re.compile("err|fail|warn|reject|skip|missing", re.IGNORECASE)  # such rows are not the answer
+_SMALL_CHARACTERS = 20_000
+_FEW_BLOCKS = 20
+
+
+def is_small(result: types.CallToolResult) -> bool:
+    """Whether `value_of` has little to parse, and no file to write."""
+    texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
+    return len(texts) == len(result.content) <= _FEW_BLOCKS and sum(map(len, texts)) <= _SMALL_CHARACTERS
 
 
 def value_of(result: types.CallToolResult, context: ToolContext) -> Any:
