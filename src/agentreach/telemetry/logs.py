@@ -79,20 +79,33 @@ def configure_logs(scrubber: Scrubber, level: str | int = "info", json: bool = F
         return {key: _scrubbed(value, scrubber) for key, value in fields.items()}
 
     console = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False, pad_event_to=14)
+    render: Any = structlog.processors.JSONRenderer(ensure_ascii=False) if json else console
+    add_time = structlog.processors.TimeStamper(fmt="iso")
     formatter = ProcessorFormatter(
-        foreign_pre_chain=[structlog.stdlib.ExtraAdder(), _take_apart],
+        foreign_pre_chain=[structlog.stdlib.ExtraAdder(), _without_color_message],
         processors=[
             structlog.stdlib.add_log_level,
             structlog.stdlib.add_logger_name,
-            structlog.processors.TimeStamper(fmt="iso"),
+            add_time,
             ProcessorFormatter.remove_processors_meta,
             structlog.processors.format_exc_info,  # as text, and so before scrubbing
             scrub,
-            structlog.processors.JSONRenderer(ensure_ascii=False) if json else console,
+            render,
         ],
     )
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            """Each call has three lines of ours, and they need few of the processors."""
+            if not isinstance(line := record.msg, Line):
+                return formatter.format(record)
+            values = " ".join(map(str, line.fields.values()))
+            fields = line.fields if scrubber.text(values) == values else _scrubbed(line.fields, scrubber)
+            about = {"level": record.levelname.lower(), "logger": record.name}
+            return str(render(None, "", add_time(None, "", {"event": line.event, **fields, **about})))
+
     handler = _Stderr()
-    handler.setFormatter(formatter)
+    handler.setFormatter(Formatter())
     logging.basicConfig(level=number, handlers=[handler], force=True)
     logging.captureWarnings(True)
     for name in _TALKATIVE:
@@ -111,10 +124,9 @@ class _Stderr(logging.StreamHandler):  # type: ignore[type-arg]
             print(f"The log call at {record.pathname}:{record.lineno} failed.", file=sys.stderr)
 
 
-def _take_apart(_: object, __: str, fields: Fields) -> Fields:
+def _without_color_message(_: object, __: str, fields: Fields) -> Fields:
     fields.pop("color_message", None)  # uvicorn's second spelling of its message
-    line = fields["_record"].msg
-    return {**fields, "event": line.event, **line.fields} if isinstance(line, Line) else fields
+    return fields
 
 
 def _scrubbed(value: Any, scrubber: Scrubber) -> Any:
