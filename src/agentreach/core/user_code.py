@@ -52,7 +52,9 @@ class UserCode:
 
     def submit(self, function: Callable[..., T], /, *arguments: Any, **named: Any) -> Future[T]:
         self._pool = self._pool or ThreadPoolExecutor(thread_name_prefix="reach-user")
-        future = self._pool.submit(function, *arguments, **named)
+        return self.follow(self._pool.submit(function, *arguments, **named))
+
+    def follow(self, future: Future[T]) -> Future[T]:
         self._in_threads.add(future)
         future.add_done_callback(self._in_threads.discard)
         if self._task:
@@ -77,6 +79,12 @@ def has_busy_thread(task: "asyncio.Future[Any]") -> bool:
     """Whether the user's code in this task, or a task that it started, has work in the loop's executor."""
     code = _with_threads[task]() if task in _with_threads else None
     return code is not None and code.has_busy_thread
+
+
+def count_as_thread(future: Future[Any]) -> None:
+    """The running code waits for work that may be in a thread, which a cancel would not stop."""
+    if code := _running_code():
+        code.follow(future)
 
 
 def call_contained(function: Callable[[], T]) -> T:

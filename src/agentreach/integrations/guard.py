@@ -81,7 +81,8 @@ class Guard:
         contract |= {"timeout": timeout or TIMEOUT_SECONDS, "breaker_failures": 0} | self._settings.get(
             name, {}
         )
-        return Tool(name=name, handler=handler.for_tool(writes=contract.get("risk") != "L0"), **contract)
+        run = handler.for_tool(writes=contract.get("risk") != "L0", is_on_our_loop=self.bridge.is_open_here)
+        return Tool(name=name, handler=run, **contract)
 
     def principal(self, context: Any, default: str | None = None) -> Who:
         if not callable(self._principal):

@@ -12,6 +12,7 @@ from typing import Any
 from agentreach.api.hosted import waiting_for_host
 from agentreach.core import codec
 from agentreach.core.errors import UnknownOutcome
+from agentreach.core.user_code import count_as_thread
 from agentreach.i18n import phrase
 from agentreach.toolkit.files import File
 
@@ -36,7 +37,7 @@ class Handler:
         self.result: Result | None = None  # if the tool ran and returned here
         self.has_handed_back = False
 
-    def for_tool(self, writes: bool) -> Callable[..., Any]:
+    def for_tool(self, writes: bool, is_on_our_loop: bool) -> Callable[..., Any]:
         def run(**arguments: Any) -> Any:
             try:
                 return self._taken(self._context.copy().run(self._invoke, arguments))
@@ -72,26 +73,37 @@ class AsyncHandler(Handler):
             for running in self._running:
                 running.cancel()
 
-    def for_tool(self, writes: bool) -> Callable[..., Any]:
+    def for_tool(self, writes: bool, is_on_our_loop: bool) -> Callable[..., Any]:
         async def read(**arguments: Any) -> Any:
             try:
                 return self._taken(await asyncio.wrap_future(self._start(arguments)))
             except HandBack:
                 return self._handed_back()
 
-        def write(**arguments: Any) -> Any:
-            """A timeout cancels nothing: the tool may be in a thread, which would go on unseen."""
+        # A timeout cancels no write: the tool may be in a thread, which would go on unseen.
+        async def write(**arguments: Any) -> Any:
             try:
-                running = self._start(arguments)
-                with suppress(Exception):
-                    running.exception()
-                if running.cancelled():
-                    raise UnknownOutcome(phrase("call.interrupted"))
-                return self._taken(running.result())
+                count_as_thread(running := self._start(arguments))
+                await asyncio.gather(asyncio.wrap_future(running), return_exceptions=True)
+                return self._written(running)
             except HandBack:
                 return self._handed_back()
 
-        return write if writes else read
+        def write_from_thread(**arguments: Any) -> Any:
+            """The agent's loop may outlast that of Reach, and the result must still be recorded."""
+            try:
+                return self._written(self._start(arguments))
+            except HandBack:
+                return self._handed_back()
+
+        return read if not writes else write if is_on_our_loop else write_from_thread
+
+    def _written(self, running: "Future[Result]") -> Any:
+        with suppress(Exception):
+            running.exception()
+        if running.cancelled():
+            raise UnknownOutcome(phrase("call.interrupted"))
+        return self._taken(running.result())
 
     def _start(self, arguments: dict[str, Any]) -> "Future[Result]":
         if self._is_closed:

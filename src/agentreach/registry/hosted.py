@@ -14,6 +14,12 @@ from agentreach.core.errors import ToolError
 from agentreach.core.events import Host
 from agentreach.toolkit.tools import Tool
 
+_DEFAULTS = {
+    field.name: field.default if field.default_factory is MISSING else field.default_factory()
+    for field in fields(Tool)
+    if field.name != "description"
+}
+
 
 class Loans:
     """The hosted calls that an agent in this process is making now, by their keys."""
@@ -48,12 +54,11 @@ class Loans:
 def contract_of(tool: Tool) -> dict[str, Any]:
     """Its settings that differ from the defaults and that JSON can carry. The agent checks them all again."""
     contract = {}
-    for field in fields(Tool):
-        default = field.default if field.default_factory is MISSING else field.default_factory()
-        value = getattr(tool, field.name)
-        if value != default and not callable(value) and field.name != "description":
+    for name, default in _DEFAULTS.items():
+        value = getattr(tool, name)
+        if value != default and not callable(value):
             with suppress(TypeError, ValueError):
-                contract[field.name] = codec.as_json(value)
+                contract[name] = codec.as_json(value)
     return contract
 
 

@@ -203,6 +203,9 @@ def _hints_of(function: Any) -> dict[str, Any]:
     annotations = getattr(function, "__annotations__", {})
     scope = ChainMap(_locals_around(body), getattr(body, "__globals__", {}), _OUR_TYPES)
     for name, written in annotations.items():
+        if written is Any:  # nothing to resolve, which counts where a tool is made for each call
+            hints[name] = written
+            continue
         holder = type("Holder", (), {"__annotations__": {name: written}})
         try:
             # Kept on the function too, since its surroundings are gone when it is next looked at.
