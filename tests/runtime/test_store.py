@@ -1,7 +1,7 @@
 import asyncio
 import sqlite3
 import stat
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from hypothesis import given, settings
@@ -16,6 +16,7 @@ from agentreach import (
     Tool,
     ToolContext,
     ToolError,
+    api,
     tool,
 )
 from agentreach.core.messages import RawCall, Reply, Usage
@@ -71,6 +72,30 @@ async def test_a_store_is_private_and_synced(open_reach):
         assert [
             connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("journal_mode", "synchronous")
         ] == ["wal", 2]
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(("risk", "before_the_handler"), [("L0", [False, False]), ("L1", [False, True])])
+async def test_a_direct_call_is_synced_before_its_write_and_its_reply(open_reach, risk, before_the_handler):
+    steps = []
+
+    @tool(risk=risk)
+    async def act() -> None:
+        steps.append("handler")
+
+    def note_commit():
+        steps.append(database._writer.execute("PRAGMA synchronous").fetchone()[0] == 2)
+        return nullcontext()
+
+    reach = await open_reach(None, [act])
+    database = reach.runtime.store.db
+    database.commit_hook = note_commit
+    await reach.call("act")
+    assert steps[:3] == [*before_the_handler, "handler"] and steps[-1] is True
+
+    steps.clear()
+    await api.tasks.accept_call(reach, "act", {}, {})  # its caller may pass the id on at once
+    assert steps[0] is True
 
 
 @pytest.mark.parametrize(

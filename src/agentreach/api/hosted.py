@@ -60,6 +60,7 @@ async def accept(app: App, call: HostedCall) -> TaskState:
             {"idempotency_key": started.host.key},
             call_key=_call_key(app, call),
             joins=partial(_earlier, app, call, tool.may_write),
+            awaited=True,
         )
         if accepted.is_new:
             return await app.runtime.dispatcher.wait(accepted.task_id)
@@ -121,7 +122,7 @@ async def recall(app: App, name: str) -> Any:
     return await app.runtime.store.db.read(partial(_recall, app, name))
 
 
-async def keep(app: App, name: str, value: Any, only_if_new: bool = False) -> bool:
+async def keep(app: App, name: str, value: Any, only_if_new: bool = False, synced: bool = True) -> bool:
     """A small note on a conversation, for any process, for 30 days. Returns whether it was stored."""
     key = _note_key(app, name)
 
@@ -131,7 +132,7 @@ async def keep(app: App, name: str, value: Any, only_if_new: bool = False) -> bo
         cache.put(tx, key, "", codec.encode(value), app.clock(), NOTE_SECONDS)
         return True
 
-    return await app.runtime.store.db.write(put, lock=key)
+    return await app.runtime.store.db.write(put, lock=key, synced=synced)
 
 
 def _recall(app: App, name: str, tx: Transaction) -> Any:

@@ -43,10 +43,21 @@ async def accept(app: App, request: str, options: TaskOptions) -> Accepted:
 
 
 async def accept_call(
-    app: App, tool: str, arguments: Mapping[str, Any], options: TaskOptions, may_be_resent: bool = False
+    app: App,
+    tool: str,
+    arguments: Mapping[str, Any],
+    options: TaskOptions,
+    *,
+    may_be_resent: bool = False,
+    awaited: bool = False,
 ) -> Accepted:
-    """Store a direct call. One that `may_be_resent` by its protocol joins an identical, recent write."""
-    return await app.runtime.intake.call(tool, arguments, requester(app, options), options, may_be_resent)
+    """Store a direct call. One that `may_be_resent` by its protocol joins an identical, recent write.
+
+    With `awaited`, tell nobody of the task until it has ended or waits.
+    """
+    return await app.runtime.intake.call(
+        tool, arguments, requester(app, options), options, may_be_resent=may_be_resent, awaited=awaited
+    )
 
 
 async def submit(app: App, request: str, **options: Unpack[TaskOptions]) -> str:
@@ -78,7 +89,7 @@ async def call(
     app: App, tool: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
 ) -> Task:
     """A direct call: a task of one call and no model. See `task.outcome`."""
-    return await outcome(app, await accept_call(app, tool, arguments or {}, options))
+    return await outcome(app, await accept_call(app, tool, arguments or {}, options, awaited=True))
 
 
 async def undo(app: App, task_id: str, *, dry_run: bool = False, principal: Who = OPERATOR) -> Undo:

@@ -132,7 +132,7 @@ class Intake:
         files = self.store.files
         started.files = await asyncio.to_thread(store_uploads, uploads, files, task_id, self.scrubber)
         try:
-            accepted = await self._accept(task_id, started, options, True, None, None)
+            accepted = await self._accept(task_id, started, options, queued=True)
         except (Busy, KeyReused):  # after any other error the task may be stored
             await asyncio.to_thread(files.discard, task_id)
             raise
@@ -156,7 +156,9 @@ class Intake:
         arguments: Mapping[str, Any],
         principal: Principal,
         options: TaskOptions,
+        *,
         may_be_resent: bool = False,
+        awaited: bool = False,
     ) -> Accepted:
         """Each call is a task of its own, unless it has a key or `may_be_resent` by its protocol."""
         await self.registry.refresh()
@@ -171,9 +173,10 @@ class Intake:
         plan = (Call("c1", found.name, arguments=kept, redacted=is_redacted),)
         started = self.started(found.name, principal, options, plan)
         if not found.may_write:
-            return await self.accept(started, options)
+            return await self.accept(started, options, awaited=awaited)
         if given_key := options.get("idempotency_key"):  # no re-send joins it, but its unknown outcome counts
-            return await self.accept(started, options, call_key=self.stored_key(principal, given_key))
+            key = self.stored_key(principal, given_key)
+            return await self.accept(started, options, call_key=key, awaited=awaited)
 
         def key_of(arguments: dict[str, Any]) -> str:
             call = Call("c1", found.name, arguments=arguments)
@@ -188,7 +191,7 @@ class Intake:
             opposites = [key_of(it) for it in switched(found, kept)]
             since = math.inf if found.repeats_harmlessly else started.at - RESEND_SECONDS
             joins = partial(first_sending, call_key=key, opposites=opposites, since=since)
-        return await self.accept(started, options, call_key=key, joins=joins)
+        return await self.accept(started, options, call_key=key, joins=joins, awaited=awaited)
 
     def started(
         self, request: str, principal: Principal, options: TaskOptions, plan: Sequence[Call] | None = None
@@ -249,9 +252,15 @@ class Intake:
         queued: bool = False,
         call_key: str | None = None,
         joins: Joins | None = None,
+        awaited: bool = False,
     ) -> Accepted:
+        """`awaited` says that nobody hears of the task until it ends or waits.
+
+        Its start then needs no sync of its own: it shares that of a write's intent, or of the halt.
+        """
+        accepting = self._accept(_new_task_id(), started, options, queued, call_key, joins, awaited)
         # Shielded: a caller that goes away must not leave a stored task that nobody drives.
-        return await asyncio.shield(self._accept(_new_task_id(), started, options, queued, call_key, joins))
+        return await asyncio.shield(accepting)
 
     async def _accept(
         self,
@@ -259,8 +268,9 @@ class Intake:
         started: TaskStarted,
         options: TaskOptions,
         queued: bool,
-        call_key: str | None,
-        joins: Joins | None,
+        call_key: str | None = None,
+        joins: Joins | None = None,
+        awaited: bool = False,
     ) -> Accepted:
         given_key = options.get("idempotency_key")
         key = self.stored_key(started.principal, given_key) if given_key else None
@@ -286,7 +296,8 @@ class Intake:
             journal.create(tx, task_id, started, owner, key, call_key)
             return task_id
 
-        if key and (found := await self.store.db.read(earlier)):  # answered even when the queue is full
+        # A re-send is answered even when the queue is full.
+        if key and queued and (found := await self.store.db.read(earlier)):
             return Accepted(found, False)
         self.callers.remember(task_id, started)  # a worker may hear of the commit before we do
         self.callers.expect(task_id, options.get("output"))
@@ -294,7 +305,7 @@ class Intake:
         lock = (call_key if joins else key) or task_id
         stored = None
         try:
-            stored = await self.worker.launch(state, create, lock, queued)
+            stored = await self.worker.launch(state, create, lock, may_queue=queued, synced=not awaited)
         finally:
             if stored != task_id:
                 self.callers.forget(task_id)

@@ -84,7 +84,13 @@ class Worker(ABC):
             self._loops.start()
 
     async def launch(
-        self, state: TaskState, create: Callable[[Transaction, str | None], str], lock: str, may_queue: bool
+        self,
+        state: TaskState,
+        create: Callable[[Transaction, str | None], str],
+        lock: str,
+        *,
+        may_queue: bool,
+        synced: bool,
     ) -> str:
         """Commit `create`, which is given the new task's owner, then start the task or queue it.
 
@@ -94,7 +100,7 @@ class Worker(ABC):
         owner = self._dispatcher.name if not needs_place or self._admit(state.id) else None
         stored = None
         try:
-            stored = await self._store.db.write(lambda tx: create(tx, owner), lock=lock)
+            stored = await self._store.db.write(lambda tx: create(tx, owner), lock=lock, synced=synced)
         except StoreError as error:
             if not isinstance(error, StoreReplaced):  # so it may have been stored
                 self._dispatcher.drop(state.id)

@@ -141,7 +141,7 @@ class Pipeline:
                 if call.approval:
                     await previews.look_ahead(invocation)
                 await _conclude(invocation, await _guarded(self._run, invocation))
-                if tool.writes:
+                if tool.writes and (call.approval or not _has_only_its_end_left(writer.state)):
                     await writer.flush()  # until this is on disk, a crash makes the outcome unknown
                 if call.approval:
                     await previews.note_change(invocation)
@@ -228,6 +228,11 @@ async def _guarded(stages: Proceed, invocation: Invocation) -> StageResult:
         if invocation.call.running:
             raise
         return AttemptResult(refusal("setup_error", invocation.explain(error)))
+
+
+def _has_only_its_end_left(state: TaskState) -> bool:
+    """The commit that ends the task then follows at once, and saves the last outcome too."""
+    return state.started.plan is not None and not state.unfinished()
 
 
 def _wait_for_host(writer: TaskWriter, call: CallState) -> Wait:

@@ -99,8 +99,9 @@ def with_unique_call_ids(guard: Guard, model: str | Model | None) -> str | Model
 
     async def rename(calls: list[ResponseFunctionToolCall]) -> None:
         for call in calls:
-            claim = partial(api.hosted.keep, guard.reach, f"call id {call.call_id}", True, only_if_new=True)
-            if not (call.call_id and await claim()):
+            # The note of the turn follows, and is synced.
+            claim = partial(api.hosted.keep, guard.reach, value=True, only_if_new=True, synced=False)
+            if not (call.call_id and await claim(f"call id {call.call_id}")):
                 call.call_id += f"_{secrets.token_hex(6)}"
 
     async def with_renamed(output: Sequence[Any]) -> list[Any]:

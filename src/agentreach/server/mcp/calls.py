@@ -76,7 +76,9 @@ class Exchange:
             "idempotency_key": f"repeat {ticket}" if ticket else key,
             "by_model": True,
         }
-        accepted = await api.tasks.accept_call(self._reach, tool.name, arguments, options, may_be_resent=True)
+        accepted = await api.tasks.accept_call(
+            self._reach, tool.name, arguments, options, may_be_resent=True, awaited=True
+        )
         replay: Replay = None if accepted.is_new else "same_key" if key and not ticket else "duplicate"
         return await self._conclude(await self._advance(accepted), replay)
 

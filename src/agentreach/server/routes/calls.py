@@ -30,7 +30,9 @@ router = json_router("Calls")
 async def execute_tool(body: DirectCall, request: Request, who: Runner) -> Json:
     """Call one tool through the pipeline, as a task of one call."""
     reach = service_of(request).reach
-    accepted = await api.tasks.accept_call(reach, body.tool, body.args, body.options(request, who))
+    accepted = await api.tasks.accept_call(
+        reach, body.tool, body.args, body.options(request, who), awaited=True
+    )
     tree = await api.tasks.advance(reach, accepted)
     state = tree.root
     outcome = plan_outcome(state)
