@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from agentreach.store.database import Transaction
@@ -27,6 +28,15 @@ class Files:
     def fetch_all(self, root: Path) -> Iterator[Path]:
         """Write what was shared into another root, and yield each file. This blocks."""
         return iter(())
+
+    def uploaded_before(self, cutoff: float) -> set[str]:
+        """The ids of tasks whose attached files are that old, at least of those never stored. This blocks."""
+        found = set()
+        for first in self.root.glob("*/f1-*"):
+            with suppress(FileNotFoundError):
+                if first.stat().st_mtime < cutoff:
+                    found.add(first.parent.name)
+        return found
 
     def discard(self, task_id: str) -> None:
         """Remove the files of a task that was never stored. This blocks."""

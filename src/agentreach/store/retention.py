@@ -155,8 +155,7 @@ async def prune(
                     methodcaller("run", removal, app=app, seen_at=seen_at, now=store.clock())
                 )
             pruning.done.locks = await asyncio.to_thread(_sweep_locks, store)
-            for task_id in await store.db.scan(partial(_never_stored, store=store)):
-                await asyncio.to_thread(store.files.discard, task_id)
+            await _discard_orphans(store)
             pruning.done.erased = await asyncio.to_thread(store.db.erase, rewrite)
     return pruning.done
 
@@ -274,15 +273,11 @@ def task_folders(store: Store) -> list[Path]:
     return [folder for root in roots for folder in root.glob("*")]
 
 
-def _never_stored(tx: Transaction, store: Store) -> list[str]:
-    """The tasks whose attached files were stored just before a crash, and they themselves were not."""
-    found = []
-    for first in store.files.root.glob("*/f1-*"):
-        with suppress(FileNotFoundError):
-            is_old = first.stat().st_mtime < time.time() - _YOUNG_UPLOAD_SECONDS
-            if is_old and not tx.first(_EXISTS, task_id=first.parent.name):
-                found.append(first.parent.name)
-    return found
+async def _discard_orphans(store: Store) -> None:
+    """Attached files that were stored just before a crash, when their task was not."""
+    old = await asyncio.to_thread(store.files.uploaded_before, time.time() - _YOUNG_UPLOAD_SECONDS)
+    for task_id in await store.db.scan(lambda tx: [it for it in old if not tx.first(_EXISTS, task_id=it)]):
+        await asyncio.to_thread(store.files.discard, task_id)
 
 
 def _sweep_locks(store: Store) -> int:

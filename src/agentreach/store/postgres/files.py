@@ -19,6 +19,12 @@ from agentreach.store.postgres.schema import chunks
 from agentreach.store.postgres.server import Connection, Server
 
 _ALL_FILES = "SELECT task_id, name FROM chunks WHERE position = 0"
+# Chunks have no time, so those without a task get a row that says when they were first found so.
+_NOTE_ORPHANS = """
+    INSERT INTO chunks SELECT DISTINCT task_id, 'orphaned', -1, %s::bytea FROM chunks
+    WHERE position = 0 AND NOT EXISTS (SELECT FROM tasks WHERE id = task_id) ON CONFLICT DO NOTHING
+"""
+_ORPHANS = "SELECT task_id, body FROM chunks WHERE position = -1"
 _FORGET = Query(delete(chunks).where(chunks.c.task_id == bindparam("task_id")))
 _CHUNK_BYTES = 1024**2
 _CACHED_SECONDS = 86400
@@ -47,6 +53,12 @@ class SharedFiles(Files):
         for task_id, name in self._server.reliably(lambda it: it.execute(_ALL_FILES).fetchall()):
             if self._server.reliably(partial(_download_to, path=root / task_id / name)):
                 yield root / task_id / name
+
+    def uploaded_before(self, cutoff: float) -> set[str]:
+        """The node that crashed may never come back, and its folder with it."""
+        self._server.reliably(lambda it: it.execute(_NOTE_ORPHANS, [str(time.time()).encode()]))
+        noted = self._server.reliably(lambda it: it.execute(_ORPHANS).fetchall())
+        return super().uploaded_before(cutoff) | {task_id for task_id, at in noted if float(at) < cutoff}
 
     def discard(self, task_id: str) -> None:
         super().discard(task_id)
