@@ -106,6 +106,26 @@ async def test_figures_are_attributed_to_a_picture_in_an_answer_and_in_a_message
     assert {(*it["labels"], it["how"]) for it in task.sources} == {("$r1", "picture")}
 
 
+@pytest.mark.parametrize(
+    ("said", "unverified"),
+    [
+        ("The bill is for 4,812.50. The query returned a total of 7,391.25.", ["7,391.25"]),
+        ("发票金额为4,812.50元。查询结果显示，已付7,391.25元。", ["7,391.25"]),
+        ("The database shows 120, and the supplier asks 4,812.50.", []),
+        ("The database shows no payment of 4,812.50.", []),
+        ("查询显示4,812.50元这笔没有入账。", []),
+    ],
+)
+async def test_a_picture_excuses_no_figure_that_is_credited_to_a_query(open_reach, said, unverified):
+    @tool(risk="L0")
+    def payments() -> list[dict]:
+        """List the payments."""
+        return [{"paid": 120}]
+
+    reach = await open_reach([call("payments"), said, said], [payments])
+    assert (await reach.run("Is it paid?", files=[("bill.png", image())])).unverified == unverified
+
+
 async def test_a_file_that_is_no_picture_excuses_no_figure(open_reach):
     reach = await open_reach(["It is 4,812.50."] * 2)
     assert (await reach.run("How much?", files=[("bill.png", b"text")])).unverified == ["4,812.50"]

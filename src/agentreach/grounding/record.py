@@ -63,6 +63,11 @@ class Record:
         events = (event for task in (self.tasks[-1], *self.children) for event in task.events)
         return tuple(dict.fromkeys(it for e in events if type(e) is ModelReplied for it in e.pictures))
 
+    @property
+    def has_queried(self) -> bool:
+        """Whether a call of this task gave rows."""
+        return any(it.is_recent and it.call.stored and it.call.stored.kind == "table" for it in self.deeds)
+
     @cached_property
     def evidence(self) -> list[Evidence]:
         found = [piece for deed in self.deeds for piece in _evidence_of(deed)]

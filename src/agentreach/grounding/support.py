@@ -31,6 +31,14 @@ _MAY_BE_PERCENT = re.compile(r"(?i)[(（]%[)）]|pct|percent|growth|rate|share|�
 _TIME_ZONE = re.compile(r"\b(?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b|(?:local|your|[A-Z][a-z]+) time|[京地国]时间")
 _SHORT_DATE = re.compile(r"(?<![\d/.-])(\d\d?)[/-](\d\d?)(?![\d/-])", re.ASCII)
 _LAST_DIGITS = re.compile(r"(?:ending(?: in| with)|\*{4}|尾号[为是]?) ?\**$")
+_FROM_A_QUERY = re.compile(
+    r"(?i)(?:(?:database|query) (?:shows|returned|gives|says)|according to the (?:database|query)"
+    r"|(?:数据库|查询)(?:结果|[中里])?(?:显示|返回|查到|得到)|根据(?:数据库|查询)(?:结果)?)[:,]?[^\n。;!?,.]*\Z"
+)
+_COMPARES = re.compile(
+    r"(?i)\b(?:no|not|match|differ|than|missing|invoice|receipt|photo|picture|image|scan|screenshot)|n't"
+    r"|[不没未无比差图票照]|扫描|一致"
+)
 _ARRANGES = re.compile(
     r"(?i)(?:schedule|arrange|set up|find|propose|suggest|ask for) an? .{0,20}(?:time|slot|meet|call|chat)"
     r"|[找约定挑][一个下]+时间|(?:约|安排).{0,12}(?:开会|[个场次].{0,6}会|面试)"
@@ -55,10 +63,19 @@ class Tracer:
             if sought := {it: text for it, text in mentions.items() if it not in found}:
                 found |= dict.fromkeys(scan(chunks(), sought, ids), ((label,), "exact"))
         if len(found) < len(mentions) and (pictures := self._record.pictures):  # which we cannot read
-            found |= {it: (pictures, "picture") for it in mentions if it not in found}
+            unfound = (it for it in mentions if it not in found and not self._is_credited_to_a_query(it))
+            found |= dict.fromkeys(unfound, (pictures, "picture"))
         sources = (Source(text, *found[it]) for it, text in mentions.items() if found.get(it, _UNCHECKED)[0])
         missing = [Unverified(text, "value", *it[:2]) for it, text in mentions.items() if it not in found]
         return list(dict.fromkeys(sources)), missing
+
+    def _is_credited_to_a_query(self, mention: Mention) -> bool:
+        """Not so in a sentence that may set a picture's figure against what the query gave."""
+        credit = _FROM_A_QUERY.search(self._text, max(0, mention.start - 100), mention.start)
+        if not credit or not self._record.has_queried:
+            return False
+        rest = re.split(r"[\n。;!?]|\. ", self._text[mention.end : mention.end + 60])[0]
+        return not _COMPARES.search(credit[0] + rest)
 
     def _stated(self, mention: Mention) -> Support | None:
         if _LAST_DIGITS.search(self._text, max(0, mention.start - 16), mention.start):
