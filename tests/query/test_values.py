@@ -139,6 +139,9 @@ async def test_numbers_in_a_text_column_are_not_ranked_by_their_letters_unasked(
         ["$9.00", "$100.00", "TBD", "ask", "none yet"],
         ["USD 9", "USD 100", "TBD"],
         ["９万", "１００万", "TBD"],
+        ["3件", "10件", "TBD"],
+        ["9 kg", "100 KG", "TBD"],
+        ["9元/斤", "100元/斤", "TBD"],
         ["9"] * 10_000 + ["100", "TBD"],
     ],
 )

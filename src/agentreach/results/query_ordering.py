@@ -27,7 +27,10 @@ _NUMBERED = r"""
     ) AS DOUBLE)
         * CASE WHEN contains(text, '亿') THEN 1e8 WHEN contains(text, '万') THEN 1e4 ELSE 1 END AS number
     FROM ({texts})"""
-_AROUND = r"[A-Z]{0,2}\p{Sc}|[\pZ\s,%)''元円원万亿]|USD|EUR|GBP|CNY|RMB|JPY|HKD|CHF|zł|kr|руб\.?"
+_AROUND = (
+    r"[A-Z]{0,2}\p{Sc}|[\pZ\s,%)''元円원万亿]|USD|EUR|GBP|CNY|RMB|JPY|HKD|CHF|zł|kr|руб\.?"
+    r"|(?:/\pL+|公斤|千克|小时|[件个箱台只张套包袋瓶盒斤克吨米升人天次笔]|(?i:kg|ml|pcs|units?|days?))$"
+)
 _HOLDS_NUMBERS = """
     SELECT 2 * count(number) >= count(*) OR 2 * count(DISTINCT number) >= count(DISTINCT text)
         OR count(number) FILTER (regexp_matches(text, '[\\p{{Sc}}元]')) > 1
