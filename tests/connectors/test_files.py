@@ -92,8 +92,7 @@ def test_text_is_read_exactly_in_any_usual_encoding(files, docs, refused):
         with refused("not_text", encoding):
             read(files, "other.txt", "utf-8")
     (docs / "image.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(range(256)))
-    with refused("not_text"):
-        read(files, "image.png")
+    assert read(files, "image.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "gb18030", "utf-16"])

@@ -106,6 +106,11 @@ def test_a_title_above_names_and_codes_is_no_column(read):
     assert read("商品清单\n编号,品名\n007,龙井\n") == [{"编号": "007", "品名": "龙井"}]
 
 
+def test_nul_bytes_are_named_as_the_cause(read, refused):
+    with refused("not_text", "NUL bytes"):
+        read("name,qty\n张\0\0伟,7\n")
+
+
 def test_any_codec_can_be_named(read, refused):
     assert read("name,qty\n女,7\n".encode("gbk"), encoding="GBK") == [{"name": "女", "qty": 7}]
     assert read("name,qty\né,7\n".encode("mac-roman"), encoding="macintosh") == [{"name": "é", "qty": 7}]

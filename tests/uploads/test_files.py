@@ -9,6 +9,7 @@ import pytest
 from agentreach import File, ReachError, tool
 from agentreach.core.errors import KeyReused, TooLarge
 from agentreach.dispatch import uploads
+from agentreach.store import retention
 from agentreach.store.backup import back_up
 from agentreach.store.retention import prune
 from agentreach.testing import call
@@ -136,3 +137,28 @@ async def test_files_are_backed_up_and_pruned_with_their_task(open_reach, clock,
     clock.advance(10)
     await prune(store, reach.settings.app, 1)
     assert [it.parent.name for it in stored_files(reach)] == ["arriving"]
+
+
+async def test_files_that_a_lost_machine_left_in_postgresql_are_pruned(open_reach, postgresql, monkeypatch):
+    reach = await open_reach(["Noted."], store=postgresql)
+    store = reach.runtime.store
+    task = await reach.run("Keep.", files=[("a", b"kept")])
+    (path := store.files.folder("crashed") / "f1-00").parent.mkdir()
+    path.write_bytes(b"left")
+    store.files.share(path)
+    path.unlink()
+    for age, left in ((60, {task.id, "crashed"}), (0, {task.id})):
+        monkeypatch.setattr(retention, "_YOUNG_UPLOAD_SECONDS", age)
+        await prune(store, reach.settings.app, 1000)
+        assert {it.parent.name for it in store.files.fetch_all(store.folder / "copy")} == left
+
+
+@pytest.mark.parametrize("name", ["search_file", "search_attached_file"])
+async def test_an_attached_log_is_searched(open_reach, tmp_path, name):
+    connectors = {} if name == "search_file" else {"docs": {"type": "files", "folders": [tmp_path]}}
+    turn = [call(name, path="$r1", text="失败"), call(name, path="$r1", limit=1)]
+    reach = await open_reach([turn, "Read."], connectors=connectors)
+    task = await reach.run("Look.", files=[("app.log.1", "ok\n支付失败\nlast\n".encode())])
+    found, end = [(await reach.result(task.id, it)).value() for it in ("$r2", "$r3")]
+    assert (found["last_matches"], end) == ([{"line": 2, "text": "支付失败"}], "last")
+    assert {it.code for it in (await reach.run("Look.", files=[("a.csv", b"a")])).receipt} == {"unknown_tool"}

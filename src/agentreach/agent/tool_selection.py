@@ -4,6 +4,7 @@ The list stands before all else in a provider's cache, so it is the same for a w
 A tool that is found later is described where it was found, and called through `reach_call_tool`.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 
@@ -22,6 +23,8 @@ from agentreach.toolkit.tools import Tool
 
 MAX_LISTED = 100  # providers take 128
 _USUAL_LISTED = 40
+_LONG_TEXT_BYTES = 20 * 1024**2  # more than `read_file` takes
+_LOG_NAME = re.compile(r"\.log\b|\.gz$", re.IGNORECASE)
 _FOUND_FOR_A_FOLLOW_UP = 3  # by its own words, and as many by the conversation's
 
 
@@ -29,11 +32,16 @@ async def first_tools(
     registry: Registry, finder: ToolFinder, state: TaskState, history: History, window_tokens: int
 ) -> list[ToolsOffered | ToolsFound]:
     chosen = await _chosen(registry, finder, state, history, window_tokens)
-    has_files = state.started.files or any(task.started.files for task in history.tasks)
-    if not has_files or state.started.tools is not None:
+    files = [file for task in (*history.tasks, state) for file in task.started.files]
+    if not files or state.started.tools is not None:
         return chosen
     listed, *found = chosen
-    readers = tuple(name for name in registry.file_readers() if name not in listed.names)
+    has_log = any(it.size_bytes > _LONG_TEXT_BYTES or _LOG_NAME.search(it.name) for it in files)
+    readers = tuple(
+        name
+        for name, usual in registry.file_readers().items()
+        if name not in listed.names and (has_log or usual != "search_file")
+    )
     earlier = [task.offered for task in history.tasks if task.offered]
     if not earlier or set(readers) <= set(earlier[-1]):
         return [ToolsOffered((*listed.names, *readers)), *found]

@@ -17,12 +17,14 @@ from agentreach.toolkit.tools import Tool, tool
 
 @cache
 def file_reader(name: str) -> Tool:
-    """The connector's `read_file` or `read_table`, with no folders, so that it takes only handles."""
+    """The connector's reader of that name, with no folders, so that it takes only handles."""
     if not extras.is_installed("files"):
         return tool(_not_installed, name=name, risk="L0", retries=0, breaker_failures=0)
     from agentreach.connectors.files.folders import SharedFolders
-    from agentreach.connectors.files.reading import Reading
+    from agentreach.connectors.files.reading import Reading, search_attached_file
 
+    if name == search_attached_file.name:
+        return search_attached_file
     return next(it for it in Reading(SharedFolders([])).tools(outside_text=True) if it.name == name)
 
 

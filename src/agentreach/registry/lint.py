@@ -1,7 +1,7 @@
 """What makes a tool hard for a model to choose or to call."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct
 
@@ -92,7 +92,7 @@ def _schemas(tool: Tool) -> _Found:
 def _returns_a_kind(tool: Tool) -> bool:
     """A table, a file and bytes have no JSON Schema, yet their type says what comes back."""
     hint = getattr(tool.handler, "__annotations__", {}).get("return")
-    return getattr(hint, "__name__", hint) in ("Table", "File", "bytes")
+    return any(getattr(it, "__name__", it) in ("Table", "File", "bytes") for it in (hint, *get_args(hint)))
 
 
 def _properties(root: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

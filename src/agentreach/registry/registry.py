@@ -33,7 +33,11 @@ if TYPE_CHECKING:
 log = logging.getLogger("agentreach")
 
 # Each with the name that it takes if another tool has its own.
-_FILE_READERS = {"read_file": "read_attached_file", "read_table": "read_attached_table"}
+_FILE_READERS = {
+    "read_file": "read_attached_file",
+    "read_table": "read_attached_table",
+    "search_file": "search_attached_file",
+}
 
 
 class Registry:

@@ -101,8 +101,9 @@ def plain_text(file: File, encoding: str | None, remark: Remark, most_bytes: int
             if not (content.isascii() and len(text) == len(content)):
                 remark(remark_on(codec))
             return text
+    why = ", or holds many NUL bytes" if b"\0" in content else ""
     raise ToolError(
-        f'"{file.name}" is not {codec} text. If it is text, pass its encoding: "gb18030" for a file '
+        f'"{file.name}" is not {codec} text{why}. If it is text, pass its encoding: "gb18030" for a file '
         'from Chinese Windows, "utf-16" for one saved as Unicode.',
         code="not_text",
     )

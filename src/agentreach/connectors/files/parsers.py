@@ -169,8 +169,8 @@ def _ods_marks(archive: zipfile.ZipFile, sheet: str) -> tuple[list[tuple[int, in
             yield from pieces(child, is_struck)
             yield child.tail or "", is_struck
 
-    merged = []
-    struck = {}
+    merged: list[tuple[int, int, int, int]] = []
+    struck: Struck = {}
     styles: dict[str | None, bool] = {}
     is_marked = _holds(archive, "content.xml", _ODS_MARKS)
     top = 0

@@ -63,7 +63,7 @@ class Reading:
 
     def read_file(
         self, path: File, context: ToolContext, encoding: str | None = None, first_page: int = 1
-    ) -> str:
+    ) -> str | File:
         """Read a text, PDF, Word or image file. 读取文件、查看文档内容、合同、图片。
         Use it when asked what a file says. Not for Excel or CSV (use read_table), or to attach a file.
 
@@ -74,7 +74,9 @@ class Reading:
         """
         file = self.folders.admit(path)
         kind = kind_of(file)
-        if kind == "image" and context.can_show:
+        if kind == "image":
+            if not context.can_show:  # the caller's own model may see it, as over MCP
+                return file
             context.show(file, first_page)
             return f'"{file.name}" is an image.'
         if kind == "pdf" and context.can_show:
@@ -167,6 +169,41 @@ class Reading:
         target = context.scratch() / secrets.token_hex(8)
         names = write_archive(target, [self.folders.admit(file) for file in files], context.stopped)
         return File(target, file_name(filename, ".zip"), {"path": None, "files": names})
+
+
+@tool(
+    name="search_file",
+    category="files",
+    risk="L0",
+    destinations="local",
+    timeout=120,
+    retries=0,
+    outside_text=True,
+    result_policy="decision",
+    receipt={
+        "en": ["Searched {path} for “{text}”", "Read the end of {path}"],
+        "zh": ["已在 {path} 中查找“{text}”", "已读取 {path} 的末尾"],
+    },
+)
+def search_attached_file(
+    path: File,
+    context: ToolContext,
+    text: Annotated[str, Field(max_length=1000)] | None = None,
+    regex: bool = False,
+    limit: Annotated[int, Field(ge=1, le=1000)] = 20,
+    lines_after: Annotated[int, Field(ge=0, le=50)] = 0,
+    encoding: str | None = None,
+) -> logs.Matches | str:
+    """Count the lines of an attached log that hold a text, and show the last. It may be gzipped.
+
+    Args:
+        path: The file's handle.
+        text: What to find. Leave it out to read the last lines.
+    """
+    # A tool of its own, since a path that is given as a `File` is hashed whole, and a log may be huge.
+    if not text:
+        return logs.tail(path, limit, encoding, context.remark)
+    return logs.search(path, text, regex, limit, lines_after, encoding, context)
 
 
 def _as_released(reader: Tool) -> Tool:
