@@ -42,6 +42,7 @@ class TaskWriter:
         self._unsaved: list[Event] = []
         self._encoded: list[bytes] = []  # their JSON
         self._bodies: Bodies = {}
+        self._is_saving_bodies = False
         self._committing = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._flushes: set[asyncio.Task[None]] = set()
@@ -50,6 +51,11 @@ class TaskWriter:
     @property
     def is_saved(self) -> bool:
         return not self._unsaved
+
+    @property
+    def has_unsaved_results(self) -> bool:
+        """Whether the state names a result that cannot be read from the store yet."""
+        return bool(self._bodies) or self._is_saving_bodies
 
     def record(self, event: Event, bodies: Mapping[str, bytes] | None = None) -> None:
         """Apply an event now. It is saved with the next commit, which comes within moments."""
@@ -74,6 +80,7 @@ class TaskWriter:
             self._unsaved = []
             self._encoded = []
             self._bodies = {}
+            self._is_saving_bodies = bool(bodies)
             try:
                 refolded, decided = await self.store.db.write(save, task_id=self.state.id, synced=synced)
             except Exception as error:
@@ -82,6 +89,7 @@ class TaskWriter:
                 self._bodies = bodies | self._bodies
                 self.stop()
                 raise
+            self._is_saving_bodies = False
             self._catch_up(refolded, decided)
             self.store.announce(self.state, [*saving, *decided])
             return decided

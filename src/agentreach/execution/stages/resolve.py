@@ -42,6 +42,8 @@ class Resolved(NamedTuple):
 
 
 async def resolve(invocation: Invocation, proceed: Proceed) -> StageResult:
+    if invocation.writer.has_unsaved_results:  # references and policy read them from the store
+        await invocation.writer.flush()
     state = invocation.state
     call = invocation.call
     if undoes := call.call.undoes:  # an undo gets the arguments of the call it undoes
