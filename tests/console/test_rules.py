@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from agentreach import Rule, api, tool
+from agentreach import Principal, Rule, api, tool
 from agentreach.core.errors import NotAllowed, ReachError
 from agentreach.i18n import language_for
 from agentreach.policy.wording import sentence
@@ -123,3 +123,16 @@ def test_a_rule_reads_as_a_sentence_in_both_languages():
         "调用“refund”时，若 currency 是 “USD”、“EUR” 之一；每人每天的 amount 累计 超过 1,000，"
         "则需要 1 位具有“manager”角色的人批准。"
     )
+
+
+async def test_two_rules_need_both_roles_and_a_new_one_reaches_a_call_that_waits(new_reach):
+    signed = Rule(tool="refund", then="approve", approver_role="manager")
+    async with new_reach(None, [refund], policy={"rules": [signed]}) as reach:
+        task = await reach.call("refund", {"amount": 5}, principal="clerk")
+        await api.rules.create(reach, keys("books", "approve") | {"approver_role": "finance"})
+        for role in ("manager", "finance"):
+            [wait] = task.waits
+            assert wait.approver_role == role
+            await reach.settle(wait.id, "approve", principal=Principal(f"a {role}", roles=(role,)))
+            task = await reach.wait(task.id)
+        assert task.status == "success"

@@ -78,3 +78,16 @@ async def test_a_grants_bounds_are_fields_and_read_as_a_sentence(site, admin):
     assert "Only if quantity is at most 1,000; note is one of “a”, “盘点”; tags is anything." in words(page)
     [grant] = await site.reach.grants.list()
     assert "Revoked by operator" in words(await admin.send_form("/triggers/grants/revoke", grant=grant.id))
+
+
+async def test_a_destination_that_the_request_leaves_open_is_named_in_a_field(site, admin):
+    form = FORM | {"task": "Send the report."}
+    assert 'name="destination:send_report:to"' in (await admin.send_form("/triggers/schedules", **form)).text
+    form["destination:send_report:to"] = "ops\n运营部"
+    shown = await admin.send_form("/triggers/schedules", **form)
+    assert "Only if to is one of “ops”, “运营部”." in words(shown)
+    await admin.send_form(
+        "/triggers/schedules", **form, step=re.search(r'value="(grant \w+)"', shown.text)[1]
+    )
+    [grant] = await site.reach.grants.list()
+    assert (grant.bounds["to"].allow, grant.unnamed_destinations) == (("ops", "运营部"), ())

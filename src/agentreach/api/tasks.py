@@ -320,25 +320,6 @@ async def requests_by(app: App, principal: Principal, limit: int) -> list[str]:
     return [started.request for started in reversed(starts) if not started.plan]
 
 
-async def earlier_in_session(app: App, task: TaskState, limit: int) -> list[TaskState]:
-    """The requests just before it, oldest first. Before a hosted call, the calls too."""
-
-    def read(tx: Transaction) -> list[TaskState]:
-        number = journal.head(tx, task.id)["number"]
-        requests_only = task.started.host is None
-        lines = listing.task_lines(
-            tx,
-            app.settings.app,
-            session=task.session_key,
-            requests_only=requests_only,
-            before=number,
-            limit=limit,
-        )
-        return journal.load_readable(tx, [line.id for line in reversed(lines)])
-
-    return await app.runtime.store.db.read(read) if task.started.session else []
-
-
 async def id_with_key(app: App, idempotency_key: str, principal: Principal) -> str | None:
     return await app.runtime.intake.task_with_key(principal, idempotency_key)
 

@@ -91,7 +91,7 @@ def explain(
 
 @policy.command("rules")
 def list_rules(principal: opt.As = OPERATOR, config: opt.Config = None, as_json: opt.Json = False) -> None:
-    """List your own rules in plain words: those of the config, then those made in the console."""
+    """List your own rules in plain words."""
     with stdout_kept_clear():
         found = with_reach(config, lambda reach: api.rules.every(reach, principal=principal))
     if as_json:

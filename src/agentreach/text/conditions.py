@@ -44,7 +44,7 @@ def holds(subject: str, demands: Iterable[str]) -> str:
 
 def bound(path: str, it: Bound) -> str:
     demands = [limit(key, value) for key, value in (("min", it.min), ("max", it.max)) if value is not None]
-    return holds(argument(path), demands if it.allow is None else [*demands, one_of(it.allow)])
+    return holds(argument(path), demands if it.allow in (None, ("**",)) else [*demands, one_of(it.allow)])
 
 
 def bounds(every: Mapping[str, Bound]) -> str:

@@ -76,7 +76,7 @@ def _unusual(cron: str, language: Language) -> str:
     as_written = language.say("timing.cron", cron=cron)
     if needs_both or not extras.is_installed("server"):
         return as_written
-    from cron_descriptor import ExpressionDescriptor, FormatError, Options
+    from cron_descriptor import ExpressionDescriptor, FormatError, Options  # type: ignore[import-untyped]
 
     options = Options(locale_code=_LOCALES[language.code], use_24hour_time_format=True)
     try:

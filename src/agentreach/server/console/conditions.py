@@ -8,7 +8,7 @@ from typing import Any
 from agentreach.core.bounds import Fields
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
-from agentreach.server.console.fields import read_number
+from agentreach.server.console.fields import read_lines, read_number
 from agentreach.text import conditions as words
 
 MAX_DEPTH = 3
@@ -66,7 +66,7 @@ def _typed(form: Mapping[str, str], subject: Subject) -> dict[str, Any]:
             found[key] = read_number(text, subject.label)
     for key in ("allow", "not"):
         if lines := form.get(subject.key(key), "").strip():
-            found[key] = [line.strip() for line in lines.splitlines() if line.strip()]
+            found[key] = read_lines(lines)
     if ticked := [it for place, it in enumerate(subject.choices) if form.get(subject.key(place))]:
         found["allow"] = ticked
     return found

@@ -116,7 +116,7 @@ def _can_show(kind: Kind, choices: list[Any], value: Any) -> bool:
     if kind == "choice":
         return codec.to_text(value) in map(codec.to_text, choices)
     if kind == "lines":
-        return isinstance(value, list) and all(isinstance(it, str) and _lines(it) == [it] for it in value)
+        return isinstance(value, list) and all(isinstance(it, str) and read_lines(it) == [it] for it in value)
     return isinstance(value, str if kind == "text" else int | float)
 
 
@@ -136,14 +136,14 @@ def _read(field: Field, typed: str) -> Any:
     if typed.lstrip()[0] in '[{"' or field.kind == "choice":
         return read_json(typed, field.name)
     if field.kind == "lines":
-        return _lines(typed)
+        return read_lines(typed)
     try:
         return codec.decode(typed)
     except msgspec.DecodeError:
         return typed.strip()  # a handle, a path or a word
 
 
-def _lines(text: str) -> list[str]:
+def read_lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

@@ -47,8 +47,8 @@ addEventListener("change", ({ target }) => {
   target.reportValidity();
 });
 
-// A conversation opens at the turn that its address names.
-if (!document.querySelector("[role=alert], main > [role=status]")) document.querySelector("[data-shown]")?.scrollIntoView();
+// A conversation opens at the turn that its address names, unless something was refused.
+if (!document.querySelector("[role=alert], main > .warn[role=status]")) document.querySelector("[data-shown]")?.scrollIntoView();
 
 // Cards that are on the page stay where they are, so the inbox only offers to load the new ones.
 function showWaiting(number) {

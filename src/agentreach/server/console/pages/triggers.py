@@ -1,17 +1,19 @@
 """Schedules, event triggers and standing grants."""
 
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from agentreach import api
 from agentreach.api import catalogue
 from agentreach.api.types import Needs
+from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.i18n import phrase
 from agentreach.server.console.conditions import bounds_from, subjects_of
-from agentreach.server.console.fields import read_object
+from agentreach.server.console.fields import read_lines, read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
 from agentreach.server.console.timing import timing_from
 from agentreach.text import conditions, schedules
@@ -19,12 +21,25 @@ from agentreach.text import conditions, schedules
 pages = Pages()
 
 
+class Destination(NamedTuple):
+    """An argument that says where a schedule's write goes, and that its request does not name."""
+
+    tool: str
+    argument: str
+
+    @property
+    def key(self) -> str:
+        return f"destination:{self.tool}:{self.argument}"
+
+
 @pages.get("/triggers")
 async def triggers(page: PageRequest) -> Response:
     return await _render(page, None)
 
 
-async def _render(page: PageRequest, needs: Needs | None) -> Response:
+async def _render(
+    page: PageRequest, needs: Needs | None, destinations: Sequence[Destination] = ()
+) -> Response:
     grants = [(it, it.status(page.now)) for it in await page.reach.grants.list(principal=page.who)]
     return await page.render(
         "triggers.html",
@@ -32,6 +47,7 @@ async def _render(page: PageRequest, needs: Needs | None) -> Response:
         event_triggers=[it for it in await page.reach.triggers(principal=page.who) if it.kind == "event"],
         grants=sorted(grants, key=lambda pair: (pair[1] != "active", -pair[0].created_at)),
         needs=needs,
+        destinations=destinations,
         may_grant=needs and page.can("settle") and await page.reach.schedules.may_grant(principal=page.who),
         sequences=[(it.name, it.name) for it in await page.reach.sequences(principal=page.who)],
         tools=[it for it in await catalogue.visible(page.reach, page.who) if it.writes],
@@ -53,9 +69,15 @@ async def create_schedule(page: PageRequest) -> Response:
     if page.given("writes"):
         keys["writes"] = read_object(page.given("writes"), "writes")
     needs = await page.reach.schedules.needs(name, principal=page.who, **keys)
+    destinations = [Destination(it.tool, path) for it in needs.grants for path in it.unnamed_destinations]
+    if named := [it for it in destinations if page.given(it.key)]:
+        keys["writes"] = {it.tool: codec.decode(codec.to_text(it.bounds)) for it in needs.grants}
+        for it in named:
+            keys["writes"][it.tool][it.argument] = read_lines(page.given(it.key))
+        needs = await page.reach.schedules.needs(name, principal=page.who, **keys)
     is_as_shown = page.given("step") == f"grant {needs.digest}"
     if needs.grants and not is_as_shown and page.given("step") != "without":
-        return await _render(page, needs)
+        return await _render(page, needs, destinations)
     made = await page.reach.schedules.create(
         name, grant=is_as_shown, principal=page.who, may_approve=page.can("settle"), **keys
     )
