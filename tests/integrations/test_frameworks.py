@@ -202,8 +202,11 @@ async def test_a_write_that_outlives_its_timeout_has_its_result_recorded(new_age
         return "paid"
 
     reach = await open_reach()
+    committed = set()
+    reach.runtime.store.watchers.append(lambda state, _: committed.add((state.status, len(state.waits))))
     script = [[payment()], [payment(call_id="call_2")]]
     await new_agent(script, [pay], reach, risk={"pay": "L1"}, timeout={"pay": 0.05}).start("Pay.")
+    assert committed == {("running", 0), ("waiting", 1)}, "never running beside an open wait"
     [wait] = await reach.waits()
     may_end.set()
     while await reach.waits():

@@ -8,7 +8,15 @@ from functools import partial, reduce
 
 from agentreach.core.calls import CallState
 from agentreach.core.errors import ReachError, ToolError
-from agentreach.core.events import DEFAULT_QUEUE, AttemptFailed, CallDiverted, CallFinished, Event, WaitOpened
+from agentreach.core.events import (
+    DEFAULT_QUEUE,
+    AttemptFailed,
+    CallDiverted,
+    CallFinished,
+    Event,
+    TaskPaused,
+    WaitOpened,
+)
 from agentreach.core.outcome import denial, refusal
 from agentreach.core.state import TaskState
 from agentreach.core.views import takeover
@@ -49,7 +57,7 @@ from agentreach.execution.stages.undo import swap_in_undo, undoing
 from agentreach.execution.stages.validate import require_prerequisites, validate
 from agentreach.i18n import phrase
 from agentreach.results import references
-from agentreach.store.database import StoreError
+from agentreach.store.database import StoreError, Transaction
 from agentreach.store.nodes import LIVING
 from agentreach.store.task_writer import TaskWriter
 from agentreach.toolkit.tools import Tool
@@ -212,7 +220,16 @@ async def _conclude(invocation: Invocation, result: StageResult) -> None:
 
 async def _unless_ended(writer: TaskWriter, call_id: str, event: Event) -> None:
     """A late result or an early callback may have ended the call from outside."""
-    await writer.commit(lambda _, state: () if state.calls[call_id].outcome else [event])
+
+    def decide(_: Transaction, state: TaskState) -> Sequence[Event]:
+        if state.calls[call_id].outcome:
+            return ()
+        # A task of one call waits as soon as the call does, so no list shows it as running beside its wait.
+        is_only_call = state.started.plan is not None and len(state.calls) == 1
+        pauses = is_only_call and isinstance(event, WaitOpened) and not state.cancelling
+        return [event, TaskPaused()] if pauses else [event]
+
+    await writer.commit(decide)
 
 
 async def _guarded(stages: Proceed, invocation: Invocation) -> StageResult:
