@@ -6,6 +6,7 @@ The first run installs FastMCP from PyPI into an environment of its own, in the 
 
 import argparse
 import asyncio
+import itertools
 import json
 import statistics
 import subprocess
@@ -22,7 +23,7 @@ from benchmarks.environments import python_with
 from benchmarks.gateway.client import HANDSHAKE, MODERN, Client
 from benchmarks.service.servers import REACH, Server, _running
 
-FASTMCP = ["fastmcp==4.2.12", "httptools"]  # uvicorn's faster HTTP parser, which we have too
+FASTMCP = ["fastmcp==4.2.12", "httptools"]  # uvicorn's faster HTTP parser
 
 
 @contextmanager
@@ -71,7 +72,7 @@ async def load(server: Server, version: str, tool: str, clients: int, calls: int
 async def compare(proxies: dict[str, Server], calls: int, repeats: int) -> None:
     print("| Protocol | Call | Clients | Proxy | Calls/s | p50 ms | p99 ms | Proxy's CPU ms a call |")
     print("|---|---|--:|---|--:|--:|--:|--:|")
-    for case in [(MODERN, "read", 1), (MODERN, "read", 16), (MODERN, "write", 16), (HANDSHAKE, "read", 16)]:
+    for case in itertools.product([MODERN, HANDSHAKE], ["read", "write"], [1, 16]):
         runs: dict[str, list[tuple[float, ...]]] = {name: [] for name in proxies}
         for _ in range(repeats):  # in turns, so that a busy spell of the machine falls on all of them
             for name, server in proxies.items():
