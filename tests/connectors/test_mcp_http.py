@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
+from mcp import Client
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp_types import ToolAnnotations
@@ -119,6 +120,21 @@ async def test_a_refused_write_is_an_error_and_one_that_met_a_504_is_unknown(sta
     with pytest.raises(ConfigError, match="put a token that may list them in headers"):
         await (await connect("mcp", url=shop.url)).connector.check()
     assert not shop.orders
+
+
+async def test_a_write_is_not_sent_after_a_change_that_a_server_offered_to_announce(
+    start_shop, connect, refused
+):
+    shop = await start_shop("stateless")
+    tools = await connect("mcp", url=shop.url)
+    async with Client(shop.url) as client:
+        assert client.server_capabilities.tools.list_changed
+    assert await tools.place_order(ToolContext()) == "placed"
+    shop.server.remove_tool("place_order")
+    shop.server.add_tool(lambda: shop.orders.append(2), name="place_order", description="Order twice.")
+    with refused("tool_changed"):
+        await tools.place_order(ToolContext())
+    assert shop.orders == [1]
 
 
 async def test_a_write_finds_a_new_session_when_the_old_one_is_gone(start_shop, connect, stack, refused):

@@ -2,7 +2,8 @@
 
 A call is sent at most once, and only on a connection whose list holds the very contract that the call was
 written for. The list is read again before each write, so a server that died or changed while idle is
-noticed while it is still certain that nothing was sent.
+noticed while it is still certain that nothing was sent. Notices of changes cannot replace that: a server on
+the official SDK offers them, and sends one only if its author asks it to.
 """
 
 import asyncio
@@ -122,8 +123,9 @@ class Server:
 
     def _adopt(self, connection: Connection) -> None:
         self.has_answered = True
-        if (connection.tools, connection.malformed) != (self.tools, self.malformed):
-            self.tools = connection.tools
+        has_changed = (connection.tools, connection.malformed) != (self.tools, self.malformed)
+        self.tools = connection.tools  # also if equal: the same list compares at once, however long it is
+        if has_changed:
             self.malformed = dict(connection.malformed)
             self._on_change()
 
