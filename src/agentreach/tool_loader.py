@@ -137,9 +137,8 @@ async def open_connectors(
 
     for name, given in settings.connectors.items():
         where = f"connectors.{name}"
-        is_made = isinstance(given, Connector)
-        table = _ConnectorTable(type="") if is_made else validated(_ConnectorTable, given, where)
-        connector = connectors[name] = given if is_made else _connector(table, where, settings)
+        table, connector = _made(name, given, settings)
+        connectors[name] = connector
         for secret in _secrets_in(connector):
             scrubber.learn(secret)
         stack.push_async_callback(connector.close)
@@ -152,6 +151,12 @@ async def open_connectors(
         connector.watch_tools(partial(changed, name))
     reads = {name: [it.handler for it in tools if not it.writes] for name, (_, tools) in offered.items()}
     return OpenedConnectors(connectors, _together(offered, settings.tools, overridden), reads)
+
+
+def connectors_secrets(settings: Settings) -> Iterator[str]:
+    """Those that `open_connectors` would learn, with no connector opened."""
+    for name, given in settings.connectors.items():
+        yield from _secrets_in(_made(name, given, settings)[1])
 
 
 def shared_folders(settings: Settings, opened: OpenedConnectors, tools: list[Tool]) -> list[SharedFolder]:
@@ -243,6 +248,14 @@ def _checked(changes: Mapping[str, Any], where: str) -> Iterator[tuple[str, Any]
             raise ConfigError(
                 f"{where}.{key}: {error.errors()[0]['msg'].replace('Input should', 'it should')}"
             ) from None
+
+
+def _made(name: str, given: Any, settings: Settings) -> tuple[_ConnectorTable, Connector]:
+    if isinstance(given, Connector):
+        return _ConnectorTable(type=""), given
+    where = f"connectors.{name}"
+    table = validated(_ConnectorTable, given, where)
+    return table, _connector(table, where, settings)
 
 
 def _connector(table: _ConnectorTable, where: str, settings: Settings) -> Connector:

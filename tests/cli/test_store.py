@@ -45,6 +45,33 @@ def test_managing_keys_and_triggers_loads_no_tool(desk):
     assert reach_json("tasks") == []
 
 
+def test_remembering_denying_and_an_event_that_starts_nothing_load_no_tool_and_store_no_secret(desk):
+    secrets = ["the-mailbox-password-0123", "the-secret-of-the-hook-0123456789"]
+    task_id = reach_json("call", "pay", "to=ops", code=3)["task_id"]
+    desk.config.write_text(desk.config.read_text().replace("desk_tools", "gone"))
+    desk.add_config(f"""
+        triggers.later = {{ event = "stock.low", task = "Order.", debounce_seconds = 60 }}
+        triggers.now = {{ event = "stock.out", task = "Order." }}
+        sources.shop = {{ type = "webhook", scheme = "github", secret = "{secrets[1]}" }}
+        connectors.gone = {{ type = "openapi", spec = "gone.json" }}
+        [connectors.mail]
+        type = "email"
+        host = "127.0.0.1"
+        sender = "shop@example.com"
+        username = "shop"
+        password = "{secrets[0]}"
+    """)
+    reach("memory", "add", "I like tea.")
+    for secret in secrets:
+        reach("memory", "add", secret, code=2)
+    assert [it["text"] for it in reach_json("memory", "list")] == ["I like tea."]
+    assert reach_json("emit", "stock.low")["held_by"] == ["later"]
+    assert "gone" in reach("emit", "stock.out", code=2).stderr
+    denied = reach_json("deny", task_id, "Not today.", code=1)
+    assert denied["receipt"][0]["code"] == "denied"
+    assert len(reach_json("tasks")) == 1
+
+
 def test_a_result_comes_whole_in_each_form(desk, folder):
     lines = reach(*printed_command(reach("call", "rows", "count=30000").stdout, "result")).stdout.splitlines()
     task_id = reach_json("tasks")[0]["task_id"]

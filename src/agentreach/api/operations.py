@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from agentreach.api import tasks
 from agentreach.api.app import App, Who
+from agentreach.config import Settings
 from agentreach.core.principal import AUDITOR, OPERATOR, Principal
 from agentreach.core.views import Task
 from agentreach.i18n import phrase
@@ -13,6 +14,8 @@ from agentreach.notify.settings import WebhookSettings
 from agentreach.policy.access import only_own, require_role
 from agentreach.store.database import StoreError, StoreReplaced
 from agentreach.store.documents import Documents, Kind
+from agentreach.tool_loader import connectors_secrets
+from agentreach.triggers.sources.catalog import sources_secrets
 
 _HEALTH_SECONDS = 2
 
@@ -46,6 +49,12 @@ def stream_all_text(app: App, is_on: bool = True) -> None:
 def watch_indexing(app: App, on_progress: Callable[[int, int], None]) -> None:
     """It is told how many tools are indexed, and of how many."""
     app.runtime.finder.on_progress = on_progress
+
+
+def learn_secrets(app: App, settings: Settings) -> None:
+    """Those of the connectors and sources in `settings`, for an app that was opened without them."""
+    for secret in (*connectors_secrets(settings), *sources_secrets(settings.sources)):
+        app.scrubber.learn(secret)
 
 
 def model_name(app: App) -> str:

@@ -19,6 +19,13 @@ async def emit(app: App, event: Mapping[str, Any], *, principal: Who = OPERATOR)
     return await app.runtime.triggers.event_triggers.emit(parse_event(to_storable_json(event, app.scrubber)))
 
 
+def starts_task(app: App, event: Mapping[str, Any]) -> bool:
+    """Whether `emit` would start a task, rather than only hold the event or drop it."""
+    parsed = parse_event(to_storable_json(event, app.scrubber))
+    listeners = app.runtime.triggers.event_triggers.by_name.values()
+    return any(it.starts_at_once and it.wants(parsed) for it in listeners)
+
+
 async def emit_all(app: App, events: Iterable[Any], *, principal: Who = OPERATOR) -> list[Emitted]:
     """As `emit`, in fewer commits."""
     require_role(app.principal(principal), EMITTER, phrase("purpose.send_events"))

@@ -63,6 +63,17 @@ def without_tools(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) 
     )
 
 
+def with_secrets(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> T:
+    """As `without_tools`, for work that stores text, which must hold none of the app's secrets."""
+    settings = _configured(config, {"policy": {"rules": []}}).settings
+
+    async def knowing_them(reach: "Reach") -> T:
+        api.operations.learn_secrets(reach, settings)
+        return await work(reach)
+
+    return without_tools(config, knowing_them)
+
+
 async def _while_open(make: Callable[[], "Reach"], work: Callable[["Reach"], Awaitable[T]]) -> T:
     async with AsyncExitStack() as stack:
         with stdout_kept_clear():  # a user's module may print as it is imported

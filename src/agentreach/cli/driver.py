@@ -22,7 +22,7 @@ from agentreach import (
     api,
     cli,
 )
-from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach
+from agentreach.cli.common import BAD_USAGE, EXIT_CODES, given, with_reach, with_secrets
 from agentreach.cli.live import Display
 from agentreach.cli.output import note, print_json, stdout_kept_clear
 from agentreach.cli.report import Commands, print_card, print_request, print_task
@@ -222,6 +222,7 @@ def drive(
     yes: bool,
     as_json: bool,
     epilogue: Callable[[Task], None] = lambda task: None,
+    needs_tools: bool = True,
 ) -> NoReturn:
     """Do the work, print the task that it gives, and exit with the code for its status."""
 
@@ -232,7 +233,10 @@ def drive(
         return task, BAD_USAGE if driver.is_stuck else EXIT_CODES[status]
 
     with stdout_kept_clear():
-        task, code = with_driver(commands, with_code, yes)
+        if needs_tools:
+            task, code = with_driver(commands, with_code, yes)
+        else:
+            task, code = with_secrets(commands.config, lambda it: with_code(Driver(it, commands, yes)))
     if as_json:
         print_json(task.to_json())
     else:

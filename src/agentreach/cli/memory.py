@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agentreach.cli import opt
-from agentreach.cli.common import OPERATOR, with_reach, with_store
+from agentreach.cli.common import OPERATOR, with_secrets, with_store
 from agentreach.cli.output import local_time, print_json, print_list, say
 from agentreach.core.errors import ReachError
 
@@ -28,7 +28,7 @@ def add(
     as_json: opt.Json = False,
 ) -> None:
     """Remember something for all later tasks."""
-    memory = with_reach(config, lambda reach: reach.memory.add(principal, " ".join(words)))
+    memory = with_secrets(config, lambda reach: reach.memory.add(principal, " ".join(words)))
     if as_json:
         print_json(memory)
     else:

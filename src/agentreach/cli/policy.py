@@ -8,7 +8,7 @@ import typer
 
 from agentreach import api, cli
 from agentreach.cli import opt
-from agentreach.cli.common import OPERATOR, with_reach, with_store
+from agentreach.cli.common import OPERATOR, with_reach, with_store, without_tools
 from agentreach.cli.output import (
     local_time,
     print_json,
@@ -111,7 +111,7 @@ def delete_rule(
     config: opt.Config = None,
 ) -> None:
     """Delete a rule that was made in the console."""
-    deleted = with_reach(config, lambda reach: api.rules.delete(reach, rule_id, by=principal))
+    deleted = without_tools(config, lambda reach: api.rules.delete(reach, rule_id, by=principal))
     say(retold(phrase("did.delete_rule", name=deleted.name)))
 
 

@@ -10,7 +10,7 @@ import typer
 
 from agentreach import api, cli
 from agentreach.cli import opt
-from agentreach.cli.common import OPERATOR, given, with_reach, without_tools
+from agentreach.cli.common import OPERATOR, given, with_reach, with_secrets, without_tools
 from agentreach.cli.output import (
     print_json,
     print_list,
@@ -220,20 +220,27 @@ def emit(
     """Send an event, and run its tasks until they end or wait."""
     import secrets
 
-    event = {"type": kind, "source": source, "id": event_id or secrets.token_hex(8), "subject": subject}
+    event = {
+        "type": kind,
+        "source": source,
+        "id": event_id or secrets.token_hex(8),
+        "subject": subject,
+        "data": cli.values.parse_arguments(data),
+    }
+
+    async def unless_it_starts_a_task(reach: "Reach") -> tuple["Emitted", list["Task"]] | None:
+        return None if api.triggers.starts_task(reach, event) else await work(reach)
 
     async def work(reach: "Reach") -> tuple["Emitted", list["Task"]]:
         with stdout_kept_clear():
-            emitted = await reach.emit(
-                event | {"data": cli.values.parse_arguments(data)}, principal=principal
-            )
+            emitted = await reach.emit(event, principal=principal)
             if emitted.duplicate:
                 return emitted, []
             for task_id in emitted.task_ids:
                 await api.tasks.advance(reach, await api.tasks.load(reach, task_id, OPERATOR))
             return emitted, [await reach.get(task_id) for task_id in emitted.task_ids]
 
-    emitted, tasks = with_reach(config, work)
+    emitted, tasks = with_secrets(config, unless_it_starts_a_task) or with_reach(config, work)
     if as_json:
         print_json(emitted)
     elif emitted.duplicate:

@@ -18,7 +18,7 @@ from agentreach.cli.output import (
     print_table,
     stdout_kept_clear,
 )
-from agentreach.core.errors import Conflict, ReachError
+from agentreach.core.errors import Conflict, NotFound, ReachError
 from agentreach.i18n import phrase
 
 if TYPE_CHECKING:
@@ -184,7 +184,20 @@ def settle(
         return None if not text else text if is_prose else cli.values.json_or_text(text)
 
     work = _settling(wait_id, decision.replace("-", "_"), value)
-    cli.driver.drive(cli.report.Commands(config, model, principal), work, yes, as_json)
+    is_the_end = decision == "deny" and with_store(config, lambda reach: _is_of_a_lone_call(reach, wait_id))
+    commands = cli.report.Commands(config, model, principal)
+    cli.driver.drive(commands, work, yes, as_json, needs_tools=not is_the_end)
+
+
+async def _is_of_a_lone_call(reach: "Reach", named: str) -> bool:
+    """Whether the task is one direct call, so that nothing can run after its denial."""
+    from agentreach.core.waits import task_of
+
+    try:
+        state = await api.tasks.load(reach, task_of(named), OPERATOR)
+    except NotFound:
+        return False  # settling says so, in the words that fit the principal
+    return state.root == state.id and state.started.plan is not None and len(state.calls) == 1
 
 
 def _settling(

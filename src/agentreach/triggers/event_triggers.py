@@ -116,6 +116,10 @@ class EventListener:
         self._rate = parse_rate(trigger.rate or "")
         self._turns = f"trigger {app} {actor.trigger}"
 
+    @property
+    def starts_at_once(self) -> bool:
+        return not (self.trigger.debounce_seconds or self._rate)
+
     def wants(self, event: CloudEvent) -> bool:
         trigger = self.trigger
         if not (fnmatchcase(event.type, trigger.event) and fnmatchcase(event.source, trigger.source)):
@@ -128,7 +132,7 @@ class EventListener:
         now = self._store.clock()
         group = digest(self._search(trigger.debounce_by, event)) if trigger.debounce_by else ""
         held = HeldEvent(group, event, now, now, hops=await self._hops_to(event))
-        if not (trigger.debounce_seconds or self._rate):
+        if self.starts_at_once:
             try:
                 accepted = await self._launch(held)
                 return accepted.task_id, accepted.is_new

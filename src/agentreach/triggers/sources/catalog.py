@@ -46,6 +46,10 @@ class EventSources:
         return await inlet.event_triggers.emit(source.event_of(inlet, headers, body))
 
 
+def sources_secrets(tables: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    return [secret for name, table in tables.items() for secret in _source(name, table).secrets()]
+
+
 def _source(name: str, table: Mapping[str, Any]) -> EventSource:
     keys = dict(table)
     if (kind := str(keys.pop("type", ""))) not in _TYPES:
