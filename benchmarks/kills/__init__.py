@@ -1,0 +1,1 @@
+"""Ten thousand kills of a process that is making writes."""
