@@ -1,4 +1,4 @@
-"""The process that gets killed. It works through numbered tasks, several at a time, from where the last one was."""
+"""The process that gets killed. It works through numbered tasks, from where the one before it was."""
 
 import asyncio
 import json
