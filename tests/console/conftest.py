@@ -68,10 +68,10 @@ class Site:
         return person
 
 
-async def start_site(stack, new_reach, live=False, prefix="", tools=None):
+async def start_site(stack, new_reach, live=False, prefix="", tools=None, **more):
     """The shop, unless `tools` are given. With `live` it has a real socket."""
     shop, url = Shop(), "http://localhost"
-    settings = SHOP_SETTINGS if tools is None else {}
+    settings = (SHOP_SETTINGS if tools is None else {}) | more
     reach = new_reach(
         model(), shop.tools() if tools is None else tools, routing={"keywords_only": True}, **settings
     )

@@ -31,6 +31,8 @@ async def belongings(site):
 async def test_every_page_needs_a_session_and_its_scope_and_every_form_its_token(site, admin):
     assert {page.path for page in PAGES if not page.scope} == {
         "/sign-in",
+        "/sign-in/provider",
+        "/sign-in/callback",
         "/sign-out",
         "/preferences",
         "/assets/{name}",

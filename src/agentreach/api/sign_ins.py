@@ -16,6 +16,7 @@ class SignIn(Struct, frozen=True):
     principal: str
     token: str  # encrypted with that key
     expires_at: float
+    is_from_provider: bool = False  # then `token` holds the claims of an ID token
 
 
 async def csrf_token(app: App, principal: Principal) -> str:

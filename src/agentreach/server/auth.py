@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec import Struct
 
 from agentreach.api.admin_token import AdminToken
 from agentreach.api.keys import KEY_PREFIX, Keys
 from agentreach.core.keys import Scope
-from agentreach.core.principal import OPERATOR, Principal
+from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.i18n import phrase
 from agentreach.reach import Reach
 from agentreach.server.responses import Refusal
 from agentreach.server.settings import OidcSettings
+
+if TYPE_CHECKING:
+    from agentreach.server.oidc import Oidc
 
 
 class Caller(Struct, frozen=True):
@@ -24,6 +27,12 @@ class Caller(Struct, frozen=True):
 ADMIN_CALLER = Caller(OPERATOR, frozenset(get_args(Scope)))
 
 
+def signed_in_person(principal: Principal) -> Caller:
+    """Someone who came through a login has no token to limit them, so their roles alone do."""
+    scopes = ADMIN_CALLER.scopes
+    return Caller(principal, scopes if principal.holds(ADMIN) else scopes - {"admin"})
+
+
 class TokenAuthenticator:
     def __init__(self, reach: Reach, oidc: OidcSettings | None) -> None:
         self._reach = reach
@@ -31,11 +40,11 @@ class TokenAuthenticator:
         self._admin = AdminToken(reach)
         self.admin_token = self._admin.value
         self.admin_token_file = self._admin.file
-        self._oidc = None
+        self.oidc: Oidc | None = None
         if oidc:
-            from agentreach.server.oidc import Oidc
+            from agentreach.server import oidc as provider
 
-            self._oidc = Oidc(oidc, reach)
+            self.oidc = provider.Oidc(oidc, reach)
 
     async def caller(self, token: str) -> Caller:
         if not token:
@@ -46,8 +55,8 @@ class TokenAuthenticator:
             return ADMIN_CALLER
         if await self._admin.is_of_another_server(token):
             return copy(ADMIN_CALLER)  # not itself, since our scrubber does not know this token
-        if self._oidc and not token.startswith(KEY_PREFIX):
-            return await self._oidc.caller(token)
+        if self.oidc and not token.startswith(KEY_PREFIX):
+            return await self.oidc.caller(token)
         key = await self._keys.find(token)
         status = key.status(self._reach.clock()) if key else "unknown"
         if key is None or status != "active":

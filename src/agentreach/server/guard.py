@@ -6,7 +6,7 @@ A path needs a token unless it is listed here as public, so a new route cannot b
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from ipaddress import ip_address
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
@@ -30,6 +30,7 @@ _WELL_KNOWN = (RESOURCE_METADATA, f"{RESOURCE_METADATA}/mcp", AGENT_CARD)
 PUBLIC_PATHS = {"/healthz", "/openapi.json", "/docs", *_WELL_KNOWN}
 MCP_PATHS = ("/mcp", "/mcp/")
 UPLOAD_PATH = "/agent/reach/files"  # its route reads the body as it comes, under limits of its own
+_API_SECTIONS = ("agent", "a2a", "mcp", "docs")
 PUBLIC_FILES = "/docs/files/"
 SIGNED_PATHS = ("/agent/callback/", "/agent/link/", "/agent/hooks/")  # their routes check a signature
 
@@ -46,6 +47,7 @@ class Guard:
         if urlsplit(public := service.reach.settings.public_url or "").hostname:  # a proxy may rewrite Host
             self._hosts.add(host_name(public))
             self._origins.add(origin_of(public))
+        self._public_prefix = unquote(urlsplit(public).path).rstrip("/")
         self._is_our_host = lru_cache(256)(self._is_allowed_host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,6 +64,8 @@ class Guard:
                 pass
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._public_prefix:
+            scope = _under(self._public_prefix, scope)
         headers = Headers(scope=scope)
         path = _own_path(scope)
         if path != "/healthz":  # probes come under any name, and learn nothing
@@ -141,6 +145,18 @@ def base_url(scope: Scope, service: Service) -> str:
 def _own_path(scope: Scope) -> str:
     path: str = scope["path"]
     return path.removeprefix(scope.get("root_path", ""))
+
+
+def _under(prefix: str, scope: Scope) -> Scope:
+    """The request as if we were mounted at the path of `public_url`, which a proxy may have taken off.
+
+    A prefix that is also one of our own paths, such as /agent, can only be read as taken off.
+    """
+    path = _own_path(scope)
+    is_ambiguous = Console.serves(prefix) or prefix.split("/")[1] in _API_SECTIONS
+    if not (is_ambiguous or scope.get("root_path")) and f"{path}/".startswith(f"{prefix}/"):
+        path = path.removeprefix(prefix)
+    return {**scope, "root_path": prefix, "path": prefix + (path or "/")}
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

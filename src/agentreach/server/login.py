@@ -12,7 +12,7 @@ from starlette.types import Scope
 from agentreach.core.principal import ADMIN, OPERATOR, Principal
 from agentreach.i18n import phrase
 from agentreach.reach import Reach
-from agentreach.server.auth import ADMIN_CALLER, Caller, bearer_token
+from agentreach.server.auth import Caller, bearer_token, signed_in_person
 from agentreach.server.responses import Refusal
 
 SignedIn = Principal | Caller | str | None
@@ -33,9 +33,7 @@ class HostLogin:
             return None
         if isinstance(who, Caller):
             return Caller(self._principal(who.principal), frozenset(who.scopes))
-        principal = self._principal(who)
-        scopes = ADMIN_CALLER.scopes
-        return Caller(principal, scopes if principal.holds(ADMIN) else scopes - {"admin"})
+        return signed_in_person(self._principal(who))
 
     async def _signed_in(self, request: Request) -> SignedIn:
         try:

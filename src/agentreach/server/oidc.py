@@ -1,4 +1,4 @@
-"""Access tokens from an OpenID Connect provider."""
+"""Tokens from an OpenID Connect provider."""
 
 import asyncio
 import logging
@@ -13,7 +13,9 @@ import jwt
 from agentreach import api
 from agentreach.core.errors import ConfigError
 from agentreach.core.keys import Scope
+from agentreach.core.principal import Principal
 from agentreach.core.zones import checked_zone
+from agentreach.i18n import phrase
 from agentreach.net.sessions import open_session
 from agentreach.reach import Reach
 from agentreach.server.auth import Caller
@@ -35,13 +37,20 @@ class Oidc:
         self._keys = SigningKeys(settings, reach.clock)
 
     async def caller(self, token: str) -> Caller:
+        claims = await self.verified(token, self._settings.audience)
+        return Caller(await self.principal(claims), _scopes(claims) or self._settings.scopes)
+
+    async def endpoint(self, session: aiohttp.ClientSession, name: str) -> str:
+        return await _discover(session, self._settings.issuer, name)
+
+    async def verified(self, token: str, audience: str) -> dict[str, Any]:
         settings = self._settings
         try:
             claims = jwt.decode(
                 token,
                 await self._keys.find(jwt.get_unverified_header(token).get("kid")),
                 algorithms=settings.algorithms,
-                audience=settings.audience,
+                audience=audience,
                 issuer=[settings.issuer],
                 leeway=_LEEWAY_SECONDS,
                 options={"require": ["exp", "sub"]},
@@ -49,22 +58,24 @@ class Oidc:
             if not claims["sub"]:
                 raise jwt.MissingRequiredClaimError("sub")
         except jwt.PyJWTError as error:
-            message = f"The token was refused: {str(error)[:200].rstrip('.')}. Get a new one."
+            message = phrase("token.not_verified", problem=str(error)[:200].rstrip("."))
             raise Refusal(401, "bad_token", message) from None
+        return claims
+
+    async def principal(self, claims: Mapping[str, Any]) -> Principal:
+        settings = self._settings
         roles = _names(_claim(claims, settings.roles_claim))
         issued_at = float(claims.get("iat") or claims["exp"])
         principal = await api.keys.oidc_principal(self._reach, claims["sub"], roles, issued_at)
-        principal = principal.with_attributes(_attributes(claims, settings) | principal.attributes)
-        return Caller(principal, _scopes(claims) or settings.scopes)
+        return principal.with_attributes(_attributes(claims, settings) | principal.attributes)
 
 
 class SigningKeys:
     def __init__(self, settings: OidcSettings, clock: Callable[[], float]) -> None:
         self._settings = settings
         self._clock = clock
-        self._discovery_url = settings.issuer.rstrip("/") + "/.well-known/openid-configuration"
         try:
-            secure_url(settings.jwks_url or self._discovery_url)
+            secure_url(settings.jwks_url or settings.issuer)
         except ValueError as error:
             raise ConfigError(f"server.oidc.issuer: {error}.") from None
         self._by_id: dict[str | None, jwt.PyJWK] = {}
@@ -77,9 +88,7 @@ class SigningKeys:
         if must_wait or (age > _FRESH_SECONDS and not self._fetching.locked()):
             await self._refresh()
         if abs(self._clock() - self._fetched_at) > _STALE_SECONDS:
-            message = (
-                "The identity provider's keys cannot be fetched. Try again; the server's log has the cause."
-            )
+            message = phrase("token.no_signing_keys")
             raise Refusal(503, "provider_unreachable", message, retry_after(_PAUSE_SECONDS))
         if key_id not in self._by_id:
             raise jwt.InvalidTokenError("it is signed with a key that the provider does not list")
@@ -100,15 +109,15 @@ class SigningKeys:
 
     async def _fetch(self) -> jwt.PyJWKSet:
         async with open_session(aiohttp.ClientTimeout(5)) as session:
-            url = self._settings.jwks_url
-            if url is None:
-                provider = await _get(session, self._discovery_url)
-                if provider.get("issuer") != self._settings.issuer:
-                    raise ValueError(
-                        f"it calls itself {provider.get('issuer')}; set server.oidc.issuer to that"
-                    )
-                url = secure_url(str(provider.get("jwks_uri")))
+            url = self._settings.jwks_url or await _discover(session, self._settings.issuer, "jwks_uri")
             return jwt.PyJWKSet.from_dict(await _get(session, url))
+
+
+async def _discover(session: aiohttp.ClientSession, issuer: str, endpoint: str) -> str:
+    provider = await _get(session, secure_url(issuer).rstrip("/") + "/.well-known/openid-configuration")
+    if provider.get("issuer") != issuer:
+        raise ValueError(f"it calls itself {provider.get('issuer')}; set server.oidc.issuer to that")
+    return secure_url(str(provider.get(endpoint)))
 
 
 async def _get(session: aiohttp.ClientSession, url: str) -> dict[str, Any]:

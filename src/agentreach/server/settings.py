@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, SecretStr
 
 from agentreach.api.keys import DEFAULT_SCOPES
 from agentreach.api.types import WebhookSettings
@@ -58,6 +58,10 @@ class OidcSettings(Table):
     """The claim for each further attribute, such as `department = "org.unit"`."""
     scopes: frozenset[Scope] = DEFAULT_SCOPES
     """The scopes given to a token that names none of Agent-Reach's scopes."""
+    client_id: str | None = None
+    """The console's client at the provider. With it, people sign in to the console through the provider."""
+    client_secret: SecretStr | None = None
+    """That client's secret, unless it is a public client."""
 
 
 class ServerSettings(Table):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
 from typing import IO, Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from starlette.requests import Request
@@ -200,6 +200,10 @@ class PageRequest:
         wanted = {name: value for name, value in query.items() if value}
         return self.prefix + quote(path) + (f"?{urlencode(wanted)}" if wanted else "")
 
+    def public_url(self, path: str) -> str:
+        place = urlsplit(self.reach.settings.public_url or str(self.request.url))
+        return f"{place.scheme}://{place.netloc}{self.url(path)}"
+
     def tool_url(self, tool: str, /, **query: Any) -> str:
         if has_an_address(tool):
             return self.url(f"/tools/{tool}", **query)
@@ -220,9 +224,13 @@ class PageRequest:
     @property
     def came_from(self) -> str | None:
         """The page of ours that held the form or the link, without the prefix."""
-        own = f"://{self.request.headers.get('host')}{self.prefix}/"
-        _, is_ours, rest = self.request.headers.get("referer", "").partition(own)
-        return f"/{rest}" if is_ours else None
+        referer = self.request.headers.get("referer", "")
+        public_host = urlsplit(self.reach.settings.public_url or "").netloc  # a proxy may rewrite Host
+        for host in (self.request.headers.get("host"), public_host):
+            _, is_ours, rest = referer.partition(f"://{host}{self.prefix}/")
+            if is_ours:
+                return f"/{rest}"
+        return None
 
     @property
     def section(self) -> str:

@@ -1,14 +1,16 @@
 """Signing in and out, language and theme, and the files that pages load."""
 
+import secrets
 import shlex
 from pathlib import Path, PurePath
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.i18n import phrase
+from agentreach.server.console.provider import ATTEMPT_SECONDS, Provider
 from agentreach.server.console.request import PageRequest, Pages
-from agentreach.server.console.sessions import SESSION_SECONDS, Sessions
+from agentreach.server.console.sessions import PROVIDER_SESSION_SECONDS, SESSION_SECONDS, Sessions
 from agentreach.server.console.templating import assets
 
 pages = Pages()
@@ -23,6 +25,10 @@ async def sign_in_form(page: PageRequest) -> Response:
         return page.go_on()
     if page.given("not_done"):
         page.error = phrase("console.sign_in.not_done")
+    return await _ways_in(page)
+
+
+async def _ways_in(page: PageRequest) -> Response:
     token_file = page.service.authenticator.admin_token_file
     config = page.reach.config_file
     return await page.render(
@@ -51,11 +57,35 @@ async def sign_in(page: PageRequest) -> Response:
     return response
 
 
+@pages.get("/sign-in/provider", None)
+async def go_to_provider(page: PageRequest) -> Response:
+    secret = page.cookie("attempt") or secrets.token_urlsafe()  # kept, as other tabs may be signing in too
+    url = await Provider(page, secret).authorization_url(page.next, ask_again=bool(page.given("signed_out")))
+    response = RedirectResponse(url, 303)
+    page.set_cookie(response, "attempt", secret, ATTEMPT_SECONDS)
+    return response
+
+
+@pages.get("/sign-in/callback", None)
+async def come_from_provider(page: PageRequest) -> Response:
+    provider = Provider(page, page.cookie("attempt"))
+    try:
+        page.values["next"] = provider.next_page()
+        claims = await provider.claims()
+    except ReachError as error:
+        page.status, page.error = 400, str(error)
+        return await _ways_in(page)
+    response = page.go_on()
+    cookie = await Sessions(page.service).open_for_claims(claims)
+    page.set_cookie(response, "session", cookie, PROVIDER_SESSION_SECONDS)
+    return response
+
+
 @pages.post("/sign-out", None)
 async def sign_out(page: PageRequest) -> Response:
     if page.session:
         await Sessions(page.service).close(page.cookie("session"))
-    response = page.redirect("/sign-in")
+    response = page.redirect("/sign-in", signed_out=1)
     page.set_cookie(response, "session", "", 0)
     return response
 
