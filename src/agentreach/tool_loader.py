@@ -283,6 +283,7 @@ def _prefixed(tools: list[Tool], prefix: str) -> list[Tool]:
             name=prefix + item.name,
             requires=[renamed(name) for name in item.requires],
             fallback=item.fallback and renamed(item.fallback),
+            variant_of=renamed(item.variant_of),
         )
         for item in tools
     ]

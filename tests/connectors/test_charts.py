@@ -57,6 +57,12 @@ def test_a_line_runs_in_the_order_of_time_with_a_gap_for_a_blank(draw):
     assert (str(list(map(float, first.get_ydata()))), list(second.get_ydata())) == ("[1.0, nan, 4.0]", [9])
 
 
+def test_rows_with_the_same_label_are_added_up_and_the_picture_says_so(draw):
+    facts, figure = draw(table(("华东", 1), ("华北", 5), ("华东", "2.5"), ("华东", None)), "bar")
+    assert [bar.get_height() for bar in figure.axes[0].patches] == [3.5, 5]
+    assert facts["rows_added_up"] == 3 and "“x”相同的行已求和" in texts(figure)
+
+
 def test_bars_leave_room_for_a_missing_day(draw):
     _, figure = draw(table(("2026-01-01", 1), ("2026-01-02", 2), ("2026-01-05", 3)), "bar")
     assert [round(bar.get_center()[0]) for bar in figure.axes[0].patches] == [0, 1, 4]
@@ -89,8 +95,6 @@ def test_a_scatter_has_every_point_and_the_result_names_what_the_font_lacks(draw
         ("bar", [("a", None)], "nothing to draw"),
         ("bar", [("a", 1), ("b", "n/a")], 'Row 2 has "n/a" in "y"'),
         ("line", [("a", "Infinity")], "not a number"),
-        ("bar", [("华东", 1), ("华东", 2)], 'Several rows have "华东".*GROUP BY'),
-        ("line", [(1, 1), (1, 2)], "Several rows"),
         ("bar", [(f"c{n}", n) for n in range(101)], "only 100 bars"),
         ("pie", [("a", 1), ("b", -1)], '"b" is negative'),
         ("line", [("2026-01-01", 1), ("9999-12-31", 2)], "9999-12-31.*too far"),

@@ -1,4 +1,5 @@
 import io
+import re
 import zipfile
 
 import openpyxl
@@ -52,17 +53,26 @@ async def test_charts_refer_to_the_cells_of_their_sheet(reach):
             assert "<c:f>Q1" not in xml
 
 
+async def test_a_chart_of_repeated_labels_gets_a_sheet_of_sums_and_carries_its_values(reach):
+    rows = [{"年": 2026, "额": 1}, {"年": 2025, "额": 5}, {"年": 2026, "额": 2.5}]
+    book, path = await opened(reach, sheets={"明细": rows}, charts=[{"kind": "line", "x": "年", "y": "额"}])
+    assert book.sheetnames == ["明细", "按年求和"]
+    assert list(book["按年求和"].values) == [("年", "额"), (2025, 5), (2026, 3.5)]
+    with zipfile.ZipFile(path) as archive:
+        xml = archive.read("xl/charts/chart1.xml").decode()
+    assert re.findall("<c:v>(.*?)</c:v>", xml) == ["额", "2025", "2026", "5.0", "3.5"]
+
+
 @pytest.mark.parametrize(
     ("chart", "cause"),
     [
         ({"sheet": "other"}, "The sheets are s"),
         ({"y": ["text"]}, '"5" in "text" is text in the workbook'),
         ({"kind": "line"}, 'Sort them by "x"'),
-        ({"x": "same"}, "Several rows"),
     ],
 )
 async def test_a_chart_that_excel_would_draw_wrongly_is_refused(reach, tmp_path, chart, cause):
-    rows = [{"x": x, "y": 1, "text": "5", "same": "a"} for x in (2, 1, 3)]
+    rows = [{"x": x, "y": 1, "text": "5"} for x in (2, 1, 3)]
     charts = [{"sheet": "s", "kind": "bar", "x": "x", "y": ["y"]} | chart]
     task = await reach.call("export_workbook", {"sheets": {"s": rows}, "charts": charts})
     assert cause in task.outcome.message and not list(tmp_path.glob("out/*"))

@@ -46,6 +46,13 @@ def is_about(rule: Rule, tool: Tool) -> bool:
     return is_named and (not rule.risks or tool.risk in rule.risks)
 
 
+def _is_inherited(rule: Rule, tool: Tool) -> bool:
+    """A rule that stops a tool's calls stops those of its variants. One that says `run` goes no further."""
+    if not tool.variant_of or rule.then == "run" or (rule.risks and tool.risk not in rule.risks):
+        return False
+    return any(fnmatchcase(tool.variant_of, it) for it in rule.tools)
+
+
 def parsed(stored: StoredRule) -> Rule:
     rule = Rule.from_table({**stored.keys, "place": phrase("rule.in_console")}, "")
     rule.is_stored = True
@@ -81,7 +88,7 @@ class RuleBook:
         return self._rules
 
     def about(self, tool: Tool) -> list[Rule]:
-        return [rule for rule in self.rules if is_about(rule, tool)]
+        return [rule for rule in self.rules if is_about(rule, tool) or _is_inherited(rule, tool)]
 
     def verdicts(self, tx: Transaction, call: ProposedCall, known: CallState) -> list[Verdict]:
         """That of the config's rules, and that of each stored rule that applies."""
@@ -176,7 +183,11 @@ def _doubts(rule: Rule, call: ProposedCall) -> list[str] | None:
     has_role = not rule.principal_roles or not set(rule.principal_roles).isdisjoint(principal.roles)
     if not (has_role and rule.is_for(principal.id) and rule.origin in (None, call.origin)):
         return None
-    answers = {path: condition.holds(_values(path, call)) for path, condition in rule.conditions.items()}
+    is_inherited = _is_inherited(rule, call.tool)
+    answers = {
+        path: None if is_inherited and not call.tool.takes(path) else condition.holds(_values(path, call))
+        for path, condition in rule.conditions.items()
+    }
     if all_hold(answers.values()) is False:
         return None
     return [path for path, answer in answers.items() if answer is None]

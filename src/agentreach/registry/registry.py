@@ -22,6 +22,7 @@ from agentreach.registry.names import wire_name
 from agentreach.registry.records import RegistryStore, StoredRule, ToolRecord, fingerprint
 from agentreach.registry.settings import RegistrySettings
 from agentreach.registry.task_tools import TaskTool
+from agentreach.registry.variants import limited_like
 from agentreach.registry.versions import ToolVersions
 from agentreach.store.database import Transaction
 from agentreach.store.store import Store
@@ -106,8 +107,9 @@ class Registry:
 
     def is_current(self, tx: Transaction, tool: Tool | None = None) -> bool:
         """Whether nothing has changed since the last refresh, and `tool`, if taken before it, is still on."""
-        managed = self.managed.get(tool.name) if tool else None
-        return self.shelf.revision(tx) == self.stored_revision and not (managed and managed.record.disabled)
+        names = (tool.name, tool.variant_of) if tool else ()
+        is_off = any(self.managed[name].record.disabled for name in names if name in self.managed)
+        return self.shelf.revision(tx) == self.stored_revision and not is_off
 
     async def close(self) -> None:
         if "http" in self.__dict__:
@@ -123,7 +125,7 @@ class Registry:
             return self.loans.tool(host)
         tool = self._by_name.get(name)
         if tool and state and (managed := self.managed.get(tool.name)):
-            return managed.for_task(state, self._store.clock())
+            return _limited(managed.for_task(state, self._store.clock()), self._by_name)
         if tool is None and state and self.file_reader and (usual := self.file_readers().get(name)):
             is_lent = name in state.offered or name in state.found.get("", ())
             return _named(self.file_reader(usual), name) if is_lent else None
@@ -226,6 +228,7 @@ class Registry:
     def _arrange(self) -> None:
         stable = {name: next(iter(versions.values())) for name, versions in self._code.items()}
         stable |= {name: managed.stable for name, managed in self.managed.items()}
+        stable = {name: _limited(tool, stable) for name, tool in stable.items()}
         if (tools := tuple(stable.values())) != self.tools:  # a new tuple makes the router index again
             self.tools = tools
         self._by_name: dict[str, Tool] = {tool.name: tool for tool in self.builtins}
@@ -238,6 +241,10 @@ class Registry:
 def written_for(tool: Tool | None, call: Call) -> Call:
     """The call, noting the contract that it was written for."""
     return replace(call, tool=tool.name, contract=tool.contract_hash, risk=tool.risk) if tool else call
+
+
+def _limited(tool: Tool, tools: Mapping[str, Tool]) -> Tool:
+    return limited_like(tool, tools[tool.variant_of]) if tool.variant_of in tools else tool
 
 
 @cache

@@ -72,6 +72,7 @@ class Tool:
     credential: str | None = None
     requires: Sequence[str] = ()
     needs_approver: bool = False  # the requester's own confirmation is not enough
+    variant_of: str = ""  # a tool whose job this one can do too, and whose limits it therefore shares
     enabled: bool = True
     pinned: bool = False  # the model is shown it however many tools there are
 
@@ -152,6 +153,10 @@ class Tool:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The plain function, past the pipeline, as in a unit test."""
         return self.handler(*args, **kwargs)
+
+    def takes(self, path: str) -> bool:
+        """Whether it has the parameter with which a dotted name starts."""
+        return path.partition(".")[0] in self.parameters.get("properties", {})
 
     @property
     def writes(self) -> bool:

@@ -34,7 +34,7 @@ from agentreach import (
 from agentreach.connectors.common import disk_error, saving
 from agentreach.connectors.export.csv import write_csv
 from agentreach.connectors.export.excel import Sheet, write_excel
-from agentreach.connectors.export.excel_charts import NativeChart
+from agentreach.connectors.export.excel_charts import NativeChart, with_sums
 from agentreach.connectors.export.plot import Kind, read_plot, refusal
 from agentreach.i18n import phrase
 
@@ -63,6 +63,7 @@ class ExportConnector(Connector):
             retries=2,  # an export that ran out of time will most likely do so again
             undo=self._remove,
         )
+        variant = partial(make, variant_of="export_to_excel")
         for_people = "Turn a result of any size into a workbook for people."
         for_programs = "Turn a result of any size into CSV for other programs."
         for_reports = "Put several results, and charts of them, into one workbook."
@@ -77,8 +78,8 @@ class ExportConnector(Connector):
             make(
                 self.export_to_csv, purpose=for_programs, preview=partial(_preview, ".csv"), receipt=exported
             ),
-            make(self.export_workbook, purpose=for_reports, preview=_preview_workbook, receipt=saved),
-            make(self.draw_chart, purpose=for_a_glance, preview=_preview_chart, receipt=drawn),
+            variant(self.export_workbook, purpose=for_reports, preview=_preview_workbook, receipt=saved),
+            variant(self.draw_chart, purpose=for_a_glance, preview=_preview_chart, receipt=drawn),
         ]
 
     async def check(self) -> str:
@@ -127,21 +128,23 @@ class ExportConnector(Connector):
         charts: Annotated[Sequence[NativeChart], Field(max_length=MAX_CHARTS)] = (),
         filename: str = "export",
     ) -> File:
-        """Save several tables, or tables with charts, as one Excel file. 多个工作表、带图表的 Excel。
-        Use it for sheets or charts. It sends nothing. Not for one plain table (use export_to_excel).
+        """Save an Excel file of several sheets, or with charts. 多个工作表、带图表的 Excel。
+        Use it for several tables. Not for one plain table.
 
         Args:
-            sheets: Each sheet's name with the handle of its table, such as {"Sales": "$r1"}.
-            charts: Charts to put beside the tables.
-            filename: A name for the file, with no folder.
+            sheets: Such as {"Sales": "$r1"}.
+            charts: As in draw_chart.
+            filename: With no folder.
         """
         _require("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
-        if lost := [chart.sheet for chart in charts if chart.sheet not in sheets]:
+        if lost := [chart.sheet for chart in charts if chart.sheet and chart.sheet not in sheets]:
             raise refusal(f'A chart names the sheet "{lost[0]}". The sheets are {", ".join(sheets)}.')
-        parts = [
-            Sheet(name, rows.raw(), _watched(rows, context), [it for it in charts if it.sheet == name])
-            for name, rows in sheets.items()
-        ]
+        first = next(iter(sheets))
+        parts = []
+        for name, rows in sheets.items():
+            own = [it for it in charts if (it.sheet or first) == name]
+            for title, table, drawn in with_sums(name, rows.raw(), own):
+                parts.append(Sheet(title, table, _watched(table, context), drawn))
 
         def write(path: Path) -> dict[str, Any]:
             names = write_excel(path, parts, path.parent)
@@ -159,16 +162,16 @@ class ExportConnector(Connector):
         by: str = "",
         title: str = "",
     ) -> File:
-        """Draw a table as a chart, in a PNG picture. 画图、图表、柱状图、折线图、饼图、散点图。
-        Use it to plot or graph rows. It sends nothing: attach its handle. Not for adding up: group first.
+        """Draw a chart as a PNG picture. 画图、图表、柱状图、折线图、饼图、散点图。
+        Use it to plot or graph rows. Those with the same x are summed. Not for sending.
 
         Args:
-            rows: The handle of the table, such as $r1. Do not copy the rows.
-            kind: The kind of chart.
-            x: The column of labels, dates or x values.
-            y: The columns of numbers, each a series.
-            by: A column whose values split y into series, such as region.
-            title: The heading, which also names the file.
+            rows: The data.
+            kind: Of chart.
+            x: The column of labels or x values.
+            y: The columns of numbers.
+            by: A column that splits y into series.
+            title: Also names the file.
         """
         _require("charts", "`draw_chart`")
         from agentreach.connectors.export.picture import write_picture

@@ -1,13 +1,23 @@
 """Excel's own charts. They refer to the cells of their sheet, so they follow a reader's edits."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from agentreach import Table
 from agentreach.connectors.export.cells import DATE_FORMAT, Cell, converters
-from agentreach.connectors.export.plot import COLOURS, MAX_MARKED_POINTS, Kind, Plot, read_plot, refusal
+from agentreach.connectors.export.plot import (
+    COLOURS,
+    MAX_MARKED_POINTS,
+    Kind,
+    Plot,
+    label_of,
+    read_plot,
+    refusal,
+)
 
 _WIDTH_PIXELS = 720
 _ROW_PIXELS = 20
@@ -18,11 +28,39 @@ _MAX_UPRIGHT_BARS = 20
 class NativeChart(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    sheet: str = Field(description="A name in sheets.")
-    kind: Kind = Field(description="The kind of chart.")
-    x: str = Field(description="The column of labels, dates or x values.")
-    y: list[str] | str = Field(description="The columns of numbers, each a series.")
-    title: str = Field("", description="The heading.")
+    sheet: str = Field("", description="By default the first.")
+    kind: Kind = Field(description="Of chart.")
+    x: str = Field(description="A column.")
+    y: list[str] | str = Field(description="Columns.")
+    title: str = Field("", description="Its heading.")
+
+
+def with_sums(
+    name: str, table: Table, charts: Sequence[NativeChart]
+) -> Iterator[tuple[str, Table, list[NativeChart]]]:
+    """The sheet with its charts. Excel adds nothing up, so a chart of sums gets a sheet of them after it."""
+    plots = [(it, read_plot(table, it.kind, it.x, it.y)) for it in charts]
+    yield name, table, [chart for chart, plot in plots if not plot.rows_added_up]
+    for chart, plot in plots:
+        if plot.rows_added_up:
+            title = f"按{chart.x}求和" if plot.is_chinese else f"Sums by {chart.x}"
+            yield title, _sums(table, plot), [chart]
+
+
+def _sums(table: Table, plot: Plot) -> Table:
+    x = plot.x_name
+    rows = {label_of(row.get(x)): {x: row.get(x)} for row in table}
+    for name, points in plot.series.items():
+        for label, value in points:
+            rows[label][name] = value
+    labels = list(rows)
+    if plot.kind == "line":
+        labels.sort(key=lambda it: _position(plot.places[it]))
+    return Table([rows[it] for it in labels], [x, *plot.series], {x: table.types.get(x, "mixed")}).raw()
+
+
+def _position(place: float | datetime | None) -> float:
+    return place.timestamp() if isinstance(place, datetime) else math.inf if place is None else place
 
 
 def add_charts(book: Any, worksheet: Any, table: Table, charts: Sequence[NativeChart]) -> None:
@@ -48,9 +86,12 @@ def _chart(book: Any, sheet: str, table: Table, plot: Plot, title: str) -> Any:
     def below(name: str) -> list[Any]:
         return [sheet, 1, table.columns.index(name), len(table), table.columns.index(name)]
 
+    # A previewer draws from the copy of the cells in the chart, which a streamed sheet cannot fill in.
+    categories = {"categories": below(plot.x_name), "categories_data": _copied(cells[plot.x_name])}
     for name, colour in zip(plot.series, COLOURS, strict=False):
         series = {"name": [sheet, 0, table.columns.index(name)], "values": below(name)}
-        chart.add_series(series | {"categories": below(plot.x_name)} | _look(plot, colour))
+        copies = {"name_data": [_literal(name)], "values_data": _copied(cells[name])}
+        chart.add_series(series | copies | categories | _look(plot, colour))
     chart.set_title({"name": _literal(title), "none": not title})
     chart.set_legend({"none": plot.kind != "pie" and len(plot.series) == 1})
     x_axis = {"name": _literal(plot.x_name), "label_position": "low"}
@@ -77,8 +118,7 @@ def _form(plot: Plot, x_cells: list[Cell], is_dated: bool) -> dict[str, str]:
         _require_numbers(plot.x_name, x_cells)
     if plot.kind == "line" and plot.scale != "text" and not is_dated:
         # Excel sorts only an axis of days, and spaces other categories evenly.
-        places = [it for it in plot.places.values() if it is not None]
-        places = [it.timestamp() for it in places] if plot.scale == "time" else places
+        places = [_position(it) for it in plot.places.values() if it is not None]
         if places != sorted(places):
             raise refusal(f'A line in a workbook follows the rows. Sort them by "{plot.x_name}" first.')
         if all(isinstance(it, tuple) for it in x_cells):
@@ -105,6 +145,12 @@ def _look(plot: Plot, colour: str) -> dict[str, Any]:
 def _cells(table: Table, names: list[str]) -> dict[str, list[Cell]]:
     convert = dict(zip(table.columns, converters(table), strict=True))
     return {name: [convert[name](row.get(name)) for row in table] for name in names}
+
+
+def _copied(cells: list[Cell]) -> list[str | None]:
+    return [
+        repr(it[0]) if isinstance(it, tuple) else None if it is None else _literal(str(it)) for it in cells
+    ]
 
 
 def _require_numbers(column: str, cells: list[Cell]) -> None:

@@ -47,6 +47,7 @@ def write_picture(path: Path, plot: Plot, title: str) -> dict[str, Any]:
         picture.figure.savefig(path, format="png", dpi=_DPI, facecolor="white")
     width, height = (int(inches * _DPI) for inches in picture.figure.get_size_inches())
     notes = {
+        "rows_added_up": plot.rows_added_up,
         "blank_points_not_drawn": plot.blanks,
         "smallest_slices_joined": picture.joined_slices,
         "labels_shortened": len(picture.shortened),
@@ -80,14 +81,15 @@ class _Picture:
         self.joined_slices = 0
         self.shortened: set[str] = set()
         self._console = Console()
-        self._is_chinese = bool(
-            re.search("[一-鿿]", title + plot.x_name + "".join([*plot.series, *plot.places]))
-        )
+        self._is_chinese = plot.is_chinese or bool(re.search("[一-鿿]", title))
         self.axes.spines[["top", "right"]].set_visible(False)
         self.axes.tick_params(labelsize=10, colors="#444444")
         self.axes.set_axisbelow(True)
         if heading := title or (plot.y_name if plot.kind == "pie" else ""):
             self.figure.suptitle(self._fitted(heading, 84, 3), fontsize=15)
+        if plot.rows_added_up:  # which a reader must know, in case they were prices
+            note = "“{}”相同的行已求和" if self._is_chinese else 'Rows with the same "{}" are added up.'
+            self.figure.supxlabel(self._fitted(note.format(plot.x_name), 100, 1), fontsize=9)
         {"bar": self._bars, "line": self._points, "scatter": self._points, "pie": self._pie}[plot.kind]()
 
     def _bars(self) -> None:

@@ -1,6 +1,8 @@
 """The points of a chart, read from a table. What cannot be drawn truthfully is refused with its cause."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +42,11 @@ class Plot:
     scale: Scale
     places: dict[str, Any]  # each label of x, in the order of the rows, with its place on the scale
     series: dict[str, list[tuple[str, float | None]]]  # by name: labels of x with their values
+    rows_added_up: int = 0  # those that share their point with another
+
+    @property
+    def is_chinese(self) -> bool:
+        return bool(re.search("[一-鿿]", "".join([self.x_name, *self.series, *self.places])))
 
     @property
     def blanks(self) -> int:
@@ -58,16 +65,18 @@ def read_plot(table: Table, kind: Kind, x: str, y: list[str] | str, by: str = ""
     series: dict[str, list[tuple[str, float | None]]] = {}
     labels: dict[str, None] = {}
     for number, row in enumerate(table.raw(), 1):
-        labels[label := _label(row.get(x))] = None
+        labels[label := label_of(row.get(x))] = None
         for column in y:
-            points = series.setdefault(_label(row.get(by)) if by else column, [])
+            points = series.setdefault(label_of(row.get(by)) if by else column, [])
             points.append((label, _value(row.get(column), column, number)))
         if len(series) > MAX_SERIES:
             raise refusal(f"There are more than {MAX_SERIES} series to tell apart. Chart the largest ones.")
     plot = Plot(kind, x, y[0] if len(y) == 1 else "", *_placed(list(labels)), series)
-    if plot.blanks == len(table) * len(y):
+    if kind != "scatter":
+        _add_up(plot, len(y))
+    if plot.blanks == sum(map(len, plot.series.values())):
         raise refusal(f"There is nothing to draw: no row has a value in {_listed([x])} and in {_listed(y)}.")
-    _check_points(plot, by)
+    _check_points(plot)
     return plot
 
 
@@ -91,22 +100,13 @@ def _check_request(table: Table, kind: Kind, x: str, y: list[str], by: str) -> N
         raise ToolError(message, code="too_large")
 
 
-def _check_points(plot: Plot, by: str) -> None:
+def _check_points(plot: Plot) -> None:
     if plot.scale == "time" and plot.kind in ("line", "scatter"):
         _check_years(plot)
     if plot.kind == "scatter":
         if plot.scale == "text":
             raise refusal(f'A scatter chart needs only numbers or only dates in "{plot.x_name}". Draw bars.')
         return
-    for name, points in plot.series.items():
-        if (label := _repeated(points)) is not None:
-            # Only the caller knows whether such values add up: prices and averages do not.
-            within = f' where "{by}" is "{name[:80]}"' if by else ""
-            raise refusal(
-                f'Several rows have "{label[:80]}" in "{plot.x_name}"{within}, and a {plot.kind} chart shows '
-                "one value for each. Use query_result to GROUP BY it with SUM or AVG, or give draw_chart "
-                "the column that tells them apart as `by`."
-            )
     most = MAX_DATED_BARS if plot.scale == "time" and "" not in plot.places else MAX_BARS
     if plot.kind == "bar" and len(plot.places) > most:
         raise refusal(
@@ -128,16 +128,26 @@ def _check_years(plot: Plot) -> None:
         )
 
 
-def _repeated(points: list[tuple[str, float | None]]) -> str | None:
-    seen = set()
-    for label, _ in points:
-        if label in seen:
-            return label
-        seen.add(label)
-    return None
+def _add_up(plot: Plot, columns: int) -> None:
+    """Leaves one point for each label of a series. Blanks alone add up to a blank."""
+    shared = 0
+    for name, points in plot.series.items():
+        by_label: dict[str, list[float | None]] = defaultdict(list)
+        for label, value in points:
+            by_label[label].append(value)
+        shared += sum(len(values) for values in by_label.values() if len(values) > 1)
+        plot.series[name] = [(label, _sum(values)) for label, values in by_label.items()]
+    plot.rows_added_up = shared // columns
+    if shared and plot.x_name in plot.series:
+        raise refusal(f'"{plot.x_name}" is both x and y. To count rows, use query_result with COUNT(*).')
 
 
-def _label(value: Any) -> str:
+def _sum(values: list[float | None]) -> float | None:
+    numbers = [it for it in values if it is not None]
+    return math.fsum(numbers) if numbers else None
+
+
+def label_of(value: Any) -> str:
     return "" if value is None else str(value)
 
 

@@ -134,6 +134,7 @@ class SqlConnector(Connector):
                     "已更新 {table} 中的 {result.rows_updated} 行",
                 ],
             },
+            variant_of=change.name,
             affects=self._count_rows,
             preview=self._preview_rows,
         )
@@ -250,18 +251,18 @@ class SqlConnector(Connector):
         rows: Table,
         mode: Literal["insert", "update"],
         context: ToolContext,
-        key: list[str] | None = None,
+        key: list[str] | str = "",
         skip_missing: bool = False,
     ) -> dict[str, int]:
-        """Import or correct many database rows from a handle, all or none. 批量导入、批量更新数据库。
-        Use it when the rows are in a result. Not for deleting (use submit_db_change).
+        """Import or correct many database rows. 批量导入、批量更新。
+        Use it for rows in a result. Not for deleting.
 
         Args:
             table: Its name.
-            rows: Only the columns to write and the key, named as in the table.
-            mode: Add new rows, or change existing ones.
-            key: For update, the columns that pick the row. By default the primary key.
-            skip_missing: Pass over keys that match no row.
+            rows: The key and the columns to write, named as in the table.
+            mode: Add or change.
+            key: What to match on, if not the primary key.
+            skip_missing: Skip unmatched keys.
         """
         from agentreach.connectors.sql.records import begin
 
@@ -286,14 +287,15 @@ class SqlConnector(Connector):
         table: str,
         rows: Table,
         mode: str,
-        key: list[str] | None = None,
+        key: list[str] | str = "",
         skip_missing: bool = False,
     ) -> Iterator["BulkChange"]:
         from agentreach.connectors.sql.bulk import BulkInsert, BulkUpdate, planning
 
         make: Any = partial(BulkInsert, given=rows)
         if mode == "update":
-            make = partial(BulkUpdate, given=rows, key=key or (), skip_missing=skip_missing)
+            columns = [key] if key and isinstance(key, str) else key
+            make = partial(BulkUpdate, given=rows, key=columns, skip_missing=skip_missing)
         database = self._as_seen_by(context.principal, self._writer, stopped)
         with planning(database, table, make, stopped, context.writes) as plan:
             for roles in plan.roles_behind_key():

@@ -1,7 +1,9 @@
 """The stages that ask policy, open an approval where it wants one, and stop writes in a dry run."""
 
+import dataclasses
 import inspect
 from functools import partial
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +26,7 @@ from agentreach.grounding.record import UNVERIFIED
 from agentreach.i18n import joined, phrase
 from agentreach.policy.policy import READ, barred, out_of_bounds
 from agentreach.policy.proposal import ProposedCall, Verdict
+from agentreach.policy.rule_book import is_about
 from agentreach.policy.rule_checks import check_fit
 from agentreach.registry.task_tools import TaskTool
 from agentreach.results import summaries
@@ -131,7 +134,7 @@ def _misfit(invocation: Invocation) -> Verdict | None:
     """
     try:
         for rule in invocation.services.policy.rule_book.about(invocation.tool):
-            if rule.is_stored or invocation.state.started.host:
+            if (rule.is_stored or invocation.state.started.host) and is_about(rule, invocation.tool):
                 check_fit(rule, invocation.tool)
     except ConfigError as error:
         return Verdict("deny", "rule_failed", error.args[0])
@@ -152,10 +155,15 @@ async def _count_records(invocation: Invocation) -> Verdict | None:
 
 
 async def _own_rules(invocation: Invocation) -> Verdict | None:
-    for rule in invocation.services.policy.settings.functions:
+    calls = [invocation.proposal]
+    if original := invocation.tool.variant_of and invocation.services.registry.get(
+        invocation.tool.variant_of
+    ):
+        calls.append(dataclasses.replace(invocation.proposal, tool=original))
+    for rule, call in product(invocation.services.policy.settings.functions, calls):
         name = getattr(rule, "__name__", "rule")
         try:
-            bound = partial(rule, invocation.proposal)
+            bound = partial(rule, call)
             answer = await threads.call(bound, inspect.iscoroutinefunction(rule), HOOK_SECONDS)
         except Exception as error:
             return Verdict(
