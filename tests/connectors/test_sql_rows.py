@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentreach import Principal, Table, ToolContext, UnknownOutcome
+from agentreach.connectors.sql import records
 from agentreach.connectors.sql.layout import Column
 from agentreach.connectors.sql.sqlite_session import SQLiteSession
 from agentreach.connectors.sql.values import Misfit, fit
@@ -84,7 +85,7 @@ async def test_every_kind_of_value_is_written_as_shown_and_each_change_is_undone
     for change in [
         lambda: write(reach, "货品", "insert", rows),
         lambda: write(
-            reach, "货品", "update", [{"编号": "00123", "单价": 5, "doc": None, "pic": ""}], key=["编号"]
+            reach, "货品", "update", [{"编号": "00123", "单价": 5, "doc": None, "pic": ""}], key="编号"
         ),
         lambda: submit(reach, "INSERT INTO 货品 (编号) SELECT name FROM buyers; -- one"),
         lambda: submit(reach, "UPDATE 货品 AS g SET ratio = g.ratio / 3, state = NULL WHERE g.id < 3"),
@@ -251,6 +252,22 @@ async def test_a_commit_with_no_answer_is_never_made_twice(shop, reach, monkeypa
     monkeypatch.setattr(SQLiteSession, "commit", commit)
     await done(reach, undoing(reach, found))
     assert shop.run("SELECT name FROM buyers") == [("buyer",), ("c",)]
+
+
+@pytest.mark.parametrize(
+    "sql", ["UPDATE orders SET amount = 9 WHERE id = 1", "DELETE FROM orders WHERE id = 1"]
+)
+async def test_a_statement_spares_a_row_that_changes_after_the_last_look(shop, reach, monkeypatch, sql):
+    task = await submit(reach, sql)
+    begin = records.begin
+
+    def overtaken(context):
+        shop.run("UPDATE orders SET amount = 5 WHERE id = 1")
+        begin(context)
+
+    monkeypatch.setattr(records, "begin", overtaken)
+    assert (await decide(reach, task, "approve")).outcome.code == "rows_changed"
+    assert shop.run("SELECT amount FROM orders WHERE id = 1") == [(5,)]
 
 
 @on_sqlite

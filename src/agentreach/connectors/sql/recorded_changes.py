@@ -38,6 +38,7 @@ class RecordedChange:
         change = self._change
         session = self._session
         session.screen(change.sql)
+        self._confirm_rows(context)
         reason = self._obstacle(context.records)
         record = None
         if reason:
@@ -49,6 +50,19 @@ class RecordedChange:
         if record is None:
             reason = reason or phrase("sql.final.no_key")
         records.commit(session, context, record or Record(self._layout.table, change.action), reason)
+
+    def _confirm_rows(self, context: ToolContext) -> None:
+        """Once the rows are locked, nobody can change them between this look and the write."""
+        change = self._change
+        if change.action == "insert" or not change.picks_same_rows(self._key):
+            return
+        if self._layout.is_plain:
+            self._session.rows(
+                f"SELECT count(*) FROM (SELECT 1 {change.source}{self._session.locking}) AS held"
+            )
+        if not context.is_as_approved(change.preview()["before"]):
+            problem = phrase("sql.rows.changed_meanwhile")
+            raise ToolError(phrase("sql.rows.refused", problem=problem), code="rows_changed")
 
     def _obstacle(self, count: int) -> str:
         if count > MAX_ROWS:
