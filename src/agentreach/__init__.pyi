@@ -16,6 +16,7 @@ from .core.principal import Principal as Principal
 from .core.progress import Progress as Progress
 from .core.views import Task as Task
 from .core.waits import Wait as Wait
+from .i18n import translated as translated
 from .policy.proposal import ProposedCall as ProposedCall
 from .policy.rules import Rule as Rule
 from .reach import Reach as Reach

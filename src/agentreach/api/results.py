@@ -16,6 +16,7 @@ from agentreach.core.errors import ReachError
 from agentreach.core.messages import Image, ToolMessage
 from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
+from agentreach.i18n import phrase
 from agentreach.results import sorting
 from agentreach.results.reading import StoredResult
 from agentreach.toolkit.files import File
@@ -56,7 +57,7 @@ async def as_xlsx(result: StoredResult) -> Iterator[bytes]:
     from agentreach.text.formats import xlsx_chunks
 
     if result.stored.kind != "table":
-        raise ReachError(f"{result.handle} is no table, so it has no Excel form. Download it as it is.")
+        raise ReachError(phrase("result.no_excel_form", handle=result.handle))
     return await asyncio.to_thread(xlsx_chunks, result.table())
 
 

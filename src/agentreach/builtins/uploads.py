@@ -40,6 +40,6 @@ def as_table(result: StoredResult, context: ToolContext, scrubber: Scrubber) -> 
     try:
         rows = capture.take(file_reader("read_table").handler(result.file(), context))
     except (ToolError, ResultError) as error:
-        raise ToolError(f"{result.handle} is a file that needs read_table first. {error}") from None
+        raise ToolError(phrase("files.needs_read_table", handle=result.handle, problem=error)) from None
     path = files.folder("tables") / rows.stored.file if rows.stored.file else None
     return StoredResult(result.handle, rows.stored, rows.data, rows.body, path)

@@ -28,9 +28,9 @@ async def wait(context: TaskContext, seconds: Annotated[float, Field(ge=0)] = 0,
     try:
         deadline = max(now, _moment(until, context.writer.state.started.timezone)) if until else now + seconds
     except (ValueError, OverflowError):
-        raise ToolError("until: write it like 2027-03-01T09:00+08:00.", code="param_error") from None
+        raise ToolError(phrase("timer.bad_until"), code="param_error") from None
     if bool(until) == bool(seconds) or deadline > now + MAX_SECONDS:
-        raise ToolError("Give either seconds or until, for at most a year.", code="param_error")
+        raise ToolError(phrase("timer.give_one"), code="param_error")
     return Pending("timer", phrase("wait.for_a_time", time=timestamp(deadline)), deadline)
 
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from pydantic import Field, SecretStr
 
 from agentreach import ConfigError, File, Folders, Tool, ToolError
+from agentreach.i18n import phrase
 from agentreach.net.excerpts import excerpt as excerpt
 from agentreach.secret_names import is_secret_name
 
@@ -67,7 +68,7 @@ def as_config_error() -> Iterator[None]:
 
 
 def disk_error(name: str, error: OSError) -> ToolError:
-    message = f'"{name}" was not written: {error.strerror or error}. Check the folder and its free space.'
+    message = phrase("files.not_written", file=name, problem=error.strerror or error)
     return ToolError(message, code="disk_error")
 
 
@@ -84,7 +85,7 @@ def saving(target: Path, *, replace: bool) -> Iterator[Path]:
             if os.path.samestat(whole, target.stat()):
                 raise  # in place, but perhaps not durable
             if isinstance(error, FileExistsError):
-                raise ToolError(f'"{target.name}" exists. Choose another name.', code="file_exists") from None
+                raise ToolError(phrase("files.exists", file=target.name), code="file_exists") from None
         raise disk_error(target.name, error) from None
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from agentreach.core import codec
 from agentreach.core.pieces import CUT_MARKS, Pieces, Span
 from agentreach.core.spellings import Spellings, Where, is_ordinary, spellings_of
+from agentreach.i18n import Phrase
 
 HIDDEN = "[redacted]"
 _MAX_ROTATING = 5000  # beyond these, the half that has gone unused the longest is forgotten
@@ -189,6 +190,8 @@ class Scrubber:
     def text(self, text: str, *, is_data: bool = False) -> str:
         if not self.knows_any:
             return text
+        if isinstance(text, Phrase) and self.finds_in(text.wording):  # perhaps in a translation alone
+            text = str.__str__(text)
         text = self._scrubbed(text, is_data=is_data)
         return _without(text, self._known_pieces().anywhere(text))
 

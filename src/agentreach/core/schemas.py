@@ -1,7 +1,7 @@
 """Checking values against JSON Schemas, with messages that name the field."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ import jsonschema_rs
 from agentreach.core.codec import clip, to_text
 from agentreach.core.conversion import convert
 from agentreach.core.errors import ConfigError
+from agentreach.core.problems import schema_problem
 from agentreach.i18n import phrase
 
 _TIME = re.compile(r"(?:(.{10})[Tt ])?(\d\d:\d\d)(:[\d.]+)?([Zz+-].*)?")
@@ -63,10 +64,10 @@ class Schema:
         if error.kind.name == "required":
             return phrase("field.required", field=field_path([*path, details["property"]]))
         if error.kind.name == "additionalProperties":
-            known = (
-                "" if path else f"; the fields are {', '.join(self._schema.get('properties', {})) or 'none'}"
-            )
-            return f"{clip(field_path([*path, details['unexpected'][0]]), 100)}: is not a known field{known}"
+            field = clip(field_path([*path, details["unexpected"][0]]), 100)
+            if path:
+                return phrase("field.unknown", field=field)
+            return unknown_field(field, self._schema.get("properties", {}))
         if error.kind.name == "enum":
             return phrase(
                 "field.not_an_option",
@@ -74,7 +75,8 @@ class Schema:
                 options=clip(to_text(details["options"]), 400),
             )
         reason = error.message
-        return at_field(path, reason if len(reason) < 240 else f"{reason[:100]}…{reason[-120:]}")
+        reason = reason if len(reason) < 240 else f"{reason[:100]}…{reason[-120:]}"
+        return at_field(path, schema_problem(error, reason))
 
 
 def schema_of(given: Any, subject: str) -> dict[str, Any] | None:
@@ -86,6 +88,10 @@ def schema_of(given: Any, subject: str) -> dict[str, Any] | None:
         raise ConfigError(f"{subject} takes a Pydantic model class or a JSON Schema.")
     Schema(schema, subject)
     return schema
+
+
+def unknown_field(field: str, known: Iterable[str]) -> str:
+    return phrase("field.unknown_among", field=field, known=", ".join(known) or phrase("field.none"))
 
 
 def field_path(path: list[str | int]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from agentreach.core.errors import ConfigError, did_you_mean
+from agentreach.core.problems import model_problem
 from agentreach.core.schemas import at_field, field_path
 from agentreach.i18n import joined, phrase
 
@@ -34,7 +35,9 @@ def _explained(model: type[BaseModel], where: tuple[str, ...], problem: Mapping[
         return phrase("setting.required", key=key)
     if problem["type"] == "value_error" and "error" in problem.get("ctx", {}):  # a validator's own words
         return at_field([*where, *place], str(problem["ctx"]["error"]))
-    return at_field([*where, *place], problem["msg"].replace("Input should", "it should"))
+    return at_field(
+        [*where, *place], model_problem(problem, problem["msg"].replace("Input should", "it should"))
+    )
 
 
 def _keys_at(model: type[BaseModel], place: tuple[Any, ...]) -> list[str]:

@@ -10,6 +10,7 @@ from agentreach.core.state import TaskState
 from agentreach.execution.attempt import CALLBACK_TOOL, next_handle
 from agentreach.execution.attempt_results import bodies, finished, given_value
 from agentreach.execution.invocation import Services
+from agentreach.i18n import phrase
 from agentreach.store.database import Transaction
 
 
@@ -43,4 +44,4 @@ async def receive_callback(services: Services, token: str, value: Any) -> str:
 def _check_expected(state: TaskState, call_id: str, now: float) -> None:
     call = state.calls[call_id]
     if call.outcome or (call.wait and call.wait.deadline and call.wait.deadline <= now):
-        raise AlreadySettled("This callback address was already used, or its deadline has passed.")
+        raise AlreadySettled(phrase("link.callback_spent"))

@@ -53,9 +53,9 @@ def _remarks(invocation: Invocation) -> str:
     if not (remarks := invocation.context.remarks):
         return ""
     scrubber = invocation.services.scrubber.for_holder_of(invocation.context.credential)
-    return codec.clip(
-        scrubber.text(" ".join(remarks).encode(errors="replace").decode()), MAX_REMARK_CHARACTERS
-    )
+    said = joined(remarks)
+    storable = said.encode(errors="replace").decode()
+    return codec.clip(scrubber.text(said if said == storable else storable), MAX_REMARK_CHARACTERS)
 
 
 def from_captured(invocation: Invocation, captured: Captured) -> AttemptResult:

@@ -5,7 +5,7 @@ any other text, and an interface for people has a `Language` retell it.
 """
 
 from agentreach.i18n.language import Language, language_for, language_of_locale, parts, value_in
-from agentreach.i18n.phrases import Phrase, Wording, joined, phrase
+from agentreach.i18n.phrases import Phrase, Wording, joined, phrase, retold_as, translated
 
 __all__ = [
     "Language",
@@ -16,5 +16,7 @@ __all__ = [
     "language_of_locale",
     "parts",
     "phrase",
+    "retold_as",
+    "translated",
     "value_in",
 ]

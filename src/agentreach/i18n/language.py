@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from agentreach.i18n.catalogue import entries, templates
-from agentreach.i18n.phrases import Phrase, Wording, fill, phrase
+from agentreach.i18n.phrases import TRANSLATED, Phrase, Wording, fill, phrase
 
 _MAX_MATCHED_CHARACTERS = 2000
 
@@ -44,7 +44,8 @@ class Language:
             else:
                 key, values = part
                 told = re.sub(r"(?<=[。：；？]) $", "", told)  # Chinese has no space between sentences
-                told += fill(templates(self.code), key, {name: self._value(values[name]) for name in values})
+                values = {name: self._value(values[name]) for name in values}
+                told += values[self.code] if key == TRANSLATED else fill(templates(self.code), key, values)
         return told
 
     def _value(self, value: Any) -> Any:

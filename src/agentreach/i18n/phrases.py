@@ -9,6 +9,8 @@ from agentreach.i18n.catalogue import templates
 # literal text or a wording of its own.
 Wording = list[Any]
 
+TRANSLATED = ""  # in the place of a key, where the values are the text in each language
+
 
 class Phrase(str):
     """It keeps its wording through `+`, `joined` and an exception's `str`, but not through an f-string."""
@@ -34,6 +36,16 @@ class Phrase(str):
 def phrase(key: str, /, **values: Any) -> str:
     kept = {name: _kept(value) for name, value in values.items()}
     return Phrase.of(fill(templates("en"), key, values), [[key, kept]])
+
+
+def translated(english: str, *, zh: str) -> str:
+    """A tool's own message in both languages. The model reads the English, and a person their language."""
+    return Phrase.of(english, [[TRANSLATED, {"en": str.__str__(english), "zh": str.__str__(zh)}]])
+
+
+def retold_as(english: str, ours: str) -> str:
+    """A library's or a server's message, which stays as it is in English and is otherwise told as `ours`."""
+    return Phrase.of(english, ours.wording) if isinstance(ours, Phrase) else english
 
 
 def joined(texts: Iterable[str | None], separator: str = " ") -> str:

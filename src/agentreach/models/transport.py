@@ -8,6 +8,7 @@ import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
+from agentreach.i18n import phrase
 from agentreach.models.failures import Failure, http_failure
 from agentreach.net.proxies import proxy_for
 from agentreach.net.sessions import ProxyError, open_session
@@ -62,10 +63,8 @@ class Transport:
             suspect = "the proxy variables" if self.proxy else "the base URL, and that the server is running"
             return Failure(f"{error}. Check {suspect}")
         if isinstance(error, TimeoutError):
-            return Failure(
-                f"no whole reply in {self._timeout.total:g} s. Raise timeout_seconds if it is slow"
-            )
-        return Failure(f"the connection broke ({error or type(error).__name__})")
+            return Failure(phrase("model.no_whole_reply", seconds=self._timeout.total))
+        return Failure(phrase("model.connection_broke", problem=error or type(error).__name__))
 
 
 async def _read(response: aiohttp.ClientResponse, limit_bytes: int, take: Callable[[bytes], None]) -> None:
@@ -78,7 +77,7 @@ async def _read(response: aiohttp.ClientResponse, limit_bytes: int, take: Callab
 
 def refuse_above(limit_bytes: int, size: int) -> None:
     if size > limit_bytes:
-        raise Failure(f"the reply is over {limit_bytes // 2**20} MB. Set max_output_tokens", "rejected")
+        raise Failure(phrase("model.reply_too_large", most=limit_bytes // 2**20), "rejected")
 
 
 async def _whole(response: aiohttp.ClientResponse) -> bytes:

@@ -17,6 +17,7 @@ import msgspec
 from yarl import URL
 
 from agentreach.core.errors import ToolError, UnknownOutcome
+from agentreach.i18n import phrase, retold_as
 from agentreach.net.excerpts import excerpt
 from agentreach.net.hosts import HostOrigin, Hosts
 from agentreach.net.sessions import ProxyError, open_session
@@ -45,7 +46,7 @@ class Request:
     def failure(self, message: str, code: str, *, retryable: bool = False) -> Exception:
         """For a fault after the request may have arrived."""
         if self.writes:
-            return UnknownOutcome(f"{message} The server may have carried out the request.")
+            return UnknownOutcome(phrase("http.may_have_happened", problem=message))
         return ToolError(message, code=code, retryable=retryable)
 
 
@@ -72,9 +73,9 @@ class HttpClient:
         url = self.hosts.admit(request.url)
         headers = request.headers
         if len(request.body or b"") > MAX_BODY_BYTES:
-            raise ToolError(f"The body is over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
+            raise ToolError(phrase("http.body_too_large", most=MAX_BODY_BYTES // MB), code="too_large")
         if not all(value.isprintable() for value in headers.values()):
-            raise ToolError("A header or credential holds a line break. Correct it.", code="param_error")
+            raise ToolError(phrase("http.line_break"), code="param_error")
         for _ in range(MAX_REDIRECTS + 1):
             response, content = await self._exchange(request, url, headers)
             follows = not request.writes and request.method in ("GET", "HEAD")
@@ -85,13 +86,13 @@ class HttpClient:
             target = self._redirected(url, response.headers["Location"])
             headers = headers if HostOrigin.of(target) == HostOrigin.of(url) else {}
             url = target
-        raise ToolError(f"The server redirected more than {MAX_REDIRECTS} times.", code="bad_response")
+        raise ToolError(phrase("http.many_redirects", most=MAX_REDIRECTS), code="bad_response")
 
     def _redirected(self, url: URL, location: str) -> URL:
         try:
             return self.hosts.admit(url.join(URL(location)))
         except (ToolError, ValueError) as error:
-            raise ToolError(f"A redirect was not followed. {error}", code="host_denied") from None
+            raise ToolError(phrase("http.redirect_refused", problem=error), code="host_denied") from None
 
     async def _exchange(
         self, request: Request, url: URL, headers: Mapping[str, str]
@@ -105,18 +106,18 @@ class HttpClient:
                 async for chunk in response.content.iter_any():
                     content += chunk
                     if len(content) > MAX_BODY_BYTES:
-                        message = f"The reply is over {MAX_BODY_BYTES // MB} MB. Ask for less."
+                        message = phrase("http.reply_too_large", most=MAX_BODY_BYTES // MB)
                         raise request.failure(message, "too_large")
                 return response, bytes(content)
         except ProxyError as error:
-            message = f"No connection to {server}, so nothing was sent. {error}"
+            message = phrase("http.no_proxy_connection", server=server, problem=error)
             raise ToolError(message, code="unavailable", retryable=error.retryable) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
-            message = f"No connection to {server}, so nothing was sent: {error}"
+            message = phrase("http.no_connection", server=server, problem=error)
             raise ToolError(message, code="unavailable", retryable=not lasting) from None
         except (aiohttp.ClientError, OSError) as error:
-            message = f"The exchange with {server} broke off ({type(error).__name__})."
+            message = phrase("http.broke_off", server=server, problem=type(error).__name__)
             raise request.failure(message, "connection_lost", retryable=True) from None
 
     def _session(self, writes: bool) -> aiohttp.ClientSession:
@@ -145,11 +146,13 @@ async def _never_resend(
 def _refusal(request: Request, response: aiohttp.ClientResponse, content: bytes) -> Exception:
     status = response.status
     said = response.headers.get("Location") if status in _REDIRECTS else _text(response, content)
-    message = f"HTTP {status}: {excerpt((said or response.reason or '').strip(), 800)}"
+    message = phrase(
+        "http.refused", status=status, reply=excerpt((said or response.reason or "").strip(), 800)
+    )
     # A 5xx may come after the commit, a 301 to 303 after the work, and a 409 while the key's first use runs.
     refused = status in (307, 308) or (400 <= status < 500 and not (status == 409 and request.keyed))
     if request.writes and not refused:
-        return request.failure(message.rstrip(".") + ".", "http_error")
+        return request.failure(retold_as(message.rstrip(".") + ".", message), "http_error")
     return ToolError(
         message,
         code=_CODES.get(status, "http_error"),
@@ -165,12 +168,12 @@ def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -
     if not content.strip():
         # 201, 202 and 204 say what happened by themselves.
         if response.status == 200 and request.method != "HEAD" and (is_json or request.expects_json):
-            raise request.failure("HTTP 200 with an empty body, where JSON was promised.", "empty_response")
+            raise request.failure(phrase("http.empty_reply"), "empty_response")
     elif is_json:
         try:
             body = msgspec.json.decode(text or content)
         except (ValueError, RecursionError) as error:
-            raise request.failure(f"The reply is not the JSON it claims ({error}).", "bad_response") from None
+            raise request.failure(phrase("http.not_json", problem=error), "bad_response") from None
     next_page = None
     with suppress(KeyError, ValueError):
         next_page = str(response.links["next"]["url"])

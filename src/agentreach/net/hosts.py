@@ -7,6 +7,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from agentreach.core.errors import ToolError
+from agentreach.i18n import phrase
 from agentreach.net.addresses import is_loopback
 from agentreach.net.excerpts import excerpt
 
@@ -53,15 +54,14 @@ class Hosts:
             origin = None
         if not origin or not origin.host or not origin.scheme or len(str(url)) > MAX_URL_CHARACTERS:
             raise ToolError(
-                f"That is not a full URL, from http:// or https:// on, of up to {MAX_URL_CHARACTERS:,} "
-                f"characters. Allowed hosts: {self}.",
+                phrase("http.not_a_url", most=MAX_URL_CHARACTERS, hosts=self),
                 code="param_error",
             )
         if url.raw_user is not None or url.raw_password is not None:
-            raise ToolError("A URL may not hold a user name or password.", code="host_denied")
+            raise ToolError(phrase("http.password_in_url"), code="host_denied")
         if not any(allowed.covers(origin) for allowed in self._origins):
             named = excerpt(f"{origin.scheme}://{url.raw_authority}", 300)
-            raise ToolError(f"{named} is not among the connector's hosts: {self}.", code="host_denied")
+            raise ToolError(phrase("http.host_denied", host=named, hosts=self), code="host_denied")
         return url
 
     @property
@@ -76,10 +76,7 @@ class Hosts:
 
 
 def _origins(entry: str, secret: bool) -> list[HostOrigin]:
-    problem = ValueError(
-        'each of hosts is a host with no path, such as "api.example.com", "*.example.com" '
-        'or "http://10.0.0.5:8080"'
-    )
+    problem = ValueError(phrase("http.bad_host_entry"))
     try:
         urls = [URL(entry)] if "://" in entry else [URL(f"http://{entry}"), URL(f"https://{entry}")]
     except ValueError:

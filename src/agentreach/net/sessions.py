@@ -8,6 +8,7 @@ import aiohttp
 from yarl import URL
 
 from agentreach.core.errors import ConfigError
+from agentreach.i18n import phrase
 from agentreach.net.proxies import proxy_for, scheme_of
 
 
@@ -40,10 +41,10 @@ def open_session(
         except ConfigError as error:
             raise ProxyError(str(error), retryable=False) from None
         except aiohttp.ClientProxyConnectionError as error:
-            problem = f"The proxy at {error.host}:{error.port} cannot be reached."
+            problem = phrase("http.proxy_unreachable", host=error.host, port=error.port)
             raise ProxyError(f"{problem} {_advice(request.url)}", retryable=True) from None
         except aiohttp.ClientHttpProxyError as error:
-            problem = f"The proxy refused the connection (HTTP {error.status})."
+            problem = phrase("http.proxy_refused", status=error.status)
             raise ProxyError(f"{problem} {_advice(request.url)}", retryable=error.status >= 500) from None
 
     return aiohttp.ClientSession(

@@ -154,9 +154,7 @@ def _segment(template: str, arguments: dict[str, Any]) -> str:
         text = "" if value is None or isinstance(value, dict | list) else _text(value)
         # An escaped slash is no safer, since a proxy may decode it before it routes.
         if not text.strip(". ") or "/" in text or "\\" in text:
-            message = (
-                f"{name}: is one step of a URL's path, so it cannot be empty, only dots or hold a slash."
-            )
+            message = phrase("http.bad_path_step", field=name)
             raise ToolError(message, code="param_error")
         return quote(text, safe="")
 

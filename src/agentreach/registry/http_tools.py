@@ -112,5 +112,5 @@ def _result(reply: HttpReply, tool: Tool) -> Any:
     if reply.body is not None:
         return reply.body
     if not tool.writes and reply.content.strip() not in (b"", b"null"):
-        raise ToolError("The reply is binary, or not in the encoding it declares.", code="not_text")
+        raise ToolError(phrase("http.binary_reply"), code="not_text")
     return {"status": reply.status}

@@ -108,7 +108,7 @@ def _lines(
         if len(line) == MAX_ROW_BYTES:
             raise _too_wide()
         if not engine.is_ready and (status := engine.process.wait()):  # the rows so far are not all of them
-            message = f"The query was stopped (status {status}), perhaps for lack of memory. Ask for less."
+            message = phrase("query.killed", status=status)
             raise ToolError(message, code="query_failed")
 
 
@@ -145,7 +145,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
 
 
 def _too_wide() -> ToolError:
-    return ToolError(f"A row is over {MAX_ROW_BYTES // 1024**2} MB. Ask for less.", code="too_large")
+    return ToolError(phrase("query.row_too_large", most=MAX_ROW_BYTES // 1024**2), code="too_large")
 
 
 def _explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Mapping[str, str]) -> ToolError:
@@ -156,7 +156,7 @@ def _explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Ma
     if "maximum_object_size" in failure.message:
         return _too_wide()
     if failure.kind in ("IOException", "OSError", "FatalException"):
-        return ToolError(f"The query's cache failed: {failure.message}. Check the disk.", code="disk_error")
+        return ToolError(phrase("query.cache_failed", problem=failure.message), code="disk_error")
     said = query_names.without_aliases(failure.message.partition("\n")[0], aliases)
     if missing := re.search(r"Table with name (.*?) does not exist", said):
         name = missing[1].strip('"')

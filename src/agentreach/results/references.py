@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from agentreach.core.codec import check_nesting, clip, decode, encode
 from agentreach.core.errors import ToolError
+from agentreach.i18n import joined, phrase
 
 PREVIOUS = "$REF_TO_PREV"
 MAX_COPIES = 100
@@ -65,11 +66,12 @@ def follow(reference: Reference, value: Any) -> Any:
         encode(found)  # a path can also give what is no JSON, such as `&name`
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
         reason = clip(str(error).partition("\n")[0], 120).encode(errors="replace").decode()
-        message = f"{reference} is not a path ({reason}). Write one like $r1.items[0].id"
+        message = phrase("reference.not_a_path", reference=reference, problem=reason)
         raise ToolError(message, code="param_error") from None
     if found is None:
         raise ToolError(
-            f"{reference} leads to nothing. {reference.handle} {_shape(value)}.", code="param_error"
+            phrase("reference.nothing", reference=reference, handle=reference.handle, shape=_shape(value)),
+            code="param_error",
         )
     return found
 
@@ -97,8 +99,8 @@ def _copies(node: Any) -> float:
 
 def _shape(value: Any) -> str:
     if isinstance(value, dict):
-        return f"has the fields {clip(', '.join(value), 300)}"
+        return phrase("reference.has_fields", fields=clip(", ".join(value), 300))
     if isinstance(value, str) or not hasattr(value, "__len__"):
-        return "is a single value"
-    first = "".join(f", whose first item {_shape(item)}" for item in islice(value, 1))
-    return f"is a list of {len(value)}{first}"
+        return phrase("reference.single")
+    first = joined(phrase("reference.first_item", shape=_shape(item)) for item in islice(value, 1))
+    return phrase("reference.list", length=len(value), first=first)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from agentreach.core.clock import seconds_left
 from agentreach.core.errors import NotFound
+from agentreach.i18n import phrase
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.store import Store
 from agentreach.toolkit.context import no_links
@@ -57,7 +58,7 @@ class SignedUrls:
         task_id, stored, expires = self._verified(f"file {name}", token)
         is_valid = seconds_left(int(expires), self._store.clock(), 2 * LINK_SECONDS)
         if not is_valid or not (path := await self._store.files.fetch(task_id, stored)):
-            raise NotFound("This link has expired. Ask for the file again.")
+            raise NotFound(phrase("link.expired"))
         return path
 
     def form_token(self, owner: str) -> str:
@@ -71,5 +72,5 @@ class SignedUrls:
     def _verified(self, purpose: str, token: str) -> list[str]:
         parts = token.split(".")[:-1]
         if not hmac.compare_digest(self._signed(purpose, *parts).encode(), token.encode()):
-            raise NotFound("This address is not valid. Check that it was copied whole.")
+            raise NotFound(phrase("link.not_valid"))
         return parts

@@ -8,11 +8,12 @@ from typing import Any
 
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import OPERATOR, Principal
+from agentreach.i18n import phrase
 from agentreach.toolkit.files import File
 
 
 def no_links(file: File) -> str:
-    message = f'"{file.name}" can only go as a link, and links need `public_url` in reach.toml.'
+    message = phrase("link.needs_public_url", file=file.name)
     raise ToolError(message, code="no_public_url")
 
 

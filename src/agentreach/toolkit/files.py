@@ -14,6 +14,7 @@ from typing import Any
 from pydantic_core import CoreSchema, core_schema
 
 from agentreach.core.errors import ToolError
+from agentreach.i18n import phrase
 
 # How JPEG, PNG, GIF, WebP, BMP, TIFF, HEIC and AVIF files begin.
 _IMAGE = re.compile(
@@ -42,7 +43,7 @@ class File:
     def read_bytes(self) -> bytes:
         content = self.path.read_bytes()
         if self.sha256 and hashlib.sha256(content).hexdigest() != self.sha256:
-            raise ToolError(f'"{self.name}" changed after this call was allowed.', code="file_changed")
+            raise ToolError(phrase("files.changed_since", file=self.name), code="file_changed")
         return content
 
     def is_image(self) -> bool:
@@ -80,14 +81,16 @@ class Folders:
             inside = by_name + plain
             existing = set(filter(Path.exists, by_name)) or set(filter(Path.exists, plain))
         except (OSError, ValueError, RuntimeError) as error:
-            raise ToolError(f"{path[:200]!r} is not a usable path: {error}", code="param_error") from None
+            raise ToolError(
+                phrase("files.bad_path", path=repr(path[:200]), problem=error), code="param_error"
+            ) from None
         if not inside:
-            allowed = ", ".join(map(str, self.roots)) or "none is configured"
-            message = f'"{path}" is hidden or outside the allowed folders ({allowed}).'
+            allowed = ", ".join(map(str, self.roots)) or phrase("files.no_folder")
+            message = phrase("files.outside", path=path, folders=allowed)
             raise ToolError(message, code="path_denied")
         if len(existing) > 1:
             choices = " or ".join(sorted(map(str, existing)))
-            raise ToolError(f'"{path}" is in several folders. Give {choices}.', code="param_error")
+            raise ToolError(phrase("files.in_several", path=path, choices=choices), code="param_error")
         return existing.pop() if existing else inside[0]
 
     def contains(self, resolved: Path) -> bool:

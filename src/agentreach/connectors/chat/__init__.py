@@ -15,6 +15,7 @@ from agentreach.chat_text import parts_of
 from agentreach.connectors.chat.platforms import PLATFORMS, Body, Platform, PlatformName
 from agentreach.connectors.chat.robot import Robot
 from agentreach.connectors.common import excerpt, with_notes
+from agentreach.i18n import phrase
 from agentreach.net.probing import probe
 
 MAX_PARTS = 10
@@ -136,8 +137,7 @@ class ChatConnector(Connector):
                 if not posted:
                     raise
                 raise UnknownOutcome(
-                    f"Only {posted} of {len(bodies)} messages surely reached the group, "
-                    f"and a retry posts the rest. At the next one: {error}"
+                    phrase("robot.partly_posted", posted=posted, total=len(bodies), problem=error)
                 ) from None
             if len(bodies) > 1:
                 await context.note(note, str(posted + 1))
@@ -151,7 +151,7 @@ class ChatConnector(Connector):
     def _sorted(self, text: str, files: Sequence[File]) -> tuple[list[File], list[File]]:
         """The files that the platform takes, and those that go as links."""
         if not (text.strip() or files) or len(files) > MAX_FILES:
-            raise ToolError(f"Give a text, or from 1 to {MAX_FILES} files.", code="param_error")
+            raise ToolError(phrase("robot.nothing_to_post", most=MAX_FILES), code="param_error")
         attached = [file for file in files if file.path.stat().st_size in self._robot.platform.file_bytes]
         return attached, [file for file in files if file not in attached]
 
@@ -172,8 +172,7 @@ def messages_of(text: str, platform: Platform, keyword: str = "") -> list[str]:
     parts = list(islice(parts_of(text, room, platform.size), MAX_PARTS + 1))
     if len(parts) > MAX_PARTS:
         raise ToolError(
-            f"The text would take over {MAX_PARTS} messages of {platform.title}, so nothing was posted. "
-            "Post a summary, and attach the whole as a file.",
+            phrase("robot.too_long", most=MAX_PARTS, platform=platform.title),
             code="too_large",
         )
     return [worded(f"({number}/{len(parts)})\n{part}") for number, part in enumerate(parts, 1)]

@@ -13,12 +13,13 @@ from yarl import URL
 
 from agentreach import ToolError, UnknownOutcome, chat_text
 from agentreach.connectors.common import MB, excerpt
+from agentreach.i18n import phrase, retold_as
 
 PlatformName = Literal["dingtalk", "feishu", "wecom", "slack"]
 Body = dict[str, Any]
 
-_SIGNATURE_FIX = "Check secret and keyword, the robot's IP list, and this machine's clock."
-_URL_FIX = "Copy the robot's URL again."
+_SIGNATURE_FIX = phrase("robot.check_secret")
+_URL_FIX = phrase("robot.copy_url")
 
 
 class Platform(ABC):
@@ -63,9 +64,13 @@ class Platform(ABC):
             return reply
         problem = f"{code} {excerpt(said, 300)}".rstrip(". ")
         if code == -1 or re.search("internal|time ?out", said, re.IGNORECASE):
-            raise UnknownOutcome(f"{self.title} failed ({problem}), perhaps after posting the message.")
-        message = f"{self.title} refused the message ({problem}). {self.fixes.get(code, '')}".strip()
-        refusal = ToolError(message, code="unauthorized" if code in self.fixes else "refused")
+            raise UnknownOutcome(phrase("robot.failed", platform=self.title, problem=problem))
+        message = phrase(
+            "robot.refused", platform=self.title, problem=problem, advice=self.fixes.get(code, "")
+        )
+        refusal = ToolError(
+            retold_as(message.strip(), message), code="unauthorized" if code in self.fixes else "refused"
+        )
         raise self.as_throttle(refusal, self.throttles.get(code))
 
     def as_throttle(self, refusal: ToolError, pause: int | None = None) -> ToolError:
@@ -77,7 +82,7 @@ class Platform(ABC):
         return ToolError(message, code="rate_limited", retryable=True, retry_after_seconds=pause)
 
     def _unreadable(self) -> UnknownOutcome:
-        return UnknownOutcome(f"The reply was not that of {self.title}, so the message may have been posted.")
+        return UnknownOutcome(phrase("robot.strange_reply", platform=self.title))
 
 
 class DingTalk(Platform):

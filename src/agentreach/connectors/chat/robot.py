@@ -11,6 +11,7 @@ from yarl import URL
 
 from agentreach import File, ToolError, UnknownOutcome
 from agentreach.connectors.chat.platforms import Body, Platform
+from agentreach.i18n import phrase
 from agentreach.net.client import HttpClient, Request
 from agentreach.net.hosts import Hosts
 
@@ -61,7 +62,7 @@ class Robot:
         try:
             media = self.platform.accepted((await self._client.send(request)).content)["media_id"]
         except (UnknownOutcome, KeyError):
-            message = f'The upload of "{file.name}" failed, so nothing was posted. Try again.'
+            message = phrase("robot.upload_failed", file=file.name)
             raise ToolError(message, code="bad_response", retryable=True) from None
         return {"msgtype": "file", "file": {"media_id": media}}
 

@@ -22,6 +22,7 @@ from agentreach.connectors.email.message import Mail, Mailbox, reply_subject
 from agentreach.connectors.email.providers import is_public_provider
 from agentreach.connectors.email.reading import MailReader, NewMail, Term, as_new_mail
 from agentreach.connectors.email.smtp import Security, Server
+from agentreach.i18n import phrase, retold_as
 from agentreach.net.addresses import is_loopback
 
 __all__ = ["EmailConnector", "Mark", "NewMail"]
@@ -310,7 +311,7 @@ class EmailConnector(Connector):
         asked = (await asyncio.to_thread(account.fetch, id, whole=False)).mail
         to = [address for _, address in asked.mailboxes("Reply-To") or asked.mailboxes("From")]
         if not to or not all("@" in address for address in to):  # else it might name one of our groups
-            raise ToolError("The mail has no address to reply to. Use send_email.", code="param_error")
+            raise ToolError(phrase("mail.no_reply_address"), code="param_error")
         served = {it.lower() for it in (*to, self.username or "", Mailbox.parse(self.sender or "").address)}
         others = [address for _, address in asked.mailboxes("To") + asked.mailboxes("Cc")] * reply_all
         cc = [address for address in others if "@" in address and address.lower() not in served]
@@ -342,11 +343,11 @@ class EmailConnector(Connector):
         try:
             mailboxes = list(dict.fromkeys(map(Mailbox.parse, texts)))
         except ValueError as error:
-            message = f"{error}. Give a list, with one recipient to an item. {self._group_names()}"
-            raise ToolError(message.strip(), code="param_error") from None
+            message = phrase("mail.give_a_list", problem=error, groups=self._group_names())
+            raise ToolError(retold_as(message.strip(), message), code="param_error") from None
         if denied := [mailbox.address for mailbox in mailboxes if not self._allows(mailbox)]:
             allowed = ", ".join(self.allowed_recipients or ["nobody"])
-            message = f"Mail may not go to {', '.join(denied)}, so none was sent. Allowed: {allowed}."
+            message = phrase("mail.recipient_denied", denied=", ".join(denied), allowed=allowed)
             raise ToolError(message, code="recipient_denied")
         return mailboxes
 
@@ -355,7 +356,7 @@ class EmailConnector(Connector):
         return any(fnmatchcase(mailbox.address.lower(), pattern.lower()) for pattern in patterns)
 
     def _group_names(self) -> str:
-        return f"Groups, usable as recipients: {excerpt(', '.join(self.groups), 1000)}" if self.groups else ""
+        return phrase("mail.groups", groups=excerpt(", ".join(self.groups), 1000)) if self.groups else ""
 
 
 def _formatted(

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from agentreach import File, Table, ToolError
+from agentreach.i18n import phrase
 from agentreach.secret_names import is_secret_name
 
 MAX_ROWS = 200
@@ -39,7 +40,7 @@ class Grid(NamedTuple):
         first = list(islice(table.raw(), MAX_ROWS))
         columns = table.columns or list(dict.fromkeys(name for row in first for name in row))
         if len(columns) > MAX_COLUMNS:
-            message = f"A table in a mail may have {MAX_COLUMNS} columns. Select fewer, or attach a workbook."
+            message = phrase("mail.table_too_wide", most=MAX_COLUMNS)
             raise ToolError(message, code="too_large")
         numeric = [table.types.get(name) in ("integer", "number", "decimal") for name in columns]
         left_out = len(table) - len(first)
@@ -73,13 +74,13 @@ class Picture(NamedTuple):
     @classmethod
     def of(cls, file: File) -> "Picture":
         if not file.path.is_file():
-            raise ToolError(f'The image "{file.name}" is not a file.', code="not_found")
+            raise ToolError(phrase("mail.image_missing", file=file.name), code="not_found")
         with file.path.open("rb") as stream:
             start = stream.read(24)
         for signature, subtype in _IMAGE_TYPES.items():
             if start.startswith(signature):
                 return cls(file, subtype, int.from_bytes(start[16:20]) if subtype == "png" else None)
-        message = f'"{file.name}" is not a PNG, JPEG or GIF image. Put it in attachments.'
+        message = phrase("mail.not_an_image", file=file.name)
         raise ToolError(message, code="param_error")
 
     @property

@@ -16,6 +16,7 @@ from markdown_it.tree import SyntaxTreeNode as Node
 from agentreach import File, Table, ToolError
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.email.embeds import Grid, Picture
+from agentreach.i18n import phrase
 from agentreach.markdown import MAX_CHARACTERS, MAX_NESTING, Parser, host_of
 
 MAX_EMBEDS = 10  # tables, and as many images
@@ -54,9 +55,9 @@ class Formatted(NamedTuple):
 
 def formatted(body: str, tables: Sequence[Table], images: Sequence[File]) -> Formatted:
     if len(body) > MAX_CHARACTERS:
-        raise _bad(f"A formatted body may have {MAX_CHARACTERS:,} characters. Attach the rest as a file.")
+        raise _bad(phrase("mail.body_too_long", most=MAX_CHARACTERS))
     if max(len(tables), len(images)) > MAX_EMBEDS:
-        raise _bad(f"A body may show {MAX_EMBEDS} tables and {MAX_EMBEDS} images. Attach the others.")
+        raise _bad(phrase("mail.many_embeds", tables=MAX_EMBEDS, images=MAX_EMBEDS))
     language = "zh" if re.search("[一-鿿]", body) else "en"
     grids = {f"table{at}": Grid.of(it, language) for at, it in enumerate(tables, 1)}
     pictures = {f"image{at}": Picture.of(it) for at, it in enumerate(images, 1)}
@@ -84,7 +85,7 @@ class _Document:
         self._root = _parsed(body)
         placed = [self._embed_name(node) for node in self._root.walk() if node.type == "image"]
         if twice := [name for name in embeds if placed.count(name) > 1]:
-            raise _bad(f"The body shows {twice[0]} more than once. Place it once.")
+            raise _bad(phrase("mail.embed_twice", target=twice[0]))
         self._nodes = [
             *self._root.children,
             *_parsed("\n\n".join(f"![]({name})" for name in embeds if name not in placed)).children,
@@ -104,10 +105,7 @@ class _Document:
         if host_of(target):
             return None
         given = ", ".join(self._embeds) or "none"
-        raise _bad(
-            f'The body shows "{target[:100]}", which is none of its tables or images ({given}). '
-            "Put handles in tables or images, and write ![title](table1) or ![title](image1)."
-        )
+        raise _bad(phrase("mail.unknown_embed", target=target[:100], given=given))
 
     def _html(self, node: Node) -> str:
         inner = "".join(map(self._html, node.children))
@@ -177,17 +175,14 @@ def _parsed(body: str) -> Node:
     tokens = _parser.parse(body)
     levels = (it.level for token in tokens for it in (token, *(token.children or ())))
     if max(levels, default=0) >= MAX_NESTING - 1:
-        raise _bad("The body is nested too deep. Flatten its lists and quotes.")
+        raise _bad(phrase("mail.body_too_deep"))
     root = Node(tokens)
     lines = re.split(r"\r\n?|\n", body)
     for row in root.walk():
         if row.type == "tr" and row.map:
             line = lines[row.map[0]].lstrip("> \t").rstrip().strip("|")
             if len(re.findall(r"(?<!\\)\|", line)) >= len(row.children) and row.children[0].type == "td":
-                raise _bad(
-                    f"Line {row.map[0] + 1} of the body has more cells than its table has columns. "
-                    r"Write a | inside a cell as \|."
-                )
+                raise _bad(phrase("mail.extra_cells", line=row.map[0] + 1))
     return root
 
 

@@ -14,6 +14,7 @@ from agentreach.connectors.common import MB, excerpt
 from agentreach.connectors.email.charsets import MAX_SAMPLE_BYTES, is_utf8
 from agentreach.connectors.email.incoming import Incoming
 from agentreach.connectors.email.smtp import STEP_SECONDS, Security, login_advice
+from agentreach.i18n import phrase
 
 MAX_MAIL_BYTES = 75 * MB
 
@@ -120,16 +121,16 @@ class Account:
 
     def fetch(self, mail_id: str, *, whole: bool) -> StoredMail:
         if not (named := _ID.fullmatch(mail_id.strip())):
-            raise ToolError("That is not a mail's id. Take one from search_email.", code="param_error")
+            raise ToolError(phrase("mail.bad_id"), code="param_error")
         uid = int(named[3])
         with self.opened(named[1]) as folder:
             size = folder.size(uid) if folder.validity == int(named[2]) and uid < 2**32 else None
             if size and whole and size > MAX_MAIL_BYTES:
-                message = f"The mail is over {MAX_MAIL_BYTES // MB} MB. Open it in a mail program."
+                message = phrase("mail.too_large_to_read", most=MAX_MAIL_BYTES // MB)
                 raise ToolError(message, code="too_large")
             found = [] if size is None else folder.whole([uid]) if whole else folder.headers([uid])
         if not found:
-            raise ToolError("That mail was moved or deleted. Find it with search_email.", code="not_found")
+            raise ToolError(phrase("mail.gone"), code="not_found")
         return found[0]
 
     @contextmanager
@@ -150,12 +151,13 @@ class Account:
                     client.id_({"name": "Agent-Reach"})
                 yield client
         except LoginError as error:
-            message = f"{self} refused the login: {error}. {login_advice(self.token)} IMAP must be on."
+            message = phrase(
+                "mail.login_refused", server=self, problem=error, advice=login_advice(self.token)
+            )
             raise ToolError(message, code="unauthorized") from None
         except (OSError, IMAP4.error) as error:
             raise ToolError(
-                f"Reading mail from {self} failed: {excerpt(str(error), 300).rstrip('.')}. "
-                "Check imap_host, imap_port and imap_security.",
+                phrase("mail.reading_failed", server=self, problem=excerpt(str(error), 300).rstrip(".")),
                 code="unavailable",
                 retryable=isinstance(error, OSError | IMAP4.abort) and not isinstance(error, ssl.SSLError),
             ) from None
@@ -180,7 +182,7 @@ def _examine(client: Any, folder: str) -> int:
     except IMAP4.error as error:
         names = [str(name) for flags, _, name in client.list_folders() if rb"\Noselect" not in flags]
         folders = excerpt(", ".join(names), 1000)
-        message = f'The folder "{folder[:100]}" cannot be opened ({error}). The folders are: {folders}.'
+        message = phrase("mail.no_folder", folder=folder[:100], problem=error, folders=folders)
         raise ToolError(message, code="not_found") from None
 
 

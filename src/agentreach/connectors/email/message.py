@@ -22,6 +22,7 @@ from agentreach import File, ToolError
 from agentreach.connectors.common import MB
 from agentreach.connectors.email.embeds import Picture
 from agentreach.connectors.email.formatting import Formatted
+from agentreach.i18n import phrase
 
 MAX_CONTENT_BYTES = 25 * MB
 MAX_SUBJECT_CHARACTERS = 500
@@ -49,7 +50,7 @@ class Mailbox(NamedTuple):
         # A second address in the name would be shown to an approver, and yet get no mail.
         misleading = ("@" in name and name != address) or "=?" in name or _BREAKS.search(name)
         if misleading or len(address) > 254 or not _ADDRESS.fullmatch(address):
-            raise ValueError(f"{text[:200]!r} is not one address, such as ops@example.com")
+            raise ValueError(phrase("mail.bad_address", text=repr(text[:200])))
         return cls(name, address)
 
     def __str__(self) -> str:
@@ -69,16 +70,16 @@ class Mail(NamedTuple):
 
     def check(self) -> None:
         if _BREAKS.search(self.subject) or len(self.subject) > MAX_SUBJECT_CHARACTERS:
-            message = f"subject must be one line of up to {MAX_SUBJECT_CHARACTERS} characters."
+            message = phrase("mail.bad_subject", most=MAX_SUBJECT_CHARACTERS)
             raise ToolError(message, code="param_error")
         for file in self.attachments:
             if not file.path.is_file():
-                raise ToolError(f'The attachment "{file.name}" is not a file.', code="not_found")
+                raise ToolError(phrase("mail.attachment_missing", file=file.name), code="not_found")
         texts = [self.formatted.text, self.formatted.html] if self.formatted else [self.body]
         files = [*self.attachments, *(it.file for it in (self.formatted.pictures if self.formatted else ()))]
         size = sum(len(text.encode()) for text in texts) + sum(file.path.stat().st_size for file in files)
         if size > MAX_CONTENT_BYTES:
-            message = f"The mail is {size:,} bytes, and the limit is {MAX_CONTENT_BYTES // MB} MB. Send less."
+            message = phrase("mail.too_large", size=size, most=MAX_CONTENT_BYTES // MB)
             raise ToolError(message, code="too_large")
 
     def message_id(self, idempotency_key: str) -> str:
@@ -138,7 +139,9 @@ def _file_part(file: File, kind: str, disposition: str) -> MIMEBase:
     try:
         part.set_payload(file.read_bytes())
     except OSError as error:
-        raise ToolError(f'"{name}" cannot be read: {error.strerror}.', code="disk_error") from None
+        raise ToolError(
+            phrase("files.unreadable", file=name, problem=error.strerror), code="disk_error"
+        ) from None
     encode_base64(part)
     part.add_header("Content-Disposition", disposition, filename=name)
     return part

@@ -13,6 +13,7 @@ from agentreach import File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import disk_error, excerpt
 from agentreach.connectors.email.imap import Account, StoredMail
 from agentreach.connectors.email.searching import Query, search
+from agentreach.i18n import phrase
 
 Term = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
@@ -146,7 +147,7 @@ class MailReader:
         attachments = self.account_for(context).fetch(id, whole=True).mail.attachments
         if not 1 <= number <= len(attachments):
             listed = ", ".join(f"{at} ({it.name})" for at, it in enumerate(attachments, 1)) or "none"
-            raise ToolError(f"The mail has no attachment {number}. It has: {listed}.", code="not_found")
+            raise ToolError(phrase("mail.no_attachment", number=number, listed=listed), code="not_found")
         name, content = attachments[number - 1]
         try:
             (path := context.scratch() / secrets.token_hex(8)).write_bytes(content)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from agentreach import ToolError
 from agentreach.connectors.common import MB
 from agentreach.connectors.email.imap import Folder, StoredMail
+from agentreach.i18n import phrase
 
 MAX_SCANNED_HEADERS = 2000
 MAX_SCANNED_BODIES = 300
@@ -103,11 +104,8 @@ def _scan(folder: Folder, query: Query, limit: int) -> Matches:
             found.append(stored)
     if checked == len(candidates):
         return Matches(total, found)
-    reached = f", from the newest back to {oldest:%Y-%m-%d}" if oldest else ""
-    incomplete = (
-        f"The server cannot do this search, so only {checked:,} of {len(candidates):,} mails were checked"
-        f"{reached}. The others may match too. Narrow it with since and before, or leave out text."
-    )
+    reached = phrase("mail.searched_back_to", day=f"{oldest:%Y-%m-%d}") if oldest else ""
+    incomplete = phrase("mail.search_cut_short", checked=checked, total=len(candidates), reached=reached)
     return Matches(total, found, incomplete)
 
 

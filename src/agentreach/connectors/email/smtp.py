@@ -11,6 +11,7 @@ import aiosmtplib
 from aiosmtplib import SMTP, SMTPException, SMTPResponseException
 
 from agentreach import ToolError, UnknownOutcome
+from agentreach.i18n import joined, phrase
 
 Security = Literal["starttls", "tls", "none"]
 
@@ -47,8 +48,7 @@ class Server:
                 if isinstance(error, aiosmtplib.SMTPDataError) and error.code >= 400:
                     raise self._not_sent(error) from None
                 raise UnknownOutcome(
-                    f"{self} was given the mail but never confirmed it ({error}). "
-                    f"Look for Message-ID {message_id} in its log, or ask a recipient."
+                    phrase("mail.unconfirmed", server=self, problem=error, id=message_id)
                 ) from None
         return refused
 
@@ -81,16 +81,15 @@ class Server:
     def _not_sent(self, error: Exception) -> ToolError:
         if not isinstance(error, SMTPResponseException):
             return ToolError(
-                f"No mail was sent, as talking to {self} failed: {str(error).rstrip('.')}. "
-                "Check host, port and security.",
+                phrase("mail.no_connection", server=self, problem=str(error).rstrip(".")),
                 code="unavailable",
                 retryable=isinstance(error, OSError)
                 and not isinstance(error.__cause__ or error, ssl.SSLError),
             )
-        message = f"No mail was sent. {self} answered: {error.code} {error.message}"
+        message = phrase("mail.server_refused", server=self, status=error.code, reply=error.message)
         is_login = isinstance(error, aiosmtplib.SMTPAuthenticationError) or error.code == 530
         if is_login and error.code >= 500:  # 454 means too many logins for now
-            return ToolError(f"{message} {login_advice(self.token)}", code="unauthorized")
+            return ToolError(joined([message, login_advice(self.token)]), code="unauthorized")
         return ToolError(message, code="mail_refused", retryable=400 <= error.code < 500)
 
     def __str__(self) -> str:
@@ -99,8 +98,8 @@ class Server:
 
 def login_advice(token: str | None) -> str:
     if token:
-        return "Check that the credential has the scope for mail, and may use the mailbox of username."
-    return "Check username and password. Microsoft 365 takes only OAuth, for which you set credential."
+        return phrase("mail.check_credential")
+    return phrase("mail.check_password")
 
 
 async def _address(client: SMTP, sender: str, recipients: list[str], size: int) -> dict[str, str]:
@@ -119,6 +118,6 @@ async def _address(client: SMTP, sender: str, recipients: list[str], size: int) 
     if len(refused) == len(recipients):
         reasons = "; ".join(f"{recipient}: {reason}" for recipient, reason in refused.items())
         passing = all(reason.startswith("4") for reason in refused.values())
-        message = f"No mail was sent, as every recipient was refused. {reasons}"
+        message = phrase("mail.all_refused", reasons=reasons)
         raise ToolError(message, code="mail_refused", retryable=passing)
     return refused

@@ -21,6 +21,7 @@ from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, ki
 from agentreach.connectors.files.encodings import encoding_of
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.reading import Reading
+from agentreach.i18n import phrase
 
 MAX_LISTED = 100_000
 PREVIEW_CHARACTERS = 2000
@@ -104,7 +105,7 @@ class FilesConnector(Connector):
             if wanted in name or fnmatchcase(name, wanted):
                 rows.append(self._entry(found))
             if len(rows) > MAX_LISTED or context.stopped.is_set():
-                message = f"There are too many files (the limit is {MAX_LISTED:,}). Narrow path or pattern."
+                message = phrase("files.too_many", most=MAX_LISTED)
                 raise ToolError(message, code="too_large")
         return Table(rows, ["path", "type", "bytes", "modified"])
 
@@ -118,7 +119,7 @@ class FilesConnector(Connector):
         """
         target = self._folders.locate(path)
         if target.exists():
-            message = f'"{path}" exists. Choose another name, or replace it with overwrite_file.'
+            message = phrase("files.exists_overwrite", path=path)
             raise ToolError(message, code="file_exists")
         return self._save(target, _encode(content), replace=False)
 
@@ -176,14 +177,14 @@ class FilesConnector(Connector):
 
     def _restore(self, path: str, content: str, result: dict[str, Any] | None) -> None:
         if not result:  # the call was settled after a crash
-            raise ToolError(f'The old version was not recorded. Look in {REPLACED} beside "{path}".')
+            raise ToolError(phrase("files.old_version_unknown", folder=REPLACED, path=path))
         target = self._unchanged(path, content)
         self._save(target, _read(target.parent / result["old_version"]), replace=True)
 
     def _unchanged(self, path: str, content: str) -> Path:
         target = self._folders.locate(path)
         if not _holds(target, content):
-            raise ToolError(f'"{path}" has been edited since, so it was left alone.', code="file_changed")
+            raise ToolError(phrase("files.edited_since", file=path), code="file_changed")
         return target
 
     def _entry(self, path: Path) -> dict[str, Any]:
@@ -205,7 +206,7 @@ def _read(target: Path) -> bytes:
 def _old_text(target: Path) -> tuple[bytes, str]:
     """With its encoding."""
     if kind_of(file := File(target)) != "text":
-        message = f'"{file.name}" is not a text file, and text would ruin it. Write a new file.'
+        message = phrase("files.not_a_text_file", file=file.name)
         raise ToolError(message, code="not_text")
     content = _read(target)
     return content, encoding_of(content)

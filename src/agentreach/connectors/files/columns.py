@@ -12,6 +12,7 @@ from typing import Any, get_args
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.dates import DateOrder, date_of
 from agentreach.connectors.files.numbers import DecimalMark, are_amounts, currency_of, number_of
+from agentreach.i18n import joined, phrase, retold_as
 
 Cell = str | int | float  # a number comes from a workbook, and is never in doubt
 Number = int | Decimal
@@ -123,10 +124,17 @@ class Column:
             return None
         doubt = next(text for text in first if other[text] != first[text])
         assert self.convention
-        meanings = " or ".join(f'"{way}" for {reading[doubt]}' for way, reading in left.items())
-        return (
-            f'{place(self.cells.index(doubt))}, column "{self.name}": "{doubt}" can be read in more than '
-            f"one way. Pass {self.convention.option} {meanings}, or list the column in text_columns."
+        meanings = joined(
+            [phrase("table.way_for", way=way, reading=reading[doubt]) for way, reading in left.items()],
+            phrase("table.or"),
+        )
+        return phrase(
+            "table.two_readings",
+            place=place(self.cells.index(doubt)),
+            column=self.name,
+            value=doubt,
+            option=self.convention.option,
+            meanings=meanings,
         )
 
     @cached_property
@@ -149,21 +157,24 @@ class Column:
         if self.readings or not self.holds_numbers:
             return None
         odd = [text for text in self._texts if number_in(text) is None]
-        why = "is not a number"
+        why = phrase("table.why.no_number")
         if not odd:
             currencies = {currency_of(_narrow(text)): text for text in reversed(self._texts)}
             odd = sorted((text for it, text in currencies.items() if it), key=self._texts.index)[1:]
-            why = "is in another currency"
+            why = phrase("table.why.currency")
         if not odd:
             first = next(filter(NUMBERS.matters.search, self._texts), "")
             mark = "." if NUMBERS.read(_narrow(first), ".") is not None else ","
             odd = [text for text in self._texts if NUMBERS.read(_narrow(text), mark) is None]
-            why = "has another decimal mark"
+            why = phrase("table.why.decimal_mark")
         if not odd or all(map(str.isdecimal, odd)):  # codes, such as 007
             return None
-        named = ", ".join(f'"{excerpt(it, 30)}" ({place(self.cells.index(it)).lower()})' for it in odd[:3])
-        more = f" and {len(odd) - 3} more" if odd[3:] else ""
-        return f'Column "{self.name}" stays text, because of what {why}: {named}{more}.'
+        places = {it: place(self.cells.index(it)) for it in odd[:3]}
+        named = joined(
+            [f'"{excerpt(it, 30)}" (' + retold_as(at.lower(), at) + ")" for it, at in places.items()], ", "
+        )
+        more = phrase("table.and_more", number=len(odd) - 3) if odd[3:] else ""
+        return phrase("table.stays_text", column=self.name, why=why, named=named, more=more)
 
     @property
     def has_three_places(self) -> bool:
@@ -215,4 +226,5 @@ def one_doubt(by_column: Mapping[str, str | None]) -> list[str]:
     """One option settles all these columns, so the first stands for the rest."""
     names = [name for name, doubt in by_column.items() if doubt]
     others = excerpt(", ".join(f'"{name}"' for name in names[1:]), 200)
-    return [f"{by_column[name]}{others and f' The same goes for {others}.'}" for name in names[:1]]
+    likewise = others and phrase("table.same_for", columns=others)
+    return [joined([by_column[name], likewise]) for name in names[:1]]

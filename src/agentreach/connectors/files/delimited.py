@@ -15,6 +15,7 @@ from agentreach import ToolError
 from agentreach.connectors.export.csv import unescaped
 from agentreach.connectors.files.documents import MAX_DOCUMENT_BYTES, Remark
 from agentreach.connectors.files.layout import COMMENT, Row
+from agentreach.i18n import phrase
 
 _SEPARATORS = "\t;,|"  # in a tie the comma loses, since it also occurs in numbers and names
 _NO_SEPARATOR = "\x1f"
@@ -37,13 +38,13 @@ def json_rows(text: str) -> list[dict[str, Any]] | None:
         rows = msgspec.json.Decoder(dict[str, Any]).decode_lines(text)
         if len(rows) == text.strip().count("\n") + 1 > 1:
             return rows
-    raise ToolError("The file is JSON, but not a list of objects. Use read_file.", code="not_table")
+    raise ToolError(phrase("table.json_without_rows"), code="not_table")
 
 
 def separated(text: str, header_lines: Sequence[int] | None) -> tuple[str, str]:
     """The text with its line numbers unchanged, and the separator that splits most lines alike."""
     if _WEB_PAGE.match(text):
-        raise ToolError("The file is HTML or XML. Open it in Excel, and save it as xlsx.", code="not_table")
+        raise ToolError(phrase("table.markup"), code="not_table")
     if text.lstrip().startswith("```"):
         text = _CODE_FENCE.sub("", text)
     if declared := _SEPARATOR_LINE.match(text):
@@ -68,7 +69,7 @@ def separated(text: str, header_lines: Sequence[int] | None) -> tuple[str, str]:
 def csv_rows(text: str, separator: str, remark: Remark) -> Iterator[Row]:
     is_quoted = separator != "\t" or _has_valid_quotes(text)
     if not is_quoted:
-        remark("The file's quotes do not enclose whole values, so they were read as text.")
+        remark(phrase("table.stray_quotes"))
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=separator,
@@ -86,7 +87,7 @@ def csv_rows(text: str, separator: str, remark: Remark) -> Iterator[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise ToolError(
-            f'Line {line} is not valid CSV ({error}). Close its quotes, and double each " inside a value.',
+            phrase("table.bad_csv", line=line, problem=error),
             code="bad_file",
         ) from None
 

@@ -15,6 +15,7 @@ import msgspec
 from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.common import MB
 from agentreach.connectors.files.encodings import encoding_of, remark_on
+from agentreach.i18n import phrase, translated
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
@@ -44,23 +45,22 @@ class Lines(NamedTuple):
 @contextmanager
 def opened(file: File, most_bytes: int | None = None) -> Iterator[BinaryIO]:
     if not file.path.is_file():  # opening a pipe or a device could block for ever
-        problem = "is not a regular file" if file.path.exists() else "does not exist"
-        raise ToolError(f'"{file.name}" {problem}. Use list_files to see what there is.', code="not_found")
+        problem = phrase("files.not_regular") if file.path.exists() else phrase("files.does_not_exist")
+        raise ToolError(phrase("files.not_found", file=file.name, problem=problem), code="not_found")
     try:
         if most_bytes:
             check_size(file.path.stat().st_size, most_bytes)
         with file.path.open("rb") as stream:
             yield stream
     except OSError as error:
-        message = f'"{file.name}" cannot be read: {error.strerror or error}.'
+        message = phrase("files.unreadable", file=file.name, problem=error.strerror or error)
         raise ToolError(message, code="disk_error") from None
 
 
 def check_size(size: int, most_bytes: int) -> None:
     if size > most_bytes:
         raise ToolError(
-            f"The file is {size:,} bytes, and the limit is {most_bytes // MB} MB. Split it, "
-            "or read a log with search_file or read_file_tail.",
+            phrase("files.too_large", size=size, most=most_bytes // MB),
             code="too_large",
         )
 
@@ -78,17 +78,15 @@ def kind_of(file: File) -> Kind:
             with zipfile.ZipFile(stream) as archive:
                 parts = {part.filename.replace("\\", "/"): part.file_size for part in archive.infolist()}
         except (zipfile.BadZipFile, ValueError, NotImplementedError):
-            raise ToolError(
-                f'"{file.name}" is damaged or cut short. Get it again.', code="bad_file"
-            ) from None
+            raise ToolError(phrase("files.damaged", file=file.name), code="bad_file") from None
     if sum(parts.values()) > MAX_UNPACKED_BYTES:
-        message = f'"{file.name}" unpacks to over {MAX_UNPACKED_BYTES // MB:,} MB. Split it.'
+        message = phrase("files.unpacks_too_large", file=file.name, most=MAX_UNPACKED_BYTES // MB)
         raise ToolError(message, code="too_large")
     if any(name.startswith("word/") for name in parts):
         return "word"
     if "content.xml" in parts or any(name.startswith("xl/") for name in parts):
         return "workbook"
-    raise ToolError(f'"{file.name}" is an archive or slides. Unpack it, or save it as PDF.', code="not_text")
+    raise ToolError(phrase("files.archive", file=file.name), code="not_text")
 
 
 def plain_text(file: File, encoding: str | None, remark: Remark, most_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -101,10 +99,9 @@ def plain_text(file: File, encoding: str | None, remark: Remark, most_bytes: int
             if not (content.isascii() and len(text) == len(content)):
                 remark(remark_on(codec))
             return text
-    why = ", or holds many NUL bytes" if b"\0" in content else ""
+    why = phrase("files.many_nul") if b"\0" in content else ""
     raise ToolError(
-        f'"{file.name}" is not {codec} text{why}. If it is text, pass its encoding: "gb18030" for a file '
-        'from Chinese Windows, "utf-16" for one saved as Unicode.',
+        phrase("files.not_text", file=file.name, encoding=codec, why=why),
         code="not_text",
     )
 
@@ -149,15 +146,13 @@ def _document_lines(file: File, kind: Kind, stopped: threading.Event) -> Lines:
     if kind == "image":
         raise not_readable(file)
     if kind == "workbook":
-        message = f'"{file.name}" is a workbook: use read_table. If it is an old .doc, save it as .docx.'
+        message = phrase("files.is_workbook", file=file.name)
         raise ToolError(message, code="not_text")
     return Lines(_UNITS[kind], [(number, text) for number, text in parsed(file, f"{kind}_lines", stopped)])
 
 
 def not_readable(image: File) -> ToolError:
-    return ToolError(
-        f'"{image.name}" is an image. Only a model can read it, with read_file.', code="not_text"
-    )
+    return ToolError(phrase("files.is_image", file=image.name), code="not_text")
 
 
 def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> list[Any]:
@@ -172,11 +167,12 @@ def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> l
         finally:
             process.kill()
     if process.returncode:
-        message = f'"{file.name}" is damaged, or needs over 2 GB of memory. Save it again, or split it.'
+        message = phrase("files.damaged_or_large", file=file.name)
         raise ToolError(message, code="too_large")
     answer = msgspec.json.decode(output)
     if isinstance(answer, dict):
-        message = f'"{file.name}" {answer["problem"]}'
+        english, chinese = answer["problem"]
+        message = translated(f'"{file.name}" {english}', zh=f"“{file.name}”{chinese}")
         choices = answer.get("choices")
         raise Doubt(message, choices) if choices else ToolError(message, code=answer["code"])
     return list(answer)
@@ -187,9 +183,9 @@ def _output_of(process: subprocess.Popen[bytes], file: File, stopped: threading.
         check_running(stopped)
         with suppress(subprocess.TimeoutExpired):
             return process.communicate(timeout=0.1)[0]
-    raise ToolError(f'"{file.name}" takes over {PARSE_SECONDS} s to read. Split it.', code="too_large")
+    raise ToolError(phrase("files.slow", file=file.name, seconds=PARSE_SECONDS), code="too_large")
 
 
 def check_running(stopped: threading.Event) -> None:
     if stopped.is_set():
-        raise ToolError("The call was stopped.", code="timeout")
+        raise ToolError(phrase("files.stopped"), code="timeout")

@@ -2,6 +2,7 @@
 
 from agentreach import ToolError
 from agentreach.connectors.charsets import detected
+from agentreach.i18n import phrase
 
 
 def encoding_of(content: bytes, given: str | None = None) -> str:
@@ -10,10 +11,10 @@ def encoding_of(content: bytes, given: str | None = None) -> str:
     try:
         "a".encode(given)
     except (LookupError, ValueError):
-        message = f'encoding: there is no "{given[:40]}". Give a codec, such as "gb18030" or "cp1251".'
+        message = phrase("files.no_encoding", given=given[:40])
         raise ToolError(message, code="param_error") from None
     return given
 
 
 def remark_on(encoding: str) -> str:
-    return f"Decoded as {encoding}. If the text is garbled, pass encoding."
+    return phrase("files.decoded_as", encoding=encoding)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from agentreach import ConfigError, File, Folders, ToolError
+from agentreach.i18n import phrase
 
 
 class SharedFolders(Folders):
@@ -22,7 +23,7 @@ class SharedFolders(Folders):
     def walk(self, starts: Iterable[Path], *, deep: bool) -> Iterator[Path]:
         for start in starts:
             if not start.is_dir():
-                message = f'"{self.label(start)}" is not a folder. Leave path out to see what there is.'
+                message = phrase("files.not_a_folder", path=self.label(start))
                 raise ToolError(message, code="not_found")
             yield from self._inside(start, deep)
 

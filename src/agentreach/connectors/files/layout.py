@@ -8,6 +8,7 @@ from typing import NamedTuple
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.files.columns import Cell, is_missing, value_of
 from agentreach.connectors.files.documents import Doubt
+from agentreach.i18n import phrase
 
 SAMPLE_ROWS = 60
 MAX_NOTE_ROWS = 20
@@ -39,7 +40,7 @@ class Row(NamedTuple):
 
     def __str__(self) -> str:
         text = " | ".join(str(cell) for cell in self.cells if cell != "")
-        return f'line {self.line} ("{excerpt(text, 100)}")'
+        return phrase("table.row", line=self.line, text=excerpt(text, 100))
 
 
 def find_header(rows: Sequence[Row], *, is_delimited: bool) -> Row:
@@ -53,26 +54,24 @@ def find_header(rows: Sequence[Row], *, is_delimited: bool) -> Row:
     header = sample[at]
     below = sample[at + 1 :]
     if not _holds_names(header):
-        raise _unclear(f"{header} holds values and not names", [])
+        raise _unclear(phrase("table.header_has_values", row=header), [])
     if is_delimited and _may_be_one_column(above, header, below):
         raise Doubt(
-            f"The header is unclear: {above[0]} is a title, or the name of the only column. "
-            f"Pass header_lines [{header.line}] for a title, or [{above[0].line}] for one column.",
+            phrase("table.title_or_column", row=above[0], title=header.line, column=above[0].line),
             [[header.line]],
         )
     if below and _is_prose_above_names(header, below[0], below[1:]):
         raise Doubt(
-            f"The header is unclear: {header} may be a comment above {below[0]}. "
-            f"Pass header_lines [{below[0].line}] if so, or else [{header.line}].",
+            phrase("table.comment_or_header", row=header, below=below[0], yes=below[0].line, no=header.line),
             [[below[0].line]],
         )
     for row in above:
         if len(row.filled) > 1 and not row.values and _lacks_names(header, row):
-            raise _unclear(f"{row} and {header} may both hold names", [row.line, header.line])
+            raise _unclear(phrase("table.two_headers", first=row, second=header), [row.line, header.line])
     for row in below[:10]:
         is_next = row is below[0]
         if (is_next and _holds_units(row, header, below[1:])) or _names_more(row, header, is_next):
-            raise _unclear(f"{header} and {row} may both hold names", [header.line, row.line])
+            raise _unclear(phrase("table.two_headers", first=header, second=row), [header.line, row.line])
     return header
 
 
@@ -145,10 +144,8 @@ def _holds_units(row: Row, header: Row, rest: Sequence[Row]) -> bool:
 
 
 def _unclear(problem: str, lines: list[int]) -> Doubt:
-    choice = f"{lines} for both" if lines else "[] if there are none"
-    message = (
-        f"The header is unclear: {problem}. Pass header_lines, the lines with column names, or {choice}."
-    )
+    choice = phrase("table.both_lines", lines=lines) if lines else phrase("table.no_header")
+    message = phrase("table.header_unclear", problem=problem, choice=choice)
     return Doubt(message, [lines])
 
 

@@ -15,6 +15,7 @@ from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.common import MB, excerpt
 from agentreach.connectors.files.documents import Remark, check_running, opened
 from agentreach.connectors.files.encodings import encoding_of, remark_on
+from agentreach.i18n import phrase
 
 CHUNK_CHARACTERS = MB
 MAX_LINE_CHARACTERS = 16 * MB
@@ -46,7 +47,7 @@ def search(
     for chunk in _chunks(file, encoding):
         check_running(context.stopped)
         if not text.isascii() and _is_garbled(chunk):  # the search would find nothing, and seem right
-            message = f'"{file.name}" is not all {encoding} text. Pass its encoding, such as "gb18030".'
+            message = phrase("files.not_all_text", file=file.name, encoding=encoding)
             raise ToolError(message, code="not_text")
         if kept:  # what follows a match may lie in the next chunk
             head = chunk.removesuffix("\n").split("\n", after)[:after]
@@ -75,7 +76,7 @@ def tail(file: File, count: int, encoding: str | None, remark: Remark) -> str:
             if not start or len(lines) > count:
                 break
         else:
-            message = f"The last {count:,} lines are over {TAIL_BYTES // MB} MB. Ask for fewer."
+            message = phrase("files.tail_too_large", lines=count, most=TAIL_BYTES // MB)
             raise ToolError(message, code="too_large")
     return "\n".join(lines[-count:])
 
@@ -108,7 +109,7 @@ def _compiled(text: str, regex: bool) -> Any:
         return re2.compile(("(?m)" * regex + text).encode(), options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        message = f"text is not a regular expression ({reason}). Look-arounds and \\1 are not supported."
+        message = phrase("files.bad_pattern", problem=reason)
         raise ToolError(message, code="param_error") from None
 
 
@@ -129,7 +130,7 @@ def _chunks(file: File, encoding: str) -> Iterator[str]:
         while chunk := text.read(CHUNK_CHARACTERS):
             rest = text.readline(MAX_LINE_CHARACTERS)
             if len(rest) == MAX_LINE_CHARACTERS:
-                message = f"A line is over {MAX_LINE_CHARACTERS:,} characters. Split the file's lines."
+                message = phrase("files.line_too_long", most=MAX_LINE_CHARACTERS)
                 raise ToolError(message, code="too_large")
             yield (chunk + rest).removeprefix("\ufeff").removesuffix("\n") + "\n"
 

@@ -57,7 +57,7 @@ Struck = dict[tuple[int, int], str]
 
 
 class Refusal(Exception):
-    """Its arguments are an error code, what follows the file's name in the message, and any choices."""
+    """Its arguments are a code, what follows the name of the file in English and in Chinese, and choices."""
 
 
 def workbook_rows(path: str, wanted: str) -> Grid:
@@ -78,12 +78,21 @@ def workbook_rows(path: str, wanted: str) -> Grid:
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ]
     if wanted and wanted not in book.sheet_names:
-        raise Refusal("not_found", f'has no sheet "{wanted}". Its sheets are: {", ".join(book.sheet_names)}.')
+        listed = ", ".join(book.sheet_names)
+        raise Refusal(
+            "not_found",
+            f'has no sheet "{wanted}". Its sheets are: {listed}.',
+            f"没有工作表“{wanted}”。现有工作表：{listed}。",
+        )
     sheets = {name: load(name) for name in ([wanted] if wanted else visible)}
     chosen = _only_table({name: (it.height, it.width) for name, (it, _) in sheets.items()})
     sheet, merged = sheets[chosen]
     if (sheet.total_height + 1) * (sheet.total_width + 1) > MAX_CELLS:
-        raise Refusal("too_large", f"spans over {MAX_CELLS:,} cells. Delete stray far cells, or split it.")
+        raise Refusal(
+            "too_large",
+            f"spans over {MAX_CELLS:,} cells. Delete stray far cells, or split it.",
+            f"的范围超过 {MAX_CELLS:,} 个单元格。请删除远处多余的单元格，或拆分文件。",
+        )
     merged = [(*start, *end) for start, end in merged or ()]
     remark = ""
     struck: Struck = {}
@@ -248,7 +257,11 @@ def _check_calculated(archive: zipfile.ZipFile, part: str, is_stale: bool) -> st
 
 
 def _uncalculated(cell: str) -> Refusal:
-    return Refusal("bad_file", f"has a formula with no result in {cell}. Open it in Excel, and save it.")
+    return Refusal(
+        "bad_file",
+        f"has a formula with no result in {cell}. Open it in Excel, and save it.",
+        f"的 {cell} 中有未算出结果的公式。请在 Excel 中打开并保存。",
+    )
 
 
 def _whole_rows(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
@@ -265,10 +278,17 @@ def _only_table(sizes: dict[str, tuple[int, int]]) -> str:
     filled = [name for name, size in sizes.items() if min(size) > 0]
     tables = [name for name in filled if sizes[name][1] > 1] or filled or list(sizes)[:1]
     if not tables:
-        raise Refusal("not_found", "holds no table. Use read_file for text.")
+        raise Refusal(
+            "not_found", "holds no table. Use read_file for text.", "中没有表格。文本请用 read_file 读取。"
+        )
     if len(tables) > 1:
         listed = ", ".join(f'"{name}" ({sizes[name][0]:,} rows)' for name in tables)
-        raise Refusal("ambiguous", f"holds {len(tables)} tables: {listed}. Pass one name as sheet.", *tables)
+        raise Refusal(
+            "ambiguous",
+            f"holds {len(tables)} tables: {listed}. Pass one name as sheet.",
+            f"中有 {len(tables)} 个表格：{'、'.join(tables)}。请用 sheet 指定其一。",
+            *tables,
+        )
     return tables[0]
 
 
@@ -315,7 +335,11 @@ def word_rows(path: str, wanted: str) -> Grid:
     found = document.element.body.xpath(".//w:tbl[not(ancestor::w:tbl)]")
     tables = {str(number): _table_grid(table, text) for number, table in enumerate(found, 1)}
     if wanted and wanted not in tables:
-        raise Refusal("not_found", f'has no table "{wanted}". It has {len(tables)}, counted from 1.')
+        raise Refusal(
+            "not_found",
+            f'has no table "{wanted}". It has {len(tables)}, counted from 1.',
+            f"中没有表格“{wanted}”。它有 {len(tables)} 个表格，从 1 开始编号。",
+        )
     sizes = {name: (len(it.rows), max(map(len, it.rows), default=0)) for name, it in tables.items()}
     grid = tables[wanted or _only_table(sizes)]
     return grid._replace(remark="Struck-out text is left out.") if text.has_struck else grid
@@ -450,14 +474,22 @@ def pdf_lines(path: str) -> Iterator[tuple[int, str]]:
         for line in text.replace("\ufffe", "-").strip().splitlines() or ["(no text on this page)"]:
             yield number, line
     if not has_text:
-        raise Refusal("not_text", "holds no text, as in a scan. Run it through OCR first.")
+        raise Refusal(
+            "not_text",
+            "holds no text, as in a scan. Run it through OCR first.",
+            "中没有文字，可能是扫描件。请先做 OCR。",
+        )
 
 
 def _bounded(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     characters = 0
     for line in lines:
         if (characters := characters + len(line[1])) > MAX_CHARACTERS:
-            raise Refusal("too_large", f"holds over {MAX_CHARACTERS:,} characters. Split it.")
+            raise Refusal(
+                "too_large",
+                f"holds over {MAX_CHARACTERS:,} characters. Split it.",
+                f"超过 {MAX_CHARACTERS:,} 个字符。请拆分。",
+            )
         yield line
 
 
@@ -471,15 +503,22 @@ def main(job: str, *arguments: str) -> None:
         found = globals()[job](*arguments)
         answer: Any = found if isinstance(found, list | Grid) else list(_bounded(found))
     except Refusal as refusal:
-        answer = {"code": refusal.args[0], "problem": refusal.args[1], "choices": refusal.args[2:]}
+        answer = {"code": refusal.args[0], "problem": refusal.args[1:3], "choices": refusal.args[3:]}
     except ImportError as error:
-        answer = {"code": "unavailable", "problem": f"cannot be read: {error}. Reinstall Agent-Reach."}
+        problem = f"cannot be read: {error}. Reinstall Agent-Reach."
+        answer = {
+            "code": "unavailable",
+            "problem": [problem, f"无法读取（{error}）。请重新安装 Agent-Reach。"],
+        }
     except MemoryError:
         sys.exit(1)
     except Exception as error:
         advice = "Save it again as xlsx, docx or PDF, with no password and no stray far cells."
         problem = f"cannot be read ({str(error)[:200]}). {advice}"
-        answer = {"code": "bad_file", "problem": problem}
+        chinese = (
+            f"无法读取（{str(error)[:200]}）。请去掉密码和远处多余的单元格，重新保存为 xlsx、docx 或 PDF。"
+        )
+        answer = {"code": "bad_file", "problem": [problem, chinese]}
     sys.stdout.write(json.dumps(answer))
 
 

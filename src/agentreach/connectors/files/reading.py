@@ -20,6 +20,7 @@ from agentreach.connectors.files.documents import check_running, kind_of, opened
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.tables import TableReader, Totals
+from agentreach.i18n import phrase
 
 MAX_ARCHIVED_BYTES = 4000 * MB
 
@@ -215,7 +216,7 @@ def _as_released(reader: Tool) -> Tool:
 def write_archive(target: Path, files: Sequence[File], stopped: threading.Event) -> list[str]:
     """Returns the names inside. A file that is still growing goes in as long as it was at the start."""
     if sum(file.path.stat().st_size for file in files) > MAX_ARCHIVED_BYTES:
-        message = f"The files are over {MAX_ARCHIVED_BYTES // MB:,} MB together. Make several archives."
+        message = phrase("files.archive_too_large", most=MAX_ARCHIVED_BYTES // MB)
         raise ToolError(message, code="too_large")
     names = _names(files)
     try:

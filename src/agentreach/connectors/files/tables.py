@@ -25,6 +25,7 @@ from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark
 from agentreach.connectors.files.parsers import MAX_CELLS, Grid
 from agentreach.connectors.files.totals import Verdict, find_totals, labels_of
+from agentreach.i18n import joined, phrase
 
 MAX_COLUMNS = 16_384
 MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
@@ -61,7 +62,7 @@ class TableReader:
         table = self._read_noting(doubts)
         if table is not None and not doubts:
             return table
-        together = "\n- ".join([f"Settle these {len(doubts)} doubts in one call.", *doubts])
+        together = joined([phrase("table.doubts", number=len(doubts)), *doubts], "\n- ")
         raise Doubt(doubts[0] if len(doubts) == 1 else excerpt(together, MAX_DOUBT_CHARACTERS))
 
     def _read_noting(self, doubts: list[str]) -> Table | None:
@@ -75,7 +76,7 @@ class TableReader:
         if isinstance(source, Table):
             return source
         if not source.rows:
-            raise ToolError(f'"{self.file.name}" is empty. Get it again.', code="bad_file")
+            raise ToolError(phrase("table.empty", file=self.file.name), code="bad_file")
         header, body = self._split(source, doubts)
         if source.separator and header and (doubt_of_width := _doubt_of_width(header[-1], body)):
             doubts.append(doubt_of_width)
@@ -96,7 +97,10 @@ class TableReader:
         for name in names[:MAX_SHEETS_LOOKED_INTO]:
             for doubt in replace(self, sheet=name)._doubts():
                 sheets[doubt].append(f'"{name}"')
-        return [f"With sheet {' or '.join(named)}: {doubt}" for doubt, named in sheets.items()]
+        return [
+            phrase("table.with_sheet", sheets=" or ".join(named), doubt=doubt)
+            for doubt, named in sheets.items()
+        ]
 
     def _table(self, header: list[Row], body: list[Row], source: _Source, doubts: list[str]) -> Table:
         def typed(data: list[Row]) -> tuple[dict[int, Column], list[str]]:
@@ -129,10 +133,10 @@ class TableReader:
         if likely and not self.totals:
             doubts.append(_doubt_of_totals(likely))
         self._remark_on(
-            "Left out as totals", [body[at] for at in sorted(left_out)], 'totals "keep" keeps them'
+            phrase("table.left_totals"), [body[at] for at in sorted(left_out)], phrase("table.keep_totals")
         )
         suspects = [body[index] for index in verdicts if index not in left_out]
-        self._remark_on("Kept, but possibly totals", suspects, "if so, leave them out of any sum")
+        self._remark_on(phrase("table.kept_totals"), suspects, phrase("table.do_not_sum"))
         for oddity in filter(None, (column.oddity(place) for column in columns.values())):
             self.context.remark(oddity)
         names = [column.name for column in columns.values()]
@@ -142,8 +146,9 @@ class TableReader:
 
     def _remark_on(self, what: str, rows: Sequence[Row], advice: str = "") -> None:
         if rows:
-            named = ", ".join(map(str, rows[:3])) + (f" and {len(rows) - 3:,} more" if rows[3:] else "")
-            self.context.remark(f"{what}: {named}{advice and '; '}{advice}.")
+            named = joined(map(str, rows[:3]), ", ")
+            more = phrase("table.and_more", number=len(rows) - 3) if rows[3:] else ""
+            self.context.remark(phrase("table.remark", what=what, rows=joined([named + more, advice], "; ")))
 
     def _source(self) -> _Source | Table:
         """JSON needs no cleaning, and comes as a table."""
@@ -151,9 +156,7 @@ class TableReader:
         if kind == "image":
             raise not_readable(self.file)
         if kind == "pdf":
-            raise ToolError(
-                f'"{self.file.name}" is a PDF, which has no cells. Use read_file.', code="not_table"
-            )
+            raise ToolError(phrase("table.is_pdf", file=self.file.name), code="not_table")
         if kind == "text":
             text = plain_text(self.file, self.encoding, self.context.remark, MAX_DOCUMENT_BYTES)
             if (records := delimited.json_rows(text)) is not None:
@@ -164,7 +167,7 @@ class TableReader:
         if grid.remark:
             self.context.remark(grid.remark)
         rows = [Row(*numbered) for numbered in enumerate(grid.rows, 1)]
-        self._remark_on("A merged number is only in its first row", _unmerge(rows, grid.merged))
+        self._remark_on(phrase("table.merged_number"), _unmerge(rows, grid.merged))
         return _Source(_bounded(rows, keeps_blank=grid.texts is not None), texts=grid.texts)
 
     def _split(self, source: _Source, doubts: list[str]) -> tuple[list[Row], list[Row]]:
@@ -181,7 +184,7 @@ class TableReader:
             wanted = set(self.header_lines)
             header = [row for row in rows if row.line in wanted]
             if absent := wanted - {row.line for row in header}:
-                message = f"header_lines: line {min(absent)} is empty. The file starts at {rows[0]}."
+                message = phrase("table.header_line_empty", line=min(absent), row=rows[0])
                 raise ToolError(message, code="param_error")
         body = [row for row in rows if not header or row.line > header[-1].line]
         if header and len(header[-1].cells) > 1:
@@ -190,17 +193,17 @@ class TableReader:
                 for at, row in enumerate(body)
                 if len(row.cells) == 1 and layout.COMMENT.match(str(row.cells[0]))
             }
-            self._remark_on("Left out as comments", [*comments.values()])
+            self._remark_on(phrase("table.left_comments"), [*comments.values()])
             body = _without(body, comments)
             if (
                 source.texts is None
                 and self.totals != "keep"
                 and (notes := layout.notes_under(header[-1], body))
             ):
-                self._remark_on("Left out as notes", notes)
+                self._remark_on(phrase("table.left_notes"), notes)
                 body = body[: -len(notes)]
         if header and self.header_lines is None:
-            self._remark_on("Left out above the header", rows[: rows.index(header[0])])
+            self._remark_on(phrase("table.left_above"), rows[: rows.index(header[0])])
         return header, body
 
     def _columns(
@@ -214,7 +217,7 @@ class TableReader:
         kept = [at for at in cells if at in named or cells[at].count("") < len(data)]
         names = Table.distinct([named.get(at, f"column_{at + 1}") for at in kept])
         if not is_guess and (unknown := set(self.text_columns) - set(names)):
-            message = f'text_columns: there is no "{min(unknown)}". The columns are: {", ".join(names)}.'
+            message = phrase("table.no_text_column", column=min(unknown), columns=", ".join(names))
             raise ToolError(message, code="param_error")
         columns = {}
         for at, name in zip(kept, names, strict=True):
@@ -231,7 +234,7 @@ def _bounded(found: Iterable[Row], *, keeps_blank: bool = False) -> list[Row]:
             rows.append(row)
             width = max(width, len(row.cells))
             if width > MAX_COLUMNS or len(rows) * width > MAX_CELLS:
-                message = f"The table is over {MAX_CELLS:,} cells or {MAX_COLUMNS:,} columns. Split it."
+                message = phrase("table.too_large", cells=MAX_CELLS, columns=MAX_COLUMNS)
                 raise ToolError(message, code="too_large")
     return rows
 
@@ -261,7 +264,7 @@ def _without(rows: list[Row], indexes: Collection[int]) -> list[Row]:
 
 
 def _places(rows: Sequence[Row]) -> Callable[[int], str]:
-    return lambda index: f"Line {rows[index].line}"
+    return lambda index: phrase("table.line", line=rows[index].line)
 
 
 def _doubt_of_width(header: Row, body: list[Row]) -> str | None:
@@ -270,22 +273,18 @@ def _doubt_of_width(header: Row, body: list[Row]) -> str | None:
     trailing = all(len(row.cells) > width for row in body)
     for row in body:
         if len(row.cells) > width and (max(row.filled) >= width or not trailing):
-            return (
-                f"The header, {header}, has {width} fields, and {row} has {len(row.cells)}. Put quotes "
-                "around a value that holds the separator, or pass header_lines if the header is elsewhere."
-            )
+            return phrase("table.ragged", header=header, width=width, row=row, cells=len(row.cells))
     return None
 
 
 def _doubt_of_days(name: str, values: list[Any], place: Callable[[int], str]) -> str:
     at = next(at for at, value in enumerate(values) if value)
-    return (
-        f'{place(at)}, column "{name}": {values[at]} may be Excel\'s number for '
-        f'{date_of_number(values[at])}. Pass any date_order if so, such as "YMD", or list it in text_columns.'
+    return phrase(
+        "table.maybe_a_day", place=place(at), column=name, value=values[at], day=date_of_number(values[at])
     )
 
 
 def _doubt_of_totals(totals: list[Row]) -> str:
-    others = f" {len(totals) - 1} more rows are like it, up to {totals[-1]}." if totals[1:] else ""
-    advice = 'Pass totals "drop" or "keep" for such rows.'
-    return f"It is unclear whether {totals[0]} is data or a total.{others} {advice}"
+    others = phrase("table.more_like_it", number=len(totals) - 1, row=totals[-1]) if totals[1:] else ""
+    advice = phrase("table.pass_totals")
+    return phrase("table.maybe_a_total", row=totals[0], others=others, advice=advice)

@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr, SecretStr, field_validator
 
 from agentreach import Connector, Table, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import HeaderName, credential_header, secret_headers, with_notes
+from agentreach.i18n import phrase
 from agentreach.net.client import HttpClient, HttpReply, Request
 from agentreach.net.hosts import Hosts
 from agentreach.net.probing import probe
@@ -107,9 +108,7 @@ class HttpConnector(Connector):
             return {"status": reply.status, "headers": headers}
         if reply.body is None and reply.content.strip() not in (b"", b"null"):
             kind = reply.headers.get("Content-Type", "no Content-Type")
-            message = (
-                f"The reply ({kind}) is binary, or not in the encoding it declares. Ask for JSON or text."
-            )
+            message = phrase("http.binary_reply_of", kind=kind)
             raise ToolError(message, code="not_text")
         # Bare rows are a table. One page of several is not, lest it pass for the whole.
         is_table = isinstance(reply.body, list) and all(isinstance(row, dict) for row in reply.body)
@@ -172,7 +171,7 @@ def _encode(body: Body, content_type: str) -> bytes | None:
         pairs = [(k, v) for k, many in body.items() for v in (many if isinstance(many, list) else [many])]
         fields = [(k, v if isinstance(v, str) else msgspec.json.encode(v)) for k, v in pairs if v is not None]
         return urlencode(fields).encode()
-    raise ToolError(f"For {content_type}, give the body as text.", code="param_error")
+    raise ToolError(phrase("http.body_as_text", kind=content_type), code="param_error")
 
 
 def _result(reply: HttpReply) -> dict[str, Any]:

@@ -29,10 +29,7 @@ _CLAUSES: dict[type, set[str]] = {
     exp.Delete: {"this", *_FILTERS},
 }
 _ACTIONS: dict[type, Action] = {exp.Insert: "insert", exp.Update: "update", exp.Delete: "delete"}
-_PLAIN = (
-    "send one plain INSERT, UPDATE or DELETE of one table, with no JOIN, FROM list, WITH, RETURNING, "
-    "REPLACE, IGNORE or upsert. To use another table, write a subquery"
-)
+_PLAIN = phrase("sql.plain_change")
 
 
 class Change:
@@ -123,7 +120,7 @@ class Change:
         width = len(names) - len(assignments)
         spelling = {name.casefold(): name for name in names[:width]}
         if missing := {it.left.name.casefold() for it in assignments} - spelling.keys():
-            raise BadQuery(f"no such column: {min(missing)}")
+            raise BadQuery(phrase("sql.no_such_column", column=min(missing)))
         changed = [spelling[it.left.name.casefold()] for it in assignments]
         before = _records(names[:width], rows)
         after = [
@@ -165,12 +162,12 @@ class Change:
 
 def _parse(sql: str, grammar: str) -> exp.Expr:
     if grammar == "mysql" and ("/*!" in sql or "/*M!" in sql):
-        raise BadQuery("leave out /*! comments, which the server would run")
+        raise BadQuery(phrase("sql.no_run_comments"))
     try:
         statements = [it for it in sqlglot.parse(sql, grammar) if it and not isinstance(it, exp.Semicolon)]
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
         near = "".join(f' near "{it["highlight"]}"' for it in getattr(error, "errors", [])[:1])
-        raise BadQuery(f"the statement cannot be read{near}; {_PLAIN}") from None
+        raise BadQuery(phrase("sql.unreadable", near=near, advice=_PLAIN)) from None
     if len(statements) != 1 or not _is_plain(statements[0]):
         raise BadQuery(_PLAIN)
     if grammar == "mysql" and isinstance(statements[0], exp.Update):
@@ -197,7 +194,7 @@ def _refuse_chained(assignments: list[exp.EQ]) -> None:
     assigned: set[str] = set()
     for assignment in assignments:
         if reread := assigned & {column.name.casefold() for column in assignment.right.find_all(exp.Column)}:
-            raise BadQuery(f"{min(reread)} is read after it is set. Set it last, or repeat its expression")
+            raise BadQuery(phrase("sql.read_after_set", column=min(reread)))
         assigned.add(assignment.left.name.casefold())
 
 

@@ -15,6 +15,7 @@ from agentreach.connectors.sql.database import BadQuery, Queryable
 from agentreach.connectors.sql.restricted_reads import may_read
 from agentreach.connectors.sql.schema import referring_to
 from agentreach.connectors.sql.statement import Tables
+from agentreach.i18n import phrase
 
 
 def change_of(database: Queryable, sql: str, stopped: threading.Event) -> Change:
@@ -35,8 +36,7 @@ class ConfinedChange(Change):
         filters = [it for name in ("where", "order", "limit") if (it := self._statement.args.get(name))]
         if name := self._restricted_read([*self._values(), *filters], database.tables):
             raise ToolError(
-                f"A change cannot use {name}, which is or may include a column that this user cannot see. "
-                "Name the other columns, and pick the rows by their id.",
+                phrase("sql.hidden_in_change", name=name),
                 code="masked",
             )
         for query in self._reading_queries():
@@ -74,9 +74,9 @@ class ConfinedChange(Change):
         if isinstance(self._statement.this, exp.Schema):
             named = self._statement.this.expressions
         elif isinstance(self._statement, exp.Insert) and target.hidden:
-            raise BadQuery("list the columns after the table's name")
+            raise BadQuery(phrase("sql.list_columns"))
         if unknown := {it.name.casefold() for it in named} - {it.casefold() for it in target.columns}:
-            raise BadQuery(f"no such column: {min(unknown)}")
+            raise BadQuery(phrase("sql.no_such_column", column=min(unknown)))
 
     def _values(self) -> list[exp.Expr]:
         source = self._statement.expression

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentreach import ToolError
+from agentreach.i18n import phrase
 
 MASK = "***"
 
@@ -82,5 +83,5 @@ def mentions(sql: str, name: str) -> bool:
 
 
 def out_of_reach(name: str) -> ToolError:
-    message = f"{name} is not available. Use only the listed tables, by the names that they are listed with."
+    message = phrase("sql.use_listed", name=name)
     return ToolError(message, code="restricted")

@@ -65,23 +65,22 @@ class SqlDatabase(Queryable, Protocol):
 
 
 def only_reads() -> ToolError:
-    return ToolError("This tool only reads. Send one SELECT statement.", code="read_only")
+    return ToolError(phrase("sql.only_reads"), code="read_only")
 
 
 def forbidden_function(name: str) -> ToolError:
-    message = f"{name} can reach beyond the tables, so a statement may not name it. Leave it out."
+    message = phrase("sql.reaches_beyond", name=name)
     return ToolError(message, code="read_only")
 
 
 def was_stopped() -> ToolError:
-    return ToolError("The query was stopped. Narrow it with WHERE or LIMIT.", code="timeout")
+    return ToolError(phrase("sql.stopped"), code="timeout")
 
 
 def confirm_count(changed: int, allowed: int) -> None:
     if changed != allowed:
         raise ToolError(
-            f"It would change {changed:,} rows, not the {allowed:,} that were allowed, so it was "
-            "rolled back. Look at the data again, then submit it anew.",
+            phrase("sql.other_count", changed=changed, allowed=allowed),
             code="count_changed",
         )
 

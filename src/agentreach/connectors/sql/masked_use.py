@@ -7,6 +7,7 @@ from sqlglot.optimizer.scope import Scope, find_all_in_scope
 
 from agentreach import ToolError
 from agentreach.connectors.sql.confinement import MASK, Visible
+from agentreach.i18n import phrase
 
 FindTable = Callable[[exp.Table], Visible | None]
 Columns = list[tuple[str, bool]]  # each one's name, and whether it is masked
@@ -14,8 +15,7 @@ Columns = list[tuple[str, bool]]  # each one's name, and whether it is masked
 
 def is_masked(column: str) -> ToolError:
     return ToolError(
-        f"{column} is masked for this user. It can be selected, and shows as {MASK}, but nothing can be "
-        "filtered, joined, sorted or computed with it. Do without it, or tell the user.",
+        phrase("sql.masked", column=column, mask=MASK),
         code="masked",
     )
 

@@ -39,6 +39,7 @@ from agentreach.connectors.sql.database import (
 )
 from agentreach.connectors.sql.mysql_session import MySQLSession
 from agentreach.connectors.sql.schema import about_column, quoted
+from agentreach.i18n import phrase
 from agentreach.net.databases import MYSQL_ADVICE, is_local
 
 _TLS_OPTIONS = {"ssl_mode", "ssl_ca", "ssl_cert", "ssl_key"}
@@ -74,10 +75,7 @@ WHERE table_schema = DATABASE() AND referenced_table_name IS NOT NULL"""
 
 class Server:
     grammar = "mysql"
-    dialect = (
-        "MySQL (for dates use DATE_FORMAT() and INTERVAL 7 DAY; "
-        "put text in 'single quotes' and names in `backticks`)"
-    )
+    dialect = phrase("sql.dialect.mysql")
     schema_query = (
         "SELECT table_name, column_name, column_type FROM information_schema.columns "
         "WHERE table_schema = DATABASE() AND table_name LIKE '%word%'"
@@ -130,7 +128,7 @@ class Server:
     ) -> Iterator[MySQLSession]:
         def explain(error: pymysql.Error) -> Exception:
             if confinement and error.args[0] in _DUPLICATE:  # which quotes the whole key
-                return BadQuery("another row has the same values in a unique key")
+                return BadQuery(phrase("sql.duplicate_key"))
             return was_stopped() if stopped.is_set() else _explain(error)
 
         access = "READ WRITE" if writes else "READ ONLY"
@@ -277,9 +275,7 @@ def _roll_back(cursor: SSCursor) -> None:
     with suppress(pymysql.Error):  # a lost connection rolls back too
         cursor.execute("ROLLBACK")
         if any(code == _NOT_ROLLED_BACK for _, code, _ in _rows(cursor, "SHOW WARNINGS")):
-            raise UnknownOutcome(
-                "It failed, but a trigger or view had changed a table that cannot roll back."
-            )
+            raise UnknownOutcome(phrase("sql.not_rolled_back"))
 
 
 def _explain(error: pymysql.Error) -> Exception:
@@ -288,12 +284,12 @@ def _explain(error: pymysql.Error) -> Exception:
     if code == _READ_ONLY:
         return only_reads()
     if code == _NO_DATABASE:
-        return BadQuery("it names a table or a function that is not available")
+        return BadQuery(phrase("sql.not_available"))
     if code in _FORBIDDEN:
-        return ToolError(f"The database refuses this account: {message}.", code="forbidden")
+        return ToolError(phrase("sql.account_refused", problem=message), code="forbidden")
     if code in _STOPPED:
         return was_stopped()
     if code in _TRANSIENT:
-        return ToolError(f"The database broke off: {message}", code="unavailable", retryable=True)
+        return ToolError(phrase("sql.broke_off", problem=message), code="unavailable", retryable=True)
     missing = re.findall(r"'(.*)'", message) if code == _NO_SUCH_TABLE else []
     return BadQuery(message, missing_table="".join(missing))

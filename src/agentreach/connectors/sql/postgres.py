@@ -37,6 +37,7 @@ from agentreach.connectors.sql.database import (
 from agentreach.connectors.sql.postgres_confinement import Connection
 from agentreach.connectors.sql.postgres_session import PostgresSession
 from agentreach.connectors.sql.schema import about_column
+from agentreach.i18n import phrase
 from agentreach.net.databases import POSTGRES_ADVICE, with_libpq_defaults
 
 _DECLARE = "DECLARE result NO SCROLL CURSOR FOR "
@@ -94,7 +95,7 @@ FROM ({_TABLES}) t"""
 
 class Server:
     grammar = "postgres"
-    dialect = "PostgreSQL (for dates use date_trunc() and INTERVAL '7 days'; put text in 'single quotes')"
+    dialect = phrase("sql.dialect.postgresql")
     schema_query = (
         "SELECT table_schema, table_name, column_name, data_type FROM information_schema.columns "
         "WHERE table_name ILIKE '%word%'"
@@ -209,7 +210,7 @@ def _confined(connection: Connection, sql: str, confinement: Confinement) -> str
 def _refuse_side_effects(connection: Connection, sql: str) -> None:
     """Every word counts, in text and comments too, so that no way of quoting can hide a name."""
     if 'u&"' in sql.lower():
-        raise BadQuery('write names plainly, without U&"…"')
+        raise BadQuery(phrase("sql.plain_names"))
     words = list(set(re.findall(r"\w+", sql.lower(), re.ASCII)))
     if found := connection.execute(_SIDE_EFFECTS, [words, _HARMLESS]).fetchone():
         raise forbidden_function(found[0])
@@ -236,13 +237,13 @@ def _explain(error: psycopg.Error, details: bool) -> Exception:
     message = " ".join(filter(None, parts)) or str(error)
     match error:
         case errors.ReadOnlySqlTransaction():
-            return ToolError(f"This connection only reads: {message}.", code="read_only")
+            return ToolError(phrase("sql.connection_only_reads", problem=message), code="read_only")
         case errors.InsufficientPrivilege():
-            return ToolError(f"The database refuses this account: {message}.", code="forbidden")
+            return ToolError(phrase("sql.account_refused", problem=message), code="forbidden")
         case errors.QueryCanceled():
             return was_stopped()
         case errors.UndefinedTable():
             return BadQuery(message, missing_table="".join(re.findall(r'"(.*?)"', message)[:1]))
         case psycopg.OperationalError() | psycopg.InterfaceError():
-            return ToolError(f"The database broke off: {message}", code="unavailable", retryable=True)
+            return ToolError(phrase("sql.broke_off", problem=message), code="unavailable", retryable=True)
     return BadQuery(message)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from agentreach.connectors.sql.database import BadQuery, Schema
+from agentreach.i18n import joined, phrase
 
 DETAIL_CHARACTERS = 2400
 NAME_CHARACTERS = 800
@@ -14,15 +15,23 @@ COMMENT_CHARACTERS = 60
 def describe(schema: Schema, schema_query: str) -> str:
     """Tables with their columns while there is room, then names alone, then how to see the rest."""
     if not schema:
-        return "The database has no tables."
+        return phrase("sql.no_tables")
     lines = {table: _line(table, columns) for table, columns in schema.items()}
     detailed = _fitting(lines.values(), DETAIL_CHARACTERS)
     rest = [table for table, line in lines.items() if line not in detailed]
     if not rest:
-        return "\n".join(["Tables:", *detailed])
+        return joined([phrase("sql.tables"), *detailed], "\n")
     named = _fitting(rest, NAME_CHARACTERS)
     names = ", ".join(named) + (", …" if len(named) < len(rest) else "")
-    return "\n".join(["Tables:", *detailed, f"{len(rest)} more: {names}", f"To see them: {schema_query}"])
+    return joined(
+        [
+            phrase("sql.tables"),
+            *detailed,
+            phrase("sql.more_tables", number=len(rest), names=names),
+            phrase("sql.to_see_tables", query=schema_query),
+        ],
+        "\n",
+    )
 
 
 def advise(schema: Schema, sql: str, error: BadQuery, schema_query: str) -> str:

@@ -23,6 +23,7 @@ from agentreach.connectors.sql.database import (
 )
 from agentreach.connectors.sql.schema import about_column, quoted
 from agentreach.connectors.sql.sqlite_session import SQLiteSession, strict_names
+from agentreach.i18n import phrase
 
 MAX_VALUE_BYTES = 10 * MB
 
@@ -34,7 +35,7 @@ _PRAGMAS = {"table_info", "table_xinfo", "table_list", "foreign_key_list", "inde
 
 class SQLite:
     grammar = "sqlite"
-    dialect = "SQLite (for dates use date() and strftime(); put text in 'single quotes')"
+    dialect = phrase("sql.dialect.sqlite")
     schema_query = "SELECT name, sql FROM sqlite_master WHERE sql LIKE '%word%'"
 
     def __init__(self, path: Path) -> None:
@@ -65,7 +66,7 @@ class SQLite:
             connection.set_authorizer(_authorize)
             with closing(connection.execute(strict_names(sql))) as cursor:
                 if cursor.description is None:
-                    raise BadQuery("there is no SELECT statement")
+                    raise BadQuery(phrase("sql.no_select"))
                 yield [column[0] for column in cursor.description], cursor
 
     @contextmanager
@@ -83,7 +84,7 @@ class SQLite:
     @contextmanager
     def _connection(self, stopped: threading.Event, mode: str = "ro") -> Iterator[sqlite3.Connection]:
         if not self.path.is_file():
-            message = f"There is no database file at {self.path}. Correct the connector's url."
+            message = phrase("sql.no_file", path=self.path)
             raise ToolError(message, code="unavailable")
         try:
             # Any thread may close it, since a half-read result is closed by whoever drops it.
@@ -117,13 +118,11 @@ class SQLite:
             case sqlite3.SQLITE_INTERRUPT:
                 return was_stopped()
             case sqlite3.SQLITE_TOOBIG:
-                message = f"A value is over {MAX_VALUE_BYTES // MB} MB. Leave that column out."
+                message = phrase("sql.value_too_large", most=MAX_VALUE_BYTES // MB)
                 return ToolError(message, code="too_large")
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                return ToolError(
-                    "Another program has locked the database.", code="unavailable", retryable=True
-                )
-        return ToolError(f"{self.path} cannot be used: {error}. Check the file.", code="unavailable")
+                return ToolError(phrase("sql.locked"), code="unavailable", retryable=True)
+        return ToolError(phrase("sql.bad_file", path=self.path, problem=error), code="unavailable")
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:

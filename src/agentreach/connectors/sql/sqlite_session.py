@@ -11,6 +11,7 @@ from typing import Any
 from agentreach.connectors.sql.database import BadQuery, lost_at_commit
 from agentreach.connectors.sql.layout import ROWID, Column, Layout, Link, kind_of
 from agentreach.connectors.sql.session import BadRow, Columns, Row, Session, batches
+from agentreach.i18n import phrase
 
 MAX_VARIABLES = 32_000
 
@@ -88,7 +89,7 @@ class SQLiteSession(Session):
             return list(values)
         for place, value in enumerate(values):
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
-                raise BadRow(place, BadQuery("the number is too large for SQLite"))
+                raise BadRow(place, BadQuery(phrase("sql.number_too_large")))
         sent = map(_number, values) if column.kind == "decimal" else values
         with closing(sqlite3.connect(":memory:")) as scratch:
             declared = self.name(column.declared) if column.declared else ""
@@ -97,7 +98,7 @@ class SQLiteSession(Session):
             stored = [value for (value,) in scratch.execute("SELECT value FROM t ORDER BY rowid")]
         for place, (given, kept) in enumerate(zip(values, stored, strict=True)):
             if isinstance(given, str) and isinstance(kept, float) and Decimal(given) != Decimal(repr(kept)):
-                raise BadRow(place, BadQuery("SQLite would lose digits of this number"))
+                raise BadRow(place, BadQuery(phrase("sql.loses_digits")))
         return stored
 
     def find(

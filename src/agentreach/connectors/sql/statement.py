@@ -12,6 +12,7 @@ from sqlglot.optimizer.scope import Scope, traverse_scope
 from agentreach.connectors.sql.confinement import Visible, mentions, parts_of
 from agentreach.connectors.sql.database import BadQuery, only_reads
 from agentreach.connectors.sql.masked_use import is_masked, refuse_computing
+from agentreach.i18n import phrase
 
 UNREADABLE = (sqlglot.errors.SqlglotError, RecursionError)
 
@@ -28,7 +29,7 @@ class Tables:
 
     def find(self, table: exp.Table) -> Visible | None:
         if table.name.casefold() in self._ambiguous:
-            raise BadQuery(f"{table.name} cannot be used, as another table's name differs only in case")
+            raise BadQuery(phrase("sql.name_clash", table=table.name))
         return self._by_name.get((table.db.casefold(), table.name.casefold()))
 
 
@@ -60,7 +61,7 @@ class Statement:
     def _parse(self) -> exp.Expr:
         query = sqlglot.parse_one(self.sql, self._grammar)
         if isinstance(query, exp.Show | exp.Describe | exp.Pragma):
-            raise BadQuery("only SELECT is available")
+            raise BadQuery(phrase("sql.only_select"))
         if isinstance(query, exp.DML | exp.DDL | exp.Drop | exp.Command | exp.Set | exp.Block):
             raise only_reads()
         for name in query.find_all(exp.Identifier):

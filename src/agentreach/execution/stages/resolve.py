@@ -152,10 +152,8 @@ class Resolver:
             written = rows
         found = await self._data(written)
         if not isinstance(found.value, list) or not all(isinstance(row, dict) for row in found.value):
-            what = f"{written} is not a table" if reference else "this is neither a handle nor a list of rows"
-            raise _bad(
-                f"{what}. Give the handle of a table, such as $r1, or a path to one, such as $r1.items."
-            )
+            what = phrase("arguments.no_table", written=written) if reference else phrase("arguments.no_rows")
+            raise _bad(phrase("arguments.give_table", problem=what))
         table = _table_of(found.value)
         if reference:  # some rows of a table have its types
             whole = (await self._result(reference)).stored.columns or {}
@@ -290,7 +288,7 @@ def _has_dollar(value: Any, depth: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     if not depth:
-        raise _bad(f"it is nested more than {MAX_DEPTH} deep. Flatten it.")
+        raise _bad(phrase("arguments.too_deep", most=MAX_DEPTH))
     return True in [
         _has_dollar(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
     ]
@@ -298,7 +296,7 @@ def _has_dollar(value: Any, depth: int) -> bool:
 
 def _hash_of(path: Path) -> str:
     if not path.is_file():
-        raise ToolError(f'there is no file "{path}".', code="file_not_found")
+        raise ToolError(phrase("arguments.no_file", path=path), code="file_not_found")
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentreach.core.errors import ToolError
-from agentreach.core.schemas import at_field
+from agentreach.core.problems import model_problem
+from agentreach.core.schemas import at_field, unknown_field
 from agentreach.core.user_code import UserCode
 from agentreach.execution.invocation import Invocation, Proceed, StageResult
 from agentreach.i18n import joined, phrase
@@ -57,10 +58,7 @@ def _unexpected(tool: Tool, arguments: dict[str, Any]) -> list[str]:
         for name in arguments
         if name in signature.dependencies or not (is_open or name in known or name in signature.names)
     ]
-    return [
-        f"{name[:100]}: is not a known field; the fields are {', '.join(known) or 'none'}"
-        for name in extra[:5]
-    ]
+    return [unknown_field(name[:100], known) for name in extra[:5]]
 
 
 def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
@@ -69,12 +67,12 @@ def _converted(tool: Tool, values: dict[str, Any]) -> dict[str, Any]:
         with UserCode():
             model = tool.arguments_model.model_validate(values)
     except ValidationError as error:
-        _refuse([at_field(list(problem["loc"]), problem["msg"]) for problem in error.errors()[:5]])
+        _refuse([at_field(list(it["loc"]), model_problem(it, it["msg"])) for it in error.errors()[:5]])
         raise
     except ToolError:
         raise
     except Exception as error:  # Pydantic passes on whatever else a validator raises
-        _refuse([f"Checking the arguments raised {type(error).__name__}: {error}"])
+        _refuse([phrase("arguments.check_raised", kind=type(error).__name__, problem=error)])
         raise
     fields = tool.arguments_model.model_fields
     return {field.alias or key: getattr(model, key) for key, field in fields.items()} | (
