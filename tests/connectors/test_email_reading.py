@@ -168,6 +168,18 @@ def test_raw_headers_and_bodies_are_read_whatever_charset_they_name(texts, codec
     ) == texts
 
 
+@pytest.mark.parametrize(
+    ("codec", "name", "subject"),
+    [
+        *(("gbk", "李四", "发票"), ("gbk", "刘洋", "报价"), ("gbk", "王五", "请假申请")),
+        *(("cp949", "박지영", "회의"), ("cp1251", "Иван", "Счет на оплату"), ("cp1252", "Müller", "Grüße")),
+    ],
+)
+def test_a_short_name_and_subject_that_name_no_charset_are_read(codec, name, subject):
+    mail = Incoming(f"From: {name} <z@example.com>\r\nSubject: {subject}\r\n\r\n".encode(codec))
+    assert (mail.people("From"), mail.header("Subject")) == ([f"{name} <z@example.com>"], subject)
+
+
 def test_an_encoded_word_is_read_though_it_is_mislabelled_or_cut():
     for content, text in [
         ("三月对账单".encode("gbk"), "三月对账单"),
