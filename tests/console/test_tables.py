@@ -88,6 +88,19 @@ async def test_only_a_real_image_is_shown_in_place(result_of, tmp_path, content,
     assert (image.headers["content-type"] == "image/png") == (status == 200)
 
 
+async def test_a_card_shows_the_images_that_it_would_send(open_site, tmp_path):
+    @tool(risk="L2")
+    def post(images: list[File]) -> None:
+        """Post pictures."""
+
+    (tmp_path / "图.png").write_bytes(PNG)
+    site = await open_site(tools=[post], folders=[str(tmp_path)])
+    [wait] = (await site.reach.call("post", {"images": [str(tmp_path / "图.png")]})).waits
+    admin = await site.person()
+    source = re.search(r'class="picture"[^>]* src="([^"]*)"', (await admin.get(f"/inbox/{wait.id}")).text)[1]
+    assert (await admin.get(source)).content == PNG
+
+
 async def test_a_text_downloads_as_text(result_of):
     admin, task = await result_of(text := '第一行\n"second"\n' * 20_000)
     saved = await admin.get(f"{task}/results/r1")
