@@ -37,7 +37,7 @@ _MODULES = {
     "redis": "redis",
     "search": "bm25s numpy Stemmer",
     "server": (
-        "[mcp] [vault] cron_descriptor fastapi fastapi_swagger jinja2 jwt prometheus_client "
+        "[mcp] [vault] fastapi fastapi_swagger jinja2 jwt prometheus_client "
         "python_multipart sse_starlette uvicorn"
     ),
     "slack": "slack_sdk",

@@ -60,7 +60,6 @@ async def test_a_schedule_is_made_from_plain_fields(site, admin):
         ("0 9 * * 1-5", "Every weekday at 09:00", "每周一至周五 09:00"),
         ("30 18 * * 0,3", "Every Wed, Sun at 18:30", "每周三、周日 18:30"),
         ("0 0 1 * *", "On day 1 of every month at 00:00", "每月 1 日 00:00"),
-        ("*/15 * * * *", "Every 15 minutes", "每 15 分钟"),
         ("0 9 */2 * 1", "By the cron expression 0 9 */2 * 1", "按 cron 表达式 0 9 */2 * 1"),
     ],
 )

@@ -6,12 +6,10 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from agentreach import extras
 from agentreach.i18n import Language
 
 _AT_A_TIME = re.compile(r"(\d\d?) (\d\d?) (\*|\d\d?|L) \* (\*|[0-7](?:[,-][0-7])*)", re.ASCII)
 _EACH_HOUR = re.compile(r"(\d\d?) \* \* \* \*", re.ASCII)
-_LOCALES = {"en": "en_US", "zh": "zh_CN"}
 
 
 def timing(keys: Mapping[str, Any], language: Language) -> str:
@@ -19,7 +17,7 @@ def timing(keys: Mapping[str, Any], language: Language) -> str:
     zone = keys["timezone"]
     if cron := keys.get("cron"):
         cron = " ".join(cron.split())
-        when = _usual(cron, language) or _unusual(cron, language)
+        when = _usual(cron, language) or language.say("timing.cron", cron=cron)
     else:
         at = datetime.fromisoformat(keys["at"])
         at = at.astimezone(ZoneInfo(zone)) if at.tzinfo else at
@@ -42,7 +40,7 @@ def day(at: datetime, language: Language) -> str:
 
 
 def _usual(cron: str, language: Language) -> str | None:
-    """What the console's form can make. The library words these stiffly, above all in Chinese."""
+    """What the console's form can make."""
     if hourly := _EACH_HOUR.fullmatch(cron):
         return language.say("timing.hourly", minute=hourly[1].zfill(2))
     if not (match := _AT_A_TIME.fullmatch(cron)):
@@ -67,19 +65,3 @@ def _usual(cron: str, language: Language) -> str | None:
 def _weekdays(field: str) -> list[int]:
     """From Monday as 1. Cron writes Sunday as 0 or 7."""
     return sorted({it or 7 for span in field.split(",") for it in range(int(span[0]), int(span[-1]) + 1)})
-
-
-def _unusual(cron: str, language: Language) -> str:
-    *_, of_month, _, of_week = cron.split()
-    # With a step such as */2 in one of these, cron asks for both, where the library says "or".
-    needs_both = "*" not in (of_month, of_week) and "*" in of_month[0] + of_week[0]
-    as_written = language.say("timing.cron", cron=cron)
-    if needs_both or not extras.is_installed("server"):
-        return as_written
-    from cron_descriptor import ExpressionDescriptor, FormatError, Options  # type: ignore[import-untyped]
-
-    options = Options(locale_code=_LOCALES[language.code], use_24hour_time_format=True)
-    try:
-        return str(ExpressionDescriptor(cron, options).get_description())
-    except FormatError:
-        return as_written
