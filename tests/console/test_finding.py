@@ -56,8 +56,11 @@ async def test_a_search_finds_words_however_they_are_typed_until_they_are_pruned
     for text, expected in SEARCHES.items():
         assert [names[it.id] for it in await reach.tasks(text=text)][::-1] == expected.split(), text
     assert await reach.tasks(text="".join(map(chr, range(0x4E00, 0x4E00 + 200)))) == []
-    with pytest.raises(ReachError, match="at most 200"):
-        await reach.tasks(text="a" * 201)
+    with pytest.raises(ReachError, match="at most 2000"):
+        await reach.tasks(text="a" * 2001)
+    pasted = "".join(map(chr, range(0x4E00, 0x4E00 + 1500)))
+    long = await reach.run(f"请看：{pasted}。")
+    assert [it.id for it in await reach.tasks(text=pasted)] == [long.id]
     clock.advance(86_400)
     await retention.prune(reach.runtime.store, reach.settings.app, 0)
     kept = await reach.runtime.store.db.scan(lambda tx: tx.all(Query(select(documents.c.body))))

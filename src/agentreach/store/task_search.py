@@ -20,7 +20,8 @@ from agentreach.store.database import Database, Query, Row, Transaction
 from agentreach.store.documents import Documents, Kind
 from agentreach.store.schema import documents, numbering, tasks
 
-MAX_CHARACTERS = 200
+MAX_CHARACTERS = 2000
+MAX_CHARACTERS_AS_WORDS = 200  # a longer text has been pasted, and is looked for as one phrase
 
 _TASKS_AT_A_TIME = 500
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
@@ -48,7 +49,8 @@ def matches(app: str, text: str) -> ColumnElement[bool]:
     """Each word or quoted phrase is in the request, or begins the id. Call `catch_up` first."""
     if len(text := fold(text)) > MAX_CHARACTERS:
         raise ReachError(phrase("search.too_long", limit=MAX_CHARACTERS))
-    terms = _PHRASE_OR_WORD.findall(text)
+    is_pasted = len(text) > MAX_CHARACTERS_AS_WORDS
+    terms = [(text.strip('"“”「」『』'), "")] if is_pasted else _PHRASE_OR_WORD.findall(text)
 
     def has_all(request: ColumnElement[str], task_id: ColumnElement[str]) -> ColumnElement[bool]:
         return and_(
