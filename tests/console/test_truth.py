@@ -255,6 +255,19 @@ async def test_a_changed_item_of_a_list_cannot_take_a_hidden_secret_along(open_r
     assert runs == [{"users": [{"id": 2, "password": "p2"}]}]
 
 
+@pytest.mark.parametrize("edit", [{"note": "Bearer {}"}, {"note": "{}"}, {"api_key": "{}-2"}])
+async def test_a_program_that_edits_a_wait_cannot_write_its_mask(open_reach, edit):
+    connect, runs = recorder("connect", "L2")
+    reach = await open_reach([], [connect])
+    task = await reach.call("connect", {"api_key": "k-123", "note": "a"})
+    [wait] = task.waits
+    built = {name: it.format(wait.arguments["api_key"]) for name, it in edit.items()}
+    with pytest.raises(ReachError, match="is hidden"):
+        await reach.settle(wait.id, "approve", wait.arguments | built)
+    await decide(reach, task, "approve", wait.arguments | {"note": "b"})
+    assert runs == [{"api_key": "k-123", "note": "b"}]
+
+
 async def test_a_refused_edit_speaks_to_a_person(open_site):
     schema = {"properties": {"a": {"type": "integer"}}, "minProperties": 1}
     site = await open_site(tools=[recorder("send", "L2", parameters=schema)[0]])

@@ -7,7 +7,7 @@ import pytest
 from agentreach import ConfigError, Conflict, NotAllowed, NotFound, Principal, ReachError, Tool
 from agentreach.testing import call
 from tests.registry.shop import found, manager, plain, shop, versions
-from tests.support.tasks import decide, offered, recorder, until
+from tests.support.tasks import offered, recorder, until
 
 
 @pytest.mark.sqlite
@@ -82,12 +82,13 @@ async def test_off_wins_whether_it_comes_from_code_or_from_the_store(open_reach)
     assert (await deployed.call("a")).status == "success"
 
 
-async def test_a_tool_disabled_while_its_approval_waits_does_not_run(open_reach):
+async def test_a_tool_disabled_after_its_approval_does_not_run(open_reach):
     close, runs = recorder("close", "L2")
     reach, admin = await open_reach([call("close"), "I could not."], [close]), await open_reach(None, [close])
     task = await reach.run("Close it.")
+    await admin.settle(task.waits[0].id, "approve")
     await manager(admin).disable("close")
-    task = await decide(reach, task, "approve")
+    task = await reach.wait(task.id)
     assert (task.receipt[0].status, task.receipt[0].code, runs) == ("denied", "tool_disabled", [])
     assert "close" not in offered(reach)
 

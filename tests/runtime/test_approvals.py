@@ -121,7 +121,11 @@ async def test_a_call_does_not_run_if_its_tool_was_disabled_while_it_waited(open
     send, runs = recorder(risk="L2")
     task = await (await open_reach(tools=[send])).call("send")
     reach = await open_reach(tools=[send], overrides={"send": {"enabled": False}})
-    assert ((await decide(reach, task, "approve")).outcome.code, runs) == ("tool_disabled", [])
+    with pytest.raises(ReachError, match=r"still open.*disabled"):
+        await reach.settle(task.waits[0].id, "approve")
+    with pytest.raises(ReachError, match=r"still open.*disabled"):
+        await reach.decide(await reach.card(task.waits[0].id), "approve")
+    assert ((await decide(reach, task, "deny")).outcome.code, runs) == ("denied", [])
 
 
 async def test_an_approval_expires_while_nothing_runs_and_a_late_click_is_refused(new_reach, clock):

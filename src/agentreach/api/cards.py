@@ -20,9 +20,8 @@ from agentreach.core.principal import OPERATOR
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, batch_key, task_of
 from agentreach.dispatch import looks
-from agentreach.dispatch.waits import Decision
+from agentreach.dispatch.waits import Decision, obstacle
 from agentreach.i18n import phrase
-from agentreach.policy.policy import barred
 from agentreach.store import journal
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
@@ -137,7 +136,7 @@ async def of_waits(app: App, task: TaskState, batch: Sequence[Wait], seconds: fl
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(look_again, asking)), seconds)
     await app.runtime.registry.refresh()
-    calls = [_call_of(wait, found[wait.id], _obstacle(app, task, wait)) for wait in batch]
+    calls = [_call_of(wait, found[wait.id], obstacle(app.runtime.registry, task, wait)) for wait in batch]
     if task.root == task.id:
         return Card(calls, task.started.request)
     return Card(calls, (await app.runtime.store.load(task.root)).started.request, task.started.request)
@@ -148,13 +147,6 @@ def _masked(table: Table) -> Table:
     names = dict.fromkeys(table.columns)
     is_flat = bool(table.types) and not {"json", "mixed"} & set(table.types.values())
     return table if is_flat and mask(names) == names else Table(mask(list(table.raw())), table.columns)
-
-
-def _obstacle(app: App, task: TaskState, wait: Wait) -> str:
-    is_asking = wait.kind == "approval" and wait.id in task.waits
-    tool = app.runtime.registry.get(wait.tool or "", task) if is_asking else None
-    verdict = tool and barred(tool, task)
-    return verdict.reason if verdict else ""
 
 
 def _call_of(wait: Wait, look: looks.Look, obstacle: str) -> CardCall:

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentreach.core.earlier import EarlierMessage
+from agentreach.core.labels import Labels
 from agentreach.core.messages import Reply
 from agentreach.core.money import Cost
 from agentreach.core.outcome import Outcome, Stored
@@ -43,6 +44,7 @@ class Call(Struct, frozen=True, omit_defaults=True):
     undoes: tuple[str, str] | None = None  # a task, and its call
     copied: tuple[str, ...] = ()  # in a saved sequence: figures that the model took from earlier results
     redacted: bool = False  # a credential was taken out of its arguments
+    labels: Labels | None = None  # of its tool
 
 
 class Host(Struct, frozen=True, omit_defaults=True):

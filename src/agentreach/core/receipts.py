@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from agentreach.core import codec
+from agentreach.core.labels import Labels, Names, spelt_out
 from agentreach.core.masking import HIDDEN, mask
 from agentreach.core.outcome import Stored
 from agentreach.core.receipt_templates import ReceiptTemplates, pieces
@@ -21,7 +22,6 @@ MAX_VALUE_CHARACTERS = 80
 MAX_LISTED = 5  # items of a list, or fields of an object
 
 _REFERENCE = re.compile(r"\$(r\d+|REF_TO_PREV)(?!\w)")
-_WORD_BREAK = re.compile(r"[_\s]+|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 class Undone(Struct, frozen=True):
@@ -41,6 +41,7 @@ class LineFacts(Struct, frozen=True):
     records: int = 0
     note: str = ""  # the message of a success
     referred: Mapping[str, Stored | None] = {}  # by handle, for arguments that were never resolved
+    labels: Labels | None = None
 
     def __repr__(self) -> str:
         return "…"
@@ -94,12 +95,6 @@ class ReceiptEntry(Struct, frozen=True):
         return plain
 
 
-def spelt_out(name: str) -> str:
-    """The name of a tool or a parameter as words: `order_id` and `orderId` are both "order id"."""
-    first, *others = _WORD_BREAK.split(name)
-    return _short(" ".join([first, *(it.lower() if it.istitle() else it for it in others)])) or name
-
-
 def described(value: Any, language: Language) -> str | None:
     """A file's name or a table's length, if the value is how resolved arguments describe one."""
     if not (isinstance(value, dict) and "sha256" in value):
@@ -119,6 +114,7 @@ class _Line:
         self._entry = entry
         self._facts = entry.facts
         self._language = language
+        self._names = Names(entry.tool, entry.facts.labels, language)
         arguments = mask(entry.facts.resolved) or entry.arguments
         self._arguments = arguments if isinstance(arguments, dict) else {}
         self._result = mask(entry.facts.result)
@@ -139,7 +135,7 @@ class _Line:
         return language.say("receipt.ran", call=self._call())
 
     def _call(self) -> str:
-        action = spelt_out(self._entry.tool)
+        action = self._names.action
         if fields := self._fields(self._arguments):
             return self._language.say("receipt.call", action=action, fields=fields)
         return action
@@ -224,9 +220,10 @@ class _Line:
         return self._listed(texts, len(items), self._language.say("receipt.between_items"))
 
     def _fields(self, fields: Mapping[str, Any], depth: int = 0) -> str:
+        label = spelt_out if depth else self._names.field
         given = [(name, it) for name, it in fields.items() if it not in (None, "", [], {})]
         texts = [
-            self._language.say("receipt.field", name=spelt_out(name), value=self._text(value, depth))
+            self._language.say("receipt.field", name=label(name), value=self._text(value, depth))
             for name, value in given[:MAX_LISTED]
         ]
         return self._listed(texts, len(given), self._language.say("receipt.between_fields"))

@@ -199,13 +199,15 @@ def _entry(state: TaskState, call: CallState) -> ReceiptEntry:
 
 def _line_facts(state: TaskState, call: CallState, resolved: Any) -> LineFacts:
     outcome = call.outcome
+    labels = call.call.labels
     if not (outcome and outcome.succeeded):
         handles = {} if resolved else state.handles
-        return LineFacts(
-            resolved=resolved, referred={at: it.stored for at, it in handles.items() if it.stored}
-        )
+        referred = {at: it.stored for at, it in handles.items() if it.stored}
+        return LineFacts(resolved=resolved, referred=referred, labels=labels)
     templates, records = (call.intent.receipt, call.intent.records) if call.intent else (None, 0)
-    return LineFacts(templates, resolved, outcome.data, call.stored, call.preview, records, outcome.message)
+    return LineFacts(
+        templates, resolved, outcome.data, call.stored, call.preview, records, outcome.message, labels=labels
+    )
 
 
 def resolved_arguments(call: CallState) -> Any:

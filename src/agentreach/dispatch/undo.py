@@ -102,7 +102,8 @@ def _plan(
             left.append(LeftAsIs(call.id, call.tool, reason))
         else:
             undoes = task.id, call.id
-            plan.append(Call(f"c{len(plan) + 1}", call.tool, call.contract, {}, chained=True, undoes=undoes))
+            undo = Call(f"c{len(plan) + 1}", call.tool, call.contract, {}, chained=True, undoes=undoes)
+            plan.append(replace(undo, labels=call.call.labels))
     return plan, left
 
 

@@ -24,7 +24,7 @@ from agentreach.core.events import (
     WaitOpened,
     WaitSettled,
 )
-from agentreach.core.masking import Scrubber, unmask
+from agentreach.core.masking import HIDDEN, Scrubber, mask, unmask
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
@@ -42,7 +42,9 @@ from agentreach.execution.pipeline import Pipeline
 from agentreach.execution.stages.resolve import parse_arguments
 from agentreach.i18n import phrase
 from agentreach.policy import access, approvers
+from agentreach.policy.policy import barred
 from agentreach.policy.rights import shown_by
+from agentreach.registry.registry import Registry
 from agentreach.results import references
 from agentreach.store import listing
 from agentreach.store.nodes import LIVING
@@ -68,6 +70,7 @@ class Settler:
     async def settle(self, decisions: Sequence[Decision], by: Principal) -> TaskState:
         """All of them or none. They are about different waits of one task."""
         state = await self.task_with(decisions[0].wait_id, by)
+        await self._pipeline.services.registry.refresh()
         prepared = [await self._prepare(state, decision, by) for decision in decisions]
 
         def decide(state: TaskState) -> Sequence[Event]:
@@ -101,6 +104,8 @@ class Settler:
         if decision in ("deny", "continue", "stop") and value is not None:
             settled.value = codec.clip(codec.as_text(value), 4000)
         approves = decision.startswith("approve")
+        if approves and (reason := obstacle(self._pipeline.services.registry, state, wait)):
+            raise Conflict(phrase("approval.refused", reason=reason))
         rest, preview = (
             await _approve(self._pipeline, state, wait, settled, value, seen) if approves else (None, None)
         )
@@ -185,6 +190,14 @@ class Settler:
         return await given_value(self._store, self._scrubber, state.id, call.id, outcome, value)
 
 
+def obstacle(registry: Registry, state: TaskState, wait: Wait) -> str:
+    """Why a call that asks for approval would be denied even with it. Empty for most."""
+    is_asking = wait.kind == "approval" and wait.id in state.waits
+    tool = registry.get(wait.tool or "", state) if is_asking else None
+    verdict = tool and barred(tool, state)
+    return verdict.reason if verdict else ""
+
+
 def _expiry(state: TaskState, now: float, only_looking: bool) -> list[Event]:
     events: list[Event] = []
     for wait in state.waits.values():
@@ -260,7 +273,7 @@ async def _approve(
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
             raise ReachError(phrase("approval.edit_shape"))
-        call.arguments = settled.value = _with_secrets(value, call)
+        call.arguments = settled.value = _with_secrets(value, call, wait)
         call.part = None
     else:
         whole = await _checked(pipeline, state, call.id)
@@ -277,7 +290,16 @@ async def _approve(
         call.part = settled.part = (name, start, start + value)
         arguments = parse_arguments(call.arguments)
         left = (name, start + value, start + size)
-        rest = Call("", call.tool, call.contract, arguments, call.risk, chained=True, part=left)
+        rest = Call(
+            "",
+            call.tool,
+            call.contract,
+            arguments,
+            call.risk,
+            chained=True,
+            part=left,
+            labels=call.call.labels,
+        )
     trial = await _checked(pipeline, state, call.id)
     settled.binding = trial.binding
     settled.records = trial.records
@@ -287,12 +309,23 @@ async def _approve(
     return rest, PreviewTaken(call.id, preview.shown) if preview and preview.shown is not None else None
 
 
-def _with_secrets(edited: dict[str, Any], call: CallState) -> Any:
-    """An edit starts from a card, which masks them."""
+def _with_secrets(edited: dict[str, Any], call: CallState, wait: Wait) -> Any:
+    """An edit starts from a card, which masks them. No mask may be written in a secret's place."""
+    written = own_arguments(call)
     try:
-        return unmask(edited, own_arguments(call))
+        restored = unmask(edited, written)
     except KeyError as hidden:
         raise ReachError(phrase("approval.still_masked", name=hidden.args[0])) from None
+    if mask(wait.arguments) != wait.arguments:  # else whoever edits has typed that word
+        for name, value in restored.items():
+            if _has_mask(value) and not _has_mask(written.get(name)):
+                raise ReachError(phrase("approval.still_masked", name=name))
+    return restored
+
+
+def _has_mask(value: Any) -> bool:
+    """Anywhere in it, as after a program has built "Bearer [redacted]" from a masked value."""
+    return HIDDEN in codec.to_text(value).lower()
 
 
 async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:

@@ -1,6 +1,6 @@
 """A rule of the app's own, in plain words."""
 
-from agentreach.core.receipts import spelt_out
+from agentreach.core.labels import spelt_out
 from agentreach.i18n import joined, phrase
 from agentreach.policy.conditions import Condition
 from agentreach.policy.rules import Rule, Total

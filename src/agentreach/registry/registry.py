@@ -240,7 +240,9 @@ class Registry:
 
 def written_for(tool: Tool | None, call: Call) -> Call:
     """The call, noting the contract that it was written for."""
-    return replace(call, tool=tool.name, contract=tool.contract_hash, risk=tool.risk) if tool else call
+    if tool is None:
+        return call
+    return replace(call, tool=tool.name, contract=tool.contract_hash, risk=tool.risk, labels=tool.labels)
 
 
 def _limited(tool: Tool, tools: Mapping[str, Tool]) -> Tool:

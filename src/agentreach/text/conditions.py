@@ -6,7 +6,7 @@ from typing import Any
 
 from agentreach.core.bounds import Bound
 from agentreach.core.codec import as_text
-from agentreach.core.receipts import spelt_out
+from agentreach.core.labels import spelt_out
 from agentreach.i18n import joined, phrase
 
 

@@ -13,6 +13,7 @@ from agentreach.core.bounds import Bound, check_path, fields_at, parse_bounds
 from agentreach.core.codec import digest
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.events import DEFAULT_QUEUE
+from agentreach.core.labels import Labels, labels_in
 from agentreach.core.receipt_templates import DeclaredReceipt, ReceiptTemplates, parse_receipt
 from agentreach.core.schemas import Schema
 from agentreach.toolkit.signature import LeanSchema, Signature
@@ -198,6 +199,10 @@ class Tool:
     @cached_property
     def receipt_templates(self) -> ReceiptTemplates | None:
         return None if self.receipt is None else parse_receipt(self.receipt, self.parameters, self.defaults)
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        return labels_in(self.description, self.parameters)
 
     @property
     def destination_paths(self) -> Sequence[str]:

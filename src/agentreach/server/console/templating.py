@@ -15,8 +15,8 @@ from markupsafe import Markup, escape
 from agentreach.api.types import CHANNELS
 from agentreach.core import codec
 from agentreach.core.cards import splittable
+from agentreach.core.labels import spelt_out
 from agentreach.core.masking import mask
-from agentreach.core.receipts import spelt_out
 from agentreach.core.views import moment, readable
 from agentreach.server.console import wording
 from agentreach.server.console.fields import fields_of

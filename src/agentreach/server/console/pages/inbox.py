@@ -7,7 +7,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from agentreach.api import inbox
 from agentreach.core import codec
-from agentreach.core.errors import AlreadySettled, Conflict, ReachError
+from agentreach.core.errors import AlreadySettled, ReachError
 from agentreach.core.masking import mask
 from agentreach.i18n import joined, phrase
 from agentreach.server.console.fields import arguments_from, fields_of, read_json, read_number
@@ -44,8 +44,6 @@ async def decide_all(page: PageRequest) -> Response:
     seen = {name.removeprefix("seen."): it for name, it in page.values.items() if name.startswith("seen.")}
     decision = page.given("decision")
     denied = [it for it in seen if decision == "deny" or not page.given(f"run.{it}")]
-    if len(denied) < len(seen):
-        _check_can_run(await _find(page))
     try:
         await page.reach.decide(
             seen, decision, leave_out=denied, reason=page.given("deny") or None, principal=page.who
@@ -71,8 +69,6 @@ async def settle(page: PageRequest) -> Response:
     decision = page.given("decision")
     value = _value(page, card, decision)
     decision = "approve" if decision == "edit" else decision
-    if decision.startswith("approve"):
-        _check_can_run(card)
     try:
         await page.reach.settle(
             card.wait.id, decision, value, seen=page.given("seen") or None, principal=page.who
@@ -90,12 +86,6 @@ async def settle(page: PageRequest) -> Response:
 
 async def _find(page: PageRequest) -> inbox.WaitCard:
     return await inbox.load(page.reach, page.given("wait_id"), page.who, alone=True, fresh=False)
-
-
-def _check_can_run(card: inbox.WaitCard) -> None:
-    """The page was loaded before its tool was disabled, or it would not have offered this."""
-    if card.obstacle:
-        raise Conflict(phrase("approval.refused", reason=card.obstacle))
 
 
 def _what_was_done(card: inbox.WaitCard, decision: str, value: Any) -> str:

@@ -14,7 +14,8 @@ from agentreach.api.inbox import cards_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.events import CallFinished, CancelRequested
-from agentreach.core.receipts import ReceiptEntry, spelt_out
+from agentreach.core.labels import spelt_out
+from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.views import calls_in_order, canceller, receipt_entry, task_view

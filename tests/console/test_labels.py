@@ -1,0 +1,54 @@
+"""A tool is named in its reader's language, where it or the catalogue has the words."""
+
+import pytest
+
+from agentreach import tool
+from agentreach.core.labels import labels_in
+from tests.support.tasks import decide
+
+
+@tool(risk="L2", undo=lambda: None)
+def set_stock(product: str, quantity: int, to: str = "") -> dict:
+    """修改商品库存。盘点之后使用。
+
+    Args:
+        product: 商品名称
+        quantity: 新的库存数量，不是差额。
+    """
+    return {"before": 29, "after": quantity}
+
+
+@pytest.mark.parametrize(
+    ("description", "label"),
+    [
+        ("查询物流状态，按运单号。", "查询物流状态"),
+        ("Change the stock. Only when asked to. 修改库存。", "修改库存"),
+        ("SKU 编号", "SKU 编号"),
+        ("当前库存", "当前库存"),
+        ("Change the stock.", None),
+        ("One of 华东, 华北.", None),
+        ("Refund an order. 不用于换货。", None),
+        ("如果为真，则删除。", None),
+        ("Send a mail. 发邮件、通知、附件。", None),
+        ("很" * 17, None),
+    ],
+)
+def test_a_label_is_a_short_chinese_clause_that_names_something(description, label):
+    labels = labels_in(description, {})
+    assert (labels and labels.tool) == label
+
+
+def test_parameters_that_would_read_alike_keep_their_names():
+    alike = {"start": {"description": "日期，含当天"}, "end": {"description": "日期，不含当天"}}
+    assert labels_in("", {"properties": alike}) is None
+
+
+async def test_a_receipt_keeps_the_chinese_of_its_tool(open_reach):
+    reach = await open_reach([], [set_stock])
+    task = await reach.call("set_stock", {"product": "摄像头", "quantity": 79, "to": "B"})
+    call = "修改商品库存（商品名称：摄像头；新的库存数量：79；to：B）"
+    assert task.receipt[0].line_in("zh") == f"等待中：{call}"
+    await decide(reach, task, "approve")
+    [entry] = (await (await open_reach([], [])).get(task.id)).receipt
+    assert entry.line_in("zh") == f"已执行 {call}：29 → 79"
+    assert entry.line == "Ran set stock (product: 摄像头; quantity: 79; to: B): 29 → 79"
