@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 from agentreach.core.errors import ReachError, ToolError
@@ -18,6 +19,9 @@ from agentreach.toolkit.tools import Hook, Tool, tool
 MAX_NOTE_CHARACTERS = 4000
 CALL_TOOL = "reach_call_tool"
 FIND_TOOLS = "find_tools"
+
+# Each Reach makes its own handlers from the same code. Deriving their schemas is most of the cost of opening.
+_described: dict[CodeType, dict[str, Any]] = {}
 
 
 @dataclass(kw_only=True)
@@ -74,25 +78,30 @@ def as_tool_error(code: str = "tool_error") -> Iterator[None]:
 def task_tool(
     is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, synopsis: str = "", **contract: Any
 ) -> Callable[[Callable[..., Any]], TaskTool]:
+    defaults = {"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0}
+
     def make(handler: Callable[..., Any]) -> TaskTool:
-        makes_grants = contract.pop("makes_grants", None)
-        plain = tool(
-            handler, **{"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0} | contract
-        )
-        contents = {field.name: getattr(plain, field.name) for field in fields(plain)}
-        if plain.arguments_model:  # which still enforces what we leave out of every request
-            properties = {name: {"type": it["type"]} for name, it in plain.parameters["properties"].items()}
-            contents["parameters"] = {
-                "type": "object",
-                "properties": properties,
-                "required": plain.parameters.get("required", []),
-            }
+        if handler.__code__ not in _described:
+            _described[handler.__code__] = _description_of(handler, contract.get("parameters"))
         return TaskTool(
-            **contents,
-            makes_grants=makes_grants,
+            handler=handler,
             is_of_use=is_of_use,
             gives_handle=gives_handle,
             synopsis=synopsis,
+            **defaults | _described[handler.__code__] | contract,
         )
 
     return make
+
+
+def _description_of(handler: Callable[..., Any], parameters: dict[str, Any] | None) -> dict[str, Any]:
+    plain = tool(handler, risk="L0", **{"parameters": parameters} if parameters else {})
+    described: dict[str, Any] = {"name": plain.name, "description": plain.description}
+    if plain.arguments_model:  # which still enforces what we leave out of every request
+        described["arguments_model"] = plain.arguments_model
+        described["parameters"] = {
+            "type": "object",
+            "properties": {name: {"type": it["type"]} for name, it in plain.parameters["properties"].items()},
+            "required": plain.parameters.get("required", []),
+        }
+    return described

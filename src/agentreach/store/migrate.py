@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -31,9 +32,7 @@ def prepare_file(path: Path, even_if_moved: bool = False) -> None:
         with FileLock(lock), closing(connect(path)) as connection:
             tables = {row[0] for row in connection.execute("SELECT name FROM sqlite_master")}
             if not tables:
-                connection.executescript(
-                    ";".join(["BEGIN IMMEDIATE", *creation(DIALECT, metadata), "COMMIT"])
-                )
+                connection.executescript(_creation_script())
             elif "reach_version" not in tables:
                 raise ConfigError(f"{path} is some other database. Give `store` a file of its own.")
             elif connection.execute("SELECT version_num FROM reach_version").fetchone()[0] != REVISION:
@@ -47,6 +46,11 @@ def prepare_file(path: Path, even_if_moved: bool = False) -> None:
                 )
     except (OSError, sqlite3.Error) as error:
         raise ConfigError(f"Cannot open the store {path}: {error}. Check `store` in reach.toml.") from None
+
+
+@cache
+def _creation_script() -> str:
+    return ";".join(["BEGIN IMMEDIATE", *creation(DIALECT, metadata), "COMMIT"])
 
 
 def creation(dialect: Dialect, *parts: MetaData) -> Iterator[str]:
