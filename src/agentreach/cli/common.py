@@ -1,8 +1,7 @@
 """Opening the app for a command, and the codes that commands exit with."""
 
-import gc
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -41,8 +40,7 @@ def with_store(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> 
 
 
 def store_alone(config: Path | None, **changes: Any) -> "Reach":
-    with _without_collecting():
-        from agentreach import Reach
+    from agentreach import Reach
     from agentreach.config import store_settings
 
     return Reach(**store_settings(config) | changes)
@@ -85,22 +83,8 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports leave little garbage, so looking for it only slows the command's start."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # to count all that they made as old, with no look at it
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()
-
-
 def _configured(config: Path | None, arguments: dict[str, Any]) -> "Reach":
-    with _without_collecting():
-        from agentreach import Reach
+    from agentreach import Reach
     from agentreach.config import SCRIPTED_MODEL
 
     reach = Reach.from_config(config, **arguments)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-_STRINGS = r'((?:\s*"(?:[^"\\\n]|\\.)*+")+)'
+_STRINGS = r'((?:\s*"(?:[^"\\\n]++|\\.)*+")+)'
 _ENTRY = re.compile(rf"^msgctxt{_STRINGS}\s*msgid{_STRINGS}\s*msgstr{_STRINGS}", re.MULTILINE)
 
 
@@ -27,4 +27,6 @@ def templates(code: str) -> dict[str, str]:
 
 
 def _unquoted(strings: str) -> str:
+    if "\\" not in strings:  # as in nearly all, and every start reads the whole English catalogue
+        return "".join(strings.split('"')[1::2])
     return "".join(json.loads(line) for line in strings.strip().split("\n"))
