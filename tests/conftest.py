@@ -1,11 +1,14 @@
+import compileall
 import gc
 import os
 import re
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import agentreach
 from agentreach import Reach
 from agentreach.testing import ScriptedModel
 from tests.support import servers, stores
@@ -93,9 +96,20 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the source again.
+        compileall.compile_dir(Path(agentreach.__file__).parent, quiet=2)
+
+
+def pytest_collection():
+    gc.disable()  # it is mostly imports, which leave little garbage
+
+
 def pytest_collection_finish():
     gc.freeze()  # or a tenth of the suite's time goes on walking what is imported
     gc.set_threshold(50_000)
+    gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

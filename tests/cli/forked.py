@@ -8,21 +8,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from tests.support.processes import context
+from tests.support.processes import start
 
 REACH = str(Path(sys.executable).with_name("reach"))
-
-context.set_forkserver_preload(
-    [
-        *("agentreach.reach", "agentreach.testing", "agentreach.models.chat", "aiohttp", "structlog"),
-        *(
-            "agentreach.cli.main",
-            "agentreach.cli.driver",
-            "agentreach.server.app",
-            "agentreach.server.process",
-        ),
-    ]
-)
 
 
 def _main(words, folder, environment, streams):
@@ -56,9 +44,7 @@ class Forked:
             streams[2] = Connection(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
         if terminal:
             streams = [Connection(os.dup(terminal)) for _ in streams]
-        arguments = (words, folder or Path.cwd(), dict(environment), streams)
-        self._process = context.Process(target=_main, args=arguments, daemon=True)
-        self._process.start()
+        self._process = start(_main, words, folder or Path.cwd(), dict(environment), streams)
         for stream in streams:
             stream.close()
         self.stdin = os.fdopen(our_in, "w", buffering=1, encoding="utf-8")

@@ -4,12 +4,22 @@ import asyncio
 import multiprocessing
 import os
 import signal
+from contextlib import chdir
+from multiprocessing import forkserver
 from pathlib import Path
 
 from tests.support import stores
 
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["agentreach.reach", "agentreach.testing"])
+context.set_forkserver_preload(["tests.support.preload"])
+
+
+def start(function, *arguments):
+    with chdir(Path(__file__).parents[2]):  # the only place where the fork server looks for `tests`
+        forkserver.ensure_running()
+    process = context.Process(target=function, args=arguments, daemon=True)
+    process.start()
+    return process
 
 
 def _main(function, arguments, server):
@@ -21,11 +31,7 @@ def _main(function, arguments, server):
 
 def spawn(function, *arguments):
     """Run an async function of an importable module in a process of its own."""
-    process = context.Process(
-        target=_main, args=(function, arguments, os.environ.get(stores.SERVER)), daemon=True
-    )
-    process.start()
-    return process
+    return start(_main, function, arguments, os.environ.get(stores.SERVER))
 
 
 async def exit_code(process):
