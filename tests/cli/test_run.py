@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -21,7 +22,7 @@ def test_the_answer_comes_with_its_sources_and_receipt_and_progress_goes_to_stde
     desk.script(call("stock", sku="甲"), "库存有 742 件。")
     result = reach("run", "还有", "多少")
     assert result.stdout.startswith("库存有 742 件。")
-    assert "742 from $r1" in result.stdout
+    assert re.search(r"742 from [a-z ]+ \(c1\)\n", result.stdout)
     assert "c1  Ran stock (sku: 甲): count: 742\n      success  stock, L0, $r1" in result.stdout
     assert "stock sku=甲" in result.stderr
     assert reach_json("tasks")[0]["task"] == "还有 多少"

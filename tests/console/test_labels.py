@@ -1,10 +1,13 @@
 """A tool is named in its reader's language, where it or the catalogue has the words."""
 
+import re
+
 import pytest
 
 from agentreach import tool
 from agentreach.core.labels import labels_in
-from tests.support.tasks import decide
+from tests.console.test_truth import in_view
+from tests.support.tasks import decide, recorder
 
 
 @tool(risk="L2", undo=lambda: None)
@@ -52,3 +55,15 @@ async def test_a_receipt_keeps_the_chinese_of_its_tool(open_reach):
     [entry] = (await (await open_reach([], [])).get(task.id)).receipt
     assert entry.line_in("zh") == f"已执行 {call}：29 → 79"
     assert entry.line == "Ran set stock (product: 摄像头; quantity: 79; to: B): 29 → 79"
+
+
+async def test_a_card_speaks_chinese_and_shows_each_value_once(open_site):
+    mail = recorder("send_email", "L2", preview=lambda to, body: {"to": to, "cc": [], "body": body})[0]
+    site = await open_site(tools=[set_stock, mail])
+    await site.reach.call("set_stock", {"product": "摄像头", "quantity": 79})
+    await site.reach.call("send_email", {"to": "运营部", "body": "见附件"})
+    admin = await site.person()
+    page = in_view(await admin.get("/inbox", headers={"accept-language": "zh"}))
+    assert "修改商品库存" in page and "商品名称 摄像头 新的库存数量 79" in page
+    assert "发送邮件" in page and "收件人 运营部 正文 见附件 批准" in page and page.count("见附件") == 1
+    assert not re.search("[a-z]", page.replace("operator", ""))

@@ -228,8 +228,8 @@ async def test_a_call_is_tried_from_its_schema_and_counts_for_its_health(site, a
     assert task.outcome.data == [{"id": 1, "region": "South", "amount": 7}]
     await site.reach.call("read_catalogue")
     page = await admin.read("/tools")
-    assert "query_orders Sales figures for reports L0 Healthy 0 of 1 failed" in page
-    assert "read_catalogue L0 Failing 1 of 1 failed" in page
+    assert "query_orders Sales figures for reports Only reads Healthy 0 of 1 failed" in page
+    assert "read_catalogue Only reads Failing 1 of 1 failed" in page
     assert "does not say when to use it" in await admin.read("/tools/query_orders")
 
 

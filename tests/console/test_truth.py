@@ -8,6 +8,7 @@ import pytest
 
 from agentreach import ReachError, Tool, tool
 from agentreach.core.masking import mask_json
+from agentreach.server.console.markdown import render_answer
 from agentreach.testing import ScriptedModel, call
 from tests.console.conftest import words
 from tests.console.shop import plan
@@ -316,3 +317,39 @@ async def test_a_source_links_its_figure_to_its_row(open_site, monkeypatch, answ
     page = await (await site.person()).get(f"/ask/{task.id}")
     link = re.search(r'<a href="([^"]*)"><b>', page.text)[1]
     assert link == f"/tasks/{task.id}/calls/c1" + ("" if row is None else f"?row={row}")
+    assert re.findall(r'<a class="figure" href="([^"]*)">[\d,]+</a>', page.text) == [link]
+
+
+@pytest.mark.parametrize(
+    ("answer", "links"),
+    [
+        ("共12单，另有 12 件。", 2),
+        ("120, 3.12, 12.5, A12, 12%, 2026-12-01", 0),
+        ("[12](https://a.test) `12` 12 [unverified], then 12.", 1),
+    ],
+)
+def test_only_a_whole_figure_is_a_link(answer, links):
+    assert render_answer(answer, {"12": "/row"}).count('href="/row"') == links
+
+
+async def test_a_large_json_result_keeps_its_raw_start_under_details(open_site):
+    def report():
+        return {f"k{n}": {"text": "x" * 300} for n in range(800)}
+
+    site = await open_site(tools=[tool(report, risk="L0")])
+    task = await site.reach.call("report")
+    page = await (await site.person()).get(f"/tasks/{task.id}/calls/c1")
+    assert "too large" in in_view(page) and "k0" not in in_view(page) and "k0" in words(page)
+
+
+async def test_a_task_lists_its_attached_files(site, admin, tmp_path):
+    (tmp_path / "报价.txt").write_text("42")
+    task = await site.reach.run(plan("Seen."), files=[tmp_path / "报价.txt"])
+    assert "Attached files ↓ 报价.txt" in await admin.read(f"/tasks/{task.id}")
+
+
+async def test_an_undo_is_listed_in_words(site, admin):
+    task = await decide(site.reach, await site.reach.call("set_stock", {"quantity": 5}), "approve")
+    await site.reach.undo(task.id)
+    page = await admin.read("/tasks")
+    assert "Undo a task" in page and task.id not in page

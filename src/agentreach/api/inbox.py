@@ -12,6 +12,7 @@ from agentreach.core.cards import Card
 from agentreach.core.decided import Split, as_decided, split_by
 from agentreach.core.errors import NotAllowed, NotFound
 from agentreach.core.events import WaitOpened, WaitSettled
+from agentreach.core.labels import Labels
 from agentreach.core.masking import mask
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.receipts import ReceiptEntry
@@ -52,6 +53,11 @@ class WaitCard:
     @property
     def value_given(self) -> Any:
         return self.settled and wait_words.value_given(self.state, self.settled)
+
+    @property
+    def labels(self) -> Labels | None:
+        call = self.state.calls.get(self.wait.call_id or "")
+        return call.call.labels if call else None
 
     @property
     def obstacle(self) -> str:

@@ -30,6 +30,11 @@ class TracedSource(NamedTuple):
     how: str
     places: list[Place]
 
+    @property
+    def is_copied(self) -> bool:
+        """Else it was worked out from what its places hold."""
+        return self.how in ("exact", "rounded", "converted", "picture")
+
 
 async def traced(app: App, tasks: TaskTree) -> list[TracedSource]:
     """For a reader who may see the task."""

@@ -14,6 +14,8 @@ from rich.text import Text
 from agentreach.cli.output import Piece, console, note, one_line, printable
 from agentreach.core.codec import clip
 from agentreach.core.progress import Progress
+from agentreach.i18n import language_of_locale
+from agentreach.text.values import in_words
 
 _MARKS = {"success": ("✓", "green"), "unknown": ("?", "yellow"), "denied": ("-", "yellow")}
 _TAIL_CHARACTERS = 4000  # more than fits the lines that are shown
@@ -71,7 +73,7 @@ class Display:
     def _finished(self, entry: dict[str, Any]) -> None:
         self._running = {key: text for key, text in self._running.items() if key != entry["call_id"]}
         mark, style = _MARKS.get(entry["status"], ("✗", "red"))
-        arguments = entry["arguments"]
+        arguments = in_words(entry["arguments"], language_of_locale())
         if isinstance(arguments, dict):
             arguments = " ".join(f"{name}={_short(value)}" for name, value in arguments.items())
         self._step((f"{mark} ", style), (one_line(entry["tool"]), "bold"), (f" {one_line(arguments)}", "dim"))
@@ -97,7 +99,6 @@ class Display:
 
 
 def _short(value: Any) -> str:
-    """What a handle stands for is shown as the handle."""
     if isinstance(value, list):
         return "[" + ", ".join(map(_short, value[:10])) + ", …" * (len(value) > 10) + "]"
-    return clip(one_line(value.get("handle", value) if isinstance(value, dict) else value), 300)
+    return clip(one_line(value), 300)

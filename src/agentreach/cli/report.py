@@ -23,6 +23,7 @@ from agentreach.cli.output import (
 )
 from agentreach.core.cards import Card, CardCall
 from agentreach.core.codec import clip
+from agentreach.core.labels import Names
 from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.views import Task
 from agentreach.core.waits import Wait, batches, is_for_host
@@ -30,6 +31,7 @@ from agentreach.i18n import joined, language_of_locale, phrase
 from agentreach.text import receipts
 from agentreach.text import waits as wait_words
 from agentreach.text.quantities import size
+from agentreach.text.values import changed_rows
 
 # What follows a decision on the command line, for each kind of wait that takes a value.
 _VALUES = {"input": "TEXT", "callback": "VALUE"}
@@ -113,13 +115,26 @@ def _print_answer(task: Task, commands: Commands) -> None:
         say(("Unverified: ", "bold yellow"), "; ".join(task.unverified))
     if task.sources:
         more = len(task.sources) - _MAX_SOURCES
-        listed = "; ".join(map(_source, task.sources[:_MAX_SOURCES]))
+        names = _names_of_results(task)
+        listed = "; ".join(_source(it, names) for it in task.sources[:_MAX_SOURCES])
         say(("Sources: ", "bold"), listed, f"; and {more} more in --json" * (more > 0), prose=True)
 
 
-def _source(source: dict[str, Any]) -> str:
+def _source(source: dict[str, Any], names: dict[str, str]) -> str:
     how = "" if source["how"] == "exact" else f" ({source['how']})"
-    return f"{source['text']} from {', '.join(source['labels'])}{how}"
+    earlier = language_of_locale().say("receipt.earlier_result")
+    places = (names.get(it, earlier if it.startswith("$") else it) for it in source["labels"])
+    return f"{source['text']} from {', '.join(dict.fromkeys(places))}{how}"
+
+
+def _names_of_results(task: Task) -> dict[str, str]:
+    """By handle. A call's id leads to its line in the receipt."""
+    language = language_of_locale()
+    return {it["handle"]: it["file"] for it in task.files} | {
+        it.handle: f"{Names(it.tool, it.facts.labels, language).action} ({it.call_id})"
+        for it in task.receipt
+        if it.handle
+    }
 
 
 def _print_receipt(task: Task, in_full: bool) -> None:
@@ -133,7 +148,7 @@ def _print_receipt(task: Task, in_full: bool) -> None:
             print_fields(entry.arguments)
             if entry.preview is not None:
                 say(("Preview", "bold"))
-                print_fields(entry.preview)
+                print_fields(_side_by_side(entry.preview))
             if entry.status != "success" and entry.code not in (None, "dry_run"):
                 say((f"  → {entry.code}: ", "yellow"), one_line(entry.summary))
 
@@ -197,7 +212,18 @@ def _print_sections(wait: Wait, stderr: bool) -> None:
     for label, value in wait_words.sections(wait):
         say((label, "bold"), stderr=stderr)
         for part in map(one_line, value) if value is wait.done else [value]:
-            print_fields(part, stderr)
+            print_fields(_side_by_side(part), stderr)
+
+
+def _side_by_side(preview: Any) -> Any:
+    """One list of changes, where the rows of `before` and `after` line up."""
+    if not isinstance(preview, dict) or "changes" in preview:
+        return preview
+    if not (changes := changed_rows(preview.get("before"), preview.get("after"))):
+        return preview
+    return {name: it for name, it in preview.items() if name not in ("before", "after")} | {
+        "changes": changes
+    }
 
 
 def _print_briefly(wait: Wait, with_reason: bool, stderr: bool) -> None:
@@ -205,7 +231,9 @@ def _print_briefly(wait: Wait, with_reason: bool, stderr: bool) -> None:
     if with_reason:
         say("      ", one_line(language_of_locale().retell(wait.reason)), stderr=stderr)
     if wait.preview is not None:
-        shown = one_line(wait.preview) if isinstance(wait.preview, str) else as_text(wait.preview)
+        shown = (
+            one_line(wait.preview) if isinstance(wait.preview, str) else as_text(_side_by_side(wait.preview))
+        )
         say("      ", (phrase("wait.preview"), "dim"), " ", shown, stderr=stderr)
 
 

@@ -59,7 +59,7 @@ async def start_undo(
 ) -> tuple[str | None, list[LeftAsIs]]:
     if state.is_open:
         raise Conflict(phrase("undo.still_open", task=state.id, status=state.status))
-    key = f"undo {state.root}"
+    key = listing.UNDO_KEY + state.root
     while True:  # until nobody else has begun an undo in the tree between our look and our start
         latest, earlier = await store.db.read(partial(_undos, root=state.root, key=key))
         for task in earlier:

@@ -27,6 +27,8 @@ _running = (tasks.c.app == bindparam("app")) & (tasks.c.status == "running")
 
 _is_not_apart = tasks.c.owner.is_not(None) | (tasks.c.queue == DEFAULT_QUEUE)
 
+UNDO_KEY = "undo "  # with the id of the root, the call key of each undo in its tree
+
 _later = tasks.alias("later")
 _has_later_call = (
     select(_later.c.number)
@@ -94,6 +96,7 @@ class TaskLine(Struct, frozen=True, rename={"id": "task_id", "request": "task"})
     standing: str = ""  # as `Task.standing`
     channel: str = ""  # "chat", "hosted" for another framework's agent, or else its origin
     conversation_calls: int = 0  # if it stands for a whole conversation of another framework's agent
+    is_undo: bool = False
 
 
 def of_app_in_order(app: str) -> ColumnElement[bool]:
@@ -132,7 +135,9 @@ def task_lines(
     """Newest first. With `by_conversation`, the latest hosted call of a session stands for them all."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
-    statement = select(*columns, channels.channel, tasks.c.session).where(of_app, is_listed(app))
+    statement = select(*columns, channels.channel, tasks.c.session, tasks.c.call_key).where(
+        of_app, is_listed(app)
+    )
     equal = {"principal": principal, "status": status, "origin": origin, "session": session}
     statement = statement.where(*(tasks.c[name] == it for name, it in equal.items() if it is not None))
     if text:
@@ -156,7 +161,11 @@ def task_lines(
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
     lines = []
     for row in rows:
-        line = replace(TaskLine(*row[:6], *map(moment, row[6:8])), channel=row[8])
+        line = replace(
+            TaskLine(*row[:6], *map(moment, row[6:8])),
+            channel=row[8],
+            is_undo=(row["call_key"] or "").startswith(UNDO_KEY),
+        )
         is_grouped = by_conversation and line.channel == "hosted"
         lines.append(_as_conversation(tx, line, row["session"]) if is_grouped else line)
     return lines

@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from agentreach.api.types import CHANNELS
 from agentreach.core import codec
 from agentreach.core.cards import splittable
-from agentreach.core.labels import spelt_out
+from agentreach.core.labels import Labels, Names, spelt_out
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
 from agentreach.server.console import wording
@@ -23,6 +23,7 @@ from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
 from agentreach.text import quantities, receipts
 from agentreach.text.printable import printable
+from agentreach.text.values import in_words
 from agentreach.text.waits import needs, obstacle
 
 _MAX_CELLS = 2000
@@ -92,6 +93,11 @@ def local(context: Context, at: datetime | float) -> datetime:
     return (at if isinstance(at, datetime) else moment(at)).astimezone(context["page"].zone)
 
 
+@pass_context
+def names_of(context: Context, tool: str, labels: Labels | None = None) -> Names:
+    return Names(tool, labels, context["page"].language)
+
+
 templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -105,10 +111,11 @@ templates.filters |= {
     for it in (text, pretty, with_code, masked, columns, all_keys, percent, duration, quantities.size, local)
 }
 templates.filters |= {"number": count, "clip": codec.clip, "markdown": render_answer}
-templates.filters |= {"mask": mask, "spelt_out": spelt_out, "in_words": wording.in_words}
+templates.filters |= {"mask": mask, "spelt_out": spelt_out, "in_words": in_words}
 templates.globals |= {
     "channels": list(CHANNELS),
     "fields_of": fields_of,
+    "names_of": names_of,
     "zip": zip,
     "receipts": receipts,
     "wording": wording,

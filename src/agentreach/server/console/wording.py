@@ -1,11 +1,9 @@
-"""Values and reasons as a person who is no developer reads them. What this leaves out is under "Details"."""
+"""A wait as a person who is no developer reads it. What this leaves out is under "Details"."""
 
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from agentreach.core.masking import mask
-from agentreach.core.receipts import described
 from agentreach.core.waits import Wait
 from agentreach.i18n import Language, joined, parts, phrase, value_in
 
@@ -15,11 +13,6 @@ _HANDLE = re.compile(r" ?[(（]\$r\d+[)）]")
 class Reasons(NamedTuple):
     why: str
     origins: tuple[str, ...]  # where each unknown destination came from
-
-
-def in_words(value: Any, language: Language) -> Any:
-    """Masked, and with a name or a count in the place of each file or result that it only describes."""
-    return _in_words(mask(value), language)
 
 
 def reasons(wait: Wait, language: Language) -> Reasons:
@@ -38,13 +31,7 @@ def shared_reasons(batch: Sequence[Wait], language: Language) -> Reasons:
     return Reasons(why, first.origins if all(it.origins == first.origins for it in others) else ())
 
 
-def _in_words(value: Any, language: Language) -> Any:
-    if isinstance(value, bool):
-        return language.say("receipt.yes" if value else "receipt.no")
-    if isinstance(value, list | tuple):
-        return [_in_words(item, language) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if words := described(value, language):
-        return value.get("path", words)  # which folder a file is taken from matters to an approver
-    return {name: _in_words(item, language) for name, item in value.items()}
+def not_previewed(wait: Wait) -> dict[str, Any]:
+    """Its arguments, but for those that its preview repeats, as a mail's does."""
+    preview = wait.preview if isinstance(wait.preview, dict) and "before" not in wait.preview else {}
+    return {name: it for name, it in wait.arguments.items() if name not in preview or preview[name] != it}

@@ -77,10 +77,7 @@ async def _turn(page: PageRequest, state: TaskState) -> dict[str, Any]:
         for wait in opened
         if wait.kind == "input" and (settled := state.settled.get(wait.id))
     ]
-    return await progress_of(page, state) | {
-        "questions": questions,
-        "uploads": [(state, it) for it in state.uploads],
-    }
+    return await progress_of(page, state) | {"questions": questions}
 
 
 async def _with_what_was_typed(page: PageRequest) -> Response:

@@ -14,7 +14,7 @@ from agentreach.api.inbox import cards_of
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
 from agentreach.core.events import CallFinished, CancelRequested
-from agentreach.core.labels import spelt_out
+from agentreach.core.labels import Names
 from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
@@ -47,6 +47,7 @@ async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
     # The page's script keeps the cards that it has, so its polling need not take their previews again.
     is_polled = page.request.headers.get("sec-fetch-dest") == "empty"
     undo = await api.tasks.outlook_for_undo(page.reach, tree)
+    traced = await sources.traced(page.reach, tree)
     is_late = any(call.in_doubt for _, call in calls) and page.now < state.updated_at + _LATE_SECONDS
     return {
         "state": state,
@@ -54,12 +55,29 @@ async def progress_of(page: PageRequest, state: TaskState) -> dict[str, Any]:
         "timeline": Timeline(tree, undone),
         "cards": await cards_of(page.reach, open_cards, page.who, fresh=not is_polled),
         "files": [(owner, call) for owner, call in calls if call.stored and call.stored.kind == "file"],
-        "sources": await sources.traced(page.reach, tree),
+        "uploads": [(state, it) for it in state.uploads],
+        "sources": [(it, [_address(page, place) for place in it.places]) for it in traced],
+        "figures": {it.text: url for it in traced if it.is_copied and (url := _best_address(page, it))},
         "undo": undo,
         "too_late": _too_late(tree),
         "may_change": state.is_open or is_late or any(it.is_open for it in undo.undos),
         "version": sum(task.seq for task in (*tree, *undo.undos)),
     }
+
+
+def _address(page: PageRequest, place: sources.Place) -> str:
+    """Empty for a place that has no page, such as the request."""
+    if place.call is None:
+        return ""
+    if place.call.id.startswith("$"):  # an attached file
+        return page.url(f"/tasks/{place.task_id}/results/{place.label[1:]}")
+    row = None if place.row is None else str(place.row)
+    return page.url(f"/tasks/{place.task_id}/calls/{place.call.id}", row=row)
+
+
+def _best_address(page: PageRequest, source: sources.TracedSource) -> str:
+    rows_first = sorted(source.places, key=lambda it: it.row is None)
+    return next(filter(None, (_address(page, it) for it in rows_first)), "")
 
 
 def _too_late(tree: TaskTree) -> list[ReceiptEntry]:
@@ -147,7 +165,8 @@ async def undo_task(page: PageRequest) -> Response:
     )
     undo = await page.reach.undo(task_id, principal=page.who)
     left = [
-        phrase("did.undo_left", action=spelt_out(it.tool), reason=it.reason) for it in undo.left[:_LEFT_NAMED]
+        phrase("did.undo_left", action=Names(it.tool, None, page.language).action, reason=it.reason)
+        for it in undo.left[:_LEFT_NAMED]
     ]
     if undo.task is None:
         page.did_nothing(joined([phrase("did.undo_nothing"), *left]))
