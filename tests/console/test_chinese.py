@@ -1,12 +1,24 @@
 """The runtime's messages reach a Chinese reader by their keys, and everyone else in English."""
 
 import json
+import re
+import sqlite3
+from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from typing import Annotated
 
 import msgspec
 import pytest
+from pydantic import BaseModel, Field, HttpUrl
 
+from agentreach import Tool, ToolError, tool, translated
 from agentreach.i18n import language
 from tests.console.shop import plan
+from tests.server.deployment import ADMIN_TOKEN
+from tests.support.stores import stored_bytes
+
+ENGLISH_WORDS = r"\b[A-Za-z]+ [a-z]+ [a-z]+\b"
 
 
 @pytest.fixture
@@ -60,3 +72,85 @@ async def test_what_an_action_raises(site, reader):
     clerk = await site.person("clerk")
     await clerk.send_form("/preferences", language="zh", next="/inbox")
     assert "“clerk”需要 auditor 角色才能查看工具注册表。" in await clerk.read("/tools/-/lint", 403)
+
+
+class Order(BaseModel):
+    site: HttpUrl
+    price: Decimal = Field(decimal_places=2, gt=0)
+
+
+def refuse(secret: str = "") -> str:
+    raise ToolError(translated("It is sold out.", zh=f"已售罄。{secret}"))
+
+
+def place_order(order: Order, size: Annotated[int, Field(ge=1)] = 1, day: date | None = None) -> str:
+    return "ok"
+
+
+GOOD = {"site": "https://example.com", "price": 1}
+MAIL = {"subject": "报表", "body": "你好"}
+FAILURES = [
+    ("refuse", {}, "已售罄。"),
+    ("place_order", {"order": GOOD, "size": 0}, "size: 不能小于 1"),
+    ("place_order", {"order": GOOD, "size": "大"}, "size: 必须是整数"),
+    ("place_order", {"order": GOOD, "day": "明天"}, "day: 不是有效的 date 格式"),
+    ("place_order", {"order": GOOD, "颜色": 1}, "颜色：没有这个字段"),
+    ("place_order", {"order": GOOD | {"site": "ftp://example.com"}}, "order.site: 不是有效的 url 格式"),
+    ("run_sql_query", {"sql": "DELETE FROM 订单"}, "此工具只能读取"),
+    ("read_file", {"path": "没有.txt"}, "没有"),
+    ("read_file", {"path": "../外面.txt"}, "不在允许的文件夹内"),
+    ("read_table", {"path": "日期.csv"}, "第 2 行“日期”列：“01/02/2027”有多种读法"),
+    ("read_table", {"path": "合计.csv"}, "已作为合计行略去：第 5 行"),
+    ("read_table", {"path": "坏.xlsx"}, "已损坏或不完整"),
+    ("send_email", MAIL | {"to": ["张三"]}, "不是单个邮箱地址"),
+    ("send_email", MAIL | {"to": ["a@example.org"]}, "不允许向 a@example.org 发送邮件"),
+    ("http_request", {"url": "https://example.org/"}, "不在此连接器允许的主机之列"),
+    ("http_request", {"url": "订单"}, "这不是完整的网址"),
+]
+
+
+async def test_the_usual_failures_are_told_in_chinese_and_to_the_model_in_english(open_site, tmp_path):
+    pytest.importorskip("aiosmtplib")
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "日期.csv").write_text("日期,数量\n01/02/2027,1\n03/04/2027,2\n", "utf-8")
+    (shared / "合计.csv").write_text("品名,数量\n甲,1\n乙,2\n丙,4\n合计,7\n", "utf-8")
+    (shared / "坏.xlsx").write_bytes(b"PK\x03\x04" + bytes(40))
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.execute("CREATE TABLE 订单 (id INTEGER)")
+    mail = {
+        "host": "127.0.0.1",
+        "port": 1,
+        "sender": "r@example.com",
+        "allowed_recipients": ["*@example.com"],
+    }
+    connectors = {
+        "sql": {"type": "sql", "url": f"sqlite:///{tmp_path}/shop.db"},
+        "files": {"type": "files", "folders": [str(shared)]},
+        "export": {"type": "export"},
+        "email": {"type": "email", **mail},
+        "http": {"type": "http", "hosts": ["api.example.com"]},
+    }
+    site = await open_site(
+        tools=[tool(risk="L0")(refuse), tool(risk="L0")(place_order)], connectors=connectors
+    )
+    reader = site.stranger(**{"accept-language": "zh-CN"})
+    await reader.sign_in(ADMIN_TOKEN)
+    wrong = []
+    for name, arguments, expected in FAILURES:
+        task = await site.reach.call(name, arguments)
+        page = (await reader.read(f"/tasks/{task.id}")).replace(name.replace("_", " "), "")
+        if (
+            expected not in page
+            or re.search(ENGLISH_WORDS, page)
+            or not re.search(ENGLISH_WORDS, task.outcome.message)
+        ):
+            wrong.append((name, expected, task.outcome.message, re.findall(ENGLISH_WORDS, page)))
+    assert wrong == []
+
+
+async def test_a_secret_in_a_translation_alone_is_not_stored(open_reach, tmp_path):
+    secret = "sk-only-in-the-chinese-text"
+    reach = await open_reach(tools=[Tool(name="refuse", handler=lambda: refuse(secret), risk="L0")])
+    reach.scrubber.learn(secret)
+    assert (await reach.call("refuse")).outcome.message == "It is sold out."
+    assert secret.encode() not in stored_bytes(tmp_path)

@@ -83,10 +83,7 @@ class Console:
             await response(scope, receive, send)
 
     async def _answer(self, page: PageRequest, while_open: AsyncExitStack) -> Response:
-        sessions = Sessions(self._service)
-        page.session = await sessions.of_application(page.request.scope) or await sessions.find(
-            page.cookie("session")
-        )
+        page.session = await Sessions(self._service).current(page.request.scope, page.cookie("session"))
         if page.session:
             while_open.enter_context(self._allowances.request(page.who.id))
         route = _route_for(page)
@@ -136,6 +133,15 @@ class Console:
         if session.token and any(session.token in value for value in form.values()):
             self._service.reach.scrubber.learn(session.token, rotating=True)
         return form
+
+
+async def error_page(request: Request, error: ReachError) -> Response:
+    """For a person who has followed a link to a route of the API."""
+    page = PageRequest(request, request.app.state.service)
+    _note(page, error)
+    response = await page.render("error.html")
+    response.headers.update(_HEADERS)
+    return response
 
 
 def _pairs(body: bytes) -> list[tuple[str, str]]:

@@ -50,6 +50,9 @@ class Sessions:
         token = json.dumps(claims)
         return await self._seal(self._sessions, token, PROVIDER_SESSION_SECONDS, is_from_provider=True)
 
+    async def current(self, scope: Scope, cookie: str) -> Session | None:
+        return await self._of_application(scope) or await self.find(cookie)
+
     async def find(self, cookie: str) -> Session | None:
         sealed = await self._sessions.get(derived(cookie, "id"))
         if sealed and (token := self._unsealed(sealed, cookie)):
@@ -70,7 +73,7 @@ class Sessions:
             raise Refusal(401, "bad_token", phrase("provider.not_set_up"))
         return signed_in_person(await oidc.principal(claims))
 
-    async def of_application(self, scope: Scope) -> Session | None:
+    async def _of_application(self, scope: Scope) -> Session | None:
         login = self._service.login
         caller = await login.caller(scope) if login else None
         if caller is None:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from agentreach import api
 from agentreach.api.types import WEBHOOK_PATH, BadSignature, payload_of
+from agentreach.core.errors import NotFound
+from agentreach.server.console.app import error_page
 from agentreach.server.dependencies import TheReach
 from agentreach.server.responses import Json, Refusal
 from agentreach.server.routes.results import INERT
@@ -38,9 +40,14 @@ async def receive_callback(token: str, request: Request, reach: TheReach) -> Jso
     response_class=Response,
     responses={200: {"description": "An attachment.", "content": {BYTES: {}}}},
 )
-async def download_link(token: str, name: str, reach: TheReach) -> Response:
+async def download_link(token: str, name: str, request: Request, reach: TheReach) -> Response:
     """A file that a tool has linked to, for 24 hours."""
-    file = await api.results.linked_file(reach, token, name)
+    try:
+        file = await api.results.linked_file(reach, token, name)
+    except NotFound as error:
+        if "text/html" in request.headers.get("accept", ""):
+            return await error_page(request, error)
+        raise
     return FileResponse(file, headers=INERT, media_type=BYTES, filename=name)
 
 
