@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import re
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def _own_environment(monkeypatch):
     for name in os.environ:
         if name.startswith("REACH_") or name.endswith(("_API_KEY", "_BASE_URL", "_MODEL")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _own_import_path(monkeypatch):
+    """Each Reach adds its folder, and every later import would look through thousands."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,6 @@ from tests.models.providers import KEY, Provider
 def folder(tmp_path, monkeypatch):
     """An empty working folder. The modules that a command imports from it are forgotten afterwards."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     yield tmp_path
     for name in ("desk_tools", "my_tools", "shop_tools", "odd_tools"):

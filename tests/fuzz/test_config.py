@@ -1,5 +1,4 @@
 import json
-import sys
 import tomllib
 from datetime import date
 
@@ -52,8 +51,7 @@ def in_toml(value):
 
 
 @pytest.fixture
-def opened(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def opened(tmp_path):
     return lambda text: open_config(tmp_path, text)
 
 

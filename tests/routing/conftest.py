@@ -1,6 +1,7 @@
 import asyncio
 import os
 import zlib
+from functools import cache
 
 import pytest
 from aiohttp import web
@@ -54,8 +55,17 @@ def default_settings(tmp_path_factory):
     return settings
 
 
+@pytest.fixture(scope="session")
+def load_once(default_settings):
+    """A model keeps nothing of what it reads, and takes a second to load."""
+    from agentreach.search.local import LocalEmbeddingModel
+
+    return cache(LocalEmbeddingModel)
+
+
 @pytest.fixture
-def by_meaning(default_settings):
+def by_meaning(default_settings, load_once, monkeypatch):
+    monkeypatch.setattr("agentreach.search.local.LocalEmbeddingModel", load_once)
     return Router(default_settings)
 
 

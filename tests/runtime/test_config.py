@@ -1,5 +1,4 @@
 import os
-import sys
 
 import pytest
 
@@ -71,7 +70,6 @@ def test_variables_override_the_file(configured, monkeypatch):
 
 @pytest.mark.sqlite
 async def test_modules_rules_and_the_store_are_found_beside_the_file(configured, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
     module = (
         "from agentreach import tool\n@tool\ndef ping(): return 1\ndef never(call): return 'Not today.'\n"
     )

@@ -1,13 +1,13 @@
 import asyncio
-import sys
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from agentreach import Agent, ReachError, Rule, ToolError, UnknownOutcome, tool
+from agentreach import Agent, Reach, ReachError, Rule, ToolError, UnknownOutcome, tool
 from agentreach.api import maintenance
 from agentreach.testing import ScriptedModel, call
+from tests.support.processes import context, exit_code, note, noted, spawn
 
 
 @tool(risk="L1")
@@ -110,28 +110,16 @@ async def test_a_total_survives_pruning(open_reach, clock, store):
     assert not await paid(reach, 1)
 
 
-PAYER = """
-import asyncio, sys
-from agentreach import Reach
-from tests.runtime.test_totals import limit, paid, pay
-
-async def main():
-    async with Reach(tools=[pay], store=sys.argv[1], policy=limit(period="24h")) as reach:
-        print("ready", flush=True)
-        input()
-        print(sum(await asyncio.gather(*(paid(reach, 25, to=f"{sys.argv[2]} {it}") for it in range(30)))))
-
-asyncio.run(main())
-"""
+async def pay_thirty(folder, store, name, barrier):
+    async with Reach(tools=[pay], store=store, policy=limit(period="24h")) as reach:
+        barrier.wait(100)
+        payments = await asyncio.gather(*(paid(reach, 25, to=f"{name} {it}") for it in range(30)))
+        note(folder, str(sum(payments)))
 
 
 @pytest.mark.sqlite
-async def test_processes_that_pay_at_once_reach_the_limit_and_never_pass_it(store):
-    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-    payers = [
-        await asyncio.create_subprocess_exec(sys.executable, "-c", PAYER, store, it, **pipes) for it in "abc"
-    ]
-    for payer in payers:
-        await payer.stdout.readline()
-    outputs = await asyncio.gather(*(payer.communicate(b"\n") for payer in payers))
-    assert sum(int(output) for output, _ in outputs) == 40
+async def test_processes_that_pay_at_once_reach_the_limit_and_never_pass_it(store, tmp_path):
+    barrier = context.Barrier(3)
+    payers = [spawn(pay_thirty, tmp_path, store, name, barrier) for name in "abc"]
+    assert [await exit_code(payer) for payer in payers] == [0] * 3
+    assert sum(map(int, noted(tmp_path))) == 40
