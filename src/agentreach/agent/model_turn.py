@@ -121,7 +121,7 @@ class ModelSession:
         registry = deps.services.registry
         await registry.refresh()
         history = await load_history(deps.services.store, state)
-        memories = await deps.memories.list(state.started.principal.id)
+        memories = await deps.memories.list(state.started.principal.id) if state.started.memories else []
         if any(memory.outside_text for memory in memories) and not state.outside_text:
             writer.record(OutsideTextSeen())
         if not state.offered:  # else it is resumed, and keeps its tools

@@ -121,6 +121,7 @@ class TaskStarted(Entry):
     history: tuple[EarlierMessage, ...] = ()
     history_until: float | None = None  # when its session's last task ended, if the clock has since gone back
     files: tuple[Stored, ...] = ()  # that came with the request
+    memories: bool = True  # whether the model is told its principal's
 
     @property
     def is_notification(self) -> bool:

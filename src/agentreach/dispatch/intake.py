@@ -74,6 +74,7 @@ class TaskOptions(TypedDict, total=False):
     model: Any
     history: Sequence[Mapping[str, Any]] | None
     files: Sequence[Upload] | None
+    memories: bool
 
 
 @dataclass(slots=True)
@@ -227,6 +228,7 @@ class Intake:
             dry_run=options.get("dry_run", False),
             outside_text=options.get("outside_text", False),
             by_model=options.get("by_model", False),
+            memories=options.get("memories", True),
             webhook=options.get("webhook"),
             redacted=is_redacted,
             timezone=self._zone_for(options.get("timezone") or principal.timezone),

@@ -90,6 +90,7 @@ def _child_of(parent: TaskState, request: str, wait_id: str, now: float) -> Task
         timezone=started.timezone,
         deps=started.deps,
         model=started.model,
+        memories=started.memories,
         at=now,
     )
 
