@@ -23,6 +23,14 @@ STAND_INS = [
 ]
 
 
+def only_on(*stand_ins):
+    """For what the core does alike on every platform."""
+    return pytest.mark.parametrize("chat", stand_ins, indirect=True, ids=lambda it: it.name)
+
+
+on_one_platform = only_on(FeishuStandIn)
+
+
 @pytest.fixture(autouse=True)
 def _quick_looks(monkeypatch):
     monkeypatch.setattr("agentreach.notify.sender.LOOK_SECONDS", 0.05)

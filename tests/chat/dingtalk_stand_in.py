@@ -98,15 +98,15 @@ class DingTalkStandIn(StandIn):
     async def deliver(self, event):
         await self.push("CALLBACK", MESSAGES, event)
 
-    async def click(self, person, post, button_id):
+    async def click(self, person, post, button_id, corp="ours"):
         [(key, values)] = [(key, values) for key, (it, values) in self._cards.items() if it is post]
         content = json.dumps({"cardPrivateData": {"actionIds": [button_id], "params": {}}})
-        event = {"outTrackId": key, "corpId": "ours", "userId": self.id_of(person), "content": content}
+        event = {"outTrackId": key, "corpId": corp, "userId": self.id_of(person), "content": content}
         known = len(self.to(person))
         if change := (await self.push("CALLBACK", CLICKS, event))["response"]:
             self._change(key, change)
             return values["tips"]
-        return (await until(lambda: self.to(person)[known:]))[0].text
+        return (await until(lambda: self.to(person)[known:]))[0].text if corp == "ours" else ""
 
     async def push(self, kind, topic, data):
         """Returns the data of the acknowledgement."""
@@ -217,6 +217,7 @@ class DingTalkStandIn(StandIn):
             values.clear()
         values |= change["cardData"]["cardParamMap"]
         assert all(isinstance(it, str) and len(it) <= 3000 for it in values.values())
+        assert not values.get("title") or all(len(it.encode()) <= 1024 for it in values.values())
         _show_markdown(post, values["markdown"])
         post.text = "\n".join(filter(None, [values.get("title"), post.text]))
         buttons = json.loads(values.get("sys_full_json_obj", "{}")).get("msgButtons", [])

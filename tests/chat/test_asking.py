@@ -2,8 +2,11 @@
 
 import asyncio
 
-from agentreach import File, tool
-from agentreach.testing import call
+import pytest
+
+from agentreach import Agent, File, tool
+from agentreach.testing import ScriptedModel, call
+from tests.chat.conftest import on_one_platform
 from tests.chat.stand_in import SECRET
 from tests.support.tasks import endings, recorder, told, until
 
@@ -41,6 +44,8 @@ async def test_a_stranger_is_told_their_id_and_starts_nothing(chat, serve):
     await chat.say("bob", "Not for the bot.", group="team", mentions_bot=False)
     refusal = await chat.post_to("stranger")
     assert chat.id_of("stranger") in refusal.text and "[chat.bot.users]" in refusal.text
+    await chat.say("stranger", "And here?", group="team")
+    await chat.post_to("team", chat.id_of("stranger"))
     assert await reach.tasks() == []
 
 
@@ -62,6 +67,7 @@ async def test_a_conversation_goes_on_until_new_and_is_one_persons_alone(chat, s
     await until(lambda: len(chat.to("team", "First.")) == 3)
 
 
+@on_one_platform
 async def test_an_answer_that_needed_a_role_goes_to_the_person_and_so_does_what_follows(chat, serve):
     await serve([call("salaries"), "He earns plenty.", "Plenty, as I said."], [salaries])
     await chat.say("ann", "What does bob earn?", group="team")
@@ -70,6 +76,45 @@ async def test_an_answer_that_needed_a_role_goes_to_the_person_and_so_does_what_
     await chat.post_to("ann", "Plenty, as I said.")
     await until(lambda: len(chat.to("team")) == 2)
     assert {it.text.splitlines()[0] for it in chat.to("team")} == {"I have sent you the answer privately."}
+
+
+@on_one_platform
+@pytest.mark.parametrize(
+    ("rule", "reader", "is_told"), [("unless_restricted", "team", False), ("never", "bob", True)]
+)
+async def test_memories_are_left_out_wherever_a_group_may_read_the_answer(chat, serve, rule, reader, is_told):
+    model = ScriptedModel("Nothing.")
+    clerk = Agent("clerk", description="Helps.", instructions="Help.", tools=["stock"], model=model)
+    reach = await serve([call("clerk", task="Help."), "Hi."], [stock, clerk], bot={"group_answers": rule})
+    await reach.memory.add("bob", "He is looking for another job.")
+    await chat.say("bob", "Hello.", group="team")
+    await chat.post_to(reader, "Hi.")
+    asked = [*reach.runtime.model().requests, *model.requests]
+    assert ["another job" in str(it.messages) for it in asked] == [is_told] * 3
+
+
+@on_one_platform
+@pytest.mark.parametrize(("rule", "reader"), [("unless_restricted", "ann"), ("always", "team")])
+async def test_what_was_read_with_a_persons_own_account_is_not_for_the_group(
+    chat, serve, rule, reader, monkeypatch
+):
+    monkeypatch.setenv("REACH_VAULT_KEY", "q7Lm2Xv9Rt4Bz8Nc1Kd6Wf3Hs5Jp0YgEa")
+    mail, _ = recorder("read_mail", "L0", credential="mailbox")
+    settings = {"credentials": {"mailbox": {"type": "user"}}, "bot": {"group_answers": rule}}
+    reach = await serve([call("read_mail"), "One from the clinic."], [mail], **settings)
+    await reach.vault.set("mailbox", "ann", "the-token-of-ann-0123456789")
+    await chat.say("ann", "Any mail?", group="team")
+    await chat.post_to(reader, "One from the clinic.")
+
+
+@on_one_platform
+async def test_what_is_answered_in_private_is_not_quoted_to_the_group(chat, serve):
+    await serve([call("ask_user", question="Your address?"), "Thanks."])
+    await chat.say("bob", "Book a taxi.", group="team")
+    await chat.post_to("team", "Your address?")
+    await chat.say("bob", "/answer Elm Street")
+    await chat.post_to("bob", "Thanks.")
+    assert not chat.to("team", "Elm Street")
 
 
 async def test_quoted_text_is_outside_text_and_no_part_of_the_request(chat, serve):

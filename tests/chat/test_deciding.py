@@ -3,7 +3,10 @@
 import asyncio
 
 from agentreach import Agent, Rule, Table, tool
+from agentreach.core.messages import Reply, Usage
 from agentreach.testing import ScriptedModel, call
+from tests.chat.conftest import on_one_platform
+from tests.chat.office import settings_for
 from tests.support.tasks import recorder, told, until
 
 
@@ -25,7 +28,7 @@ async def test_a_card_goes_to_those_who_may_settle_it_and_a_click_counts_once_as
 
     approve, late = card.buttons["Approve"], chinese.buttons["拒绝"]
     assert "approver" in await chat.click("bob", card, approve)
-    assert "no wait" in (await chat.click("ann", card, approve)).lower()
+    assert "not yours to decide" in await chat.click("ann", card, approve)
     assert chat.id_of("stranger") in await chat.click("stranger", card, approve)
     assert runs == []
 
@@ -48,6 +51,7 @@ async def test_a_task_from_elsewhere_has_cards_which_follow_a_decision_made_else
     assert not (chat.updates_cards and card.buttons)
 
 
+@on_one_platform
 async def test_a_rule_sends_the_card_to_its_role_and_counts_several_approvals(chat, serve):
     pay, runs = recorder("pay")
     rule = Rule(tool="pay", then="approve", approver_role="finance", approvals=2)
@@ -69,16 +73,18 @@ async def test_a_turns_calls_are_one_card_and_what_does_not_fit_can_be_read_in_f
     calls = [call("refund", order=number, note="长" * 2000 + "尾") for number in range(3)]
     await serve([calls, "Done."], [refund])
     await chat.say("bob", "Refund three.")
-    card = await chat.post_to("lead", "no room for all of it")
+    [card] = await until(lambda: [it for it in chat.to("lead", "no room for all of it") if it.buttons])
     assert "尾" not in card.text
     await chat.press("lead", card, "Send me all of it")
     [whole] = await until(lambda: [it.file for it in chat.to("lead") if it.file])
     assert whole[1].decode().count("长" * 2000 + "尾") == 3
     await chat.press("lead", card, "Approve")
     await chat.post_to("bob", "Done.")
-    assert sorted(it["order"] for it in runs) == [0, 1, 2] and len(chat.to("lead", "refund")) == 1
+    assert sorted(it["order"] for it in runs) == [0, 1, 2]
+    assert len(chat.to("lead", "Approved")) == 1
 
 
+@on_one_platform
 async def test_the_rows_behind_a_call_are_sent_to_the_approver_who_asks(chat, serve):
     @tool(risk="L0")
     def orders() -> list[dict]:
@@ -139,6 +145,7 @@ async def test_an_unknown_outcome_and_a_limit_are_cards(chat, serve):
     await chat.post_to("bob", "Charged.")
 
 
+@on_one_platform
 async def test_a_card_says_when_its_time_ran_out(chat, serve, clock):
     refund, runs = needing_approver()
     reach = await serve(None, [refund])
@@ -150,6 +157,7 @@ async def test_a_card_says_when_its_time_ran_out(chat, serve, clock):
     assert runs == [] and not card.buttons
 
 
+@on_one_platform
 async def test_the_owner_of_a_held_schedule_is_told(chat, serve, clock):
     refund, _ = needing_approver()
     reach = await serve([call("refund"), "Done."], [refund])
@@ -157,6 +165,7 @@ async def test_the_owner_of_a_held_schedule_is_told(chat, serve, clock):
     await until(lambda: clock.advance(31) or chat.to("bob", "nightly is held"))
 
 
+@on_one_platform
 async def test_a_sub_agents_wait_is_a_card_of_the_person_who_asked(chat, serve):
     refund, runs = recorder("refund", "L2")
     model = ScriptedModel(call("refund"), "Refunded.")
@@ -170,3 +179,50 @@ async def test_a_sub_agents_wait_is_a_card_of_the_person_who_asked(chat, serve):
     await chat.press("bob", card, "Approve")
     await chat.post_to("bob", "All done.")
     assert len(runs) == 1
+
+
+@on_one_platform
+async def test_a_spent_budget_is_for_an_approver_to_exceed(chat, serve):
+    costly = Reply(calls=(call("look"),), usage=Usage(input_tokens=2_000_000))
+    prices = {"scripted": {"input": 1, "output": 1, "currency": "CNY"}}
+    budgets = {"principals": {"bob": {"daily": "1 CNY"}}}
+    await serve([costly, "Done."], [recorder("look", "L0")[0]], prices=prices, budgets=budgets)
+    await chat.say("bob", "Look.")
+    own, card = [await chat.post_to(it, "1 CNY") for it in ("bob", "mei")]
+    assert list(own.buttons) == ["Stop the task"] and "每日预算" in card.text
+    assert "approver" in await chat.click("bob", own, card.buttons["继续"])
+    await chat.press("mei", card, "继续")
+    await chat.post_to("bob", "Done.")
+
+
+@on_one_platform
+async def test_the_approvers_stand_in_for_a_requester_who_is_not_in_chat(chat, serve):
+    close, runs = recorder("close", "L2")
+    reach = await serve([call("ask_user", question="Which one?"), call("close"), "Closed."], [close])
+    await reach.run("Close it.", principal="billing")
+    await chat.say("lead", "The first", quoting=await chat.post_to("lead", "Which one?"))
+    await chat.press("lead", await chat.post_to("lead", "Approval needed"), "Approve")
+    await until(lambda: runs)
+    assert not chat.to("ann")
+
+
+@on_one_platform
+async def test_a_typed_verdict_starts_nothing_while_a_card_waits_and_a_batch_is_short(chat, serve):
+    reach = await serve([[call("refund", order=it, amount=9) for it in (7, 8)]], [needing_approver()[0]])
+    await chat.say("bob", "Refund.")
+    card = await chat.post_to("mei", "\n1. 参数：order: 7 · amount: 9\n2. 参数：order: 8 · amount: 9\n")
+    await chat.say("mei", "同意。", quoting=card)
+    await chat.post_to("mei", "请点击卡片上的按钮")
+    assert len(await reach.tasks()) == 1
+
+
+@on_one_platform
+async def test_the_request_of_someone_who_was_taken_out_of_users_is_cancelled(chat, serve, new_reach):
+    refund, runs = needing_approver()
+    async with new_reach([call("refund")], [refund], **settings_for(chat)) as first:
+        first.serve()
+        await chat.say("bob", "Refund.")
+        card = await chat.post_to("lead", "refund")
+    await serve([call("refund")], [refund], bot={"users": {chat.id_of("lead"): "lead"}})
+    await until(lambda: "Cancelled" in card.text)
+    assert runs == [] and not card.buttons

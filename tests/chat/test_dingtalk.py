@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from agentreach import ConfigError, File, tool
 from agentreach.chat.dingtalk import contents
-from agentreach.chat.dingtalk.transport import DingTalk
 from agentreach.chat.markup import messages_of
 from agentreach.chat.platforms import check_bot
 from agentreach.chat.queues import cause_of
@@ -109,9 +108,30 @@ async def test_a_card_that_was_made_and_not_delivered_is_sent_under_another_key(
     reach = await serve([call("refund"), "Done."], [refund])
     chat.undelivered = ["发送过于频繁", "chatbot not exist"]
     task = await reach.run("Refund.", principal="bob")
-    [card] = await until(lambda: clock.advance(5) or chat.to("bob"))
+    [card] = await until(lambda: clock.advance(5) or [it for it in chat.to("bob") if it.buttons])
     await reach.settle(task.waits[0].id, "approve", principal="bob")
     await until(lambda: "Approved" in card.text and runs)
+
+
+async def test_the_text_of_a_refused_card_comes_once_as_an_ordinary_message(chat, serve, clock):
+    reach = await serve(None, [recorder("refund", "L2")[0]], public_url="https://reach.test")
+    chat.undelivered = ["chatbot not exist"] * 2
+    task = await reach.call("refund", {"order": 7}, principal="bob")
+    text, card = await until(lambda: clock.advance(5) or (len(chat.posts) == 2 and chat.posts))
+    assert "order: 7" in text.text and "no buttons" in text.text and card.buttons
+    assert text.links[0][1] == f"https://reach.test/inbox/{task.waits[0].id}"
+
+
+async def test_a_text_too_long_for_a_card_goes_ahead_of_it_and_an_outsiders_click_is_nobodys(chat, serve):
+    refund, runs = recorder("refund", "L2")
+    await serve([call("refund", note="长" * 900 + "尾", amount=88), "Done."], [refund])
+    await chat.say("bob", "Refund.")
+    text, card = await until(lambda: len(chat.posts) == 2 and chat.posts)
+    assert "长" * 900 + "尾" in text.text and "amount: 88" in text.text and "… ↑" in card.text
+    await chat.click("bob", card, card.buttons["Deny"], corp="theirs")
+    await chat.press("bob", card, "Approve")
+    await chat.post_to("bob", "Done.")
+    assert len(runs) == 1 and "Approved · bob" in card.text
 
 
 async def test_a_file_of_a_type_that_dingtalk_does_not_send_is_zipped(chat, serve, tmp_path):
@@ -186,6 +206,7 @@ def test_no_text_becomes_a_mention_or_a_disguised_link(text):
             assert html.unescape(label) == html.unescape(address)
 
 
-@pytest.mark.parametrize("line", ["*" * 1200, "](" * 600, "*\n" * 600], ids=["marks", "links", "breaks"])
-def test_a_full_card_stays_below_the_size_that_shows_blank(line):
-    assert len(contents.card_values(Card("", ((line * 2)[: DingTalk.card_characters],)))["markdown"]) <= 3000
+@settings(max_examples=30)
+@given(st.lists(st.builds(str.__mul__, st.sampled_from("*长\na"), st.integers(0, 400)), max_size=80))
+def test_a_cards_text_stays_within_the_size_that_dingtalk_documents(lines):
+    assert len(contents.card_values(Card("", tuple(lines)))["markdown"].encode()) <= contents.MAX_VALUE_BYTES

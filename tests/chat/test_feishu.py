@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from agentreach import ConfigError
 from agentreach.chat.feishu import contents, frames
 from agentreach.chat.feishu.transport import Feishu
+from agentreach.chat.platforms import transport_for
 from agentreach.chat.transport import Button, Card
+from agentreach.core.masking import Scrubber
 from agentreach.testing import call
 from benchmarks.environments import CACHE
 from tests.chat import feishu_sdk
@@ -100,6 +102,28 @@ async def test_an_answer_outlasts_a_stale_token_a_recalled_request_and_a_refused
     await chat.deliver(event)
     [post] = await until(lambda: clock.advance(1) or chat.posts)
     assert post.to == "team" and post.text.startswith("a < b") and not post.mentions
+
+
+async def test_an_answer_goes_to_the_chat_if_its_request_takes_no_reply(chat, serve):
+    await serve(["Hello."])
+    chat.refusals = [230111]
+    await chat.say("bob", "Hi.", group="team")
+    await chat.post_to("team", "Hello.")
+
+
+async def test_a_person_is_told_when_feishu_withholds_their_answer(chat, serve):
+    await serve(["13800138000"])
+    chat.refusals = [230028]
+    await chat.say("mei", "电话？")
+    await chat.post_to("mei", "内容审查")
+
+
+async def test_lark_has_its_own_domain_and_speaks_english(chat, open_reach):
+    table = {"app_id": APP_ID, "app_secret": SECRET, "users": {"ou_bob": "bob"}}
+    assert transport_for("lark", table, Scrubber())._domain == "https://open.larksuite.com"
+    (await open_reach(chat={"lark": table | {"domain": chat.url}})).serve()
+    await chat.say("bob", "/帮助")
+    await chat.post_to("bob", "You act as bob")
 
 
 async def test_a_refused_card_holds_up_nothing_and_is_tried_again_when_the_person_writes(

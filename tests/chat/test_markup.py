@@ -22,12 +22,17 @@ def test_the_layout_carries_over_and_a_link_shows_its_address():
     markdown = "# 周报\n\n**注意：**249*3\n\n1. a_b\n   - `x`\n\n"
     markdown += "| 区 | 数 |\n|---|---|\n| 东 | 1 |\n\n[看](https://a.test)"
     assert list(messages_of(DIALECT, markdown, "✓ <done>")) == [
-        "**周报**\n\n**注意：**249&#42;3\n\n1. a&#95;b\n    - `x`\n\n"
+        "**周报**\n\n**注意：\u200b**249&#42;3\n\n1. a&#95;b\n    - `x`\n\n"
         "| 区 | 数 |\n| --- | --- |\n| 东 | 1 |\n\n"
         "看 ([https://a.test](https://a.test))\n\n✓ &#60;done&#62;"
     ]
     [listed] = messages_of(replace(DIALECT, max_tables=0), "| 区 | 数 |\n|---|---|\n| 东 | 1 |")
     assert listed == "- 区: 东 · 数: 1"
+
+
+def test_bold_stays_bold_beside_punctuation():
+    [markup] = messages_of(DIALECT, "**注意：**库存是**“零”**了")
+    assert READER.render(markup).replace("\u200b", "").count("<strong>") == 2
 
 
 def test_each_part_of_a_long_table_has_its_header_and_no_row_is_lost():

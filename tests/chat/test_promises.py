@@ -1,6 +1,8 @@
 """Crashes, clusters and throttles, on every platform."""
 
 import asyncio
+import os
+import signal
 
 import pytest
 
@@ -9,7 +11,7 @@ from agentreach.api.doctor import Doctor
 from agentreach.chat.platforms import check_bot
 from agentreach.core.codec import to_text
 from agentreach.testing import ScriptedModel, call
-from tests.chat.conftest import STAND_INS
+from tests.chat.conftest import STAND_INS, on_one_platform
 from tests.chat.office import settings_for
 from tests.chat.stand_in import SECRET
 from tests.support import processes
@@ -60,6 +62,28 @@ async def test_after_kill_9_another_node_takes_over_and_the_answer_arrives_once(
     assert (len(chat.to("bob", "The answer.")), len(await reach.tasks())) == (copies, 1)
 
 
+@on_one_platform
+async def test_a_frozen_node_is_replaced_and_lets_go_when_it_wakes(
+    chat, serve, postgresql, tmp_path, monkeypatch
+):
+    first = processes.spawn(node, tmp_path, settings_for(chat) | {"store": postgresql}, None)
+    try:
+        frozen = await chat.connection()
+        os.kill(first.pid, signal.SIGSTOP)
+        with monkeypatch.context() as patch:
+            patch.setattr("agentreach.store.postgres.nodes.STALL_SECONDS", 0.1)
+            await serve(["The answer."], store=postgresql)
+            await until(lambda: len(chat.sockets) == 2)
+        await chat.say("bob", "A question.")
+        await chat.post_to("bob", "The answer.")
+        os.kill(first.pid, signal.SIGCONT)
+        await until(lambda: frozen not in chat.sockets)
+        assert len(chat.sockets) == len(chat.posts) == 1
+    finally:
+        first.kill()
+
+
+@on_one_platform
 async def test_a_node_that_has_lost_the_lease_lets_go_of_the_connection(chat, serve, monkeypatch):
     from agentreach.store import leases
 

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from agentreach.api import tasks
 from agentreach.api.app import App
 from agentreach.core.errors import NotAllowed, NotFound
 from agentreach.core.events import Event, TaskEnded, TaskPaused, WaitOpened, WaitSettled
 from agentreach.core.holds import Hold
-from agentreach.core.principal import APPROVER, Principal
+from agentreach.core.principal import APPROVER, OPERATOR, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
 from agentreach.core.task_tree import TaskTree
@@ -65,6 +66,12 @@ async def task_if_readable(app: App, task_id: str) -> TaskState | None:
     return None
 
 
+async def cancel_for_a_leaver(app: App, task: TaskState) -> TaskState:
+    """Its requester is no user of the bot any more, so nothing more is done in their name."""
+    await tasks.request_cancel(app, task.id, OPERATOR)
+    return await app.runtime.store.load(task.id)
+
+
 def may_agree(principal: Principal, wait: Wait) -> bool:
     """Whether they may settle it in any way, and not only withdraw it."""
     sees_it = principal.id == wait.requested_by or principal.holds(wait.approver_role or APPROVER)
@@ -74,12 +81,12 @@ def may_agree(principal: Principal, wait: Wait) -> bool:
     return False
 
 
-async def needed_a_role(app: App, tree: TaskTree) -> bool:
-    """Whether it has called a tool that only some roles may, or its session holds values that are masked."""
+async def is_private(app: App, tree: TaskTree) -> bool:
+    """Whether it has used a role or its principal's own account, or its session holds masked values."""
     if await app.runtime.store.db.read(lambda tx: journal.restrictions_on(tx, tree.root)):
         return True
     by_rule = [it for rule in app.runtime.grants.rule_book.rules if rule.principal_roles for it in rule.tools]
-    return any(_needs_a_role(app, task, name, by_rule) for task in tree for name in _tools_reached(task))
+    return any(_is_not_for_all(app, task, name, by_rule) for task in tree for name in _tools_reached(task))
 
 
 async def holds(app: App) -> list[Hold]:
@@ -95,6 +102,8 @@ def _tools_reached(task: TaskState) -> set[str]:
     return {call.tool for call in task.calls.values() if call.intent or call.child}
 
 
-def _needs_a_role(app: App, task: TaskState, name: str, by_rule: Iterable[str]) -> bool:
+def _is_not_for_all(app: App, task: TaskState, name: str, by_rule: Iterable[str]) -> bool:
     tool = app.runtime.registry.get(name, task)
-    return tool is None or bool(tool.roles) or any(fnmatchcase(name, pattern) for pattern in by_rule)
+    if tool is None or tool.roles or any(fnmatchcase(name, pattern) for pattern in by_rule):
+        return True
+    return bool(tool.credential) and app.runtime.vault.is_personal(tool.credential)

@@ -28,9 +28,9 @@ def answer_of(tree: TaskTree, language: Language, transport: Transport, url: str
     task = task_view(*tree)
     files = list(_files(tree))
     fitting = [it for it, stored in files if 0 < stored.size_bytes <= transport.max_file_bytes][-MAX_FILES:]
-    notes = [*_ending(task), *_receipt(_without_reading_the_quote(tree, task.receipt), task.id, language)]
+    where = url or phrase("notice.to_see_it", id=task.id)
+    notes = [*_ending(task), *_receipt(_without_reading_the_quote(tree, task.receipt), where, language)]
     if left := [stored.name for it, stored in files if it not in fitting]:
-        where = url or phrase("notice.to_see_it", id=task.id)
         notes.append(phrase("chat.files_left", names=codec.clip(", ".join(left), 300), where=where))
     lines = [printable(language.retell(it)) for it in notes]
     markdown = _markdown(task)
@@ -75,14 +75,14 @@ def _without_reading_the_quote(tree: TaskTree, receipt: list[ReceiptEntry]) -> l
     return receipt if tree.root.started.data is None else receipt[1:]
 
 
-def _receipt(receipt: list[ReceiptEntry], task_id: str, language: Language) -> Iterator[str]:
+def _receipt(receipt: list[ReceiptEntry], where: str, language: Language) -> Iterator[str]:
     """Writes first, so that a long list of reads cannot crowd one out."""
     entries = sorted(receipt, key=lambda it: it.risk in ("L0", None))
     counts = Counter(_line_of(it, language) for it in entries)
     for line, count in islice(counts.items(), _MAX_RECEIPT_LINES):
         yield f"{line} ({count})" if count > 1 else line
     if (left := len(counts) - _MAX_RECEIPT_LINES) > 0:
-        yield joined([phrase("chat.more_steps", count=left), phrase("notice.to_see_it", id=task_id)])
+        yield joined([phrase("chat.more_steps", count=left), where])
 
 
 def _line_of(entry: ReceiptEntry, language: Language) -> str:

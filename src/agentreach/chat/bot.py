@@ -29,8 +29,8 @@ _LANGUAGES_SECONDS = 5  # for which the first messages wait to be in their reade
 
 
 class Bot:
-    def __init__(self, app: App, name: str) -> None:
-        self._desk = Desk(app, name, transport_for(name, app.settings.chat[name], app.scrubber))
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
         cards = Cards(self._desk)
         self._clicks = Clicks(self._desk, cards)
         self._follower = Follower(self._desk, cards)
@@ -94,7 +94,10 @@ class Bot:
 
 def start_bots(app: App) -> Callable[[], Awaitable[None]]:
     """Each `[chat.NAME]` of an app that is serving. Returns what stops them."""
-    jobs = api.chat.background(app, {f"chat.{name}": Bot(app, name).run for name in app.settings.chat})
+    transports = {name: transport_for(name, table, app.scrubber) for name, table in app.settings.chat.items()}
+    in_chat = {user.principal for it in transports.values() for user in it.settings.users.values()}
+    desks = [Desk(app, name, transport, in_chat) for name, transport in transports.items()]
+    jobs = api.chat.background(app, {desk.where: Bot(desk).run for desk in desks})
     jobs.start()
     return jobs.stop
 

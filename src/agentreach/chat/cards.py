@@ -74,8 +74,7 @@ class Cards:
             return
         own = [it for it in people if it.principal.id == wait.requested_by]
         yield from (it for it in own if not request or it.user == request.place.user)
-        # A confirmation or a question is for whoever asked. A task that is stuck needs anyone's eye.
-        if not own and wait.kind in ("outcome", "takeover"):
+        if wait.requested_by not in self._desk.in_chat:
             yield from (it for it in people if it.principal.holds(APPROVER))
 
     async def _show(

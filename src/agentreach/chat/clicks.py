@@ -11,7 +11,7 @@ from agentreach.chat.outbox import upload_of
 from agentreach.chat.queues import cause_of
 from agentreach.chat.records import ShownCard
 from agentreach.chat.transport import Card, Click, ClickReply, Upload
-from agentreach.core.errors import AlreadySettled, ReachError, ToolError
+from agentreach.core.errors import AlreadySettled, NotFound, ReachError, ToolError
 from agentreach.core.state import TaskState
 from agentreach.i18n import phrase
 from agentreach.text.formats import table_chunks
@@ -36,6 +36,8 @@ class Clicks:
             if choice == CANCEL:
                 return await self._cancel(person, about)
             return await self._on_card(person, about, choice)
+        except NotFound:  # which is also what someone is told who may not see it
+            return ClickReply(person.language.say("chat.not_yours"), is_refusal=True)
         except ReachError as error:
             return ClickReply(person.language.retell(str(error)), is_refusal=True)
 

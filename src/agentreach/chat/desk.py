@@ -1,7 +1,9 @@
 """What the parts of one bot share: its people, its records and its outbox."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from agentreach.api.app import App
 from agentreach.api.bot_store import BotStore, Transaction
@@ -26,14 +28,15 @@ class Person(NamedTuple):
 
 
 class Desk:
-    def __init__(self, app: App, name: str, transport: Transport) -> None:
+    def __init__(self, app: App, name: str, transport: Transport, in_chat: Collection[str]) -> None:
+        self.in_chat = in_chat  # the principals that any of the app's bots reaches
         self.app = app
         self.name = name
         self.where = f"chat.{name}"
         self.transport = transport
         self.store = BotStore(app, name)
         self.records = Records(self.store)
-        self.outbox = Outbox(app, name, self.store, self.records, transport)
+        self.outbox = Outbox(app, name, self.store, self.records, transport, self.language_of)
         self.language = language_for(transport.settings.language or transport.default_language)
         self.people = {
             user: Person(user, app.principal(it.principal), language_for(it.language or self.language.code))
@@ -46,6 +49,9 @@ class Desk:
         self.outbox.wake()
         return result
 
+    def language_of(self, user: str) -> Language:
+        return self.people[user].language if user in self.people else self.language
+
     def person_for(self, user: str, principal: Principal) -> Person | None:
         """None once the config gives this user to another principal, or to none."""
         person = self.people.get(user)
@@ -56,6 +62,10 @@ class Desk:
 
     def keep_conversation(self, tx: Transaction, place: Place, conversation: Conversation) -> None:
         self.records.conversations.put(tx, _key_of(place), conversation)
+
+    def restrict(self, tx: Transaction, place: Place) -> None:
+        """From here on, the answers of this conversation are not for its group."""
+        self.keep_conversation(tx, place, replace(self.conversation(tx, place), is_restricted=True))
 
     def session(self, tx: Transaction, place: Place) -> str:
         """Its name holds the user, so two people in one thread stay apart even as one principal."""

@@ -68,6 +68,8 @@ class Follower:
     async def _look_at(self, task: TaskState) -> None:
         request = await self._desk.store.read(lambda tx: self._records.requests.get(tx, task.root))
         person = self._desk.person_for(request.place.user, task.started.principal) if request else None
+        if request and not person and task.id == request.task_id and task.is_open:
+            task = await api.chat.cancel_for_a_leaver(self._app, task)
         if (task.waits or task.settled) and not task.started.is_notification:
             place = await self._place_for(request) if request and person and task.waits else None
             await self._cards.keep_up(task, request if person else None, place)
@@ -82,11 +84,11 @@ class Follower:
         rule = self._desk.transport.settings.group_answers
         if not place.is_group or rule == "always":
             return place
-        is_private = rule == "never" or place.has_outsiders or await self._is_restricted(request)
+        is_private = await self._is_restricted(request, rule == "never" or place.has_outsiders)
         return Place(place.user) if is_private else place
 
-    async def _is_restricted(self, request: Request) -> bool:
-        """A model can retell any result of its session, so one restricted call marks the conversation."""
+    async def _is_restricted(self, request: Request, is_private_anyway: bool) -> bool:
+        """A model can retell all of its session, so one private answer marks the conversation."""
 
         def look(tx: Transaction) -> tuple[bool, list[str]]:
             conversation = self._desk.conversation(tx, request.place)
@@ -94,17 +96,17 @@ class Follower:
             same = [it.task_id for it in self._records.requests.all(tx) if it.session == request.session]
             return conversation.is_restricted or is_over, same
 
-        def mark(tx: Transaction) -> None:
-            conversation = replace(self._desk.conversation(tx, request.place), is_restricted=True)
-            self._desk.keep_conversation(tx, request.place, conversation)
-
         is_restricted, task_ids = await self._desk.store.read(look)
         if is_restricted:
             return True
+        if is_restricted := is_private_anyway or await self._any_is_private(task_ids):
+            await self._desk.store.write(partial(self._desk.restrict, place=request.place))
+        return is_restricted
+
+    async def _any_is_private(self, task_ids: list[str]) -> bool:
         for task_id in task_ids:
             task = await api.chat.task_if_readable(self._app, task_id)
-            if task is None or await api.chat.needed_a_role(self._app, await api.tasks.tree(self._app, task)):
-                await self._desk.store.write(mark)
+            if task is None or await api.chat.is_private(self._app, await api.tasks.tree(self._app, task)):
                 return True
         return False
 

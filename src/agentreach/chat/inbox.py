@@ -15,9 +15,10 @@ from agentreach.api.types import TaskOptions
 from agentreach.chat.desk import Desk, Person
 from agentreach.chat.queues import Finish, Item, Queue, is_passing
 from agentreach.chat.records import Conversation, Mark, Request
-from agentreach.chat.transport import MB, Message
+from agentreach.chat.transport import MB, Message, Place
 from agentreach.core.codec import digest
 from agentreach.core.errors import AlreadySettled, NotFound, ReachError, ToolError
+from agentreach.core.waits import task_of
 from agentreach.i18n import language_for, phrase
 from agentreach.toolkit.files import File
 
@@ -25,13 +26,14 @@ log = logging.getLogger("agentreach")
 
 MAX_FILE_BYTES = 50 * MB
 
-_REFUSAL_SECONDS = 60  # between two refusals of one stranger
+_REFUSAL_SECONDS = 60  # between two refusals of one stranger in one chat
 _COMMANDS = {
     **dict.fromkeys(("new", "新对话"), "new"),
     **dict.fromkeys(("cancel", "取消"), "cancel"),
     **dict.fromkeys(("answer", "回答"), "answer"),
     **dict.fromkeys(("help", "帮助"), "help"),
 }
+_VERDICTS = {"approve", "approved", "deny", "denied", "同意", "不同意", "批准", "通过", "拒绝", "驳回"}
 
 
 class Inbox:
@@ -77,7 +79,8 @@ class Inbox:
 
     def _refuse_stranger(self, tx: Transaction, message: Message, now: float) -> None:
         user = message.place.user
-        if self._records.is_first_sight(tx, f"stranger {user} {now // _REFUSAL_SECONDS}", now):
+        key = f"stranger {user} {message.place.chat} {now // _REFUSAL_SECONDS}"
+        if self._records.is_first_sight(tx, key, now):
             log.info("%s refused %s, who is not among its users.", self._desk.where, user)
             codes = dict.fromkeys([self._desk.language.code, "en"])  # theirs is not known
             lines = [language_for(it).retell(self._desk.refusal_of(user)) for it in codes]
@@ -109,11 +112,20 @@ class Inbox:
             return await self._answer(message, person, question, message.text)
         if message.is_overheard:
             return None
+        if await self._is_typed_verdict(message, person):
+            return self._saying(message, person, phrase("chat.use_the_buttons"))
         return await self._start(await self._desk.transport.complete(message), person)
 
     def _command(self, word: str) -> str | None:
         plain = unicodedata.normalize("NFKC", word).lower()  # a Chinese keyboard gives full-width signs
         return _COMMANDS.get(plain[1:]) if plain[:1] in ("/", self._desk.transport.command_sign) else None
+
+    async def _is_typed_verdict(self, message: Message, person: Person) -> bool:
+        """As a request it would decide nothing, though the model might say that it had."""
+        if message.text.rstrip("。.！!").lower() not in _VERDICTS:
+            return False
+        waits = await api.waits.find(self._app, for_people=True, principal=person.principal)
+        return any(it.kind == "approval" for it in waits)
 
     async def _start(self, message: Message, person: Person) -> Finish | None:
         if not (message.text or message.quoted or message.attachments):
@@ -126,6 +138,8 @@ class Inbox:
             "session": session,
             "idempotency_key": self._key_of(message),
         }
+        if message.place.is_group and self._desk.transport.settings.group_answers != "never":
+            options["memories"] = False  # the model might repeat one to the group
         if message.quoted:
             options["data"] = {"quoted": message.quoted}
         async with self._files_of(message) as files, self._turn:
@@ -186,8 +200,15 @@ class Inbox:
         def note(key: str, tx: Transaction) -> None:
             self._records.answers.put(tx, key, Mark(key, self._app.clock(), wait_id))
 
-        # Or, after a crash, the answer would find no question and start a task.
-        await self._desk.store.write(partial(note, message.id))
+        task = await api.chat.task_if_readable(self._app, task_of(wait_id))
+
+        def prepare(tx: Transaction) -> None:
+            note(message.id, tx)  # or, after a crash, the answer would find no question and start a task
+            request = task and self._records.requests.get(tx, task.root)
+            if request and request.place.is_group and not _are_one_group(request.place, message.place):
+                self._desk.restrict(tx, request.place)  # its receipt would quote what was said elsewhere
+
+        await self._desk.store.write(prepare)
         try:
             await api.waits.settle(self._app, wait_id, "answer", text, principal=person.principal)
         except (AlreadySettled, NotFound) as error:
@@ -224,3 +245,7 @@ class Inbox:
 
     def _key_of(self, message: Message) -> str:
         return f"{self._desk.where}:{digest(message.id)}"
+
+
+def _are_one_group(first: Place, second: Place) -> bool:
+    return first.is_group and second.is_group and first.chat == second.chat

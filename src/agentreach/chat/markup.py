@@ -82,6 +82,16 @@ def _pieces(dialect: Dialect, block: _Block) -> Iterator[str]:
         yield head + part.rstrip("\n") + tail
 
 
+def _holding(written: list[str], at: int, nesting: int) -> str:
+    """In CommonMark `**注意：**库存` is not bold, unless a zero-width space parts the mark from the colon."""
+    before, after = "".join(written[max(at - 1, 0) : at])[-1:], "".join(written[at + 1 : at + 2])[:1]
+    inside, outside = (after, before) if nesting > 0 else (before, after)
+    mark = written[at]
+    if not (mark.startswith(("*", "~")) and outside.isalnum()) or inside.isalnum():
+        return mark
+    return f"{mark}\u200b" if nesting > 0 else f"\u200b{mark}"
+
+
 class _Writer:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -129,6 +139,7 @@ class _Writer:
         written: list[str] = []
         address = ""
         label_from = 0
+        marks: dict[int, int] = {}  # 1 for each that opens and -1 for each that closes, by its place
         for token in node.meta["inline"]:
             if token.type == "link_open":
                 address = self._address(token.attrs["href"])
@@ -136,12 +147,15 @@ class _Writer:
             elif token.type == "link_close":
                 written.append("" if "".join(written[label_from:]) == address else f" ({address})")
             elif token.tag in self._marks:
+                marks[len(written)] = token.nesting
                 written.append(self._marks[token.tag] if with_emphasis else "")
             elif token.type == "code_inline":
                 written.append(self._code(token.content))
             else:
                 written.append(self.text("\n" if token.tag == "br" else token.content))
-        return "".join(written)
+        return "".join(
+            _holding(written, at, marks[at]) if at in marks else it for at, it in enumerate(written)
+        )
 
     def _code(self, code: str) -> str:
         """As text if it could end the code or its table's cell, or would be markup outside them."""

@@ -1,8 +1,9 @@
 """All that a bot says. It is stored together with its cause, and sent at least once under one key."""
 
 import asyncio
+import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec import Struct
@@ -14,10 +15,13 @@ from agentreach.api.bot_store import BotStore, Transaction
 from agentreach.chat.markup import messages_of
 from agentreach.chat.queues import Finish, Item, Queue
 from agentreach.chat.records import Mark, Records
-from agentreach.chat.transport import Card, Place, SpentKey, Text, Transport, Upload
+from agentreach.chat.transport import CENSORED, Card, Place, SpentKey, Text, Transport, Upload
 from agentreach.core.codec import digest
 from agentreach.core.errors import ToolError
+from agentreach.i18n import Language
 from agentreach.toolkit.files import File
+
+log = logging.getLogger("agentreach")
 
 
 class ResultFile(Struct, frozen=True, tag=True):
@@ -43,7 +47,16 @@ class Outgoing(Struct, frozen=True):
 
 
 class Outbox:
-    def __init__(self, app: App, bot: str, store: BotStore, records: Records, transport: Transport) -> None:
+    def __init__(
+        self,
+        app: App,
+        bot: str,
+        store: BotStore,
+        records: Records,
+        transport: Transport,
+        language_of: Callable[[str], Language],
+    ) -> None:
+        self._language_of = language_of
         self._app = app
         self._bot = bot
         self._store = store
@@ -111,6 +124,11 @@ class Outbox:
         except SpentKey:
             await self._store.write(partial(self._renew_key, name))
             raise
+        except ToolError as error:
+            if error.code != CENSORED:
+                raise
+            await self._tell_of_censoring(outgoing, error)
+            return None
         if not isinstance(content, Card):
             return None
         return lambda tx: self._records.posted.put(tx, name, Mark(name, self._app.clock(), message_id))
@@ -122,6 +140,14 @@ class Outbox:
         elif sent := await self._transport.find_sent(place, self._key_of(name, place), outgoing.queued_at):
             return sent
         return await self.send_now(name, place, await self._loaded(outgoing.content))
+
+    async def _tell_of_censoring(self, outgoing: Outgoing, error: ToolError) -> None:
+        """Another try would fare no better, and its reader would wait in vain."""
+        place = outgoing.place
+        log.error("chat.%s gives up a message to %s. %s", self._bot, place.user, error)
+        language = self._language_of(place.user)
+        note = self._transport.dialect.escape(language.say("chat.censored"))
+        await self.send_now(f"{outgoing.name} censored", place, Text(note))
 
     def _key_of(self, name: str, place: Place) -> str:
         return digest([self._bot, name, place.user])[:32]

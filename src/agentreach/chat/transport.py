@@ -22,6 +22,8 @@ from agentreach.i18n import phrase
 
 MB = 1024**2
 NOT_GREETED = "not_greeted"  # the code of a refusal that lasts until the person writes to the bot
+CENSORED = "censored"  # the code of a refusal by the platform's check of what a message says
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)  # from a malformed event
 
 
 class Place(Struct, frozen=True, omit_defaults=True):
@@ -72,6 +74,7 @@ class Card(Struct, frozen=True, tag=True):
     buttons: tuple[Button, ...] = ()  # at most four
     tone: Literal["asking", "good", "bad", "neutral"] = "neutral"
     link: tuple[str, str] | None = None  # its label and its address
+    if_no_buttons: str = ""  # what to do instead, if the platform refuses the card and takes only its text
 
 
 class Text(Struct, frozen=True, tag=True):

@@ -17,6 +17,7 @@ from agentreach.text.printable import printable
 IN_FULL = "in_full"  # the choice of the button that asks for all that a card is about
 
 _MAX_REQUEST_CHARACTERS = 300
+_MAX_ITEMS_IN_A_LINE = 4
 _AGREEING = ("approve", "approve_part", "done", "retry", "continue", "answer")
 _STYLES: dict[str, Literal["primary", "danger"]] = {
     "approve": "primary",
@@ -55,7 +56,9 @@ def card_of(
     buttons = list(_buttons(card_id, wait, language, may_agree))
     if is_cut or any(call.data for call in shown.calls):
         buttons.append(Button(f"{card_id}.{IN_FULL}", language.say("chat.in_full")))
-    return Card(title, (*lines, *([cut] if is_cut else []), *ending), tuple(buttons), "asking")
+    instead = language.say("chat.no_buttons") if buttons else ""
+    lines += [cut] if is_cut else []
+    return Card(title, (*lines, *ending), tuple(buttons), "asking", if_no_buttons=instead)
 
 
 def details(shown: cards.Card, language: Language, request_characters: int | None = None) -> list[str]:
@@ -78,7 +81,7 @@ def details(shown: cards.Card, language: Language, request_characters: int | Non
             text = _value(codec.clip(request, request_characters or len(request)))
             lines.append(language.say("chat.labelled", label=label, text=text))
     for number, call in enumerate(shown.calls, 1):
-        own = list(_of_call(call, language))
+        own = list(_of_call(call, language, is_one_of_many=len(waits) > 1))
         if wait_words.shared_reason(waits) is None:
             own.append(language.retell(call.wait.reason))
         lines += [f"{number}. " + "\n".join(own)] if len(waits) > 1 else own
@@ -102,14 +105,20 @@ def _decided(task: TaskState, wait: Wait, settled: WaitSettled | None, language:
     return phrase("chat.decided", decision=decision, who=", ".join(several) or settled.by)
 
 
-def _of_call(call: cards.CardCall, language: Language) -> Iterator[str]:
+def _of_call(call: cards.CardCall, language: Language, is_one_of_many: bool) -> Iterator[str]:
     sizes = {it.name: it.file or language.say("count.rows", count=it.rows) for it in call.data}
     wait = replace(call.wait, done=tuple(map(language.retell, call.wait.done)))
     if isinstance(wait.arguments, dict):  # a name or a size, in place of a handle and a hash
         wait = replace(wait, arguments={name: sizes.get(name, it) for name, it in wait.arguments.items()})
     for label, shown in wait_words.sections(wait):
-        heading = language.say("chat.labelled", label=label, text="").rstrip()
-        yield "\n".join([heading, *(f"· {it}" for it in _listed(shown))])
+        items = list(_listed(shown))
+        if is_one_of_many and len(items) <= _MAX_ITEMS_IN_A_LINE:
+            yield language.say("chat.labelled", label=label, text=" · ".join(items))
+        else:
+            heading = language.say("chat.labelled", label=label, text="").rstrip()
+            yield "\n".join([heading, *(f"· {it}" for it in items)])
+    if call.obstacle:
+        yield language.retell(wait_words.obstacle(call.obstacle))
 
 
 def _listed(value: Any) -> Iterator[str]:

@@ -97,6 +97,9 @@ class Vault:
         for keeper in self._keepers.values():
             await keeper.close()
 
+    def is_personal(self, name: str) -> bool:
+        return isinstance(self._sources.get(name), UserSource)
+
     def _find(self, name: str) -> tuple[CredentialSource, Keeper]:
         if name not in self._sources:
             others = f" {did_you_mean(name, self._sources)}" if self._sources else ""

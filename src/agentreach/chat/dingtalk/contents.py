@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
-from agentreach.chat.markup import Dialect
+from agentreach.chat.markup import Dialect, messages_of
 from agentreach.chat.quotes import words_in
 from agentreach.chat.transport import Attachment, Card, Click, ClickReply, Message, Place, Text, Upload
 from agentreach.chat.zipping import zipped
@@ -18,6 +19,7 @@ Json = dict[str, Any]
 MESSAGES = "/v1.0/im/bot/messages/get"
 CLICKS = "/v1.0/card/instances/callback"
 OUTSIDER = "$:"  # how an encrypted `senderId` begins. No message can be addressed to one
+MAX_VALUE_BYTES = 1000  # of one of a card's variables, as DingTalk documents it
 
 # The public templates of the official SDK, which any app may use.
 _MARKDOWN_TEMPLATE = "589420e2-c1e2-46ef-a5ed-b8728e654da9.schema"
@@ -26,6 +28,7 @@ _BUTTONS_TEMPLATE = "1366a1eb-bc54-4859-ac88-517c56a9acb1.schema"
 # A "!" at the end of a piece would make the link after it a picture, which is fetched unasked.
 _MARKUP = re.compile(r"[\\`*_~\[\]<>#]|!\Z|&(?=#?\w+;)|^[ \t]*[-+=]", re.MULTILINE)
 _TAG_OR_LINK = re.compile(r"(?<=<)(?=/?(?:a|img|font)\b)|(?<=\])(?=\()", re.IGNORECASE)
+_GAP = "… ↑"
 _COLOURS = {"primary": "blue", "danger": "red", "default": "gray"}
 _FILE_TYPES = {"xlsx", "pdf", "zip", "rar", "doc", "docx"}
 _TEXT_KEYS = ("title", "text", "content", "summary", "chatRecord", "recognition")
@@ -77,9 +80,10 @@ def message_of(data: Json) -> Message | None:
     )
 
 
-def click_of(data: Json) -> Click:
+def click_of(data: Json, own_corp: str | None) -> Click:
     pressed = msgspec.json.decode(data["content"])["cardPrivateData"]["actionIds"]
-    return Click(str(data["userId"]), str(pressed[0]))
+    is_ours = not own_corp or data.get("corpId") in (None, "", own_corp)
+    return Click(("" if is_ours else OUTSIDER) + str(data["userId"]), str(pressed[0]))
 
 
 def open_webhook(place: Place, now: float) -> str:
@@ -122,13 +126,23 @@ def card_values(card: Card) -> dict[str, str]:
     if card.link:
         label, url = card.link
         buttons.append({"text": label, "url": url, "iosUrl": url, "color": "gray"})
-    lines = [_escape(it).replace("\n", DIALECT.line_break) for it in card.lines]
     return {
         "title": card.title,
-        "markdown": "\n\n".join(lines),
+        "markdown": "\n\n".join(_fitting(_lines_of(card))),
         "tips": "",
         "sys_full_json_obj": to_text({"msgButtons": buttons}),
     }
+
+
+def fits(card: Card) -> bool:
+    lines = _lines_of(card)
+    return _fitting(lines) == lines
+
+
+def texts_of(card: Card, *more: str) -> Iterator[str]:
+    """All that the card says, for ordinary messages."""
+    link = [": ".join(card.link)] if card.link else []
+    return messages_of(DIALECT, "", card.title, *card.lines, *filter(None, more), *link)
 
 
 def card_change(values: dict[str, str]) -> Json:
@@ -152,6 +166,24 @@ def file_type(name: str) -> str:
 def as_accepted(upload: Upload) -> Upload:
     """A file of a type that DingTalk does not send goes inside a zip file."""
     return upload if file_type(upload.name) in _FILE_TYPES else zipped(upload)
+
+
+def _lines_of(card: Card) -> list[str]:
+    return [_escape(it).replace("\n", DIALECT.line_break) for it in card.lines]
+
+
+def _fitting(lines: list[str]) -> list[str]:
+    """The longest give way, each to a mark that points at the whole text above the card."""
+    sizes = [len(f"{it}\n\n".encode()) for it in lines]
+    if sum(sizes) <= MAX_VALUE_BYTES:
+        return lines
+    gap_bytes = len(f"{_GAP}\n\n".encode())
+    by_size = sorted(range(len(lines)), key=sizes.__getitem__)
+    used = accumulate(sizes[at] + gap_bytes for at in by_size)
+    kept = {at for at, total in zip(by_size, used, strict=True) if total + gap_bytes <= MAX_VALUE_BYTES}
+    return [
+        it if at in kept else _GAP for at, it in enumerate(lines) if at in kept or at - 1 in kept or not at
+    ]
 
 
 def _sender_of(data: Json) -> str:

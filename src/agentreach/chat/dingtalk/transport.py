@@ -7,6 +7,7 @@ ticket. Text goes out as a card too, because only a card has an id of our choosi
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from agentreach.chat.queues import cause_of
 from agentreach.chat.settings import BotSettings, UserSettings
 from agentreach.chat.transport import (
     MB,
+    UNREADABLE,
     Attachment,
     Card,
     Click,
@@ -35,14 +37,13 @@ from agentreach.chat.transport import (
     limited_writer,
 )
 from agentreach.chat_text import tells_of_a_throttle
-from agentreach.core.codec import to_text
+from agentreach.core.codec import digest, to_text
 from agentreach.core.errors import ToolError
 
 log = logging.getLogger("agentreach")
 
 _PING_SECONDS = 30
 _CLOSING = aiohttp.ClientWSTimeout(ws_close=0.25)  # what is written until we are back is lost
-_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class DingTalkSettings(BotSettings):
@@ -79,7 +80,7 @@ class _Frame(msgspec.Struct):
 class DingTalk(Transport):
     Settings = DingTalkSettings
     dialect = contents.DIALECT
-    card_characters = 1200  # so that it fits the dialect's room with its escapes
+    card_characters = 2000
     max_file_bytes = 19 * MB  # so that it is within 20 MB as a zip file too
 
     def __init__(self, settings: DingTalkSettings) -> None:
@@ -88,6 +89,8 @@ class DingTalk(Transport):
         self._host = URL(settings.domain).host
         secret = settings.client_secret.get_secret_value()
         self._client = Client(settings.domain, settings.oapi_domain, settings.client_id, secret)
+        self._own_corp: str | None = None  # only a message tells it
+        self._said: set[str] = set()  # the texts that went ahead of cards which are still to be sent
 
     async def check(self) -> str:
         await self._client.endpoint()
@@ -109,7 +112,7 @@ class DingTalk(Transport):
             while (got := await socket.receive()).type == aiohttp.WSMsgType.TEXT:
                 try:
                     frame = msgspec.json.decode(got.data, type=_Frame)
-                except _UNREADABLE:
+                except UNREADABLE:
                     log.warning("DingTalk sent a frame that cannot be read.")
                     continue
                 if frame.headers.topic == "disconnect":  # after it, DingTalk is silent for ten seconds
@@ -126,7 +129,7 @@ class DingTalk(Transport):
         if isinstance(content, Upload):
             return await self._post(place, *await self._upload(content))
         if isinstance(content, Card):
-            return await self._deliver(place, content, key)
+            return await self._send_card(place, content, key)
         if not place.user.startswith(contents.OUTSIDER):
             try:
                 return await self._deliver(place, content, key)
@@ -145,7 +148,7 @@ class DingTalk(Transport):
     async def _handle(
         self, socket: aiohttp.ClientWebSocketResponse, frame: _Frame, receiver: Receiver
     ) -> None:
-        match _event_of(frame):
+        match self._event_of(frame):
             case Message() as message:
                 await receiver.message(message)
                 await _acknowledge(socket, frame, None)
@@ -153,7 +156,7 @@ class DingTalk(Transport):
                 reply = await receiver.click(click)
                 is_personal = reply.is_refusal and not reply.card  # and a whole group may see that card
                 await _acknowledge(socket, frame, {} if is_personal else contents.click_response(reply))
-                if is_personal:
+                if is_personal and not click.user.startswith(contents.OUTSIDER):
                     await self._tell(click.user, reply.notice)
             case None:
                 await _acknowledge(socket, frame, None)
@@ -164,6 +167,27 @@ class DingTalk(Transport):
             await self._post(Place(user), "sampleText", {"content": notice})
         except (ToolError, aiohttp.ClientError, OSError) as error:
             log.warning("%s cannot be told why a click was refused. %s", user, cause_of(error))
+
+    async def _send_card(self, place: Place, card: Card, key: str) -> str:
+        """Its text goes ahead if it is too long for a card, and in its stead if the card is refused."""
+        said = digest([place.user, card])  # and not its key, which may be renewed
+        if not contents.fits(card):
+            await self._say_once(said, place, contents.texts_of(card))
+        try:
+            message_id = await self._deliver(place, card, key)
+        except ToolError as error:
+            if not error.retryable and card.tone in ("asking", "bad"):
+                text = card if contents.fits(card) else Card(card.title, link=card.link)
+                await self._say_once(f"{said} instead", place, contents.texts_of(text, card.if_no_buttons))
+            raise
+        self._said -= {said, f"{said} instead"}
+        return message_id
+
+    async def _say_once(self, name: str, place: Place, texts: Iterable[str]) -> None:
+        if name not in self._said:
+            for text in texts:
+                await self._say(place, text)
+            self._said.add(name)
 
     async def _deliver(self, place: Place, content: Text | Card, key: str) -> str:
         """The id is the key, by which a card is updated, and then the id by which a reply quotes it."""
@@ -228,19 +252,21 @@ class DingTalk(Transport):
         media_id = await self._client.upload("file", f"file.{kind}", content)
         return "sampleFile", {"mediaId": media_id, "fileName": name, "fileType": kind}
 
-
-def _event_of(frame: _Frame) -> Message | Click | None:
-    try:
-        data = msgspec.json.decode(frame.data, type=Json)
-        if "errorCode" in data:  # in place of the message, when the organization's quota is used up
-            log.error("DingTalk withheld a message (%s %s).", data["errorCode"], data.get("errorMessage", ""))
-        elif frame.headers.topic == contents.MESSAGES:
-            return contents.message_of(data)
-        elif frame.headers.topic == contents.CLICKS:
-            return contents.click_of(data)
-    except _UNREADABLE as error:
-        log.warning("DingTalk sent an event that cannot be read (%s).", type(error).__name__)
-    return None
+    def _event_of(self, frame: _Frame) -> Message | Click | None:
+        try:
+            data = msgspec.json.decode(frame.data, type=Json)
+            if "errorCode" in data:  # in place of the message, when the organization's quota is used up
+                log.error(
+                    "DingTalk withheld a message (%s %s).", data["errorCode"], data.get("errorMessage", "")
+                )
+            elif frame.headers.topic == contents.MESSAGES:
+                self._own_corp = data.get("chatbotCorpId") or self._own_corp
+                return contents.message_of(data)
+            elif frame.headers.topic == contents.CLICKS:
+                return contents.click_of(data, self._own_corp)
+        except UNREADABLE as error:
+            log.warning("DingTalk sent an event that cannot be read (%s).", type(error).__name__)
+        return None
 
 
 async def _acknowledge(socket: aiohttp.ClientWebSocketResponse, frame: _Frame, response: Json | None) -> None:

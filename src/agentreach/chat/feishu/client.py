@@ -9,12 +9,14 @@ import msgspec
 
 from agentreach.chat.api_client import ApiClient
 from agentreach.chat.feishu.contents import Json
+from agentreach.chat.transport import CENSORED
 from agentreach.chat_text import tells_of_a_throttle
 from agentreach.core.errors import ToolError
 
 _THROTTLES = {99991400, 230020, 11232, 11233}
 _STALE_TOKEN = {99991661, 99991663, 99991664, 99991665}
 _PASSING = {1, 1000040343, 230049}  # busy, an internal error, and "this message is being sent"
+_CENSORED = {230022, 230028}  # sensitive content, and the tenant's check for data such as phone numbers
 _FIXES = {
     **dict.fromkeys((10003, 10014, 514, 1000040344), "Check app_id, app_secret and domain."),
     230006: "Add the Bot feature to the app, and publish a version.",
@@ -26,9 +28,10 @@ _FIXES = {
 class Refusal(ToolError):
     def __init__(self, number: int, words: str, response: aiohttp.ClientResponse) -> None:
         is_throttle = response.status == 429 or number in _THROTTLES or tells_of_a_throttle(words)
+        lasting = CENSORED if number in _CENSORED else "refused"
         super().__init__(
             f"Feishu refused ({number} {words[:300].rstrip('. ')}). {_FIXES.get(number, '')}".strip(),
-            code="rate_limited" if is_throttle else "refused",
+            code="rate_limited" if is_throttle else lasting,
             retryable=is_throttle or response.status >= 500 or number in _PASSING | _STALE_TOKEN,
             retry_after_seconds=response.headers.get("x-ogw-ratelimit-reset"),  # type: ignore[arg-type]
         )

@@ -25,6 +25,7 @@ from agentreach.chat.feishu.contents import Json
 from agentreach.chat.settings import BotSettings, LanguageCode
 from agentreach.chat.transport import (
     MB,
+    UNREADABLE,
     Attachment,
     Card,
     Click,
@@ -45,6 +46,8 @@ _DOMAINS = {"feishu": "https://open.feishu.cn", "lark": "https://open.larksuite.
 _PING_SECONDS = 120  # unless Feishu names another interval
 _MAX_IMAGE_BYTES = 10 * MB
 _MESSAGE_GONE = {230011, 231003}  # recalled, or deleted
+# Its thread is gone or takes no reply, or it is hidden from the bot, or it is about to delete itself.
+_TAKES_NO_REPLY = {*_MESSAGE_GONE, 230019, 230050, 230054, 230071, 230072, 230111}
 _BAD_CARD = {230099, 230025}  # it could not be made, or is too long
 _TOO_OLD_TO_UPDATE = 230031
 
@@ -186,7 +189,7 @@ class Feishu(Transport):
                     await self._client.call("POST", f"{_path_of(place.reply_to)}/reply", json=reply)
                 )
             except Refusal as refusal:
-                if refusal.number not in _MESSAGE_GONE:
+                if refusal.number not in _TAKES_NO_REPLY:
                     raise
         params = {"receive_id_type": "chat_id" if place.chat else "open_id"}
         body["receive_id"] = place.chat or place.user
@@ -215,7 +218,7 @@ def _event_of(payload: bytes, bot_id: str) -> Message | Click | None:
                 return contents.message_of(event, bot_id)
             case "card.action.trigger":
                 return Click(str(event["operator"]["open_id"]), str(event["action"]["value"]["id"]))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except UNREADABLE as error:
         log.warning("Feishu sent an event that cannot be read (%s).", type(error).__name__)
     return None
 

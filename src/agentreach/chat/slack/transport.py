@@ -19,6 +19,7 @@ from agentreach.chat.slack.connection import Connection, connected
 from agentreach.chat.slack.settings import SCOPES, SlackSettings
 from agentreach.chat.transport import (
     MB,
+    UNREADABLE,
     Attachment,
     Card,
     Click,
@@ -253,7 +254,7 @@ def _event_of(envelope: Json, bot_id: str) -> Message | Click | None:
                 return events.message_of(payload, bot_id)
             case {"type": "block_actions", "container": {"channel_id": _, "message_ts": _}}:
                 return Click(str(payload["user"]["id"]), str(payload["actions"][0]["action_id"]))
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except UNREADABLE as error:
         log.warning("Slack sent an event that cannot be read (%s).", type(error).__name__)
     return None
 

@@ -21,6 +21,7 @@ from agentreach.chat.settings import BotSettings
 from agentreach.chat.transport import (
     MB,
     NOT_GREETED,
+    UNREADABLE,
     Attachment,
     Card,
     Click,
@@ -45,8 +46,6 @@ _CONNECTING_SECONDS = 10  # for which a message waits for a connection
 _INCUMBENT_SECONDS = 30
 _TAKE_BACK_SECONDS = 5
 _STAND_ASIDE_SECONDS = 600
-
-_UNREADABLE = (LookupError, TypeError, AttributeError)
 
 
 class WeComSettings(BotSettings):
@@ -165,7 +164,7 @@ class WeCom(Transport):
         """WeCom expects no acknowledgement."""
         try:
             message = contents.message_of(frame["body"], frame["headers"]["req_id"])
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             log.warning("WeCom sent a message that cannot be read (%s).", type(error).__name__)
             return
         if not message.place.is_group:
@@ -179,7 +178,7 @@ class WeCom(Transport):
             event = body["event"].get("template_card_event") or body["event"]
             click = Click(str(body["from"]["userid"]), str(event["event_key"]))
             key = str(event["task_id"])
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             log.warning("WeCom sent a click that cannot be read (%s).", type(error).__name__)
             return
         reply = await receiver.click(click)
