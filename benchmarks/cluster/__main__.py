@@ -1,6 +1,6 @@
 """Measure a cluster on a PostgreSQL of its own, with default durability, and print a Markdown table.
 
-`chaos` fails if a task is lost, a write is repeated, or an outcome is unknown without cause.
+`chaos` fails if a task is lost, a write or an answer is repeated, or an outcome is unknown without cause.
 """
 
 import argparse

@@ -20,6 +20,11 @@ from benchmarks.steps.contenders import MODEL
 from benchmarks.steps.trial import Model
 
 TOKEN = secrets.token_hex(16)
+_REACH = ("-c", "from agentreach.cli.main import main; main()")
+
+
+class PromiseBroken(Exception):
+    pass
 
 
 class Node(NamedTuple):
@@ -42,11 +47,17 @@ class Deployment:
     front: Reach  # takes no tasks
     processes: list["subprocess.Popen[str]"] = field(default_factory=list)
 
-    async def worker(self, concurrency: int = 64) -> Node:
-        return await self._start(r"node (\w+)", "worker", f"--concurrency={concurrency}")
+    async def worker(self, concurrency: int = 64, config: str = "") -> Node:
+        return await self._start(
+            r"node (\w+)", *_REACH, "worker", f"--concurrency={concurrency}", config=config
+        )
+
+    async def agent(self) -> Node:
+        """Each has the folder of the one before, with its checkpoints."""
+        return await self._start(r"node (\w+)", "-m", "benchmarks.cluster.agent", folder=self.folder)
 
     async def server(self) -> Node:
-        return await self._start(r"(http://[\d.:]+)", "serve", "--port=0", "--concurrency=0")
+        return await self._start(r"(http://[\d.:]+)", *_REACH, "serve", "--port=0", "--concurrency=0")
 
     def effects(self, what: str) -> list[Effect]:
         lines = map(str.split, (self.folder / "effects").read_text().splitlines())
@@ -59,24 +70,27 @@ class Deployment:
     def count(self, status: str) -> int:
         return int(self.rows("SELECT count(*) FROM tasks WHERE status = %s", status)[0][0])
 
-    async def _start(self, pattern: str, *arguments: str) -> Node:
-        folder = Path(mkdtemp(dir=self.folder))
+    async def _start(
+        self, pattern: str, *arguments: str, config: str = "", folder: Path | None = None
+    ) -> Node:
+        folder = folder or Path(mkdtemp(dir=self.folder))
         (folder / "reach.toml").write_text(
             f'model = "openai:{MODEL}"\nstore = "{self.url}"\nmodules = ["benchmarks.cluster.tools"]\n'
-            'server.log_level = "warning"\n'
+            f'server.log_level = "warning"\n{config}'
         )
         process = subprocess.Popen(
-            [sys.executable, "-c", "from agentreach.cli.main import main; main()", *arguments],
+            [sys.executable, *arguments],
             cwd=folder,
             env=self.model.environment()
             | {"EFFECTS": str(self.folder / "effects"), "REACH_ADMIN_TOKEN": TOKEN},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
         self.processes.append(process)
         assert process.stdout
         if not (found := re.search(pattern, await asyncio.to_thread(process.stdout.readline))):
-            raise RuntimeError(f"`reach {arguments[0]}` did not start.")
+            raise RuntimeError(f"{arguments} did not start.")
         return Node(process, found[1])
 
 
@@ -100,7 +114,7 @@ async def deployed(server_url: str, model: Model) -> AsyncIterator[Deployment]:
             finally:
                 for process in deployment.processes:
                     process.kill()
-                    process.communicate()
+                    process.wait()
 
 
 async def until(condition: Callable[[], object], seconds: float = 300, every: float = 0.1) -> None:
