@@ -78,6 +78,15 @@ async def test_a_chart_that_excel_would_draw_wrongly_is_refused(reach, tmp_path,
     assert cause in task.outcome.message and not list(tmp_path.glob("out/*"))
 
 
+async def test_too_many_sheets_are_refused_with_their_table_read_once(reach, monkeypatch):
+    await reach.call("query_result", {"sql": "SELECT 7 AS n"}, session="s")
+    results, handles = reach.runtime.results, []
+    find = results.find
+    monkeypatch.setattr(results, "find", lambda state, handle: handles.append(handle) or find(state, handle))
+    task = await reach.call("export_workbook", {"sheets": {f"s{n}": "$r1" for n in range(101)}}, session="s")
+    assert "100" in task.outcome.message and handles == ["$r1"]
+
+
 async def test_a_result_downloads_as_a_workbook_or_says_why_not(reach):
     async def download(sql):
         task = await reach.call("query_result", {"sql": sql})

@@ -79,7 +79,7 @@ class Resolver:
         self._services = services
         self._state = state
         self._call = call
-        self._has_referred = False
+        self._found: dict[str, StoredResult] = {}  # so that a handle which is written often is read once
 
     async def arguments(self, tool: Tool) -> Arguments:
         arguments = Arguments()
@@ -96,7 +96,7 @@ class Resolver:
                 raise ToolError(
                     f"{name}: " + str(error), code=getattr(error, "code", "unknown_handle")
                 ) from None
-        if self._has_referred:
+        if self._found:
             resolved = _converted(tool, resolved)
         if self._call.part and self._call.part[0] in resolved:
             name, start, stop = self._call.part
@@ -190,9 +190,10 @@ class Resolver:
         return result if result is not None and result.stored.kind == kind else None
 
     async def _result(self, reference: Reference) -> StoredResult:
-        self._has_referred = True
         handle = self._previous() if reference.handle == references.PREVIOUS else reference.handle
-        return await self._services.results.find(self._state, handle)
+        if handle not in self._found:
+            self._found[handle] = await self._services.results.find(self._state, handle)
+        return self._found[handle]
 
     def _previous(self) -> str:
         call = self._call
