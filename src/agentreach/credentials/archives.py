@@ -84,7 +84,8 @@ def _zlib(source: IO[bytes]) -> Iterator[IO[bytes]]:
 
 
 def _mail(source: IO[bytes]) -> Iterator[IO[bytes]]:
-    for part in email.message_from_bytes(_whole(source)).walk():
+    # Read as a file, since parsing it from bytes first makes a copy of four times its size.
+    for part in email.message_from_binary_file(io.BytesIO(_whole(source))).walk():
         is_encoded = part.get("Content-Transfer-Encoding", "").lower() in ("base64", "quoted-printable")
         if is_encoded and isinstance(content := part.get_payload(decode=True), bytes):
             yield io.BytesIO(content)
