@@ -15,7 +15,7 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from benchmarks.limits import connectors, runtime, service  # noqa: F401
+from benchmarks.limits import chat, connectors, files, reports, runtime, service  # noqa: F401
 from benchmarks.limits.trial import GB, LIMITS, Limit, Refused
 
 MEMORY_CAP_BYTES = 4 * GB

@@ -7,6 +7,8 @@ import sqlite3
 import sys
 import zipfile
 import zlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +17,21 @@ from aiosmtpd.handlers import Sink
 from aiosmtpd.smtp import SMTP
 
 from agentreach import Tool
-from benchmarks.limits.trial import MB, call, call_connector, limit, new_reach, repeating, serving, write
+from benchmarks.limits.trial import (
+    MB,
+    Refused,
+    call,
+    call_connector,
+    limit,
+    new_reach,
+    repeating,
+    serving,
+    sparse,
+    write,
+)
+from tests.support.imap import Inbox, dovecot
 
 FILES = {"type": "files", "folders": ["."]}
-
-
-def sparse(name: str, size: int) -> str:
-    Path(name).touch()
-    os.truncate(name, size)
-    return name
 
 
 @limit("Text file: 20 MB", 19.9 * MB, 80 * MB, "20 MB")
@@ -195,15 +203,33 @@ async def redirects(count: int) -> None:
     await fetch(serving(answer), "web", "read_web_page", f"/{count}")
 
 
-async def mail(**changes: Any) -> None:
+@limit("Browser: 1,000,000 characters of outline", 900_000, 10_000_000, "outline is cut")
+async def outline(size: int) -> None:
+    piece = b"<p>%s</p>" % (b"Some words. " * 400)
+    async with (
+        repeating(piece, size // len(piece), "text/html") as origin,
+        new_reach(connectors={"it": {"type": "browser", "hosts": [origin]}}) as reach,
+    ):
+        task = await call(reach, "open_in_browser", url=origin)
+        if "outline is cut" in (text := (await reach.result(task.id, "r1")).value()[:2000]):
+            raise Refused(text)
+
+
+@asynccontextmanager
+async def mail_server() -> AsyncIterator[dict[str, Any]]:
+    """Gives the table of a connector that sends to it."""
     loop = asyncio.get_running_loop()
     server = await loop.create_server(
         lambda: SMTP(Sink(), hostname="mail.test", data_size_limit=0), "127.0.0.1", 0
     )
     port = server.sockets[0].getsockname()[1]
-    connector = {"type": "email", "host": "127.0.0.1", "port": port, "sender": "shop@example.com"}
+    async with server:
+        yield {"type": "email", "host": "127.0.0.1", "port": port, "sender": "shop@example.com"}
+
+
+async def mail(**changes: Any) -> None:
     arguments = {"to": ["ops@example.com"], "subject": "Report", "body": "Attached."} | changes
-    async with server, new_reach(connectors={"it": connector}, folders=["."]) as reach:
+    async with mail_server() as connector, new_reach(connectors={"it": connector}, folders=["."]) as reach:
         await call(reach, "send_email", **arguments)
 
 
@@ -220,6 +246,17 @@ async def recipients(count: int) -> None:
 @limit("Mail: 500 characters of subject", 500, 5_000_000, "500")
 async def subject(size: int) -> None:
     await mail(subject="word " * (size // 5))
+
+
+@limit("Mail that is read: 75 MB", 74 * MB, 200 * MB, "75 MB")
+async def read_mail(size: int) -> None:
+    with dovecot() as server:
+        inbox = Inbox(server)
+        head = b"Content-Type: application/pdf\r\nContent-Transfer-Encoding: base64\r\n\r\n"
+        inbox.deliver(head + (b"QUJD" * 19 + b"\r\n") * (size // 78))
+        async with new_reach(connectors={"it": {"type": "email"} | inbox.settings}) as reach:
+            [found] = (await call(reach, "search_email")).result["newest"]
+            await call(reach, "get_email_attachment", id=found["id"], number=1)
 
 
 @limit("Chat message: 10 parts", 29_000, 5_000_000, "10")
@@ -275,6 +312,16 @@ async def open_connector(**connector: Any) -> None:
 @limit("MCP server: 10,000 tools", 10_000, 100_000, "10,?000")
 async def mcp_tools(count: int) -> None:
     await open_connector(type="mcp", command=[sys.executable, "-c", MCP_SERVER, str(count)])
+
+
+@limit("MCP server: 1 MB in a schema", 0.99 * MB, 30 * MB, "1 MB|1,048,576")
+async def mcp_schema(size: int) -> None:
+    server = MCP_SERVER.replace('"object"}', f'"object", "description": "a" * {size}}}')
+    async with new_reach(
+        connectors={"it": {"type": "mcp", "command": [sys.executable, "-c", server, "1"]}}
+    ) as reach:
+        if not reach.tools():
+            raise Refused(await reach.runtime.connectors["it"].check())
 
 
 HEAD = "openapi: 3.0.0\nservers: [{url: 'https://shop.test'}]\npaths: {/a: {get: {}}}\n"

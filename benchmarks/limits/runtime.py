@@ -1,10 +1,11 @@
 """Limits on tasks, results, models and configuration."""
 
+import asyncio
 import json
 from pathlib import Path
 from typing import Any
 
-from agentreach import Agent, Principal, Reach, Tool, ToolContext
+from agentreach import Agent, Principal, Reach, Tool, ToolContext, api
 from agentreach.registry.labelled import parse_labelled, read_text
 from agentreach.testing import ScriptedModel
 from agentreach.testing import call as scripted_call
@@ -15,6 +16,7 @@ from benchmarks.limits.trial import (
     Refused,
     call,
     finished,
+    giving,
     limit,
     nested,
     new_reach,
@@ -23,11 +25,6 @@ from benchmarks.limits.trial import (
 )
 
 OPEN = {"type": "object", "properties": {"value": {}}}
-
-
-def giving(make: Any, **contract: Any) -> Tool:
-    return Tool(name="give", handler=lambda: make(), risk="L0", timeout=3600, **contract)
-
 
 TAKE = Tool(name="take", handler=lambda value=None: "ok", parameters=OPEN, risk="L0")
 
@@ -48,6 +45,84 @@ async def arguments(size: int) -> None:
 async def argument_depth(depth: int) -> None:
     async with new_reach(tools=[TAKE]) as reach:
         await call(reach, "take", value=nested(depth))
+
+
+@limit("Session name: 256 characters", 256, 5_000_000, "256")
+async def session_name(size: int) -> None:
+    async with new_reach(tools=[TAKE]) as reach:
+        await reach.call("take", {}, session="s" * size)
+
+
+@limit("Idempotency key: 256 characters", 256, 5_000_000, "256")
+async def idempotency_key(size: int) -> None:
+    async with new_reach(tools=[TAKE]) as reach:
+        await reach.call("take", {}, idempotency_key="k" * size)
+
+
+@limit("A task's data: 200 deep", 198, 100_000, "200 levels|recursion|nested")
+async def data_depth(depth: int) -> None:
+    async with new_reach(ScriptedModel("Yes.", "Yes.")) as reach:
+        await finished(reach, await reach.run("Read it.", data=nested(depth)))
+
+
+@limit("Preview: 200 deep", 198, 100_000, "200 levels|recursion|nested")
+async def preview_depth(depth: int) -> None:
+    change = Tool(name="change", handler=lambda: "ok", preview=lambda: {"after": nested(depth)})
+    async with new_reach(tools=[change]) as reach:
+        task = await reach.call("change", {})
+        if not task.waits or "after" not in (task.waits[0].preview or {}):
+            raise Refused(str(task.error or task.waits))
+
+
+@limit("Queue: 10,000 tasks", 10_000, 1_000_000, "10,?000 tasks")
+async def queue(count: int) -> None:
+    async with new_reach(ScriptedModel("Read.")) as reach:
+        reach.serve(concurrency=0)
+        for _ in range(count // 100):
+            await asyncio.gather(*(reach.submit("Read it.") for _ in range(100)))
+
+
+@limit("Search of tasks: 200 characters", 200, 5_000_000, "200")
+async def search(size: int) -> None:
+    async with new_reach(tools=[TAKE]) as reach:
+        await call(reach, "take")
+        await reach.tasks(text="退款 a " * (size // 5))
+
+
+def rule(number: int, values: int = 1) -> dict[str, Any]:
+    listed = [f"{number:04}-{it:08}" for it in range(values)]
+    return {"name": f"r{number}", "tool": "take", "when": {"value": listed}, "then": "deny"}
+
+
+@limit("Stored rules: 200", 200, 100_000, "200")
+async def rules(count: int) -> None:
+    async with new_reach(tools=[TAKE]) as reach:
+        for number in range(count):
+            await api.rules.create(reach, rule(number))
+        await call(reach, "take", value="none of them")
+
+
+@limit("Stored rule: 16 KB", 15.9 * KB, 16 * MB, "16 KB")
+async def rule_size(size: int) -> None:
+    async with new_reach(tools=[TAKE]) as reach:
+        await api.rules.create(reach, rule(1, size // 16))
+        await call(reach, "take", value="none of them")
+
+
+async def register(**changes: Any) -> None:
+    definition = {"name": "get_order", "description": "Get an order.", "url": "https://shop.test/a"}
+    async with new_reach(registry={"hosts": ["shop.test"]}) as reach:
+        await reach.registry.register(definition | changes)
+
+
+@limit("Registered tool: 256 KB", 250 * KB, 25 * MB, "256 KB")
+async def definition_size(size: int) -> None:
+    await register(parameters={"properties": {f"p{it:07}": {"type": "string"} for it in range(size // 29)}})
+
+
+@limit("Registered tool: 10,000 characters of description", 10_000, 200_000, "10,?000")
+async def description(size: int) -> None:
+    await register(description="word " * (size // 5))
 
 
 @limit("Reference: 100 copies of a value", 6, 80, "100 times")

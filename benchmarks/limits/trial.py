@@ -3,13 +3,15 @@
 A trial is a function of a size. It runs in an empty folder, and raises `Refused` if the product says no.
 """
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from agentreach import Reach, ReachError
+from agentreach import Reach, ReachError, Tool
 from agentreach.core.views import Task
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -39,6 +41,10 @@ def limit(name: str, under: float, over: float, refusal: str) -> Callable[[Trial
 
 def new_reach(model: Any = None, tools: Any = (), **settings: Any) -> Reach:
     return Reach(model, tools, routing={"keywords_only": True}, **settings)
+
+
+def giving(make: Any, **contract: Any) -> Tool:
+    return Tool(name="give", handler=lambda: make(), risk="L0", timeout=3600, **contract)
 
 
 async def finished(reach: Reach, task: Task) -> Task:
@@ -97,6 +103,12 @@ def write(name: str, piece: str, times: int, before: str = "", after: str = "") 
         file.write(before)
         file.writelines(piece * min(batch, times - done) for done in range(0, times, batch))
         file.write(after)
+    return name
+
+
+def sparse(name: str, size: int) -> str:
+    Path(name).touch()
+    os.truncate(name, size)
     return name
 
 
