@@ -1,21 +1,35 @@
-"""The four interfaces. Each has a method for every feature that it offers, as a user would reach it."""
+"""The interfaces. Each has a method for every feature that it offers, as a user would reach it.
+
+`do` has the model take some steps, and approves whatever waits. `attach` does so with a file.
+"""
 
 import asyncio
+import base64
 import json
 import os
+import secrets
 import time
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
-from agentreach import Reach
+from agentreach import Reach, Task
 from benchmarks.gateway.client import MODERN, Client
+from benchmarks.interfaces.shop import OVER, Step, request_for
 from benchmarks.service.servers import REACH, Server
 
+Upload = tuple[str, bytes]
 
-class Python:
+
+class Interface:
+    async def prepare(self, method: str, arguments: Sequence[Any]) -> None:
+        """What comes before a use, and is not timed."""
+
+
+class Python(Interface):
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
 
@@ -72,8 +86,28 @@ class Python:
     async def emit(self, events: list[dict[str, Any]]) -> Any:
         return await self._reach.emit_all(events)
 
+    async def emit_one(self, event: dict[str, Any]) -> Any:
+        return await self._reach.emit(event)
 
-class Cli:
+    async def explain(self, tool: str, arguments: dict[str, Any]) -> Any:
+        return await self._reach.explain(tool, arguments)
+
+    async def do(self, steps: list[Step]) -> Any:
+        return (await self._approved(await self._reach.run(request_for(steps)))).result
+
+    async def attach(self, file: Upload, steps: list[Step]) -> Any:
+        return (await self._reach.run(request_for(steps), files=[file])).result
+
+    async def sequence(self, steps: list[dict[str, Any]]) -> Any:
+        return (await self._approved(await self._reach.run_sequence(steps))).status
+
+    async def _approved(self, task: Task) -> Task:
+        while task.waits:
+            task = await self.approve(task.id, task.waits[0].id)
+        return task
+
+
+class Cli(Interface):
     """A new process for each command, printing for people."""
 
     def __init__(self, folder: Path, environment: dict[str, str]) -> None:
@@ -124,6 +158,22 @@ class Cli:
     async def verify(self) -> Any:
         return await self._reach("audit", "verify", "--json")
 
+    async def emit_one(self, event: dict[str, Any]) -> Any:
+        return await self._reach("emit", event["type"], "--id", event["id"])
+
+    async def explain(self, tool: str, arguments: dict[str, Any]) -> Any:
+        return await self._reach("policy", "explain", tool, json.dumps(arguments))
+
+    async def do(self, steps: list[Step]) -> Any:
+        return await self._reach("run", "--yes", request_for(steps))
+
+    async def attach(self, file: Upload, steps: list[Step]) -> Any:
+        (self._folder / file[0]).write_bytes(file[1])
+        return await self._reach("run", "--file", file[0], request_for(steps))
+
+    async def sequence(self, steps: list[dict[str, Any]]) -> Any:
+        return await self._reach("sequence", "run", "-", "--yes", given=json.dumps(steps))
+
     async def _reach(self, *words: str, given: str = "") -> str:
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
         process = await asyncio.create_subprocess_exec(
@@ -133,7 +183,7 @@ class Cli:
         return (errors if process.returncode else output).decode()
 
 
-class Http:
+class Http(Interface):
     def __init__(self, server: Server, http: aiohttp.ClientSession) -> None:
         self.cpu_seconds, self._http = server.cpu_seconds, http
 
@@ -184,6 +234,32 @@ class Http:
     async def emit(self, events: list[dict[str, Any]]) -> Any:
         return await self._send("/agent/events", events, "application/cloudevents-batch+json")
 
+    async def emit_one(self, event: dict[str, Any]) -> Any:
+        return await self._send("/agent/events", event)
+
+    async def explain(self, tool: str, arguments: dict[str, Any]) -> Any:
+        return await self._send("/agent/explain", {"tool": tool, "args": arguments})
+
+    async def do(self, steps: list[Step]) -> Any:
+        return await self.approved(json.loads(await self._send("/agent/reach", {"task": request_for(steps)})))
+
+    async def attach(self, file: Upload, steps: list[Step]) -> Any:
+        form = aiohttp.FormData({"task": request_for(steps)})
+        form.add_field("files", file[1], filename=file[0])
+        async with self._http.post("/agent/reach/files", data=form) as response:
+            return await self.approved(await response.json())
+
+    async def sequence(self, steps: list[dict[str, Any]]) -> Any:
+        return await self.approved(json.loads(await self._send("/agent/sequence", {"steps": steps})))
+
+    async def approved(self, stored: dict[str, Any]) -> Any:
+        """Follows a task's events, approves each wait, and returns the last event."""
+        async with self._http.get(f"/agent/task/{stored['task_id']}/events", read_bufsize=2**22) as stream:
+            async for line in stream.content:
+                if line.startswith(b"data:") and (event := json.loads(line[5:]))["type"] == "wait_opened":
+                    await self._send(f"/agent/wait/{event['data']['id']}", {"decision": "approve"})
+        return event
+
     async def _every(self, path: str) -> list[Any]:
         items, cursor = [], ""
         while cursor is not None:
@@ -197,14 +273,33 @@ class Http:
             return await response.read()
 
 
-class Mcp:
-    """At /mcp. Every call there is in a session."""
+class Mcp(Interface):
+    """At /mcp. Every call there is in a session. What needs an approver is approved over HTTP."""
 
     def __init__(self, server: Server, http: aiohttp.ClientSession) -> None:
         self.cpu_seconds, self._http = server.cpu_seconds, http
+        self._approver = Http(server, http)
 
     async def call(self, tool: str, arguments: dict[str, Any], session: str | None) -> Any:
-        return await self._client(session).ask("tools/call", {"name": tool, "arguments": arguments})
+        client, asked = self._client(session), {"name": tool, "arguments": arguments}
+        result = await client.ask("tools/call", asked)
+        if state := result.get("requestState"):
+            answers = {"approval": {"action": "accept", "content": {"approve": True}}}
+            result = await client.ask(
+                "tools/call", asked | {"requestState": state, "inputResponses": answers}
+            )
+        return result
+
+    async def do(self, steps: list[Step]) -> Any:
+        """The calls that the client's own model would make."""
+        session = secrets.token_hex(8)
+        for tool, arguments in steps:
+            told = json.loads((await self.call(tool, arguments, session))["content"][0]["text"])
+            if told["status"] == "waiting":
+                told = (await self._approver.approved(told))["data"]
+            if told["status"] != "success":
+                return told
+        return OVER
 
     async def page(self, task_id: str, offset: int) -> Any:
         return await self.call("fetch_more", {"handle": "$r1", "offset": offset, "limit": 20}, "table")
@@ -219,7 +314,53 @@ class Mcp:
         return await self.call("find_tools", {"query": request}, None)
 
     def _client(self, session: str | None) -> Client:
-        return Client(self._http, MODERN, f"/mcp?tools=all&session={session or ''}")
+        return _ClientWithForms(self._http, MODERN, f"/mcp?tools=all&session={session or ''}")
+
+
+class _ClientWithForms(Client):
+    async def _send(self, method: str, params: dict[str, Any], **rest: int) -> str:
+        meta = params["_meta"] | {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}}}
+        return await super()._send(method, params | {"_meta": meta}, **rest)
+
+
+class A2a(Interface):
+    """At /a2a. What waits is approved over HTTP."""
+
+    def __init__(self, server: Server, http: aiohttp.ClientSession) -> None:
+        self.cpu_seconds, self._http = server.cpu_seconds, http
+        self._approver = Http(server, http)
+
+    async def run(self, request: str, session: str | None, *parts: dict[str, str]) -> Any:
+        message = {"messageId": secrets.token_hex(8), "role": "ROLE_USER", "contextId": session}
+        return await self._ask("SendMessage", message=message | {"parts": [{"text": request}, *parts]})
+
+    async def do(self, steps: list[Step]) -> Any:
+        task = (await self.run(request_for(steps), None))["task"]
+        if task["status"]["state"] == "TASK_STATE_COMPLETED":
+            return task["artifacts"]
+        return await self._approver.approved({"task_id": task["id"]})
+
+    async def attach(self, file: Upload, steps: list[Step]) -> Any:
+        part = {"filename": file[0], "raw": base64.b64encode(file[1]).decode()}
+        return (await self.run(request_for(steps), None, part))["task"]["artifacts"]
+
+    async def tasks(self, limit: int) -> Any:
+        pages = [await self._ask("ListTasks", pageSize=100)]
+        while len(pages) * 100 < limit:
+            pages.append(await self._ask("ListTasks", pageSize=100, pageToken=pages[-1]["nextPageToken"]))
+        return pages
+
+    async def show(self, task_id: str) -> Any:
+        return await self._ask("GetTask", id=task_id)
+
+    async def cancel(self, task_id: str) -> Any:
+        return await self._ask("CancelTask", id=task_id)
+
+    async def _ask(self, method: str, **params: Any) -> Any:
+        sent = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        async with self._http.post("/a2a", json=sent, headers={"A2A-Version": "1.0"}) as response:
+            answer = await response.json()
+        return answer.get("result", answer)
 
 
 def _in(session: str | None) -> list[str]:

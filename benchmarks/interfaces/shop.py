@@ -23,12 +23,33 @@ NOUNS = [
 ]
 PLACES = ["Europe", "Asia", "Africa", "Brazil", "Canada", "Japan", "India", "Mexico", "Norway", "Kenya"]
 
+OVER, FAILED = "Over.", "Failed:"
+_FAILURE = re.compile(r'status"?:"?(?!success)\w')
+
+Step = tuple[str, dict[str, Any]]  # a tool, and its arguments
+
+
+def request_for(steps: list[Step]) -> str:
+    return f"Take these steps: {json.dumps(steps)}"
+
 
 def orders(count: int) -> list[dict[str, Any]]:
     return [
         {"id": number, "region": PLACES[number % 10], "amount": number % 997 / 4, "note": f"第 {number} 单"}
         for number in range(1, count + 1)
     ]
+
+
+def customers(count: int) -> list[dict[str, Any]]:
+    return [{"id": number, "mail": f"buyer{number}@shop.test"} for number in range(1, count + 1)]
+
+
+async def _refund(item: int, amount: float) -> dict[str, int]:
+    return await _stock(item)
+
+
+async def _notify(to: list[str]) -> str:
+    return "sent"
 
 
 async def _stock(item: int) -> dict[str, int]:
@@ -53,6 +74,9 @@ def tools_of(size: int) -> list[Tool]:
         tool(_stock, name="close", risk="L2"),
         tool(_total, name="total", risk="L0"),
         tool(orders, risk="L0"),
+        tool(customers, risk="L0"),
+        tool(_refund, name="refund", risk="L2"),
+        tool(_notify, name="notify", risk="L1", destinations=["to"]),
     ]
     return own + _catalogue(size - len(own))
 
@@ -60,20 +84,36 @@ def tools_of(size: int) -> list[Tool]:
 TOOLS = tools_of(int(os.environ["SHOP_TOOLS"])) if "SHOP_TOOLS" in os.environ else []
 
 
+def _text_of(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
+
+
+def _reply_to(messages: list[dict[str, Any]]) -> dict[str, Any]:
+    """The next of the steps that the latest request lists, or of as many calls of `stock` as it says."""
+    start = max(at for at, it in enumerate(messages) if it["role"] == "user" and "steps" in _text_of(it))
+    request = _text_of(messages[start])
+    if counts := re.findall(r"(\d+) steps", request):
+        steps = [("stock", {"item": item}) for item in range(int(counts[-1]))]
+    else:
+        steps, _ = json.JSONDecoder().raw_decode(request.partition("steps: ")[2])
+    turn = sum(message["role"] == "assistant" for message in messages[start:])
+    if messages[-1]["role"] == "tool" and _FAILURE.search(outcome := _text_of(messages[-1])):
+        return {"role": "assistant", "content": f"{FAILED} {outcome}"}
+    if turn >= len(steps):
+        return {"role": "assistant", "content": OVER}
+    function = {"name": steps[turn][0], "arguments": json.dumps(steps[turn][1])}
+    call = {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
+    return {"role": "assistant", "tool_calls": [call]}
+
+
 async def model(scope: dict[str, Any], receive: Any, send: Any) -> None:
-    """An ASGI app. It calls `stock` as often as the latest request says, and then answers."""
+    """An ASGI app."""
     from starlette.requests import Request
     from starlette.responses import JSONResponse, Response
 
     asked = await Request(scope, receive).json()
-    messages = asked["messages"]
-    start = max(at for at, it in enumerate(messages) if it["role"] == "user" and "steps" in it["content"])
-    turn = sum(message["role"] == "assistant" for message in messages[start:])
-    message: dict[str, Any] = {"role": "assistant", "content": "Over."}
-    if turn < int(re.findall(r"(\d+) steps", messages[start]["content"])[-1]):
-        function = {"name": "stock", "arguments": json.dumps({"item": turn})}
-        call = {"index": 0, "id": f"call_{turn}", "type": "function", "function": function}
-        message = {"role": "assistant", "tool_calls": [call]}
+    message = _reply_to(asked["messages"])
     choice = {"index": 0, "finish_reason": "stop" if "content" in message else "tool_calls"}
     response: Response = JSONResponse({"choices": [choice | {"message": message}]})
     if asked.get("stream"):
