@@ -21,7 +21,7 @@ _MODULES = {
     "bedrock": "aws_bedrock_token_generator botocore",
     "browser": "[images] playwright",
     "charts": "matplotlib noto_cjk_sans_otc",
-    "demo": "[email] [files] [sql] aiosmtpd",
+    "demo": "[charts] [email] [files] [sql] aiosmtpd",
     "email": "[web] aiosmtplib chardet imapclient",
     "embeddings": "[search] huggingface_hub onnx onnxruntime safetensors tokenizers",
     "files": "[images] chardet docx python_calamine re2 xlsxwriter",
