@@ -271,6 +271,20 @@ async def test_a_statement_spares_a_row_that_changes_after_the_last_look(shop, r
 
 
 @on_sqlite
+async def test_the_pages_of_a_large_approval_are_those_of_the_card_last_opened(shop, reach, monkeypatch):
+    async def first_amount():
+        return next(iter(await reach.wait_data(wait.id, "preview.before")))["amount"]
+
+    monkeypatch.setattr("agentreach.api.held_preview.HELD_FROM_ROWS", 20)
+    [wait] = (await write(reach, "orders", "update", [{"id": n, "amount": -1} for n in range(1, 21)])).waits
+    shown = await first_amount()
+    shop.run("UPDATE orders SET amount = -5 WHERE id = 1")
+    assert await first_amount() == shown
+    await reach.card(wait.id)
+    assert float(await first_amount()) == -5
+
+
+@on_sqlite
 async def test_a_row_that_changes_after_the_last_look_is_not_overwritten(shop, reach, monkeypatch):
     task = await write(reach, "orders", "update", [{"id": 1, "amount": 9}])
     transaction = SQLiteSession.__init__

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from agentreach.api.held_preview import HeldPreview
 from agentreach.config import Settings
 from agentreach.core.errors import ReachError
 from agentreach.core.masking import Scrubber
@@ -20,6 +21,7 @@ class App:
         self.settings = settings
         self.clock = clock
         self.config_file: Path | None = None  # that the settings were read from
+        self.held_preview = HeldPreview()
         self._runtime: Runtime | None = None
 
     @property

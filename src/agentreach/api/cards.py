@@ -79,8 +79,9 @@ async def decide(
 async def data(app: App, wait_id: str, name: str | None = None, *, principal: Who = OPERATOR) -> Table | File:
     """All of one of a call's `data`. The name may be left out if there is only one."""
     task, wait = await waits.load(app, wait_id, principal)
-    is_approval = wait.kind == "approval"
-    look = await looks.fresh(app.runtime.pipeline, task, wait) if is_approval else looks.stored(task, wait)
+    if wait.id in task.waits and isinstance(held := app.held_preview.get(wait.id, name), Table):
+        return await asyncio.to_thread(_masked, held)
+    look = await _fresh_look(app, task, wait) if wait.kind == "approval" else looks.stored(task, wait)
     if name is None and len(look.data) == 1:
         [name] = look.data
     if name in look.data:
@@ -130,7 +131,7 @@ async def of_waits(app: App, task: TaskState, batch: Sequence[Wait], seconds: fl
 
     async def look_again(wait: Wait) -> None:
         async with turn:
-            found[wait.id] = await looks.fresh(app.runtime.pipeline, task, wait)
+            found[wait.id] = await _fresh_look(app, task, wait)
 
     if seconds and (asking := [it for it in batch if it.kind == "approval" and it.id in task.waits]):
         with suppress(TimeoutError):
@@ -140,6 +141,12 @@ async def of_waits(app: App, task: TaskState, batch: Sequence[Wait], seconds: fl
     if task.root == task.id:
         return Card(calls, task.started.request)
     return Card(calls, (await app.runtime.store.load(task.root)).started.request, task.started.request)
+
+
+async def _fresh_look(app: App, task: TaskState, wait: Wait) -> looks.Look:
+    look = await looks.fresh(app.runtime.pipeline, task, wait)
+    app.held_preview.offer(wait.id, look)
+    return look
 
 
 def _masked(table: Table) -> Table:
