@@ -78,6 +78,15 @@ async def test_a_report_arrives_with_its_table_and_chart_and_its_data_as_text(sh
     assert text.startswith("日报\n\n注意：文字 <b>\n\n明细\n备注 | 金额") and text.endswith("[趋势: 图.png]")
 
 
+@pytest.mark.parametrize("target", ["$r2", "图.png"])
+async def test_a_table_or_an_image_may_be_placed_by_its_handle_or_name(shop, smtp, target):
+    send = call("send_email", **TO, body=f"![图]({target})\n\n![表]($r1)", tables=["$r1"], images=["$r2"])
+    await (await shop(call("orders", count=1), call("chart"), send)).run("发日报")
+    page = page_of(smtp.messages[0].get_body(["html"]).get_content())
+    assert [it.tag for it in page.xpath("//img | //table")] == ["img", "table"]
+    assert page.xpath("//th[@nowrap]/text()") == ["备注", "金额"]
+
+
 async def test_a_body_is_plain_unless_it_is_called_markdown(shop, smtp):
     reach = await shop()
     for more in ({}, {"markdown": True}):

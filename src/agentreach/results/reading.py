@@ -48,11 +48,11 @@ class StoredResult:
         return self.table() if self.stored.kind == "table" else self.value()
 
     def table(self) -> Table:
-        return Table(self, list(self.stored.columns), self.stored.columns)
+        return Table(self, list(self.stored.columns), self.stored.columns, self.handle)
 
     def file(self) -> File:
         assert self.path is not None
-        return File(self.path, self.stored.name, sha256=self.stored.sha256)
+        return File(self.path, self.stored.name, sha256=self.stored.sha256, handle=self.handle)
 
     def chunks(self) -> Iterator[bytes]:
         """The stored bytes: a file's content, a table's JSON lines (whole lines each), or JSON."""

@@ -7,7 +7,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class File:
     facts: dict[str, Any] | None = None
     sha256: str = ""  # of the content that policy saw
     shown: bool = True  # as a result: whether a model that can see is shown it, if it is an image
+    handle: str = field(default="", compare=False)  # as an argument: such as $r2, if it was given by one
 
     def __post_init__(self) -> None:
         self.path = Path(self.path)

@@ -36,7 +36,9 @@ class Table:
         rows: Iterable[Mapping[str, Any]],
         columns: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
+        handle: str = "",
     ) -> None:
+        self.handle = handle  # such as $r1, if these are all the rows of a stored result
         self._rows = rows
         self.columns = list(columns)
         self.types = dict(types or {})

@@ -20,6 +20,7 @@ from agentreach.i18n import phrase
 from agentreach.markdown import MAX_CHARACTERS, MAX_NESTING, Parser, host_of
 
 MAX_EMBEDS = 10  # tables, and as many images
+MAX_UNBROKEN_CHARACTERS = 10  # in a cell
 
 _FONT = "font-family:'Segoe UI',Helvetica,Arial,'PingFang SC','Microsoft YaHei',sans-serif;font-size:14px"
 _CODE = "font-family:Consolas,Menlo,monospace;font-size:13px;background:#f3f4f6"
@@ -61,7 +62,10 @@ def formatted(body: str, tables: Sequence[Table], images: Sequence[File]) -> For
     language = "zh" if re.search("[一-鿿]", body) else "en"
     grids = {f"table{at}": Grid.of(it, language) for at, it in enumerate(tables, 1)}
     pictures = {f"image{at}": Picture.of(it) for at, it in enumerate(images, 1)}
-    document = _Document(body, grids | pictures)
+    aliases = {it.name: name for name, it in zip(pictures, images, strict=True)}
+    given: list[Table | File] = [*tables, *images]
+    aliases |= {it.handle: name for name, it in zip([*grids, *pictures], given, strict=True) if it.handle}
+    document = _Document(body, grids | pictures, aliases)
     html = (
         f'<!DOCTYPE html>\n<html lang="{language}"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width"></head>\n'
@@ -80,7 +84,9 @@ def formatted(body: str, tables: Sequence[Table], images: Sequence[File]) -> For
 
 
 class _Document:
-    def __init__(self, body: str, embeds: Mapping[str, Grid | Picture]) -> None:
+    def __init__(self, body: str, embeds: Mapping[str, Grid | Picture], aliases: Mapping[str, str]) -> None:
+        """`aliases` leads from a handle or a file's name to the name of its embed."""
+        self._aliases = aliases
         self._embeds = embeds
         self._root = _parsed(body)
         placed = [self._embed_name(node) for node in self._root.walk() if node.type == "image"]
@@ -102,6 +108,8 @@ class _Document:
         target = unquote(str(node.attrs["src"]))
         if target in self._embeds:
             return target
+        if target in self._aliases:
+            return self._aliases[target]
         if host_of(target):
             return None
         given = ", ".join(self._embeds) or "none"
@@ -211,8 +219,10 @@ def _link(node: Node) -> str:
 
 def _grid(grid: Grid, title: str) -> str:
     def row(tag: str, texts: Sequence[str]) -> str:
-        escaped = (escape(text).replace("\n", "<br>") for text in texts)
-        cells = (_cell(tag, it, side) for it, side in zip(escaped, grid.alignments, strict=True))
+        cells = (
+            _cell(tag, escape(text).replace("\n", "<br>"), side, _would_break_badly(text))
+            for text, side in zip(texts, grid.alignments, strict=True)
+        )
         return f"<tr>{''.join(cells)}</tr>\n"
 
     heading = f'<div style="font-weight:bold;margin:0 0 6px">{escape(title)}</div>' if title else ""
@@ -221,11 +231,17 @@ def _grid(grid: Grid, title: str) -> str:
     return f"{heading}{_TABLE}<thead>{row('th', grid.columns)}</thead><tbody>{rows}</tbody></table>{note}"
 
 
-def _cell(tag: str, inner: str, alignment: str) -> str:
+def _would_break_badly(text: str) -> bool:
+    """In a narrow column, a date breaks at its hyphens and a Chinese word after each character."""
+    return len(text) <= MAX_UNBROKEN_CHARACTERS and ("-" in text or not text.isascii())
+
+
+def _cell(tag: str, inner: str, alignment: str, is_unbroken: bool = False) -> str:
     """Short, since Gmail cuts a mail off at about 100 KB."""
+    nowrap = " nowrap" if is_unbroken else ""
     if tag == "th":
-        return f'<th align="{alignment or "left"}" bgcolor="#f3f4f6">{inner}</th>'
-    return f'<td align="{alignment}">{inner}</td>' if alignment else f"<td>{inner}</td>"
+        return f'<th align="{alignment or "left"}" bgcolor="#f3f4f6"{nowrap}>{inner}</th>'
+    return f'<td align="{alignment}"{nowrap}>{inner}</td>' if alignment else f"<td{nowrap}>{inner}</td>"
 
 
 def _bad(message: str) -> ToolError:
