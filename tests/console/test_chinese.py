@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
 
-from agentreach import Tool, ToolError, tool, translated
+from agentreach import ReachError, Tool, ToolError, tool, translated
 from agentreach.i18n import language
 from tests.console.shop import plan
 from tests.server.deployment import ADMIN_TOKEN
@@ -154,3 +154,17 @@ async def test_a_secret_in_a_translation_alone_is_not_stored(open_reach, tmp_pat
     reach.scrubber.learn(secret)
     assert (await reach.call("refuse")).outcome.message == "It is sold out."
     assert secret.encode() not in stored_bytes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "told"),
+    [
+        ({"timeout": "很久"}, "必须是数字"),
+    ],
+)
+async def test_why_a_tool_is_not_registered(site, wrong, told):
+    definition = {"name": "find", "description": "Finds.", "url": "https://crm.example.com/find"}
+    definition["parameters"] = {"type": "object", "properties": {"id": {"type": "string"}}}
+    with pytest.raises(ReachError) as refused:
+        await site.reach.registry.register(definition | {"method": "GET"} | wrong)
+    assert told in language.CHINESE.retell(str(refused.value))

@@ -123,3 +123,8 @@ async def test_a_keys_attributes_go_over_the_configs(serve):
     for wrong in ({"timezone": "Mars"}, {"tenant": 7}):
         with pytest.raises(ReachError, match="attributes"):
             await api.keys.create("li", attributes=wrong)
+
+
+async def test_the_consoles_live_updates_take_the_login(site):
+    task = await site.reach.call("whoami", principal=USERS["li"])
+    assert "data:" in (await site("li").get(f"/tasks/{task.id}/events")).text

@@ -142,7 +142,7 @@ def parse_bounds(bounds: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[s
     try:
         return msgspec.convert(msgspec.to_builtins(dict(bounds)), dict[str, Bound])
     except msgspec.ValidationError as error:
-        raise ValueError(f"bounds take min, max and allow (a list) for each argument. {error}") from None
+        raise ValueError(phrase("bounds.wrong_shape", problem=error)) from None
 
 
 def first_objection(
@@ -207,9 +207,13 @@ def check_path(option: str, path: str, schema: Mapping[str, Any]) -> None:
     for depth, step in enumerate(steps):
         is_open = fields.is_open if depth else not fields.names
         if step not in fields.names and not (step and is_open):
-            what = f'field of "{".".join(steps[:depth])}"' if depth else "parameter"
-            hint = did_you_mean(step, fields.names) if fields.names else "It has no fields."
-            raise ValueError(f'{option} name "{step}", which is no {what}. {hint}')
+            what = (
+                phrase("bounds.field_of", path=".".join(steps[:depth]))
+                if depth
+                else phrase("bounds.parameter")
+            )
+            hint = did_you_mean(step, fields.names) if fields.names else phrase("bounds.no_fields")
+            raise ValueError(phrase("bounds.unknown_path", option=option, step=step, what=what, hint=hint))
         fields = fields.below(step)
 
 

@@ -30,7 +30,7 @@ def checked_bounds(tool: Tool, bounds: Mapping[str, Any], holder: Principal | No
     try:
         parsed = parse_bounds(bounds, tool.parameters)
     except ValueError as error:
-        raise ReachError(f"The grant's {error}") from None
+        raise ReachError(phrase("grant.bad_bounds", problem=error)) from None
     if not (tool.writes or tool.destination_paths or tool.recipients):  # a read may be asked where it goes
         raise ReachError(phrase("grant.only_reads", tool=tool.name))
     if tool.needs_approver:

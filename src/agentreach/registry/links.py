@@ -50,7 +50,7 @@ def check_links(new: Iterable[Tool], known: Mapping[str, Mapping[str, Tool]], is
                 )
         fallbacks = known.get(tool.fallback, {}).values() if tool.fallback else ()
         if not tool.writes and any(it.writes for it in fallbacks):
-            raise ConfigError(f'Tool "{tool.name}" only reads, so its fallback must be L0 as well.')
+            raise ConfigError(phrase("contract.fallback_writes", tool=tool.name))
     graphs: dict[str, TopologicalSorter[str]] = defaultdict(TopologicalSorter)
     for link in links_of(tool for versions in known.values() for tool in versions.values()):
         graphs[link.kind].add(link.tool, link.target)

@@ -17,7 +17,7 @@ import msgspec
 from agentreach.core import codec
 from agentreach.core.codec import clip
 from agentreach.core.errors import ToolError
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase, retold_as
 from agentreach.results import query_names
 from agentreach.results.query_job import MAX_ROW_BYTES, Header, QueryFailure, QueryInput, QueryJob, quoted
 from agentreach.results.query_process import Engines, QueryProcess
@@ -30,7 +30,7 @@ _COLUMN_CHARACTERS = 900  # for all tables together, so that the whole stays wit
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 _TOO_MUCH_MEMORY = phrase("query.out_of_memory")
 _BY_KIND = {
-    "NotOneSelect": ("read_only", "Send exactly one SELECT. A PIVOT needs its values: ON x IN ('a', 'b')."),
+    "NotOneSelect": ("read_only", phrase("query.one_select")),
     "PermissionException": ("read_only", phrase("query.results_only")),
     "OutOfMemoryException": ("too_large", _TOO_MUCH_MEMORY),
     "MemoryError": ("too_large", _TOO_MUCH_MEMORY),
@@ -162,11 +162,13 @@ def _explained(failure: QueryFailure, aliases: Mapping[str, str], not_tables: Ma
         name = missing[1].strip('"')
         about = not_tables.get(name.lower(), phrase("query.no_table", name=clip(name, 80)))
         return ToolError(about, code="unknown_handle")
+    said_in_short = clip(said, 400)
+    problem = retold_as(said_in_short, phrase("query.not_run", problem=said_in_short))
     room = _COLUMN_CHARACTERS // max(1, len(failure.tables))
     tables = [_described(name, columns, aliases, said, room) for name, columns in failure.tables.items()]
     if failure.kind == "ParserException" or aliases:
-        tables.append("Put a column's exact name in double quotes if it is odd or a keyword.")
-    return ToolError("\n".join([clip(said, 400), *tables]), code="bad_query")
+        tables.append(phrase("query.quote_names"))
+    return ToolError(joined([problem, *tables], "\n"), code="bad_query")
 
 
 def _described(

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from agentreach.core.errors import ToolError
+from agentreach.i18n import phrase
 from agentreach.results import references
 from agentreach.results.query_job import quoted
 from agentreach.results.references import Reference
@@ -70,8 +71,8 @@ def rows_at(mention: Reference, value: Any) -> tuple[Reference, list[dict[str, A
             if _is_rows(found := references.follow(table, value)):
                 return table, found
     paths = [table_name(Reference(mention.handle, path)) for path in islice(_paths_to_rows(value), 5)]
-    advice = f"Use {' or '.join(paths)}." if paths else "Read it with fetch_more."
-    raise ToolError(f"{table_name(mention)} is not a table. {advice}")
+    advice = f"Use {' or '.join(paths)}." if paths else phrase("query.use_fetch_more")
+    raise ToolError(phrase("query.no_table_there", name=table_name(mention), advice=advice))
 
 
 def aliases_for(tables: Iterable[Iterable[str]]) -> dict[str, str]:

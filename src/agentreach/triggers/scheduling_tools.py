@@ -43,7 +43,7 @@ def scheduling_tools(schedules: Schedules) -> list[TaskTool]:
     async def needs_of(arguments: dict[str, Any], context: TaskContext) -> Needs:
         state = context.writer.state
         if state.started.tools is not None:  # the scheduled task would have every tool
-            raise ToolError("An agent cannot make schedules.")
+            raise ToolError(phrase("schedule.not_by_agent"))
         writes = arguments.get("writes")
         if writes and state.started.plan is None:
             writes = without_wording(writes)

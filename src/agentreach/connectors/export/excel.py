@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from agentreach import Table, ToolError
 from agentreach.connectors.export.cells import Cell, converters
 from agentreach.connectors.export.excel_charts import NativeChart, add_charts
+from agentreach.i18n import phrase
 
 SHEET_ROWS = 1_048_575  # below the header
 MAX_COLUMNS = 16_384
@@ -43,9 +44,7 @@ def write_excel(target: Path | IO[bytes], sheets: Sequence[Sheet], scratch: Path
     from xlsxwriter.exceptions import FileCreateError
 
     if any(len(sheet.table.columns) > MAX_COLUMNS for sheet in sheets):
-        raise ToolError(
-            f"Excel holds {MAX_COLUMNS:,} columns at most. Use CSV (export_to_csv).", code="too_large"
-        )
+        raise ToolError(phrase("export.too_wide", most=MAX_COLUMNS), code="too_large")
     try:
         with Workbook(target, {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}) as book:
             return _fill(book, sheets)
@@ -121,22 +120,22 @@ class _Page:
 
     def _write_text(self, row: int, at: int, text: str, style: Any = None) -> None:
         if len(text) > MAX_CELL_CHARACTERS // 2 and _excel_length(text) > MAX_CELL_CHARACTERS:
-            fault = f"is longer than the {MAX_CELL_CHARACTERS:,} characters that an Excel cell holds"
+            fault = phrase("export.cell_too_long", most=MAX_CELL_CHARACTERS)
             raise self._refusal(row, at, fault, "too_large")
         if "_x" not in text or not _MISSED_ESCAPE.search(text):
             self.worksheet.write_string(row, at, text, style)
             return
         if re.search(_CONTROL, text):
-            raise self._refusal(row, at, "has control characters that Excel would misread", "param_error")
+            raise self._refusal(row, at, phrase("export.control_characters"), "param_error")
         font = style or self._style("")
         runs = re.split(r"(?<=_)(?=x)", text)
         self.worksheet.write_rich_string(row, at, *(it for run in runs for it in (font, run)), font)
 
     def _refusal(self, row: int, at: int, fault: str, code: str) -> ToolError:
-        cell = f'Row {self._done + row:,}, column "{self._columns[at]}",'
-        place = cell if row else f"The name of column {at + 1}"
-        advice = "Nothing was exported. Use CSV (export_to_csv), or leave that column out."
-        return ToolError(f"{place} {fault}. {advice}", code=code)
+        cell = phrase("export.cell", row=self._done + row, column=self._columns[at])
+        place = cell if row else phrase("export.column_name", number=at + 1)
+        advice = phrase("export.use_csv")
+        return ToolError(phrase("export.cell_refused", place=place, fault=fault, advice=advice), code=code)
 
 
 def _batches(rows: Iterator[list[Any]]) -> Iterator[list[list[Any]]]:

@@ -18,6 +18,7 @@ from agentreach.connectors.export.plot import (
     read_plot,
     refusal,
 )
+from agentreach.i18n import phrase
 
 _WIDTH_PIXELS = 720
 _ROW_PIXELS = 20
@@ -120,7 +121,7 @@ def _form(plot: Plot, x_cells: list[Cell], is_dated: bool) -> dict[str, str]:
         # Excel sorts only an axis of days, and spaces other categories evenly.
         places = [_position(it) for it in plot.places.values() if it is not None]
         if places != sorted(places):
-            raise refusal(f'A line in a workbook follows the rows. Sort them by "{plot.x_name}" first.')
+            raise refusal(phrase("chart.sort_first", column=plot.x_name))
         if all(isinstance(it, tuple) for it in x_cells):
             return {"type": "scatter", "subtype": "straight"}
     return {"type": plot.kind}
@@ -155,10 +156,7 @@ def _copied(cells: list[Cell]) -> list[str | None]:
 
 def _require_numbers(column: str, cells: list[Cell]) -> None:
     if texts := [cell for cell in cells if isinstance(cell, str)]:
-        raise refusal(
-            f'"{texts[0][:80]}" in "{column}" is text in the workbook, and Excel would draw it wrongly. '
-            "Use query_result to CAST the column to DOUBLE or TIMESTAMP."
-        )
+        raise refusal(phrase("chart.text_in_workbook", value=texts[0][:80], column=column))
 
 
 def _literal(text: str) -> str:

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from agentreach import Table, ToolError
+from agentreach.i18n import phrase
 
 MAX_POINTS = 500_000
 MAX_SERIES = 20
@@ -70,12 +71,12 @@ def read_plot(table: Table, kind: Kind, x: str, y: list[str] | str, by: str = ""
             points = series.setdefault(label_of(row.get(by)) if by else column, [])
             points.append((label, _value(row.get(column), column, number)))
         if len(series) > MAX_SERIES:
-            raise refusal(f"There are more than {MAX_SERIES} series to tell apart. Chart the largest ones.")
+            raise refusal(phrase("chart.many_series", most=MAX_SERIES))
     plot = Plot(kind, x, y[0] if len(y) == 1 else "", *_placed(list(labels)), series)
     if kind != "scatter":
         _add_up(plot, len(y))
     if plot.blanks == sum(map(len, plot.series.values())):
-        raise refusal(f"There is nothing to draw: no row has a value in {_listed([x])} and in {_listed(y)}.")
+        raise refusal(phrase("chart.no_values", x=_listed([x]), y=_listed(y)))
     _check_points(plot)
     return plot
 
@@ -86,17 +87,17 @@ def refusal(message: str) -> ToolError:
 
 def _check_request(table: Table, kind: Kind, x: str, y: list[str], by: str) -> None:
     if not len(table):
-        raise refusal("There is nothing to draw: the table has no rows.")
+        raise refusal(phrase("chart.no_rows"))
     if unknown := [name for name in (x, *y, *filter(None, [by])) if name not in table.columns]:
-        raise refusal(f'There is no column "{unknown[0]}". The columns are {_listed(table.columns[:50])}.')
+        raise refusal(phrase("chart.no_column", column=unknown[0], columns=_listed(table.columns[:50])))
     if not y:
-        raise refusal("Name at least one column of numbers in y.")
+        raise refusal(phrase("chart.no_y"))
     if kind == "pie" and (by or len(y) > 1):
-        raise refusal("A pie shows one series. Give one column in y and no `by`, or draw bars.")
+        raise refusal(phrase("chart.one_series"))
     if by and len(y) > 1:
-        raise refusal("With `by`, give one column in y. Draw a chart for each of the others.")
+        raise refusal(phrase("chart.by_needs_one"))
     if len(table) * len(y) > MAX_POINTS:
-        message = f"A chart holds {MAX_POINTS:,} points at most. Group or filter the rows with query_result."
+        message = phrase("chart.many_points", most=MAX_POINTS)
         raise ToolError(message, code="too_large")
 
 
@@ -105,27 +106,22 @@ def _check_points(plot: Plot) -> None:
         _check_years(plot)
     if plot.kind == "scatter":
         if plot.scale == "text":
-            raise refusal(f'A scatter chart needs only numbers or only dates in "{plot.x_name}". Draw bars.')
+            raise refusal(phrase("chart.scatter_needs", column=plot.x_name))
         return
     most = MAX_DATED_BARS if plot.scale == "time" and "" not in plot.places else MAX_BARS
     if plot.kind == "bar" and len(plot.places) > most:
-        raise refusal(
-            f'"{plot.x_name}" has {len(plot.places):,} values, and only {most:,} bars can be read. '
-            "Use query_result to group them or keep the largest, or draw a line."
-        )
+        raise refusal(phrase("chart.many_bars", column=plot.x_name, values=len(plot.places), most=most))
     if plot.kind == "pie":
         [points] = plot.series.values()
         if negative := [label for label, value in points if value and value < 0]:
-            raise refusal(f'"{negative[0][:80]}" is negative, which a pie cannot show. Draw bars.')
+            raise refusal(phrase("chart.negative", value=negative[0][:80]))
         if not any(value for _, value in points):
-            raise refusal("Every value is zero, so there are no shares to show. Draw bars.")
+            raise refusal(phrase("chart.all_zero"))
 
 
 def _check_years(plot: Plot) -> None:
     if far := [label for label, moment in plot.places.items() if moment and moment.year not in _YEARS]:
-        raise refusal(
-            f'"{far[0]}" in "{plot.x_name}" is too far off to draw. Filter it out with query_result.'
-        )
+        raise refusal(phrase("chart.too_far", value=far[0], column=plot.x_name))
 
 
 def _add_up(plot: Plot, columns: int) -> None:
@@ -155,10 +151,7 @@ def _value(value: Any, column: str, row: int) -> float | None:
     if value is None or value == "":
         return None
     if (number := _number(str(value))) is None:
-        raise refusal(
-            f'Row {row:,} has "{str(value)[:80]}" in "{column}", which is not a number that can be drawn. '
-            "y names the columns of numbers. Convert or filter this one with query_result."
-        )
+        raise refusal(phrase("chart.not_a_number", row=row, value=str(value)[:80], column=column))
     return number
 
 

@@ -67,7 +67,7 @@ def tail(file: File, count: int, encoding: str | None, remark: Remark) -> str:
     encoding = _encoding(file, encoding, remark)
     with opened(file) as stream:
         if stream.read(2) == _GZIP:
-            raise ToolError(f'"{file.name}" is compressed. Use search_file.', code="not_text")
+            raise ToolError(phrase("files.compressed", file=file.name), code="not_text")
         size = stream.seek(0, os.SEEK_END)
         for window in (SAMPLE_BYTES, TAIL_BYTES):
             stream.seek(start := max(size - window, 0) // 4 * 4)  # whole units of UTF-16 and UTF-32
@@ -121,7 +121,9 @@ def _unpacked(file: File) -> Iterator[Any]:
         try:
             yield gzip.GzipFile(fileobj=raw) if is_gzip else raw
         except (EOFError, zlib.error) as error:
-            raise ToolError(f'"{file.name}" is damaged: {error}.', code="bad_file") from None
+            raise ToolError(
+                phrase("files.damaged_because", file=file.name, problem=error), code="bad_file"
+            ) from None
 
 
 def _chunks(file: File, encoding: str) -> Iterator[str]:

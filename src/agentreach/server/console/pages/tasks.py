@@ -134,7 +134,7 @@ async def follow_task(page: PageRequest) -> Response:
         with suppress(Refusal, ReachError):  # the page learns why when it loads itself again
             async with aclosing(events):
                 async for progress in events:
-                    if not await Sessions(page.service).find(page.cookie("session")):
+                    if not await Sessions(page.service).current(page.request.scope, page.cookie("session")):
                         return
                     text = progress.data["text"] if progress.type == "text" else None
                     yield {"data": codec.to_text({"text": text})}
