@@ -6,6 +6,7 @@ Whoever may see a wait may see its card, which holds the task's request and noth
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -152,7 +153,10 @@ async def _fresh_look(app: App, task: TaskState, wait: Wait) -> looks.Look:
 def _masked(table: Table) -> Table:
     """As the card is. Most tables hold no secret, and are not copied."""
     names = dict.fromkeys(table.columns)
-    is_flat = bool(table.types) and not {"json", "mixed"} & set(table.types.values())
+    if table.types:
+        is_flat = not {"json", "mixed"} & set(table.types.values())
+    else:  # the rows of a preview
+        is_flat = not {dict, list} & set(map(type, chain.from_iterable(row.values() for row in table)))
     return table if is_flat and mask(names) == names else Table(mask(list(table.raw())), table.columns)
 
 
