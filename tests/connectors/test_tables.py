@@ -29,10 +29,10 @@ async def read(tmp_path):
     """Reads tmp_path/t, after writing any content to it."""
     tools = {tool.name: tool for tool in await FilesConnector(folders=[tmp_path]).open()}
 
-    def read(content=None, **options):
+    def read(content=None, by_model=False, **options):
         if content is not None:
             (tmp_path / "t").write_bytes(content.encode() if isinstance(content, str) else content)
-        context = ToolContext()
+        context = ToolContext(can_show=by_model)
         rows = list(tools["read_table"](File(tmp_path / "t"), context, **options))
         read.said = " ".join(context.remarks)
         return rows
@@ -433,6 +433,36 @@ def test_one_of_several_tables_must_be_named(read, tmp_path, refused):
     with refused("ambiguous", "一月.*二月.*sheet"):
         read()
     assert read(sheet="二月") == [{"a": 3, "b": 4}]
+
+
+def test_a_model_gets_the_first_of_several_tables_and_hears_of_the_others(read, tmp_path, refused):
+    workbook(tmp_path / "t", 一月=[["a", "b"], [1, 2]], 二月=[["a", "b"], [3, 4], [5, 6]])
+    assert read(by_model=True) == [{"a": 1, "b": 2}]
+    assert read.said.startswith('This is only "一月", not the whole file.') and '"二月" (3 rows)' in read.said
+    workbook(tmp_path / "t", 一月=[["a", "b"], ["x", "01/02/2026"]], 二月=[["a", "b"], [3, 4]])
+    with refused("ambiguous", "(?s)2 tables.*date_order"):
+        read(by_model=True)
+
+
+def test_a_model_gets_day_numbers_as_dates_and_is_told(read):
+    assert read("日期,金额\n46082,46082\n", by_model=True) == [{"日期": date(2026, 3, 1), "金额": 46082}]
+    assert "日期" in read.said and "text_columns" in read.said
+
+
+@pytest.mark.parametrize("text", ["¥80,000", "￥80,000", "80,000元", "£80,000", "$80,000", "RMB80,000"])
+def test_a_currency_settles_the_decimal_mark(read, text):
+    assert column(read, text) == [80_000]
+
+
+def test_chinese_column_names_settle_the_decimal_mark_unless_the_values_differ(read):
+    assert read("品名;额度\n茶;80,000\n")[0]["额度"] == 80_000
+    assert read("品名;额度\n茶;80,000\n米;1,5\n")[0]["额度"] == 80
+
+
+@pytest.mark.parametrize("text", ["1,789 €", "R$1,789", "$1.789"])
+def test_a_currency_that_is_written_both_ways_settles_nothing(read, refused, text):
+    with refused("ambiguous", "decimal_mark"):
+        column(read, text)
 
 
 def test_a_table_in_word_reads_like_the_csv(read, tmp_path):

@@ -1,6 +1,7 @@
 """Numbers as people write them."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal
 
@@ -42,6 +43,17 @@ _PLAIN = re.compile(rf"-?(?:0|[1-9][0-9]{{0,{DIGITS - 1}}})(\.[0-9]+)?")
 _CODE = re.compile(
     r"\+[\d ]{8,}|\d{1,3}(\.\d{1,3}){3}|[1-9]\d\d \d{3} \d{3}|\d+E\d+|\d\d+e\d+|\d[.,]\d{3,}E\+(1[5-9]|2[01])"
 )
+# Chinese, Japanese and Korean, and the currencies of countries that use no decimal comma. Many countries
+# have a dollar, and $1.234 is a thousand in some, but $1,234 is a thousand wherever it is likely to be met.
+_OF_DECIMAL_POINT = re.compile(
+    r"[\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af¥￥£￡₩₹฿]|(?<![A-Z])(?:CNY|RMB|JPY|KRW|GBP|HKD|TWD|SGD|INR)(?![A-Z])"
+    r"|(?:US|HK|NT|AU|NZ)\$|(?:(?<![A-Z])\$|USD) ?\(?\d{1,3},\d{3}"
+)
+
+
+def shows_decimal_point(texts: Iterable[str]) -> bool:
+    """Whether the language or the currency of these column names and amounts rules out a decimal comma."""
+    return any(map(_OF_DECIMAL_POINT.search, texts))
 
 
 def number_of(text: str, mark: DecimalMark) -> int | Decimal | None:

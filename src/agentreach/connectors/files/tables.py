@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, Literal, NamedTuple
 
 from agentreach import File, Table, ToolContext, ToolError
@@ -22,7 +22,7 @@ from agentreach.connectors.files.documents import (
     plain_text,
 )
 from agentreach.connectors.files.layout import Row
-from agentreach.connectors.files.numbers import DecimalMark
+from agentreach.connectors.files.numbers import DecimalMark, shows_decimal_point
 from agentreach.connectors.files.parsers import MAX_CELLS, Grid
 from agentreach.connectors.files.totals import Verdict, find_totals, labels_of
 from agentreach.i18n import joined, phrase
@@ -32,6 +32,7 @@ MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
 # Before a sheet is chosen, each is read for its doubts, which must not take long.
 MAX_SHEETS_LOOKED_INTO = 12
 MAX_BYTES_LOOKED_INTO = 1024**2
+MAX_AMOUNTS_LOOKED_AT = 200  # in each column, for their currency
 
 Totals = Literal["drop", "keep"]
 
@@ -70,6 +71,8 @@ class TableReader:
         try:
             source = self._source()
         except Doubt as doubt:
+            if (first := self._first_sheet(doubt)) is not None:
+                return first
             doubts.append(str(doubt))
             doubts += self._doubts_of_sheets(doubt.choices)
             return None
@@ -82,6 +85,20 @@ class TableReader:
             doubts.append(doubt_of_width)
             return None
         return self._table(header, body, source, doubts)
+
+    @property
+    def _is_for_a_model(self) -> bool:
+        """A question costs a model a turn, and it reads the remark on a guess. A program does not."""
+        return self.context.can_show
+
+    def _first_sheet(self, several: Doubt) -> Table | None:
+        if not self._is_for_a_model or len(several.choices) > MAX_SHEETS_LOOKED_INTO:
+            return None
+        first = several.choices[0]
+        self.context.remark(joined([phrase("table.only_first", sheet=first), str(several)]))
+        with suppress(ToolError):  # then all doubts are told together
+            return replace(self, sheet=first).read()
+        return None
 
     def _doubts(self) -> list[str]:
         doubts: list[str] = []
@@ -105,8 +122,7 @@ class TableReader:
     def _table(self, header: list[Row], body: list[Row], source: _Source, doubts: list[str]) -> Table:
         def typed(data: list[Row]) -> tuple[dict[int, Column], list[str]]:
             columns = self._columns(header, data, source.texts or (), is_guess=bool(doubts))
-            # Where the comma separates fields, the decimal mark is the point.
-            usual_mark = "." if source.separator == "," else None
+            usual_mark = _usual_mark(source.separator, columns.values())
             found = settle([*columns.values()], NUMBERS, _places(data), self.decimal_mark, usual_mark)
             return columns, found + settle([*columns.values()], DATES, _places(data), self.date_order)
 
@@ -124,8 +140,10 @@ class TableReader:
         place = _places(data)
         values = {at: column.values() for at, column in columns.items()}
         days = {at: column.name for at, column in columns.items() if are_day_numbers(column.name, values[at])}
-        if self.date_order:
+        if self.date_order or self._is_for_a_model:
             values |= {at: [value and date_of_number(value) for value in values[at]] for at in days}
+            if days and not self.date_order:
+                self.context.remark(phrase("table.read_as_days", columns=", ".join(days.values())))
         else:
             doubts += one_doubt({name: _doubt_of_days(name, values[at], place) for at, name in days.items()})
         # A sum of values that are in doubt proves nothing.
@@ -224,6 +242,13 @@ class TableReader:
             check_running(self.context.stopped)
             columns[at] = Column(name, cells[at], as_text=name in self.text_columns or at in texts)
         return columns
+
+
+def _usual_mark(separator: str, columns: Collection[Column]) -> DecimalMark | None:
+    """It is the point where the comma separates fields, or where names or currencies show it."""
+    amounts = (islice(column.readings.get(".", ()), MAX_AMOUNTS_LOOKED_AT) for column in columns)
+    texts = chain((column.name for column in columns), *amounts)
+    return "." if separator == "," or shows_decimal_point(texts) else None
 
 
 def _bounded(found: Iterable[Row], *, keeps_blank: bool = False) -> list[Row]:
