@@ -24,7 +24,15 @@ from agentreach.toolkit.connector import Connector
 from agentreach.toolkit.tools import Tool, tool
 
 _HOOKS = {"summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview"}
-_NOT_IN_CONFIG = {"name", "handler", "parameters", "returns", "arguments_model", *_HOOKS}
+_NOT_IN_CONFIG = {
+    "name",
+    "handler",
+    "parameters",
+    "returns",
+    "arguments_model",
+    "notes_unless_roles",
+    *_HOOKS,
+}
 _OVERRIDABLE: dict[str, Any] = {
     field.name: field.type for field in dataclasses.fields(Tool) if field.name not in _NOT_IN_CONFIG
 }

@@ -379,7 +379,7 @@ async def test_honest_changes_run_and_their_previews_are_masked_for_everyone(db,
         assert task.waits, (sql, task.outcome)
         [wait] = await reach.waits(principal=LEAD)
         assert wait.records == 1 and isinstance(wait.preview, dict) and not secrets_in(wait), sql
-        assert (await decide(reach, task, "approve", principal=LEAD)).outcome.data == {"rows_changed": 1}
+        assert (await decide(reach, task, "approve", principal=LEAD)).outcome.data["rows_changed"] == 1
     assert "hidden tables" in wait.preview["note"] and "payroll" not in wait.preview["note"]
     assert db.run("SELECT name, city FROM customers ORDER BY id") == [
         ("Ann", "广州"),
@@ -448,7 +448,7 @@ async def test_row_level_security_holds_for_a_change_and_its_preview(db, secured
     reach = await reach_on(secured, **IDENTITY, allow_changes=True)
     task = await submit(reach, "UPDATE customers SET city = '深圳'", ANN)
     assert [it["name"] for it in task.waits[0].preview["before"]] == ["Ann"]
-    assert (await decide(reach, task, "approve", principal=LEAD)).outcome.data == {"rows_changed": 1}
+    assert (await decide(reach, task, "approve", principal=LEAD)).outcome.data["rows_changed"] == 1
     assert db.run("SELECT city FROM customers ORDER BY id") == [("深圳",), ("北京",)]
     with pytest.raises(ConfigError, match="skips row-level security"):
         await checked(secured, **IDENTITY, allow_changes=True, change_url=db.url)

@@ -294,7 +294,7 @@ async def test_a_change_is_previewed_without_effect_and_made_once_approved(shop,
         (wait,) = (task := await submit(reach, sql)).waits
         assert (wait.records, wait.preview["before"][:1], wait.preview["after"][:1]) == expected
         assert [shop.run(f"SELECT * FROM {table}") for table in ("orders", "buyers")] == before
-        assert (await decide(reach, task, "approve")).outcome.data == {"rows_changed": expected[0]}
+        assert (await decide(reach, task, "approve")).outcome.data["rows_changed"] == expected[0]
     assert wait.preview["note"].endswith("orders.buyer: 0.")
     assert shop.shipped() == 2 and shop.run("SELECT count(*) FROM buyers") == [(5,)]
     task = await submit(reach, "DELETE FROM buyers")

@@ -341,7 +341,7 @@ async def test_every_row_of_a_sql_change_is_shown_and_watched(open_reach, tmp_pa
     db.execute("INSERT INTO stock VALUES (3001, 7)")
     task = await decide(reach, task, "approve")
     assert (task.waits[0].rule, task.waits[0].records) == ("preview_changed", 3001)
-    assert (await decide(reach, task, "approve")).result == {"rows_changed": 3001}
+    assert (await decide(reach, task, "approve")).result["rows_changed"] == 3001
     db.close()
 
 

@@ -102,7 +102,13 @@ def listed_specs(registry: Registry, state: TaskState) -> Sequence[ToolSpec]:
 
 def specs_of(registry: Registry, state: TaskState, names: Iterable[str]) -> tuple[ToolSpec, ...]:
     tools = (registry.get(name, state) for name in names)
-    return tuple(spec_of(tool) for tool in tools if tool and not barred(tool, state))
+    return tuple(_spec_for(tool, state) for tool in tools if tool and not barred(tool, state))
+
+
+def _spec_for(tool: Tool, state: TaskState) -> ToolSpec:
+    spec = spec_of(tool)
+    notes = [it for it, roles in tool.notes_unless_roles.items() if not state.started.principal.holds(*roles)]
+    return ToolSpec(spec.name, "\n".join([spec.description, *notes]), spec.parameters) if notes else spec
 
 
 def _builtin_specs(registry: Registry, state: TaskState) -> Iterator[ToolSpec]:

@@ -58,6 +58,8 @@ class Tool:
     category: str = ""
     version: str = "1"
     receipt: DeclaredReceipt | None = None  # a success in words, such as "Refunded order {order_id}"
+    # Each is added to the description for a principal that holds none of its roles.
+    notes_unless_roles: Mapping[str, Sequence[str]] = field(default_factory=dict)
     hashed_parameters: dict[str, Any] | None = None  # an earlier form, whose calls still mean the same
 
     risk: Risk = "L2"

@@ -3,8 +3,9 @@
 import asyncio
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from itertools import islice
 from operator import length_hint
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -14,8 +15,9 @@ from agentreach import ConfigError, Connector, Principal, Table, Tool, ToolConte
 from agentreach.connectors.common import MB, with_notes
 from agentreach.connectors.sql.access import NOBODY, Access, AccessSettings, by_dotted_name
 from agentreach.connectors.sql.address import Address, parse_address
+from agentreach.connectors.sql.confinement import parts_of, plain
 from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, SqlDatabase, stopping_after
-from agentreach.connectors.sql.schema import advise, describe
+from agentreach.connectors.sql.schema import advise, describe, describe_inserts
 from agentreach.i18n import joined, phrase
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_SQL_CHARACTERS = 100_000
 MAX_RESULT_CHARACTERS = 500 * MB
+MAX_TABLES_WITH_INSERTS = 30  # in the description; each takes a few queries at the start
 LOOK_SECONDS = 9  # for the schema
 PREVIEW_SECONDS = 120  # for a count or a preview
 CHANGE_SECONDS = 600
@@ -82,8 +85,10 @@ class SqlConnector(Connector):
         self._writer = self._reader if self.change_url is None else self.change_url.open()
         schema_query = Access.schema_query if self._access.restricts else self._reader.schema_query
         try:
-            tables = describe(await asyncio.to_thread(self._shown_schema), schema_query)
+            schema = await asyncio.to_thread(self._shown_schema)
+            tables = describe(schema, schema_query)
         except (ToolError, BadQuery):  # each call and `check` report it; other connectors should still start
+            schema = {}
             tables = f"To see the tables: {schema_query}"
         notes = [self.notes, f"Dialect: {self._reader.dialect}", tables]
         purpose = "Answer questions from a database, without any way to change it."
@@ -97,6 +102,7 @@ class SqlConnector(Connector):
             destinations="local",
             timeout=60,
             retries=0,
+            notes_unless_roles=self._access.notes_on_masks(),
         )
         if not self.allow_changes:
             return [with_notes(query, *notes)]
@@ -140,7 +146,7 @@ class SqlConnector(Connector):
         )
         return [
             with_notes(query, "To change data, use submit_db_change.", *notes),
-            with_notes(change, *notes),
+            with_notes(change, *notes, await asyncio.to_thread(self._about_inserts, schema)),
             write_rows,
         ]
 
@@ -152,6 +158,19 @@ class SqlConnector(Connector):
 
     def _shown_schema(self) -> Schema:
         return self._shown(self._reader).schema() if self._access.restricts else _schema(self._reader)
+
+    def _about_inserts(self, schema: Schema) -> str:
+        tables = {}
+        with (
+            suppress(ToolError, BadQuery),  # as for the schema
+            stopping_after(LOOK_SECONDS) as stopped,
+            self._writer.transaction(stopped, writes=False) as session,
+        ):
+            for table in islice(schema, MAX_TABLES_WITH_INSERTS):
+                with suppress(ToolError, BadQuery):  # one that cannot be changed
+                    columns = session.layout(parts_of(table)).columns
+                    tables[table] = [columns[it] for it in map(plain, schema[table]) if it in columns]
+        return describe_inserts(tables)
 
     def _shown(self, database: SqlDatabase) -> Access:
         with stopping_after(LOOK_SECONDS) as stopped:
@@ -194,6 +213,7 @@ class SqlConnector(Connector):
         """Look up, count or total records in the database. 用于查询数据库、统计、明细、报表。
         Let SQL do the arithmetic, with COUNT(*) and SUM().
         It cannot change data. For an export, select all the rows wanted, with no LIMIT.
+        A later call in the same turn can take its rows as $REF_TO_PREV.
 
         Args:
             sql: One SELECT statement.
@@ -201,9 +221,10 @@ class SqlConnector(Connector):
         stream = self._stream(sql, context)
         return Table(stream, columns=next(stream))
 
-    def submit_db_change(self, sql: str, context: ToolContext) -> dict[str, int]:
+    def submit_db_change(self, sql: str, context: ToolContext) -> dict[str, Any]:
         """Insert, update or delete rows in the database. 修改、更新、标记、新增、删除数据库记录。
         Use it when records must be added, changed, marked or removed. A person first sees the rows.
+        It returns the first rows as written, with new ids.
         Not for reading (use run_sql_query), nor for creating or altering tables.
 
         Args:
@@ -217,8 +238,8 @@ class SqlConnector(Connector):
             self._change(sql, context.principal, context.stopped) as (database, change),
             database.transaction(context.stopped, writes=True) as session,
         ):
-            RecordedChange(database, session, change, context.stopped).commit(context)
-        return {"rows_changed": context.records}
+            first_rows = RecordedChange(database, session, change, context.stopped).commit(context)
+        return {"rows_changed": context.records} | ({"first_rows": first_rows} if first_rows else {})
 
     def _count(self, sql: str, context: ToolContext) -> int:
         with _previewing() as stopped, self._change(sql, context.principal, stopped) as (_, change):
@@ -233,6 +254,8 @@ class SqlConnector(Connector):
             count = change.count() if "limit" in shown else 0
             with database.transaction(stopped, writes=False) as session:
                 recorded = RecordedChange(database, session, change, stopped)
+                if shown["after"]:
+                    recorded.refuse_if_doomed()
                 return shown | about_undo(recorded.foreseen_obstacle(count))
 
     @contextmanager

@@ -36,6 +36,14 @@ class AccessSettings:
     def restricts(self) -> bool:
         return self.tables is not None or bool(self.columns or self.masked) or self.passes_identity
 
+    def notes_on_masks(self) -> dict[str, Sequence[str]]:
+        """For the tools' descriptions, each with the roles to which it does not apply."""
+        columns: dict[tuple[str, ...], list[str]] = {}
+        for name, roles in self.masked.items():
+            if roles:  # the schema marks those that nobody sees
+                columns.setdefault(tuple(roles), []).append(name)
+        return {f"Masked for this user: {', '.join(names)}.": roles for roles, names in columns.items()}
+
     def check(self, engines: set[str]) -> None:
         """What can be told without the database."""
         if bare := [it for it in self.masked if "." not in it]:

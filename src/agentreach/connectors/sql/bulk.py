@@ -218,7 +218,7 @@ class BulkInsert(BulkChange):
         self._check_written()
         in_all = set(self._names).intersection(*self._rows)
         for name, column in layout.columns.items():
-            is_filled = column.has_default or column.is_serial or column.is_computed or name in in_all
+            is_filled = column.is_filled or name in in_all
             if (
                 self._rows
                 and column.is_required

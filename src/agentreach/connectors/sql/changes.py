@@ -20,7 +20,7 @@ from agentreach.i18n import phrase
 
 MAX_PREVIEW_ROWS = 100_000
 
-_COMPUTED = object()
+COMPUTED = object()
 _FILTERS = ("where", "order", "limit")
 # With any other clause, the rows that are read would not be just those that change.
 _CLAUSES: dict[type, set[str]] = {
@@ -67,7 +67,21 @@ class Change:
         """Of these columns, with null for a default. None if an expression gives any of them."""
         rows = [{name.casefold(): it for name, it in row.items()} for row in self._inserted(_constant)]
         given = [[row.get(it.casefold()) for it in names] for row in rows]
-        return None if any(it is _COMPUTED for row in given for it in row) else given
+        return None if any(it is COMPUTED for row in given for it in row) else given
+
+    def constants(self) -> list[dict[str, Any]]:
+        """What it writes to each column that it names, by row. All but a constant is COMPUTED."""
+        if isinstance(self._statement, exp.Update):
+            return [{it.left.name: _written(it.right) for it in self._statement.expressions}]
+        if not isinstance(self._statement, exp.Insert):
+            return []
+        if isinstance(self._statement.expression, exp.Query):
+            return [dict.fromkeys(self._inserted_names(), COMPUTED)]
+        return self._inserted(_written)
+
+    def copies_masked(self) -> bool:
+        """Whether a value that it writes may come from a column that is masked for anyone."""
+        return False
 
     def count(self) -> int:
         if not isinstance(self._statement, exp.Insert):
@@ -128,12 +142,15 @@ class Change:
         ]
         return {"before": before, "after": after}
 
-    def _inserted(self, value_of: Callable[[exp.Expr], Any]) -> list[dict[str, Any]]:
+    def _inserted_names(self) -> list[str]:
         target = self._statement.this
-        source = self._statement.expression
         listed = target.expressions if isinstance(target, exp.Schema) else []
         columns: list[exp.Expr] = [exp.column(name.copy()) for name in listed] or [exp.Star()]
-        names, _ = self._first(exp.select(*columns).from_(self._table.copy()).limit(0))
+        return self._first(exp.select(*columns).from_(self._table.copy()).limit(0))[0]
+
+    def _inserted(self, value_of: Callable[[exp.Expr], Any]) -> list[dict[str, Any]]:
+        source = self._statement.expression
+        names = self._inserted_names()
         if isinstance(source, exp.Query):
             rows = self._first(inert(source.unnest()))[1]
         else:
@@ -213,8 +230,12 @@ def _is_constant(cell: exp.Expr) -> bool:
     return cell.is_string or cell.is_number or isinstance(cell, exp.Null | exp.Boolean)
 
 
+def _written(cell: exp.Expr) -> Any:
+    return cell.to_py() if _is_constant(cell) else COMPUTED
+
+
 def _constant(cell: exp.Expr) -> Any:
-    return cell.to_py() if _is_constant(cell) else None if cell.sql().upper() == "DEFAULT" else _COMPUTED
+    return cell.to_py() if _is_constant(cell) else None if cell.sql().upper() == "DEFAULT" else COMPUTED
 
 
 def _records(names: list[str], rows: list[Any]) -> list[dict[str, Any]]:

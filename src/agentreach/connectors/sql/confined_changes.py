@@ -63,6 +63,9 @@ class ConfinedChange(Change):
             "after": _masking(shown["after"], masked | copied),
         }
 
+    def copies_masked(self) -> bool:
+        return bool(self._restricted_read(self._values(), self._confined.tables_for(NOBODY)))
+
     def _references(self) -> list[str]:
         """The person must hear of a cascade into a table that is not shown, too."""
         shown = super()._references()

@@ -50,6 +50,11 @@ class Column:
     is_stamped: bool = False  # ON UPDATE CURRENT_TIMESTAMP
     is_readable: bool = True
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether the database gives it a value when an INSERT leaves it out."""
+        return self.has_default or self.is_serial or self.is_computed
+
 
 @dataclass(frozen=True)
 class Link:

@@ -19,7 +19,8 @@ _TABLE = """
 SELECT c.oid, nspname, relname, relkind = 'p' OR relkind = 'r' AND NOT relhassubclass AND NOT relhasrules
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)"""
 _COLUMNS = """
-SELECT attname, format_type(atttypid, atttypmod), attnotnull, atthasdef OR attidentity != '',
+SELECT attname, format_type(atttypid, atttypmod), attnotnull,
+  atthasdef OR attidentity != '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
   attidentity != '' OR coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%', false), attgenerated != '',
   has_column_privilege(attrelid, attnum, 'SELECT')
 FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum

@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 from threading import Event
+from typing import Any
 
 from agentreach import ToolContext, ToolError
+from agentreach.connectors.common import excerpt
 from agentreach.connectors.sql import records
 from agentreach.connectors.sql.changes import Change
 from agentreach.connectors.sql.confined import sight_of
 from agentreach.connectors.sql.database import BadQuery, Queryable, confirm_count
+from agentreach.connectors.sql.foresight import refuse_doomed
 from agentreach.connectors.sql.layout import ROWID, Link
 from agentreach.connectors.sql.records import MAX_ROWS, Record, Watch
 from agentreach.connectors.sql.session import Row, Session
 from agentreach.connectors.sql.values import Misfit, fit
 from agentreach.i18n import phrase
+
+MAX_RETURNED_ROWS = 10
+MAX_RETURNED_CHARACTERS = 100  # of one value
 
 
 class RecordedChange:
@@ -34,7 +40,11 @@ class RecordedChange:
         """The statement's own text runs only as a query does, since nobody has approved it yet."""
         return self._obstacle(count) or self._cascade(in_session=False)
 
-    def commit(self, context: ToolContext) -> None:
+    def refuse_if_doomed(self) -> None:
+        refuse_doomed(self._change, self._session, self._layout, self._sight)
+
+    def commit(self, context: ToolContext) -> list[dict[str, Any]]:
+        """Gives the first rows as they then are, where it can tell them."""
         change = self._change
         session = self._session
         session.screen(change.sql)
@@ -49,7 +59,21 @@ class RecordedChange:
             record = (self._insert if change.action == "insert" else self._overwrite)(watch, context.records)
         if record is None:
             reason = reason or phrase("sql.final.no_key")
+        first_rows = self._written(record.keys[:MAX_RETURNED_ROWS]) if record else []
         records.commit(session, context, record or Record(self._layout.table, change.action), reason)
+        return first_rows
+
+    def _written(self, keys: Sequence[Row]) -> list[dict[str, Any]]:
+        """Without what is masked for anyone, since approvers read the result too."""
+        if self._change.action == "delete" or self._change.copies_masked():
+            return []
+        names = [
+            name
+            for name, it in self._layout.columns.items()
+            if it.is_readable and name not in self._sight.restricted
+        ]
+        rows = Watch(self._session, self._layout, self._key, names).read(keys)
+        return [dict(zip(names, map(_brief, row[len(self._key) :]), strict=True)) for row in rows if row]
 
     def _confirm_rows(self, context: ToolContext) -> None:
         """Once the rows are locked, nobody can change them between this look and the write."""
@@ -139,3 +163,9 @@ class RecordedChange:
         after = watch.read(keys) if keys else [None] * allowed
         is_exact = all(after) if change.action == "update" else not any(after)
         return watch.record(change.action, keys, before, after) if is_exact else None
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return f"({len(value):,} bytes)"
+    return excerpt(value, MAX_RETURNED_CHARACTERS) if isinstance(value, str) else value

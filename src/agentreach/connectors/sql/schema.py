@@ -1,14 +1,16 @@
 """The schema as a model reads it: dense, and bounded however large the database is."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from agentreach.connectors.sql.database import BadQuery, Schema
+from agentreach.connectors.sql.layout import Column
 from agentreach.i18n import joined, phrase
 
 DETAIL_CHARACTERS = 2400
 NAME_CHARACTERS = 800
+INSERT_CHARACTERS = 1200
 COMMENT_CHARACTERS = 60
 
 
@@ -32,6 +34,20 @@ def describe(schema: Schema, schema_query: str) -> str:
         ],
         "\n",
     )
+
+
+def describe_inserts(tables: Mapping[str, Sequence[Column]]) -> str:
+    """What a change must know beyond the types."""
+    lines = []
+    for table, columns in tables.items():
+        kinds = {
+            "needs": [it.name for it in columns if it.is_required and not it.is_filled],
+            "fills": [it.name for it in columns if it.is_filled and not it.is_computed],
+            "computes": [it.name for it in columns if it.is_computed],
+        }
+        if said := "; ".join(f"{verb} {', '.join(names)}" for verb, names in kinds.items() if names):
+            lines.append(f"{table} {said}")
+    return "\n".join(["On INSERT:", *_fitting(lines, INSERT_CHARACTERS)]) if lines else ""
 
 
 def advise(schema: Schema, sql: str, error: BadQuery, schema_query: str) -> str:
