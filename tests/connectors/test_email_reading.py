@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agentreach import ConfigError, ToolContext
+from agentreach import ConfigError, Table, ToolContext
 from agentreach.connectors.email import imap
 from agentreach.connectors.email.incoming import Incoming
 from agentreach.testing import call
@@ -250,6 +250,27 @@ async def test_a_reply_stays_in_its_thread(mail, inbox, smtp):
         *("<1@example.com>", "<0@example.com> <1@example.com>", "auto-replied"),
     ]
     assert (smtp.messages[1]["To"], smtp.messages[1]["Subject"]) == ("buyer@example.com", "回复：询价")
+
+
+def test_a_hit_has_its_text_or_else_a_snippet(mail, inbox):
+    attached = letter()
+    attached.add_attachment(b"\0", "application", "octet-stream", filename="a.bin")
+    for message in (letter(), attached, letter(body="龙井一百盒。" * 9000)):
+        inbox.deliver(message)
+    long, with_file, short = mail.search_email()["newest"]
+    assert (short["text"], with_file["snippet"]) == ("请报价", "请报价")
+    assert long["snippet"] == ("龙井一百盒。" * 100)[:500]
+    assert "text" not in long | with_file and short["unread"]
+
+
+async def test_a_reply_marks_the_mail_answered_and_confirms_what_is_in_its_body(mail, inbox):
+    inbox.deliver(letter())
+    inbox.deliver(letter())
+    table = Table([{"a": 1}])
+    sent = await mail.reply_to_email(newest(mail), "![报价](table1)", ToolContext(), tables=[table])
+    assert sent["in_body"] == ["table1"]
+    hits = mail.search_email()["newest"]
+    assert [(it["answered"], it["unread"]) for it in hits] == [(True, True), (False, True)]
 
 
 async def test_a_reply_goes_only_to_allowed_recipients(connect, inbox, smtp, refused):

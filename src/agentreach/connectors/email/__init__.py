@@ -7,6 +7,7 @@ extras.require("email", extras.connector("email"))
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
@@ -28,6 +29,7 @@ from agentreach.net.addresses import is_loopback
 __all__ = ["EmailConnector", "Mark", "NewMail"]
 
 MAX_RECIPIENTS = 100
+FLAG_SECONDS = 5
 MAX_REFERENCES = 20
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
@@ -228,7 +230,11 @@ class EmailConnector(Connector):
             images: Such as charts, where it says ![title](image1).
         """
         rich = await asyncio.to_thread(_formatted, body, markdown, tables, images)
-        return await self._send(await self._reply(id, body, attachments, reply_all, context, rich), context)
+        result = await self._send(await self._reply(id, body, attachments, reply_all, context, rich), context)
+        account = MailReader(self._account).account_for(context)
+        with suppress(ToolError, TimeoutError):  # the reply has gone, whatever becomes of the flag
+            await asyncio.wait_for(asyncio.to_thread(account.mark_answered, id), FLAG_SECONDS)
+        return result
 
     async def _send(self, mail: Mail, context: ToolContext) -> dict[str, Any]:
         message_id = mail.message_id(context.idempotency_key)
@@ -241,6 +247,8 @@ class EmailConnector(Connector):
             "attachments": [file.name for file in mail.attachments],
             "message_id": message_id,
         }
+        if mail.formatted and (embedded := [it for it in mail.formatted.shown if it != "body"]):
+            result["in_body"] = embedded
         if mail.formatted and mail.formatted.rows_left_out:
             result["rows_left_out"] = mail.formatted.rows_left_out
         return {"not_sent_to": refused, **result} if refused else result

@@ -1,4 +1,4 @@
-"""Reading a mailbox over IMAP. Folders are opened read-only, so no flag changes. Every method blocks."""
+"""A mailbox over IMAP. Reading changes no flag. Every method blocks."""
 
 import re
 import ssl
@@ -17,6 +17,7 @@ from agentreach.connectors.email.smtp import STEP_SECONDS, Security, login_advic
 from agentreach.i18n import phrase
 
 MAX_MAIL_BYTES = 75 * MB
+START_BYTES = 32_768  # of a mail, for the start of its text
 
 _ID = re.compile(r"(.+):([0-9]{1,10}):([1-9][0-9]{0,9})")
 
@@ -33,6 +34,7 @@ class StoredMail(NamedTuple):
     uid: int
     received: datetime
     unread: bool
+    answered: bool
     deleted: bool
     mail: Incoming
 
@@ -74,6 +76,16 @@ class Folder:
         found |= self._fetch(unnamed, f"[]<0.{MAX_SAMPLE_BYTES // 8}>")
         return [self._stored(uid, found[uid]) for uid in uids if uid in found]
 
+    def starts(self, uids: list[int]) -> dict[int, tuple[Incoming, bool]]:
+        """The start of each mail that can be parsed, and whether that is all of it."""
+        starts = {}
+        for uid, fields in self._fetch(uids, f"[]<0.{START_BYTES}>").items():
+            content = _content(fields)
+            is_whole = len(content) < START_BYTES
+            with suppress(ToolError):
+                starts[uid] = Incoming(content if is_whole else content.rpartition(b"\n")[0]), is_whole
+        return starts
+
     def whole(self, uids: list[int]) -> list[StoredMail]:
         found = self._fetch(uids, "[]")
         return [self._stored(uid, found[uid]) for uid in uids if uid in found]
@@ -87,6 +99,7 @@ class Folder:
             uid=uid,
             received=fields[b"INTERNALDATE"],
             unread=rb"\Seen" not in fields[b"FLAGS"],
+            answered=rb"\Answered" in fields[b"FLAGS"],
             deleted=rb"\Deleted" in fields[b"FLAGS"],
             mail=Incoming(_content(fields)),
         )
@@ -132,6 +145,12 @@ class Account:
         if not found:
             raise ToolError(phrase("mail.gone"), code="not_found")
         return found[0]
+
+    def mark_answered(self, mail_id: str) -> None:
+        folder, validity, uid = mail_id.strip().rsplit(":", 2)
+        with self._session() as client:
+            if client.select_folder(folder)[b"UIDVALIDITY"] == int(validity):
+                client.add_flags([int(uid)], [rb"\Answered"], silent=True)
 
     @contextmanager
     def _session(self) -> Iterator[Any]:

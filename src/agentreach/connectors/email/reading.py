@@ -11,9 +11,13 @@ from typing_extensions import TypedDict
 
 from agentreach import File, Tool, ToolContext, ToolError, tool
 from agentreach.connectors.common import disk_error, excerpt
-from agentreach.connectors.email.imap import Account, StoredMail
+from agentreach.connectors.email.imap import Account, Folder, StoredMail
 from agentreach.connectors.email.searching import Query, search
 from agentreach.i18n import phrase
+
+# These keep the list within what a model is shown whole, in Chinese too.
+MAX_HITS_WITH_TEXT = 25
+MAX_TEXT_CHARACTERS = 1500  # of all hits together
 
 Term = Annotated[str, Field(max_length=200, pattern=r"^[^\x00]*$")]
 
@@ -26,10 +30,16 @@ class Listed(TypedDict):
     unread: bool
 
 
+class Hit(Listed):
+    answered: bool
+    text: NotRequired[str]  # all that the mail holds
+    snippet: NotRequired[str]  # its start, where it has more text or an attachment
+
+
 class Found(TypedDict):
     incomplete: NotRequired[str]
     total: int
-    newest: list[Listed]
+    newest: list[Hit]
 
 
 class Attached(TypedDict):
@@ -98,7 +108,7 @@ class MailReader:
         context: ToolContext | None = None,
     ) -> Found:
         """Find mail in the inbox, newest first. 查找邮件、搜索收件箱、未读邮件、新邮件。
-        Use it to see what mail has come, or to get a mail's id. Not for its text (use read_email).
+        Use it to see what mail has come, or to get a mail's id. Not for more than a snippet (use read_email).
 
         Args:
             text: Words that must all occur in the mail.
@@ -112,7 +122,8 @@ class MailReader:
         """
         with self.account_for(context).opened(folder) as opened:
             matches = search(opened, Query(sender, subject, text.split(), since, before, unread), limit)
-        found = Found(total=matches.total, newest=list(map(_listed, matches.newest)))
+            hits = _hits(opened, matches.newest)
+        found = Found(total=matches.total, newest=hits)
         return {"incomplete": matches.incomplete, **found} if matches.incomplete else found
 
     def read_email(self, id: Term, context: ToolContext | None = None) -> Opened:
@@ -154,6 +165,22 @@ class MailReader:
         except OSError as error:
             raise disk_error(name, error) from None
         return File(path, name, {"path": None})
+
+
+def _hits(folder: Folder, mails: list[StoredMail]) -> list[Hit]:
+    starts = folder.starts([it.uid for it in mails]) if len(mails) <= MAX_HITS_WITH_TEXT else {}
+    hits = []
+    for stored in mails:
+        hit = Hit(**_listed(stored), answered=stored.answered)
+        if stored.uid in starts:
+            mail, is_whole = starts[stored.uid]
+            room = MAX_TEXT_CHARACTERS // len(mails)
+            if is_whole and len(mail.text) <= room and not mail.attachments:
+                hit["text"] = mail.text
+            else:
+                hit["snippet"] = " ".join(mail.text.split())[:room]
+        hits.append(hit)
+    return hits
 
 
 def _listed(stored: StoredMail) -> Listed:
