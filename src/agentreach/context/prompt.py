@@ -61,6 +61,7 @@ def _situation(started: TaskStarted, previous: TaskStarted | None) -> str:
 def _asker(started: TaskStarted) -> str:
     how = "run automatically for" if started.origin == "automatic" else "asked by"
     who = started.principal
-    # People choose their own names, so one is kept short and is quoted.
-    name = f" (name: {to_text(clip(who.name, MAX_NAME_CHARACTERS))})" if who.name else ""
-    return f"{how} {who.id}{name}"
+    # People choose their own names and addresses, so each is kept short and is quoted.
+    given = {"name": who.name, "email": who.email}
+    about = ", ".join(f"{key}: {to_text(clip(it, MAX_NAME_CHARACTERS))}" for key, it in given.items() if it)
+    return f"{how} {who.id}" + (about and f" ({about})")

@@ -161,6 +161,7 @@ class Provenance:
         for task in tasks:
             started = task.started
             yield started.instructions or ""
+            yield started.principal.email or ""  # "send it to me" names it
             if not (started.parent or started.outside_text or started.by_model):
                 yield _request_of(task)
             for settled in task.settled.values():
