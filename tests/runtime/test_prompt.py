@@ -147,3 +147,12 @@ async def test_a_few_records_are_shown_whole_where_the_window_has_room(
     reach = await open_reach([call("search"), "Seen."], tools, limits={"context_tokens": window})
     await reach.run("Search.")
     assert (f"F{rows - 1}" in json.dumps(told(reach)[0].get("data"))) == is_whole
+
+
+@pytest.mark.parametrize(("rows", "is_whole"), [(99, True), (100, False)])
+async def test_many_records_are_summarised_inside_an_envelope_too(open_reach, rows, is_whole):
+    page = {"body": {"items": [{"id": f"F{n}", "legs": "x" * 80} for n in range(rows)]}}
+    tools = [Tool(name="search", handler=lambda: page, risk="L0")]
+    reach = await open_reach([call("search"), "Seen."], tools, limits={"context_tokens": 128_000})
+    await reach.run("Search.")
+    assert ("F98" in json.dumps(told(reach)[0].get("data"))) == is_whole

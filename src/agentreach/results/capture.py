@@ -229,22 +229,24 @@ class Capture:
             has_placeholder=self._has_placeholder or scrubbing.has_changed,
         )
 
-    def _is_small(self, kind: str) -> bool:
+    def _is_small(self, kind: str, value: Any = None) -> bool:
         """Whether the result is shown whole. Reading the rest of a few records would cost a model turn."""
         policy = self._tool.result_policy
         size = self._spool.size_bytes
         if policy == "decision":
             return size < summaries.MAX_BYTES - summaries.TABLE_BYTES
-        is_records = kind != "text" and self._statistics.rows < _MANY_ROWS
-        roomy = min(self._window_tokens // 4, summaries.MAX_BYTES) if is_records else 0
-        return policy == "auto" and size < max(summaries.WHOLE_BYTES, roomy)
+        if policy != "auto" or size < summaries.WHOLE_BYTES:
+            return policy == "auto"
+        if kind == "text" or size >= min(self._window_tokens // 4, summaries.MAX_BYTES):
+            return False
+        return (self._statistics.rows if kind == "table" else _most_records(value)) < _MANY_ROWS
 
     def _shown(
         self, kind: Literal["table", "text", "json"], whole: Any, summarise: Any, **about: Any
     ) -> Captured:
         spool = self._spool
         policy = self._tool.result_policy
-        is_whole = self._is_small(kind) and not self._tool.summarise
+        is_whole = self._is_small(kind, whole) and not self._tool.summarise
         in_row = not is_whole and not spool.file_name
         stored = Stored(
             kind,
@@ -263,6 +265,13 @@ class Capture:
             summary = summarise() if not is_whole or (policy == "decision" and kind == "table") else None
         body = spool.body if in_row else None
         return Captured(stored, whole if is_whole else None, summary, body, self._mismatch)
+
+
+def _most_records(value: Any) -> int:
+    """In any one list, such as the page of items in an API's envelope."""
+    if isinstance(value, dict):
+        return max(map(_most_records, value.values()), default=0)
+    return sum(isinstance(it, dict) for it in value) if isinstance(value, list) else 0
 
 
 @contextmanager
