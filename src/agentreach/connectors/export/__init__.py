@@ -92,7 +92,7 @@ class ExportConnector(Connector):
 
     def export_to_excel(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
         """Save a table as an Excel file. 导出 Excel、生成表格、报表。
-        Use it when asked to export rows that another tool gave. It sends nothing: attach its handle.
+        Use it when asked to export rows that another tool gave. The user gets the file, so quote no path.
         Not for a file that a program will load (use export_to_csv).
 
         Args:
@@ -109,7 +109,8 @@ class ExportConnector(Connector):
 
     def export_to_csv(self, rows: Table, context: ToolContext, filename: str = "export") -> File:
         """Save a table as a CSV file. 导出 CSV、逗号分隔、数据文件。
-        Use it when CSV is asked for. It sends nothing. Not for people's workbooks (use export_to_excel).
+        Use it when CSV is asked for. The user gets the file.
+        Not for people's workbooks (use export_to_excel).
 
         Args:
             rows: The handle of the table, such as $r1. Do not copy the rows.
@@ -129,7 +130,7 @@ class ExportConnector(Connector):
         filename: str = "export",
     ) -> File:
         """Save an Excel file of several sheets, or with charts. 多个工作表、带图表的 Excel。
-        Use it for several tables. Not for one plain table.
+        Use it for several tables. The user gets the file. Not for one plain table.
 
         Args:
             sheets: Such as {"Sales": "$r1"}.
@@ -164,6 +165,7 @@ class ExportConnector(Connector):
     ) -> File:
         """Draw a chart as a PNG picture. 画图、图表、柱状图、折线图、饼图、散点图。
         Use it to plot or graph rows. Those with the same x are summed. Not for sending.
+        The user gets the picture, so quote no path.
 
         Args:
             rows: The data.

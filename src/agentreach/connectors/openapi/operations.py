@@ -20,14 +20,17 @@ _DESCRIPTION_CHARACTERS = 600
 
 _READING = "Use it to read (查询), not to change anything."
 _CHANGING = "Use it to make this change (修改、更新), not to look things up."
+# A POST may only search or calculate, so nothing here says that it writes.
+_ACTING = "Use it for what it says, not for another job."
 _USES = {
     "GET": _READING,
     "HEAD": "Use it to see if something exists (是否存在), not for its content.",
-    "POST": "Use it when asked for this action (提交、创建), not for another.",
+    "POST": _ACTING,
     "PUT": _CHANGING,
     "PATCH": _CHANGING,
     "DELETE": "Use it to remove this (删除), never unasked.",
 }
+_POST_IN_CHINESE = "提交、创建"  # so that a Chinese request finds an operation that is described in English
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
@@ -141,6 +144,7 @@ def description_of(operation: Operation, api: str, notes: str) -> str:
         "" if details.startswith(summary.rstrip(".。")) else excerpt(summary, _SUMMARY_CHARACTERS),
         excerpt(details, _DESCRIPTION_CHARACTERS),
         f"{excerpt(str(operation), 300)} in {api}. {_USES.get(operation.method, _READING)}",
+        _POST_IN_CHINESE if operation.method == "POST" and (summary + details).isascii() else "",
         notes,
     ]
     return "\n".join(filter(None, lines))
