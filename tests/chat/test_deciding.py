@@ -226,3 +226,26 @@ async def test_the_request_of_someone_who_was_taken_out_of_users_is_cancelled(ch
     await serve([call("refund")], [refund], bot={"users": {chat.id_of("lead"): "lead"}})
     await until(lambda: "Cancelled" in card.text)
     assert runs == [] and not card.buttons
+
+
+@on_one_platform
+async def test_a_card_names_people_tools_and_fields_in_words_and_says_nothing_twice(chat, serve):
+    @tool(risk="L2", needs_approver=True, preview=lambda **given: given | {"cc": []})
+    def send_notice(to: list[str], body: str) -> str:
+        """发送通知。
+
+        Args:
+            to: 收件人。
+            body: 正文。
+        """
+        return "ok"
+
+    insert, _ = needing_approver(preview=lambda: {"before": [], "after": [{"order": 7, "sum": 9}]})
+    people = {"bob": {"name": "赵磊"}, "mei": {"name": "林梅", "roles": ["approver"]}}
+    turns = [call("send_notice", to=["a", "b"], body="放假"), call("refund"), "好。"]
+    await serve(turns, [send_notice, insert], principals=people)
+    await chat.say("bob", "通知大家")
+    card = await chat.post_to("mei", "需要审批：发送通知")
+    assert "发起人：赵磊" in card.text and "\n预览：\n· 收件人: a, b\n· 正文: 放假\n截止" in card.text
+    assert "参数" not in card.text and await chat.press("mei", card, "批准") == "已批准 · 林梅"
+    await chat.post_to("mei", "· 更改后：order: 7, sum: 9")

@@ -106,4 +106,4 @@ def _is_not_for_all(app: App, task: TaskState, name: str, by_rule: Iterable[str]
     tool = app.runtime.registry.get(name, task)
     if tool is None or tool.roles or any(fnmatchcase(name, pattern) for pattern in by_rule):
         return True
-    return bool(tool.credential) and app.runtime.vault.is_personal(tool.credential)
+    return tool.credential is not None and app.runtime.vault.is_personal(tool.credential)

@@ -8,7 +8,9 @@ from agentreach.chat.clicks import CANCEL
 from agentreach.chat.markup import messages_of
 from agentreach.chat.outbox import Content, ResultFile, TextFile
 from agentreach.chat.transport import Button, Card, Text, Transport
+from agentreach.chat.wording import Reader
 from agentreach.core import codec
+from agentreach.core.labels import Names
 from agentreach.core.outcome import Stored
 from agentreach.core.receipts import ReceiptEntry
 from agentreach.core.task_tree import TaskTree
@@ -23,13 +25,14 @@ MAX_FILES = 10
 _MAX_RECEIPT_LINES = 8
 
 
-def answer_of(tree: TaskTree, language: Language, transport: Transport, url: str | None) -> list[Content]:
+def answer_of(tree: TaskTree, reader: Reader, transport: Transport, url: str | None) -> list[Content]:
     """`url` is the task's page in the console."""
+    language = reader.language
     task = task_view(*tree)
     files = list(_files(tree))
     fitting = [it for it, stored in files if 0 < stored.size_bytes <= transport.max_file_bytes][-MAX_FILES:]
     where = url or phrase("notice.to_see_it", id=task.id)
-    notes = [*_ending(task), *_receipt(_without_reading_the_quote(tree, task.receipt), where, language)]
+    notes = [*_ending(task), *_receipt(_without_reading_the_quote(tree, task.receipt), where, reader)]
     if left := [stored.name for it, stored in files if it not in fitting]:
         notes.append(phrase("chat.files_left", names=codec.clip(", ".join(left), 300), where=where))
     lines = [printable(language.retell(it)) for it in notes]
@@ -50,7 +53,8 @@ def progress_of(tree: TaskTree, language: Language) -> Card:
     if not tree.root.is_open:
         title = language.say(f"notice.task.{task.status}")
         return Card(title, tuple(map(language.retell, lines)), tone="good" if not task.error else "neutral")
-    if running := [call.tool for _, call in calls_in_order(tree) if call.running]:
+    calls = (call for _, call in calls_in_order(tree) if call.running)
+    if running := [Names(it.tool, it.call.labels, language).action for it in calls]:
         lines.append(phrase("chat.running", tools=", ".join(list(dict.fromkeys(running))[:5])))
     lines += dict.fromkeys(map(wait_words.title, task.waits))
     cancel = Button(f"{task.id}.{CANCEL}", language.say("chat.cancel"))
@@ -75,19 +79,20 @@ def _without_reading_the_quote(tree: TaskTree, receipt: list[ReceiptEntry]) -> l
     return receipt if tree.root.started.data is None else receipt[1:]
 
 
-def _receipt(receipt: list[ReceiptEntry], where: str, language: Language) -> Iterator[str]:
+def _receipt(receipt: list[ReceiptEntry], where: str, reader: Reader) -> Iterator[str]:
     """Writes first, so that a long list of reads cannot crowd one out."""
     entries = sorted(receipt, key=lambda it: it.risk in ("L0", None))
-    counts = Counter(_line_of(it, language) for it in entries)
+    counts = Counter(_line_of(it, reader) for it in entries)
     for line, count in islice(counts.items(), _MAX_RECEIPT_LINES):
         yield f"{line} ({count})" if count > 1 else line
     if (left := len(counts) - _MAX_RECEIPT_LINES) > 0:
         yield joined([phrase("chat.more_steps", count=left), where])
 
 
-def _line_of(entry: ReceiptEntry, language: Language) -> str:
+def _line_of(entry: ReceiptEntry, reader: Reader) -> str:
+    language = reader.language
     mark = "✓" if entry.status == "success" else "✗"
-    approval = entry.approved_by and language.say("chat.approved_by", who=entry.approved_by)
+    approval = entry.approved_by and language.say("chat.approved_by", who=reader.name_of(entry.approved_by))
     remark = codec.clip(receipts.remark(entry, language), 200)
     return joined([f"{mark} {receipts.line(entry, language)}", remark, approval], " · ")
 

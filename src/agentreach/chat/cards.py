@@ -58,7 +58,7 @@ class Cards:
         wait = waits[0]
         may_agree = api.chat.may_agree(person.principal, wait)
         card = wording.card_of(
-            record.id, shown, task, person.language, self._desk.transport, may_agree=may_agree
+            record.id, shown, task, self._desk.reader(person), self._desk.transport, may_agree=may_agree
         )
         if not (may_agree or person.principal.id == wait.requested_by):  # they have given their approval
             card = replace(card, buttons=())

@@ -101,7 +101,7 @@ class Clicks:
     async def _in_full(self, person: Person, task: TaskState, wait_ids: list[str]) -> AsyncIterator[Upload]:
         waits = [task.waits[it] for it in wait_ids]
         shown = await api.cards.of_waits(self._app, task, waits, api.cards.OPENING_SECONDS)
-        text = "\n\n".join(wording.details(shown, person.language))
+        text = "\n\n".join(wording.details(shown, task, self._desk.reader(person)))
         yield Upload(f"{task.id}.txt", text.encode("utf-8-sig"))
         for call in shown.calls:
             for listed in call.data:

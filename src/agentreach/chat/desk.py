@@ -10,6 +10,7 @@ from agentreach.api.bot_store import BotStore, Transaction
 from agentreach.chat.outbox import Outbox
 from agentreach.chat.records import Conversation, Records
 from agentreach.chat.transport import Place, Transport
+from agentreach.chat.wording import Reader
 from agentreach.core.codec import digest
 from agentreach.core.principal import Principal
 from agentreach.i18n import Language, language_for, phrase
@@ -51,6 +52,14 @@ class Desk:
 
     def language_of(self, user: str) -> Language:
         return self.people[user].language if user in self.people else self.language
+
+    def reader(self, person: Person) -> Reader:
+        return Reader(person.language, self._name_of)
+
+    def _name_of(self, principal: str) -> str:
+        """Only the config's name, since people choose those at an identity provider themselves."""
+        known = self.app.settings.named_principals.get(principal)
+        return known.name if known and known.name else principal
 
     def person_for(self, user: str, principal: Principal) -> Person | None:
         """None once the config gives this user to another principal, or to none."""

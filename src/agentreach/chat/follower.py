@@ -120,7 +120,9 @@ class Follower:
         language = person.language
         place = await self._place_for(request)
         link = self._desk.link(language, f"/tasks/{task_id}")
-        answer = await asyncio.to_thread(answer_of, tree, language, self._desk.transport, link and link[1])
+        answer = await asyncio.to_thread(
+            answer_of, tree, self._desk.reader(person), self._desk.transport, link and link[1]
+        )
 
         def hand_over(tx: Transaction) -> None:
             self._records.requests.delete(tx, task_id)

@@ -18,10 +18,9 @@ from agentreach.core.cards import splittable
 from agentreach.core.labels import Labels, Names, spelt_out
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
-from agentreach.server.console import wording
 from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
-from agentreach.text import quantities, receipts
+from agentreach.text import quantities, reasons, receipts
 from agentreach.text.printable import printable
 from agentreach.text.values import in_words
 from agentreach.text.waits import needs, obstacle
@@ -118,7 +117,7 @@ templates.globals |= {
     "names_of": names_of,
     "zip": zip,
     "receipts": receipts,
-    "wording": wording,
+    "wording": reasons,
     "splittable": splittable,
     "obstacle": obstacle,
     "needs": needs,

@@ -1,4 +1,4 @@
-"""A wait as a person who is no developer reads it. What this leaves out is under "Details"."""
+"""Why a wait stopped and what its card leaves out, for a person who is no developer."""
 
 import re
 from collections.abc import Sequence
