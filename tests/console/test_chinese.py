@@ -96,6 +96,8 @@ FAILURES = [
     ("place_order", {"order": GOOD, "day": "明天"}, "day: 不是有效的 date 格式"),
     ("place_order", {"order": GOOD, "颜色": 1}, "颜色：没有这个字段"),
     ("place_order", {"order": GOOD | {"site": "ftp://example.com"}}, "order.site: 不是有效的 url 格式"),
+    ("export_to_excel", {"rows": [{"备注": "长" * 40_000}]}, "第 1 行“备注”列超过了"),
+    ("run_sql_query", {"sql": "SELECT * FROM 客户"}, "没有 客户 这个表"),
     ("run_sql_query", {"sql": "DELETE FROM 订单"}, "此工具只能读取"),
     ("read_file", {"path": "没有.txt"}, "没有"),
     ("read_file", {"path": "../外面.txt"}, "不在允许的文件夹内"),
@@ -159,6 +161,8 @@ async def test_a_secret_in_a_translation_alone_is_not_stored(open_reach, tmp_pat
 @pytest.mark.parametrize(
     ("wrong", "told"),
     [
+        ({"rate": "很快"}, "rate 为“很快”"),
+        ({"destinations": ["收件人"]}, "“收件人”不是参数"),
         ({"timeout": "很久"}, "必须是数字"),
     ],
 )

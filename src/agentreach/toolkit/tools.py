@@ -16,6 +16,7 @@ from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.labels import Labels, labels_in
 from agentreach.core.receipt_templates import DeclaredReceipt, ReceiptTemplates, parse_receipt
 from agentreach.core.schemas import Schema
+from agentreach.i18n import phrase
 from agentreach.toolkit.signature import LeanSchema, Signature
 
 Risk = Literal["L0", "L1", "L2"]
@@ -42,7 +43,7 @@ def parse_rate(rate: str) -> tuple[int, int] | None:
 def queue_problem(queue: str) -> str | None:
     if queue == DEFAULT_QUEUE or (re.fullmatch(r"[\w-]+", queue) and len(queue.encode()) <= 30):
         return None
-    return f'queue is "{queue[:40]}". Give it a name of letters, digits, - and _, of at most 30 bytes.'
+    return phrase("contract.queue", given=queue[:40])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -109,17 +110,19 @@ class Tool:
 
     def __post_init__(self) -> None:
         if problem := self._problem():
-            raise ConfigError(f'Tool "{self.name}": {problem}')
+            raise ConfigError(phrase("contract.problem", tool=self.name, problem=problem))
 
     def _problem(self) -> str | None:
         if not self.name.strip() or not callable(self.handler):
-            return "it needs a name and a handler that can be called."
+            return phrase("contract.name")
         if self.risk not in get_args(Risk):
-            return f'risk is "{self.risk}". Use "L0" (reads), "L1" (ordinary action) or "L2" (sensitive).'
+            return phrase("contract.risk", given=self.risk)
         if self.result_policy not in get_args(ResultPolicy):
-            return f"result_policy is unknown. {did_you_mean(self.result_policy, get_args(ResultPolicy))}"
+            return phrase(
+                "contract.result_policy", hint=did_you_mean(self.result_policy, get_args(ResultPolicy))
+            )
         if self.parameters.get("type", "object") != "object":
-            return 'parameters must be a JSON Schema of "type": "object".'
+            return phrase("contract.parameters")
         if isinstance(self.roles, str) or isinstance(self.requires, str):
             return 'roles and requires are lists, such as ["finance"].'
         if isinstance(self.message_arguments, str):
@@ -131,19 +134,19 @@ class Tool:
         if self.recipients and self.destinations is None:
             return "a recipients hook needs destinations too. Give [] if no parameter holds them."
         if self.rate is not None and not self.calls_per_period:
-            return f'rate is "{self.rate}". Write it as "10/s", "20/min" or "100/h".'
+            return phrase("contract.rate", given=self.rate)
         if self.over_rate not in ("queue", "degrade"):
-            return 'over_rate is "queue" or "degrade".'
+            return phrase("contract.over_rate")
         if (
             min(self.timeout_seconds, self.hook_timeout) <= 0
             or self.retries < 0
             or (self.concurrency is not None and self.concurrency < 1)
         ):
-            return "timeout and concurrency must be above 0, and retries 0 or more."
+            return phrase("contract.limits")
         if not 0 <= self.landing_seconds <= MAX_LANDING_SECONDS:
-            return f"landing_seconds must be from 0 to {MAX_LANDING_SECONDS:,}, which is a year."
+            return phrase("contract.landing", most=MAX_LANDING_SECONDS)
         if self.cache_seconds and self.writes:
-            return 'only reads can be cached. Remove cache_seconds, or declare risk "L0".'
+            return phrase("contract.cache")
         try:
             self.checked_bounds  # noqa: B018
             self.receipt_templates  # noqa: B018

@@ -340,7 +340,7 @@ class EmailConnector(Connector):
     ) -> Mail:
         to = [to] if isinstance(to, str) else to
         if not to or len(to) + len(cc) > MAX_RECIPIENTS:
-            raise ToolError(f"Give between 1 and {MAX_RECIPIENTS} recipients.", code="param_error")
+            raise ToolError(phrase("mail.recipient_count", most=MAX_RECIPIENTS), code="param_error")
         sender = Mailbox.parse(self.sender or "")
         mail = Mail(sender, self._expand(to), self._expand(cc), subject, body, [*attachments], rich)
         mail.check()

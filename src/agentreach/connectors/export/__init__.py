@@ -139,7 +139,7 @@ class ExportConnector(Connector):
         """
         _require("files", phrase("extra.for_excel"), phrase("extra.csv_works"))
         if lost := [chart.sheet for chart in charts if chart.sheet and chart.sheet not in sheets]:
-            raise refusal(f'A chart names the sheet "{lost[0]}". The sheets are {", ".join(sheets)}.')
+            raise refusal(phrase("export.no_sheet", sheet=lost[0], sheets=", ".join(sheets)))
         first = next(iter(sheets))
         parts = []
         for name, rows in sheets.items():
@@ -226,14 +226,14 @@ class ExportConnector(Connector):
 
     def _remove(self, result: dict[str, Any] | None) -> None:
         if not result:
-            raise ToolError(f"The file's name was not recorded. Remove it from {self.folder} by hand.")
+            raise ToolError(phrase("export.name_unknown", folder=self.folder))
         target = self.folder / Path(result["file"]).name
         if target.exists() and _sha256(target) != result["sha256"]:
-            message = f'"{target.name}" has been edited since, so it was left alone.'
+            message = phrase("files.edited_since", file=target.name)
             raise ToolError(message, code="file_changed")
         notes = (self.folder / NOTES).glob("*")
         if not (target.exists() or any(result["sha256"] in it.read_text() for it in notes)):
-            raise ToolError(f'"{target.name}" was not exported on this machine. Remove it where it is.')
+            raise ToolError(phrase("export.elsewhere", file=target.name))
         target.unlink(missing_ok=True)
 
 
@@ -260,7 +260,7 @@ def _watched(table: Table, context: ToolContext) -> Iterator[list[Any]]:
 
 def _check_running(context: ToolContext) -> None:
     if context.stopped.is_set():
-        raise ToolError("The export was stopped, and no file was made.", code="timeout")
+        raise ToolError(phrase("export.stopped"), code="timeout")
 
 
 def _preview(suffix: str, rows: Table, filename: str = "export") -> dict[str, Any]:

@@ -135,7 +135,7 @@ def _add_up(plot: Plot, columns: int) -> None:
         plot.series[name] = [(label, _sum(values)) for label, values in by_label.items()]
     plot.rows_added_up = shared // columns
     if shared and plot.x_name in plot.series:
-        raise refusal(f'"{plot.x_name}" is both x and y. To count rows, use query_result with COUNT(*).')
+        raise refusal(phrase("chart.x_is_y", column=plot.x_name))
 
 
 def _sum(values: list[float | None]) -> float | None:

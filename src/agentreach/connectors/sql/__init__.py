@@ -18,7 +18,7 @@ from agentreach.connectors.sql.address import Address, parse_address
 from agentreach.connectors.sql.confinement import parts_of, plain
 from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, SqlDatabase, stopping_after
 from agentreach.connectors.sql.schema import advise, describe, describe_inserts
-from agentreach.i18n import joined, phrase
+from agentreach.i18n import joined, phrase, retold_as
 
 if TYPE_CHECKING:
     from agentreach.connectors.sql.bulk import BulkChange
@@ -375,8 +375,7 @@ class SqlConnector(Connector):
 
     def _too_large(self) -> ToolError:
         return ToolError(
-            f"The result is over {self.max_rows:,} rows or {MAX_RESULT_CHARACTERS // MB} MB. "
-            "Narrow it with WHERE or GROUP BY, and check that each JOIN has a condition.",
+            phrase("sql.result_too_large", rows=self.max_rows, megabytes=MAX_RESULT_CHARACTERS // MB),
             code="too_large",
         )
 
@@ -404,12 +403,15 @@ def _schema(database: Queryable) -> Schema:
 def _advising(database: Queryable, sql: str) -> Iterator[None]:
     """Checks a statement's size, and adds the tables it needs to the news that it is wrong."""
     if len(sql) > MAX_SQL_CHARACTERS:
-        raise ToolError(f"sql is over {MAX_SQL_CHARACTERS:,} characters. Shorten it.", code="too_large")
+        raise ToolError(phrase("sql.statement_too_long", most=MAX_SQL_CHARACTERS), code="too_large")
     if "\0" in sql:  # a driver might end the statement there, before its WHERE
-        raise ToolError("sql holds a null character. Remove it.", code="sql_error")
+        raise ToolError(phrase("sql.null_character"), code="sql_error")
     try:
         yield
     except BadQuery as error:
         advice = advise(_schema(database), sql, error, database.schema_query)
-        message = f"{error}. Correct the query. Dialect: {database.dialect}\n{advice}"
+        problem = str(error)
+        if error.missing_table:
+            problem = retold_as(problem, phrase("sql.no_such_table", table=error.missing_table))
+        message = phrase("sql.correct_query", problem=problem, dialect=database.dialect, advice=advice)
         raise ToolError(message, code="sql_error") from None
