@@ -78,7 +78,7 @@ def as_tool_error(code: str = "tool_error") -> Iterator[None]:
 def task_tool(
     is_of_use: Callable[[TaskState], bool], gives_handle: bool = False, synopsis: str = "", **contract: Any
 ) -> Callable[[Callable[..., Any]], TaskTool]:
-    defaults = {"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0}
+    defaults: dict[str, Any] = {"risk": "L0", "returns": None, "retries": 0, "breaker_failures": 0}
 
     def make(handler: Callable[..., Any]) -> TaskTool:
         if handler.__code__ not in _described:
