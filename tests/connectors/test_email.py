@@ -57,6 +57,7 @@ async def test_chinese_mail_with_an_attachment_reaches_a_group(mailer, server, t
     [message] = server.messages
     everyone = [OPS, "lead@example.com", "buyer@xn--fsqu00a.test"]
     assert server.envelopes[0].rcpt_tos == result["sent_to"] == everyone
+    assert result["named"] == ["运营部", "采购, 华东 <buyer@例子.test>", OPS]
     assert (message["Subject"], message["From"]) == (subject, "报表助手 <reach@example.com>")
     assert [address.display_name for address in message["Cc"].addresses] == ["采购, 华东", ""]
     assert message.get_body().get_content() == "正文\n.\n完"
@@ -188,7 +189,8 @@ async def test_a_refusal_means_no_mail(mailer, server, refused, reply, retryable
 
 async def test_recipients_that_were_refused_are_reported(mailer, server):
     server.refusals = {"gone@example.com": "550 No such user"}
-    result = await send(await mailer(), [OPS, "gone@example.com"])
+    result = await send(await mailer(groups={"运营部": [OPS, "gone@example.com"]}), ["运营部"])
+    assert "named" not in result
     assert (result["sent_to"], result["not_sent_to"]) == ([OPS], server.refusals)
     assert server.envelopes[0].rcpt_tos == [OPS]
 

@@ -6,6 +6,7 @@ import pytest
 
 from agentreach import tool
 from agentreach.core.labels import labels_in
+from tests.console.conftest import words
 from tests.console.test_truth import in_view
 from tests.support.tasks import decide, recorder
 
@@ -67,3 +68,37 @@ async def test_a_card_speaks_chinese_and_shows_each_value_once(open_site):
     assert "修改商品库存" in page and "商品名称 摄像头 新的库存数量 79" in page
     assert "发送邮件" in page and "收件人 运营部 正文 见附件 批准" in page and page.count("见附件") == 1
     assert not re.search("[a-z]", page.replace("operator", ""))
+
+
+async def test_grants_rules_and_a_schedules_card_use_the_same_names(open_site):
+    site = await open_site(tools=[set_stock])
+    admin = await site.person()
+    admin.headers["accept-language"] = "zh"
+    form = {"tool": "set_stock", "max:quantity": "100"}
+    granted = await admin.send_form("/triggers/grants", principal="operator", until="2099-01-31", **form)
+    assert re.search(
+        "已授权.*修改商品库存.*仅限：新的库存数量 不超过 100。.*长期授权 修改商品库存", words(granted)
+    )
+
+    buyer = await site.person("buyer", scopes=["read", "run", "settle"])
+    writes = '{"set_stock": {"quantity": {"max": 50}}}'
+    plain = {
+        "name": "日报",
+        "task": "补货",
+        "cron": "0 9 * * 1-5",
+        "timezone": "Asia/Shanghai",
+        "writes": writes,
+    }
+    step = re.search(r'value="(grant \w+)"', (await buyer.send_form("/triggers/schedules", **plain)).text)[1]
+    assert "once an approver agrees" in words(
+        await buyer.send_form("/triggers/schedules", step=step, **plain)
+    )
+    card = in_view(await admin.get("/inbox"))
+    assert (
+        "每周一至周五 09:00（Asia/Shanghai）" in card
+        and "修改商品库存：仅限：新的库存数量 不超过 50。" in card
+    )
+    assert not re.search(r"\* \*|T09:00|[0-9a-f]{16}", card)
+
+    ruled = await admin.send_form("/rules/new", name="小额", then="confirm", **form)
+    assert words(ruled).count("调用“修改商品库存”时，若 新的库存数量 不超过 100") == 2

@@ -229,6 +229,29 @@ async def test_secrets_are_masked_everywhere_and_outlive_an_edit(open_site):
     assert runs == [("k-123", "b")]
 
 
+async def test_the_note_of_an_edit_holds_no_secret(open_site, monkeypatch):
+    model = ScriptedModel(call("connect", api_key="k-123", host="a"), "Done.")
+    monkeypatch.setattr("tests.console.conftest.model", lambda: model)
+    site = await open_site(tools=[recorder("connect", "L2")[0]])
+    task = await decide(site.reach, await site.reach.run("Go."), "approve", {"api_key": "k-456", "host": "b"})
+    page = await (await site.person()).read(f"/tasks/{task.id}/calls/c1")
+    assert "A person changed the arguments" in page and "k-123" not in page and "k-456" not in page
+
+
+async def test_the_columns_that_change_follow_the_first(open_site):
+    def preview():
+        return {side: [{"id": 1, "note": "x", "price": n}] for n, side in enumerate(("before", "after"))}
+
+    site = await open_site(tools=[recorder("reprice", "L2", preview=preview)[0]])
+    await site.reach.call("reprice")
+    assert "id price note 1 0 → 1 x" in await (await site.person()).read("/inbox")
+
+
+async def test_a_change_to_a_tool_is_a_plain_line_in_the_audit(site, admin):
+    await site.reach.registry.disable("set_stock")
+    assert "Disabled: set_stock" in await admin.read("/audit")
+
+
 async def test_the_rows_behind_a_card_are_masked(open_reach):
     reach = await open_reach([], [recorder("add", "L2")[0]])
     task = await reach.call("add", {"users": [{"id": n, "login": {"password": "p"}} for n in range(20)]})

@@ -11,8 +11,9 @@ from agentreach.api.app import App
 from agentreach.api.registry import ToolManager, whole_registry
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.errors import NotFound
+from agentreach.core.labels import Names
 from agentreach.core.principal import AUDITOR, Principal
-from agentreach.i18n import phrase
+from agentreach.i18n import Language, phrase
 from agentreach.policy import access
 from agentreach.registry import stats
 from agentreach.registry.links import Link, links_of
@@ -41,6 +42,12 @@ async def visible(app: App, principal: Principal) -> Sequence[Tool]:
     registry = app.runtime.registry
     await registry.refresh()
     return registry.tools if principal.holds(AUDITOR) else list(registry.usable(principal).values())
+
+
+def names(app: App, name: str, language: Language) -> Names:
+    """What a reader calls a tool, which may be gone."""
+    tool = app.runtime.registry.get(name)
+    return Names(name, tool.labels if tool else None, language)
 
 
 async def get(app: App, name: str, principal: Principal) -> Tool:

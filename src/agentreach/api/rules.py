@@ -12,12 +12,14 @@ from agentreach.core import codec
 from agentreach.core.errors import ConfigError, Conflict, NotFound, ReachError, did_you_mean
 from agentreach.core.inputs import to_storable_json
 from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, OPERATOR, Origin, Principal
-from agentreach.i18n import phrase
+from agentreach.i18n import Language, phrase
+from agentreach.i18n.language import ENGLISH
 from agentreach.policy import wording
 from agentreach.policy.access import require_role
 from agentreach.policy.proposal import Verdict
 from agentreach.policy.rule_book import parsed
 from agentreach.policy.rule_checks import check_stored
+from agentreach.policy.rules import Rule
 from agentreach.registry import history
 from agentreach.registry.records import StoredRule
 from agentreach.store.database import Transaction
@@ -39,7 +41,7 @@ def may_see(principal: Principal) -> bool:
     return principal.holds(APPROVER, AUDITOR)
 
 
-async def every(app: App, *, principal: Who = OPERATOR) -> list[RuleView]:
+async def every(app: App, *, principal: Who = OPERATOR, language: Language = ENGLISH) -> list[RuleView]:
     """The config's in the order in which they apply, and then the stored ones."""
     if not may_see(who := app.principal(principal)):
         require_role(who, AUDITOR, phrase("purpose.see_rules"))
@@ -50,11 +52,13 @@ async def every(app: App, *, principal: Who = OPERATOR) -> list[RuleView]:
     ]
     for number, rule in enumerate(policy.written_rules, 1):
         name = rule.name or phrase("rule.numbered", number=number)
-        found.append(RuleView(name, wording.sentence(rule), rule.reason, rule.place))
-    return found + [_view(it) for it in app.runtime.registry.rules]
+        found.append(RuleView(name, _sentence(app, rule, language), rule.reason, rule.place))
+    return found + [_view(app, it, language) for it in app.runtime.registry.rules]
 
 
-async def create(app: App, keys: Mapping[str, Any], *, by: Who = OPERATOR) -> RuleView:
+async def create(
+    app: App, keys: Mapping[str, Any], *, by: Who = OPERATOR, language: Language = ENGLISH
+) -> RuleView:
     """`keys` are those of a `[[policy.rules]]` table, with a `name` and one `tool`."""
     who = app.principal(by)
     require_role(who, ADMIN, phrase("purpose.change_rules"))
@@ -83,7 +87,7 @@ async def create(app: App, keys: Mapping[str, Any], *, by: Who = OPERATOR) -> Ru
     except ConfigError as error:  # the fault is in what was given, and not in the config
         raise ReachError(error.args[0]) from None
     await app.runtime.registry.refresh()
-    return _view(stored)
+    return _view(app, stored, language)
 
 
 async def delete(app: App, rule_id: str, *, by: Who = OPERATOR) -> RuleView:
@@ -102,7 +106,7 @@ async def delete(app: App, rule_id: str, *, by: Who = OPERATOR) -> RuleView:
 
     dropped = await app.runtime.store.db.write(drop)
     await app.runtime.registry.refresh()
-    return _view(dropped)
+    return _view(app, dropped, ENGLISH)
 
 
 async def try_call(
@@ -120,6 +124,12 @@ async def try_call(
     return await tools.explain(app, tool, arguments, principal=caller, origin=origin)
 
 
-def _view(stored: StoredRule) -> RuleView:
+def _sentence(app: App, rule: Rule, language: Language) -> str:
+    """The language is for the names of its tool. The rest is a phrase, which any reader can retell."""
+    is_for_one = len(rule.tools) == 1 and "*" not in rule.tools[0]
+    return wording.sentence(rule, catalogue.names(app, rule.tools[0], language) if is_for_one else None)
+
+
+def _view(app: App, stored: StoredRule, language: Language) -> RuleView:
     rule = parsed(stored)
-    return RuleView(rule.name, wording.sentence(rule), rule.reason, stored=stored)
+    return RuleView(rule.name, _sentence(app, rule, language), rule.reason, stored=stored)

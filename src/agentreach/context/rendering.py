@@ -10,7 +10,7 @@ from agentreach.core.calls import CallState, Turn
 from agentreach.core.codec import clip, encode, to_text
 from agentreach.core.messages import Message, ToolMessage, ToolSpec, UserMessage
 from agentreach.core.state import TaskState
-from agentreach.core.views import brief, own_arguments, readable
+from agentreach.core.views import brief, edit_note, own_arguments
 from agentreach.registry.task_tools import CALL_TOOL
 from agentreach.results import summaries
 
@@ -174,7 +174,7 @@ def _note(call: CallState) -> str | None:
     if call.degraded:
         return f"{call.call.tool} was not available; this is from its fallback, {call.tool}."
     if call.approval and call.arguments is not call.written_arguments:
-        return f"A person changed the arguments to {clip(to_text(readable(call.arguments)), 200)}"
+        return edit_note(call, 200)
     return None
 
 

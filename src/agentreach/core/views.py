@@ -232,6 +232,12 @@ def own_arguments(call: CallState) -> Any:
     return written | {name: f"{whole}{' | ' if has_path else ''}[{start}:{stop}]"}
 
 
+def edit_note(call: CallState, characters: int) -> str:
+    """For the model that wrote the call. Pages show it too, and a person may have typed a secret."""
+    arguments = codec.to_text(mask(readable(call.arguments)))
+    return f"A person changed the arguments to {codec.clip(arguments, characters)}"
+
+
 def readable(arguments: Any) -> Any:
     """The model's argument text as a value, where it is JSON."""
     try:

@@ -7,7 +7,7 @@ from typing import Any
 from agentreach.core import codec
 from agentreach.core.messages import Image
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.views import open_waits, plan_outcome, wait_json
+from agentreach.core.views import edit_note, open_waits, plan_outcome, wait_json
 from agentreach.core.waits import Wait, is_for_host
 from agentreach.integrations.handler import Handler, Result
 from agentreach.text import waits as wait_words
@@ -41,9 +41,7 @@ def reply_to(tree: TaskTree, handler: Handler | None) -> Reply:
     calls = tree.root.turns[0].calls
     notes = {}
     if calls[0].arguments != calls[0].written_arguments:
-        notes["edited"] = (
-            f"A person changed the arguments to {codec.clip(codec.to_text(calls[0].arguments), 1000)}"
-        )
+        notes["edited"] = edit_note(calls[0], 1000)
     if calls[0].degraded:
         notes["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."
     if not outcome.succeeded:

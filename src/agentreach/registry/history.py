@@ -11,7 +11,9 @@ from msgspec import Struct
 from agentreach.core.events import Call, CallFinished, CallStarted, Event, Limits, TaskEnded, TaskStarted
 from agentreach.core.outcome import Outcome
 from agentreach.core.principal import Principal
+from agentreach.core.receipt_templates import LANGUAGES, ReceiptTemplates
 from agentreach.core.views import moment
+from agentreach.i18n import language_for
 from agentreach.store import journal, listing
 from agentreach.store.database import Transaction
 
@@ -40,7 +42,7 @@ def write(
     # It ends in this transaction, so it needs no worker.
     journal.create(tx, task_id, started, owner=task_id, call_key=listing.key_of_changes(app))
     ending: list[Event] = [
-        CallStarted("c1", name, "L2", arguments, at=now),
+        CallStarted("c1", name, "L2", arguments, at=now, receipt=_receipt(action)),
         CallFinished("c1", Outcome("success", source="runtime"), at=now),
         TaskEnded("success", at=now),
     ]
@@ -66,3 +68,11 @@ def _changes(tx: Transaction, app: str) -> Iterator[Change]:
             action = call.tool.removeprefix(_PREFIX)
             what = call.arguments if isinstance(call.arguments, dict) else {}
             yield Change(moment(started.at), started.principal.id, action, **what, task_id=task_id)
+
+
+def _receipt(action: str) -> ReceiptTemplates:
+    english, chinese = (
+        language.say("receipt.field", name=language.word(f"change.{action}"), value="{tool}")
+        for language in map(language_for, LANGUAGES)
+    )
+    return ReceiptTemplates((english,), (chinese,))

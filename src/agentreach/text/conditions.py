@@ -6,12 +6,13 @@ from typing import Any
 
 from agentreach.core.bounds import Bound
 from agentreach.core.codec import as_text
-from agentreach.core.labels import spelt_out
+from agentreach.core.labels import Names, spelt_out
 from agentreach.i18n import joined, phrase
 
 
-def argument(path: str) -> str:
-    return " › ".join(map(spelt_out, path.split(".")))
+def argument(path: str, names: Names | None = None) -> str:
+    first, *inner = path.split(".")
+    return " › ".join([names.field(first) if names else spelt_out(first), *map(spelt_out, inner)])
 
 
 def all_of(texts: Iterable[str]) -> str:
@@ -42,15 +43,17 @@ def holds(subject: str, demands: Iterable[str]) -> str:
     return phrase("condition.holds", subject=subject, demands=all_of(demands) or phrase("condition.anything"))
 
 
-def bound(path: str, it: Bound) -> str:
+def bound(path: str, it: Bound, names: Names | None = None) -> str:
     demands = [limit(key, value) for key, value in (("min", it.min), ("max", it.max)) if value is not None]
-    return holds(argument(path), demands if it.allow in (None, ("**",)) else [*demands, one_of(it.allow)])
+    return holds(
+        argument(path, names), demands if it.allow in (None, ("**",)) else [*demands, one_of(it.allow)]
+    )
 
 
-def bounds(every: Mapping[str, Bound]) -> str:
+def bounds(every: Mapping[str, Bound], names: Names | None = None) -> str:
     if not every:
         return phrase("condition.no_bounds")
-    clauses = (bound(path, it) for path, it in every.items())
+    clauses = (bound(path, it, names) for path, it in every.items())
     return phrase("condition.only_if", conditions=joined(clauses, phrase("condition.semicolon")))
 
 

@@ -1,15 +1,36 @@
 """When a schedule runs, in plain words."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
-from agentreach.i18n import Language
+import msgspec
+
+from agentreach.core.bounds import Bound
+from agentreach.core.labels import Names
+from agentreach.core.waits import Wait
+from agentreach.i18n import Language, joined, phrase
+from agentreach.text import conditions
 
 _AT_A_TIME = re.compile(r"(\d\d?) (\d\d?) (\*|\d\d?|L) \* (\*|[0-7](?:[,-][0-7])*)", re.ASCII)
 _EACH_HOUR = re.compile(r"(\d\d?) \* \* \* \*", re.ASCII)
+
+
+class _Grant(msgspec.Struct):
+    tool: str
+    bounds: dict[str, Bound]
+    any_value: list[str]
+    until: datetime
+
+
+class _Needs(msgspec.Struct):
+    """As the preview of `create_schedule` has them."""
+
+    next_runs: Annotated[list[datetime], msgspec.Meta(min_length=1)]
+    grants: list[_Grant] = []
+    not_granted: list[str] = []
 
 
 def timing(keys: Mapping[str, Any], language: Language) -> str:
@@ -32,6 +53,44 @@ def with_next_run(keys: Mapping[str, Any], run: datetime | None, language: Langu
     return language.say(
         "timing.next", when=when, day=day(run.astimezone(ZoneInfo(keys["timezone"])), language)
     )
+
+
+def needed_grant(grant: Any, names: Names) -> str:
+    """One that a schedule asks for: what it allows, and until when."""
+    language = names.language
+    bounds = grant.bounds
+    free = joined((names.field(it) for it in grant.any_value if it not in bounds), phrase("condition.comma"))
+    told = [
+        phrase("receipt.field", name=names.action, value=conditions.bounds(bounds, names)),
+        phrase("timing.any_value", arguments=free) if bounds and free else "",
+        phrase("timing.until", day=day(grant.until, language), year=grant.until.year),
+    ]
+    return language.retell(joined(told))
+
+
+def card(wait: Wait, language: Language, names_of: Callable[[str], Names]) -> dict[str, Any] | None:
+    """What a person decides on when a schedule is to be created. None for any other wait."""
+    if wait.tool != "create_schedule":
+        return None
+    try:
+        needs = msgspec.convert(wait.preview, _Needs)
+    except msgspec.ValidationError:  # its preview has failed, or 0.1.0 took it
+        return None
+    keys = wait.arguments
+    first = needs.next_runs[0]
+    # Without a zone of its own it runs in its task's, of which the preview has the offset.
+    when = {"cron": keys["cron"]} if keys.get("cron") else {"at": first.replace(tzinfo=None).isoformat()}
+    runs = timing(when | {"timezone": keys.get("timezone") or first.tzname()}, language)
+    facts = {
+        language.word("field.name"): keys.get("name"),
+        language.say("console.request"): keys.get("task") or keys.get("sequence"),
+        language.word("field.parameters"): keys.get("parameters"),
+        language.say("timing.runs"): runs,
+        language.say("timing.first_run"): f"{day(first, language)} {first:%H:%M}",
+        language.say("timing.grants"): [needed_grant(it, names_of(it.tool)) for it in needs.grants],
+        language.say("timing.not_granted"): [language.retell(it) for it in needs.not_granted],
+    }
+    return {label: it for label, it in facts.items() if it}
 
 
 def day(at: datetime, language: Language) -> str:

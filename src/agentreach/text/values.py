@@ -39,3 +39,11 @@ def _in_words(value: Any, language: Language) -> Any:
     if words := described(value, language):
         return value.get("path", words)  # which folder a file is taken from matters to an approver
     return {name: _in_words(item, language) for name, item in value.items()}
+
+
+def changes_first(columns: list[str], before: list[dict[str, Any]], after: list[dict[str, Any]]) -> list[str]:
+    """The first column says which row it is. What changes comes next, so that a phone shows it."""
+    pairs = list(zip(before, after, strict=True))
+    return columns[:1] + sorted(
+        columns[1:], key=lambda it: all(old.get(it) == new.get(it) for old, new in pairs)
+    )

@@ -113,10 +113,14 @@ class EmailConnector(Connector):
                 preview=self._preview,
                 receipt={
                     "en": [
+                        "Mailed {attachments} to {result.named}",
+                        "Mailed “{subject}” to {result.named}",
                         "Mailed {attachments} to {result.sent_to}",
                         "Mailed “{subject}” to {result.sent_to}",
                     ],
                     "zh": [
+                        "已将 {attachments} 发给 {result.named}",
+                        "已将邮件“{subject}”发给 {result.named}",
                         "已将 {attachments} 发给 {result.sent_to}",
                         "已将邮件“{subject}”发给 {result.sent_to}",
                     ],
@@ -204,7 +208,11 @@ class EmailConnector(Connector):
             images: Such as charts, where it says ![title](image1).
         """
         rich = await asyncio.to_thread(_formatted, body, markdown, tables, images)
-        return await self._send(self._mail(to, subject, body, attachments, cc, rich), context)
+        result = await self._send(self._mail(to, subject, body, attachments, cc, rich), context)
+        named = [it.strip() for some in (to, cc) for it in ([some] if isinstance(some, str) else some)]
+        # A receipt may name a group only if all of its members have the mail.
+        is_by_group = self.groups.keys() & named and "not_sent_to" not in result
+        return result | {"named": named} if is_by_group else result
 
     async def reply_to_email(
         self,

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentreach.core.bounds import Fields
 from agentreach.core.errors import ReachError
+from agentreach.core.labels import Names
 from agentreach.i18n import phrase
 from agentreach.server.console.fields import read_lines, read_number
 from agentreach.text import conditions as words
@@ -29,9 +30,8 @@ class Subject:
     is_text: bool
     choices: list[Any]
 
-    @property
-    def label(self) -> str:
-        return words.argument(self.path)
+    def label(self, names: Names | None = None) -> str:
+        return words.argument(self.path, names)
 
     def key(self, control: str | int) -> str:
         return f"{control}:{self.path}"
@@ -63,7 +63,7 @@ def _typed(form: Mapping[str, str], subject: Subject) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key in _LIMITS:
         if text := form.get(subject.key(key), "").strip():
-            found[key] = read_number(text, subject.label)
+            found[key] = read_number(text, subject.label())
     for key in ("allow", "not"):
         if lines := form.get(subject.key(key), "").strip():
             found[key] = read_lines(lines)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -12,17 +12,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
+from agentreach.api import catalogue
 from agentreach.api.types import CHANNELS
 from agentreach.core import codec
 from agentreach.core.cards import splittable
 from agentreach.core.labels import Labels, Names, spelt_out
 from agentreach.core.masking import mask
 from agentreach.core.views import moment, readable
+from agentreach.core.waits import Wait
 from agentreach.server.console.fields import fields_of
 from agentreach.server.console.markdown import render_answer
-from agentreach.text import quantities, reasons, receipts
+from agentreach.text import quantities, reasons, receipts, schedules
 from agentreach.text.printable import printable
-from agentreach.text.values import in_words
+from agentreach.text.values import changes_first, in_words
 from agentreach.text.waits import needs, obstacle
 
 _MAX_CELLS = 2000
@@ -94,7 +96,14 @@ def local(context: Context, at: datetime | float) -> datetime:
 
 @pass_context
 def names_of(context: Context, tool: str, labels: Labels | None = None) -> Names:
-    return Names(tool, labels, context["page"].language)
+    """With the labels that a call has stored, or else with those that the tool has now."""
+    page = context["page"]
+    return Names(tool, labels, page.language) if labels else catalogue.names(page.reach, tool, page.language)
+
+
+@pass_context
+def schedule_card(context: Context, wait: Wait) -> dict[str, Any] | None:
+    return schedules.card(wait, context["page"].language, partial(names_of, context))
 
 
 templates = Environment(
@@ -115,8 +124,10 @@ templates.globals |= {
     "channels": list(CHANNELS),
     "fields_of": fields_of,
     "names_of": names_of,
+    "changes_first": changes_first,
     "zip": zip,
     "receipts": receipts,
+    "schedule_card": schedule_card,
     "wording": reasons,
     "splittable": splittable,
     "obstacle": obstacle,

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import mcp_types as types
 
-from agentreach.core.codec import clip, to_text
+from agentreach.core.codec import to_text
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
-from agentreach.core.views import open_waits, plan_outcome, receipt_entry, timestamp
+from agentreach.core.views import edit_note, open_waits, plan_outcome, receipt_entry, timestamp
 from agentreach.core.waits import Wait
 from agentreach.text import waits as wait_words
 
@@ -40,7 +40,7 @@ def reply(
     if calls[0].degraded:
         told["fallback"] = f"{calls[0].call.tool} was not available; this is from {calls[0].tool}."
     if calls[0].arguments != calls[0].written_arguments:
-        told["edited"] = f"A person changed the arguments to {clip(to_text(calls[0].arguments), 1000)}"
+        told["edited"] = edit_note(calls[0], 1000)
     # Clients count errors, and give up after a few. So the words alone say that a waiting call is not done.
     is_pending = state.is_open and (is_poll or told["status"] != "unknown")
     return _result(told | {"task_id": state.id}, files, is_pending)

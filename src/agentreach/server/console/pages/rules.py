@@ -22,7 +22,9 @@ async def rules(page: PageRequest) -> Response:
     may_see = api.rules.may_see(page.who)
     return await page.render(
         "rules.html",
-        rules=await api.rules.every(page.reach, principal=page.who) if may_see else None,
+        rules=await api.rules.every(page.reach, principal=page.who, language=page.language)
+        if may_see
+        else None,
         tools=await catalogue.visible(page.reach, page.who),
     )
 
@@ -49,7 +51,7 @@ async def create_rule(page: PageRequest) -> Response:
     more = read_object(page.given("keys"), "JSON")
     if twice := min(keys.keys() & more.keys(), default=None):
         raise ReachError(phrase("form.given_twice", name=twice))
-    made = await api.rules.create(page.reach, keys | more, by=page.who)
+    made = await api.rules.create(page.reach, keys | more, by=page.who, language=page.language)
     page.did(phrase("did.create_rule", name=made.name, sentence=made.sentence))
     return page.redirect("/rules")
 

@@ -11,7 +11,7 @@ from agentreach.api import catalogue
 from agentreach.api.types import Needs
 from agentreach.core import codec
 from agentreach.core.errors import ReachError
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
 from agentreach.server.console.conditions import bounds_from, subjects_of
 from agentreach.server.console.fields import read_lines, read_object
 from agentreach.server.console.request import ROWS_ON_A_PAGE, PageRequest, Pages
@@ -53,6 +53,7 @@ async def _render(
         tools=[it for it in await catalogue.visible(page.reach, page.who) if it.writes],
         when_in_words=schedules.with_next_run,
         bounds_in_words=conditions.bounds,
+        grant_in_words=schedules.needed_grant,
         offset=page.number("offset"),
         most=ROWS_ON_A_PAGE,
     )
@@ -82,6 +83,7 @@ async def create_schedule(page: PageRequest) -> Response:
         name, grant=is_as_shown, principal=page.who, may_approve=page.can("settle"), **keys
     )
     if made.approval:
+        page.did(phrase("did.ask_for_schedule", name=name))
         return page.redirect(f"/inbox/{made.approval}")
     when = schedules.with_next_run(made.timing, next(iter(made.next_runs), None), page.language)
     page.did(phrase("did.create_schedule", name=name, when=when))
@@ -121,7 +123,9 @@ async def create_grant(page: PageRequest) -> Response:
         bounds=bounds | more,
         by=page.who,
     )
-    page.did(phrase("did.grant", tool=grant.tool, holder=grant.trigger or grant.principal))
+    names = catalogue.names(page.reach, grant.tool, page.language)
+    granted = phrase("did.grant", tool=names.action, holder=grant.trigger or grant.principal)
+    page.did(joined([granted, conditions.bounds(grant.bounds, names)]))
     return page.redirect("/triggers")
 
 
@@ -132,5 +136,6 @@ async def revoke_grant(page: PageRequest) -> Response:
     if grant.id in revoked or grant.revoked_by != page.who.id:
         page.did_nothing(phrase("grant.revoked_before", by=grant.revoked_by))
     else:
-        page.did(phrase("did.revoke", tool=grant.tool, holder=grant.trigger or grant.principal))
+        action = catalogue.names(page.reach, grant.tool, page.language).action
+        page.did(phrase("did.revoke", tool=action, holder=grant.trigger or grant.principal))
     return page.redirect("/triggers")
