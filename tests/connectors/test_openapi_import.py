@@ -242,3 +242,8 @@ async def test_the_address_comes_from_the_document_unless_it_would_be_unsafe(loa
         await url_in(plain, credential="shop")
     with pytest.raises(ConfigError, match="Set base_url"):
         await url_in(OPENAPI | {"servers": [{"url": "/v1"}]})
+
+
+async def test_a_post_is_not_said_to_create_what_it_may_only_calculate(load):
+    paths = {"/quotes": {"post": {"operationId": "quote", "summary": "估算运费，不下单。"}}}
+    assert "创建" not in (await load({"openapi": "3.0.1", "paths": paths})).quote.description

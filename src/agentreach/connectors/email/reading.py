@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, cast
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -171,7 +171,7 @@ def _hits(folder: Folder, mails: list[StoredMail]) -> list[Hit]:
     starts = folder.starts([it.uid for it in mails]) if len(mails) <= MAX_HITS_WITH_TEXT else {}
     hits = []
     for stored in mails:
-        hit = Hit(**_listed(stored), answered=stored.answered)
+        hit = cast(Hit, {**_listed(stored), "answered": stored.answered})
         if stored.uid in starts:
             mail, is_whole = starts[stored.uid]
             room = MAX_TEXT_CHARACTERS // len(mails)
