@@ -47,6 +47,10 @@ _SECRET_KEY = re.compile(
 _JSON_FIELD = re.compile(r'("(?:[^"\\]|\\.)*+"?)(?::(?:"(?:[^"\\]|\\.)*+"?|[\d.-]+))?')
 
 
+def is_secret_key(key: object) -> bool:
+    return isinstance(key, str) and bool(_SECRET_KEY.search(key))
+
+
 def mask(value: Any) -> Any:
     """Hides whatever stands under a key that sounds like a secret."""
     if isinstance(value, dict):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentreach.core.errors import ReachError, ToolError
-from agentreach.core.masking import mask
+from agentreach.core.masking import is_secret_key, mask
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.execution import previews
@@ -101,7 +101,7 @@ async def _fresh(pipeline: Pipeline, state: TaskState, wait: Wait) -> Look:
 def _data_of_arguments(invocation: Invocation) -> Iterator[tuple[str, Data]]:
     arguments = invocation.arguments
     signature = invocation.tool.signature
-    for name, shown in arguments.shown.items():
+    for name, shown in _items(arguments.shown):
         if name in signature.tables | signature.table_lists | signature.files:
             yield from _tables_and_files(name, arguments.values.get(name))
         else:
@@ -120,11 +120,11 @@ def _data_of_preview(preview: previews.Preview) -> Iterator[tuple[str, Data]]:
 
 
 def _side_by_side(before: Table, after: Table) -> Table:
-    """A column in which any row changes becomes two."""
+    """A column in which any row changes becomes two. A secret one keeps the name by which it is masked."""
     pairs = list(zip(before, after, strict=True))
     sources: dict[str, tuple[int, str]] = {}
     for name in before.columns:
-        if any(old.get(name) != new.get(name) for old, new in pairs):
+        if not is_secret_key(name) and any(old.get(name) != new.get(name) for old, new in pairs):
             sources |= {f"{name} (before)": (0, name), f"{name} (after)": (1, name)}
         else:
             sources[name] = 0, name
@@ -150,8 +150,9 @@ def _long_values(name: str, value: Any, shown: Any) -> Iterator[tuple[str, Data]
 
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
+    """Without the fields that a card masks."""
     if isinstance(value, dict):
-        return list(value.items())
+        return [(key, item) for key, item in value.items() if not is_secret_key(key)]
     return list(enumerate(value)) if isinstance(value, list | tuple) else []
 
 
