@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agentreach import Conflict, NotAllowed, NotFound, Principal, ReachError, tool
+from agentreach import Conflict, NotAllowed, NotFound, Principal, ReachError, UnknownOutcome, tool
 from tests.registry.shop import manager, plain
 from tests.support.tasks import decide, endings
 
@@ -77,3 +77,20 @@ async def test_what_was_allowed_for_a_deleted_tool_does_not_pass_to_its_namesake
     assert (anew.status, upstream.seen) == ("waiting", [])
     await decide(other, anew, "approve")
     assert [it["path"] for it in upstream.seen] == ["/b"]
+
+
+@pytest.mark.parametrize("kind", ["plain", "reworded", "requires"])
+async def test_a_write_whose_trial_had_no_known_outcome_is_not_repeated_unasked(open_reach, kind):
+    runs = []
+
+    @tool(risk="L1", requires=["sign_in"] if kind == "requires" else [])
+    def pay(amount: int) -> None:
+        runs.append(amount)
+        raise UnknownOutcome("The line went dead.")
+
+    registry = manager(await open_reach(None, [sign_in, pay]))
+    if kind == "reworded":
+        await registry.describe("pay", "Pays a supplier.")
+    before = {"sign_in": {"user": "a"}} if kind == "requires" else None
+    tried = [await registry.try_call("pay", {"amount": 5}, before=before) for _ in range(2)]
+    assert (runs, tried[1].waits[0].rule) == ([5], "repeat")

@@ -18,6 +18,8 @@ from agentreach.registry.registry import written_for
 from agentreach.registry.versions import ToolVersions
 from agentreach.toolkit.tools import Tool
 
+_CALL_KEY = "trial"
+
 
 async def steps(app: App, name: str, version: str | None, principal: Principal) -> list[Tool]:
     """What a trial calls, in order. The last is the tool itself."""
@@ -52,8 +54,7 @@ async def accept(
         if verdict.rule == "param_error":
             raise ReachError(joined([tool.name if len(tools) > 1 else "", verdict.reason], ": "))
         plan.append(written_for(tool, Call(f"c{len(plan) + 1}", "", arguments=given, chained=bool(plan))))
-    if len(tools) == 1 and len(app.runtime.registry.versions_of(name).versions) == 1:
-        # A direct call also knows of an identical write whose outcome is unknown.
-        return await tasks.accept_call(app, name, arguments.get(name, {}), options)
-    request = " → ".join(tool.name for tool in tools)
-    return await intake.accept(intake.started(request, principal, options, plan), options)
+    started = intake.started(" → ".join(tool.name for tool in tools), principal, options, plan)
+    # With a call key, a write whose outcome is unknown is remembered, as that of a direct call is.
+    call_key = _CALL_KEY if any(tool.may_write for tool in tools) else None
+    return await intake.accept(started, options, call_key=call_key)
