@@ -2,6 +2,7 @@
 
 import random
 
+from agentreach import Tool
 from agentreach.core.state import TaskState, fold
 from agentreach.core.views import task_view
 from agentreach.store import journal
@@ -44,3 +45,15 @@ async def test_a_long_task_shows_and_indexes_what_its_journal_says(open_reach):
             it.status for it in task.receipt
         ]
     assert task.status == "success"
+
+
+async def test_what_a_caller_does_to_a_task_reaches_no_later_reader(open_reach):
+    send, _ = recorder(risk="L2")
+    look = Tool(name="look", handler=lambda ids: {"ids": ids}, risk="L0")
+    reach = await open_reach(tools=[send, look])
+    waiting = await reach.run_sequence([*(step("look", ids=[n]) for n in range(30)), step("send", n=1)])
+    before = (await reach.get(waiting.id)).to_json()
+    for entry in (await reach.get(waiting.id)).receipt:
+        entry.arguments.setdefault("ids", []).append("changed")
+    (await reach.result(waiting.id, "$r1")).value()["ids"].append("changed")
+    assert (await reach.get(waiting.id)).to_json() == before

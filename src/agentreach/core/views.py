@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
@@ -87,8 +86,7 @@ def task_view(state: TaskState, *descendants: TaskState, undone: UndoneCalls | N
         receipt=[receipt_entry(task, call, undone) for task, call in calls_in_order(tree)],
         unverified=list(ended.unverified) if ended else [],
         sources=list(ended.sources) if ended else [],
-        # A caller may edit the arguments in place, to approve them so.
-        waits=[msgspec.structs.replace(it, arguments=deepcopy(it.arguments)) for it in open_waits(tree)],
+        waits=open_waits(tree),
         usage=sum((task.usage for task in descendants), state.usage),
         cost=total(map(cost_of_task, tree)),
         principal=started.principal.id,
@@ -163,8 +161,10 @@ def receipt_entry(state: TaskState, call: CallState, undone: UndoneCalls | None 
     entry = call.receipt[0] if call.receipt else _entry(state, call)
     if not (call.receipt or entry.facts.referred):  # what a reference stands for may come later
         call.receipt.append(entry)
+    # The kept entry serves later readers too, so the caller gets values of its own.
+    arguments, preview = codec.decode(codec.encode((entry.arguments, entry.preview)))
     undoing = undone.get((state.id, call.id)) if undone else None
-    return msgspec.structs.replace(entry, undone=undoing) if undoing else entry
+    return msgspec.structs.replace(entry, arguments=arguments, preview=preview, undone=undoing)
 
 
 def _entry(state: TaskState, call: CallState) -> ReceiptEntry:
