@@ -249,3 +249,12 @@ async def test_a_card_names_people_tools_and_fields_in_words_and_says_nothing_tw
     assert "发起人：赵磊" in card.text and "\n预览：\n· 收件人: a, b\n· 正文: 放假\n截止" in card.text
     assert "参数" not in card.text and await chat.press("mei", card, "批准") == "已批准 · 林梅"
     await chat.post_to("mei", "· 更改后：order: 7, sum: 9")
+
+
+@on_one_platform
+async def test_a_schedules_card_says_in_words_when_it_runs(chat, serve):
+    creating = call("create_schedule", name="日报", cron="0 9 * * *", task="汇总订单")
+    await serve([creating])
+    await chat.say("mei", "每天九点汇总订单")
+    card = await chat.post_to("mei", "需要审批")
+    assert "09:00" in card.text and "日报" in card.text and "0 9 * * *" not in card.text

@@ -13,6 +13,7 @@ from agentreach.core.labels import Names
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import Language, joined, phrase
+from agentreach.text import schedules
 from agentreach.text import waits as wait_words
 from agentreach.text.printable import printable
 from agentreach.text.reasons import not_previewed, reasons
@@ -93,6 +94,7 @@ def details(
             lines.append(language.say("chat.labelled", label=label, text=text))
     for number, call in enumerate(shown.calls, 1):
         own = list(_of_call(call, _names(task, call.wait, language), is_one_of_many=len(waits) > 1))
+        own += [language.retell(wait_words.obstacle(call.obstacle))] if call.obstacle else []
         own += [] if has_one_reason else _why(call.wait, language)
         lines += [f"{number}. " + "\n".join(own)] if len(waits) > 1 else own
     return list(map(printable, lines))
@@ -132,6 +134,13 @@ def _why(wait: Wait, language: Language) -> list[str]:
 
 def _of_call(call: cards.CardCall, names: Names, is_one_of_many: bool) -> Iterator[str]:
     language = names.language
+    if facts := schedules.card(call.wait, language, lambda tool: Names(tool, None, language)):
+        return (language.say("chat.labelled", label=label, text=_value(it)) for label, it in facts.items())
+    return _sections(call, names, is_one_of_many)
+
+
+def _sections(call: cards.CardCall, names: Names, is_one_of_many: bool) -> Iterator[str]:
+    language = names.language
     sizes = {it.name: it.file or language.say("count.rows", count=it.rows) for it in call.data}
     wait = replace(call.wait, done=tuple(map(language.retell, call.wait.done)))
     if isinstance(wait.arguments, dict):  # a name or a size, in place of a handle and a hash
@@ -147,8 +156,6 @@ def _of_call(call: cards.CardCall, names: Names, is_one_of_many: bool) -> Iterat
         else:
             heading = language.say("chat.labelled", label=label, text="").rstrip()
             yield "\n".join([heading, *(f"· {it}" for it in items)])
-    if call.obstacle:
-        yield language.retell(wait_words.obstacle(call.obstacle))
 
 
 def _listed(value: Any, names: Names) -> Iterator[str]:
