@@ -102,7 +102,7 @@ async def rules(count: int) -> None:
         await call(reach, "take", value="none of them")
 
 
-@limit("Stored rule: 16 KB", 15.9 * KB, 16 * MB, "16 KB")
+@limit("Stored rule: 16 KB", 15.9 * KB, 4 * MB, "16 KB")
 async def rule_size(size: int) -> None:
     async with new_reach(tools=[TAKE]) as reach:
         await api.rules.create(reach, rule(1, size // 16))
@@ -115,7 +115,7 @@ async def register(**changes: Any) -> None:
         await reach.registry.register(definition | changes)
 
 
-@limit("Registered tool: 256 KB", 250 * KB, 25 * MB, "256 KB")
+@limit("Registered tool: 256 KB", 250 * KB, 5 * MB, "256 KB")
 async def definition_size(size: int) -> None:
     await register(parameters={"properties": {f"p{it:07}": {"type": "string"} for it in range(size // 29)}})
 

@@ -59,7 +59,7 @@ def bare_fastapi(folder: Path) -> Iterator[Server]:
 
 def environment(**variables: str) -> dict[str, str]:
     own = {name: value for name, value in os.environ.items() if not name.startswith("REACH_")}
-    return own | {"PYTHONPATH": str(ROOT)} | variables
+    return own | {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)])} | variables
 
 
 @contextmanager
