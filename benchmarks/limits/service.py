@@ -100,7 +100,7 @@ async def post_form(*fields: tuple[str, Any]) -> None:
         await answer(client.post("/agent/reach/files", data=form))
 
 
-@limit("HTTP form: 20 files", 20, 10_000, "^413.*20")
+@limit("HTTP form: 20 files", 20, 10_000, "files is 20")
 async def form_files(count: int) -> None:
     await post_form(("task", "Read these."), *[("files", b"A line.")] * count)
 
@@ -111,7 +111,7 @@ async def form_size(size: int) -> None:
         await post_form(("task", "Read this."), ("files", file))
 
 
-@limit("HTTP form: 1 MB in a field", 0.99 * MB, 100 * MB, "^413")
+@limit("HTTP form: 1 MB in a field", 0.99 * MB, 100 * MB, "^4.*size")
 async def form_field(size: int) -> None:
     await post_form(("task", "word " * (size // 5)), ("files", b"A line."))
 
