@@ -71,7 +71,7 @@ class Source:
         return found
 
     def passages(self, needles: Sequence[str] = ("",)) -> Iterator[tuple[int, str]]:
-        """The rows of a table, from 1, or else all of it as row 0. Some without a needle are skipped."""
+        """The rows of a table, from 1, or else all of it as row 0. A row without a needle is skipped."""
         if self.result is None:
             yield 0, self.call.outcome.message if self.call.outcome else ""
         elif self.result.stored.kind != "table":
@@ -80,9 +80,11 @@ class Source:
             before = 0
             for chunk in self.result.chunks():
                 whole = normalised(chunk.decode())
-                if any(needle in whole for needle in needles):
-                    for number, row in enumerate(codec.decode_lines(chunk), before + 1):
-                        yield number, as_words(row)
+                if present := [needle for needle in needles if needle in whole]:
+                    lines = zip(chunk.split(b"\n"), whole.split("\n"), strict=True)
+                    for number, (line, plain) in enumerate(lines, before + 1):
+                        if line and any(needle in plain for needle in present):
+                            yield number, as_words(codec.decode(line))
                 before += chunk.count(b"\n")
 
     def _line(self, text: Text, address: Address) -> int:
