@@ -78,6 +78,15 @@ async def test_a_report_arrives_with_its_table_and_chart_and_its_data_as_text(sh
     assert text.startswith("日报\n\n注意：文字 <b>\n\n明细\n备注 | 金额") and text.endswith("[趋势: 图.png]")
 
 
+async def test_many_tables_are_refused_without_being_compared_row_by_row(shop, smtp, monkeypatch):
+    compared = []
+    monkeypatch.setattr("agentreach.execution.effects._time_in", compared.append)
+    reach = await shop(call("orders", count=50), call("send_email", **TO, body="表", tables=["$r1"] * 21))
+    task = await reach.run("发日报")
+    assert "10 tables" in task.receipt[-1].summary and not smtp.messages
+    assert "日报" in compared and "007" not in compared
+
+
 @pytest.mark.parametrize("target", ["$r2", "图.png"])
 async def test_a_table_or_an_image_may_be_placed_by_its_handle_or_name(shop, smtp, target):
     send = call("send_email", **TO, body=f"![图]({target})\n\n![表]($r1)", tables=["$r1"], images=["$r2"])

@@ -20,7 +20,7 @@ from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
 from agentreach.toolkit.tools import Tool
 
-MAX_COMPARED_ROWS = 1000  # a larger table is compared by the hash that was stored with it
+MAX_COMPARED_ROWS = 1000  # in one argument. Beyond that, its tables are compared by their stored hashes
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.Z+-]{0,20}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -39,7 +39,11 @@ def effects_of(invocation: Invocation, written: str) -> list[Effect]:
     Each is also given as `written`, since a fallback, or an older release, may read the arguments otherwise.
     """
     arguments = invocation.arguments
-    received = _fields(arguments.values, arguments.content, invocation.tool.defaults)
+    values = arguments.values
+    for name in invocation.tool.signature.table_lists & values.keys():
+        if _rows_in_all(values[name]) > MAX_COMPARED_ROWS:
+            values = values | {name: arguments.content[name]}
+    received = _fields(values, arguments.content, invocation.tool.defaults)
     effects: list[Effect] = []
     tool: Tool | None = invocation.tool
     while tool:
@@ -67,6 +71,11 @@ def _hash(invocation: Invocation, tool: Tool, arguments: Any) -> str:
         unused = {name: it for name, it in tool.defaults.items() if name not in earlier["properties"]}
         arguments = {name: it for name, it in arguments.items() if (name, it) not in unused.items()}
     return codec.digest([tool.name, invocation.call.call.undoes, arguments])
+
+
+def _rows_in_all(tables: Any) -> int:
+    listed = tables.values() if isinstance(tables, dict) else tables or ()
+    return sum(len(it) for it in listed if isinstance(it, Table))
 
 
 def _whole_numbers(value: Any) -> Any:
