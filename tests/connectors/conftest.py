@@ -8,6 +8,7 @@ import pytest
 
 from agentreach import ToolError
 from agentreach.connectors.catalog import connector_class
+from tests.support import servers
 
 
 @pytest.fixture
@@ -23,6 +24,18 @@ async def connect(tmp_path):
     yield connect
     for connector in opened:
         await connector.close()
+
+
+@pytest.fixture(scope="session")
+def shop_postgresql():
+    with servers.postgresql() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shop_mariadb():
+    with servers.mariadb() as server:
+        yield server
 
 
 @pytest.fixture

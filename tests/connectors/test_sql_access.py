@@ -7,7 +7,7 @@ import pytest
 
 from agentreach import ConfigError, Principal
 from agentreach.testing import call
-from tests.connectors.test_sql_servers import mariadb, on_postgresql, postgresql, shop  # noqa: F401
+from tests.connectors.test_sql_servers import on_postgresql, shop  # noqa: F401
 from tests.support.tasks import decide, told
 
 CLERK = Principal("clerk")

@@ -2,7 +2,7 @@
 
 from agentreach import Principal
 from tests.connectors.test_sql_rows import SERIAL, done, on_sqlite
-from tests.connectors.test_sql_servers import mariadb, postgresql, reach_on, shop, submit  # noqa: F401
+from tests.connectors.test_sql_servers import reach_on, shop, submit  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -14,10 +14,8 @@ from agentreach.connectors.sql.values import Misfit, fit
 from agentreach.i18n import language_for
 from tests.connectors.test_sql_servers import (  # noqa: F401
     LEAD,
-    mariadb,
     on_mariadb,
     on_postgresql,
-    postgresql,
     reach_on,
     shop,
     submit,

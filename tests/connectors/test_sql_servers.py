@@ -31,18 +31,6 @@ on_postgresql = pytest.mark.parametrize("shop", ["postgresql"], indirect=True)
 on_mariadb = pytest.mark.parametrize("shop", ["mariadb"], indirect=True)
 
 
-@pytest.fixture(scope="session")
-def postgresql():
-    with servers.postgresql() as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
-def mariadb():
-    with servers.mariadb() as server:
-        yield server
-
-
 @dataclass
 class Shop:
     """A database with fresh tables, as its administrator sees it."""
@@ -85,10 +73,10 @@ def shop(request, tmp_path):
     if request.param == "sqlite":
         shop = Shop("sqlite", str(tmp_path / "shop.db"))
     elif request.param == "postgresql":
-        shop = Shop("postgresql", "postgres", request.getfixturevalue("postgresql"))
+        shop = Shop("postgresql", "postgres", request.getfixturevalue("shop_postgresql"))
         shop.run("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
     else:
-        shop = Shop("mariadb", "shop", request.getfixturevalue("mariadb"))
+        shop = Shop("mariadb", "shop", request.getfixturevalue("shop_mariadb"))
         Shop("mariadb", "mysql", shop.server).run("DROP DATABASE IF EXISTS shop", "CREATE DATABASE shop")
     shop.run(*SHOP)
     return shop
