@@ -97,7 +97,7 @@ def test_the_encoding_is_found_and_reported(read, encoding, name, city):
     assert f"Decoded as {encoding}." in read.said
 
 
-@pytest.mark.parametrize("text", ["张伟", "订单确认", "李娜", "对账单"])
+@pytest.mark.parametrize("text", ["张伟", "订单确认", "李娜", "对账单", "王磊"])
 def test_one_word_of_gbk_is_read(read, text):
     assert read(f"name,qty\n{text},7\n".encode("gbk")) == [{"name": text, "qty": 7}]
 

@@ -11,9 +11,6 @@ MAX_SAMPLE_BYTES = 64 * 1024
 _LABEL = re.compile(rb"""(?:charset\s{0,9}=\s{0,9}["']?|=\?)([\w-]{1,40})""", re.IGNORECASE)
 # Western text has its accents one or two at a time. Under such a label, a longer run is another script.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
-# The punctuation and the 3,755 commonest characters of GB2312, as few as a name and a subject have.
-_FEW_CHINESE_WORDS = re.compile(rb"[\x00-\x7f]*+(?:[\xa1-\xa3\xb0-\xd7][\xa1-\xfe][\x00-\x7f]*+){1,16}")
-_HANJA = re.compile("[\u4e00-\u9fff\uf900-\ufaff\ufffd]")
 _WESTERN = "cp1252"  # also what `ascii` and `iso-8859-1` resolve to
 
 
@@ -37,7 +34,7 @@ class Charsets:
         sample = self._undecoded_lines
         if content not in sample:  # else all the mail's raw text gets one verdict
             sample = content[:MAX_SAMPLE_BYTES] + b"\n" + sample
-        return _decoded(content, _guessed(sample))
+        return _decoded(content, detected(sample))
 
     def _is_utf8_by_design(self, content: bytes, named: str) -> bool:
         """Pairs of GBK bytes may be UTF-8 by chance, as those of 学校 are. Triples hardly ever are."""
@@ -59,13 +56,6 @@ class Charsets:
 
 def is_utf8(content: bytes) -> bool:
     return content.decode(errors="replace").encode() == content
-
-
-def _guessed(sample: bytes) -> str:
-    """A few words are too little for chardet. Korean shares these bytes, but a mail in it has no Hanja."""
-    codec = detected(sample)
-    is_korean = codec == "cp949" and not _HANJA.search(_decoded(sample, codec))
-    return "gb18030" if _FEW_CHINESE_WORDS.fullmatch(sample) and not is_korean else codec
 
 
 def _codec(label: str | None) -> str:
