@@ -20,6 +20,7 @@ MAX_COLUMNS = 16_384
 MAX_CELL_CHARACTERS = 32_767
 MAX_NAME_CHARACTERS = 31
 MAX_WIDTH = 60
+MAX_CELLS_IN_MEMORY = 200_000
 MARK = "Agent-Reach"  # tells a reader that each cell has its true type, and that every row is data
 
 _BATCH_ROWS = 256
@@ -45,8 +46,12 @@ def write_excel(target: Path | IO[bytes], sheets: Sequence[Sheet], scratch: Path
 
     if any(len(sheet.table.columns) > MAX_COLUMNS for sheet in sheets):
         raise ToolError(phrase("export.too_wide", most=MAX_COLUMNS), code="too_large")
+    # A previewer draws a chart from a copy of its cells, which XlsxWriter makes only if they are in memory.
+    cells = sum(len(sheet.table) * len(sheet.table.columns) for sheet in sheets)
+    is_streamed = cells > MAX_CELLS_IN_MEMORY or not any(sheet.charts for sheet in sheets)
+    options = {"constant_memory": is_streamed, "tmpdir": str(scratch), "use_zip64": True}
     try:
-        with Workbook(target, {"constant_memory": True, "tmpdir": str(scratch), "use_zip64": True}) as book:
+        with Workbook(target, options) as book:
             return _fill(book, sheets)
     except FileCreateError as error:
         raise error.args[0] from None  # the OSError

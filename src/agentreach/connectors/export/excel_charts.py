@@ -87,12 +87,9 @@ def _chart(book: Any, sheet: str, table: Table, plot: Plot, title: str) -> Any:
     def below(name: str) -> list[Any]:
         return [sheet, 1, table.columns.index(name), len(table), table.columns.index(name)]
 
-    # A previewer draws from the copy of the cells in the chart, which a streamed sheet cannot fill in.
-    categories = {"categories": below(plot.x_name), "categories_data": _copied(cells[plot.x_name])}
     for name, colour in zip(plot.series, COLOURS, strict=False):
         series = {"name": [sheet, 0, table.columns.index(name)], "values": below(name)}
-        copies = {"name_data": [_literal(name)], "values_data": _copied(cells[name])}
-        chart.add_series(series | copies | categories | _look(plot, colour))
+        chart.add_series(series | {"categories": below(plot.x_name)} | _look(plot, colour))
     chart.set_title({"name": _literal(title), "none": not title})
     chart.set_legend({"none": plot.kind != "pie" and len(plot.series) == 1})
     x_axis = {"name": _literal(plot.x_name), "label_position": "low"}
@@ -146,12 +143,6 @@ def _look(plot: Plot, colour: str) -> dict[str, Any]:
 def _cells(table: Table, names: list[str]) -> dict[str, list[Cell]]:
     convert = dict(zip(table.columns, converters(table), strict=True))
     return {name: [convert[name](row.get(name)) for row in table] for name in names}
-
-
-def _copied(cells: list[Cell]) -> list[str | None]:
-    return [
-        repr(it[0]) if isinstance(it, tuple) else None if it is None else _literal(str(it)) for it in cells
-    ]
 
 
 def _require_numbers(column: str, cells: list[Cell]) -> None:
