@@ -390,7 +390,7 @@ async def test_honest_changes_run_and_their_previews_are_masked_for_everyone(db,
 async def test_a_failed_change_does_not_quote_the_row(db, reach_on):
     db.run("CREATE UNIQUE INDEX one_each ON customers (id_number, city)")
     reach = await reach_on(db.url, **SETTINGS)
-    for value in ("name = NULL", "city = '北京'"):
+    for value in ("name = nullif(name, name)", "city = '北京'"):
         task = await submit(reach, f"UPDATE customers SET {value} WHERE id = 7")
         task = await decide(reach, task, "approve", principal=LEAD)
         assert task.outcome.code == "sql_error" and not secrets_in(task)
