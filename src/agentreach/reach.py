@@ -109,7 +109,7 @@ class Reach(App):
 
     # Looking
     get = api.tasks.get
-    tasks = api.tasks.find
+    tasks = api.task_lists.find
     events = api.tasks.events
     result = api.results.get
     waits = api.waits.find

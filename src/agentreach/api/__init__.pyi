@@ -14,6 +14,7 @@ from . import registry as registry
 from . import results as results
 from . import rules as rules
 from . import sequences as sequences
+from . import task_lists as task_lists
 from . import tasks as tasks
 from . import tools as tools
 from . import trials as trials

@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from agentreach.agent.tool_selection import all_fit
 from agentreach.api.app import App
-from agentreach.api.registry import ToolManager, whole_registry
+from agentreach.api.registry import ToolManager
+from agentreach.api.tool_reports import whole_registry
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
 from agentreach.core.errors import NotFound
 from agentreach.core.labels import Names

@@ -1,4 +1,4 @@
-"""The tools that a principal may use. api/registry.py changes and judges them."""
+"""The tools that a principal may use. api/registry.py changes them."""
 
 from collections.abc import Mapping
 from typing import Any, Self, Unpack

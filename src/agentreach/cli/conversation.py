@@ -75,7 +75,7 @@ class Chat:
 
     async def earlier_requests(self) -> list[str]:
         """From the store, which has them with credentials scrubbed, so no history file is needed."""
-        return await api.tasks.requests_by(self._reach, self._principal, _REQUESTS_IN_HISTORY)
+        return await api.task_lists.requests_by(self._reach, self._principal, _REQUESTS_IN_HISTORY)
 
     async def _take(self, line: str) -> None:
         match line:

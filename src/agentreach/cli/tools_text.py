@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from agentreach.cli.output import as_text, console, local_time, one_line, print_table, say
 
 if TYPE_CHECKING:
-    from agentreach.api.registry import Correction, Explanation, Scores
+    from agentreach.api.corrections import Correction
+    from agentreach.api.tool_reports import Explanation, Scores
     from agentreach.api.types import Change, Evaluation, Finding, Stats, ToolLine, ToolMap, ToolView
 
 _MAX_LISTED = 20  # of a long list; --json has it all

@@ -100,21 +100,23 @@ class Handler(RequestHandler):
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
-    async def _find(self, wanted: types.ListTasksRequest, limit: int) -> tuple[list[api.tasks.Position], int]:
+    async def _find(
+        self, wanted: types.ListTasksRequest, limit: int
+    ) -> tuple[list[api.task_lists.Position], int]:
         since = None
         if wanted.HasField("status_timestamp_after"):
             # Timestamps are shown rounded to a microsecond, and a task must match its own.
             since = wanted.status_timestamp_after.ToMicroseconds() / 1e6 - 1e-6
         ended = _STATUSES.get(wanted.status)
         wants_open = wanted.status and not ended  # only their waits tell open tasks apart
-        return await api.tasks.find_own_roots(
+        return await api.task_lists.find_own_roots(
             self._reach,
             self._request.principal,
             session=wanted.context_id,
             statuses=OPEN if wants_open else [ended] if ended else [],
             changed_after=since,
             waits_fit=(lambda kinds: views.open_state(kinds) == wanted.status) if wants_open else None,
-            before=place_of(wanted.page_token, api.tasks.Position),
+            before=place_of(wanted.page_token, api.task_lists.Position),
             limit=limit,
         )
 

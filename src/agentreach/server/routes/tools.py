@@ -6,8 +6,8 @@ from fastapi import Query, Request
 from pydantic import Field
 
 from agentreach.api import types
-from agentreach.api.registry import Correction as KeptCorrection
-from agentreach.api.registry import Scores
+from agentreach.api.corrections import Correction as KeptCorrection
+from agentreach.api.tool_reports import Scores
 from agentreach.server.auth import caller_of, require_scope
 from agentreach.server.bodies import Body, Limit, Name
 from agentreach.server.dependencies import Admin, Reader, Runner, TheReach, json_router
