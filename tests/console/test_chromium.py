@@ -91,7 +91,7 @@ async def test_a_chat_link_leads_through_sign_in_to_an_unknown_outcome_on_a_phon
     await page.goto(f"{site.url}/inbox/{task.waits[0].id}")
     await page.get_by_label("API 密钥或管理员令牌").fill(token)
     await page.get_by_role("button", name="登录").tap()
-    await expect(page.get_by_text("打开 pay_supplier 所写入的系统")).to_be_visible()
+    await expect(page.get_by_text("打开“pay supplier”所写入的系统")).to_be_visible()
     assert await page.evaluate("document.documentElement.scrollWidth") == 360
     await page.get_by_text("已生效…").tap()
     await page.get_by_label("操作结果").fill("单号 77")

@@ -376,3 +376,22 @@ async def test_an_undo_is_listed_in_words(site, admin):
     await site.reach.undo(task.id)
     page = await admin.read("/tasks")
     assert "Undo a task" in page and task.id not in page
+
+
+async def test_a_task_that_only_apologises_does_not_raise_the_success_rate(site, admin):
+    await site.reach.run(plan(["read_catalogue", {}], "Sorry."))
+    await site.reach.run(plan("Hello."))
+    assert "Success rate 50%" in await admin.read("/overview")
+
+
+@pytest.mark.parametrize(("language", "reason"), [("en", "Grant does not cover it"), ("zh", "授权未覆盖")])
+async def test_a_card_keeps_the_id_of_a_grant_under_details(site, admin, language, reason):
+    await admin.send_form(
+        "/triggers/grants",
+        tool="set_stock",
+        principal="operator",
+        until="2099-01-31",
+        **{"max:quantity": "5"},
+    )
+    await site.reach.call("set_stock", {"quantity": 9})
+    assert reason in in_view(await admin.get("/inbox", headers={"accept-language": language}))

@@ -78,7 +78,14 @@ def index(tx: Transaction, task: Row, state: TaskState) -> None:
     if not state.is_open and task["status"] != state.status:
         tokens = {"input_tokens": state.usage.input_tokens, "output_tokens": state.usage.output_tokens}
         times = {"at": state.started.at, "seconds": state.working_seconds}
-        tx.run(_ADD_TOTALS, **whose, **tokens, **times, status=state.status)
+        tx.run(_ADD_TOTALS, **whose, **tokens, **times, status=_ending(state))
+
+
+def _ending(state: TaskState) -> str:
+    """A task that only apologises for its calls does not raise the success rate."""
+    has_only_failures = state.calls and not any(it.succeeded for it in state.calls.values())
+    is_fruitless = state.status == "success" and has_only_failures and not state.started.dry_run
+    return "nothing_done" if is_fruitless else state.status
 
 
 def _previous_pause(state: TaskState) -> int:

@@ -8,6 +8,7 @@ from agentreach.core.waits import Wait
 from agentreach.i18n import Language, joined, parts, phrase, value_in
 
 _HANDLE = re.compile(r" ?[(（]\$r\d+[)）]")
+_GRANT_ID = re.compile(r"(?:(?<=Grant)|(?<=授权)) [0-9a-f]{12}\b(?: (?![ -~]))?")
 
 
 class Reasons(NamedTuple):
@@ -21,7 +22,7 @@ def reasons(wait: Wait, language: Language) -> Reasons:
     why = [part for is_origin, part in found if not is_origin]
     undoes = "" if reason is wait.reason else phrase("console.waits.takes_back")
     origins = (_HANDLE.sub("", language.retell(part)) for is_origin, part in found if is_origin)
-    return Reasons(language.retell(joined([undoes, *why])), tuple(origins))
+    return Reasons(_GRANT_ID.sub("", language.retell(joined([undoes, *why]))), tuple(origins))
 
 
 def shared_reasons(batch: Sequence[Wait], language: Language) -> Reasons:

@@ -74,7 +74,11 @@ def _charts(periods: Sequence[Period], language: Language) -> Iterator[Chart]:
     endings = [
         Series(word("success"), "accent", [it.succeeded for it in periods]),
         Series(word("failed"), "bad", [it.failed for it in periods]),
-        Series(word("cancelled"), "idle", [it.tasks - it.succeeded - it.failed for it in periods]),
+        Series(
+            _("console.overview.other_endings"),
+            "idle",
+            [it.tasks - it.succeeded - it.failed for it in periods],
+        ),
     ]
     yield Chart(_("console.overview.volume"), endings, count)
     rates = [100 * it.succeeded / it.tasks if it.tasks else None for it in periods]
