@@ -3,6 +3,7 @@
 import random
 
 from agentreach import Tool
+from agentreach.core import views
 from agentreach.core.state import TaskState, fold
 from agentreach.core.views import task_view
 from agentreach.store import journal
@@ -18,6 +19,9 @@ async def test_approving_step_by_step_replays_each_event_a_bounded_number_of_tim
     applied = []
     apply = TaskState.apply
     monkeypatch.setattr(TaskState, "apply", lambda state, event: applied.append(0) or apply(state, event))
+    made = []
+    make = views._entry
+    monkeypatch.setattr(views, "_entry", lambda state, call: made.append(0) or make(state, call))
     task = await reach.run_sequence([step("send", n=n) for n in range(60)])
     costs = []
     while task.waits:
@@ -26,6 +30,7 @@ async def test_approving_step_by_step_replays_each_event_a_bounded_number_of_tim
         costs.append(len(applied))
     assert (task.status, runs) == ("success", [{"n": n} for n in range(60)])
     assert sum(costs[45:55]) < 1.5 * sum(costs[15:25])
+    assert len(made) < 15 * 60  # the receipt entries of the steps to come are kept too
 
 
 async def test_a_long_task_shows_and_indexes_what_its_journal_says(open_reach):

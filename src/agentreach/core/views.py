@@ -201,7 +201,8 @@ def _line_facts(state: TaskState, call: CallState, resolved: Any) -> LineFacts:
     outcome = call.outcome
     labels = call.call.labels
     if not (outcome and outcome.succeeded):
-        handles = {} if resolved else state.handles
+        may_refer = not resolved and "$" in str(call.arguments)
+        handles = state.handles if may_refer else {}
         referred = {at: it.stored for at, it in handles.items() if it.stored}
         return LineFacts(resolved=resolved, referred=referred, labels=labels)
     templates, records = (call.intent.receipt, call.intent.records) if call.intent else (None, 0)
