@@ -4,6 +4,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
+from agentreach.images import image_type
+
 # The places where plain text would turn into a mention or a link.
 _MARKUP = {
     "feishu": re.compile(r"(?<=<)(?=/?(?:at|link|person|[abisu])\b)|(?<=\])(?=\()", re.IGNORECASE),
@@ -24,7 +26,7 @@ def literal(platform: str, text: str) -> str:
 
 def is_image(content: bytes) -> bool:
     """PNG or JPEG, which every platform shows in the chat itself."""
-    return content.startswith((b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"))
+    return image_type(content) in ("image/png", "image/jpeg")
 
 
 def tells_of_a_throttle(refusal: str) -> bool:

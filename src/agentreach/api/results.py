@@ -1,7 +1,6 @@
 """Whole results, as the store has them."""
 
 import asyncio
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,13 +21,7 @@ from agentreach.results.reading import StoredResult
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
 
-# These hold no script, as SVG may.
-_IMAGES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
+_SHOWN_BY_BROWSERS = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 async def get(app: App, task_id: str, handle: str, *, principal: Who = OPERATOR) -> StoredResult:
@@ -43,13 +36,8 @@ async def rows(app: App, table: StoredResult | Table, window: sorting.Window) ->
 
 async def image_type(file: File) -> str | None:
     """Its media type if a page may show it. Its first bytes decide, and never its name."""
-
-    def read_start() -> bytes:
-        with file.path.open("rb") as content:
-            return content.read(12)
-
-    start = await asyncio.to_thread(read_start)
-    return next((name for name, form in _IMAGES.items() if re.match(form, start)), None)
+    found = await asyncio.to_thread(file.image_type)
+    return found if found in _SHOWN_BY_BROWSERS else None
 
 
 async def as_xlsx(result: StoredResult) -> Iterator[bytes]:

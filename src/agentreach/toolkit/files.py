@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -15,11 +14,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from agentreach.core.errors import ToolError
 from agentreach.i18n import phrase
-
-# How JPEG, PNG, GIF, WebP, BMP, TIFF, HEIC and AVIF files begin.
-_IMAGE = re.compile(
-    rb"(?s)\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|....ftyp(?:hei|mif1|avif)"
-)
+from agentreach.images import START_BYTES, image_type
 
 
 @dataclass
@@ -48,15 +43,18 @@ class File:
         return content
 
     def is_image(self) -> bool:
-        """By its content, since a name can lie."""
-        return _IMAGE.match(self._start()) is not None
+        return self.image_type() is not None
+
+    def image_type(self) -> str | None:
+        """Such as image/png. By its content, since a name can lie."""
+        return image_type(self._start())
 
     def is_pdf(self) -> bool:
         return self._start().startswith(b"%PDF-")
 
     def _start(self) -> bytes:
         with self.path.open("rb") as file:
-            return file.read(16)
+            return file.read(START_BYTES)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:

@@ -20,8 +20,7 @@ _FIRST_ROWS = {  # part of the mail, so in the language of its body
     "en": "Only the first {shown:,} of {total:,} rows are shown.",
     "zh": "仅显示前 {shown:,} 行，共 {total:,} 行。",
 }
-# Those that all mail programs show. SVG is not one, and could fetch from the web.
-_IMAGE_TYPES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif")  # those that all mail programs show
 # Controls, and the marks that would turn the text around them back to front.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 
@@ -68,20 +67,17 @@ class Grid(NamedTuple):
 
 class Picture(NamedTuple):
     file: File
-    subtype: str
+    media_type: str
     width: int | None
 
     @classmethod
     def of(cls, file: File) -> "Picture":
         if not file.path.is_file():
             raise ToolError(phrase("mail.image_missing", file=file.name), code="not_found")
-        with file.path.open("rb") as stream:
-            start = stream.read(24)
-        for signature, subtype in _IMAGE_TYPES.items():
-            if start.startswith(signature):
-                return cls(file, subtype, int.from_bytes(start[16:20]) if subtype == "png" else None)
-        message = phrase("mail.not_an_image", file=file.name)
-        raise ToolError(message, code="param_error")
+        media_type = file.image_type()
+        if media_type is None or media_type not in _IMAGE_TYPES:
+            raise ToolError(phrase("mail.not_an_image", file=file.name), code="param_error")
+        return cls(file, media_type, _png_width(file) if media_type == "image/png" else None)
 
     @property
     def content_id(self) -> str:
@@ -95,6 +91,11 @@ class Picture(NamedTuple):
 
     def text(self, title: str) -> str:
         return f"[{title}: {self.file.name}]" if title else f"[{self.file.name}]"
+
+
+def _png_width(file: File) -> int:
+    with file.path.open("rb") as stream:
+        return int.from_bytes(stream.read(20)[16:])
 
 
 def _cell_text(value: Any) -> str:

@@ -121,7 +121,7 @@ def _alternatives(formatted: Formatted) -> MIMEBase:
 
 
 def _inline(picture: Picture) -> MIMEBase:
-    part = _file_part(picture.file, f"image/{picture.subtype}", "inline")
+    part = _file_part(picture.file, picture.media_type, "inline")
     part["Content-ID"] = f"<{picture.content_id}>"
     return part
 
