@@ -15,6 +15,7 @@ from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.files import FilesConnector, documents, tables
 from agentreach.connectors.files.dates import DateOrder, date_of
 from agentreach.connectors.files.numbers import number_of
+from agentreach.i18n import language_for
 from tests.connectors.office import word, workbook
 
 CLEAN = "单号,地区,金额,日期\n007,华东,1234.50,2026-03-01\n110101199001011234,华南,-5.25,2026-03-25\n"
@@ -35,6 +36,7 @@ async def read(tmp_path):
         context = ToolContext(can_show=by_model)
         rows = list(tools["read_table"](File(tmp_path / "t"), context, **options))
         read.said = " ".join(context.remarks)
+        read.said_in_chinese = " ".join(map(language_for("zh").retell, context.remarks))
         return rows
 
     return read
@@ -385,6 +387,7 @@ def test_a_price_that_is_struck_out_in_a_workbook_is_left_out(read, tmp_path, is
         sheet.write_row("AA4", ["oil", 5], struck)
     assert [row["price"] for row in read()] == [80, 7, 5]
     assert "left out: line 2, 3." in read.said and "whole are kept: line 4." in read.said
+    assert "已略去带删除线的文字：第 2, 3 行。" in read.said_in_chinese
 
 
 def test_merged_and_struck_out_cells_of_an_ods_file(read, tmp_path):
@@ -426,6 +429,7 @@ def test_a_price_that_is_struck_out_in_word_is_left_out(read, tmp_path):
     price.add_run("80")
     document.save(tmp_path / "t")
     assert read() == [{"item": "tea", "price": 80}] and "Struck-out" in read.said
+    assert "删除线" in read.said_in_chinese
 
 
 def test_one_of_several_tables_must_be_named(read, tmp_path, refused):

@@ -10,7 +10,8 @@ from PIL import Image
 
 from agentreach import File, tool
 from agentreach.core.messages import Reply
-from agentreach.results import picture_job, pictures
+from agentreach.isolated import pictures as picture_job
+from agentreach.results import pictures
 from agentreach.testing import ScriptedModel, call
 from tests.models.providers import Canned, Provider
 

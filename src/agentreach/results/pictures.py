@@ -1,7 +1,5 @@
 """The pictures that go to a model with a result. They are made once, and kept as files of the task."""
 
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +12,8 @@ from agentreach import extras
 from agentreach.core.codec import to_text
 from agentreach.core.outcome import MAX_PICTURES, Picture, Stored
 from agentreach.i18n import phrase
+from agentreach.isolated import process
+from agentreach.isolated.common import Refusal
 from agentreach.results.spool import ResultError, Spool
 from agentreach.store.files import Files
 from agentreach.toolkit.files import File
@@ -65,17 +65,11 @@ class PictureMaker:
 def _made(file: File, first_page: int, most: int, folder: str) -> _Made:
     if not extras.is_installed("images"):
         return _Made(problem=extras.advice("images", phrase("extra.for_pictures")))
-    job = [sys.executable, "-P", str(Path(__file__).with_name("picture_job.py"))]
+    arguments = str(file.path), str(max(first_page, 1)), str(most), folder
     try:
-        output = subprocess.check_output(
-            [*job, file.path, str(max(first_page, 1)), str(most), folder],
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=MAX_SECONDS,
-        )
-    except (subprocess.SubprocessError, OSError):
+        return msgspec.convert(process.run("pictures.make", *arguments, seconds=MAX_SECONDS), _Made)
+    except (Refusal, process.Crashed, OSError):  # TimeoutError is an OSError
         return _Made(problem="it is damaged, or takes too much time or memory")
-    return msgspec.json.decode(output, type=_Made)
 
 
 def _what_is_left(name: str, made: _Made) -> str:

@@ -1,26 +1,23 @@
 """What a file is, and its text. The content decides: a stored file has no extension, and a name can lie."""
 
-import subprocess
-import sys
 import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
-
-import msgspec
 
 from agentreach import File, ToolContext, ToolError
 from agentreach.connectors.common import MB
 from agentreach.connectors.files.encodings import encoding_of, remark_on
 from agentreach.i18n import phrase, translated
+from agentreach.isolated import process
+from agentreach.isolated.common import MAX_SCAN_CHARACTERS, Refusal
 
 MAX_TEXT_BYTES = 20 * MB
 MAX_DOCUMENT_BYTES = 100 * MB
 MAX_UNPACKED_BYTES = 1024 * MB
-MAX_SCAN_CHARACTERS = 100  # a page with more text than this is no scan
 PARSE_SECONDS = 100
 
 Kind = Literal["text", "pdf", "word", "workbook", "image"]
@@ -148,42 +145,27 @@ def _document_lines(file: File, kind: Kind, stopped: threading.Event) -> Lines:
     if kind == "workbook":
         message = phrase("files.is_workbook", file=file.name)
         raise ToolError(message, code="not_text")
-    return Lines(_UNITS[kind], [(number, text) for number, text in parsed(file, f"{kind}_lines", stopped)])
+    return Lines(_UNITS[kind], [(number, text) for number, text in parsed(file, f"{kind}.lines", stopped)])
 
 
 def not_readable(image: File) -> ToolError:
     return ToolError(phrase("files.is_image", file=image.name), code="not_text")
 
 
-def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> list[Any]:
-    """What that function of parsers.py gives."""
-    command = [sys.executable, "-P", str(Path(__file__).with_name("parsers.py")), job, str(file.path)]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        [*command, *arguments], stdin=quiet, stdout=subprocess.PIPE, stderr=quiet
-    ) as process:
-        try:
-            output = _output_of(process, file, stopped)
-        finally:
-            process.kill()
-    if process.returncode:
-        message = phrase("files.damaged_or_large", file=file.name)
-        raise ToolError(message, code="too_large")
-    answer = msgspec.json.decode(output)
-    if isinstance(answer, dict):
-        english, chinese = answer["problem"]
+def parsed(file: File, job: str, stopped: threading.Event, *arguments: str) -> Any:
+    """What that function of `isolated` gives."""
+    check = partial(check_running, stopped)
+    try:
+        return process.run(job, str(file.path), *arguments, seconds=PARSE_SECONDS, check=check)
+    except process.Crashed:
+        raise ToolError(phrase("files.damaged_or_large", file=file.name), code="too_large") from None
+    except TimeoutError:
+        message = phrase("files.slow", file=file.name, seconds=PARSE_SECONDS)
+        raise ToolError(message, code="too_large") from None
+    except Refusal as refusal:
+        code, english, chinese, choices = refusal.args
         message = translated(f'"{file.name}" {english}', zh=f"“{file.name}”{chinese}")
-        choices = answer.get("choices")
-        raise Doubt(message, choices) if choices else ToolError(message, code=answer["code"])
-    return list(answer)
-
-
-def _output_of(process: subprocess.Popen[bytes], file: File, stopped: threading.Event) -> bytes:
-    for _ in range(PARSE_SECONDS * 10):
-        check_running(stopped)
-        with suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=0.1)[0]
-    raise ToolError(phrase("files.slow", file=file.name, seconds=PARSE_SECONDS), code="too_large")
+        raise (Doubt(message, choices) if choices else ToolError(message, code=code)) from None
 
 
 def check_running(stopped: threading.Event) -> None:

@@ -23,9 +23,9 @@ from agentreach.connectors.files.documents import (
 )
 from agentreach.connectors.files.layout import Row
 from agentreach.connectors.files.numbers import DecimalMark, shows_decimal_point
-from agentreach.connectors.files.parsers import MAX_CELLS, Grid
 from agentreach.connectors.files.totals import Verdict, find_totals, labels_of
-from agentreach.i18n import joined, phrase
+from agentreach.i18n import joined, phrase, translated
+from agentreach.isolated.common import MAX_CELLS, Grid
 
 MAX_COLUMNS = 16_384
 MAX_DOUBT_CHARACTERS = 1400  # an error's message is cut a little beyond this
@@ -181,9 +181,9 @@ class TableReader:
                 return Table(records)
             text, separator = delimited.separated(text, self.header_lines)
             return _Source(_bounded(delimited.csv_rows(text, separator, self.context.remark)), separator)
-        grid = Grid(*parsed(self.file, f"{kind}_rows", self.context.stopped, self.sheet.replace("\0", "")))
-        if grid.remark:
-            self.context.remark(grid.remark)
+        grid = Grid(*parsed(self.file, f"{kind}.rows", self.context.stopped, self.sheet.replace("\0", "")))
+        for english, chinese in grid.notes:
+            self.context.remark(translated(english, zh=chinese))
         rows = [Row(*numbered) for numbered in enumerate(grid.rows, 1)]
         self._remark_on(phrase("table.merged_number"), _unmerge(rows, grid.merged))
         return _Source(_bounded(rows, keeps_blank=grid.texts is not None), texts=grid.texts)

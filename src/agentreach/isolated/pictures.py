@@ -1,15 +1,8 @@
-"""Images and scanned pages, made fit for a model: `picture_job.py PATH FIRST_PAGE MOST FOLDER`.
-
-A small file can make a decoder take all memory, crash or never return. Here that ends only this process.
-It writes pictures into the folder, prints JSON about them, and imports nothing of ours, to start quickly.
-"""
+"""Images and scanned pages, made fit for a model."""
 
 import io
-import json
 import math
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,16 +10,16 @@ from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from agentreach.isolated.common import MAX_SCAN_CHARACTERS
+
 MAX_SIDE = 1568  # providers scale a larger picture down themselves
 MIN_SIDE = 32  # and some refuse a smaller one
 MAX_PICTURE_BYTES = 700_000  # twenty of them, in base64, fit in a request of 20 MB
 MAX_PIXELS = 120_000_000
-MAX_MEMORY_BYTES = 2 * 1024**3
 
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF", "HEIF"]
 _LONG = 3  # an image of this many widths would be unreadable at MAX_SIDE, so it is cut into pages
 _OVERLAP = 0.05  # so that a line that one page cuts is whole on the next
-_MAX_STAMP_CHARACTERS = 100  # what a scanner, or a page's footer, adds as text to an image
 
 Pages = Iterator[tuple[int, Callable[[], Image.Image]]]  # each drawn only if wanted; a lone one has number 0
 
@@ -45,7 +38,7 @@ def scanned_pages(path: Path, first: int) -> Pages:
         text = page.get_textpage().get_text_range().strip()
         # With no text at all, the letters may be drawn as curves.
         drawings = page.get_objects([FPDF_PAGEOBJ_IMAGE] if text else None)
-        if len(text) <= _MAX_STAMP_CHARACTERS and next(drawings, None) is not None:
+        if len(text) <= MAX_SCAN_CHARACTERS and next(drawings, None) is not None:
             yield number, partial(draw, page)
 
 
@@ -109,20 +102,11 @@ def made(path: Path, first: int, most: int, folder: Path) -> dict[str, Any]:
     return {"pictures": pictures, "next_page": next((number for number, _ in pages), None)}
 
 
-def main(path: str, first: str, most: str, folder: str) -> None:
-    with suppress(ImportError, ValueError):  # Windows and macOS have no such limit
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+def make(path: str, first: str, most: str, folder: str) -> dict[str, Any]:
+    """Writes the pictures into the folder, and tells of them."""
     try:
-        answer = made(Path(path), int(first), int(most), Path(folder))
+        return made(Path(path), int(first), int(most), Path(folder))
     except UnidentifiedImageError:
-        answer = {"problem": "it is damaged"}
+        return {"problem": "it is damaged"}
     except Exception as error:
-        answer = {"problem": str(error)[:200].rstrip(".") or type(error).__name__}
-    sys.stdout.write(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        return {"problem": str(error)[:200].rstrip(".") or type(error).__name__}
