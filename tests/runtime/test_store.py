@@ -255,3 +255,11 @@ async def test_a_malformed_reply_from_a_users_own_model_fails_the_task_and_runs_
     reach = await open_reach([reply, "Finished."], [send])
     task = await reach.get((await reach.run("Go.")).id)
     assert (task.status, task.error["code"], runs) == ("failed", "model_rejected", [])
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [("7", 7), ("1.5", 1.5), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", None), ("nan", None), ("", None)],
+)
+def test_a_tool_error_reads_a_retry_after_header(header, seconds):
+    assert ToolError("Busy.", retry_after_seconds=header).retry_after_seconds == seconds

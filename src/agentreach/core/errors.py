@@ -1,9 +1,9 @@
 """Errors that callers and tools meet. Each message names the cause and the next move."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from difflib import get_close_matches
 
+from agentreach.core.clock import seconds_to_wait
 from agentreach.i18n import joined, phrase
 
 
@@ -52,15 +52,15 @@ class ToolError(Exception):
         *,
         code: str = "tool_error",
         retryable: bool = False,
-        retry_after_seconds: float | None = None,
+        retry_after_seconds: float | str | None = None,
     ) -> None:
         super().__init__(message)
         # These often come straight from a response, as a status number or a header's text.
         self.code = str(code)
         self.retryable = bool(retryable)
-        self.retry_after_seconds: float | None = None
-        with suppress(ValueError):
-            self.retry_after_seconds = None if retry_after_seconds is None else float(retry_after_seconds)
+        if isinstance(retry_after_seconds, str):
+            retry_after_seconds = seconds_to_wait(retry_after_seconds)
+        self.retry_after_seconds = None if retry_after_seconds is None else float(retry_after_seconds)
 
 
 class UnknownOutcome(Exception):

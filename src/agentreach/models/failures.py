@@ -1,12 +1,11 @@
 """What a provider's refusal means: try again, shorten the conversation, or give up."""
 
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from agentreach.core.clock import seconds_to_wait
 from agentreach.core.codec import as_text, decode, to_text
 from agentreach.models.base import ErrorCode
 
@@ -95,10 +94,8 @@ def _worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
 def _wait_seconds(headers: Mapping[str, str], text: str) -> float | None:
     if _NUMBER.fullmatch(milliseconds := headers.get("retry-after-ms", "")):
         return float(milliseconds) / 1000
-    if _NUMBER.fullmatch(after := headers.get("Retry-After", "")):
-        return float(after)
-    if (date := parsedate_tz(after)) and date[0] <= 9999:
-        return max(0, mktime_tz(date) - time.time())
+    if (seconds := seconds_to_wait(headers.get("Retry-After", ""))) is not None:
+        return seconds
     if (delay := _DELAY.search(text)) and (parts := _DELAY_PART.findall(delay[1].lower())):
         return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
     return None

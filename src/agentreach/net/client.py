@@ -8,8 +8,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
@@ -157,7 +155,7 @@ def _refusal(request: Request, response: aiohttp.ClientResponse, content: bytes)
         message,
         code=_CODES.get(status, "http_error"),
         retryable=status in _TRANSIENT,
-        retry_after_seconds=_seconds_until(response.headers.get("Retry-After", "")),
+        retry_after_seconds=response.headers.get("Retry-After"),
     )
 
 
@@ -185,13 +183,4 @@ def _text(response: aiohttp.ClientResponse, content: bytes) -> str | None:
     try:  # as in a browser, GB2312 stands for its superset
         return content.decode("gb18030" if charset in ("gb2312", "gbk") else charset).removeprefix("\ufeff")
     except (ValueError, LookupError):
-        return None
-
-
-def _seconds_until(retry_after: str) -> float | None:
-    if retry_after.isdecimal():
-        return float(retry_after)
-    try:
-        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
         return None

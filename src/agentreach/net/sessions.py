@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from agentreach.core.errors import ConfigError
-from agentreach.i18n import phrase
+from agentreach.i18n import joined, phrase
 from agentreach.net.proxies import proxy_for, scheme_of
 
 
@@ -42,10 +42,10 @@ def open_session(
             raise ProxyError(str(error), retryable=False) from None
         except aiohttp.ClientProxyConnectionError as error:
             problem = phrase("http.proxy_unreachable", host=error.host, port=error.port)
-            raise ProxyError(f"{problem} {_advice(request.url)}", retryable=True) from None
+            raise ProxyError(joined([problem, _advice(request.url)]), retryable=True) from None
         except aiohttp.ClientHttpProxyError as error:
             problem = phrase("http.proxy_refused", status=error.status)
-            raise ProxyError(f"{problem} {_advice(request.url)}", retryable=error.status >= 500) from None
+            raise ProxyError(joined([problem, _advice(request.url)]), retryable=error.status >= 500) from None
 
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(**connector),

@@ -33,7 +33,7 @@ class Refusal(ToolError):
             f"Feishu refused ({number} {words[:300].rstrip('. ')}). {_FIXES.get(number, '')}".strip(),
             code="rate_limited" if is_throttle else lasting,
             retryable=is_throttle or response.status >= 500 or number in _PASSING | _STALE_TOKEN,
-            retry_after_seconds=response.headers.get("x-ogw-ratelimit-reset"),  # type: ignore[arg-type]
+            retry_after_seconds=response.headers.get("x-ogw-ratelimit-reset"),
         )
         self.number = number
 

@@ -188,8 +188,7 @@ class Refused(httpx2.RequestError):
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"HTTP {response.status_code} {response.reason_phrase}")
         self.code = _REFUSALS[response.status_code]
-        pause = response.headers.get("Retry-After", "")
-        self.retry_after_seconds = float(pause) if pause.isdecimal() else None
+        self.retry_after = response.headers.get("Retry-After")
 
 
 @asynccontextmanager

@@ -190,7 +190,7 @@ class Server:
             f"{self.title} refused the request ({refused}).",
             code=refused.code,
             retryable=refused.code == "rate_limited",
-            retry_after_seconds=refused.retry_after_seconds,
+            retry_after_seconds=refused.retry_after,
         )
 
     def _failure(self, error: Exception, writes: bool) -> Exception:
