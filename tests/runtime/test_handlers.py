@@ -74,3 +74,14 @@ async def test_a_decorator_that_is_a_class_keeps_the_hints_and_the_description(o
     reach = await open_reach(tools=[double])
     assert (double.description, (await reach.call("double", {"count": 2})).result) == ("Double a count.", 4)
     assert (await reach.call("double", {"count": "x"})).outcome.code == "param_error"
+
+
+async def test_keep_on_the_event_loop_is_an_error_that_names_the_mend(open_reach):
+    from agentreach import ToolContext
+
+    @tool(risk="L1")
+    async def change(context: ToolContext) -> None:
+        context.keep(b"before")
+
+    reach = await open_reach(tools=[change])
+    assert "asyncio.to_thread" in (await reach.call("change")).outcome.message

@@ -31,6 +31,8 @@ def keep(
     invocation: Invocation, loop: asyncio.AbstractEventLoop, content: bytes, cannot_undo: str = ""
 ) -> None:
     """From the handler's thread. Raises ToolError unless all is on disk, so that the write is not made."""
+    if _runs_here(loop):  # it would wait for itself, and stop every task of the process
+        raise RuntimeError("`keep` blocks. In an async handler, call it with `asyncio.to_thread`.")
     services = invocation.services
     spool = Spool(services.store.files, invocation.state.id, invocation.call_id)
     try:
@@ -45,6 +47,13 @@ def keep(
         asyncio.run_coroutine_threadsafe(_record(invocation, kept), loop).result()
     except (OSError, ResultError, StoreError, OwnershipLost) as error:
         raise ToolError(phrase("undo.not_kept", error=error), code="not_kept") from None
+
+
+def _runs_here(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
 
 
 async def _record(invocation: Invocation, kept: _Kept) -> None:
