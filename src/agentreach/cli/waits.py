@@ -197,7 +197,7 @@ async def _is_of_a_lone_call(reach: "Reach", named: str) -> bool:
         state = await api.tasks.load(reach, task_of(named), OPERATOR)
     except NotFound:
         return False  # settling says so, in the words that fit the principal
-    return state.root == state.id and state.started.plan is not None and len(state.calls) == 1
+    return state.root == state.id and state.is_single_call
 
 
 def _settling(

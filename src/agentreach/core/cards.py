@@ -37,8 +37,13 @@ def splittable(wait: Wait) -> tuple[str, int] | None:
     return found[0] if len(found) == 1 else None
 
 
+def is_described(argument: Any) -> bool:
+    """Whether a card shows it only by its handle, its size and its hash, since it is large."""
+    return isinstance(argument, dict) and {"handle", "sha256"} <= argument.keys()
+
+
 def _length(value: Any) -> int:
-    if isinstance(value, dict) and {"handle", "sha256"} <= value.keys():  # a large one is only described
+    if is_described(value):
         size = value.get("rows", value.get("items"))
         return size if type(size) is int else 0
     return len(value) if isinstance(value, list) else 0

@@ -139,6 +139,11 @@ class TaskState:
         return self.started.root or self.id
 
     @property
+    def is_single_call(self) -> bool:
+        """It has no model, and nothing follows its one call."""
+        return self.started.plan is not None and len(self.calls) == 1
+
+    @property
     def overseer(self) -> SettledBy:
         """Who decides when the task cannot go on by itself. An automatic one has no person behind it."""
         return "approver" if self.started.origin == "automatic" else "requester"

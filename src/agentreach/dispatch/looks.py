@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from agentreach.core.cards import is_described
 from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.masking import is_secret_key, mask
 from agentreach.core.state import TaskState
@@ -141,8 +142,7 @@ def _tables_and_files(name: str, value: Any) -> Iterator[tuple[str, Data]]:
 
 def _long_values(name: str, value: Any, shown: Any) -> Iterator[tuple[str, Data]]:
     """Long lists, and whatever the card only describes by its handle and its hash."""
-    is_described = isinstance(shown, dict) and {"handle", "sha256"} <= shown.keys() and shown != value
-    if is_described or (isinstance(value, list) and len(value) > LONG_LIST):
+    if (is_described(shown) and shown != value) or (isinstance(value, list) and len(value) > LONG_LIST):
         yield name, _as_table(value)
         return
     for key, item in _items(value):

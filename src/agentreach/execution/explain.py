@@ -1,7 +1,6 @@
 """What would happen to a call, without making it or recording anything."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from agentreach.core.errors import ToolError
 from agentreach.core.state import TaskState
@@ -16,7 +15,6 @@ from agentreach.store.task_writer import TaskWriter
 @dataclass(slots=True)
 class CallTrial:
     verdict: Verdict
-    values: dict[str, Any] = field(default_factory=dict)
     binding: str = ""
     records: int = 0
     invocation: Invocation | None = None  # unless the call was refused before policy saw it
@@ -35,18 +33,11 @@ async def try_call(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTr
         )
     if verdict := barred(tool, state):
         return CallTrial(verdict)
-    invocation = Invocation(
-        services, TaskWriter(services.store, state, epoch=0), call_id, tool
-    )  # no task has epoch 0
+    writer = TaskWriter(services.store, state, epoch=0)  # no task has epoch 0, so it can commit nothing
+    invocation = Invocation(services, writer, call_id, tool)
     try:
         await pipeline.prepare(invocation)
         verdict = await judge(invocation)
     except ToolError as error:
         return CallTrial(Verdict("deny", error.code, invocation.explain(error)))
-    return CallTrial(
-        verdict,
-        invocation.arguments.values,
-        invocation.proposal.binding,
-        invocation.proposal.records,
-        invocation,
-    )
+    return CallTrial(verdict, invocation.proposal.binding, invocation.proposal.records, invocation)

@@ -225,8 +225,7 @@ async def _unless_ended(writer: TaskWriter, call_id: str, event: Event) -> None:
         if state.calls[call_id].outcome:
             return ()
         # A task of one call waits as soon as the call does, so no list shows it as running beside its wait.
-        is_only_call = state.started.plan is not None and len(state.calls) == 1
-        pauses = is_only_call and isinstance(event, WaitOpened) and not state.cancelling
+        pauses = state.is_single_call and isinstance(event, WaitOpened) and not state.cancelling
         return [event, TaskPaused()] if pauses else [event]
 
     await writer.commit(decide)

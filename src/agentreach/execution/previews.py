@@ -48,7 +48,7 @@ async def take(invocation: Invocation, unsteady: Collection[str] | None = None) 
     if not invocation.tool.preview:
         return Preview()
     try:
-        given = await _from_hook(invocation)
+        given = await invocation.hook(invocation.tool.preview)
         whole = _as_stored(invocation, given)
         if unsteady is None:
             whole, unsteady = await _with_unsteady(invocation, whole)
@@ -206,7 +206,7 @@ def _is_watched_write(call: CallState) -> bool:
 
 async def _from_hook(invocation: Invocation) -> Any:
     assert invocation.tool.preview is not None
-    return await invocation.hook(invocation.tool.preview)
+    return _as_stored(invocation, await invocation.hook(invocation.tool.preview))
 
 
 def _as_stored(invocation: Invocation, preview: Any) -> Any:
@@ -217,11 +217,10 @@ async def _with_unsteady(invocation: Invocation, first: Any) -> tuple[Any, set[s
     """The latest preview, and the places that differ at every look, such as a counter or a random id."""
     if not befores.has_before(first):
         return first, set()
-    second = _as_stored(invocation, await _from_hook(invocation))
+    second = await _from_hook(invocation)
     if not (places := befores.differing(first, second)):
         return second, places
-    # One difference may have been a real change.
-    third = _as_stored(invocation, await _from_hook(invocation))
+    third = await _from_hook(invocation)  # one difference may have been a real change
     return third, places & befores.differing(second, third)
 
 

@@ -70,8 +70,8 @@ class RuleBook:
     ) -> None:
         self._written = written
         self._registry = registry
-        self._stored: Sequence[StoredRule] = ()
-        self._rules = written
+        # The stored rules, and all the rules as made from them. One value, since commits run in threads.
+        self._made: tuple[Sequence[StoredRule], Sequence[Rule]] = (), written
         self._app = app
         self._zone = zone
         self._clock = clock
@@ -79,13 +79,13 @@ class RuleBook:
     @property
     def rules(self) -> Sequence[Rule]:
         """The stored ones that stop a call, then the config's, then the stored ones that let it run."""
-        if self._stored is not self._registry.rules:
-            stored = self._registry.rules
-            made = list(map(parsed, stored))
-            stopping = [it for it in made if it.then != "run"]
-            self._rules = [*stopping, *self._written, *(it for it in made if it.then == "run")]
-            self._stored = stored
-        return self._rules
+        made_from, rules = self._made
+        if (stored := self._registry.rules) is not made_from:
+            added = list(map(parsed, stored))
+            stopping = [it for it in added if it.then != "run"]
+            rules = [*stopping, *self._written, *(it for it in added if it.then == "run")]
+            self._made = stored, rules
+        return rules
 
     def about(self, tool: Tool) -> list[Rule]:
         return [rule for rule in self.rules if is_about(rule, tool) or _is_inherited(rule, tool)]

@@ -170,9 +170,8 @@ def _reworded(managed: ToolVersions, version: str | None, description: str) -> t
     serving = (managed.rollout.stable, managed.rollout.candidate)
     idle = [it for it in record.rewordings if it.version not in serving]
     oldest = idle[0] if len(record.rewordings) >= MAX_REWORDINGS else None
-    return replace(
-        record, rewordings=(*(it for it in record.rewordings if it is not oldest), new)
-    ), new.version
+    staying = (it for it in record.rewordings if it is not oldest)
+    return replace(record, rewordings=(*staying, new)), new.version
 
 
 def _made_stable(managed: ToolVersions, version: str, original: str) -> Rollout:

@@ -144,9 +144,8 @@ class Router:
     def _first_for(self, request: str) -> Sequence[str]:
         if not self.corrected:
             return ()
-        return self.corrected.get(key_of(request)) or self.corrected.get(
-            key_of(request.rstrip(" ?.!？。！")), ()
-        )
+        unpunctuated = request.rstrip(" ?.!？。！")
+        return self.corrected.get(key_of(request)) or self.corrected.get(key_of(unpunctuated), ())
 
     async def _indexed(self, tools: Sequence[Tool]) -> "_Catalogue":
         if self._catalogue and self._catalogue.tools is tools:

@@ -135,9 +135,8 @@ def task_lines(
     """Newest first. With `by_conversation`, the latest hosted call of a session stands for them all."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
-    statement = select(*columns, channels.channel, tasks.c.session, tasks.c.call_key).where(
-        of_app, is_listed(app)
-    )
+    statement = select(*columns, channels.channel.label("channel"), *tasks.c["session", "call_key"])
+    statement = statement.where(of_app, is_listed(app))
     equal = {"principal": principal, "status": status, "origin": origin, "session": session}
     statement = statement.where(*(tasks.c[name] == it for name, it in equal.items() if it is not None))
     if text:
@@ -161,14 +160,22 @@ def task_lines(
     rows = tx.all(Query(statement.order_by(tasks.c.number.desc()).limit(limit)))
     lines = []
     for row in rows:
-        line = replace(
-            TaskLine(*row[:6], *map(moment, row[6:8])),
-            channel=row[8],
-            is_undo=(row["call_key"] or "").startswith(UNDO_KEY),
-        )
+        line = _line_of(row)
         is_grouped = by_conversation and line.channel == "hosted"
         lines.append(_as_conversation(tx, line, row["session"]) if is_grouped else line)
     return lines
+
+
+def _line_of(row: Row) -> TaskLine:
+    return TaskLine(
+        **{
+            name: row[name]
+            for name in ("id", "number", "request", "status", "principal", "origin", "channel")
+        },
+        created_at=moment(row["created_at"]),
+        updated_at=moment(row["updated_at"]),
+        is_undo=(row["call_key"] or "").startswith(UNDO_KEY),
+    )
 
 
 def _as_conversation(tx: Transaction, line: TaskLine, session: str) -> TaskLine:

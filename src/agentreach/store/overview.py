@@ -62,13 +62,12 @@ def index(tx: Transaction, task: Row, state: TaskState) -> None:
     routed = [*state.offered, *state.found.get("", ())] or None
     doubts = dict(_doubts(state, routed)) if state.started.plan is None else {}
     placed = dict(enumerate(rows))
-    # A task that pauses often keeps the rows that have not changed. Its end puts any doubts right.
+    # A pause rewrites only the rows of calls that have changed. The end rewrites all, with their doubts.
     since = _previous_pause(state) if state.is_open and not rows else 0
     for position, call in enumerate(state.calls.values(), len(rows)):
         if call.changed_by > since:
-            placed[position] = _row(call, diverted_at.get(call.id), call.finished_at) | doubts.get(
-                call.id, {}
-            )
+            row = _row(call, diverted_at.get(call.id), call.finished_at)
+            placed[position] = row | doubts.get(call.id, {})
     whose = {"task": task["number"], "app": task["app"], "principal": task["principal"]}
     if since:
         tx.run_many(_DROP_CALL, ({"task": task["number"], "position": position} for position in placed))

@@ -2,7 +2,7 @@
 
 A row of `tasks` has the start of its request, and SQL can fold only ASCII. Where that is not enough, a
 document holds the whole request, folded. A search first writes the documents of the tasks that came since
-the last one. So starting a task costs nothing more, and tasks that 0.1.0 stored are found too.
+the last one. So starting a task costs nothing more.
 """
 
 import re
@@ -15,10 +15,10 @@ from sqlalchemy import ColumnElement, and_, bindparam, func, insert, or_, select
 from agentreach.core.errors import NotFound, ReachError
 from agentreach.core.stored_json import Damaged
 from agentreach.i18n import phrase
-from agentreach.store import journal
+from agentreach.store import audit, journal
 from agentreach.store.database import Database, Query, Row, Transaction
 from agentreach.store.documents import Documents, Kind
-from agentreach.store.schema import documents, numbering, tasks
+from agentreach.store.schema import documents, tasks
 
 MAX_CHARACTERS = 2000
 MAX_CHARACTERS_AS_WORDS = 200  # a longer text has been pasted, and is looked for as one phrase
@@ -30,7 +30,6 @@ _PHRASE_OR_WORD = re.compile(r'["“”「『]([^"“”」』]+)["“”」』]
 _CHINESE = re.compile(f"[{_HAN}]+")
 _RUNS = re.compile(f"[{_HAN}]+|[^{_HAN}]+")
 
-_LAST_NUMBER = Query(select(numbering.c.last))
 _BETWEEN = Query(
     select(*tasks.c["id", "app", "request"]).where(
         tasks.c.number > bindparam("after"), tasks.c.number <= bindparam("last"), tasks.c.pruned_at.is_(None)
@@ -102,7 +101,7 @@ def _has_chinese(request: ColumnElement[str], run: str) -> ColumnElement[bool]:
 
 async def catch_up(db: Database, app: str) -> None:
     """Each batch is a short write that takes turns with pruning, so no pruned text comes back."""
-    last = await db.read(lambda tx: tx.scalar(_LAST_NUMBER))
+    last = await db.read(audit.last_number)
     done = await db.read(lambda tx: _progress(app).get(tx, "tasks") or 0)
     while done < last:
         done = await db.write(partial(_fold_next, app=app, last=last), synced=False)

@@ -156,9 +156,8 @@ async def _count_records(invocation: Invocation) -> Verdict | None:
 
 async def _own_rules(invocation: Invocation) -> Verdict | None:
     calls = [invocation.proposal]
-    if original := invocation.tool.variant_of and invocation.services.registry.get(
-        invocation.tool.variant_of
-    ):
+    variant_of = invocation.tool.variant_of
+    if variant_of and (original := invocation.services.registry.get(variant_of)):
         calls.append(dataclasses.replace(invocation.proposal, tool=original))
     for rule, call in product(invocation.services.policy.settings.functions, calls):
         name = getattr(rule, "__name__", "rule")
