@@ -13,6 +13,7 @@ from agentreach.store import retention, task_search
 from agentreach.store.database import Query
 from agentreach.store.schema import documents
 from agentreach.testing import ScriptedModel
+from tests.console.conftest import words
 from tests.console.shop import plan
 
 REQUESTS = {
@@ -86,7 +87,10 @@ async def test_the_overview_goes_by_origin_and_its_links_keep_their_filters(site
     assert re.search("Volume 2 .*Conversations Chat 1 ", await admin.read(page.url))
     tasks, failures = map(html.unescape, re.findall(r'href="(/(?:tasks|audit)\?[^"]*)"', page.text))
     assert "Entries: 2," in await admin.read(failures)
-    assert (await admin.read(tasks)).count("Chat 小王") == 2
+    listed = await admin.get(tasks)
+    assert words(listed).count('read_catalogue"') == 1 and "Chat 2 turns 小王" in words(listed)
+    assert 'class="plain" href="/ask/' in listed.text
+    assert (await admin.read(f"{tasks}&status=failed_call")).count("Chat 小王") == 2
     assert (await admin.get("/audit/export", params={"origin": "chat"})).text.count("read_catalogue") == 2
     person = re.search(r'href="(/tasks\?by=[^"]*)">小王', (await admin.get("/overview")).text)[1]
     assert "Cost of all tasks of 小王 since" in await admin.read(html.unescape(person))

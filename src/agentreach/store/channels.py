@@ -12,9 +12,8 @@ CHANNELS = ("user", "chat", "hosted", "automatic")
 _CHAT_SESSION = f'%,"chat.%:{"_" * 16}:%"]'
 
 is_hosted = tasks.c.call_key.startswith(HOSTED)
-channel: ColumnElement[str] = case(
-    (is_hosted, "hosted"), (tasks.c.session.like(_CHAT_SESSION), "chat"), else_=tasks.c.origin
-)
+is_in_chat = tasks.c.session.like(_CHAT_SESSION)
+channel: ColumnElement[str] = case((is_hosted, "hosted"), (is_in_chat, "chat"), else_=tasks.c.origin)
 
 
 def came_by(task_number: ColumnElement[int], wanted: str) -> ColumnElement[bool]:

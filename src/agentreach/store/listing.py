@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, bindparam, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, case, func, or_, select, true, tuple_
 
 from agentreach.core.clock import JUMP_SECONDS
 from agentreach.core.codec import to_text
@@ -30,18 +30,26 @@ _is_not_apart = tasks.c.owner.is_not(None) | (tasks.c.queue == DEFAULT_QUEUE)
 UNDO_KEY = "undo "  # with the id of the root, the call key of each undo in its tree
 
 _later = tasks.alias("later")
-_has_later_call = (
-    select(_later.c.number)
-    .where(_later.c.session == tasks.c.session, _later.c.number > tasks.c.number)
-    .where(_later.c.call_key.startswith(HOSTED))
-    .exists()
+_later_in_session = select(_later.c.number).where(
+    _later.c.session == tasks.c.session, _later.c.number > tasks.c.number
+)
+_has_later_call = _later_in_session.where(_later.c.call_key.startswith(HOSTED)).exists()
+_has_later_turn = _later_in_session.where(_later.c.parent.is_(None)).exists()
+_stands_for_its_conversation = case(
+    (channels.is_hosted, ~_has_later_call),
+    (channels.is_in_chat, tasks.c.parent.is_(None) & ~_has_later_turn),
+    else_=true(),
 )
 
-_HOSTED_BY_STATUS = Query(
+_by_status = (
     select(tasks.c.status, func.count())
-    .where(tasks.c.session == bindparam("session"), channels.is_hosted)
+    .where(tasks.c.session == bindparam("session"))
     .group_by(tasks.c.status)
 )
+_STATUSES_IN_CONVERSATION = {
+    "hosted": Query(_by_status.where(channels.is_hosted)),
+    "chat": Query(_by_status.where(tasks.c.parent.is_(None))),
+}
 _RUNNING = Query(select(*tasks.c["id", "owner", "queue"]).where(_running).order_by(tasks.c.number))
 _OWNERS = Query(select(tasks.c.owner, func.count()).where(_running, _is_not_apart).group_by(tasks.c.owner))
 _OWNED = Query(select(tasks.c.id, tasks.c.seq).where(_running, tasks.c.owner == bindparam("owner")))
@@ -97,6 +105,7 @@ class TaskLine(Struct, frozen=True, rename={"id": "task_id", "request": "task"})
     channel: str = ""  # "chat", "hosted" for another framework's agent, or else its origin
     conversation_calls: int = 0  # if it stands for a whole conversation of another framework's agent
     is_undo: bool = False
+    conversation_turns: int = 0  # if it stands for several of a chat
 
 
 def of_app_in_order(app: str) -> ColumnElement[bool]:
@@ -132,7 +141,7 @@ def task_lines(
     before: int | None = None,
     limit: int,
 ) -> list[TaskLine]:
-    """Newest first. With `by_conversation`, the latest hosted call of a session stands for them all."""
+    """Newest first. With `by_conversation`, a session's latest hosted call or chat turn stands for all."""
     columns = tasks.c["id", "number", "request", "status", "principal", "origin", "created_at", "updated_at"]
     of_app = tasks.c.app == app if status else of_app_in_order(app)
     statement = select(*columns, channels.channel.label("channel"), *tasks.c["session", "call_key"])
@@ -146,7 +155,7 @@ def task_lines(
     if since is not None:
         statement = statement.where(tasks.c.created_at >= since)
     if by_conversation:
-        statement = statement.where(tasks.c.call_key.is_(None) | ~channels.is_hosted | ~_has_later_call)
+        statement = statement.where(_stands_for_its_conversation)
     if requests_only:  # no child, undo or direct write
         statement = statement.where(tasks.c.parent.is_(None), tasks.c.call_key.is_(None))
     if tool is not None:
@@ -161,7 +170,7 @@ def task_lines(
     lines = []
     for row in rows:
         line = _line_of(row)
-        is_grouped = by_conversation and line.channel == "hosted"
+        is_grouped = by_conversation and line.channel in _STATUSES_IN_CONVERSATION
         lines.append(_as_conversation(tx, line, row["session"]) if is_grouped else line)
     return lines
 
@@ -179,9 +188,14 @@ def _line_of(row: Row) -> TaskLine:
 
 
 def _as_conversation(tx: Transaction, line: TaskLine, session: str) -> TaskLine:
-    """It is open while any of its calls is. A hosted call's request begins with its tool's name."""
-    counts: dict[Status, int] = {row[0]: row[1] for row in tx.all(_HOSTED_BY_STATUS, session=session)}
+    """It is open while any of its tasks is. A hosted call's request begins with its tool's name."""
+    counts: dict[Status, int] = {
+        row[0]: row[1] for row in tx.all(_STATUSES_IN_CONVERSATION[line.channel], session=session)
+    }
     status: Status = "waiting" if "waiting" in counts else "running" if "running" in counts else line.status
+    if line.channel == "chat":
+        turns = sum(counts.values())
+        return replace(line, status=status, conversation_turns=turns) if turns > 1 else line
     said = line.request.partition(": ")[2] or line.request
     return replace(line, request=said, status=status, conversation_calls=sum(counts.values()))
 
