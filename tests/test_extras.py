@@ -215,6 +215,11 @@ async def test_a_pdf_that_cannot_be_checked_for_credentials_is_withheld(open_rea
             "pip",
             ["agent-reach-runtime[web] @ git+ssh://git@shop.test/a@abc"],
         ),
+        (
+            {"url": "file:///srv/a", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            "pip",
+            ["agent-reach-runtime[web] @ git+file://localhost/srv/a@abc"],
+        ),
     ],
 )
 def test_the_command_follows_the_source_of_the_install(tmp_path, monkeypatch, origin, installer, wanted):

@@ -104,6 +104,7 @@ def _requirement(origin: dict[str, Any], extras: str, version: str) -> list[str]
     url = origin.get("url", "")
     if vcs := origin.get("vcs_info"):
         folder = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+        url = url.replace("file:///", "file://localhost/")  # the pip of Python 3.11 wants a host here
         return [f"{name} @ {vcs['vcs']}+{url}@{vcs['commit_id']}{folder}"]
     if url.startswith(("http:", "https:")):
         return [f"{name} @ {url}"]
