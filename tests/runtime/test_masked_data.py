@@ -1,8 +1,11 @@
-"""The rows behind a card hide what the card hides."""
+"""Neither the rows behind a card nor an edit shows what the card hides."""
 
-from agentreach import Tool
+import pytest
+
+from agentreach import NotAllowed, Principal, Tool
 from agentreach.core.codec import to_text
 from agentreach.testing import call
+from tests.support.tasks import decide, recorder
 
 
 async def all_data(reach, task):
@@ -33,3 +36,36 @@ async def test_a_long_value_under_a_secret_name_is_not_offered_as_rows(open_reac
     installing = call("install", private_key="$r1", login={"token": many}, hosts=list(range(20)))
     reach = await open_reach([call("make_key"), installing], [make_key, install])
     assert list(await all_data(reach, await reach.run("Install a key."))) == ["hosts"]
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        "$r1",
+        "$r1.salaries",
+        "$REF_TO_PREV.salaries",
+        ["$r1.salaries"],
+        "$r1.names && salaries",
+        "$r1.nothing",
+    ],
+)
+async def test_an_edit_opens_no_result_to_an_approver_who_cannot_see_the_task(open_reach, named):
+    lead = Principal("lead", ("approver",))
+    staff = Tool(name="staff", handler=lambda: {"names": ["Li", "Wu"], "salaries": ["hunter"]}, risk="L0")
+    send, runs = recorder(risk="L2")
+    reach = await open_reach([[call("staff"), call("send", body="$r1.names")], "Sent."], [staff, send])
+    task = await reach.run("Send the names.", principal="buyer")
+    with pytest.raises(NotAllowed, match="Deny the call"):
+        await decide(reach, task, "approve", {"body": named}, principal=lead)
+    await decide(reach, task, "approve", {"body": "$r1.names[0]"}, principal=lead)
+    assert runs == [{"body": "Li"}]
+
+
+async def test_an_approver_who_may_read_the_task_may_name_any_of_its_results(open_reach):
+    staff = Tool(name="staff", handler=lambda: {"names": ["Li"], "teams": ["Sales"]}, risk="L0")
+    send, runs = recorder(risk="L2")
+    reach = await open_reach([call("staff"), call("send", body="$r1.names"), "Sent."], [staff, send])
+    task = await reach.run("Send the names.", principal="buyer")
+    reader = Principal("lead", ("approver", "auditor"))
+    await decide(reach, task, "approve", {"body": "$r1.teams"}, principal=reader)
+    assert runs == [{"body": ["Sales"]}]

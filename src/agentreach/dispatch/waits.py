@@ -24,15 +24,15 @@ from agentreach.core.events import (
     WaitOpened,
     WaitSettled,
 )
-from agentreach.core.masking import HIDDEN, Scrubber, mask, unmask
+from agentreach.core.masking import Scrubber
 from agentreach.core.outcome import Outcome, denial
 from agentreach.core.principal import APPROVER, Principal
 from agentreach.core.state import TaskState
 from agentreach.core.stored_json import Damaged
-from agentreach.core.views import own_arguments, timestamp
+from agentreach.core.views import timestamp
 from agentreach.core.waits import DECISIONS, Wait, new_wait_id, task_of
 from agentreach.core.zones import local_time
-from agentreach.dispatch import looks
+from agentreach.dispatch import edits, looks
 from agentreach.execution import befores
 from agentreach.execution.attempt_results import bodies, finished, given_value
 from agentreach.execution.explain import CallTrial, try_call
@@ -106,6 +106,8 @@ class Settler:
         approves = decision.startswith("approve")
         if approves and (reason := obstacle(self._pipeline.services.registry, state, wait)):
             raise Conflict(phrase("approval.refused", reason=reason))
+        if call and decision == "approve" and isinstance(value, dict):
+            await edits.check_references(self._pipeline, state, call, value, by)
         rest, preview = (
             await _approve(self._pipeline, state, wait, settled, value, seen) if approves else (None, None)
         )
@@ -273,7 +275,7 @@ async def _approve(
     if settled.decision == "approve":
         if not isinstance(value, dict) or call.call.undoes:
             raise ReachError(phrase("approval.edit_shape"))
-        call.arguments = settled.value = _with_secrets(value, call, wait)
+        call.arguments = settled.value = edits.with_secrets(value, call, wait)
         call.part = None
     else:
         whole = await _checked(pipeline, state, call.id)
@@ -307,25 +309,6 @@ async def _approve(
     if was_current and preview:  # or else what the person saw stands, and the call asks again
         settled.before = preview.before
     return rest, PreviewTaken(call.id, preview.shown) if preview and preview.shown is not None else None
-
-
-def _with_secrets(edited: dict[str, Any], call: CallState, wait: Wait) -> Any:
-    """An edit starts from a card, which masks them. No mask may be written in a secret's place."""
-    written = own_arguments(call)
-    try:
-        restored = unmask(edited, written)
-    except KeyError as hidden:
-        raise ReachError(phrase("approval.still_masked", name=hidden.args[0])) from None
-    if mask(wait.arguments) != wait.arguments:  # else whoever edits has typed that word
-        for name, value in restored.items():
-            if _has_mask(value) and not _has_mask(written.get(name)):
-                raise ReachError(phrase("approval.still_masked", name=name))
-    return restored
-
-
-def _has_mask(value: Any) -> bool:
-    """Anywhere in it, as after a program has built "Bearer [redacted]" from a masked value."""
-    return HIDDEN in codec.to_text(value).lower()
 
 
 async def _checked(pipeline: Pipeline, state: TaskState, call_id: str) -> CallTrial:

@@ -80,6 +80,7 @@ class Resolver:
         self._state = state
         self._call = call
         self._found: dict[str, StoredResult] = {}  # so that a handle which is written often is read once
+        self.followed: list[Reference] = []  # each by its handle, even if it led nowhere
 
     async def arguments(self, tool: Tool) -> Arguments:
         arguments = Arguments()
@@ -191,6 +192,7 @@ class Resolver:
 
     async def _result(self, reference: Reference) -> StoredResult:
         handle = self._previous() if reference.handle == references.PREVIOUS else reference.handle
+        self.followed.append(Reference(handle, reference.path))
         if handle not in self._found:
             self._found[handle] = await self._services.results.find(self._state, handle)
         return self._found[handle]
