@@ -22,7 +22,7 @@ from agentreach.store import journal, sessions
 from agentreach.text import waits as words
 from agentreach.toolkit.tools import Tool
 
-MAX_NEEDLES = 20  # for more addresses than this, reading every row is quicker than looking for each first
+MAX_NEEDLES = 200  # for more addresses than this, reading every row is quicker than looking for each first
 
 
 def as_words(value: Any) -> str:
