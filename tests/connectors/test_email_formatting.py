@@ -205,7 +205,7 @@ async def test_an_approval_from_before_the_new_parameters_still_sends(new_reach,
     properties = current.hashed_parameters["properties"]
     assert list(properties) == ["to", "subject", "body", "attachments", "cc"]
     released = tool(
-        connector.send_email, risk="L1", parameters=current.hashed_parameters, needs_approver=True
+        connector.sending.send_email, risk="L1", parameters=current.hashed_parameters, needs_approver=True
     )
     async with new_reach(None, [released]) as reach:
         task = await reach.call("send_email", TO | {"body": "Hello."})

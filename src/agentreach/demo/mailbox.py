@@ -16,6 +16,7 @@ from aiosmtpd.smtp import SMTP, Envelope
 
 from agentreach import Folders
 from agentreach.connectors.email import EmailConnector
+from agentreach.connectors.email.sending import MailSender
 
 _GROUPS = {name: ["ops@example.com"] for name in ("ops", "运营部")}
 
@@ -32,12 +33,12 @@ class _Keeper:
 
 
 @asynccontextmanager
-async def local_mail(folder: Path) -> AsyncIterator[EmailConnector]:
+async def local_mail(folder: Path) -> AsyncIterator[MailSender]:
     """The email connector, with a server for as long as it is used: any later command can send too."""
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: SMTP(_Keeper(folder), hostname="shop.test"), "127.0.0.1", 0)
     try:
         port = server.sockets[0].getsockname()[1]
-        yield EmailConnector(host="127.0.0.1", port=port, sender="shop@example.com", groups=_GROUPS)
+        yield EmailConnector(host="127.0.0.1", port=port, sender="shop@example.com", groups=_GROUPS).sending
     finally:
         server.close()
