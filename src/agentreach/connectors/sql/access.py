@@ -1,13 +1,21 @@
 """The settings that say what may be seen, applied to the tables that a database has."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Any
 
 from agentreach import ConfigError, Principal
-from agentreach.connectors.sql.confinement import Catalog, Derivation, Visible, mentions, parts_of, plain
+from agentreach.connectors.sql.confinement import (
+    Catalog,
+    Derivation,
+    Visible,
+    mentions,
+    nearest,
+    parts_of,
+    plain,
+    spelling,
+)
 from agentreach.connectors.sql.database import Schema
 from agentreach.i18n import phrase
 
@@ -113,8 +121,8 @@ class Access:
         for table in filter(self._tables.__contains__, self._schema):
             described = zip(self._schema[table].items(), self._columns[table], strict=True)
             shown[table] = {
-                spelling: self._about(table, column, about)
-                for (spelling, about), column in described
+                written: self._about(table, column, about)
+                for (written, about), column in described
                 if column not in self._hidden[table]
             }
         return shown
@@ -138,14 +146,14 @@ class Access:
         return f"{about} (may be masked)".lstrip() if self._masks[table][column] else "(masked)"
 
     def _table(self, name: str, key: str) -> str:
-        if found := _spelling(name, self._names):
+        if found := spelling(name, self._names):
             return self._names[found]
-        raise ConfigError(phrase("sql.no_table", setting=key, name=name, near=_nearest(name, self._names)))
+        raise ConfigError(phrase("sql.no_table", setting=key, name=name, near=nearest(name, self._names)))
 
     def _column(self, table: str, name: str, key: str) -> str:
-        if found := _spelling(name, self._columns[table]):
+        if found := spelling(name, self._columns[table]):
             return found
-        near = _nearest(name, self._columns[table])
+        near = nearest(name, self._columns[table])
         raise ConfigError(phrase("sql.no_column", setting=key, table=plain(table), name=name, near=near))
 
     def _choose(self, table: str, columns: Iterable[str]) -> None:
@@ -201,12 +209,3 @@ class Access:
 def without_masked(table: Visible) -> Visible:
     columns = [it for it in table.columns if it not in table.masked]
     return replace(table, columns=columns, masked=frozenset(), hidden=table.restricted)
-
-
-def _spelling(name: str, known: Collection[str]) -> str | None:
-    alike = [it for it in known if it.casefold() == name.casefold()]
-    return name if name in known else alike[0] if len(alike) == 1 else None
-
-
-def _nearest(name: str, known: Collection[str]) -> str:
-    return ", ".join(get_close_matches(name, known, n=5, cutoff=0))

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from difflib import get_close_matches
 from functools import partial
 from threading import Event
 from typing import Any, TypeVar
@@ -13,19 +12,17 @@ from typing import Any, TypeVar
 from agentreach import Table, ToolContext, ToolError
 from agentreach.connectors.sql import records
 from agentreach.connectors.sql.confined import sight_of
-from agentreach.connectors.sql.confinement import MASK, parts_of, plain
+from agentreach.connectors.sql.confinement import MASK, nearest, parts_of, plain, spelling
 from agentreach.connectors.sql.database import BadQuery, Queryable, confirm_count
 from agentreach.connectors.sql.layout import ROWID, Action, Column, Layout, Sight
 from agentreach.connectors.sql.records import MAX_ROWS, Record, Watch
 from agentreach.connectors.sql.session import BadRow, Row, Session
-from agentreach.connectors.sql.undo import described
+from agentreach.connectors.sql.undo import MAX_NAMED_ROWS, described
 from agentreach.connectors.sql.values import Misfit, fit, is_same
 from agentreach.i18n import joined, phrase
 
 T = TypeVar("T")
 Values = dict[str, Any]  # one row. A column that it lacks keeps its value, or gets its default
-
-_NAMED_ROWS = 5
 
 
 @contextmanager
@@ -239,7 +236,7 @@ class BulkInsert(BulkChange):
         places = self._places_by(key)
         found = Watch(self._session, self._layout, key, ()).read(list(places))
         if taken := [place for place, row in zip(places.values(), found, strict=True) if row]:
-            rows = "; ".join(map(self._row_name, taken[:_NAMED_ROWS]))
+            rows = "; ".join(map(self._row_name, taken[:MAX_NAMED_ROWS]))
             raise _refusal(phrase("sql.rows.key_taken", count=len(taken), rows=rows), "key_taken")
 
     def counts(self) -> dict[str, int]:
@@ -291,7 +288,7 @@ class BulkUpdate(BulkChange):
         self._missing: list[int] = []
         self._match(lock)
         if self._missing and not skip_missing:
-            rows = "; ".join(map(self._row_name, self._missing[:_NAMED_ROWS]))
+            rows = "; ".join(map(self._row_name, self._missing[:MAX_NAMED_ROWS]))
             raise _refusal(phrase("sql.rows.no_match", count=len(self._missing), rows=rows), "no_match")
         self._check_written()
 
@@ -359,11 +356,10 @@ class BulkUpdate(BulkChange):
 def _find_table(database: Queryable, given: str, stopped: Event) -> list[str]:
     tables = {plain(it): it for it in database.schema(stopped)}
     wanted = given if given in tables else plain(given.strip())
-    alike = [it for it in tables if it.casefold() == wanted.casefold()]
-    if wanted not in tables and len(alike) != 1:
-        near = ", ".join(get_close_matches(wanted[:128], tables, n=5, cutoff=0))
+    if (name := spelling(wanted, tables)) is None:
+        near = nearest(wanted, tables)
         raise _refusal(phrase("sql.rows.no_table", name=given[:100], near=near), "sql_error")
-    return parts_of(tables[wanted if wanted in tables else alike[0]])
+    return parts_of(tables[name])
 
 
 def _refusal(problem: str, code: str = "bad_rows") -> ToolError:

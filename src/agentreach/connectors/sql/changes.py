@@ -56,12 +56,11 @@ class Change:
 
     def picks_same_rows(self, key: Sequence[str]) -> bool:
         """Whether a query with its filters is sure to find the rows that it then changes."""
-        filters = [it for name in _FILTERS if (it := self._statement.args.get(name))]
         order = self._statement.args.get("order")
         ordered_by = {it.this.name.casefold() for it in order.expressions} if order else set()
         if self._statement.args.get("limit") and not (key and {it.casefold() for it in key} <= ordered_by):
             return False
-        return not any(it.find(exp.Rand, exp.Uuid) for it in filters)
+        return not any(it.find(exp.Rand, exp.Uuid) for it in self._filters())
 
     def inserted_constants(self, names: Sequence[str]) -> list[list[Any]] | None:
         """Of these columns, with null for a default. None if an expression gives any of them."""
@@ -161,6 +160,9 @@ class Change:
     def _value(self, cell: exp.Expr) -> Any:
         """A constant as itself, and an expression as its SQL."""
         return cell.to_py() if _is_constant(cell) else self._text(cell)
+
+    def _filters(self) -> list[exp.Expr]:
+        return [it for name in _FILTERS if (it := self._statement.args.get(name))]
 
     def _matching(self, *columns: exp.Expr) -> exp.Select:
         query = exp.select(*columns).from_(self._table.copy())

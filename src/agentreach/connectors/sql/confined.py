@@ -11,7 +11,13 @@ from sqlglot import exp
 from agentreach import Principal
 from agentreach.connectors.sql.access import NOBODY, Access, AccessSettings, without_masked
 from agentreach.connectors.sql.confinement import Confinement
-from agentreach.connectors.sql.database import BadQuery, Queryable, Schema, Selection, SqlDatabase
+from agentreach.connectors.sql.database import (
+    Queryable,
+    Schema,
+    Selection,
+    SqlDatabase,
+    no_such_table,
+)
 from agentreach.connectors.sql.layout import Sight
 from agentreach.connectors.sql.restricted_reads import query_may_read
 from agentreach.connectors.sql.session import Session
@@ -72,7 +78,7 @@ class ConfinedDatabase:
         own = self.tables.find(named)
         public = self.tables_for(NOBODY).find(named)
         if not (own and public):
-            raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
+            raise no_such_table(table[-1])
         unmasked = (it for it in self.access.unmasked(self._principal) if it[0].table == own.table)
         unmasked_by = {column: roles for one, roles in unmasked for column in one.masked}
         return Sight(own.hidden, own.masked, public.restricted, unmasked_by)

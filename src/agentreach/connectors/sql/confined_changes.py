@@ -11,7 +11,7 @@ from agentreach.connectors.sql.access import NOBODY
 from agentreach.connectors.sql.changes import Change, inert
 from agentreach.connectors.sql.confined import ConfinedDatabase
 from agentreach.connectors.sql.confinement import MASK, Visible
-from agentreach.connectors.sql.database import BadQuery, Queryable
+from agentreach.connectors.sql.database import BadQuery, Queryable, no_such_table
 from agentreach.connectors.sql.restricted_reads import may_read
 from agentreach.connectors.sql.schema import referring_to
 from agentreach.connectors.sql.statement import Tables
@@ -31,10 +31,9 @@ class ConfinedChange(Change):
         self._confined = database
         target = database.tables.find(self._table)
         if target is None:
-            raise BadQuery(f"no such table: {self._table.name}", missing_table=self._table.name)
+            raise no_such_table(self._table.name)
         self._check_assigned(target)
-        filters = [it for name in ("where", "order", "limit") if (it := self._statement.args.get(name))]
-        if name := self._restricted_read([*self._values(), *filters], database.tables):
+        if name := self._restricted_read([*self._values(), *self._filters()], database.tables):
             raise ToolError(
                 phrase("sql.hidden_in_change", name=name),
                 code="masked",

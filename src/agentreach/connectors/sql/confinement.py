@@ -6,8 +6,9 @@ a way to make sure that the statement reaches nothing else. So no secret depends
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from agentreach import ToolError
 from agentreach.i18n import phrase
@@ -71,6 +72,16 @@ def parts_of(name: str) -> list[str]:
 
 def plain(name: str) -> str:
     return ".".join(parts_of(name))
+
+
+def spelling(name: str, known: Collection[str]) -> str | None:
+    """The one of `known` that is meant, in any case. None if there is none, or several."""
+    alike = [it for it in known if it.casefold() == name.casefold()]
+    return name if name in known else alike[0] if len(alike) == 1 else None
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    return ", ".join(get_close_matches(name[:128], known, n=5, cutoff=0))
 
 
 def quote(name: str, mark: str) -> str:

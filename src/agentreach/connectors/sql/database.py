@@ -64,6 +64,10 @@ class SqlDatabase(Queryable, Protocol):
         """The statements that make a SELECT-only account, if this one can do more."""
 
 
+def no_such_table(name: str) -> BadQuery:
+    return BadQuery(f"no such table: {name}", missing_table=name)
+
+
 def only_reads() -> ToolError:
     return ToolError(phrase("sql.only_reads"), code="read_only")
 

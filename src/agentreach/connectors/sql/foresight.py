@@ -5,7 +5,6 @@ from typing import Any
 from agentreach import ToolError
 from agentreach.connectors.sql import records
 from agentreach.connectors.sql.changes import COMPUTED, Change
-from agentreach.connectors.sql.database import BadQuery
 from agentreach.connectors.sql.layout import Column, Layout, Sight
 from agentreach.connectors.sql.session import Row, Session
 from agentreach.connectors.sql.values import Misfit, fit
@@ -52,10 +51,5 @@ def _taken(session: Session, layout: Layout, key: list[Column], rows: list[Value
     """A value of the key that the table has already."""
     given = [[row.get(it.name) for it in key] for row in rows]
     given = [row for row in given if all(it is not None and it is not COMPUTED for it in row)]
-    if not given:
-        return None
-    try:
-        fitted = [session.as_stored(it, [fit(row[n], it) for row in given]) for n, it in enumerate(key)]
-    except (Misfit, BadQuery):
-        return None
-    return next(iter(session.find(layout.table, key, key, list(zip(*fitted, strict=True)))), None)
+    keys = session.as_stored_keys(key, given) if given else None
+    return next(iter(session.find(layout.table, key, key, keys)), None) if keys else None

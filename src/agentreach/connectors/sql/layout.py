@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from agentreach.connectors.sql.confinement import spelling
+
 Action = Literal["insert", "update", "delete"]
 
 ROWID = "_rowid_"
@@ -89,8 +91,7 @@ class Layout:
         return [name for name, it in self.columns.items() if not it.is_computed]
 
     def spelling(self, name: str) -> str | None:
-        alike = [it for it in self.columns if it.casefold() == name.strip().casefold()]
-        return name if name in self.columns else alike[0] if len(alike) == 1 else None
+        return name if name in self.columns else spelling(name.strip(), self.columns)
 
 
 @dataclass(frozen=True)

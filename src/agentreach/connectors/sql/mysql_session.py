@@ -11,7 +11,7 @@ from pymysql.cursors import SSCursor
 
 from agentreach import ToolError
 from agentreach.connectors.sql.confinement import parts_of
-from agentreach.connectors.sql.database import BadQuery, lost_at_commit
+from agentreach.connectors.sql.database import BadQuery, lost_at_commit, no_such_table
 from agentreach.connectors.sql.layout import Column, Layout, Link, kind_of, sizes_of
 from agentreach.connectors.sql.session import BadRow, Columns, Row, Session, batches
 
@@ -59,12 +59,8 @@ class MySQLSession(Session):
     def __init__(
         self, cursor: SSCursor, explain: Callable[[Any], Exception], screen: Callable[[str], None]
     ) -> None:
-        super().__init__(explain)
+        super().__init__(explain, screen)
         self._cursor = cursor
-        self._screen = screen
-
-    def screen(self, sql: str) -> None:
-        self._screen(sql)
 
     def rows(self, sql: str, parameters: Sequence[str] | None = None) -> list[Row]:
         self._cursor.execute(sql, parameters)
@@ -72,7 +68,7 @@ class MySQLSession(Session):
 
     def layout(self, table: Sequence[str]) -> Layout:
         if not (found := self.rows(_TABLE, ["", *table][-2:])):
-            raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
+            raise no_such_table(table[-1])
         *table, is_plain, engine = found[0]
         if engine:
             raise ToolError(

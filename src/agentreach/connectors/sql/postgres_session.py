@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from agentreach.connectors.sql.database import BadQuery, lost_at_commit
+from agentreach.connectors.sql.database import lost_at_commit, no_such_table
 from agentreach.connectors.sql.layout import Column, Layout, Link, kind_of, sizes_of
 from agentreach.connectors.sql.postgres_confinement import Connection
 from agentreach.connectors.sql.session import Columns, Row, Session
@@ -59,12 +59,8 @@ class PostgresSession(Session):
     def __init__(
         self, connection: Connection, explain: Callable[[Any], Exception], screen: Callable[[str], None]
     ) -> None:
-        super().__init__(explain)
+        super().__init__(explain, screen)
         self._connection = connection
-        self._screen = screen
-
-    def screen(self, sql: str) -> None:
-        self._screen(sql)
 
     def _run(self, sql: str, *parameters: Any) -> psycopg.RawCursor[Row]:
         """Binary results select the extended protocol, in which the server refuses a second statement."""
@@ -72,7 +68,7 @@ class PostgresSession(Session):
 
     def layout(self, table: Sequence[str]) -> Layout:
         if not (found := self._run(_TABLE, self.name(*table)).fetchone()):
-            raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
+            raise no_such_table(table[-1])
         oid, schema, name, is_plain = found
         columns = {it[0]: _column(*it) for it in self._run(_COLUMNS, oid)}
         keys = [key for (key,) in self._run(_KEYS, oid)]

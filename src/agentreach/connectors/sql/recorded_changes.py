@@ -14,7 +14,6 @@ from agentreach.connectors.sql.foresight import refuse_doomed
 from agentreach.connectors.sql.layout import ROWID, Link
 from agentreach.connectors.sql.records import MAX_ROWS, Record, Watch
 from agentreach.connectors.sql.session import Row, Session
-from agentreach.connectors.sql.values import Misfit, fit
 from agentreach.i18n import phrase
 
 MAX_RETURNED_ROWS = 10
@@ -130,13 +129,7 @@ class RecordedChange:
             return False
         if all(it is None for row in given for it in row):
             return session.tells_new_keys(columns)
-        try:
-            fitted = [
-                session.as_stored(it, [fit(row[n], it) for row in given]) for n, it in enumerate(columns)
-            ]
-        except (Misfit, BadQuery):
-            return False
-        keys = list(zip(*fitted, strict=True))
+        keys = session.as_stored_keys(columns, given) or []
         self._given_keys = [] if any(None in it for it in keys) else keys
         return bool(self._given_keys)
 

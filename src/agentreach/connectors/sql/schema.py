@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
+from agentreach.connectors.sql.confinement import quote
 from agentreach.connectors.sql.database import BadQuery, Schema
 from agentreach.connectors.sql.layout import Column
 from agentreach.i18n import joined, phrase
@@ -83,7 +84,7 @@ def referring_to(schema: Schema, table: str) -> list[tuple[str, str, str]]:
 
 
 def quoted(name: str, mark: str) -> str:
-    return name if name.isidentifier() else mark + name.replace(mark, mark * 2) + mark
+    return name if name.isidentifier() else quote(name, mark)
 
 
 def _bare(table: str) -> str:

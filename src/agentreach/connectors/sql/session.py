@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from agentreach.connectors.sql.confinement import quote
 from agentreach.connectors.sql.database import BadQuery
 from agentreach.connectors.sql.layout import Column, Layout
+from agentreach.connectors.sql.values import Misfit, fit
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -29,8 +30,12 @@ class Session(ABC):
     returns_rows = True  # whether an INSERT can have RETURNING
     faults: tuple[type[Exception], ...]  # the driver's
 
-    def __init__(self, explain: Callable[[Any], Exception]) -> None:
+    def __init__(
+        self, explain: Callable[[Any], Exception], screen: Callable[[str], None] = lambda sql: None
+    ) -> None:
+        """`screen` refuses a statement that someone else wrote, if a function in it reaches past tables."""
         self._explain = explain
+        self.screen = screen
 
     @abstractmethod
     def layout(self, table: Sequence[str]) -> Layout: ...
@@ -70,9 +75,6 @@ class Session(ABC):
     def commit(self) -> None:
         """Raises UnknownOutcome if it cannot tell whether that happened."""
 
-    def screen(self, sql: str) -> None:  # noqa: B027
-        """Refuses a statement that someone else wrote, if a function in it reaches past the tables."""
-
     def tells_new_keys(self, key: Columns) -> bool:
         """Whether it can tell the values that the database gives these columns."""
         return True
@@ -88,6 +90,14 @@ class Session(ABC):
 
     def readings(self, columns: Columns) -> str:
         return ", ".join(map(self.reading, columns))
+
+    def as_stored_keys(self, key: Columns, given: Sequence[Sequence[Any]]) -> list[Row] | None:
+        """What these values of a key would read as, once written. None if one does not fit its column."""
+        try:
+            fitted = [self.as_stored(it, [fit(row[n], it) for row in given]) for n, it in enumerate(key)]
+        except (Misfit, BadQuery):
+            return None
+        return list(zip(*fitted, strict=True))
 
     def in_order(self, apply: Callable[[Sequence[Any]], T], rows: Sequence[Any], start: int = 0) -> list[T]:
         """Applies all rows at once. If that fails it goes by halves, to raise BadRow for the one at fault."""

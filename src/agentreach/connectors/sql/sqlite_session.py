@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import chain, groupby
 from typing import Any
 
-from agentreach.connectors.sql.database import BadQuery, lost_at_commit
+from agentreach.connectors.sql.database import BadQuery, lost_at_commit, no_such_table
 from agentreach.connectors.sql.layout import ROWID, Column, Layout, Link, kind_of
 from agentreach.connectors.sql.session import BadRow, Columns, Row, Session, batches
 from agentreach.i18n import phrase
@@ -39,7 +39,7 @@ class SQLiteSession(Session):
     def layout(self, table: Sequence[str]) -> Layout:
         run = self._connection.execute
         if not (found := run(_TABLE, table[-1:]).fetchone()):
-            raise BadQuery(f"no such table: {table[-1]}", missing_table=table[-1])
+            raise no_such_table(table[-1])
         name, definition = found
         words = _words(definition)
         described = run(_COLUMNS, [name]).fetchall()

@@ -10,7 +10,7 @@ from sqlglot import TokenType, exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from agentreach.connectors.sql.confinement import Visible, mentions, parts_of
-from agentreach.connectors.sql.database import BadQuery, only_reads
+from agentreach.connectors.sql.database import BadQuery, no_such_table, only_reads
 from agentreach.connectors.sql.masked_use import is_masked, refuse_computing
 from agentreach.i18n import phrase
 
@@ -79,7 +79,7 @@ class Statement:
             table = self._tables.find(source)
             if table is None and (source.db or source.name not in {*taken, "dual"}):
                 name = ".".join(it.name for it in source.parts)
-                raise BadQuery(f"no such table: {name}", missing_table=name)
+                raise no_such_table(name)
             if table and (source.db or source.name in taken):
                 name = f"reach_table_{len(self.stand_ins)}"
                 self.stand_ins[name] = table

@@ -15,7 +15,7 @@ from agentreach.connectors.sql.records import Record, Watch, hashes, obstacle
 from agentreach.connectors.sql.session import Row, Session
 from agentreach.i18n import phrase
 
-_NAMED_ROWS = 5
+MAX_NAMED_ROWS = 5  # in an error
 
 
 @contextmanager
@@ -98,7 +98,7 @@ class PastChange:
         now = self._watch.read(record.keys, lock)
         compared = zip(record.keys, hashes(now), record.new_hashes, strict=True)
         if changed := [key for key, found, left in compared if found != left]:
-            rows = "; ".join(described(record.key, it) for it in changed[:_NAMED_ROWS])
+            rows = "; ".join(described(record.key, it) for it in changed[:MAX_NAMED_ROWS])
             raise _refusal(phrase("sql.undo.rows_changed", count=len(changed), rows=rows), "rows_changed")
         if record.action == "insert" and any(map(self._is_referred_to, self._layout.links)):
             raise _refusal(phrase("sql.undo.referred_to"), "rows_changed")
