@@ -43,15 +43,17 @@ async def admit(invocation: Invocation, proceed: Proceed) -> StageResult:
 
 async def permit(invocation: Invocation, proceed: Proceed) -> StageResult:
     verdict = await judge(invocation)
-    if verdict.decision != "run" and await invocation.services.registry.refresh():
-        return None  # nobody is asked about a tool that another process has disabled or changed
+    is_rehearsal = invocation.state.started.dry_run and invocation.tool.writes
+    # An intent checks that no other process has changed the tool or the rules. These calls have none.
+    if (verdict.decision != "run" or is_rehearsal) and await invocation.services.registry.refresh():
+        return None
     may_be_approved = verdict.decision != "deny" or verdict.rule == "approval_stale"
     if invocation.call.approval and may_be_approved and (again := await previews.ask_again(invocation)):
         return again
     if verdict.decision == "deny":
         return _denied(verdict)
     verdict = await _with_message_checked(invocation, verdict)
-    if invocation.state.started.dry_run and invocation.tool.writes:
+    if is_rehearsal:
         preview = await previews.take(invocation, unsteady=())
         shown = {"arguments": mask(invocation.arguments.shown), "preview": preview.shown}
         return _dry_run_result(shown | {"records": invocation.proposal.records, "policy": verdict.reason})
