@@ -82,7 +82,7 @@ async def queue(count: int) -> None:
             await asyncio.gather(*(reach.submit("Read it.") for _ in range(100)))
 
 
-@limit("Search of tasks: 200 characters", 200, 5_000_000, "200")
+@limit("Search of tasks: 2,000 characters", 2000, 5_000_000, "2,?000")
 async def search(size: int) -> None:
     async with new_reach(tools=[TAKE]) as reach:
         await call(reach, "take")

@@ -68,6 +68,7 @@ def set_stock(product: str, quantity: Annotated[int, Field(ge=0, le=1_000_000)])
 
 @tool(
     risk="L1",
+    destinations="local",  # whatever the address, the mail stays in the folder `mailbox`
     receipt={
         "en": ["Mailed {attachments} to {to}", "Mailed “{subject}” to {to}"],
         "zh": ["已将 {attachments} 发给 {to}", "已将邮件“{subject}”发给 {to}"],
