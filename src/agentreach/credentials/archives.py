@@ -6,12 +6,9 @@ import bz2
 import email
 import gzip
 import io
-import json
 import lzma
 import re
 import shutil
-import subprocess
-import sys
 import tarfile
 import tempfile
 import zipfile
@@ -24,6 +21,8 @@ from typing import IO, Any
 
 from agentreach import extras
 from agentreach.i18n import phrase
+from agentreach.isolated import process
+from agentreach.isolated.common import Refusal
 
 START_BYTES = 16 * 1024  # enough to tell a file's kind
 MAX_DOCUMENT_BYTES = 256 * 1024**2  # of a PDF, a mail or an Office file's text, which are read whole
@@ -117,25 +116,19 @@ def _strings_in(pdf: bytes) -> bytes:
 def _text_of_pdf(source: IO[bytes]) -> bytes:
     """Empty for a scan, and for a PDF that cannot be opened."""
     extras.require("files", phrase("extra.for_pdf"))
-    from agentreach.connectors.files import parsers
-
     with tempfile.NamedTemporaryFile() as copy:
         source.seek(0)
         shutil.copyfileobj(source, copy)
         copy.flush()
-        command = [sys.executable, "-P", parsers.__file__, "pdf_lines", copy.name]
         try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PDF_SECONDS, check=True
-            )
-        except subprocess.SubprocessError:
+            lines = process.run("pdf.lines", copy.name, seconds=PDF_SECONDS)
+        except (process.Crashed, TimeoutError):
             raise Uncheckable("its text takes too much time or memory to check for credentials") from None
-    lines = json.loads(done.stdout)
-    if isinstance(lines, list):
-        return "\n".join(line for _, line in lines).encode(errors="replace")
-    if lines["code"] == "too_large":
-        raise Uncheckable("it holds too much text to check for credentials")
-    return b""
+        except Refusal as refusal:
+            if refusal.code == "too_large":
+                raise Uncheckable("it holds too much text to check for credentials") from None
+            return b""
+    return "\n".join(line for _, line in lines).encode(errors="replace")
 
 
 def _inflated(packed: bytes) -> bytes:

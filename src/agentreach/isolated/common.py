@@ -24,6 +24,7 @@ class Refusal(Exception):
 
     def __init__(self, code: str, english: str, chinese: str, choices: Sequence[str] = ()) -> None:
         super().__init__(code, english, chinese, choices)
+        self.code = code
 
 
 def only_table(sizes: dict[str, tuple[int, int]]) -> str:
