@@ -1,7 +1,10 @@
 """Opening the app for a command, and the codes that commands exit with."""
 
+import gc
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,6 +43,7 @@ def with_store(config: Path | None, work: Callable[["Reach"], Awaitable[T]]) -> 
 
 
 def store_alone(config: Path | None, **changes: Any) -> "Reach":
+    _import_runtime()
     from agentreach import Reach
     from agentreach.config import store_settings
 
@@ -83,7 +87,21 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+@cache
+def _import_runtime() -> None:
+    """Imports leave little garbage, so looking for it only slows the command's start."""
+    gc.disable()
+    try:
+        import_module("agentreach.reach")
+    finally:
+        if not gc.get_freeze_count():  # to count all that they made as old, with no look at it
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
+
+
 def _configured(config: Path | None, arguments: dict[str, Any]) -> "Reach":
+    _import_runtime()
     from agentreach import Reach
     from agentreach.config import SCRIPTED_MODEL
 
