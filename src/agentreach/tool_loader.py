@@ -31,6 +31,7 @@ _NOT_IN_CONFIG = {
     "returns",
     "arguments_model",
     "notes_unless_roles",
+    "hashed_parameters",
     *_HOOKS,
 }
 _OVERRIDABLE: dict[str, Any] = {
