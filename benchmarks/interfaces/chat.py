@@ -8,13 +8,11 @@ from typing import Any
 from benchmarks.interfaces.clients import Interface, Upload
 from benchmarks.interfaces.shop import FAILED, OVER, Step, request_for
 from benchmarks.service.servers import Server
-from tests.chat.dingtalk_stand_in import DingTalkStandIn
 from tests.chat.feishu_stand_in import FeishuStandIn
 from tests.chat.slack_stand_in import SlackStandIn
 from tests.chat.stand_in import Post, StandIn
-from tests.chat.wecom_stand_in import WeComStandIn
 
-PLATFORMS = {it.name: it for it in (FeishuStandIn, DingTalkStandIn, WeComStandIn, SlackStandIn)}
+PLATFORMS = {it.name: it for it in (FeishuStandIn, SlackStandIn)}
 _STUCK_SECONDS = 300
 
 
@@ -36,9 +34,8 @@ class Chat(Interface):
         self._seen = 0
 
     async def prepare(self, method: str, arguments: Sequence[Any]) -> None:
-        for person in ("lead", "ann"):  # on WeCom, an approver must have written to get a card
-            await self._say(person, f"{self._sign}new")
-            await self._post(lambda it, person=person: it.to == person)
+        await self._say("ann", f"{self._sign}new")
+        await self._post(lambda it: it.to == "ann")
         if method in ("approve", "cancel"):
             await self._say("ann", request_for([("close", {"item": len(self._chat.posts)})]))
             self._card = await self._post(lambda it: "Approve" in it.buttons)
