@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agentreach.core.errors import ReachError
+from agentreach.i18n import phrase
 
 MAX_STEPS = 1000
 
@@ -21,4 +22,4 @@ def parse_steps(steps: Any) -> list[Step]:
         return list(msgspec.convert(steps, Annotated[list[Step], Meta(min_length=1, max_length=MAX_STEPS)]))
     except msgspec.ValidationError as error:
         shape = '{"action": "call_tool", "tool_name": …, "parameters": {…}}'
-        raise ReachError(f"A sequence is a list of 1 to {MAX_STEPS} steps like {shape}. {error}") from None
+        raise ReachError(phrase("sequence.shape", most=MAX_STEPS, shape=shape, error=error)) from None

@@ -123,10 +123,10 @@ def _text_of_pdf(source: IO[bytes]) -> bytes:
         try:
             lines = process.run("pdf.lines", copy.name, seconds=PDF_SECONDS)
         except (process.Crashed, TimeoutError):
-            raise Uncheckable("its text takes too much time or memory to check for credentials") from None
+            raise Uncheckable(phrase("credential.check_too_costly")) from None
         except Refusal as refusal:
             if refusal.code == "too_large":
-                raise Uncheckable("it holds too much text to check for credentials") from None
+                raise Uncheckable(phrase("credential.too_much_text")) from None
             return b""
     return "\n".join(line for _, line in lines).encode(errors="replace")
 
@@ -143,9 +143,7 @@ def _whole(source: IO[bytes]) -> bytes:
 
 def _bounded(content: bytes) -> bytes:
     if len(content) > MAX_DOCUMENT_BYTES:
-        raise Uncheckable(
-            f"a document of over {MAX_DOCUMENT_BYTES >> 20} MB cannot be checked for credentials"
-        )
+        raise Uncheckable(phrase("credential.document_too_large", megabytes=MAX_DOCUMENT_BYTES >> 20))
     return content
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
 from agentreach.credentials.token_store import Keeper
+from agentreach.i18n import phrase
 
 MAX_CHARACTERS = 64 * 1024
 
@@ -47,9 +48,9 @@ def usable(value: str, origin: str) -> str:
     """Without the space and line ends that copying and editors add."""
     value = value.strip()
     if not value:
-        raise ToolError(f"{origin} is empty. Put the secret there.")
+        raise ToolError(phrase("credential.empty", origin=origin))
     if len(value) > MAX_CHARACTERS:
-        raise ToolError(f"{origin} is over {MAX_CHARACTERS // 1024} KB. It must hold the secret alone.")
+        raise ToolError(phrase("credential.too_long", origin=origin, kilobytes=MAX_CHARACTERS // 1024))
     if not all(line.isprintable() for line in value.split()):
-        raise ToolError(f"{origin} is not plain UTF-8 text. Enter or save it again, as UTF-8.")
+        raise ToolError(phrase("credential.not_text", origin=origin))
     return value

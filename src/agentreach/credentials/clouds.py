@@ -83,9 +83,13 @@ class GoogleSource(_CloudSource):
             self._credentials.refresh(Request())
         except (GoogleAuthError, OSError, ValueError) as error:  # its text may quote the key
             is_passing = isinstance(error, TransportError) or getattr(error, "retryable", False)
-            fix = "Check the key file." if self.path else "Run: gcloud auth application-default login"
+            fix = phrase("token.check_key_file") if self.path else phrase("token.gcloud_login")
             raise ToolError(
-                f"Google gave no token ({type(error).__name__}). {'Try later.' if is_passing else fix}",
+                phrase(
+                    "token.none_from_google",
+                    error=type(error).__name__,
+                    advice=phrase("token.try_later") if is_passing else fix,
+                ),
                 retryable=is_passing,
             ) from None
         expiry = self._credentials.expiry
@@ -127,7 +131,7 @@ class BedrockSource(_CloudSource):
         if self.secret_access_key:
             return Credentials(self.access_key_id, self.secret_access_key.get_secret_value())
         if (found := Session(profile=self.profile).get_credentials()) is None:
-            raise ToolError("No AWS credentials were found. Log in, or give access_key_id and its secret.")
+            raise ToolError(phrase("token.no_aws_login"))
         return found
 
     def _new_token(self) -> tuple[str, float]:
@@ -136,12 +140,12 @@ class BedrockSource(_CloudSource):
 
         region = self.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if not region:
-            raise ToolError("It needs the model's region. Set AWS_REGION, or give region.")
+            raise ToolError(phrase("token.no_aws_region"))
         try:
             keys = self._credentials.get_frozen_credentials()
         except (BotoCoreError, ClientError) as error:
             raise ToolError(
-                f"AWS gave no credentials ({type(error).__name__}). Check the profile, or log in again.",
+                phrase("token.none_from_aws", error=type(error).__name__),
                 retryable=isinstance(error, ConnectionError),
             ) from None
         return BedrockTokenGenerator().get_token(keys, region), _SIGNED_SECONDS

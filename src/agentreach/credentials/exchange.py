@@ -9,14 +9,15 @@ import aiohttp
 
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
+from agentreach.i18n import phrase
 from agentreach.net.sessions import ProxyError, open_session
 
 _SECONDS = 20
 _MAX_BYTES = 1024**2
 _ADVICE = {
-    "invalid_client": "Check client_id, client_secret and client_auth.",
-    "invalid_grant": "The refresh token has expired or was revoked. Give a new one.",
-    "invalid_scope": "Check scope.",
+    "invalid_client": phrase("token.check_client"),
+    "invalid_grant": phrase("token.revoked"),
+    "invalid_scope": phrase("token.check_scope"),
 }
 
 
@@ -25,23 +26,19 @@ async def post_form(url: str, form: Mapping[str, str], headers: Mapping[str, str
     try:
         status, fields = await _send(url, form, {"Accept": "application/json", **headers})
     except ProxyError as error:
-        raise ToolError(f"The token endpoint was not reached. {error}", retryable=error.retryable) from None
+        raise ToolError(phrase("token.not_reached", error=error), retryable=error.retryable) from None
     except (aiohttp.ClientError, OSError) as error:
-        message = (
-            f"The token endpoint did not answer ({type(error).__name__}). Check token_url, or try later."
-        )
+        message = phrase("token.no_answer", error=type(error).__name__)
         raise ToolError(message, retryable=True) from None
     if status == 200 and (fields.get("access_token") or fields.get("refresh_token")):
         return fields
     if 300 <= status < 400:
-        raise ToolError(f"The token endpoint redirects (HTTP {status}). Put its final address in token_url.")
+        raise ToolError(phrase("token.redirects", status=status))
     code = str(fields.get("error"))
     named = f" {code}" if re.fullmatch(r"[a-z]+(_[a-z]+){1,4}", code) else ""
     is_passing = status in (408, 429) or status >= 500
-    advice = _ADVICE.get(code, "Try later." if is_passing else "Check token_url and the client's settings.")
-    raise ToolError(
-        f"The token endpoint gave no token (HTTP {status}{named}). {advice}", retryable=is_passing
-    )
+    advice = _ADVICE.get(code, phrase("token.try_later") if is_passing else phrase("token.check_settings"))
+    raise ToolError(phrase("token.not_given", status=status, code=named, advice=advice), retryable=is_passing)
 
 
 async def _send(url: str, form: Mapping[str, str], headers: Mapping[str, str]) -> tuple[int, dict[str, Any]]:

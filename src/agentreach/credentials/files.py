@@ -41,9 +41,9 @@ class FileScrubbing:
             try:
                 self._check_parts(source, unpack, 1)
             except Uncheckable as error:
-                raise Withheld(f"the file is withheld, because {error}. Split it, or unpack it.") from None
+                raise Withheld(phrase("credential.unchecked_file", problem=error)) from None
             except MissingExtra as error:
-                raise Withheld(f"the file is withheld. {error}") from None
+                raise Withheld(phrase("credential.file_needs_extra", error=error)) from None
         source.seek(0)
         is_text = not unpack
         decoder = codecs.getincrementaldecoder("utf-8")()
@@ -61,7 +61,7 @@ class FileScrubbing:
 
     def _check_parts(self, source: IO[bytes], unpack: Unpack, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise Uncheckable(f"it is packed over {MAX_DEPTH} times, too deep to check for credentials")
+            raise Uncheckable(phrase("credential.packed_too_deep", most=MAX_DEPTH))
         source.seek(0)
         with suppress(*DAMAGED):
             for part in unpack(source):
@@ -100,7 +100,7 @@ class FileScrubbing:
             self._unpacked_bytes += len(piece)
             if self._unpacked_bytes > MAX_UNPACKED_BYTES:
                 limit = MAX_UNPACKED_BYTES >> 30
-                raise Uncheckable(f"it unpacks to over {limit} GB, too much to check for credentials")
+                raise Uncheckable(phrase("credential.unpacks_too_large", gigabytes=limit))
             if is_over or len(gathered) >= _CHUNK_BYTES:
                 yield bytes(gathered)
                 gathered.clear()

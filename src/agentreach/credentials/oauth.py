@@ -14,6 +14,7 @@ from agentreach.core.errors import ToolError
 from agentreach.core.principal import Principal
 from agentreach.credentials.base import CredentialSource, usable
 from agentreach.credentials.token_store import Keeper, Tokens, TokenStore
+from agentreach.i18n import phrase
 
 _UNSTATED_LIFE_SECONDS = 600
 _EARLY_SECONDS = 60  # a token must outlast the call that it is fetched for
@@ -178,7 +179,7 @@ class UserSource(_Client):
 
 
 def _no_token(keeper: Keeper, user: str) -> ToolError:
-    return ToolError(f'"{user}" has no token. `reach credentials set {keeper.name} --user USER` stores one.')
+    return ToolError(phrase("credential.user_has_none", user=user, name=keeper.name))
 
 
 def _text(value: Any) -> str:

@@ -21,6 +21,7 @@ from agentreach.credentials.base import MAX_CHARACTERS, CredentialSource, usable
 from agentreach.credentials.clouds import BedrockSource, GoogleSource
 from agentreach.credentials.oauth import OAuthSource, UserSource
 from agentreach.credentials.token_store import Keeper
+from agentreach.i18n import phrase
 from agentreach.toolkit.connector import ConfigPath
 
 FUNCTION_SECONDS = 10
@@ -70,8 +71,8 @@ class EnvSource(_StaticSource):
 
     def read(self) -> str:
         if self.variable not in os.environ:
-            raise ToolError(f"The {self.origin} is not set. Export it, and start again.")
-        return usable(os.environ[self.variable], f"The {self.origin}")
+            raise ToolError(phrase("credential.not_set", name=self.variable))
+        return usable(os.environ[self.variable], phrase("credential.the_variable", name=self.variable))
 
 
 class FileSource(_StaticSource):
@@ -85,9 +86,9 @@ class FileSource(_StaticSource):
     def read(self) -> str:
         try:
             with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-                return usable(file.read(2 * MAX_CHARACTERS), f"The {self.origin}")
+                return usable(file.read(2 * MAX_CHARACTERS), phrase("credential.the_file", path=self.path))
         except OSError as error:
-            raise ToolError(f"The {self.origin} cannot be read: {error.strerror}. Check it.") from None
+            raise ToolError(phrase("credential.unreadable", path=self.path, problem=error.strerror)) from None
 
 
 class FunctionSource(CredentialSource):
@@ -115,19 +116,25 @@ class FunctionSource(CredentialSource):
         except ToolError:
             raise
         except TimeoutError:
-            raise ToolError(f"{self._name} did not answer in time. Try later.", retryable=True) from None
+            raise ToolError(phrase("credential.function_late", function=self._name), retryable=True) from None
         except Exception as error:  # its text may hold a secret that we have never seen
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
             raise ToolError(
-                f"{self._name} raised {type(error).__name__} ({place}). An administrator must look there.",
+                phrase(
+                    "credential.function_raised", function=self._name, error=type(error).__name__, place=place
+                ),
                 retryable=isinstance(error, ConnectionError),
             ) from None
         value = value.get_secret_value() if isinstance(value, SecretStr) else value
         if not isinstance(value, str):
-            given = "nothing" if value is None else f"a {type(value).__name__}"
+            given = (
+                phrase("credential.nothing")
+                if value is None
+                else phrase("credential.of_type", kind=type(value).__name__)
+            )
             raise ToolError(
-                f'{self._name} gave {given} for "{requester.id}". It must return the secret as text.'
+                phrase("credential.gave_no_text", function=self._name, given=given, user=requester.id)
             )
         return value
 

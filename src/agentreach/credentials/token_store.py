@@ -79,10 +79,7 @@ class Seal:
             content = base64.b64decode(sealed)
             return self._cipher.decrypt(content[:_NONCE_BYTES], content[_NONCE_BYTES:], self._place)
         except (InvalidTag, ValueError):
-            raise ToolError(
-                f"The stored token does not open with this {KEY_VARIABLE}. "
-                "Set the key that it was stored with, or give a new token."
-            ) from None
+            raise ToolError(phrase("token.wrong_key", variable=KEY_VARIABLE)) from None
 
 
 def _cipher() -> "AESGCM":
@@ -91,10 +88,7 @@ def _cipher() -> "AESGCM":
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     if len(key := given_key()) < _SHORTEST_KEY:
-        raise ToolError(
-            f"Stored tokens need a key of {_SHORTEST_KEY} or more random characters in {KEY_VARIABLE}. "
-            "`openssl rand -base64 32` makes one. Keep it apart from the store and its backups."
-        )
+        raise ToolError(phrase("token.needs_key", least=_SHORTEST_KEY, variable=KEY_VARIABLE))
     return AESGCM(hashlib.sha256(os.fsencode(key)).digest())
 
 
@@ -127,7 +121,7 @@ class TokenStore:
         return Seal(*self._place, holder)
 
     def locked(self, holder: str) -> AbstractAsyncContextManager[None]:
-        busy = ToolError("Another process is still renewing the token. Try later.", retryable=True)
+        busy = ToolError(phrase("token.being_renewed"), retryable=True)
         return self._store.holds.alone(f"token {codec.digest([*self._place, holder])}", _LOCK_SECONDS, busy)
 
 

@@ -40,7 +40,7 @@ class Vault:
     async def fetch(self, name: str, requester: Principal) -> Credential:
         try:
             source, keeper = self._find(name)
-            value = usable(await source.fetch(keeper, requester), "The value")
+            value = usable(await source.fetch(keeper, requester), phrase("credential.the_value"))
         except ToolError as error:
             message = self.scrubber.text(phrase("credential.unavailable", name=name, error=error))
             raise ToolError(message, code="credential_unavailable", retryable=error.retryable) from None
@@ -69,9 +69,9 @@ class Vault:
         """Store a user's own token, or refresh token, in place of any earlier one."""
         with self._for_operator():
             shelf = self._shelf(name)
-            token = usable(token, "The token")
+            token = usable(token, phrase("credential.the_token"))
             if not user.strip():
-                raise ToolError("Name the user whose token it is.")
+                raise ToolError(phrase("credential.name_the_user"))
             self.scrubber.learn(token, rotating=True)
             async with shelf.locked(user):  # or a renewal under way would bring the old one back
                 await shelf.put(user, Tokens(token))
@@ -81,7 +81,7 @@ class Vault:
             shelf = self._shelf(name)
             async with shelf.locked(user):
                 if not await shelf.delete(user):
-                    raise NotFound(f'"{user}" has no token for "{name}". See `reach credentials list`.')
+                    raise NotFound(phrase("credential.none_to_delete", user=user, name=name))
 
     async def stored(self) -> list[StoredToken]:
         """Who has a token for which credential."""
@@ -102,14 +102,14 @@ class Vault:
 
     def _find(self, name: str) -> tuple[CredentialSource, Keeper]:
         if name not in self._sources:
-            others = f" {did_you_mean(name, self._sources)}" if self._sources else ""
-            raise ToolError(f"There is no such credential. Add it under [credentials] in reach.toml.{others}")
+            others = " " + did_you_mean(name, self._sources) if self._sources else ""
+            raise ToolError(phrase("credential.unknown", others=others))
         return self._sources[name], self._keepers[name]
 
     def _shelf(self, name: str) -> TokenStore:
         source, keeper = self._find(name)
         if not isinstance(source, UserSource):
-            raise ToolError(f'"{name}" holds no tokens of users. Give it type = "user" in reach.toml.')
+            raise ToolError(phrase("credential.not_of_users", name=name))
         return keeper.of_users
 
     @contextmanager

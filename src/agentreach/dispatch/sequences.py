@@ -63,13 +63,13 @@ class Sequences:
         copied: dict[str, tuple[str, ...]] = {}
         if isinstance(sequence, str):
             if options.get("session"):
-                raise ReachError("A saved sequence numbers its own handles, so it runs outside any session.")
+                raise ReachError(phrase("sequence.no_session"))
             saved = await self.get(sequence, author or principal)
             copied = saved.copied
             steps = _filled(saved, to_unaltered_json(parameters, self._intake.scrubber))
             request = f"Sequence {saved.name}"
         elif parameters:
-            raise ReachError("Only a saved sequence takes parameters. Write the values into the steps.")
+            raise ReachError(phrase("sequence.no_parameters"))
         else:
             steps = parse_steps(to_unaltered_json(sequence, self._intake.scrubber))
             request = codec.clip(" → ".join(step.tool_name for step in steps), 500)
@@ -96,9 +96,9 @@ class Sequences:
     ) -> SavedSequence:
         """`parameters` gives each a name and the value that it had in the task."""
         if state.status != "success":
-            raise Conflict(f"Task {state.id} is {state.status}. Only one that succeeded can be saved.")
+            raise Conflict(phrase("sequence.not_succeeded", id=state.id, status=state.status))
         if not 0 < len(name) <= 128:
-            raise ReachError("A sequence's name has 1 to 128 characters.")
+            raise ReachError(phrase("sequence.name_length"))
         steps = self._steps_of(state)
         values = to_unaltered_json(parameters, self._intake.scrubber)
         written = codec.to_text(steps)
@@ -116,7 +116,7 @@ class Sequences:
 
         def put(tx: Transaction) -> None:
             if self._documents.get(tx, name, principal.id):
-                raise Conflict(f'A sequence "{name}" exists. Delete it first, or choose another name.')
+                raise Conflict(phrase("sequence.exists", name=name))
             self._documents.put(tx, name, saved, principal.id)
 
         await self._store.db.write(put)
@@ -140,14 +140,11 @@ class Sequences:
 
     def _steps_of(self, state: TaskState) -> list[Step]:
         if any(call.rehearsed for call in state.calls.values()):
-            raise Conflict(f"Task {state.id} was a dry run, and made no writes. Save a real run of it.")
+            raise Conflict(phrase("sequence.was_dry_run", id=state.id))
         if any(call.call.part and not call.succeeded for call in state.calls.values()):
-            raise Conflict(
-                f"Only a part of a batch ran in task {state.id}, and a step would run all of it. "
-                "Save a run in which it was approved whole, or edited."
-            )
+            raise Conflict(phrase("sequence.part_of_batch", id=state.id))
         if not (calls := self._calls_of(state)):
-            raise ReachError(f"Task {state.id} made no call that could be run again.")
+            raise ReachError(phrase("sequence.no_calls", id=state.id))
         renamed: dict[str, str] = {}  # failed and skipped calls leave no gaps in a sequence's handles
         steps = []
         for number, call in enumerate(calls, 1):
@@ -178,18 +175,13 @@ def _each_mapped(steps: list[Step], change: Callable[[Any], Any]) -> list[Step]:
 def _renumbered(value: Any, renamed: Mapping[str, str]) -> Any:
     reference = references.parse(value) if isinstance(value, str) else None
     if reference and reference.handle not in renamed:
-        raise ReachError(
-            f"The task uses {reference.handle} of an earlier task or an attached file, "
-            "so it cannot run on its own."
-        )
+        raise ReachError(phrase("sequence.outside_handle", handle=reference.handle))
     return renamed[reference.handle] + reference.path if reference else value
 
 
 def _with_placeholder(steps: list[Step], name: str, value: Any) -> list[Step]:
     if not re.fullmatch(r"\w+", name) or isinstance(value, dict | list) or value in ("", None):
-        raise ReachError(
-            f'Parameter "{name}" needs a name of letters and digits, and a text or a number as its value.'
-        )
+        raise ReachError(phrase("sequence.bad_parameter", name=name))
     placeholder = "{{" + name + "}}"
     inside = re.compile(rf"(?<![A-Za-z0-9_.{{]){re.escape(str(value))}(?![A-Za-z0-9_}}]|\.\d)")
 
@@ -200,7 +192,7 @@ def _with_placeholder(steps: list[Step], name: str, value: Any) -> list[Step]:
 
     changed = _each_mapped(steps, change)
     if changed == steps:
-        raise ReachError(f'Parameter "{name}": no argument of the task holds {codec.to_text(value)}.')
+        raise ReachError(phrase("sequence.value_not_found", name=name, value=codec.to_text(value)))
     return changed
 
 
@@ -208,7 +200,12 @@ def _filled(saved: SavedSequence, given: Mapping[str, Any]) -> list[Step]:
     if unknown := given.keys() - saved.parameters.keys():
         name = min(unknown)
         raise ReachError(
-            f'Sequence "{saved.name}" has no parameter "{name}". {did_you_mean(name, saved.parameters)}'
+            phrase(
+                "sequence.unknown_parameter",
+                sequence=saved.name,
+                name=name,
+                hint=did_you_mean(name, saved.parameters),
+            )
         )
     values = {**saved.parameters, **given}
 
@@ -216,10 +213,7 @@ def _filled(saved: SavedSequence, given: Mapping[str, Any]) -> list[Step]:
         text = str(values.get(match[1], match[0]))
         # The text around it may be SQL or a URL, where these would end the value and start something else.
         if match[1] in given and not _stays_text(text, saved.parameters[match[1]]):
-            raise ReachError(
-                f'Parameter "{match[1]}" goes inside a longer text, so it must be like its default: '
-                "a number, or words without quotes or punctuation."
-            )
+            raise ReachError(phrase("sequence.inside_text", name=match[1]))
         return text
 
     def change(found: Any) -> Any:

@@ -56,4 +56,4 @@ def open_session(
 
 
 def _advice(url: URL) -> str:
-    return f"Check {scheme_of(url).upper()}_PROXY, or add {url.host} to NO_PROXY."
+    return phrase("proxy.advice", scheme=scheme_of(url).upper(), host=url.host)

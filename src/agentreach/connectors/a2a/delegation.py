@@ -14,6 +14,7 @@ from pydantic import Field
 from agentreach import File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.a2a.remote import Remote
 from agentreach.connectors.common import excerpt, file_name, packed
+from agentreach.i18n import joined, phrase
 from agentreach.net.a2a import portable
 
 _UNFINISHED = "It is not done yet. check_agent_task waits for it. Do not send the request again."
@@ -81,7 +82,7 @@ class Delegation:
             task_id: From the earlier result. Without it, the latest request.
         """
         if not (task_id := task_id or self._noted(context)[1]):
-            raise ToolError("Give the task_id of an earlier result.", code="param_error")
+            raise ToolError(phrase("a2a.no_task_id"), code="param_error")
         return result_of(await self._followed(await self._get(task_id, context), context), context)
 
     async def reconcile(
@@ -143,9 +144,9 @@ def _holds(task: types.Task, context: ToolContext) -> bool:
 def _raise_for_failure(task: types.Task, writes: bool) -> None:
     if (state := state_of(task)) in ("failed", "canceled", "rejected"):
         said = excerpt(get_message_text(task.status.message), 800)
-        message = f"The agent's task {task.id} ended as {state}. {said}".strip()
+        message = joined([phrase(f"a2a.ended.{state}", id=task.id), said])
         if writes and state != "rejected":
-            raise UnknownOutcome(f"{message} It may have done a part of the work.")
+            raise UnknownOutcome(phrase("a2a.may_have_worked", problem=message))
         raise ToolError(message, code=f"agent_{state}")
 
 

@@ -14,6 +14,7 @@ from google.protobuf.json_format import ParseError
 
 from agentreach import ToolError, UnknownOutcome
 from agentreach.connectors.common import credential_header, excerpt
+from agentreach.i18n import phrase
 from agentreach.net.a2a import portable
 from agentreach.net.client import HttpClient, Request
 from agentreach.net.hosts import Hosts
@@ -68,14 +69,16 @@ class Remote:
             try:
                 client = ClientFactory(config).create(card)
             except ValueError:
-                message = "The agent offers neither JSON-RPC nor HTTP+JSON, in A2A 0.3 or later."
+                message = phrase("a2a.no_transport")
                 raise ToolError(message, code="bad_response") from None
             try:
                 yield client
             except _REFUSALS as error:
-                raise ToolError(f"The agent refused: {excerpt(str(error), 800)}", code="refused") from None
+                raise ToolError(
+                    phrase("a2a.refused", said=excerpt(str(error), 800)), code="refused"
+                ) from None
             except (errors.A2AError, ParseError, ValueError, TypeError, TimeoutError) as error:
-                message = f"The agent gave no usable reply: {excerpt(str(error) or 'it timed out', 800)}"
+                message = phrase("a2a.no_reply", problem=excerpt(str(error) or phrase("a2a.timed_out"), 800))
                 if writes:
                     raise UnknownOutcome(message) from None
                 raise ToolError(message, code="bad_response") from None
@@ -86,11 +89,11 @@ class Remote:
             reply = await asyncio.wait_for(self._http.send(request), _CARD_SECONDS)
             card = parse_agent_card(msgspec.json.decode(reply.content))
         except TimeoutError:
-            raise ToolError("The agent did not give its card in time.", code="unavailable") from None
+            raise ToolError(phrase("a2a.card_late"), code="unavailable") from None
         except (ParseError, ValueError, RecursionError):
             card = types.AgentCard()
         if not card.supported_interfaces:
-            raise ToolError("That is not an agent card. Correct url.", code="bad_response")
+            raise ToolError(phrase("a2a.not_a_card"), code="bad_response")
         self._keep_to_our_hosts(card)
         return card
 
@@ -104,7 +107,7 @@ class Remote:
                 allowed.append(interface)
         if not allowed:
             where = excerpt(", ".join(dict.fromkeys(named)), 300)
-            message = f"The card sends calls to {where}. If you trust that host, add it to hosts."
+            message = phrase("a2a.other_host", where=where)
             raise ToolError(message, code="host_denied")
         card.ClearField("supported_interfaces")
         card.supported_interfaces.extend(allowed)

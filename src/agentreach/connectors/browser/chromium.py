@@ -12,6 +12,7 @@ from playwright.async_api import Browser, Error, Playwright, async_playwright
 from agentreach import ToolContext, ToolError
 from agentreach.connectors.browser.gate import Gate
 from agentreach.connectors.browser.session import STEP_SECONDS, BrowserSession, not_open, reason
+from agentreach.i18n import phrase
 from agentreach.net.hosts import Hosts
 
 IDLE_SECONDS = 3600
@@ -65,15 +66,14 @@ class Chromium:
             async with visit.in_use():
                 yield visit
         except Error as error:
-            raise ToolError(f"The browser failed: {reason(error)}", code="browser_error") from None
+            raise ToolError(phrase("browser.failed", problem=reason(error)), code="browser_error") from None
 
     async def start(self) -> Browser:
         if self._browser and self._browser.is_connected():
             return self._browser
         names = [str(self._program)] if self._program else _NAMES
         if not (program := next(filter(None, map(shutil.which, names)), None)):
-            fix = "Install it (apt install chromium), or set chromium to its path."
-            raise ToolError(f"Chromium was not found. {fix}", code="unavailable")
+            raise ToolError(phrase("browser.no_chromium"), code="unavailable")
         self._playwright = self._playwright or await async_playwright().start()
         self._sweeper = self._sweeper or asyncio.create_task(self._sweep())
         try:
@@ -86,8 +86,9 @@ class Chromium:
                 handle_sigint=False,
             )
         except Error as error:
-            fix = "Where its sandbox cannot work, as in some containers, set sandbox = false."
-            raise ToolError(f"{program} did not start: {reason(error)} {fix}", code="unavailable") from None
+            raise ToolError(
+                phrase("browser.not_started", program=program, problem=reason(error)), code="unavailable"
+            ) from None
         return self._browser
 
     async def close(self) -> None:
@@ -105,7 +106,7 @@ class Chromium:
         if len(self._visits) >= self._max_visits:
             oldest = next((key for key, visit in self._visits.items() if not visit.users), None)
             if oldest is None:
-                raise ToolError("Every browser session is in use. Try again.", code="busy", retryable=True)
+                raise ToolError(phrase("browser.busy"), code="busy", retryable=True)
             await self._visits.pop(oldest).close()
         context = await browser.new_context(accept_downloads=False, service_workers="block")
         context.set_default_timeout(STEP_SECONDS * 1000)

@@ -14,6 +14,7 @@ from playwright.async_api import TimeoutError as PageTimeout
 from agentreach import ToolError, UnknownOutcome
 from agentreach.connectors.browser.gate import Gate
 from agentreach.connectors.common import excerpt
+from agentreach.i18n import joined, phrase
 
 STEP_SECONDS = 15
 READY_SECONDS = 5  # for an element to become usable, and for a page's requests to end
@@ -79,10 +80,13 @@ class BrowserSession:
         except Error as error:
             await page.close()  # it may be stuck or crashed; the cookies stay
             if self._first_blocked:
-                message = f"The page leads elsewhere. {self._first_blocked}"
+                message = phrase("browser.leads_elsewhere", blocked=self._first_blocked)
                 raise ToolError(message, code="host_denied") from None
-            said = reason(error).replace("net::ERR_SOCKS_CONNECTION_FAILED", "no connection")
-            raise ToolError(f"The page did not open: {said}", code="unavailable", retryable=True) from None
+            start, refused, end = reason(error).partition("net::ERR_SOCKS_CONNECTION_FAILED")
+            said = joined([start, refused and phrase("browser.no_connection"), end], "")
+            raise ToolError(
+                phrase("browser.not_opened", problem=said), code="unavailable", retryable=True
+            ) from None
         if response and not response.ok:
             self._note(f"The server answered HTTP {response.status}.")
         await self._settle()
@@ -101,7 +105,7 @@ class BrowserSession:
         outline = await self._outline()
         line = next((line for line in outline.splitlines() if f"[ref={ref}]" in line), None)
         if page_code != self._page_code or line is None:
-            message = "That page or element is no longer there. Nothing was done. Use read_browser_page."
+            message = phrase("browser.gone")
             raise ToolError(message, code="page_changed")
         return excerpt(line.strip(" -:"), 300)
 
@@ -110,9 +114,7 @@ class BrowserSession:
         try:
             await element.click(trial=True, timeout=READY_SECONDS * 1000)
         except PageTimeout:
-            message = (
-                "That element is disabled, hidden or covered, so it was not clicked. Read the page again."
-            )
+            message = phrase("browser.not_clickable")
             raise ToolError(message, code="not_clickable") from None
         return await self._act(element.click)
 
@@ -122,11 +124,13 @@ class BrowserSession:
             "it => [it.type, it.options && [...it.options].map(o => o.label)]"
         )
         if not await element.is_editable() or kind in ("checkbox", "radio", "file", "submit", "button"):
-            raise ToolError("That element takes no text. To tick or press it, click it.", code="param_error")
+            raise ToolError(phrase("browser.takes_no_text"), code="param_error")
         if choices is None:
             return await self._act(lambda: element.fill(text))
         if text not in choices:
-            raise ToolError(f"Choose from: {excerpt(', '.join(choices), 1000)}", code="param_error")
+            raise ToolError(
+                phrase("browser.choose_from", choices=excerpt(", ".join(choices), 1000)), code="param_error"
+            )
         return await self._act(lambda: element.select_option(label=text))
 
     async def _element(self, page_code: str, ref: str) -> Locator:
@@ -141,9 +145,9 @@ class BrowserSession:
             await self._settle()
         except Error as error:
             if "Malformed value" in error.message or "Cannot type text into" in error.message:
-                message = f"The field does not take that: {reason(error)}"
+                message = phrase("browser.value_refused", problem=reason(error))
                 raise ToolError(message, code="param_error") from None
-            raise UnknownOutcome(f"The page may have acted on it: {reason(error)}") from None
+            raise UnknownOutcome(phrase("browser.may_have_acted", problem=reason(error))) from None
         finally:
             self._acting = False
         try:
@@ -157,7 +161,7 @@ class BrowserSession:
             return await page.aria_snapshot(mode="ai")
         except PageTimeout:
             await page.close()
-            raise ToolError("The page stopped answering, and was closed.", code="browser_error") from None
+            raise ToolError(phrase("browser.stuck"), code="browser_error") from None
 
     async def _settle(self) -> None:
         """Until the page's requests have ended. Some pages never stop, so there is a limit."""
@@ -196,7 +200,7 @@ class BrowserSession:
         url = urlsplit(request.url)
         port = url.port or (443 if url.scheme == "https" else 80)
         if url.scheme in ("http", "https") and not self._gate.admits(url.hostname or "", port):
-            note = f"Blocked, as not among the connector's hosts: {url.hostname}:{port}"
+            note = phrase("browser.blocked", host=url.hostname, port=port)
             self._first_blocked = self._first_blocked or note
             self._note(note)
         elif request.resource_type not in ("eventsource", "media"):
@@ -212,7 +216,7 @@ class BrowserSession:
 
 
 def not_open() -> ToolError:
-    message = "No page is open in this task or session, or it has been closed since. Use open_in_browser."
+    message = phrase("browser.no_page")
     return ToolError(message, code="no_page")
 
 

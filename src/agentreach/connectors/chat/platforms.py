@@ -13,7 +13,7 @@ from yarl import URL
 
 from agentreach import ToolError, UnknownOutcome, chat_text
 from agentreach.connectors.common import MB, excerpt
-from agentreach.i18n import phrase, retold_as
+from agentreach.i18n import joined, phrase, retold_as
 
 PlatformName = Literal["dingtalk", "feishu", "wecom", "slack"]
 Body = dict[str, Any]
@@ -78,7 +78,8 @@ class Platform(ABC):
         if pause is None and (refusal.retryable or not chat_text.tells_of_a_throttle(str(refusal))):
             return refusal
         pause = pause or self.rates[0][1]
-        message = f"{str(refusal).rstrip('.')}. Try again in {pause} s."
+        told = joined([str(refusal), phrase("robot.try_again", seconds=pause)])
+        message = retold_as(f"{str(refusal).rstrip('.')}. {phrase('robot.try_again', seconds=pause)}", told)
         return ToolError(message, code="rate_limited", retryable=True, retry_after_seconds=pause)
 
     def _unreadable(self) -> UnknownOutcome:

@@ -14,6 +14,7 @@ from agentreach import File, ToolError
 from agentreach.connectors.files.documents import check_running, lines_of
 from agentreach.connectors.files.folders import SharedFolders
 from agentreach.connectors.knowledge.passages import Passage, passages_of
+from agentreach.i18n import phrase
 
 SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".pdf", ".docx"}
 # Documents that may hold the answer too, so a search says that it has left them out.
@@ -76,7 +77,7 @@ class PassageStore:
                         database.execute("REPLACE INTO documents VALUES (?, ?, ?)", row)
                 entries[path] = entry
                 if (passages := passages + len(entry.passages)) > MAX_PASSAGES:
-                    message = f"The documents hold over {MAX_PASSAGES:,} passages. Narrow the folders."
+                    message = phrase("knowledge.too_large", most=MAX_PASSAGES)
                     raise ToolError(message, code="too_large")
         self._entries = entries
         return entries
@@ -98,7 +99,7 @@ class PassageStore:
                 )
                 yield database
         except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
-            message = f"The index {self._database} cannot be used ({error}). Delete it, or correct index."
+            message = phrase("knowledge.bad_index", path=self._database, error=error)
             raise ToolError(message, code="disk_error") from None
 
 

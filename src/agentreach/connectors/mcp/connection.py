@@ -33,6 +33,7 @@ from yarl import URL
 
 from agentreach.connectors.common import MB, credential_header, excerpt
 from agentreach.connectors.mcp.settings import ServerSettings
+from agentreach.i18n import phrase
 from agentreach.net.proxies import proxy_for
 
 MAX_TOOLS = 10_000
@@ -60,7 +61,7 @@ class Connection:
         self._listing = asyncio.Lock()
         self._sifts = False
         self._client: Client | None = None
-        self._failure: BaseException = ConnectionError("the connection was closed")
+        self._failure: BaseException = ConnectionError(phrase("mcp.closed"))
         self._settled = asyncio.Event()  # it has opened, or failed to
         self._scope = anyio.CancelScope()
         self.task = asyncio.create_task(self._run(credential), context=contextvars.Context())
@@ -255,7 +256,7 @@ def _program(settings: ServerSettings) -> str:
     is_path = Path(name).name != name
     if found := shutil.which(str(settings.cwd / name) if is_path else name, path=os.pathsep.join(folders)):
         return found
-    raise FileNotFoundError("there is no such program. Install it, or give its path, with arguments apart")
+    raise FileNotFoundError(phrase("mcp.no_program"))
 
 
 def _keep_end(descriptor: int, lines: deque[str]) -> None:

@@ -22,6 +22,7 @@ from agentreach.connectors.common import excerpt
 from agentreach.connectors.mcp.connection import Connection, Refused
 from agentreach.connectors.mcp.contracts import version_of
 from agentreach.connectors.mcp.settings import ServerSettings
+from agentreach.i18n import joined, phrase
 
 READY_SECONDS = 30  # well inside a call's timeout, so "never sent" can still be reported
 MAX_IDLE_CONNECTIONS = 16
@@ -38,7 +39,7 @@ class Server:
     def __init__(self, name: str, settings: ServerSettings, on_change: Callable[[], None]) -> None:
         self.settings = settings
         self._on_change = on_change
-        self.title = f'MCP server "{name or settings.title}"'
+        self.title = phrase("mcp.server", name=name or settings.title)
         self.tools: dict[str, types.Tool] = {}  # as listed without a user's credential
         self.malformed: dict[str, str] = {}
         self.has_answered = False
@@ -91,9 +92,9 @@ class Server:
         if not result.is_error:
             return result
         texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
-        said = excerpt("\n".join(texts) or str(result.structured_content or "no reason was given"), 1000)
+        said = excerpt("\n".join(texts) or str(result.structured_content or phrase("mcp.no_reason")), 1000)
         if writes:  # the flag also stands for a tool that failed half-way
-            raise UnknownOutcome(f"{self.title} says that the call failed, but not how far it got: {said}")
+            raise UnknownOutcome(phrase("mcp.failed_half_way", server=self.title, said=said))
         raise ToolError(said)
 
     @asynccontextmanager
@@ -167,8 +168,9 @@ class Server:
         if listed is None or version_of(listed) != version_of(tool):
             self._noticed.set()
             self._on_change()
-            what = "has changed" if listed else "does not offer this caller"
-            message = f"{self.title} {what} {tool.name}, so the call was not sent. Look the tool up again."
+            message = phrase(
+                "mcp.changed" if listed else "mcp.not_offered", server=self.title, tool=tool.name
+            )
             raise ToolError(message, code="tool_changed")
 
     def _unavailable(self, error: BaseException, connection: Connection) -> ToolError:
@@ -177,17 +179,18 @@ class Server:
         if isinstance(error, Refused):
             return self._refusal(error)
         if isinstance(error, TimeoutError):
-            problem = f"it did not answer within {READY_SECONDS} s"
+            problem = phrase("mcp.no_answer", seconds=READY_SECONDS)
         else:
-            problem = "it ended" if isinstance(error, ConnectionClosedError) else _said(error)
+            problem = phrase("mcp.ended") if isinstance(error, ConnectionClosedError) else _said(error)
         words = "".join(f"\n  {line}" for line in tuple(connection.last_words))
-        fix = "Run its command by hand to see why" if self.settings.command else "Start it, or correct url"
-        message = f"{self.title} cannot be reached: {problem}. {fix}.{words and ' It printed:'}{words}"
+        fix = phrase("mcp.run_by_hand") if self.settings.command else phrase("mcp.start_it")
+        message = phrase("mcp.unreachable", server=self.title, problem=problem, fix=fix)
+        message = joined([message, words and phrase("mcp.printed", words=words)])
         return ToolError(message, code="unavailable", retryable=not isinstance(error, TimeoutError))
 
     def _refusal(self, refused: Refused) -> ToolError:
         return ToolError(
-            f"{self.title} refused the request ({refused}).",
+            phrase("mcp.refused", server=self.title, problem=refused),
             code=refused.code,
             retryable=refused.code == "rate_limited",
             retry_after_seconds=refused.retry_after,
@@ -198,12 +201,16 @@ class Server:
         if isinstance(error.__cause__, Refused):
             return self._refusal(error.__cause__)
         if isinstance(error, SessionNotFoundError):
-            message = f"{self.title} had ended the session, and did not take the call. Call again."
+            message = phrase("mcp.session_ended", server=self.title)
             return ToolError(message, code="unavailable", retryable=True)
         is_lost = isinstance(error, ConnectionClosedError)
-        message = f"{self.title} {'went away during the call' if is_lost else f'failed: {_said(error)}'}."
+        message = (
+            phrase("mcp.went_away", server=self.title)
+            if is_lost
+            else phrase("mcp.failed", server=self.title, problem=_said(error))
+        )
         if writes:
-            return UnknownOutcome(f"{message} It may have carried out the call.")
+            return UnknownOutcome(phrase("mcp.may_have_run", problem=message))
         is_passing = is_lost or (isinstance(error, MCPError) and error.code == types.INTERNAL_ERROR)
         return ToolError(message, code="connection_lost" if is_lost else "tool_error", retryable=is_passing)
 
@@ -215,5 +222,5 @@ def _cause_of(error: BaseException) -> BaseException | None:
 def _said(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return f"its reply breaks the protocol ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+        return phrase("mcp.breaks_protocol", place=".".join(map(str, first["loc"])), problem=first["msg"])
     return excerpt(str(error), 800).rstrip(".") or type(error).__name__

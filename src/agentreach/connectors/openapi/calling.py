@@ -23,6 +23,7 @@ from agentreach.connectors.common import MB
 from agentreach.connectors.openapi.operations import FORM, JSON, MULTIPART, VARIABLE, Operation, Parameter
 from agentreach.connectors.openapi.replies import Promise, result_of
 from agentreach.connectors.openapi.security import SchemeCredentials
+from agentreach.i18n import phrase
 from agentreach.net.client import MAX_BODY_BYTES, HttpClient, Request
 
 Escape = Callable[[str], str]
@@ -129,9 +130,7 @@ class Endpoint:
         for name, parameter in declared.items():
             own = [] if arguments.get(name) is None else pairs(parameter, arguments[name], escaped)
             if clashes := dict(own).keys() & (taken - {escaped(parameter.name)}):
-                message = (
-                    f'{name} may not hold "{min(clashes)}", which is a parameter of its own. Remove it there.'
-                )
+                message = phrase("openapi.holds_a_parameter", name=name, other=min(clashes))
                 raise ToolError(message, code="param_error")
             found += own
         return found
@@ -148,12 +147,12 @@ def filled_path(operation: Operation, values: Mapping[str, str], others: Sequenc
     for name, value in values.items():
         steps = {step.partition(";")[0].strip() for step in re.split(r"[/\\]", unquote(unquote(value)))}
         if steps & {".", ".."} or not unquote(value).strip("/\\ "):
-            raise _refusal(f'{name} may not be empty, or have "." or ".." as a step')
+            raise _refusal(phrase("openapi.bad_step", name=name))
     steps_taken = [step for step in re.split(r"[/\\]", unquote(filled.partition("?")[0])) if step]
     if values:
         for other in others:
             if other.method == operation.method and _leads_to(steps_taken, other, operation):
-                raise _refusal(f"These values would make it a call of {other}, which is another operation")
+                raise _refusal(phrase("openapi.other_operation", other=other))
     return filled
 
 
@@ -172,7 +171,7 @@ def _fixed_length(operation: Operation) -> int:
 
 
 def _refusal(problem: str) -> ToolError:
-    return ToolError(f"{problem}. Nothing was sent; give another value.", code="param_error")
+    return ToolError(phrase("openapi.not_sent", problem=problem), code="param_error")
 
 
 async def body_of(operation: Operation, arguments: Mapping[str, Any]) -> tuple[bytes, str] | None:
@@ -184,7 +183,7 @@ async def body_of(operation: Operation, arguments: Mapping[str, Any]) -> tuple[b
         if isinstance(file, File)
     ]
     if sum(file.path.stat().st_size for _, file in files) > MAX_BODY_BYTES:
-        raise ToolError(f"The files are over {MAX_BODY_BYTES // MB} MB. Send less.", code="too_large")
+        raise ToolError(phrase("openapi.files_too_large", megabytes=MAX_BODY_BYTES // MB), code="too_large")
     if not files and "body" not in arguments:
         return None
     body = arguments.get("body")

@@ -15,6 +15,7 @@ from agentreach.connectors.common import as_config_error, excerpt
 from agentreach.connectors.shell.commands import Command
 from agentreach.connectors.shell.process import Process, running
 from agentreach.connectors.shell.ssh import LOST, Host
+from agentreach.i18n import joined, phrase
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -133,10 +134,10 @@ class ShellConnector(Connector):
         is_lost = bool(command.host) and code == LOST
         if code in command.success_codes and not is_lost:
             return {"exit_code": code, "stdout": stdout, "stderr": stderr}
-        ending = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
-        ending += ", or its connection broke" if is_lost else ""
+        ending = phrase("shell.killed", signal=-code) if code < 0 else phrase("shell.exited", code=code)
+        ending += phrase("shell.or_broke") if is_lost else ""
         last_words = excerpt((stderr.strip() or stdout.strip())[::-1], 1000)[::-1]
-        message = f"{command.program} {ending}. {last_words}".strip()
+        message = joined([phrase("shell.ended", program=command.program, ending=ending), last_words])
         if writes and (is_lost or code not in command.unchanged_codes):
-            raise UnknownOutcome(f"It may have done part of its work: {message}")
+            raise UnknownOutcome(phrase("shell.may_have_run", problem=message))
         raise ToolError(message, code="command_failed", retryable=is_lost)

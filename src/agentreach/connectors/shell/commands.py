@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from agentreach import Folders, ToolError
+from agentreach.i18n import phrase
 
 MAX_VALUE_CHARACTERS = 10_000
 MAX_LIST_ITEMS = 1000
@@ -160,7 +161,7 @@ class Command(BaseModel):
         argument = self.arguments[name]
         texts = argument.texts(argument.default if value is None else value)
         if any("\0" in text for text in texts):
-            raise ToolError(f"{name} holds a null character. Remove it.", code="param_error")
+            raise ToolError(phrase("shell.null_character", name=name), code="param_error")
         return [_confined(text, folder) for text in texts] if argument.type == "path" else texts
 
     def _filled(self, word: str, texts: Mapping[str, list[str]]) -> list[str]:
@@ -175,7 +176,7 @@ class Command(BaseModel):
         is_free = any(not (self.arguments[name].enum or self.arguments[name].flag) for name in names)
         signs = [text[0] for text in filled if text.startswith(_OPTION_STARTS)]
         if signs and is_free and not word.startswith(_OPTION_STARTS):
-            message = f'{names[0]} may not start with "{signs[0]}": the program could take it for an option.'
+            message = phrase("shell.like_an_option", name=names[0], sign=signs[0])
             raise ToolError(message, code="param_error")
         return filled
 
@@ -207,7 +208,5 @@ def _confined(path: str, folder: Path | None) -> str:
         return f"./{folders.locate(path).relative_to(folders.roots[0])}"
     remote = PurePosixPath(path)
     if remote.is_absolute() or any(part.startswith(".") for part in remote.parts):
-        raise ToolError(
-            f'"{path}" is hidden or outside the folder. Give a relative path.', code="path_denied"
-        )
+        raise ToolError(phrase("shell.path_denied", path=path), code="path_denied")
     return f"./{remote}"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from agentreach import ToolError
+from agentreach.i18n import phrase
 
 KEPT_BYTES = 500_000  # of each end of each stream
 GRACE_SECONDS = 0.5  # from SIGTERM to SIGKILL, and for the last output after the exit
@@ -112,7 +113,9 @@ async def running(
             raise
         except OSError as error:
             reason = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-            raise ToolError(f"{words[0]} was not started ({reason}).", code="not_started") from None
+            raise ToolError(
+                phrase("shell.not_started", program=words[0], problem=reason), code="not_started"
+            ) from None
         group = transport.get_pid()
         try:
             dog.stdin.write(b"%d\n" % group)

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from agentreach import ConfigPath, ToolError
 from agentreach.connectors.common import excerpt
 from agentreach.connectors.shell.process import Process, running
+from agentreach.i18n import phrase
 
 LOST = 255  # the client's own exit code
 
@@ -91,10 +92,10 @@ class Host(BaseModel):
             process.send(script.encode())
             code = await process.finish()
         if process.stdout.drop_through(missing.encode()):
-            message = f"{self.address} has no program {words[0]}, or no folder {self.folder}. Nothing ran."
+            message = phrase("shell.no_program", host=self.address, program=words[0], folder=self.folder)
             raise ToolError(message, code="not_started")
         if process.stdout.drop_through(denied.encode()):
-            message = "A link in the path leads to what is hidden or outside the folder. Nothing ran."
+            message = phrase("shell.link_denied")
             raise ToolError(message, code="path_denied")
         return code, process
 
@@ -112,13 +113,12 @@ class Host(BaseModel):
     def _unreachable(self, said: str) -> ToolError:
         if "Host key verification failed" in said:
             return ToolError(
-                f"The host key of {self.address} is unknown or has changed, so nothing ran. Compare its "
-                f"fingerprint with the host's, then put it in {self.known_hosts or '~/.ssh/known_hosts'}.",
+                phrase("shell.host_key", host=self.address, file=self.known_hosts or "~/.ssh/known_hosts"),
                 code="host_key",
             )
         denied = "Permission denied" in said
         return ToolError(
-            f"No SSH session on {self.address}, so nothing ran: {excerpt(said.strip(), 500)}",
+            phrase("shell.no_session", host=self.address, said=excerpt(said.strip(), 500)),
             code="unauthorized" if denied else "unavailable",
             retryable=not denied,
         )

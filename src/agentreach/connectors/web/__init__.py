@@ -1,6 +1,7 @@
 """The `web` connector: a page as readable text."""
 
 from agentreach import extras
+from agentreach.i18n import phrase
 
 extras.require("web", extras.connector("web"))
 
@@ -75,13 +76,13 @@ class WebConnector(Connector):
 def _page(reply: HttpReply, url: str, encoding: str | None) -> dict[str, Any]:
     kind = reply.headers.get("Content-Type", "").strip().lower()
     if not (_HTML_TYPE.match(kind) or _TEXT_TYPE.match(kind)):
-        raise ToolError(f"That is a file ({kind[:100]}), not a page.", code="not_text")
+        raise ToolError(phrase("web.not_a_page", kind=kind[:100]), code="not_text")
     _, text = html_to_unicode(f"text/html; charset={encoding}" if encoding else kind, reply.content, url=url)
     # A stray byte is common. In the wrong encoding, most of what is not ASCII is lost.
     lost = text.count("\ufffd")
     not_ascii = len(text) - len(text.encode("ascii", errors="ignore"))
     if lost > max(2, not_ascii // 10):
-        message = "The page's encoding is not the one it declares. Set `encoding`: gb18030 for Chinese."
+        message = phrase("web.wrong_encoding")
         raise ToolError(message, code="not_text")
     if _HTML_TYPE.match(kind):
         return dict(read_html(text, url))

@@ -8,6 +8,7 @@ import aiohttp
 from yarl import URL
 
 from agentreach import ToolError
+from agentreach.i18n import phrase
 from agentreach.net.addresses import is_public
 from agentreach.net.client import CONNECT_SECONDS, HttpClient, Request
 from agentreach.net.hosts import Hosts
@@ -66,7 +67,7 @@ class Fetch(HttpClient):
         except ToolError:
             if not self._refused:
                 raise
-            message = f"{url.host} is not at a public address, and not among the connector's hosts."
+            message = phrase("web.not_public", host=url.host)
             raise ToolError(message, code="host_denied") from None
 
     def _session(self, writes: bool) -> aiohttp.ClientSession:

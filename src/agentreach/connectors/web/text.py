@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 from lxml import etree
 
 from agentreach import ToolError
+from agentreach.i18n import phrase
 
 MAX_DEPTH = 2000
 MAX_LINK_CHARACTERS = 2000
@@ -58,7 +59,7 @@ class _Reader:
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         if len(self._open) > MAX_DEPTH:
-            raise ToolError(f"The page nests over {MAX_DEPTH:,} elements. Try a browser.", code="too_large")
+            raise ToolError(phrase("web.too_deep", most=MAX_DEPTH), code="too_large")
         within = self._open[-1] | ({tag} & {"pre", "nav", "title", "svg"})
         hidden = "hidden" in attributes or _HIDING_STYLE.search(attributes.get("style", ""))
         if tag in _UNSEEN or (hidden and tag not in ("html", "body")):  # a script would reveal the body
