@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agentreach import Conflict, NotAllowed, NotFound, Principal, ReachError, UnknownOutcome, tool
+from agentreach import Conflict, NotAllowed, NotFound, Principal, ReachError, UnknownOutcome, api, tool
 from tests.registry.shop import manager, plain
 from tests.support.tasks import decide, endings
 
@@ -61,6 +61,15 @@ async def test_only_a_registered_tool_that_none_requires_is_deleted(reach, regis
     with pytest.raises(NotFound):
         await reach.call("second")
     assert (await manager(reach).changes())[0].before["1"]["requires"] == ["first"]
+
+
+async def test_a_tool_is_not_deleted_from_under_its_stored_rule(reach, register):
+    await register(method="POST")
+    rule = await api.rules.create(reach, {"tool": "close", "name": "any time", "then": "run"})
+    with pytest.raises(Conflict, match='"any time"'):
+        await manager(reach).delete("close")
+    await api.rules.delete(reach, rule.stored.id)
+    await manager(reach).delete("close")
 
 
 async def test_what_was_allowed_for_a_deleted_tool_does_not_pass_to_its_namesake(

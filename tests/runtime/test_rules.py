@@ -201,6 +201,7 @@ async def test_explain_names_the_rule_and_its_line(tmp_path):
         ('when.amount.max = "lots"', "must be a number"),
         ("when.amount.max = nan", "must be a number"),
         ("when.order.above = 1", "is text"),
+        ('name = "risk"', "another name"),
         ("when.urgent.above = 1", "not a number"),
         ('when.urgent = "yes"', "can never be"),
         ('when.currency = "EUR"', "can never be"),

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 
 from agentreach.core.errors import ConfigError, did_you_mean
 from agentreach.core.principal import Origin
+from agentreach.core.waits import MODEL_UNAVAILABLE, PREVIEW_CHANGED
 from agentreach.core.zones import local_time
 from agentreach.i18n import phrase
 from agentreach.policy.conditions import COMPARISONS, KEYS, Condition, check_keys
@@ -18,6 +19,16 @@ from agentreach.policy.conditions import COMPARISONS, KEYS, Condition, check_key
 Decision = Literal["run", "confirm", "approve", "deny"]
 Names = str | Sequence[str]
 
+# A verdict or a wait under one of these names means something to the runtime.
+_RESERVED_NAMES = {
+    "risk",
+    "approval_stale",
+    "param_error",
+    "rule_failed",
+    "restored",
+    MODEL_UNAVAILABLE,
+    PREVIEW_CHANGED,
+}
 _CALENDAR = ("day", "week", "month")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _INSTANT_SECONDS = 1e-5  # a call that is exactly a window old has left it
@@ -134,6 +145,8 @@ class Rule:
         for key in ("name", "reason", "approver_role"):
             if getattr(self, key) is not None and not isinstance(getattr(self, key), str):
                 raise ValueError(phrase("rule.not_text", key=key))
+        if self.name in _RESERVED_NAMES:
+            raise ValueError(phrase("rule.reserved_name", name=self.name))
         if self.then != "approve" and (self.approver_role or self.approvals > 1):
             raise ValueError(phrase("rule.only_for_approve"))
 

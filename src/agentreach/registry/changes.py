@@ -66,6 +66,10 @@ def delete(registry: Registry, managed: ToolVersions) -> Proposal:
     for link in links_of(tool for versions in registry.versions().values() for tool in versions.values()):
         if link.target == name:
             raise Conflict(phrase("registry.still_needed", tool=name, other=link.tool))
+    if ruling := [rule.keys["name"] for rule in registry.rules if rule.keys["tool"] == name]:
+        raise Conflict(
+            phrase("registry.still_ruled", tool=name, rule=ruling[0])
+        )  # it would pass to a namesake
     emptied = ToolRecord(name, deletions=record.deletions + 1)
     return Proposal(emptied, record.declared, None, dropped=tuple(record.declared))
 
