@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 from agentreach import ConfigError, Table, ToolContext
-from agentreach.connectors.export import excel, file_name
+from agentreach.connectors.common import file_name
+from agentreach.connectors.export import excel
 
 
 @pytest.fixture

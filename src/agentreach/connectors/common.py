@@ -18,9 +18,11 @@ from agentreach.net.excerpts import excerpt as excerpt
 from agentreach.secret_names import is_secret_name
 
 MB = 1024 * 1024
+MAX_STEM_BYTES = 200
 
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
+_UNFIT_IN_NAME = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]+')
 _WITH_SCHEME = re.compile(r"(bearer|basic) +\S+", re.IGNORECASE)
 _SHOWN_CHARACTERS = 800  # of the text beside a file; even in Chinese, that fits among its facts
 
@@ -89,9 +91,21 @@ def saving(target: Path, *, replace: bool) -> Iterator[Path]:
         raise disk_error(target.name, error) from None
 
 
-def file_name(path: str, mime_type: str | None) -> str:
-    name = re.sub(r'[\x00-\x1f<>:"|?*]', "_", re.split(r"[/\\]", path)[-1]).strip(". ")[-100:] or "resource"
+def file_name(wanted: str, suffix: str) -> str:
+    """For a file that we make: a name that every system takes, and that is neither hidden nor a path."""
+    stem = re.sub(r"\.(xlsx?|csv|zip|png)\Z", "", wanted.strip(), flags=re.IGNORECASE)
+    stem = _UNFIT_IN_NAME.sub("_", stem).strip("._ ")
+    return (stem.encode()[:MAX_STEM_BYTES].decode(errors="ignore") or "export") + suffix
+
+
+def received_name(path: str, mime_type: str | None) -> str:
+    """For a file that a server sent: the last part of its path, with an extension."""
+    name = _UNFIT_IN_NAME.sub("_", re.split(r"[/\\]", path)[-1]).strip(". ")[-100:] or "resource"
     return name if "." in name else name + (mimetypes.guess_extension(mime_type or "") or "")
+
+
+def has_chinese(text: str) -> bool:
+    return re.search("[一-鿿]", text) is not None
 
 
 def packed(files: list[tuple[str, bytes]], text: str, path: Path) -> File:

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from agentreach import File, ToolContext, ToolError, UnknownOutcome
 from agentreach.connectors.a2a.remote import Remote
-from agentreach.connectors.common import excerpt, file_name, packed
+from agentreach.connectors.common import excerpt, packed, received_name
 from agentreach.i18n import joined, phrase
 from agentreach.net.a2a import portable
 
@@ -172,7 +172,7 @@ def result_of(task: types.Task, context: ToolContext) -> dict[str, Any] | File:
         "data": data[0] if len(data) == 1 else data,
         "links": [part.url for part in parts if part.HasField("url")],  # fetching is another tool's business
     }
-    files = [(file_name(it.filename, it.media_type), it.raw) for it in parts if it.HasField("raw")]
+    files = [(received_name(it.filename, it.media_type), it.raw) for it in parts if it.HasField("raw")]
     if not files:
         return _filled(standing | content)
     content = _filled(content)

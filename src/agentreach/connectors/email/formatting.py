@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from markdown_it.tree import SyntaxTreeNode as Node
 
 from agentreach import File, Table, ToolError
-from agentreach.connectors.common import excerpt
+from agentreach.connectors.common import excerpt, has_chinese
 from agentreach.connectors.email.embeds import Grid, Picture
 from agentreach.i18n import phrase
 from agentreach.markdown import MAX_CHARACTERS, MAX_NESTING, Parser, host_of
@@ -59,7 +59,7 @@ def formatted(body: str, tables: Sequence[Table], images: Sequence[File]) -> For
         raise _bad(phrase("mail.body_too_long", most=MAX_CHARACTERS))
     if max(len(tables), len(images)) > MAX_EMBEDS:
         raise _bad(phrase("mail.many_embeds", tables=MAX_EMBEDS, images=MAX_EMBEDS))
-    language = "zh" if re.search("[一-鿿]", body) else "en"
+    language = "zh" if has_chinese(body) else "en"
     grids = {f"table{at}": Grid.of(it, language) for at, it in enumerate(tables, 1)}
     pictures = {f"image{at}": Picture.of(it) for at, it in enumerate(images, 1)}
     aliases = {it.name: name for name, it in zip(pictures, images, strict=True)}

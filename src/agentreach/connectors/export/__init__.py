@@ -7,7 +7,6 @@ a note is kept under the call's idempotency key, so a call run again after a cra
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +30,7 @@ from agentreach import (
     extras,
     tool,
 )
-from agentreach.connectors.common import disk_error, saving
+from agentreach.connectors.common import disk_error, file_name, saving
 from agentreach.connectors.export.csv import write_csv
 from agentreach.connectors.export.excel import Sheet, write_excel
 from agentreach.connectors.export.excel_charts import NativeChart, with_sums
@@ -39,7 +38,6 @@ from agentreach.connectors.export.plot import Kind, read_plot, refusal
 from agentreach.i18n import phrase
 
 NOTES = ".calls"
-MAX_STEM_BYTES = 200
 MAX_SHEETS = 100
 MAX_CHARTS = 50
 
@@ -235,13 +233,6 @@ class ExportConnector(Connector):
         if not (target.exists() or any(result["sha256"] in it.read_text() for it in notes)):
             raise ToolError(phrase("export.elsewhere", file=target.name))
         target.unlink(missing_ok=True)
-
-
-def file_name(wanted: str, suffix: str) -> str:
-    """A name that every system takes, and that is neither hidden nor a path."""
-    stem = re.sub(r"\.(xlsx?|csv|zip|png)\Z", "", wanted.strip(), flags=re.IGNORECASE)
-    stem = re.sub(r'[\x00-\x1f\x7f/\\:*?"<>|]+', "_", stem).strip("._ ")
-    return (stem.encode()[:MAX_STEM_BYTES].decode(errors="ignore") or "export") + suffix
 
 
 def _require(extra: str, what: str, otherwise: str = "") -> None:

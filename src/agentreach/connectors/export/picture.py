@@ -1,7 +1,6 @@
 """A plot as a PNG picture, drawn by Matplotlib with a font that is installed with it."""
 
 import math
-import re
 import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -20,6 +19,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from agentreach.connectors.common import has_chinese
 from agentreach.connectors.export.plot import COLOURS, MAX_BARS, MAX_DATED_BARS, MAX_MARKED_POINTS, Plot
 
 MAX_SLICES = 10
@@ -81,7 +81,7 @@ class _Picture:
         self.joined_slices = 0
         self.shortened: set[str] = set()
         self._console = Console()
-        self._is_chinese = plot.is_chinese or bool(re.search("[一-鿿]", title))
+        self._is_chinese = plot.is_chinese or has_chinese(title)
         self.axes.spines[["top", "right"]].set_visible(False)
         self.axes.tick_params(labelsize=10, colors="#444444")
         self.axes.set_axisbelow(True)

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from agentreach import Table, ToolError
+from agentreach.connectors.common import has_chinese
 from agentreach.i18n import phrase
 
 MAX_POINTS = 500_000
@@ -47,7 +48,7 @@ class Plot:
 
     @property
     def is_chinese(self) -> bool:
-        return bool(re.search("[一-鿿]", "".join([self.x_name, *self.series, *self.places])))
+        return has_chinese("".join([self.x_name, *self.series, *self.places]))
 
     @property
     def blanks(self) -> int:

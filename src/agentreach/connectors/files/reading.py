@@ -12,8 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from agentreach import File, Table, Tool, ToolContext, ToolError, tool
-from agentreach.connectors.common import MB, disk_error, widened
-from agentreach.connectors.export import file_name
+from agentreach.connectors.common import MB, disk_error, file_name, widened
 from agentreach.connectors.files import logs
 from agentreach.connectors.files.dates import DateOrder
 from agentreach.connectors.files.documents import check_running, kind_of, opened, text_of, text_with_scans

@@ -9,7 +9,7 @@ import mcp_types as types
 import msgspec
 
 from agentreach import Table, ToolContext
-from agentreach.connectors.common import file_name, packed
+from agentreach.connectors.common import packed, received_name
 
 _TELLING_KEY = re.compile("err|fail|warn|reject|skip|missing", re.IGNORECASE)  # such rows are not the answer
 _SMALL_CHARACTERS = 20_000
@@ -79,11 +79,11 @@ def _text_in(block: types.ContentBlock) -> str | None:
 
 def _file_in(block: types.ContentBlock) -> tuple[str, bytes] | None:
     if isinstance(block, types.ImageContent | types.AudioContent):
-        return file_name(block.type, block.mime_type), base64.b64decode(block.data)
+        return received_name(block.type, block.mime_type), base64.b64decode(block.data)
     if not isinstance(block, types.EmbeddedResource):
         return None
     resource = block.resource
-    name = file_name(unquote(re.split("[?#]", resource.uri)[0]), resource.mime_type)
+    name = received_name(unquote(re.split("[?#]", resource.uri)[0]), resource.mime_type)
     if isinstance(resource, types.TextResourceContents):
         return name, resource.text.encode()
     return name, base64.b64decode(resource.blob)
