@@ -21,9 +21,8 @@ from agentreach.models.settings import ModelSettings
 from agentreach.policy.folders import SharedFolder
 from agentreach.toolkit.agents import Agent, AgentTool
 from agentreach.toolkit.connector import Connector
-from agentreach.toolkit.tools import Tool, tool
+from agentreach.toolkit.tools import HOOKS, Tool, tool
 
-_HOOKS = {"summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview"}
 _NOT_IN_CONFIG = {
     "name",
     "handler",
@@ -32,7 +31,7 @@ _NOT_IN_CONFIG = {
     "arguments_model",
     "notes_unless_roles",
     "hashed_parameters",
-    *_HOOKS,
+    *HOOKS,
 }
 _OVERRIDABLE: dict[str, Any] = {
     field.name: field.type for field in dataclasses.fields(Tool) if field.name not in _NOT_IN_CONFIG

@@ -30,6 +30,10 @@ def configured(tmp_path):
             'connectors.docs.folder: there is no such key. Did you mean "folders"',
         ),
         ('[tools.nope]\nrisk = "L0"', "tools.nope: there is no such tool"),
+        (
+            '[connectors.out]\ntype = "export"\ntools.export_to_csv.hashed_parameters = {}',
+            "hashed_parameters: there is no such key",
+        ),
         ('modules = ["missing_tools"]', "Put missing_tools.py in"),
         ('store = "${UNSET_IN_THIS_TEST}"', "store: the variable UNSET_IN_THIS_TEST is not set"),
         ('store = "mysql://user:secret@host/db"', 'store: "mysql" is not a kind of store'),

@@ -24,9 +24,9 @@ T = TypeVar("T")
 
 TIMEOUT_SECONDS = 600  # generous, since the frameworks set no limit
 
-_FROM_THE_FRAMEWORK = {"name", "handler", "parameters", "arguments_model"}
+_FROM_THE_FRAMEWORK = {"name", "handler", "parameters", "hashed_parameters", "arguments_model"}
 # An agent's tool runs only inside its agent, with a context that we cannot see, and gets no `ToolContext`.
-_NOT_FOR_AN_AGENT = {"queue", "undo", "cache_seconds", "callback_seconds", "credential"}
+_NOT_FOR_AN_AGENT = {"queue", "undo", "undo_preview", "cache_seconds", "callback_seconds", "credential"}
 _SETTINGS = Tool.__dataclass_fields__.keys() - _FROM_THE_FRAMEWORK - _NOT_FOR_AN_AGENT
 
 

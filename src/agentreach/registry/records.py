@@ -10,10 +10,9 @@ from agentreach.core import codec
 from agentreach.core.errors import ConfigError
 from agentreach.store.database import Transaction
 from agentreach.store.documents import Documents, Kind
-from agentreach.toolkit.tools import Tool
+from agentreach.toolkit.tools import HOOKS, Tool
 
-_HOOKS = ("summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview")
-_CODE = ("handler", "arguments_model", *_HOOKS)
+_CODE = ("handler", "arguments_model", *HOOKS)
 _DEFAULTS: dict[str, Any] = {
     field.name: None if field.default is MISSING else field.default
     for field in fields(Tool)

@@ -29,6 +29,7 @@ Destinations = Literal["local", "internal"] | Sequence[str]
 DEFAULT_RETRIES = 6
 
 MAX_LANDING_SECONDS = 365 * 86400
+HOOKS = ("summarise", "affects", "recipients", "preview", "reconcile", "undo", "undo_preview")
 
 _RATE = re.compile(r"([1-9]\d*) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
