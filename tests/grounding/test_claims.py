@@ -220,3 +220,37 @@ def test_a_yes_to_a_plain_offer_needs_a_new_write():
     asked = {"request": "OK, yes, do that.", "earlier": earlier, "tools": TOOLS}
     assert check("I've switched the payment.", **asked).unverified
     assert not check("I've switched the payment.", ["update_order", "", True], **asked).unverified
+
+
+CRM = {"update_ticket": "修改工单的状态。", "create_ticket": "新建工单。", "add_note": "添加工单备注。"}
+ROWS = ["write_db_rows", "Import or correct many database rows. Tables: staff(name, email)", True]
+FOLLOW_UP = ["log_follow_up", "记录一次客户跟进。", True]
+
+
+@pytest.mark.parametrize(
+    ("text", "write"),
+    [
+        ("已按报价单的含税单价更新了成本。", ROWS),
+        ("已为您更新商品的状态。", ROWS),
+        ("已修改这些工单。", ROWS),
+        ("已取消这些订单。", ROWS),
+        ("I cancelled those orders.", ROWS),
+        ("工单已转交给你。", ["update_ticket", CRM["update_ticket"], True]),
+        ("已添加跟进备注。", FOLLOW_UP),
+    ],
+)
+def test_a_write_that_succeeded_outweighs_the_wording_of_an_unused_tool(text, write):
+    situation = {"request": "处理一下", "results": [], "tools": TOOLS | CRM}
+    assert not check(text, write, **situation).unverified
+    assert check(text, **situation).unverified
+
+
+@pytest.mark.parametrize(
+    ("text", "verb"), [("已更新成本，并创建了工单。", "创建"), ("已更新成本，邮件已发送。", "发送")]
+)
+def test_one_database_write_does_not_cover_a_second_action(text, verb):
+    assert [it.text for it in check(text, ROWS, request="处理一下", tools=CRM).unverified] == [verb]
+
+
+def test_reckoning_is_no_action():
+    assert not check("我已把同一商品的需求合并计算。", request="哪些不够发").unverified

@@ -434,3 +434,37 @@ def test_a_house_number_is_not_added_to_a_price():
     said = {"request": "Send it to 296 Elm Street. It cost $1056.12, and shipping was $15."}
     assert flagged("The total is $1071.12.", **said) == []
     assert flagged("The total is $1352.12.", **said) == ["$1352.12"]
+
+
+MONTHLY = [
+    {
+        "customer": customer,
+        "month": f"2026-{month:02}",
+        "amount": f"{customer * 311.17 + month**3 * 7.31:.2f}",
+    }
+    for month in (1, 3, 4, 6, 7, 8, 9, 10, 12)
+    for customer in (17, 23)
+]
+
+
+@pytest.mark.parametrize(
+    ("words", "months", "divisor"),
+    [
+        ("上半年", range(7), 1),
+        ("Q3:", (7, 8, 9), 1),
+        ("下半年月均", range(7, 13), 5),
+        ("4 到 8 月共", range(4, 9), 1),
+    ],
+)
+def test_sums_and_means_over_a_period(words, months, divisor):
+    rows = [it for it in MONTHLY if it["customer"] == 17 and int(it["month"][5:]) in months]
+    right = sum(float(it["amount"]) for it in rows) / divisor
+    assert flagged(f"{words} {right:,.2f} 元。", shown(MONTHLY)) == []
+    assert flagged(f"{words} {right + 90:,.2f} 元。", shown(MONTHLY)) == [f"{right + 90:,.2f}"]
+
+
+@pytest.mark.parametrize("succeeded", [True, False])
+def test_a_recipient_is_true_once_the_write_succeeds(succeeded):
+    mail = ["send_email", "", succeeded, '{"to": "he@a.example", "body": "Ask li@a.example"}']
+    unsupported = ["li@a.example"] if succeeded else ["he@a.example", "li@a.example"]
+    assert flagged("he@a.example，li@a.example", actions=[mail]) == unsupported

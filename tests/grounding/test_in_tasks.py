@@ -126,3 +126,9 @@ async def test_an_answer_that_cannot_be_checked_is_given_as_unverified(open_reac
     monkeypatch.setattr("agentreach.agent.answer.check_answer", lambda text, record: 1 / 0)
     _, task, _ = await run(open_reach, RIGHT)
     assert (task.status, task.result, task.unverified) == ("success", RIGHT, [RIGHT])
+
+
+async def test_the_address_of_who_is_asking_is_evidence(open_reach):
+    reach = await open_reach(["你的邮箱是 he@a.example。"], [get_sales])
+    task = await reach.run("我的邮箱是什么", principal=Principal("he", email="he@a.example"))
+    assert (task.status, task.unverified) == ("success", [])

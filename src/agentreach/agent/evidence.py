@@ -69,7 +69,9 @@ class Checker:
         given = [*self.given, state.started.principal.id, *(today(task.started) for task in tasks)]
         for started in (task.started for task in tasks):
             given += [message.content for message in started.history]
-            given += filter(None, [started.added_instructions, started.principal.name])
+            given += filter(
+                None, [started.added_instructions, started.principal.name, started.principal.email]
+            )
         return Record(tasks, children, given, writers, digest)
 
     async def _unseen(self, record: Record) -> dict[str, Callable[[], Iterator[str]]]:

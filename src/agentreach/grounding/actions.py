@@ -37,6 +37,9 @@ _NO_MESSAGE = re.compile(r"(?i)refund|payment|money|order|request|certificate|[$
 _CHAT = re.compile(r"(?i)slack|dingtalk|feishu|lark|wecom|sms|chat|group|钉钉|飞书|微信|短信|群")
 _TELLS = r"(?:\b(?:was|were|been|got|is|an?|the|my|airline|they) |[已被]经?)"
 _THING = re.compile("([a-z]{4,})|(?=([一-鿿]{2}))")
+_NO_THING = re.compile("[的了或和与及个一条张把给已]|状态|信息|记录|数据|内容|批量|status|record|data")
+_DATABASE = re.compile(r"(?i)sql|database|(?<![a-z])db(?![a-z])|数据库")
+_NOT_FOR = re.compile(r"\bNot for [^.]*|, not (?:to|for) [^.]*|不(?:要|能|可)?用[于来][^。]*")
 _TITLE = re.compile("^[一-鿿]{0,12}")  # a Chinese description begins with what a name says in English
 _AWAITS_CONSENT = re.compile(r"(?i)\b(?:confirm|proceed|go ahead)\b|请.?确认")
 _MAIL = re.compile(r"(?i)mail|邮[件箱]")
@@ -51,10 +54,14 @@ class Judge:
         self._failed = [it for it in record.deeds if it.writes and it.is_recent and it not in self._made]
 
     def false_claims(self) -> Iterator[Unverified]:
-        for claim in islice(find_claims(self._text), MAX_CLAIMS):
+        for claim in self._claims:
             if self._is_about_the_task(claim) and not self._was_done(claim) and not self._is_a_state(claim):
                 written = self._text[claim.start : claim.end]
                 yield Unverified(written, "action", claim.start, claim.end, self._is_certain(claim))
+
+    @cached_property
+    def _claims(self) -> list[Claim]:
+        return list(islice(find_claims(self._text), MAX_CLAIMS))
 
     @cached_property
     def _ordered(self) -> frozenset[str]:
@@ -71,7 +78,8 @@ class Judge:
         return bool(_PROPOSES.search(before)) and not _HOLDS_BACK.search(self._request)
 
     def _about(self, deed: Deed) -> str:
-        return f"{deed.call.tool} {self._record.writers.get(deed.call.tool, '')[:600]}"
+        description = self._record.writers.get(deed.call.tool, "")[:600]
+        return f"{deed.call.tool} {_NOT_FOR.sub('', description)}"
 
     def _has_failed(self, claim: Claim) -> bool:
         """Whether the write that it speaks of was tried, and never succeeded."""
@@ -86,11 +94,30 @@ class Judge:
     def _names_an_unused_tool(self, claim: Claim) -> bool:
         """As "the notice has been published" names publish_notice, of which no write knows anything."""
         made = str([(self._about(it), it.call.arguments) for it in self._made]).lower()
-        things = _THING.findall(f"{claim.topics[0]} {claim.topics[1][:24]}".lower().replace(claim.verb, " "))
-        titles = (f"{name} {_TITLE.findall(about)[0]}" for name, about in self._record.writers.items())
+        topic = f"{claim.topics[0]} {claim.topics[1][:24]}".lower().replace(claim.verb, " ")
+        things = _THING.findall(_NO_THING.sub(" ", topic))
+        titles = map(self._title, self._record.writers)
         named = " ".join(title for title in titles if is_named_for(claim.verb, title)).lower()
         shared = set(things) & set(_THING.findall(named))
+        used = " ".join(self._title(it.call.tool) for it in self._made_now).lower()
+        if set(things) & set(_THING.findall(used)):
+            return False  # it names the tool that was used as well
         return bool(shared) and not any("".join(it) in made for it in shared)
+
+    def _title(self, tool: str) -> str:
+        return f"{tool} {_TITLE.findall(self._record.writers.get(tool, ''))[0]}"
+
+    def _has_a_spare_write(self, claim: Claim) -> bool:
+        """A write that can touch any record is left over, once the text's other claims have each had one."""
+        general = [it for it in self._made_now if _is_general(self._about(it), it)]
+        special = [self._about(it) for it in self._made_now if it not in general]
+        rivals = {
+            it.verb
+            for it in self._claims
+            if it.kind == ANY and it.verb != claim.verb and not self._names_an_unused_tool(it)
+            if not any(is_named_for(it.verb, about) for about in special)
+        }
+        return len(general) > len(rivals) or (bool(general) and claim == self._claims[0])
 
     def _is_about_the_task(self, claim: Claim) -> bool:
         """Rather than about the data, the world or the text itself."""
@@ -118,7 +145,7 @@ class Judge:
             return False
         if self._record.digest and self._record.digest.writes:
             return True  # the journal of those writes is out of sight
-        if claim.kind == ANY and self._names_an_unused_tool(claim):
+        if claim.kind == ANY and self._names_an_unused_tool(claim) and not self._has_a_spare_write(claim):
             return False
         deeds = [it for it in self._made if self._could_do(it, claim)]
         # Each id must be one that was written to, or belong to a record that was.
@@ -138,7 +165,11 @@ class Judge:
 
     def _could_do(self, deed: Deed, claim: Claim) -> bool:
         about, result = self._about(deed), str(deed.call.outcome and deed.call.outcome.data)[:3000]
-        kinds, is_sql = kinds_named(about), "sql" in about.lower()
+        kinds, is_sql = kinds_named(about), bool(_DATABASE.search(_purpose(about)))
+        if deed.call.stored and deed.call.stored.kind == "file":
+            kinds |= {"export"}
+        if is_sql and "send" not in kinds_named(_purpose(about)):  # its schema may name an `email` column
+            about, kinds = _purpose(about), kinds - {"send"}
         if claim.kind == ANY or (not is_sql and (not kinds or _OPEN_ENDED.search(deed.call.tool))):
             return True
         if claim.kind == "send" and _MAIL.search(claim.sentence):
@@ -194,6 +225,15 @@ class Judge:
         may_be_a_state = self._holds_state(claim) or self._was_said(claim)
         is_wanted &= not _AWAITS_CONSENT.search(self._text, claim.end)  # it may be a proposal that changed
         return is_wanted and (claim.kind == "send" or self._has_own_tool(claim)) and not may_be_a_state
+
+
+def _purpose(about: str) -> str:
+    """A tool's name and first sentence."""
+    return re.split(r"\. |[。\n]", about)[0]
+
+
+def _is_general(about: str, deed: Deed) -> bool:
+    return bool(_DATABASE.search(_purpose(about)) or _OPEN_ENDED.search(deed.call.tool))
 
 
 def _ids_given(deeds: Sequence[Deed]) -> set[str]:

@@ -26,9 +26,14 @@ _SPELLED_OUT = re.compile(r"=|\d(?: \+ | ?× ?)[$¥]?\d")
 _WORKED_OUT = re.compile(
     r"(?i)total|sum\b|differ|refund|addition|extra|remain|balance|left|more|less|sav|\bowe|due|charg|averag"
     r"|combined|comes? to|works out|\bover\b|under|in all|upgrade|would|cost|a (?:year|month)|discount|tax"
-    r"|[共合总计差均剩余多少退补省贵增减涨降比折税]|便宜|单价"
+    r"|[共合总计差均剩余多少退补省贵增减涨降比折税]|便宜|单价|半年|季度"
 )
 _PERIODS = {"(?:a|per) month|monthly|每月|月均": (12,), "(?:a|per) day|daily|每[天日]|日均": (7, 30, 31, 365)}
+_CALENDAR = {
+    "季度|(?<![a-z])q[1-4]|quarter": 3,
+    "半年|(?<![a-z])h[12]|half": 6,
+    r"\d ?年|[全今去]年|year": 12,
+}
 _DIVIDED = re.compile(r"(?i)averag|mean|median|\bper |each|a (?:year|month|day)|split|[/÷均每单倍]|中位")
 
 
@@ -102,6 +107,8 @@ class Reckoning:
         rows = [row for _, row in operands.rows]
         yield chain(*map(self._aggregates, operands.columns))
         yield chain(*map(self._parts, operands.groups))
+        spans = (months for words, months in _CALENDAR.items() if re.search(words, self._words.lower()))
+        yield self._sums_and_means(chain.from_iterable(map(operands.periods, spans)))
         yield self._combined(_pairs(*operands.columns, *operands.groups) if self._is_share else ())
         yield self._combined(_pairs(*rows))
         yield chain(*map(self._aggregates, rows))
@@ -129,6 +136,7 @@ class Reckoning:
             if figure.measure != "money":
                 own = distinct(chain(*named[:1], operands.totals[:4]))  # daily sales × (lead time + 14 days)
                 yield _scaled_sums(distinct([*own, *operands.said[:4]]), own)
+            yield self._sums_and_means(operands.runs()) if figure.value >= 100 else ()
             yield from map(_signed_sums, (terms, self._terms(near, *named)))
             yield self._combined(_pairs(*operands.columns))
             columns = (it if len(it) < 7 else distinct(it) for it in operands.columns)  # some are read twice
@@ -204,6 +212,14 @@ class Reckoning:
             yield from ((it.value / whole, f"{{0}} / {whole:.12g}", [it]) for it in series)
             if values[0] > 0 < values[-1] and len(values) > 2:
                 yield (values[-1] / values[0]) ** (1 / (len(values) - 1)) - 1, "compound growth", series
+
+    def _sums_and_means(self, runs: Iterable[Series]) -> Line:
+        is_mean = _DIVIDED.search(self._words)
+        for run in (it for it in runs if self._adds(it[0])):
+            if not self._is_share:
+                yield total(run).value, f"sum of {{0.name}} in {len(run)} rows", run
+            if is_mean:
+                yield total(run).value / len(run), f"mean of {{0.name}} in {len(run)} rows", run
 
     def _parts(self, groups: Series) -> Line:
         """Each group, and all the others."""

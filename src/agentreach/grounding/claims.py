@@ -62,7 +62,7 @@ _DESK_WORK = _pattern(
     r"\b(?:below|above|calculations?|analysis|answer|comparison|breakdown|overview|summary|draft|paragraph"
     r"|sentence|wording|selection|from the (?:list|request)|search|identity|mistake|error|a note of|decision"
     r"|sure)\b|\0 (?:that|no|nothing|them by|out|up all|up the)\b|如下|以下|下面|下表|上述|回答|摘要|总结"
-    r"|草稿|查询|文案|措辞"
+    r"|草稿|查询|文案|措辞|\0(?:计算|统计|汇总|口径)"
 )
 _NEEDS_PASSIVE = ("confirmed", "completed", "made", "returned", "requested", "successful")
 _CHINESE_NEWS = re.compile(

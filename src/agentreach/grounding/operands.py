@@ -12,10 +12,12 @@ from agentreach.grounding.record import ANSWER, MEMORY, NOT_RESULTS, REQUEST
 
 MAX_ROWS = 1000
 MAX_GROUPS = 12
+MAX_RUN_ROWS = 62  # two months of days
 
 Series = Sequence[Number]
 
 _MONTH = re.compile(r"^(\d{4}-\d\d)-.*")
+_YEAR_AND_MONTH = re.compile(r"(\d{4}) ?[-/年] ?(\d\d?)(?!\d)|()(\d\d?) ?月份?$")
 _TELLING = re.compile("(?![a-z]{2,3}$).{2,60}")  # "sea" would be found in "seats"
 _BALANCE = re.compile("(?i)balance|余额")
 _NAMES_A_ROW = re.compile("(?i)id$|year|年|号")
@@ -28,6 +30,7 @@ class Operands:
         self.groups: list[Series] = []  # a count or a sum for each group of a table's rows
         self.sizes: list[Number] = []
         self._alone: list[Number] = []
+        self._tables: list[tuple[list[Row], list[Series]]] = []  # each with its columns
         alike = defaultdict(list)
         for facts in (it for it in shown if it.label not in NOT_RESULTS):
             for table in facts.tables:
@@ -55,6 +58,34 @@ class Operands:
         choices = (it for n in (1, 2, 3) for some in combinations(costs, n) for it in product(*some))
         return [total(it, " difference") for it in islice(choices, MAX_ROWS)]
 
+    def runs(self) -> Iterator[Series]:
+        """Neighbouring cells of a column, such as some months: those from either end first."""
+        columns = [it for _, columns in self._parts for it in columns if 2 < len(it) <= MAX_RUN_ROWS]
+        for column in columns:
+            yield from (run for n in range(2, len(column)) for run in (column[:n], column[-n:]))
+        for column in columns:
+            yield from (column[a:b] for a, b in combinations(range(1, len(column)), 2) if b - a > 1)
+
+    def periods(self, months: int) -> Iterator[Series]:
+        """The cells of a column that fall in one quarter, half or whole of a year."""
+        for table, columns in self._parts:
+            for name in islice(table[0], 20):
+                places = defaultdict(list)
+                for place, row in enumerate(table):
+                    if date := _YEAR_AND_MONTH.match(str(row.get(name))):
+                        places[date[1], (int(date[2] or date[4]) - 1) // months].append(place)
+                yield from ([it[n] for n in period] for it in columns for period in places.values())
+
+    @cached_property
+    def _parts(self) -> list[tuple[list[Row], list[Series]]]:
+        """The tables, then their rows for each value of a column, such as one customer's months."""
+        parts = list(self._tables)
+        for table, columns in self._tables:
+            for _, groups in islice(_groupings(table), 3):
+                for group in (it for it in groups if len(it) > 3 and len(groups) <= MAX_GROUPS):
+                    parts.append(([table[n] for n in group], [[it[n] for n in group] for it in columns]))
+        return parts
+
     def named_before(self, text: str, end: int) -> Sequence[Series]:
         """The rows that the text names, nearest first."""
         text = text[max(0, end - 1500) : end].lower()
@@ -76,6 +107,7 @@ class Operands:
         if len(columns) > 2 and len({it[0].kind for it in columns}) == 1:
             self.columns.append([it._replace(name="all columns") for it in chain(*columns)])
         self.columns += [*columns, *_products(columns)]
+        self._tables.append((table, [*columns, [count] * len(table)]))
         for key, groups in _groupings(table):
             self.sizes.append(count._replace(value=len(groups), name=f"distinct {key}"))
             for column in [[count] * len(table), *columns] if len(groups) <= MAX_GROUPS else ():

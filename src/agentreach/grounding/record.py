@@ -17,6 +17,7 @@ UNVERIFIED = "unverified"  # the code of an answer or a message that went back t
 _QUOTES_THE_MODEL = ("param_error", "unknown_tool", "dry_run", UNVERIFIED)
 _MOMENT = re.compile(r"\b\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d)?)?|^\d\d:\d\d$")
 _NAMING = re.compile(r"(?i)name|path|file|title|slug|code|branch|tag|名")
+_RECIPIENT = re.compile(r"(?i)(?:^|_)(?:to|b?cc|recipients?|e?mails?|phone|mobile)$|收件人|邮箱|手机")
 
 
 class Evidence(NamedTuple):
@@ -124,9 +125,11 @@ def _evidence_of(deed: Deed) -> Iterator[Evidence]:
 
 
 def _chosen(deed: Deed) -> Iterator[str]:
-    """What a call makes true by succeeding: the period that it read, and the time or name that it gave."""
+    """What a call makes true by succeeding: the period that it read, and whom, when or what it named."""
     for name, value in leaves(arguments_of(deed.call)):
         if isinstance(value, str) and (not deed.writes or len(value) < 36):
             yield from _MOMENT.findall(value[:2000]) if not deed.writes or value[:1].isdigit() else ()
         if deed.writes and isinstance(value, str) and _NAMING.search(name):
             yield from re.findall(r"^\S*\.[A-Za-z]\w{1,6}$|^[A-Za-z][!-~]*$", value[:300])
+        if deed.writes and isinstance(value, str) and _RECIPIENT.search(name):
+            yield from re.findall(r"[\w.+-]+@[\w.-]+|^\+?\d[\d -]{9,18}$", value[:2000])

@@ -8,7 +8,7 @@ _KINDS = {
     "send": (
         "sent resent emailed mailed forwarded notified messaged texted pinged posted replied alerted told "
         "contacted invited reminded informed announced paged 发送 发给 发到 发至 发出 发邮件 发消息 转发 "
-        "通知 推送 回复 抄送 告知 联系 邀请 群发 提醒 汇报 转交 发过去 发了",
+        "通知 推送 回复 抄送 告知 联系 邀请 群发 提醒 汇报 发过去 发了",
         "send e?mail gmail smtp forward notif messag sms ping post(?!gres|al|pon) publish reply alert tell "
         "contact invit remind announc broadcast comment tweet slack dingtalk feishu lark wecom chat 邮件 "
         "消息 短信 群",
@@ -52,7 +52,7 @@ _KINDS = {
         "unlocked paused synced set completed confirmed finalized made successful 更新 修改 更改 变更 调整 "
         "设置 设为 改为 改成 改到 改好 改签 换成 更换 重置 标记 分配 指派 上调 下调 调高 调低 启用 开通 "
         "加入 调拨 延长 续费 合并 创建 新建 新增 添加 登记 录入 保存 写入 提交 归档 导入 同步 备份 发起 "
-        "发放 发布 上架 补货 升级 办理 安排 转接 开具 退货 换货 暂停",
+        "发放 发布 上架 补货 升级 办理 安排 转接 开具 退货 换货 暂停 转交",
         "updat chang modif edit renam set mark assign adjust upgrad downgrad switch mov add creat mak sav "
         "archiv return exchang 改",
     ),
