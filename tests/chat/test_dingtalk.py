@@ -23,6 +23,7 @@ from agentreach.testing import call
 from benchmarks.environments import CACHE
 from tests.chat import dingtalk_sdk
 from tests.chat.dingtalk_stand_in import CLIENT_ID, MESSAGES, DingTalkStandIn
+from tests.chat.office import settings_for
 from tests.chat.stand_in import SECRET
 from tests.chat.test_markup import PIECES, READER
 from tests.support.tasks import recorder, told, until
@@ -132,6 +133,20 @@ async def test_a_text_too_long_for_a_card_goes_ahead_of_it_and_an_outsiders_clic
     await chat.press("bob", card, "Approve")
     await chat.post_to("bob", "Done.")
     assert len(runs) == 1 and "Approved · bob" in card.text
+
+
+async def test_an_outsiders_click_is_nobodys_after_a_restart_too(chat, serve, new_reach):
+    refund, runs = recorder("refund", "L2")
+    async with new_reach([call("refund", amount=88)], [refund], **settings_for(chat)) as first:
+        first.serve()
+        await chat.say("bob", "Refund.")
+        [card] = await until(lambda: [it for it in chat.posts if it.buttons])
+    await until(lambda: not chat.sockets)
+    await serve([call("refund", amount=88), "Done."], [refund])
+    await chat.click("bob", card, card.buttons["Deny"], corp="theirs")
+    await chat.press("bob", card, "Approve")
+    await chat.post_to("bob", "Done.")
+    assert len(runs) == 1
 
 
 async def test_a_file_of_a_type_that_dingtalk_does_not_send_is_zipped(chat, serve, tmp_path):

@@ -124,3 +124,13 @@ async def test_the_doctor_checks_a_bot_and_shows_no_secret(chat, tmp_path, secre
     findings = await Doctor(tmp_path / "reach.toml", check_bot).examine()
     [found] = [it for it in findings if it.part == "chat.bot"]
     assert found.status == status and secret not in found.detail
+
+
+@on_one_platform
+async def test_the_doctor_names_a_users_principal_that_the_config_lacks(chat, tmp_path):
+    keys = "".join(f"{key} = {to_text(value)}\n" for key, value in chat.table().items())
+    users = 'users = {a = "lead", b = "laed", c = {principal = "赵磊"}, d = "operator"}'
+    (tmp_path / "reach.toml").write_text(f"[principals.lead]\n[chat.bot]\n{keys}{users}", "utf-8")
+    findings = await Doctor(tmp_path / "reach.toml", check_bot).examine()
+    [found] = [it for it in findings if it.part == "chat.bot.users"]
+    assert found.status == "warning" and 'roles: "laed", "赵磊".' in found.detail

@@ -12,8 +12,9 @@ import msgspec
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
 
-from agentreach import ReachError, Tool, ToolError, tool, translated
+from agentreach import ReachError, Tool, ToolContext, ToolError, tool, translated
 from agentreach.i18n import language
+from agentreach.text import receipts, waits
 from tests.console.shop import plan
 from tests.server.deployment import ADMIN_TOKEN
 from tests.support.stores import stored_bytes
@@ -71,7 +72,7 @@ async def test_what_an_action_raises(site, reader):
     assert "请依次填写分、时、日、月、星期" in page.text
     clerk = await site.person("clerk")
     await clerk.send_form("/preferences", language="zh", next="/inbox")
-    assert "“clerk”需要 auditor 角色才能查看工具注册表。" in await clerk.read("/tools/-/lint", 403)
+    assert "“clerk”需要“审计员”角色才能查看工具注册表。" in await clerk.read("/tools/-/lint", 403)
 
 
 class Order(BaseModel):
@@ -81,6 +82,10 @@ class Order(BaseModel):
 
 def refuse(secret: str = "") -> str:
     raise ToolError(translated("It is sold out.", zh=f"已售罄。{secret}"))
+
+
+def refuse_at_length() -> str:
+    raise ToolError(translated("It is sold out. " * 30, zh="已售罄。"))
 
 
 def place_order(order: Order, size: Annotated[int, Field(ge=1)] = 1, day: date | None = None) -> str:
@@ -108,6 +113,9 @@ FAILURES = [
     ("send_email", MAIL | {"to": ["a@example.org"]}, "不允许向 a@example.org 发送邮件"),
     ("http_request", {"url": "https://example.org/"}, "不在此连接器允许的主机之列"),
     ("http_request", {"url": "订单"}, "这不是完整的网址"),
+    ("absent", {}, "未能启动"),
+    ("locked", {}, "环境变量 REACH_TEST_UNSET 未设置"),
+    ("refuse_at_length", {}, "已售罄。"),
 ]
 
 
@@ -129,11 +137,20 @@ async def test_the_usual_failures_are_told_in_chinese_and_to_the_model_in_englis
         "sql": {"type": "sql", "url": f"sqlite:///{tmp_path}/shop.db"},
         "files": {"type": "files", "folders": [str(shared)]},
         "export": {"type": "export"},
+        "shell": {
+            "type": "shell",
+            "commands": {"absent": {"run": ["./absent"], "description": "Is not there.", "risk": "L0"}},
+        },
         "email": {"type": "email", **mail},
         "http": {"type": "http", "hosts": ["api.example.com"]},
     }
     site = await open_site(
-        tools=[tool(risk="L0")(refuse), tool(risk="L0")(place_order)], connectors=connectors
+        tools=[
+            *map(tool(risk="L0"), (refuse, refuse_at_length, place_order)),
+            Tool(name="locked", handler=lambda: "", risk="L0", credential="crm"),
+        ],
+        connectors=connectors,
+        credentials={"crm": {"type": "env", "variable": "REACH_TEST_UNSET"}},
     )
     reader = site.stranger(**{"accept-language": "zh-CN"})
     await reader.sign_in(ADMIN_TOKEN)
@@ -141,6 +158,7 @@ async def test_the_usual_failures_are_told_in_chinese_and_to_the_model_in_englis
     for name, arguments, expected in FAILURES:
         task = await site.reach.call(name, arguments)
         page = (await reader.read(f"/tasks/{task.id}")).replace(name.replace("_", " "), "")
+        page = page.replace("No such file or directory", "")  # the system's own words
         if (
             expected not in page
             or re.search(ENGLISH_WORDS, page)
@@ -172,3 +190,38 @@ async def test_why_a_tool_is_not_registered(site, wrong, told):
     with pytest.raises(ReachError) as refused:
         await site.reach.registry.register(definition | {"method": "GET"} | wrong)
     assert told in language.CHINESE.retell(str(refused.value))
+
+
+async def test_a_remark_on_a_table_does_not_repeat_its_count(open_reach):
+    @tool(risk="L0")
+    def orders(context: ToolContext) -> list[dict]:
+        context.remark(translated("A line is left out. " * 20, zh="略去了一行。"))
+        return [{"id": 1}, {"id": 2}]
+
+    [entry] = (await (await open_reach(tools=[orders])).call("orders")).receipt
+    assert "2 行" in receipts.line(entry, language.CHINESE)
+    assert receipts.remark(entry, language.CHINESE) == "略去了一行。"
+
+
+async def test_the_columns_of_an_approvals_changes(open_site):
+    rows = {
+        side: [{"id": n, "库存": n + more} for n in range(150)]
+        for side, more in (("before", 0), ("after", 1))
+    }
+    site = await open_site(tools=[Tool(name="restock", handler=lambda: "", risk="L2", preview=lambda: rows)])
+    [wait] = (await site.reach.call("restock")).waits
+    reader = site.stranger(**{"accept-language": "zh-CN"})
+    await reader.sign_in(ADMIN_TOKEN)
+    page = await reader.read(f"/inbox/{wait.id}/rows", name="preview.changes")
+    assert "库存（更改前）" in page and "(after)" not in page
+    file = await reader.get(f"/inbox/{wait.id}/download?name=preview.changes&format=csv")
+    assert "id,库存（更改前）,库存（更改后）\r\n0,0,1" in file.text
+
+
+async def test_roles_sequences_and_the_routing_method(site, reader):
+    told = [language.CHINESE.retell(waits.people(role, 2)) for role in (None, "cfo")]
+    assert told == ["2 位具有“审批人”角色的人", "2 位具有“cfo”角色的人"]
+    with pytest.raises(ReachError, match="made no call") as refused:
+        await site.reach.save_sequence((await site.reach.run(plan("Hello."))).id, "empty")
+    assert "没有可以再次运行的调用" in language.CHINESE.retell(str(refused.value))
+    assert "仅关键词" in await reader.read("/tools/-/routing", request="orders")

@@ -395,3 +395,13 @@ async def test_a_card_keeps_the_id_of_a_grant_under_details(site, admin, languag
     )
     await site.reach.call("set_stock", {"quantity": 9})
     assert reason in in_view(await admin.get("/inbox", headers={"accept-language": language}))
+
+
+async def test_the_success_filter_lists_only_what_says_success(site, admin, monkeypatch):
+    monkeypatch.setattr("agentreach.server.console.pages.tasks.ROWS_ON_A_PAGE", 1)
+    done = await site.reach.run(plan(["query_orders", {}], "Fine."))
+    await site.reach.run(plan(["read_catalogue", {}], "Sorry."))
+    for _ in range(2):
+        await site.reach.run(plan("Fine."), dry_run=True)
+    page = await admin.get("/tasks?status=success")
+    assert set(re.findall(r"/tasks/([0-9a-f]+)", page.text)) == {done.id} and "before=" not in page.text

@@ -4,6 +4,7 @@ import pytest
 
 from agentreach import File, ReachError, Table, ToolContext, ToolError, tool
 from agentreach.testing import call
+from tests.support.tasks import decide
 
 SECRET = "FAKE-tok-9f8e7d6c5b4a39281706"
 REFUSED = "credential_in_arguments"
@@ -154,3 +155,22 @@ async def test_an_undo_does_not_write_back_a_scrubbed_result(open_reach, saved):
     reach = await open_reach(tools=[change], credentials={"crm": lambda: SECRET})
     undone = await reach.undo((await reach.call("change")).id)
     assert ([entry.code for entry in undone.task.receipt], saved) == ([REFUSED], [])
+
+
+async def test_a_waits_masked_arguments_are_not_written_by_a_new_call(open_reach, saved):
+    @tool(risk="L2")
+    def sign_up(note: str, account: dict) -> None:
+        saved.append(account)
+
+    reach = await open_reach(tools=[sign_up])
+    given = {"note": "[redacted]", "account": {"users": [{"名字": "李", "密码": "s3cret"}]}}
+    first = await reach.call("sign_up", given)
+    [wait] = first.waits
+    built = {"note": "", "account": {"Authorization": "Bearer [redacted]"}}
+    for arguments in (wait.arguments, built):
+        task = await reach.call(wait.tool, arguments)
+        assert task.outcome.code == REFUSED and "account holds [redacted]" in task.outcome.message
+    done = await decide(reach, first, "approve")
+    await reach.save_sequence(done.id, "again")
+    await decide(reach, await reach.run_sequence("again"), "approve")
+    assert saved == [given["account"]] * 2

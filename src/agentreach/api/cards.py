@@ -22,7 +22,7 @@ from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait, batch_key, task_of
 from agentreach.dispatch import looks
 from agentreach.dispatch.waits import Decision, obstacle
-from agentreach.i18n import phrase
+from agentreach.i18n import ENGLISH, language_for, phrase
 from agentreach.store import journal
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
@@ -77,8 +77,20 @@ async def decide(
     await app.runtime.settler.settle(decisions, app.principal(principal))
 
 
-async def data(app: App, wait_id: str, name: str | None = None, *, principal: Who = OPERATOR) -> Table | File:
-    """All of one of a call's `data`. The name may be left out if there is only one."""
+async def data(
+    app: App, wait_id: str, name: str | None = None, *, language: str = "en", principal: Who = OPERATOR
+) -> Table | File:
+    """All of one of a call's `data`. The name may be left out if there is only one.
+
+    `language` is that of "(before)" and "(after)" in the columns of `preview.changes`.
+    """
+    found = await _data(app, wait_id, name, principal)
+    if name == looks.CHANGES and isinstance(found, Table) and language_for(language) != ENGLISH:
+        return await asyncio.to_thread(looks.changes_in, found, language_for(language))
+    return found
+
+
+async def _data(app: App, wait_id: str, name: str | None, principal: Who) -> Table | File:
     task, wait = await waits.load(app, wait_id, principal)
     if wait.id in task.waits and isinstance(held := app.held_preview.get(wait.id, name), Table):
         return await asyncio.to_thread(_masked, held)

@@ -17,6 +17,7 @@ from agentreach.api.bot_store import BotState, state_of
 from agentreach.api.maintenance import missing_store
 from agentreach.config import SCRIPTED_MODEL, Settings, config_file, read_sections, store_settings
 from agentreach.context.compaction import DEFAULT_WINDOW_TOKENS
+from agentreach.core.codec import clip
 from agentreach.core.errors import ConfigError, ReachError, ToolError
 from agentreach.core.events import DEFAULT_QUEUE
 from agentreach.core.masking import Scrubber
@@ -99,6 +100,8 @@ class Doctor:
         if self._check_bot:
             for name, table in settings.chat.items():
                 await self._check(f"chat.{name}", partial(self._bot, self._check_bot, name, table))
+                if not self._has_failed(f"chat.{name}", "principals"):
+                    self._bot_users(name, table.get("users", {}))
         await self._check("tools", self._assembled)
         self._extras()
         self._tools = list({(tool.name, tool.version): tool for tool in self._tools}.values())
@@ -151,6 +154,17 @@ class Doctor:
                 look = partial(state_of, app=runtime.settings.app, bot=name, nodes=runtime.store.nodes)
                 state = await runtime.store.db.read(look)
         return await check(name, table, self._scrubber, state)
+
+    def _bot_users(self, name: str, users: dict[str, Any]) -> None:
+        """A misspelt principal would silently have no roles, so that person would get no card to approve."""
+        known = [*self._settings().principals, OPERATOR.id]
+        mapped = {it["principal"] if isinstance(it, dict) else it for it in users.values()}
+        if missing := sorted(mapped.difference(known)):
+            named = clip(", ".join(f'"{it}"' for it in missing), 500)
+            fix = "Correct each name, or add it there, with an empty table if it needs no role."
+            self._add(
+                f"chat.{name}.users", "warning", f"Not in [principals], so without roles: {named}. {fix}"
+            )
 
     async def _queues(self) -> None:
         """Those that hold tasks, or that a tool names."""

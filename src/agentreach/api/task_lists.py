@@ -37,16 +37,21 @@ async def find(
     channel: str | None = None,
     since: datetime | None = None,
     by_conversation: bool = False,
+    plain_only: bool = False,
 ) -> list[TaskLine]:
-    """The principal's tasks, or everyone's for an auditor, newest first."""
+    """The principal's tasks, or everyone's for an auditor, newest first.
+
+    `plain_only` leaves out dry runs, undone tasks and those in which no call succeeded.
+    """
     who = app.principal(principal)
     own = access.only_own(who)
     if own and asked_by not in (None, own):
         return []
     if text:
         await task_search.catch_up(app.runtime.store.db, app.settings.app)
+    find = standings.plain_lines if plain_only else standings.task_lines
     lines = await app.runtime.store.db.scan(
-        lambda tx: standings.task_lines(
+        lambda tx: find(
             tx,
             app.settings.app,
             principal=own or asked_by,

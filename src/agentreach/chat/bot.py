@@ -17,6 +17,7 @@ from agentreach.chat.inbox import Inbox
 from agentreach.chat.locales import learn_languages
 from agentreach.chat.platforms import transport_for
 from agentreach.chat.queues import cause_of
+from agentreach.chat.records import Mark
 from agentreach.chat.transport import Click, ClickReply, Message
 from agentreach.core import codec
 from agentreach.core.errors import ToolError
@@ -66,6 +67,14 @@ class Bot:
         notice, is_refusal, card = await self._clicks.answer(click)
         # As plain strings, like all that comes through the outbox.
         return ClickReply(codec.to_builtins(notice), is_refusal, card and codec.read_back(card))
+
+    async def remember(self, name: str, fact: str) -> None:
+        mark = Mark(name, self._desk.app.clock(), fact)
+        await self._desk.store.write(lambda tx: self._desk.records.facts.put(tx, name, mark))
+
+    async def recall(self, name: str) -> str | None:
+        mark = await self._desk.store.read(lambda tx: self._desk.records.facts.get(tx, name))
+        return mark.about if mark else None
 
     async def _stay_connected(self) -> None:
         desk = self._desk

@@ -105,7 +105,13 @@ class Clicks:
         yield Upload(f"{task.id}.txt", text.encode("utf-8-sig"))
         for call in shown.calls:
             for listed in call.data:
-                data = await api.cards.data(self._app, call.wait.id, listed.name, principal=person.principal)
+                data = await api.cards.data(
+                    self._app,
+                    call.wait.id,
+                    listed.name,
+                    language=person.language.code,
+                    principal=person.principal,
+                )
                 if isinstance(data, Table):
                     content = await asyncio.to_thread(b"".join, table_chunks(data, "csv"))
                     yield Upload(f"{call.wait.call_id}.{listed.name}.csv", content)

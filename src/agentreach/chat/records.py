@@ -13,7 +13,7 @@ _POSTED_SECONDS = 30 * 86400
 class Mark(Struct, frozen=True):
     key: str
     at: float
-    about: str = ""  # the id of a message or of a wait
+    about: str = ""  # the id of a message or of a wait, or a fact
 
 
 class Conversation(Struct, frozen=True):
@@ -65,6 +65,7 @@ class Records:
         self.requests = store.shelf("requests", Request)
         self.cards = store.shelf("cards", ShownCard)  # grouped by task
         self.questions = store.shelf("questions", Question)  # grouped by user
+        self.facts = store.shelf("facts", Mark)  # what the transport has learnt from its platform
         self.holds = store.shelf("holds", ShownHold)
 
     def is_first_sight(self, tx: Transaction, key: str, now: float) -> bool:

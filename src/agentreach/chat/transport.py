@@ -109,6 +109,11 @@ class Receiver(Protocol):
 
     async def click(self, click: Click) -> ClickReply: ...
 
+    async def remember(self, name: str, fact: str) -> None:
+        """Keep what the platform tells only at times, for after a restart and for the next node."""
+
+    async def recall(self, name: str) -> str | None: ...
+
 
 class Transport(ABC):
     Settings: ClassVar[type[BotSettings]]

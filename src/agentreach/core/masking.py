@@ -58,6 +58,16 @@ def mask(value: Any) -> Any:
     return [mask(item) for item in value] if isinstance(value, list) else value
 
 
+def holds_mask(value: Any) -> bool:
+    """Whether the placeholder stands where `mask` puts it, alone or as in "Bearer [redacted]"."""
+    if isinstance(value, dict):
+        return any(
+            HIDDEN in codec.to_text(item) if is_secret_key(key) else holds_mask(item)
+            for key, item in value.items()
+        )
+    return isinstance(value, list) and any(map(holds_mask, value))
+
+
 def unmask(edited: Any, original: Any) -> Any:
     """An edit of a masked value, with its hidden secrets put back. Raises KeyError for any other."""
     if isinstance(edited, list):

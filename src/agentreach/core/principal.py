@@ -96,6 +96,11 @@ def revoked_message(principal: Principal) -> str:
     return phrase("access.key_revoked", principal=principal.id)
 
 
+def role_name(role: str) -> str:
+    """For a message. An app's own roles have the same name in every language."""
+    return phrase(f"role.{role}") if role in (ADMIN, APPROVER, AUDITOR) else role
+
+
 def identify(who: Principal | str, named: Mapping[str, Principal]) -> Principal:
     """With its source. A name gets the roles and attributes that `named`, the `[principals]` table, has."""
     if isinstance(who, str):

@@ -20,7 +20,7 @@ from agentreach.core.receipts import LineFacts, ReceiptEntry, Undone
 from agentreach.core.state import TaskState
 from agentreach.core.task_tree import TaskTree
 from agentreach.core.waits import DECISIONS, INTERNAL_FIELDS, Wait, open_wait
-from agentreach.i18n import joined, phrase
+from agentreach.i18n import joined, phrase, retold_as
 
 UndoneCalls = Mapping[tuple[str, str], Undone]  # by task and call
 
@@ -253,7 +253,7 @@ def brief(call: CallState, outcome: Outcome) -> str:
     if stored and stored.kind == "table":
         return joined([phrase("count.rows", count=stored.rows), codec.clip(outcome.message, 300)], " · ")
     if outcome.message or stored is None:
-        return codec.clip(outcome.message, 300)
+        return retold_as(codec.clip(outcome.message, 300), outcome.message)
     if stored.kind == "file":
         return f"{stored.name} ({stored.size_bytes} bytes)"
     if outcome.summary is not None or stored.size_bytes > 300:

@@ -6,8 +6,10 @@ Nothing here is recorded. The tool's hooks run as they would for the requester.
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
+from agentreach.core import codec
 from agentreach.core.cards import is_described
 from agentreach.core.errors import ReachError, ToolError
 from agentreach.core.masking import is_secret_key, mask
@@ -17,10 +19,11 @@ from agentreach.execution import previews
 from agentreach.execution.explain import CallTrial, try_call
 from agentreach.execution.invocation import Invocation
 from agentreach.execution.pipeline import Pipeline
-from agentreach.i18n import phrase
+from agentreach.i18n import ENGLISH, Language, phrase
 from agentreach.toolkit.files import File
 from agentreach.toolkit.table import Table
 
+CHANGES = "preview.changes"  # the name of the table that has both sides of each changed row
 LONG_LIST = 10  # a list with more items can be paged and downloaded
 _SEEN = re.compile(r"(\d{1,15}):([0-9a-f]{16}\.[0-9a-f]{16})?")
 
@@ -114,7 +117,7 @@ def _data_of_preview(preview: previews.Preview) -> Iterator[tuple[str, Data]]:
     yield from found.items()
     match found.get("preview.before"), found.get("preview.after"):
         case Table() as old, Table() as new if old.columns == new.columns and len(old) == len(new):
-            yield "preview.changes", _side_by_side(old, new)
+            yield CHANGES, _side_by_side(old, new)
     is_cut = preview.whole is not None and preview.shown is not preview.whole
     if is_cut and not (isinstance(preview.shown, dict) and "rows_in_all" in preview.shown):
         yield "preview", _as_table(preview.whole)
@@ -126,11 +129,28 @@ def _side_by_side(before: Table, after: Table) -> Table:
     sources: dict[str, tuple[int, str]] = {}
     for name in before.columns:
         if not is_secret_key(name) and any(old.get(name) != new.get(name) for old, new in pairs):
-            sources |= {f"{name} (before)": (0, name), f"{name} (after)": (1, name)}
+            sources |= {label: (side, name) for side, label in enumerate(_sides(name, ENGLISH))}
         else:
             sources[name] = 0, name
     rows = [{label: pair[side].get(name) for label, (side, name) in sources.items()} for pair in pairs]
     return Table(rows, list(sources))
+
+
+def _sides(name: str, language: Language) -> tuple[str, str]:
+    before = language.say("card.column.before", name=name)
+    after = language.say("card.column.after", name=name)
+    return codec.to_builtins(before), codec.to_builtins(after)
+
+
+def changes_in(table: Table, language: Language) -> Table:
+    """The data `CHANGES`, with its pairs of columns named in a reader's language."""
+    labels = {column: column for column in table.columns}
+    for pair in pairwise(table.columns):
+        name = pair[0].rpartition(" ")[0]
+        if pair == _sides(name, ENGLISH):
+            labels.update(zip(pair, _sides(name, language), strict=True))
+    rows = [{label: row.get(column) for column, label in labels.items()} for row in table]
+    return Table(rows, list(labels.values()))
 
 
 def _tables_and_files(name: str, value: Any) -> Iterator[tuple[str, Data]]:

@@ -4,10 +4,11 @@
 any other text, and an interface for people has a `Language` retell it.
 """
 
-from agentreach.i18n.language import Language, language_for, language_of_locale, parts, value_in
+from agentreach.i18n.language import ENGLISH, Language, language_for, language_of_locale, parts, value_in
 from agentreach.i18n.phrases import Phrase, Wording, joined, phrase, retold_as, translated
 
 __all__ = [
+    "ENGLISH",
     "Language",
     "Phrase",
     "Wording",

@@ -2,7 +2,7 @@
 
 from agentreach.core.errors import NotAllowed, NotFound
 from agentreach.core.events import WaitOpened
-from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, OPERATOR, Principal
+from agentreach.core.principal import ADMIN, APPROVER, AUDITOR, OPERATOR, Principal, role_name
 from agentreach.core.state import TaskState
 from agentreach.core.waits import Wait
 from agentreach.i18n import phrase
@@ -13,7 +13,9 @@ from agentreach.store.journal import no_such_task
 
 def require_role(principal: Principal, role: str, purpose: str) -> None:
     if not principal.holds(role):
-        raise NotAllowed(phrase("access.needs_role", principal=principal.id, role=role, purpose=purpose))
+        raise NotAllowed(
+            phrase("access.needs_role", principal=principal.id, role=role_name(role), purpose=purpose)
+        )
 
 
 def only_own(principal: Principal, role: str = AUDITOR) -> str | None:

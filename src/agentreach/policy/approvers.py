@@ -1,7 +1,7 @@
 """Who may give the approval that a wait asks for."""
 
 from agentreach.core.errors import NotAllowed
-from agentreach.core.principal import APPROVER, OPERATOR, Principal
+from agentreach.core.principal import APPROVER, OPERATOR, Principal, role_name
 from agentreach.core.waits import Wait
 from agentreach.i18n import joined, phrase
 from agentreach.policy import access
@@ -41,6 +41,8 @@ def _with_who_can(refusal: str, role: str, holders: set[str], excluded: set[str]
     names = sorted(holders - excluded or {OPERATOR.id} - excluded)
     shown = ", ".join(names[:_MAX_NAMES]) + (", …" if len(names) > _MAX_NAMES else "")
     who = (
-        phrase("approval.who_can", role=role, names=shown) if names else phrase("approval.nobody", role=role)
+        phrase("approval.who_can", role=role_name(role), names=shown)
+        if names
+        else phrase("approval.nobody", role=role)
     )
     return NotAllowed(joined([refusal, who]))

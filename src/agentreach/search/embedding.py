@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from agentreach.core.codec import clip
+from agentreach.i18n import joined, phrase
 from agentreach.search.settings import RoutingSettings
 
 Floats = NDArray[np.float32]
@@ -183,12 +184,8 @@ class Embedder:
 
     def _unavailable(self, error: BaseException) -> Unavailable:
         cause = clip(" ".join(str(error).split()) or type(error).__name__, 200).rstrip(".")
-        advice = (
-            "Check routing.base_url, model and api_key."
-            if self._settings.base_url
-            else "Set HF_ENDPOINT to a mirror of the hub, or routing.model to a model's folder."
-        )
-        self.problem = f"{self.name} is unavailable ({cause}). {advice}"
+        advice = phrase("search.check_endpoint") if self._settings.base_url else phrase("search.use_a_mirror")
+        self.problem = phrase("search.model_unavailable", model=self.name, cause=cause, advice=advice)
         if not self._warned:
             self._warned = True
             log.warning("Searching by keywords only: %s", self.problem)
@@ -223,10 +220,10 @@ class Embedders:
     @property
     def method(self) -> str:
         if self._settings.keywords_only:
-            return "keywords only"
+            return phrase("search.keywords_only")
         working = [each.name for each in self._used.values() if not each.problem]
-        problems = " ".join(each.problem for each in self._used.values() if each.problem)
+        problems = joined(each.problem for each in self._used.values())
         if problems and not working:
-            return f"keywords only: {problems}"
-        method = f"keywords and meaning ({', '.join(working) or 'no model is loaded yet'})"
-        return f"{method}, but keywords only for some requests: {problems}" if problems else method
+            return phrase("search.keywords_because", problems=problems)
+        method = phrase("search.with_meaning", models=", ".join(working) or phrase("search.no_model_yet"))
+        return phrase("search.partly_keywords", method=method, problems=problems) if problems else method

@@ -40,6 +40,20 @@ def task_lines(tx: Transaction, app: str, **filters: Any) -> list[TaskLine]:
     return [replace(line, standing=found.get(line.id, line.status)) for line in lines]
 
 
+def plain_lines(
+    tx: Transaction, app: str, *, limit: int, before: int | None, **filters: Any
+) -> list[TaskLine]:
+    """Only those whose standing is their status. No index has it, so pages are read until one is full."""
+    found: list[TaskLine] = []
+    while len(found) < limit:
+        lines = task_lines(tx, app, limit=limit, before=before, **filters)
+        found += [line for line in lines if line.standing == line.status]
+        if len(lines) < limit:
+            break
+        before = lines[-1].number
+    return found[:limit]
+
+
 def _with_an_undo(tx: Transaction, lines: list[TaskLine]) -> set[str]:
     undoes_one = tasks.c.parent.in_([literal(line.id) for line in lines]) & (tasks.c.root == tasks.c.id)
     return {row[0] for row in tx.all(Query(select(tasks.c.parent).where(undoes_one)))}

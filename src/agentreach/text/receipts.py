@@ -1,8 +1,11 @@
 """A receipt in words. The console, the command line and chat only lay them out."""
 
+from agentreach.core.codec import clip
 from agentreach.core.receipts import ReceiptEntry
 from agentreach.i18n import Language, value_in
 from agentreach.text.printable import printable
+
+_MAX_REMARK_CHARACTERS = 300
 
 
 def line(entry: ReceiptEntry, language: Language) -> str:
@@ -16,7 +19,9 @@ def remark(entry: ReceiptEntry, language: Language) -> str:
         return ""
     if entry.code == "approval_expired":
         return language.say("receipt.expired")
-    return printable(" ".join(language.retell(without_advice(entry.summary)).split()))
+    # The summary of a success would repeat the line's count of rows.
+    message = entry.facts.note if entry.status == "success" else without_advice(entry.summary)
+    return printable(" ".join(clip(language.retell(message), _MAX_REMARK_CHARACTERS).split()))
 
 
 def without_advice(message: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 from agentreach.core import codec
 from agentreach.core.events import WaitOpened, WaitSettled
 from agentreach.core.masking import mask
-from agentreach.core.principal import APPROVER
+from agentreach.core.principal import APPROVER, role_name
 from agentreach.core.state import TaskState
 from agentreach.core.views import timestamp
 from agentreach.core.waits import Wait
@@ -70,7 +70,7 @@ def sections(wait: Wait) -> list[Section]:
 
 
 def people(role: str | None, count: int) -> str:
-    return phrase("wait.needs_people", role=role or APPROVER, count=count)
+    return phrase("wait.needs_people", role=role_name(role or APPROVER), count=count)
 
 
 def outlook(decision: str, role: str | None, approvals: int) -> str:

@@ -90,6 +90,8 @@ class DingTalk(Transport):
         secret = settings.client_secret.get_secret_value()
         self._client = Client(settings.domain, settings.oapi_domain, settings.client_id, secret)
         self._own_corp: str | None = None  # only a message tells it
+        self._corp_fact = f"organization of {settings.client_id}"
+        self._stored_corp: str | None = None
         self._said: set[str] = set()  # the texts that went ahead of cards which are still to be sent
 
     async def check(self) -> str:
@@ -105,6 +107,7 @@ class DingTalk(Transport):
         await self._client.close()
 
     async def listen(self, receiver: Receiver) -> None:
+        self._own_corp = self._stored_corp = await receiver.recall(self._corp_fact)
         url = await self._client.endpoint()
         connecting = self._client.session.ws_connect(url, heartbeat=_PING_SECONDS, timeout=_CLOSING)
         async with connecting as socket, asyncio.TaskGroup() as group:
@@ -151,6 +154,7 @@ class DingTalk(Transport):
         match self._event_of(frame):
             case Message() as message:
                 await receiver.message(message)
+                await self._keep_corp(receiver)
                 await _acknowledge(socket, frame, None)
             case Click() as click:
                 reply = await receiver.click(click)
@@ -160,6 +164,11 @@ class DingTalk(Transport):
                     await self._tell(click.user, reply.notice)
             case None:
                 await _acknowledge(socket, frame, None)
+
+    async def _keep_corp(self, receiver: Receiver) -> None:
+        if (corp := self._own_corp) and corp != self._stored_corp:
+            await receiver.remember(self._corp_fact, corp)
+            self._stored_corp = corp
 
     async def _tell(self, user: str, notice: str) -> None:
         """It is not stored: if it fails, the person clicks again."""

@@ -1,7 +1,8 @@
 """The stage that keeps a write from running on values that scrubbing has altered.
 
 "[redacted]" in an argument may also be the caller's own word. It counts as ours only if the journal
-shows that a credential was taken out of something that the caller could have copied it from.
+shows that a credential was taken out of something that the caller could have copied it from, or if
+it stands under a key such as "password", where every view of a call puts it.
 """
 
 from contextlib import suppress
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from agentreach.core import codec
 from agentreach.core.calls import CallState
 from agentreach.core.errors import NotFound, ToolError
-from agentreach.core.masking import HIDDEN
+from agentreach.core.masking import HIDDEN, holds_mask
 from agentreach.core.state import TaskState
 from agentreach.execution.attempt import CALLBACK_TOOL
 from agentreach.execution.invocation import AttemptResult, Invocation, Proceed, StageResult
@@ -29,8 +30,8 @@ async def refuse_scrubbed(invocation: Invocation, proceed: Proceed) -> StageResu
         step = await proceed(invocation)
         return _with_notice(step) if call.call.redacted else step
     # An undo and a retry have the arguments of a write that has passed here.
-    if not (call.call.undoes or call.attempts) and (name := await _scrubbed_argument(invocation)):
-        raise _refusal(name, phrase("credential.leave_out"))
+    if not (call.call.undoes or call.attempts):
+        await _check_arguments(invocation)
     return await proceed(invocation)
 
 
@@ -52,7 +53,7 @@ def _with_notice(step: StageResult) -> StageResult:
     return step
 
 
-async def _scrubbed_argument(invocation: Invocation) -> str | None:
+async def _check_arguments(invocation: Invocation) -> None:
     signature = invocation.tool.signature
     for name, value in invocation.arguments.checked.items():
         written = codec.to_text({name: value})
@@ -61,8 +62,10 @@ async def _scrubbed_argument(invocation: Invocation) -> str | None:
         if HIDDEN in written or any(call.stored and call.stored.has_placeholder for call in sources):
             sources += await _sources(invocation, str(invocation.call.arguments))
             if any(map(_call_was_scrubbed, sources)) or await _follows_scrubbing(invocation):
-                return codec.clip(name, 100)
-    return None
+                raise _refusal(codec.clip(name, 100), phrase("credential.leave_out"))
+        if HIDDEN in written and holds_mask({name: value}):
+            message = phrase("credential.masked", name=codec.clip(name, 100), hidden=HIDDEN)
+            raise ToolError(message, code="credential_in_arguments")
 
 
 async def _sources(invocation: Invocation, written: str) -> list[CallState]:

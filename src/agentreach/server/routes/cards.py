@@ -57,10 +57,15 @@ async def open_card(wait_id: str, reach: TheReach, who: Reader) -> Json:
     responses={200: {"description": "An attachment.", "content": {BYTES: {}}}},
 )
 async def download_data(
-    wait_id: str, reach: TheReach, who: Reader, name: DataName = None, format: TableFormat = "json"
+    wait_id: str,
+    reach: TheReach,
+    who: Reader,
+    name: DataName = None,
+    format: TableFormat = "json",
+    language: str = "en",
 ) -> Response:
     """All the rows behind a call that waits, or a file as it is."""
-    found = await reach.wait_data(wait_id, name, principal=who)
+    found = await reach.wait_data(wait_id, name, language=language, principal=who)
     if isinstance(found, File):
         return FileResponse(found.path, headers=INERT, media_type=BYTES, filename=found.name)
     disposition = {"Content-Disposition": f'attachment; filename="{wait_id}.{format}"'}

@@ -78,7 +78,9 @@ async def show_data(page: PageRequest) -> Response:
 @pages.download("/inbox/{wait_id}/download")
 async def download_wait_data(page: PageRequest) -> Response:
     name = page.values.get("name")
-    return await download_data(page.given("wait_id"), page.reach, page.who, name, _table_format(page))
+    return await download_data(
+        page.given("wait_id"), page.reach, page.who, name, _table_format(page), page.language.code
+    )
 
 
 @pages.get("/inbox/{wait_id}/image")
@@ -92,7 +94,9 @@ async def _result(page: PageRequest) -> StoredResult:
 
 
 async def _data(page: PageRequest) -> Table | File:
-    return await page.reach.wait_data(page.given("wait_id"), page.values.get("name"), principal=page.who)
+    return await page.reach.wait_data(
+        page.given("wait_id"), page.values.get("name"), language=page.language.code, principal=page.who
+    )
 
 
 def _table_format(page: PageRequest) -> TableFormat:

@@ -100,6 +100,7 @@ async def list_tasks(page: PageRequest) -> Response:
     filtered = any(filters.values())
     # Those three pick out single calls of a conversation.
     filters["by_conversation"] = not (filters["status"] or filters["tool"] or filters["text"])
+    filters["plain_only"] = filters["status"] == "success"
     if filters["status"] == "failed_call":
         filters |= {"status": None, "with_failed_call": True}
     lines = await page.reach.tasks(principal=page.who, limit=ROWS_ON_A_PAGE + 1, **filters)
