@@ -1,11 +1,13 @@
+import hashlib
 import os
 import shutil
 
 import pytest
 
-from agentreach import ConfigError, File, Folders, Principal, ToolContext, tool
+from agentreach import ConfigError, File, Folders, Principal, Table, ToolContext, tool
 from agentreach.connectors import files as files_module
 from agentreach.connectors.common import saving
+from agentreach.testing import call
 
 
 @pytest.fixture
@@ -201,3 +203,62 @@ async def test_another_tool_is_no_way_into_the_folders_of_a_connector_that_the_c
         for roles in ((), ("hr",))
     ]
     assert codes == ["path_denied", "ok"]
+
+
+@pytest.fixture
+async def drive(open_reach, docs):
+    """Runs calls in one task, after one that gives a table as $r1."""
+
+    @tool(risk="L0")
+    def stock() -> list[dict]:
+        return [{"商品": "螺丝", "数量": 5}, {"商品": "=1+1", "数量": 9}]
+
+    async def drive(*calls):
+        connectors = {"drive": {"type": "files", "folders": ["docs"]}, "export": {"type": "export"}}
+        reach = await open_reach([call("stock"), *calls, "好。"], [stock], connectors=connectors)
+        await reach.run("存到共享盘")
+
+    return drive
+
+
+async def test_a_table_and_an_export_are_saved_by_handle(drive, files, docs):
+    await drive(
+        call("export_to_excel", rows="$r1"),
+        call("write_file", path="docs/仓储/copy.xlsx", file="$r2", content=""),
+        call("write_file", path="docs/仓储/rows.xlsx", rows="$r1"),
+        call("write_file", path="docs/仓储/rows.csv", rows="$r1"),
+    )
+    for name in ("copy.xlsx", "rows.xlsx"):
+        table = files.read_table(File(docs / "仓储" / name), ToolContext())
+        assert list(table) == [{"商品": "螺丝", "数量": 5}, {"商品": "=1+1", "数量": 9}]
+    assert (docs / "仓储/rows.csv").read_text("utf-8-sig").splitlines() == ["商品,数量", "螺丝,5", "'=1+1,9"]
+
+
+def test_a_copy_is_reconciled_and_undone_unless_it_was_edited(files, docs, refused):
+    write, source = files.write_file, File(docs / "周报.txt")
+    source.sha256 = hashlib.sha256(source.read_bytes()).hexdigest()
+    assert write.reconcile("copy.txt", file=source) is False
+    write("copy.txt", file=source)
+    assert write.reconcile("copy.txt", file=source) is True
+    write.undo("copy.txt", file=source)
+    assert not (docs / "copy.txt").exists()
+    result = write("rows.csv", rows=Table([{"a": 1}], ["a"]))
+    (docs / "rows.csv").write_text("edited")
+    with refused("file_changed"):
+        write.undo("rows.csv", result=result)
+
+
+def test_a_new_file_needs_one_fitting_source(files, docs, refused):
+    rows = Table([{"a": 1}], ["a"])
+    for path, sources in (
+        ("a.csv", {}),
+        ("a.csv", {"content": "x", "rows": rows}),
+        ("a.pdf", {"rows": rows}),
+    ):
+        with refused("param_error"):
+            files.write_file(path, **sources)
+    with refused("file_changed"):
+        files.write_file("a.txt", file=File(docs / "周报.txt", sha256="other"))
+    with refused("path_denied"):
+        files.write_file("a.txt", file=File(docs.parent / "outside.txt"))
+    assert not list(docs.glob("a.*"))

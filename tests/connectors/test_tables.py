@@ -442,7 +442,8 @@ def test_one_of_several_tables_must_be_named(read, tmp_path, refused):
 def test_a_model_gets_the_first_of_several_tables_and_hears_of_the_others(read, tmp_path, refused):
     workbook(tmp_path / "t", 一月=[["a", "b"], [1, 2]], 二月=[["a", "b"], [3, 4], [5, 6]])
     assert read(by_model=True) == [{"a": 1, "b": 2}]
-    assert read.said.startswith('This is only "一月", not the whole file.') and '"二月" (3 rows)' in read.said
+    assert read.said.startswith('This is only "一月", not the whole file.')
+    assert '"二月" (3 lines)' in read.said
     workbook(tmp_path / "t", 一月=[["a", "b"], ["x", "01/02/2026"]], 二月=[["a", "b"], [3, 4]])
     with refused("ambiguous", "(?s)2 tables.*date_order"):
         read(by_model=True)

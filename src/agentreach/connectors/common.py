@@ -5,7 +5,7 @@ import mimetypes
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,15 +32,17 @@ def with_notes(tool: Tool, *notes: str) -> Tool:
     return dataclasses.replace(tool, description="\n".join(filter(None, [tool.description, *notes])))
 
 
-def widened(tool: Tool, **earlier: dict[str, Any] | None) -> Tool:
+def widened(tool: Tool, required: Sequence[str] = (), /, **earlier: dict[str, Any] | None) -> Tool:
     """Keeps the grants and waiting approvals of a tool that takes more than it did in a release.
 
     `earlier` has the schema that each changed parameter had, or None for a parameter that was added.
+    `required` lists the parameters that it required, if some of them have since become optional.
     """
     properties = {
         name: it for name, it in (tool.parameters["properties"] | earlier).items() if it is not None
     }
-    return dataclasses.replace(tool, hashed_parameters=tool.parameters | {"properties": properties})
+    changed = {"properties": properties} | ({"required": list(required)} if required else {})
+    return dataclasses.replace(tool, hashed_parameters=tool.parameters | changed)
 
 
 def credential_header(name: str, credential: str | None) -> dict[str, str]:

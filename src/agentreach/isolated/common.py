@@ -36,7 +36,7 @@ def only_table(sizes: dict[str, tuple[int, int]]) -> str:
             "not_found", "holds no table. Use read_file for text.", "中没有表格。文本请用 read_file 读取。"
         )
     if len(tables) > 1:
-        listed = ", ".join(f'"{name}" ({sizes[name][0]:,} rows)' for name in tables)
+        listed = ", ".join(f'"{name}" ({sizes[name][0]:,} lines)' for name in tables)
         raise Refusal(
             "ambiguous",
             f"holds {len(tables)} tables: {listed}. Pass one name as sheet.",

@@ -16,7 +16,8 @@ from typing import Any
 from pydantic import Field
 
 from agentreach import ConfigPath, Connector, File, Table, Tool, ToolContext, ToolError, extras, tool
-from agentreach.connectors.common import excerpt, saving, with_notes
+from agentreach.connectors.common import excerpt, saving, widened, with_notes
+from agentreach.connectors.files import copies
 from agentreach.connectors.files.documents import MAX_TEXT_BYTES, check_size, kind_of, opened
 from agentreach.connectors.files.encodings import encoding_of
 from agentreach.connectors.files.folders import SharedFolders
@@ -28,6 +29,9 @@ PREVIEW_CHARACTERS = 2000
 REPLACED = ".replaced"  # beside an overwritten file; hidden, so out of every tool's reach
 # An overwritten file keeps one of these, which hold any text, since other programs may count on it.
 _KEPT_ENCODINGS = ("utf-8", "utf-8-sig", "gb18030", "utf-16")
+_RELEASED_CONTENT = {"description": "The whole text.", "type": "string"}
+
+Source = str | File | Table
 
 
 class FilesConnector(Connector):
@@ -47,6 +51,16 @@ class FilesConnector(Connector):
         extras.require("files", extras.connector("files"))
         where = "Folders: " + ", ".join(map(self._folders.label, self._folders.roots))
         make = partial(tool, category="files", destinations="local")
+        write = make(
+            self.write_file,
+            purpose="Create a file from a text, a file or a table; never touches an existing one.",
+            receipt={"en": "Created the file {path}", "zh": "已创建文件 {path}"},
+            risk="L1",
+            preview=self._preview_new,
+            reconcile=self._reconcile_new,
+            landing_seconds=0,
+            undo=self._remove,
+        )
         tools = [
             *Reading(self._folders).tools(outside_text=not self.trusted),
             make(
@@ -59,16 +73,7 @@ class FilesConnector(Connector):
                 risk="L0",
                 outside_text=not self.trusted,
             ),
-            make(
-                self.write_file,
-                purpose="Create a text file; never touches an existing one.",
-                receipt={"en": "Created the file {path}", "zh": "已创建文件 {path}"},
-                risk="L1",
-                preview=self._preview_new,
-                reconcile=self._reconcile_new,
-                landing_seconds=0,
-                undo=self._remove,
-            ),
+            widened(write, ["path", "content"], content=_RELEASED_CONTENT, file=None, rows=None),
             make(
                 self.overwrite_file,
                 purpose="Replace a text file after confirmation, keeping the old version.",
@@ -109,19 +114,37 @@ class FilesConnector(Connector):
                 raise ToolError(message, code="too_large")
         return Table(rows, ["path", "type", "bytes", "modified"])
 
-    def write_file(self, path: str, content: str) -> dict[str, Any]:
-        """Save text as a new file. 新建文件、写入、保存。
-        Use it when asked to save notes. Not for a file that exists (use overwrite_file), or for a table.
+    def write_file(
+        self, path: str, content: str | None = None, file: File | None = None, rows: Table | None = None
+    ) -> dict[str, Any]:
+        """Save text or a result as a new file. 新建文件、写入、保存。
+        Use it when asked to save something. Not for a file that exists (use overwrite_file).
 
         Args:
             path: The new file's path. Missing subfolders are made.
             content: The whole text.
+            file: Or a file's handle.
+            rows: Or a table's, for .xlsx or .csv.
         """
+        source = self._source(path, content, file, rows)
         target = self._folders.locate(path)
         if target.exists():
             message = phrase("files.exists_overwrite", path=path)
             raise ToolError(message, code="file_exists")
-        return self._save(target, _encode(content), replace=False)
+        if isinstance(source, str):
+            return self._save(target, _encode(source), replace=False)
+        return {"path": self._folders.label(target)} | copies.save(source, target)
+
+    def _source(self, path: str, content: str | None, file: File | None, rows: Table | None) -> Source:
+        """Some models send an empty text beside the argument that they mean."""
+        given = [it for it in (content or None, file, rows) if it is not None]
+        if len(given) > 1 or not (given or content == ""):
+            raise ToolError(phrase("files.one_source"), code="param_error")
+        if rows is not None and Path(path).suffix.lower() not in (".xlsx", ".csv"):
+            raise ToolError(phrase("files.table_suffix", path=path), code="param_error")
+        if file:
+            self._folders.admit(file)
+        return given[0] if given else ""
 
     def overwrite_file(self, path: str, content: str) -> dict[str, Any]:
         """Replace the whole content of an existing text file. 修改文件、覆盖、更新内容。
@@ -146,9 +169,13 @@ class FilesConnector(Connector):
             draft.write_bytes(content)
         return {"path": self._folders.label(target), "bytes": len(content)}
 
-    def _preview_new(self, path: str, content: str) -> dict[str, Any]:
+    def _preview_new(
+        self, path: str, content: str | None = None, file: File | None = None, rows: Table | None = None
+    ) -> dict[str, Any]:
         label = self._folders.label(self._folders.locate(path))
-        return {"path": label, "before": None, "after": excerpt(content, PREVIEW_CHARACTERS)}
+        source = self._source(path, content, file, rows)
+        after = excerpt(source, PREVIEW_CHARACTERS) if isinstance(source, str) else copies.described(source)
+        return {"path": label, "before": None, "after": after}
 
     def _preview_change(self, path: str, content: str) -> dict[str, Any]:
         """From the first line that differs, so that a change deep in a long file is seen."""
@@ -164,16 +191,34 @@ class FilesConnector(Connector):
             "characters": {"before": len(old), "after": len(content)},
         }
 
-    def _reconcile_new(self, path: str, content: str) -> bool | None:
-        return self._folders.locate(path).exists() and self._reconcile_change(path, content)
+    def _reconcile_new(
+        self, path: str, content: str | None = None, file: File | None = None, rows: Table | None = None
+    ) -> bool | None:
+        """A saved table cannot be recognised, since a workbook holds the time when it was made."""
+        target = self._folders.locate(path)
+        if not target.exists():
+            return False
+        if file:
+            return copies.sha256_of(target) == file.sha256 or None
+        return self._reconcile_change(path, content or "") if rows is None else None
 
     def _reconcile_change(self, path: str, content: str) -> bool | None:
         """Other content may be a later edit, and a missing file a later removal."""
         target = self._folders.locate(path)
         return (target.exists() and _holds(target, content)) or None
 
-    def _remove(self, path: str, content: str) -> None:
-        self._unchanged(path, content).unlink()
+    def _remove(
+        self,
+        path: str,
+        content: str | None = None,
+        file: File | None = None,
+        result: dict[str, Any] | None = None,
+    ) -> None:
+        target = self._folders.locate(path)
+        saved = (result or {}).get("sha256") or (file and file.sha256)
+        if not (copies.sha256_of(target) == saved if saved else _holds(target, content or "")):
+            raise ToolError(phrase("files.edited_since", file=path), code="file_changed")
+        target.unlink()
 
     def _restore(self, path: str, content: str, result: dict[str, Any] | None) -> None:
         if not result:  # the call was settled after a crash
