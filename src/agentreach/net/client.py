@@ -4,6 +4,7 @@ A read that fails raises ToolError. A write raises it only if no connection was 
 refused the request; whatever else goes wrong raises UnknownOutcome.
 """
 
+import errno
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -112,7 +113,7 @@ class HttpClient:
             raise ToolError(message, code="unavailable", retryable=error.retryable) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
-            message = phrase("http.no_connection", server=server, problem=error)
+            message = phrase("http.no_connection", server=server, problem=_cause(error))
             raise ToolError(message, code="unavailable", retryable=not lasting) from None
         except (aiohttp.ClientError, OSError) as error:
             message = phrase("http.broke_off", server=server, problem=type(error).__name__)
@@ -157,6 +158,17 @@ def _refusal(request: Request, response: aiohttp.ClientResponse, content: bytes)
         retryable=status in _TRANSIENT,
         retry_after_seconds=response.headers.get("Retry-After"),
     )
+
+
+def _cause(error: aiohttp.ClientError) -> str:
+    """In aiohttp's words, with ours for a reader of another language where the cause is a usual one."""
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return retold_as(str(error), phrase("http.cause.unknown_host"))
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return retold_as(str(error), phrase("http.cause.timed_out"))
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno == errno.ECONNREFUSED:
+        return retold_as(str(error), phrase("http.cause.refused"))
+    return str(error)
 
 
 def _reply(request: Request, response: aiohttp.ClientResponse, content: bytes) -> HttpReply:
