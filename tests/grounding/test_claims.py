@@ -237,6 +237,8 @@ FOLLOW_UP = ["log_follow_up", "记录一次客户跟进。", True]
         ("I cancelled those orders.", ROWS),
         ("工单已转交给你。", ["update_ticket", CRM["update_ticket"], True]),
         ("已添加跟进备注。", FOLLOW_UP),
+        ("已添加备注列。", EXPORT),
+        ("I added a note column.", EXPORT),
     ],
 )
 def test_a_write_that_succeeded_outweighs_the_wording_of_an_unused_tool(text, write):

@@ -37,7 +37,10 @@ _NO_MESSAGE = re.compile(r"(?i)refund|payment|money|order|request|certificate|[$
 _CHAT = re.compile(r"(?i)slack|dingtalk|feishu|lark|wecom|sms|chat|group|钉钉|飞书|微信|短信|群")
 _TELLS = r"(?:\b(?:was|were|been|got|is|an?|the|my|airline|they) |[已被]经?)"
 _THING = re.compile("([a-z]{4,})|(?=([一-鿿]{2}))")
-_NO_THING = re.compile("[的了或和与及个一条张把给已]|状态|信息|记录|数据|内容|批量|status|record|data")
+_NO_THING = re.compile(  # particles, words for any record, and the parts of a table
+    "[的了或和与及个一条张把给已]|状态|信息|记录|数据|内容|批量|status|record|data"
+    "|[一-鿿]{2}[列栏页]|[a-z]+ (?:column|sheet|tab)s?(?![a-z])"
+)
 _DATABASE = re.compile(r"(?i)sql|database|(?<![a-z])db(?![a-z])|数据库")
 _NOT_FOR = re.compile(r"\bNot for [^.]*|, not (?:to|for) [^.]*|不(?:要|能|可)?用[于来][^。]*")
 _TITLE = re.compile("^[一-鿿]{0,12}")  # a Chinese description begins with what a name says in English
