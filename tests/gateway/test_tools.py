@@ -224,11 +224,12 @@ async def test_progress_arrives_in_order_while_the_call_runs(gateway):
 
 
 async def test_an_image_that_is_read_comes_as_an_image(gateway, tmp_path):
-    (tmp_path / "photo.png").write_bytes(b"\x89PNG")
+    png = b"\x89PNG\r\n\x1a\n"
+    (tmp_path / "photo.png").write_bytes(png)
     connectors = {"docs": {"type": "files", "folders": [tmp_path]}}
     async with gateway(connectors=connectors) as served, served.client() as client:
         image = (await client.call_tool("read_file", {"path": "photo.png"})).content[1]
-        assert (image.type, base64.b64decode(image.data)) == ("image", b"\x89PNG")
+        assert (image.type, base64.b64decode(image.data)) == ("image", png)
 
 
 async def test_files_come_as_content_or_as_links_that_only_their_session_reads(

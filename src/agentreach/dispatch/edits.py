@@ -21,7 +21,7 @@ from agentreach.results.references import Reference
 from agentreach.store.database import Transaction
 
 # Fields, items and slices. Any other JMESPath, such as `|| salaries`, could lead out of the part.
-_FURTHER_IN = re.compile(r"(\.\w+|\[[\d:*-]*\])*")
+_FURTHER_IN = re.compile(r"(\.\w+|( \| )?\[[\d:*-]*\])*")
 
 
 async def check_references(

@@ -5,6 +5,7 @@ Trying the statement and rolling back would fire triggers, use up ids and lock r
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -75,7 +76,7 @@ class Change:
         if not isinstance(self._statement, exp.Insert):
             return []
         if isinstance(self._statement.expression, exp.Query):
-            return [dict.fromkeys(self._inserted_names(), COMPUTED)]
+            return [dict.fromkeys(self._inserted_names, COMPUTED)]
         return self._inserted(_written)
 
     def copies_masked(self) -> bool:
@@ -141,6 +142,7 @@ class Change:
         ]
         return {"before": before, "after": after}
 
+    @cached_property
     def _inserted_names(self) -> list[str]:
         target = self._statement.this
         listed = target.expressions if isinstance(target, exp.Schema) else []
@@ -149,7 +151,7 @@ class Change:
 
     def _inserted(self, value_of: Callable[[exp.Expr], Any]) -> list[dict[str, Any]]:
         source = self._statement.expression
-        names = self._inserted_names()
+        names = self._inserted_names
         if isinstance(source, exp.Query):
             rows = self._first(inert(source.unnest()))[1]
         else:
