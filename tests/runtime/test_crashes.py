@@ -38,7 +38,7 @@ async def finish_truthfully(reach, task, folder):
 async def test_a_kill_at_any_commit_boundary_loses_no_task_and_repeats_no_write(tmp_path):
     # Parallel calls share a commit or not, as timing has it, so one sweep may step over a boundary.
     unknowns = set()
-    for sweep in range(3):
+    for sweep in range(12):
         unknowns |= await kill_at_each_boundary(tmp_path / str(sweep))
         if len(unknowns) >= 6:
             break
