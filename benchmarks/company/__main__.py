@@ -1,6 +1,6 @@
 """Runs the tasks of a TOML file at a trading company, while a player stands in for the agent's model.
 
-    python -m benchmarks.company tasks.toml FOLDER
+    python -m benchmarks.company benchmarks/company/tasks.toml FOLDER
 
 The player needs only FOLDER/player/play. The judge reads FOLDER/report.md, and FOLDER/records for the rest.
 """

@@ -47,7 +47,8 @@ async def measure(folder: Path, web_port: int, smtp_port: int) -> None:
         (folder / name).mkdir()
     samples.database(folder / "shop.db", 20_000)
     print("| Feature | Usual size | ms | Ten times the size | ms |\n|---|---|--:|---|--:|")
-    async with Reach(folder=folder, connectors=connectors(site, smtp_port)) as reach:
+    policy = {"max_rows_out": 1000}  # so that no call waits for an approver
+    async with Reach(folder=folder, connectors=connectors(site, smtp_port), policy=policy) as reach:
         for feature in features(folder, site):
             if feature.tool in (sys.argv[1:] or [feature.tool]):
                 cells = [", ".join(filter(None, [f"`{feature.tool}`", feature.about]))]
