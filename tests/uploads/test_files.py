@@ -43,6 +43,19 @@ async def test_each_kind_of_upload_is_told_to_the_model_and_reaches_a_tool(open_
     assert '{"handle":"$r1","file":"库存.csv","type":"text/csv","bytes":3}' in told
 
 
+async def test_an_attached_file_is_found_by_its_name_unless_a_shared_one_is_meant(open_reach, tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/库存.txt").write_text("shared")
+    paths = ["库存.txt", "/path/to/库存.txt", "docs/库存.txt", "twice.txt"]
+    script = [[call("read_file", path=path) for path in paths], "Seen."]
+    reach = await open_reach(script, connectors={"docs": {"type": "files", "folders": ["docs"]}})
+    task = await reach.run(
+        "Look.", files=[("库存.txt", b"attached"), ("twice.txt", b"1"), ("twice.txt", b"2")]
+    )
+    assert [it.summary for it in task.receipt[:3]] == ["attached", "attached", "shared"]
+    assert task.receipt[3].code == "file_not_found"
+
+
 async def test_a_session_numbers_its_files_in_turn_and_keeps_them_to_itself(open_reach):
     look = [call("peek", file="$r1"), call("peek", file="$r2")]
     reach = await open_reach(["Noted.", look, "Seen."], [peek])

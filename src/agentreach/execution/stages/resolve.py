@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,7 +171,8 @@ class Resolver:
             return await _each(self._files, written)
         if not isinstance(written, str):
             return _plain(written)  # for the schema to refuse
-        if (result := await self._whole(references.parse(written), "file")) is not None:
+        reference = references.parse(written) or self._attached(written)
+        if (result := await self._whole(reference, "file")) is not None:
             file = result.file()
             where = {"handle": result.handle}
             size = result.stored.size_bytes
@@ -184,6 +186,19 @@ class Resolver:
             size = located.stat().st_size
         content = {"file": file.name, "sha256": file.sha256}
         return Resolved(next(iter(where.values())), file, where | content | {"bytes": size}, content)
+
+    def _attached(self, path: str) -> Reference | None:
+        """Models give an attached file's name in place of its handle, or make up a folder for it."""
+        name = Path(path).name
+        handles = [
+            it.handle for it in self._state.uploads if it.handle and it.stored and it.stored.name == name
+        ]
+        if len(handles) != 1:
+            return None
+        with suppress(ToolError):
+            if path != name and self._services.folders.of(self._state).locate(path).is_file():
+                return None
+        return Reference(handles[0])
 
     async def _whole(self, reference: Reference | None, kind: str) -> StoredResult | None:
         """The result, if the reference names all of one of this kind."""
