@@ -12,7 +12,7 @@ from agentreach.chat.platforms import check_bot
 from agentreach.core.codec import to_text
 from agentreach.testing import ScriptedModel, call
 from tests.chat.conftest import STAND_INS, on_one_platform
-from tests.chat.office import settings_for
+from tests.chat.office import lose_lease, settings_for
 from tests.chat.stand_in import SECRET
 from tests.support import processes
 from tests.support.tasks import recorder, until
@@ -85,17 +85,9 @@ async def test_a_frozen_node_is_replaced_and_lets_go_when_it_wakes(
 
 @on_one_platform
 async def test_a_node_that_has_lost_the_lease_lets_go_of_the_connection(chat, serve, monkeypatch):
-    from agentreach.store import leases
-
     monkeypatch.setattr("agentreach.api.bot_store._CHECK_SECONDS", 0.02)
     reach = await serve(["Hello."])
-
-    def take_over(tx):
-        [key] = leases.holders(tx, "chat default bot")
-        leases.drop(tx, "chat default bot", key)
-        leases.put(tx, "chat default bot", "another", node=reach.runtime.store.nodes.own)
-
-    await reach.runtime.store.db.write(take_over)
+    await lose_lease(reach)
     await until(lambda: not chat.sockets)
 
 

@@ -27,6 +27,7 @@ from agentreach.core.codec import to_text
 from agentreach.core.masking import Scrubber
 from agentreach.testing import call
 from benchmarks.environments import CACHE
+from tests.chat.office import lose_lease
 from tests.chat.stand_in import SECRET
 from tests.chat.test_markup import PIECES, READER
 from tests.chat.wecom_stand_in import BOT_ID, WeComStandIn
@@ -157,19 +158,11 @@ async def test_the_program_that_had_the_bot_first_takes_it_back(chat, serve, mon
 
 
 async def test_a_node_that_has_lost_the_lease_does_not_evict_its_successor(chat, serve, monkeypatch):
-    from agentreach.store import leases
-
     monkeypatch.setattr("agentreach.api.bot_store._CHECK_SECONDS", 60)
     monkeypatch.setattr("agentreach.chat.queues._LOOK_SECONDS", 60)
     monkeypatch.setattr("agentreach.chat.bot._SHORTEST_PAUSE_SECONDS", 0.001)
     reach = await serve(["Hello."])
-
-    def take_over(tx):
-        [key] = leases.holders(tx, "chat default bot")
-        leases.drop(tx, "chat default bot", key)
-        leases.put(tx, "chat default bot", "another", node=reach.runtime.store.nodes.own)
-
-    await reach.runtime.store.db.write(take_over)
+    await lose_lease(reach)
     for open_socket in list(chat.sockets):
         await open_socket.close()
     await asyncio.sleep(0.2)
